@@ -1,0 +1,15 @@
+//! The graph of agents: names, descriptions, edges, validation, analysis and drawing.
+//!
+//! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
+//! It does no I/O, and is generic over what a node and an edge carry.
+
+mod analysis;
+mod build;
+mod draw;
+mod graph;
+mod problem;
+
+pub use analysis::{Analysis, Shape, arrows};
+pub use build::{EdgeDraft, MAX_NESTING, NodeDraft, build, cycle_among};
+pub use graph::{Edge, EdgeId, EdgeKind, Graph, Node, NodeId};
+pub use problem::{Place, Problem, Severity, nearest, place, problem_place, suggest};
