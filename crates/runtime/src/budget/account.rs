@@ -1,0 +1,165 @@
+//! One budget's books: an agent's, a run's, or one key's of a pool.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::amount::{Amount, Caps, Resource};
+use super::window::Calendar;
+use crate::Name;
+use crate::stop::{Scope, Shortfall, Stop};
+
+/// How long a run keeps its claim without calling a model, once others are waiting.
+pub(super) const IDLE: Duration = Duration::from_secs(2);
+
+static SERIAL: AtomicU64 = AtomicU64::new(0);
+
+/// The next number in one sequence for the whole process, which orders locks, runs and waiting calls.
+pub(super) fn serial() -> u64 {
+    SERIAL.fetch_add(1, Ordering::Relaxed)
+}
+
+#[derive(Debug)]
+pub(crate) struct Account {
+    /// Accounts are always locked in this order.
+    pub(super) id: u64,
+    pub scope: Scope,
+    pub(super) key: Option<Name>,
+    calendar: Option<Arc<Calendar>>,
+    books: Mutex<Books>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Books {
+    pub caps: Caps,
+    /// A pool's key was given caps of its own.
+    pub own_caps: bool,
+    pub spent: Amount,
+    pub held: Amount,
+    pub claimed: Amount,
+    /// Holds and claims are void once this has changed.
+    pub window_end: Option<Timestamp>,
+    pub claims: HashMap<u64, Claim>,
+    /// Waiting calls by the age of their run, then by arrival.
+    pub line: BTreeMap<(u64, u64), Arc<Notify>>,
+}
+
+/// What a run under way keeps for its next calls.
+#[derive(Debug)]
+pub(super) struct Claim {
+    pub amount: Amount,
+    pub in_flight: u32,
+    pub last_call: Instant,
+}
+
+impl Account {
+    pub(crate) fn new(scope: Scope, caps: Caps) -> Arc<Self> {
+        Self::keyed(scope, None, caps, None)
+    }
+
+    pub(super) fn keyed(scope: Scope, key: Option<Name>, caps: Caps, calendar: Option<Arc<Calendar>>) -> Arc<Self> {
+        Arc::new(Self { id: serial(), scope, key, calendar, books: Mutex::new(Books { caps, ..Books::default() }) })
+    }
+
+    pub(super) fn is_pool(&self) -> bool {
+        matches!(self.scope, Scope::Pool(_))
+    }
+
+    /// The books of the current window.
+    pub(super) fn open(&self) -> MutexGuard<'_, Books> {
+        self.open_at(Timestamp::now)
+    }
+
+    pub(super) fn open_at(&self, now: impl FnOnce() -> Timestamp) -> MutexGuard<'_, Books> {
+        let mut books = self.books.lock();
+        if let Some(calendar) = &self.calendar {
+            let now = now();
+            if books.window_end.is_none_or(|end| now >= end) {
+                books.window_end = Some(calendar.end(now));
+                (books.spent, books.held, books.claimed) = Default::default();
+                books.claims.clear();
+                books.wake();
+            }
+        }
+        books
+    }
+
+    /// What has been settled.
+    pub(crate) fn spent(&self) -> Amount {
+        self.open().spent
+    }
+
+    /// Gives up what a run had claimed.
+    pub(super) fn release(&self, run: u64) {
+        let mut books = self.open();
+        if let Some(claim) = books.claims.remove(&run) {
+            books.claimed = books.claimed.minus(claim.amount);
+            books.wake();
+        }
+    }
+
+    /// The account, for a sentence.
+    pub(super) fn owner(&self) -> String {
+        match &self.key {
+            Some(key) => format!("{} for `{key}`", self.scope.owner()),
+            None => self.scope.owner(),
+        }
+    }
+
+    /// The stop for a call that needed more of `resource` than this account has left.
+    pub(super) fn refusal(&self, books: &Books, resource: Resource, needed: u128, lead: &str) -> Stop {
+        let (cap, spent) = (books.caps.amount()[resource], books.spent[resource]);
+        let advice = match books.window_end {
+            Some(end) => format!("raise the cap, or wait until {end}"),
+            None => "raise the cap".into(),
+        };
+        let [needed_words, cap_words, spent_words] = [needed, cap, spent].map(|quantity| resource.words(quantity));
+        let message = format!(
+            "{lead} needs {needed_words}, but {} has used {spent_words} of its `{}` cap of {cap_words}; {advice}",
+            self.owner(),
+            resource.kind(),
+        );
+        let [cap, spent, needed] = [cap, spent, needed].map(|quantity| resource.figure(quantity));
+        Stop::new(resource.kind(), message).of(self.scope.clone()).short(Shortfall { cap, spent, needed })
+    }
+}
+
+impl Books {
+    /// What is not yet settled.
+    pub(super) fn room(&self) -> Amount {
+        self.caps.amount().minus(self.spent)
+    }
+
+    /// What is neither settled, held nor claimed.
+    pub(super) fn free(&self) -> Amount {
+        self.room().minus(self.held).minus(self.claimed)
+    }
+
+    /// Sets a run's claim, if it has one, to as much of `wanted` as is free, and gives back the old amount.
+    pub(super) fn reclaim(&mut self, run: u64, wanted: Amount) -> Amount {
+        let Some(old) = self.claims.get(&run).map(|claim| claim.amount) else { return Amount::default() };
+        self.claimed = self.claimed.minus(old);
+        let amount = wanted.without_time().min(self.free());
+        self.claimed = self.claimed.plus(amount);
+        self.claims.entry(run).and_modify(|claim| claim.amount = amount);
+        old
+    }
+
+    pub(super) fn drop_idle_claims(&mut self, now: Instant) {
+        let idle = self.claims.extract_if(|_, claim| claim.in_flight == 0 && now - claim.last_call >= IDLE);
+        self.claimed = idle.fold(self.claimed, |claimed, (_, claim)| claimed.minus(claim.amount));
+    }
+
+    /// Has the first waiting call look again. It wakes the next when it leaves, so one change costs one wake.
+    pub(super) fn wake(&self) {
+        if let Some((_, first)) = self.line.first_key_value() {
+            first.notify_one();
+        }
+    }
+}

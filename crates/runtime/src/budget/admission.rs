@@ -1,0 +1,358 @@
+//! Reserve, then settle: a call is held against all its budgets at once, or waits, or is refused.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use super::account::{Account, Books, Claim, IDLE, serial};
+use super::amount::{Amount, Resource};
+use super::need::Need;
+use crate::stop::{Scope, Stop, StopKind};
+
+/// A run claims for no more calls than this ahead, so that one long run cannot keep a pool to itself.
+const MOST_AHEAD: u64 = 16;
+
+/// The budgets that enclose one place in a run.
+#[derive(Debug, Clone)]
+pub(crate) struct Purse {
+    accounts: Arc<[Arc<Account>]>,
+    run: Arc<RunInLine>,
+}
+
+#[derive(Debug)]
+struct RunInLine {
+    /// Older runs go first.
+    age: u64,
+    pools: Mutex<Vec<Arc<Account>>>,
+}
+
+/// A call's worst case, set aside. Dropping it frees it if the call was never sent, and charges it in full if it was.
+#[derive(Debug)]
+pub(crate) struct Hold {
+    purse: Purse,
+    /// The window of each account in which the hold was taken. Empty once settled.
+    windows: Vec<Option<Timestamp>>,
+    pub amount: Amount,
+    /// The output cap that it pays for.
+    pub output: u64,
+    /// The account and resource that shrank the output cap.
+    shrunk_by: Option<(usize, Resource)>,
+    /// The account that shortened the call's time.
+    hurried_by: Option<usize>,
+    pub sent: Option<Instant>,
+}
+
+/// Spend went past the share of a cap at which the user asked to be told.
+#[derive(Debug)]
+pub(crate) struct Crossing {
+    pub scope: Scope,
+    pub resource: Resource,
+    pub share: f64,
+}
+
+/// A call's place in one account's line. It leaves when dropped, however the wait ends.
+struct Waiting {
+    account: Arc<Account>,
+    place: (u64, u64),
+    turn: Arc<Notify>,
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        let mut books = self.account.open();
+        books.line.remove(&self.place);
+        books.wake();
+    }
+}
+
+enum Verdict {
+    Admitted(Hold),
+    /// Only other calls are in the way, at this account.
+    Wait(usize),
+}
+
+impl Purse {
+    /// The purse of a run that starts now.
+    pub(crate) fn new(accounts: impl IntoIterator<Item = Arc<Account>>) -> Self {
+        Self { accounts: Arc::default(), run: Arc::new(RunInLine { age: serial(), pools: Mutex::default() }) }
+            .and(accounts)
+    }
+
+    /// This purse with more budgets around it. One that is in it already counts once.
+    pub(crate) fn and(&self, more: impl IntoIterator<Item = Arc<Account>>) -> Self {
+        let mut accounts: Vec<_> = self.accounts.iter().cloned().chain(more).collect();
+        accounts.sort_by_key(|account| account.id);
+        accounts.dedup_by_key(|account| account.id);
+        let mut pools = self.run.pools.lock();
+        for account in accounts.iter().filter(|account| account.is_pool()) {
+            if !pools.iter().any(|known| known.id == account.id) {
+                pools.push(account.clone());
+            }
+        }
+        Self { accounts: accounts.into(), run: self.run.clone() }
+    }
+
+    /// Gives up the run's claims on every pool that it has drawn on.
+    pub(crate) fn close(&self) {
+        self.run.pools.lock().iter().for_each(|pool| pool.release(self.run.age));
+    }
+
+    /// Holds `need`, once other holds allow. `caller` starts the sentence of a refusal.
+    pub(crate) async fn reserve(
+        &self,
+        need: &Need,
+        caller: impl Fn() -> String,
+        mut on_wait: impl FnMut(&Scope),
+    ) -> Result<Hold, Stop> {
+        let place = (self.run.age, serial());
+        let mut waiting: Option<Waiting> = None;
+        loop {
+            let (turn, is_first, left) = {
+                let mut books: Vec<_> = self.accounts.iter().map(|account| account.open()).collect();
+                let at = match self.admit(&mut books, need, place, &caller)? {
+                    Verdict::Admitted(hold) => return Ok(hold),
+                    Verdict::Wait(at) => at,
+                };
+                let account = &self.accounts[at];
+                let turn = books[at].line.entry(place).or_default().clone();
+                let stays = waiting.as_ref().is_some_and(|waiting| waiting.account.id == account.id);
+                let left = (!stays).then(|| waiting.replace(Waiting { account: account.clone(), place, turn }));
+                (waiting.as_ref(), books[at].line.first_key_value().is_some_and(|(first, _)| *first == place), left)
+            };
+            let Some(Waiting { account, turn, .. }) = turn else { continue };
+            if let Some(left) = left {
+                drop(left);
+                on_wait(&account.scope);
+            }
+            if !is_first {
+                turn.notified().await;
+            } else if timeout(IDLE / 2, turn.notified()).await.is_err() {
+                account.open().drop_idle_claims(Instant::now());
+            }
+        }
+    }
+
+    fn admit(
+        &self,
+        books: &mut [MutexGuard<'_, Books>],
+        need: &Need,
+        place: (u64, u64),
+        caller: &impl Fn() -> String,
+    ) -> Result<Verdict, Stop> {
+        let (run, least) = (self.run.age, need.least());
+        let (mut output, mut shrunk_by, mut hurried_by, mut tightest) = (need.output, None, None, need.full());
+        for (at, (account, books)) in self.accounts.iter().zip(&*books).enumerate() {
+            refuse_unmeasurable(account, books, need, caller)?;
+            let room = books.room();
+            if let Some(resource) = least.exceeds(room) {
+                return Err(account.refusal(books, resource, least[resource], &caller()));
+            }
+            // Shrunk only against what is settled: other holds may yet come back, and are waited for.
+            if let (within, Some(resource)) = need.output_within(room)
+                && within < output
+            {
+                (output, shrunk_by) = (within, Some((at, resource)));
+            }
+            if room[Resource::Time] < tightest[Resource::Time] {
+                hurried_by = Some(at);
+            }
+            tightest = tightest.min(room);
+        }
+        let amount = need.hold(output, tightest);
+        let ahead = amount.without_time().times(need.ahead.min(MOST_AHEAD));
+        let blocked = self.accounts.iter().zip(&*books).position(|(account, books)| {
+            let claim = books.claims.get(&run).map(|claim| claim.amount).unwrap_or_default();
+            // A pool lets a new run in only with room to finish, or a crowd would all start and none end.
+            let wanted = if need.is_first && account.is_pool() { amount.plus(ahead).min(books.room()) } else { amount };
+            let overtakes = books.line.first_key_value().is_some_and(|(first, _)| *first < place);
+            let free = books.room().minus(books.held).minus(books.claimed.minus(claim));
+            wanted.exceeds(free).is_some() || (overtakes && amount.without_time().exceeds(claim).is_some())
+        });
+        if let Some(at) = blocked {
+            // Two waiting runs must not keep from each other what each needs. Age keeps this run's place.
+            for (other, books) in books.iter_mut().enumerate() {
+                if books.reclaim(run, Amount::default()) != Amount::default() || other == at {
+                    let is_first = books.line.first_key_value().is_none_or(|(first, _)| *first >= place);
+                    if other != at || !is_first {
+                        books.wake();
+                    }
+                }
+            }
+            return Ok(Verdict::Wait(at));
+        }
+        for (account, books) in self.accounts.iter().zip(&mut *books) {
+            books.held = books.held.plus(amount);
+            if account.is_pool() {
+                let new = || Claim { amount: Amount::default(), in_flight: 0, last_call: Instant::now() };
+                books.claims.entry(run).or_insert_with(new).in_flight += 1;
+                books.reclaim(run, ahead);
+                books.wake();
+            }
+        }
+        let windows = books.iter().map(|books| books.window_end).collect();
+        Ok(Verdict::Admitted(Hold { purse: self.clone(), windows, amount, output, shrunk_by, hurried_by, sent: None }))
+    }
+
+    /// The first resource that has passed `share` of a cap, or cannot pay for `calls` more calls like this one.
+    pub(crate) fn short_of(&self, need: &Need, calls: u64, share: f64) -> Option<Resource> {
+        self.accounts.iter().find_map(|account| {
+            let books = account.open();
+            let past = || {
+                Resource::ALL
+                    .into_iter()
+                    .find(|&resource| share_of(books.spent, &books, resource).is_some_and(|spent| spent >= share))
+            };
+            need.least().times(calls).exceeds(books.room()).or_else(past)
+        })
+    }
+
+    /// The least that any of the budgets has not yet settled.
+    pub(crate) fn left(&self) -> Amount {
+        self.accounts.iter().map(|account| account.open().room()).reduce(Amount::min).unwrap_or_default()
+    }
+
+    /// The name, spend and room of each pool that has one balance.
+    pub(crate) fn pools(&self) -> impl Iterator<Item = (&str, Amount, Amount)> {
+        self.accounts.iter().filter(|account| account.key.is_none()).filter_map(|account| {
+            let Scope::Pool(name) = &account.scope else { return None };
+            let books = account.open();
+            Some((&**name, books.spent, books.room()))
+        })
+    }
+
+    /// Books a call that the journal already holds. Pools were charged when it was made.
+    pub(crate) fn recall(&self, used: Amount) {
+        for account in self.accounts.iter().filter(|account| !account.is_pool()) {
+            let mut books = account.open();
+            books.spent = books.spent.plus(used);
+        }
+    }
+}
+
+/// A cap cannot hold over what cannot be measured ahead.
+fn refuse_unmeasurable(
+    account: &Account,
+    books: &Books,
+    need: &Need,
+    caller: &impl Fn() -> String,
+) -> Result<(), Stop> {
+    let (fault, advice) = if books.caps.cost.is_some() && need.rates.is_none() {
+        ("has no price", "give the model a `price`")
+    } else if need.unbounded && (books.caps.cost.is_some() || books.caps.tokens.is_some()) {
+        (
+            "holds an image or a document with no known bound on its tokens",
+            "set `image_tokens` or `document_tokens` on the model",
+        )
+    } else {
+        return Ok(());
+    };
+    let message = format!("{} {fault}, so the cap of {} could not hold; {advice}", caller(), account.owner());
+    Err(Stop::new(StopKind::Invalid, message).of(account.scope.clone()))
+}
+
+fn share_of(spent: Amount, books: &Books, resource: Resource) -> Option<f64> {
+    let cap = books.caps.amount()[resource];
+    (cap != Amount::UNLIMITED && cap > 0).then(|| spent[resource] as f64 / cap as f64)
+}
+
+impl Hold {
+    /// Replaces the hold by what the call used, and says which caps that took past `warn_at`.
+    pub(crate) fn settle(&mut self, used: Amount, warn_at: Option<f64>) -> Vec<Crossing> {
+        let (run, mut crossings) = (self.purse.run.age, Vec::new());
+        for (account, window) in self.purse.accounts.iter().zip(self.windows.drain(..)) {
+            let mut books = account.open();
+            if books.window_end != window {
+                continue;
+            }
+            let before = books.spent;
+            books.held = books.held.minus(self.amount);
+            books.spent = before.plus(used);
+            if let Some(claim) = books.claims.get_mut(&run) {
+                claim.in_flight = claim.in_flight.saturating_sub(1);
+                claim.last_call = Instant::now();
+                let wanted = claim.amount.zip(self.amount, u128::max);
+                books.reclaim(run, wanted);
+            }
+            books.wake();
+            let Some(warn_at) = warn_at else { continue };
+            crossings.extend(Resource::ALL.into_iter().filter_map(|resource| {
+                let (was, share) = share_of(before, &books, resource).zip(share_of(books.spent, &books, resource))?;
+                (was < warn_at && share >= warn_at).then(|| Crossing { scope: account.scope.clone(), resource, share })
+            }));
+        }
+        crossings
+    }
+
+    /// The budget stop for a reply that was cut because the budget had shrunk its output cap.
+    pub(crate) fn cut_short(&self, need: &Need, caller: &str) -> Option<Stop> {
+        let (at, resource) = self.shrunk_by?;
+        let lead =
+            format!("{caller} was cut at the {} output tokens that were left to pay for. In full it", self.output);
+        Some(self.refusal(at, resource, need, &lead))
+    }
+
+    /// The budget stop for a call that timed out because a pool had little time left.
+    pub(crate) fn out_of_time(&self, need: &Need, caller: &str) -> Option<Stop> {
+        Some(self.refusal(self.hurried_by?, Resource::Time, need, &format!("{caller} ran out of time. At worst it")))
+    }
+
+    fn refusal(&self, at: usize, resource: Resource, need: &Need, lead: &str) -> Stop {
+        let account = &self.purse.accounts[at];
+        account.refusal(&account.open(), resource, need.full()[resource], lead)
+    }
+
+    /// What to charge when nothing is known of the outcome.
+    pub(crate) fn worst_case(&self) -> Amount {
+        self.sent.map_or_else(Amount::default, |sent| {
+            let mut used = self.amount;
+            used[Resource::Time] = used[Resource::Time].min(sent.elapsed().as_nanos());
+            used
+        })
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if !self.windows.is_empty() {
+            self.settle(self.worst_case(), None);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::window::{Calendar, Window};
+    use super::*;
+    use crate::{Caps, Usd};
+
+    #[tokio::test]
+    async fn a_hold_belongs_to_the_window_that_it_was_taken_in() {
+        let calendar = Calendar { window: Window::Day, zone: jiff::tz::TimeZone::UTC };
+        let pool = Account::keyed(Scope::Pool("team".into()), None, Caps::new().tokens(1000), Some(Arc::new(calendar)));
+        let need = Need {
+            input: 700,
+            unbounded: false,
+            output: 100,
+            rates: None,
+            time: Duration::from_secs(1),
+            ahead: 0,
+            is_first: true,
+        };
+        let reserve = async || Purse::new([pool.clone()]).reserve(&need, String::new, |_| panic!("waited")).await;
+        let mut yesterdays = reserve().await.unwrap();
+
+        drop(pool.open_at(|| Timestamp::now() + jiff::SignedDuration::from_hours(24)));
+        let mut todays = reserve().await.unwrap();
+        yesterdays.settle(Amount::new(Usd::ZERO, 800, 1, Duration::ZERO), None);
+        assert_eq!((pool.spent()[Resource::Tokens], pool.open().held[Resource::Tokens]), (0, 800));
+
+        todays.settle(Amount::new(Usd::ZERO, 300, 1, Duration::ZERO), None);
+        assert_eq!((pool.spent()[Resource::Tokens], pool.open().held[Resource::Tokens]), (300, 0));
+        assert!(reserve().await.unwrap_err().message().contains("or wait until"));
+    }
+}

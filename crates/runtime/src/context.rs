@@ -1,0 +1,105 @@
+//! What tools, guards and closures can see of a run.
+
+use std::any::{Any, TypeId, type_name};
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::Name;
+use crate::error::BoxError;
+use crate::journal::Key;
+use crate::outputs::Outputs;
+use crate::topology::Topology;
+
+pub(crate) type Deps = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
+
+/// What stays the same throughout a run.
+pub(crate) struct RunFacts {
+    pub id: Name,
+    pub topology: Topology,
+    pub vars: Map<String, Value>,
+    pub deps: Deps,
+    pub owner: Option<Name>,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// What a tool, a guard or a closure can see of its run. The model sees none of it. Cloning is cheap.
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) run: Arc<RunFacts>,
+    pub(crate) agent: Name,
+    pub(crate) key: Key,
+    pub(crate) input: Arc<str>,
+    pub(crate) payload: Option<Arc<Value>>,
+    pub(crate) outputs: Arc<Outputs>,
+    pub(crate) iteration: u32,
+}
+
+impl Context {
+    /// The run's id.
+    pub fn run_id(&self) -> &str {
+        &self.run.id
+    }
+
+    /// The agent or composite at work.
+    pub fn agent(&self) -> &str {
+        &self.agent
+    }
+
+    /// The text of the request, or of the step's `input` inside a step graph.
+    pub fn input(&self) -> &str {
+        &self.input
+    }
+
+    /// A variable of the request.
+    pub fn var(&self, name: &str) -> Option<&Value> {
+        self.run.vars.get(name)
+    }
+
+    /// The request's dependency of type `T`. Fails if it has none.
+    pub fn dep<T: Send + Sync + 'static>(&self) -> Result<&T, BoxError> {
+        let found = self.run.deps.get(&TypeId::of::<T>()).and_then(|dep| dep.downcast_ref());
+        found.ok_or_else(|| {
+            format!("the request has no dependency of type `{}`; add it with `Request::dep`", type_name::<T>()).into()
+        })
+    }
+
+    /// Who the run is for.
+    pub fn owner(&self) -> Option<&str> {
+        self.run.owner.as_deref()
+    }
+
+    /// A label of the request.
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.run.labels.get(name).map(String::as_str)
+    }
+
+    /// A key for this one effect, made of the run's id and its place in the run. It does not depend on timing.
+    pub fn idempotency_key(&self) -> String {
+        format!("{}:{}", self.run.id, self.key)
+    }
+
+    /// The payload of the handoff that led to this agent. Fails if there was none, or if it is no `T`.
+    pub fn payload<T: DeserializeOwned>(&self) -> Result<T, BoxError> {
+        Ok(T::deserialize(self.payload.as_deref().ok_or("no payload came with this handoff")?)?)
+    }
+
+    /// The latest answer of an agent, a composite or a step, if it has given one.
+    pub fn output(&self, name: &str) -> Option<&str> {
+        self.outputs.get(name).map(|output| &*output.text)
+    }
+
+    /// The pass of the nearest loop, from 1. It is 0 outside any loop.
+    pub fn iteration(&self) -> u32 {
+        self.iteration
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("run_id", &self.run.id).field("agent", &self.agent).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! The two ways to fail: before a run, and during one.
+
+use std::fmt;
+
+use handoff_graph::{Place, Problem, Severity};
+
+use crate::report::Report;
+use crate::stop::{Stop, StopKind};
+
+/// Any error of an application's own. Both `?` and `"words".into()` make one.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A topology, a runtime or one of their settings is wrong. It lists every problem found, warnings too.
+#[derive(Clone)]
+pub struct SetupError(Vec<Problem>);
+
+impl SetupError {
+    /// One problem: what is wrong, and what to try.
+    pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self(vec![Place::default().error(message, help)])
+    }
+
+    /// The warnings and notes among `problems`, or all of them as an error if any is one.
+    pub(crate) fn unless_sound(mut problems: Vec<Problem>) -> Result<Vec<Problem>, Self> {
+        problems.sort_by_key(Problem::severity);
+        if problems.first().is_some_and(|first| first.severity() == Severity::Error) {
+            Err(Self(problems))
+        } else {
+            Ok(problems)
+        }
+    }
+
+    /// The problems, errors first.
+    pub fn problems(&self) -> &[Problem] {
+        &self.0
+    }
+}
+
+impl fmt::Display for SetupError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let [only] = &*self.0 {
+            return only.fmt(f);
+        }
+        write!(f, "{} problems:", self.0.len())?;
+        self.0.iter().try_for_each(|problem| {
+            let lead = if problem.severity() == Severity::Error { "" } else { "warning: " };
+            write!(f, "\n- {lead}{problem}")
+        })
+    }
+}
+
+/// A run ended without a complete answer. Whatever it finished is in the report.
+#[derive(Clone)]
+pub struct RunError {
+    pub(crate) stop: Stop,
+    pub(crate) report: Report,
+}
+
+impl RunError {
+    /// What ended the run.
+    pub fn kind(&self) -> StopKind {
+        self.stop.kind()
+    }
+
+    /// What ended the run, in full.
+    pub fn stop(&self) -> &Stop {
+        &self.stop
+    }
+
+    /// The path, the finished work and the spend up to the stop.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.stop.message())
+    }
+}
+
+// `main` prints a returned error with `Debug`, so that is the message too.
+impl fmt::Debug for SetupError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Debug for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} ({})", self.kind())
+    }
+}
+
+impl std::error::Error for SetupError {}
+impl std::error::Error for RunError {}

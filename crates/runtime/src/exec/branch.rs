@@ -1,0 +1,348 @@
+//! One line of control in a run, and the seam through which all its effects pass.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use handoff_graph::{EdgeId, NodeId};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Span;
+
+use super::Arrival;
+use super::handoff::Choice;
+use super::log::Log;
+use super::progress::Progress;
+use crate::Name;
+use crate::budget::{Account, Caps, Purse};
+use crate::context::{Context, RunFacts};
+use crate::event::{DraftOutcome, Event};
+use crate::journal::{Journal, Key};
+use crate::limits::Limits;
+use crate::outputs::{Output, Outputs};
+use crate::plan::Plan;
+use crate::stop::{Scope, Stop, StopKind};
+use crate::tool::ToolSpec;
+use crate::transcript::Entry;
+use crate::usage::Usage;
+
+/// What all the branches of one run share.
+pub(super) struct RunState {
+    pub plan: Arc<Plan>,
+    pub facts: Arc<RunFacts>,
+    pub journal: Arc<Journal>,
+    pub events: Option<UnboundedSender<Event>>,
+    pub account: Arc<Account>,
+    /// The calls that the structure implies from where the run started.
+    pub implied_calls: u64,
+    pub calls: AtomicU64,
+    pub visits: AtomicU32,
+    pub edge_uses: Mutex<HashMap<EdgeId, u32>>,
+    /// The books, and the time used, of each agent with limits of its own.
+    pub agents: Mutex<HashMap<NodeId, (Arc<Account>, Duration)>>,
+}
+
+/// The limits in force at one place in a run.
+pub(super) struct Bounds {
+    pub limits: Limits,
+    pub purse: Purse,
+    pub depth_cap: (u32, Scope),
+    pub deadline: Option<Deadline>,
+    /// The agents whose own limits are among these.
+    pub agents: Vec<Name>,
+}
+
+#[derive(Clone)]
+pub(super) struct Deadline {
+    pub at: Instant,
+    pub cap: Duration,
+    pub scope: Scope,
+}
+
+/// The way out of the nearest loop.
+#[derive(Clone)]
+pub(super) struct LoopExit {
+    pub tool: ToolSpec,
+    /// The loop has an output already, so an agent may leave without adding one.
+    pub has_output: bool,
+}
+
+/// The node that has control.
+#[derive(Default)]
+pub(super) struct Visit {
+    pub number: u32,
+    pub agent: Name,
+    pub payload: Option<Arc<Value>>,
+    pub usage: Usage,
+    pub has_draft: bool,
+}
+
+pub(super) struct Branch {
+    pub run: Arc<RunState>,
+    pub bounds: Arc<Bounds>,
+    pub cancel: CancellationToken,
+    /// The parent of whatever span comes next.
+    pub span: Span,
+    pub keys: Key,
+    pub entries: Vec<Entry>,
+    pub input: Arc<str>,
+    pub outputs: Arc<Outputs>,
+    pub depth: u32,
+    pub iteration: u32,
+    /// This branch's answer will be the run's, unchanged.
+    pub is_last: bool,
+    /// The calls that must still be made after this branch has answered.
+    pub calls_owed: u64,
+    pub loop_exit: Option<LoopExit>,
+    pub exits_loop: bool,
+    /// The last node that a chosen handoff reached.
+    pub reached: Option<NodeId>,
+    pub visit: Visit,
+    pub progress: Progress,
+    pub log: Log,
+}
+
+/// Where a branch on a task of its own begins.
+pub(super) enum Start {
+    At(NodeId),
+    Along(Box<Choice>),
+}
+
+/// What a branch hands back.
+pub(super) struct Finished {
+    pub result: Result<Option<Output>, Stop>,
+    pub exits_loop: bool,
+    outputs: Outputs,
+    log: Log,
+}
+
+impl Branch {
+    /// The seam. Anything that could come out differently runs through here: it is journaled, it is cut short by a
+    /// cancel or a deadline, and a panic in it becomes a stop.
+    pub(super) async fn effect<T: Clone + Send + 'static>(
+        &self,
+        key: Key,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
+        if let Some(outcome) = self.run.journal.start(&key) {
+            return Ok(outcome);
+        }
+        let deadline = self.bounds.deadline.as_ref();
+        if self.cancel.is_cancelled() {
+            return Err(cancelled());
+        }
+        if let Some(deadline) = deadline.filter(|deadline| deadline.at <= Instant::now()) {
+            return Err(deadline.stop());
+        }
+        let outcome = tokio::select! {
+            biased;
+            outcome = AssertUnwindSafe(work).catch_unwind() => outcome.unwrap_or_else(|panic| {
+                Err(Stop::new(StopKind::Topology, format!("code called by `{}` panicked: {}", self.visit.agent, panic_words(&*panic))))
+            }),
+            () = self.cancel.cancelled() => Err(cancelled()),
+            Some(stop) = async { Some(deadline?.passed().await) } => Err(stop),
+        }?;
+        self.run.journal.finish(key, outcome.clone());
+        Ok(outcome)
+    }
+
+    /// A context for the next effect.
+    pub(super) fn context(&mut self) -> Context {
+        Context {
+            run: self.run.facts.clone(),
+            agent: self.visit.agent.clone(),
+            key: self.keys.take(),
+            input: self.input.clone(),
+            payload: self.visit.payload.clone(),
+            outputs: self.outputs.clone(),
+            iteration: self.iteration,
+        }
+    }
+
+    pub(super) fn emit(&self, event: impl FnOnce() -> Event) {
+        if let Some(events) = &self.run.events {
+            // Nobody is listening any more only while the run is being dropped.
+            let _ = events.send(event());
+        }
+    }
+
+    pub(super) fn begin_visit(&mut self, id: NodeId, agent: &Name, payload: Option<Arc<Value>>) {
+        let number = self.run.visits.fetch_add(1, Ordering::Relaxed) + 1;
+        self.visit = Visit { number, agent: agent.clone(), payload, usage: Usage::default(), has_draft: false };
+        self.log.path.push(agent.clone());
+        self.progress.visited(id);
+    }
+
+    pub(super) fn emit_text(&self, text: &str) {
+        self.emit(|| Event::Text { visit: self.visit.number, agent: self.visit.agent.clone(), text: text.into() });
+    }
+
+    pub(super) fn draft(&mut self, text: &str) {
+        self.emit_text(text);
+        self.visit.has_draft = true;
+    }
+
+    pub(super) fn end_draft(&mut self, outcome: DraftOutcome) {
+        if std::mem::take(&mut self.visit.has_draft) {
+            self.emit(|| Event::DraftEnded { visit: self.visit.number, agent: self.visit.agent.clone(), outcome });
+        }
+    }
+
+    pub(super) fn keep_output(&mut self, name: Name, output: Output) {
+        Arc::make_mut(&mut self.outputs).own.insert(name, output);
+    }
+
+    /// Puts a node's own limits in force, and gives back those that held before, and since when.
+    pub(super) fn tighten(&mut self, id: NodeId) -> Result<Option<(Arc<Bounds>, Instant)>, Stop> {
+        let node = self.run.plan.graph().node(id);
+        let Some(own) = node.data.limits.as_deref().filter(|_| !self.bounds.agents.contains(&node.name)) else {
+            return Ok(None);
+        };
+        let (scope, outer, now) = (Scope::Agent(node.name.clone()), &self.bounds, Instant::now());
+        let new_books = || (Account::new(scope.clone(), Caps { time: None, ..own.caps }), Duration::ZERO);
+        let (account, time_used) = self.run.agents.lock().entry(id).or_insert_with(new_books).clone();
+        let pools: Vec<_> =
+            own.pools.iter().map(|pool| pool.account(self.run.facts.owner.as_ref())).collect::<Result<_, _>>()?;
+        let deadline = own.caps.time.and_then(|cap| Deadline::after(now, cap, time_used, scope.clone()));
+        let bounds = Bounds {
+            limits: outer.limits.tightened(own),
+            purse: outer.purse.and(pools.into_iter().chain([account])),
+            depth_cap: own
+                .depth
+                .filter(|&depth| depth < outer.depth_cap.0)
+                .map_or_else(|| outer.depth_cap.clone(), |depth| (depth, scope)),
+            deadline: outer.deadline.clone().into_iter().chain(deadline).min_by_key(|deadline| deadline.at),
+            agents: outer.agents.iter().cloned().chain([node.name.clone()]).collect(),
+        };
+        Ok(Some((std::mem::replace(&mut self.bounds, Arc::new(bounds)), now)))
+    }
+
+    pub(super) fn loosen(&mut self, id: NodeId, outer: Option<(Arc<Bounds>, Instant)>) {
+        if let Some((bounds, since)) = outer {
+            self.bounds = bounds;
+            self.run.agents.lock().entry(id).and_modify(|(_, time_used)| *time_used += since.elapsed());
+        }
+    }
+
+    /// A branch under this one, with a transcript of its own, at the same depth and under the same limits.
+    pub(super) fn fork(&self, keys: Key, entries: Vec<Entry>) -> Self {
+        Self {
+            run: self.run.clone(),
+            bounds: self.bounds.clone(),
+            cancel: self.cancel.clone(),
+            span: self.span.clone(),
+            keys,
+            entries,
+            input: self.input.clone(),
+            outputs: Arc::new(Outputs { own: Default::default(), outer: Some(self.outputs.clone()) }),
+            depth: self.depth,
+            iteration: self.iteration,
+            is_last: false,
+            calls_owed: self.calls_owed,
+            loop_exit: self.loop_exit.clone(),
+            exits_loop: false,
+            reached: None,
+            visit: Visit { agent: self.visit.agent.clone(), number: self.visit.number, ..Visit::default() },
+            progress: Progress::default(),
+            log: Log::default(),
+        }
+    }
+
+    /// Lets a new branch read these outputs too, without making them its own.
+    pub(super) fn know(&mut self, outputs: impl Iterator<Item = (Name, Output)>) {
+        let known = Outputs { own: outputs.collect(), outer: self.outputs.outer.clone() };
+        self.outputs = Arc::new(Outputs { own: Default::default(), outer: Some(Arc::new(known)) });
+    }
+
+    /// Runs the branch on a task of its own, so that nesting costs no stack. Dropping the future ends the task.
+    pub(super) fn spawn(mut self, start: Start) -> BoxFuture<'static, Finished> {
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let arrival = match start {
+                Start::At(node) => Ok(Arrival { node, shown: None, payload: self.visit.payload.clone() }),
+                Start::Along(choice) => self.take(*choice).await,
+            };
+            let result = match arrival {
+                Ok(arrival) => self.walk(arrival).await,
+                Err(stop) => Err(stop),
+            };
+            let outputs = Outputs { outer: None, ..Arc::unwrap_or_clone(self.outputs) };
+            Finished { result, exits_loop: self.exits_loop, outputs, log: self.log }
+        }));
+        task.map(|joined| match joined.map_err(|failure| failure.try_into_panic()) {
+            Ok(finished) => finished,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_shutting_down)) => Finished {
+                result: Err(cancelled()),
+                exits_loop: false,
+                outputs: Outputs::default(),
+                log: Log::default(),
+            },
+        })
+        .boxed()
+    }
+
+    /// Takes over a finished branch's work, and gives its result.
+    pub(super) fn join(&mut self, finished: Finished) -> Result<Option<Output>, Stop> {
+        if !finished.outputs.own.is_empty() {
+            Arc::make_mut(&mut self.outputs).own.extend(finished.outputs.own);
+        }
+        self.log.absorb(finished.log);
+        finished.result
+    }
+}
+
+impl Finished {
+    /// The outputs of everything that ran in the branch.
+    pub(super) fn outputs(&self) -> impl Iterator<Item = (Name, Output)> {
+        self.outputs.own.iter().map(|(name, output)| (name.clone(), output.clone()))
+    }
+
+    /// Files the branch's output under a second name.
+    pub(super) fn label(&mut self, label: Option<&Name>) {
+        if let (Some(label), Ok(Some(output))) = (label, &self.result) {
+            self.outputs.own.insert(label.clone(), output.clone());
+        }
+    }
+}
+
+impl Deadline {
+    /// Nothing if it is too far off for the clock.
+    pub(super) fn after(now: Instant, cap: Duration, used: Duration, scope: Scope) -> Option<Self> {
+        let left = Some(cap.saturating_sub(used)).filter(|left| left.as_secs() < u64::from(u32::MAX))?;
+        Some(Self { at: now.checked_add(left)?, cap, scope })
+    }
+
+    async fn passed(&self) -> Stop {
+        sleep_until(self.at).await;
+        self.stop()
+    }
+
+    fn stop(&self) -> Stop {
+        let message = format!(
+            "{} reached its `time` cap of {}; raise the cap",
+            self.scope.owner(),
+            humantime::format_duration(self.cap)
+        );
+        Stop::new(StopKind::Time, message).of(self.scope.clone())
+    }
+}
+
+fn cancelled() -> Stop {
+    Stop::new(StopKind::Cancelled, "the run was cancelled")
+}
+
+pub(super) fn panic_words(panic: &(dyn std::any::Any + Send)) -> &str {
+    panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref::<&str>().copied())
+        .unwrap_or("no message")
+}

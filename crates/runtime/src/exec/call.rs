@@ -1,0 +1,276 @@
+//! Getting one usable reply from a model: what the call could cost, and retries and fallbacks around its attempts.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::branch::Branch;
+use crate::budget::{FRAMING_TOKENS, Need};
+use crate::content::{cut, weight};
+use crate::event::{DraftOutcome, Event};
+use crate::model::gate::backoff;
+use crate::model::{FallbackOn, Finish, ModelError, ModelErrorKind, Reply};
+use crate::plan::PlannedModel;
+use crate::schema::Schema;
+use crate::stop::{Stop, StopKind};
+use crate::tool::ToolSpec;
+use crate::trace::TARGET;
+use crate::view::{ENVELOPE_BYTES, Size, View};
+
+/// The longest that a call waits on a provider that asks it to.
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The request that an agent's next call will make.
+pub(super) struct Call {
+    pub model: usize,
+    pub system: Arc<str>,
+    pub view: View,
+    pub tools: Vec<ToolSpec>,
+    pub tool_required: bool,
+    pub output_schema: Option<Schema>,
+    pub streams: bool,
+    pub is_summary: bool,
+    system_bytes: u64,
+    /// The tokens that the provider counted for a prefix of this request, and that prefix's size.
+    metered: Option<(u64, Size)>,
+    /// The models that have been given up on.
+    abandoned: Vec<usize>,
+}
+
+impl Call {
+    pub(super) fn new(model: usize, system: Arc<str>, view: View) -> Self {
+        Self {
+            model,
+            system_bytes: weight(&system) + ENVELOPE_BYTES,
+            system,
+            view,
+            tools: Vec::new(),
+            tool_required: false,
+            output_schema: None,
+            streams: false,
+            is_summary: false,
+            metered: None,
+            abandoned: Vec::new(),
+        }
+    }
+
+    pub(super) fn set_tools(&mut self, tools: Vec<ToolSpec>) {
+        if tools.len() != self.tools.len() || tools.iter().zip(&self.tools).any(|(new, old)| !new.is(old)) {
+            self.tools = tools;
+            self.prefix_changed();
+        }
+    }
+
+    pub(super) fn switch_to(&mut self, model: usize) {
+        if model != self.model && !self.abandoned.contains(&model) {
+            self.abandoned.push(std::mem::replace(&mut self.model, model));
+            self.prefix_changed();
+        }
+    }
+
+    pub(super) fn replace_view(&mut self, view: View) {
+        (self.view, self.metered) = (view, None);
+    }
+
+    /// Says whether there was reasoning state to drop.
+    fn prefix_changed(&mut self) -> bool {
+        self.metered = None;
+        self.view.forget_reasoning()
+    }
+
+    /// Leaves out what the provider objected to, and says whether the request has changed.
+    fn adjust(&mut self, model: &PlannedModel, objection: ModelErrorKind, was_forced: bool) -> bool {
+        match objection {
+            ModelErrorKind::ForcedChoice if was_forced => {
+                model.refuses_force.store(true, Ordering::Relaxed);
+                true
+            }
+            ModelErrorKind::StaleReasoning => self.prefix_changed(),
+            _ => false,
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        let schema = self.output_schema.as_ref().map_or(0, |schema| schema.bytes);
+        self.system_bytes + self.tools.iter().map(ToolSpec::weight).sum::<u64>() + schema + self.view.size.bytes
+    }
+}
+
+impl Branch {
+    /// The worst case of the call as it stands.
+    pub(super) fn need(&self, call: &Call) -> Need {
+        let (config, size) = (&self.run.plan.models[call.model].config, call.view.size);
+        let (known, text, since) = match call.metered {
+            Some((tokens, then)) => (tokens, size.bytes - then.bytes, then),
+            None => (FRAMING_TOKENS, call.bytes(), Size::default()),
+        };
+        let media = [
+            (size.images - since.images, config.info.image_tokens),
+            (size.documents - since.documents, config.info.document_tokens),
+        ];
+        let input = media.iter().fold(known.saturating_add(text), |sum, (count, each)| {
+            sum.saturating_add(count.saturating_mul(each.unwrap_or(0)))
+        });
+        let made = self.run.calls.load(Ordering::Relaxed);
+        Need {
+            input,
+            unbounded: media.iter().any(|(count, each)| *count > 0 && each.is_none()),
+            output: config.max_output_tokens,
+            rates: config.info.price.as_ref().map(|price| price.dearest(input)),
+            time: config.timeout,
+            ahead: self.run.implied_calls.saturating_sub(made + 1),
+            is_first: made == 0,
+        }
+    }
+
+    /// A complete reply. A cut, refused or failed one is retried, sent to a fallback, or a stop.
+    pub(super) async fn ask(&mut self, call: &mut Call) -> Result<Reply, Stop> {
+        let plan = self.run.plan.clone();
+        let (mut attempts, mut retries, mut throttled_since) = (0, 0, None);
+        loop {
+            let model = &plan.models[call.model];
+            self.refuse_unreadable(model, call.view.size)?;
+            attempts += 1;
+            call.tool_required &= !model.refuses_force.load(Ordering::Relaxed);
+            let was_forced = call.tool_required;
+            let (error, pause) = match self.attempt(call, model, attempts).await? {
+                (Ok(reply), _) if reply.finish == Finish::Complete => return Ok(self.received(call, reply)),
+                (Ok(Reply { finish: Finish::Refusal(words), .. }), _) => (Err(words), None),
+                (Ok(_), _) => {
+                    let cap = model.config.max_output_tokens;
+                    let fault = format!(
+                        "was cut at its output cap of {cap} tokens; raise `max_output_tokens`, or ask for less"
+                    );
+                    return Err(Stop::new(StopKind::Length, format!("{} {fault}", self.caller(model))));
+                }
+                (Err(error), pause) => (Ok(error), pause),
+            };
+            self.end_draft(DraftOutcome::Discarded);
+            let wait = match (&error, pause) {
+                // The gate does the waiting, and a throttled call uses no retry.
+                (_, Some(pause)) => {
+                    let waited = throttled_since.get_or_insert_with(Instant::now).elapsed();
+                    (waited + pause <= self.patience(call, model)).then_some((pause, false))
+                }
+                (Ok(error), None)
+                    if error.kind().is_passing()
+                        && error.kind() != ModelErrorKind::RateLimit
+                        && retries < model.config.retries =>
+                {
+                    retries += 1;
+                    Some((error.retry_after.unwrap_or_else(|| backoff(retries)), true))
+                        .filter(|(wait, _)| *wait <= PATIENCE)
+                }
+                (Ok(error), None) if call.adjust(model, error.kind(), was_forced) => Some((Duration::ZERO, false)),
+                _ => None,
+            };
+            let (wait, sleeps) = match (wait, fallback(call, model, trigger(error.as_ref().ok()))) {
+                (Some(wait), _) => wait,
+                (None, Some(fallback)) => {
+                    call.switch_to(fallback);
+                    (retries, throttled_since) = (0, None);
+                    (Duration::ZERO, false)
+                }
+                (None, None) => return Err(self.given_up(model, error)),
+            };
+            let (next, kind) =
+                (&plan.models[call.model].config.info, error.as_ref().map_or("refusal", |error| error.kind().as_str()));
+            tracing::info!(target: TARGET, parent: &self.span, cause = kind, model = next.label(), wait_s = wait.as_secs_f64(), "retry");
+            let error = || error.as_ref().map_or_else(Clone::clone, ToString::to_string);
+            self.emit(|| Event::Retry {
+                visit: self.visit.number,
+                agent: self.visit.agent.clone(),
+                model: next.label(),
+                error: error(),
+                wait,
+            });
+            if sleeps {
+                let key = self.keys.take();
+                self.effect(key, async {
+                    sleep(wait).await;
+                    Ok(())
+                })
+                .await?;
+            }
+        }
+    }
+
+    /// How long a call waits out a rate limit.
+    pub(super) fn patience(&self, call: &Call, model: &PlannedModel) -> Duration {
+        if fallback(call, model, Some(FallbackOn::RateLimit)).is_some() { Duration::ZERO } else { PATIENCE }
+    }
+
+    fn received(&mut self, call: &mut Call, reply: Reply) -> Reply {
+        if let Some(usage) = reply.usage.as_ref().filter(|usage| usage.input() > 0) {
+            if !call.is_summary {
+                let share = u128::from(usage.input()) * u128::from(call.view.size.bytes) / u128::from(call.bytes());
+                self.log.was_handed(crate::budget::narrow(share));
+            }
+            // Echoed reasoning is billed as input again, and may be more tokens than its encrypted bytes.
+            let echoed = if reply.reasoning.is_some() { usage.output() } else { 0 };
+            call.metered = Some((usage.input().saturating_add(echoed), call.view.size));
+        }
+        reply
+    }
+
+    /// The subject of a sentence about a call.
+    pub(super) fn caller(&self, model: &PlannedModel) -> String {
+        format!("the call of `{}` to `{}`", self.visit.agent, model.config.info.label())
+    }
+
+    fn refuse_unreadable(&self, model: &PlannedModel, size: Size) -> Result<(), Stop> {
+        let info = &model.config.info;
+        let (part, key) = match size {
+            Size { images: 1.., .. } if !info.images => ("an image", "image_tokens"),
+            Size { documents: 1.., .. } if !info.documents => ("a document", "document_tokens"),
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "{} holds {part}, which that model cannot read; use one that can, or set `{key}` if this one does",
+            self.caller(model)
+        );
+        Err(Stop::new(StopKind::Invalid, message))
+    }
+
+    /// The stop for a model's error, or for its refusal in these words.
+    fn given_up(&self, model: &PlannedModel, error: Result<ModelError, String>) -> Stop {
+        let caller = self.caller(model);
+        match error {
+            Err(words) => Stop::new(
+                StopKind::Refusal,
+                format!(
+                    "{caller} was refused: {}; reword the request, or set a `fallback` on `refusal`",
+                    cut(&words, 500)
+                ),
+            ),
+            Ok(error) if error.kind() == ModelErrorKind::ContextOverflow => {
+                let advice =
+                    "set `on_overflow` on the agent, hand it less with `context`, or use a model with a longer window";
+                Stop::new(StopKind::ContextOverflow, format!("{caller} is too long: {error}; {advice}"))
+            }
+            Ok(error) => {
+                Stop::new(StopKind::Provider, format!("{caller} failed: {error}")).passing(error.kind().is_passing())
+            }
+        }
+    }
+}
+
+/// The trigger that an error is, or that a refusal is if there is no error.
+fn trigger(error: Option<&ModelError>) -> Option<FallbackOn> {
+    use ModelErrorKind as Kind;
+    match error.map(ModelError::kind) {
+        None => Some(FallbackOn::Refusal),
+        Some(Kind::Unreachable | Kind::Server | Kind::Timeout | Kind::Cut) => Some(FallbackOn::Unavailable),
+        Some(Kind::RateLimit) => Some(FallbackOn::RateLimit),
+        Some(Kind::Quota) => Some(FallbackOn::Quota),
+        Some(Kind::ContextOverflow) => Some(FallbackOn::ContextOverflow),
+        Some(Kind::Auth | Kind::ForcedChoice | Kind::StaleReasoning | Kind::Rejected | Kind::Other) => None,
+    }
+}
+
+fn fallback(call: &Call, model: &PlannedModel, trigger: Option<FallbackOn>) -> Option<usize> {
+    let is_stated = trigger.is_some_and(|trigger| model.config.fallback_on.contains(&trigger));
+    model.fallback.filter(|fallback| is_stated && *fallback != call.model && !call.abandoned.contains(fallback))
+}

@@ -1,0 +1,165 @@
+//! Panels and step graphs: children at once, each as soon as those that it waits for are done.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use handoff_graph::NodeId;
+use serde_json::Value;
+
+use super::branch::{Branch, Finished, Start};
+use crate::content::Part;
+use crate::journal::Key;
+use crate::outputs::Output;
+use crate::stop::{Scope, Stop, StopKind};
+use crate::topology::{Fan, Member, OnError, members};
+use crate::transcript::{Body, Entry};
+
+/// Which children may start.
+struct Schedule {
+    ready: BTreeSet<usize>,
+    waiting_for: Vec<usize>,
+    needed_by: Vec<Vec<usize>>,
+}
+
+impl Schedule {
+    fn new<'a>(members: impl ExactSizeIterator<Item = &'a Member>) -> Self {
+        let mut schedule =
+            Self { ready: BTreeSet::new(), waiting_for: Vec::new(), needed_by: vec![Vec::new(); members.len()] };
+        for (position, member) in members.enumerate() {
+            schedule.waiting_for.push(member.needs.len());
+            member.needs.iter().for_each(|&needed| schedule.needed_by[needed].push(position));
+            schedule.ready.extend(member.needs.is_empty().then_some(position));
+        }
+        schedule
+    }
+
+    fn done(&mut self, position: usize) {
+        for &next in &self.needed_by[position] {
+            self.waiting_for[next] -= 1;
+            self.ready.extend((self.waiting_for[next] == 0).then_some(next));
+        }
+    }
+}
+
+impl Branch {
+    pub(super) async fn fan_out(&mut self, id: NodeId, fan: Fan, given: &[Entry]) -> Result<Option<Output>, Stop> {
+        let plan = self.run.plan.clone();
+        let children: Vec<_> = members(plan.graph(), id).collect();
+        let (key, cancel) = (self.keys.take(), self.cancel.child_token());
+        let mut schedule = Schedule::new(children.iter().map(|(_, member)| *member));
+        let mut finished: Vec<Option<Finished>> = children.iter().map(|_| None).collect();
+        let (mut running, mut fatal) = (FuturesUnordered::new(), None);
+        loop {
+            while fatal.is_none()
+                && running.len() < fan.concurrency.unwrap_or(usize::MAX)
+                && let Some(position) = schedule.ready.pop_first()
+            {
+                let (edge, member) = children[position];
+                match self.prepare(id, member, key.branch(position, 0), given, &finished).await {
+                    Ok(Some(mut child)) => {
+                        child.cancel = cancel.clone();
+                        running.push(child.spawn(Start::At(edge.to)).map(move |finished| (position, finished)));
+                    }
+                    Ok(None) => schedule.done(position),
+                    Err(stop) => fatal = Some(stop),
+                }
+            }
+            // Calls that are paid for may finish: a budget stop only keeps new children from starting.
+            if fatal.as_ref().is_some_and(|stop: &Stop| !is_budget(stop)) {
+                cancel.cancel();
+            }
+            let Some((position, mut child)) = running.next().await else { break };
+            child.label(children[position].1.label.as_ref());
+            if let Some(stop) =
+                child.result.as_ref().err().filter(|stop| fan.on_error == OnError::Fail || self.ends_everything(stop))
+            {
+                fatal.get_or_insert_with(|| stop.clone());
+            }
+            finished[position] = Some(child);
+            schedule.done(position);
+        }
+
+        self.exits_loop |= finished.iter().flatten().any(|child| child.exits_loop);
+        let results: Vec<_> =
+            finished.into_iter().map(|child| child.map_or(Ok(None), |child| self.join(child))).collect();
+        let failures = results.iter().filter_map(|result| result.as_ref().err());
+        if let Some(stop) =
+            fatal.or_else(|| failures.clone().next().filter(|_| results.iter().all(Result::is_err)).cloned())
+        {
+            return Err(stop);
+        }
+        for failure in failures {
+            self.log.degrade(failure.kind());
+            self.log.errors.push(failure.clone());
+        }
+        let mut outputs = results.into_iter().map(|result| result.ok().flatten());
+        let (node, agent) = (plan.graph().node(id), self.visit.agent.clone());
+        if fan.is_step_graph {
+            return match outputs.rfind(Option::is_some).flatten() {
+                None if node.data.output.is_some() => Ok(Some(Output { agent, text: Arc::default(), data: None })),
+                None if !self.exits_loop => Err(Stop::new(
+                    StopKind::NoProgress,
+                    format!(
+                        "every step of `{agent}` was skipped, so it has no output; give it an `output` template, or a step without `when`"
+                    ),
+                )),
+                last => Ok(last),
+            };
+        }
+        let as_json = |output: Output| output.data.map_or_else(|| Value::from(&*output.text), Arc::unwrap_or_clone);
+        let names = children.iter().map(|(edge, _)| plan.graph().node(edge.to).name.to_string());
+        let map = Value::Object(names.zip(outputs.map(|output| output.map_or(Value::Null, as_json))).collect());
+        Ok(Some(Output { agent, text: format!("{map:#}").into(), data: Some(Arc::new(map)) }))
+    }
+
+    /// A child's branch, which knows the outputs of the siblings that it waited for and of no other. Nothing if it is skipped.
+    async fn prepare(
+        &self,
+        id: NodeId,
+        member: &Member,
+        keys: Key,
+        given: &[Entry],
+        finished: &[Option<Finished>],
+    ) -> Result<Option<Branch>, Stop> {
+        let mut child = self.fork(keys, given.to_vec());
+        child.calls_owed = self.calls_owed_after(id);
+        child.visit.payload.clone_from(&self.visit.payload);
+        if !member.needs.is_empty() {
+            let needed =
+                member.needs.iter().filter_map(|&needed| finished[needed].as_ref()).flat_map(Finished::outputs);
+            child.know(needed);
+        }
+        if let Some(when) = &member.when {
+            let context = child.context();
+            if !child.effect(context.key.clone(), async { when.holds(&context, "when") }).await? {
+                return Ok(None);
+            }
+        }
+        if let Some(template) = &member.input {
+            let context = child.context();
+            child.input = child.effect(context.key.clone(), async { template.render(&context, "input") }).await?.into();
+            let attached = match given.iter().rfind(|entry| entry.is_user()).map(Entry::body) {
+                Some(Body::User { parts }) => parts.iter().filter(|part| part.as_text().is_none()).cloned().collect(),
+                _ => Vec::new(),
+            };
+            child.entries =
+                vec![Entry::new(Body::User { parts: [vec![Part::Text(child.input.clone())], attached].concat() })];
+        }
+        Ok(Some(child))
+    }
+
+    /// Whether a child's stop is one that its siblings would meet too.
+    fn ends_everything(&self, stop: &Stop) -> bool {
+        let is_ours = match stop.scope() {
+            Scope::Agent(name) => self.bounds.agents.contains(name),
+            _ => true,
+        };
+        stop.kind() == StopKind::Cancelled || (is_ours && (is_budget(stop) || stop.kind() == StopKind::Time))
+    }
+}
+
+fn is_budget(stop: &Stop) -> bool {
+    matches!(stop.kind(), StopKind::Cost | StopKind::Tokens | StopKind::Calls)
+}

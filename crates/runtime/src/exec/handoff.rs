@@ -1,0 +1,198 @@
+//! Taking an edge: the depth check, the record, the span, and what the target is shown.
+
+use std::sync::Arc;
+
+use handoff_graph::{EdgeId, EdgeKind, NodeId};
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::Arrival;
+use super::branch::Branch;
+use super::offer::Offer;
+use crate::Name;
+use crate::event::Event;
+use crate::report::{ChosenBy, Handoff};
+use crate::stop::{Stop, StopKind};
+use crate::topology::{ContextPolicy, GraphEdge, Rules, fixed};
+use crate::trace::{self, Measurement, Standing};
+use crate::transcript::{Body, Entry};
+use crate::view::summary_entry;
+
+/// An edge that is about to be taken, and how it came to be.
+pub(super) struct Choice {
+    pub edge: EdgeId,
+    pub chosen_by: ChosenBy,
+    pub among: Offer,
+    pub reason: Option<Arc<str>>,
+    pub payload: Option<Arc<Value>>,
+    pub scores: IndexMap<Name, f32>,
+}
+
+impl Choice {
+    pub(super) fn new(edge: EdgeId, chosen_by: ChosenBy, among: Offer) -> Box<Self> {
+        Box::new(Self { edge, chosen_by, among, reason: None, payload: None, scores: IndexMap::new() })
+    }
+}
+
+impl Branch {
+    /// The node's fixed edge, if it has one that is open.
+    pub(super) async fn fixed_choice(&mut self, id: NodeId) -> Result<Option<Box<Choice>>, Stop> {
+        let plan = self.run.plan.clone();
+        let Some((id, edge)) = fixed(plan.graph(), id) else { return Ok(None) };
+        let is_open = self.closed(id, edge).await?.is_none() && self.use_edge(id, edge).await?;
+        Ok(is_open.then(|| Choice::new(id, ChosenBy::Fixed, Offer(vec![(id, None)]))))
+    }
+
+    /// The only way that control moves between agents.
+    pub(super) async fn take(&mut self, choice: Choice) -> Result<Arrival, Stop> {
+        let plan = self.run.plan.clone();
+        let (graph, edge) = (plan.graph(), plan.graph().edge(choice.edge));
+        let target = |id: EdgeId| graph.node(graph.edge(id).to).name.clone();
+        let record = Handoff {
+            from: graph.node(edge.from).name.clone(),
+            to: target(choice.edge),
+            depth: self.depth + 1,
+            reason: choice.reason,
+            candidates: choice.among.open(graph).map(|(id, _)| target(id)).collect(),
+            chosen_by: choice.chosen_by,
+            returns: edge.kind == EdgeKind::Delegate,
+            withheld: choice.among.0.iter().filter_map(|&(id, closed)| closed.map(|why| (target(id), why))).collect(),
+            scores: choice.scores,
+            payload: choice.payload,
+            history_tokens: None,
+            usage: Default::default(),
+        };
+        let span = trace::handoff_span(&self.span, &record, || Standing {
+            depth_cap: self.bounds.depth_cap.0,
+            context: edge.data.rules.context,
+            spent: self.run.account.spent(),
+            left: self.bounds.purse.left(),
+        });
+        let outer = std::mem::replace(&mut self.span, span);
+        let mut arrival = self.cross(edge, record).await;
+        let span = std::mem::replace(&mut self.span, outer);
+        match &mut arrival {
+            Ok(arrival) => trace::record_history(&span, arrival.shown.as_ref().unwrap_or(&self.entries)),
+            Err(stop) => {
+                stop.locate(&graph.node(edge.from).name);
+                trace::mark_stopped(&span, stop);
+            }
+        }
+        arrival
+    }
+
+    async fn cross(&mut self, edge: &GraphEdge, record: Handoff) -> Result<Arrival, Stop> {
+        if self.is_at_depth_cap() {
+            return Err(
+                self.depth_stop(&format!("`{}` cannot pass control to `{}`", record.from, record.to), Some(edge.to))
+            );
+        }
+        self.depth += 1;
+        if edge.kind == EdgeKind::Chosen {
+            self.reached = Some(edge.to);
+        }
+        let Handoff { from, to, reason, payload, .. } = &record;
+        let entry = |summary| {
+            Entry::new(Body::Handoff {
+                from: from.clone(),
+                to: to.clone(),
+                reason: reason.clone(),
+                payload: payload.clone(),
+                summary,
+            })
+        };
+        self.entries.push(entry(None));
+        trace::measure(|take| take(Measurement::Handoff { from, to, chosen_by: record.chosen_by.as_str() }));
+        self.emit(|| Event::Handoff(Box::new(record.clone())));
+        let rules = &edge.data.rules;
+        let payload = payload.clone();
+        if rules.is_plain() {
+            self.log.handed_off(record);
+            return Ok(Arrival { node: edge.to, shown: None, payload });
+        }
+        self.log.handed_off(record.clone());
+        let allowed = self.filtered(rules, self.entries.len()).await?;
+        let mut summary = None;
+        let before =
+            allowed.iter().filter(|entry| !entry.rendered().parts.is_empty() && Some(*entry) != self.entries.last());
+        if rules.context == ContextPolicy::Summary && before.clone().count() > 1 {
+            let before: Vec<Entry> = before.cloned().collect();
+            summary = Some(Box::pin(self.summarise(edge.from, &before)).await?);
+            self.entries.pop();
+            self.entries.push(entry(summary.clone()));
+        }
+        Ok(Arrival { node: edge.to, shown: Some(narrowed(rules.context, allowed, from, summary.as_deref())), payload })
+    }
+
+    pub(super) fn depth_stop(&self, lead: &str, next: Option<NodeId>) -> Stop {
+        let (cap, scope) = &self.bounds.depth_cap;
+        let cycle = next.and_then(|next| self.progress.cycle(self.run.plan.graph(), next));
+        let advice = cycle.map_or("raise the cap".into(), |cycle| {
+            format!("the run was going round {cycle}; sharpen those descriptions, or raise the cap")
+        });
+        Stop::new(
+            StopKind::Depth,
+            format!("{lead}, since {} has reached its `depth` cap of {cap}; {advice}", scope.owner()),
+        )
+        .of(scope.clone())
+    }
+
+    /// The first `count` entries, through the edge's filter.
+    async fn filtered(&mut self, rules: &Rules, count: usize) -> Result<Vec<Entry>, Stop> {
+        let entries = self.entries[..count].to_vec();
+        let Some(filter) = &rules.filter else { return Ok(entries) };
+        let key = self.keys.take();
+        self.effect(key, async { Ok(filter(entries)) }).await
+    }
+
+    /// What an agent that stays active sees in a later turn: what its handoff kept from it is kept from it still.
+    pub(super) async fn shown_since_handoff(&mut self, id: NodeId) -> Result<Option<Vec<Entry>>, Stop> {
+        let plan = self.run.plan.clone();
+        let graph = plan.graph();
+        let arrival = self.entries.iter().enumerate().rev().find_map(|(at, entry)| match entry.body() {
+            Body::Handoff { from, to, summary, .. } if *to == graph.node(id).name => {
+                Some((at, from.clone(), summary.clone()))
+            }
+            _ => None,
+        });
+        let Some((at, from, summary)) = arrival else { return Ok(None) };
+        let mut edges = graph.find(&from).into_iter().flat_map(|from| graph.edges_from(from));
+        let Some((_, edge)) = edges.find(|(_, edge)| edge.to == id && !edge.data.rules.is_plain()) else {
+            return Ok(None);
+        };
+        let allowed = self.filtered(&edge.data.rules, at + 1).await?;
+        let mut shown = narrowed(edge.data.rules.context, allowed, &from, summary.as_deref());
+        shown.extend_from_slice(&self.entries[at + 1..]);
+        Ok(Some(shown))
+    }
+}
+
+/// What a policy leaves of the entries up to and including a handoff from `sender`.
+fn narrowed(policy: ContextPolicy, allowed: Vec<Entry>, sender: &str, summary: Option<&str>) -> Vec<Entry> {
+    let request_at = allowed.iter().rposition(Entry::is_user);
+    let (request, since) = (request_at.map(|at| allowed[at].clone()), &allowed[request_at.unwrap_or(0)..]);
+    let handoff = since.last().filter(|entry| matches!(entry.body(), Body::Handoff { .. })).cloned();
+    let kept = match policy {
+        ContextPolicy::Full => return allowed,
+        ContextPolicy::Last => {
+            // A sender that passes on its delegate's answer has said that last.
+            let passed_on =
+                since.iter().rev().nth(1).filter(|entry| entry.step().is_some_and(|step| step.tools.is_empty()));
+            let spoke = |entry: &&Entry| {
+                entry.author() == Some(sender) && entry.step().is_some_and(|step| !step.text.is_empty())
+            };
+            [request, passed_on.or_else(|| since.iter().rfind(spoke)).map(Entry::without_tools), handoff]
+        }
+        ContextPolicy::Input => {
+            let data = handoff.map(|entry| match entry.body().clone() {
+                Body::Handoff { from, to, payload, .. } => {
+                    Entry::new(Body::Handoff { from, to, payload, reason: None, summary: None })
+                }
+                _ => entry,
+            });
+            [request, data, None]
+        }
+        ContextPolicy::Summary => [summary.map(summary_entry), request, handoff],
+    };
+    kept.into_iter().flatten().collect()
+}

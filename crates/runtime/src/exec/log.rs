@@ -1,0 +1,61 @@
+//! What one branch has done. Branches are joined in declared order, so a report does not depend on timing.
+
+use indexmap::IndexMap;
+
+use crate::Name;
+use crate::report::Handoff;
+use crate::stop::{Stop, StopKind};
+use crate::usage::Usage;
+
+#[derive(Default)]
+pub(super) struct Log {
+    pub path: Vec<Name>,
+    pub handoffs: Vec<Handoff>,
+    pub by_agent: IndexMap<Name, Usage>,
+    pub degraded: Vec<StopKind>,
+    pub errors: Vec<Stop>,
+    /// This branch's latest handoff, which its calls are put down to.
+    leg: Option<usize>,
+    /// Calls before its first handoff belong to whichever led to the branch.
+    before_first_leg: Usage,
+}
+
+impl Log {
+    pub(super) fn handed_off(&mut self, handoff: Handoff) {
+        self.leg = Some(self.handoffs.len());
+        self.handoffs.push(handoff);
+    }
+
+    pub(super) fn charge(&mut self, agent: &Name, usage: Usage) {
+        *self.by_agent.entry(agent.clone()).or_default() += usage;
+        self.charge_leg(usage);
+    }
+
+    fn charge_leg(&mut self, usage: Usage) {
+        *self.leg.map_or(&mut self.before_first_leg, |leg| &mut self.handoffs[leg].usage) += usage;
+    }
+
+    /// Notes the size of the history that the latest handoff gave its target.
+    pub(super) fn was_handed(&mut self, tokens: u64) {
+        if let Some(leg) = self.leg {
+            self.handoffs[leg].history_tokens.get_or_insert(tokens);
+        }
+    }
+
+    pub(super) fn degrade(&mut self, kind: StopKind) {
+        if !self.degraded.contains(&kind) {
+            self.degraded.push(kind);
+        }
+    }
+
+    pub(super) fn absorb(&mut self, inner: Log) {
+        self.charge_leg(inner.before_first_leg);
+        self.path.extend(inner.path);
+        self.handoffs.extend(inner.handoffs);
+        self.errors.extend(inner.errors);
+        inner.degraded.into_iter().for_each(|kind| self.degrade(kind));
+        for (agent, usage) in inner.by_agent {
+            *self.by_agent.entry(agent).or_default() += usage;
+        }
+    }
+}

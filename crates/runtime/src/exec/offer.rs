@@ -1,0 +1,85 @@
+//! Which of a node's edges are open now.
+
+use handoff_graph::{EdgeId, NodeId};
+
+use super::branch::Branch;
+use crate::limits::OnDepth;
+use crate::report::Closed;
+use crate::stop::Stop;
+use crate::topology::{Graph, GraphEdge, offered};
+
+/// A node's edges in declared order, each with the reason why it is closed, if it is.
+#[derive(Clone, Default)]
+pub(super) struct Offer(pub Vec<(EdgeId, Option<Closed>)>);
+
+impl Offer {
+    pub(super) fn open<'g>(&self, graph: &'g Graph) -> impl Iterator<Item = (EdgeId, &'g GraphEdge)> + Clone {
+        self.0.iter().filter(|(_, closed)| closed.is_none()).map(|&(id, _)| (id, graph.edge(id)))
+    }
+
+    pub(super) fn withholds(&self, why: Closed) -> bool {
+        self.0.iter().any(|(_, closed)| *closed == Some(why))
+    }
+
+    pub(super) fn close_all(&mut self, why: Closed) {
+        self.0.iter_mut().for_each(|(_, closed)| *closed = closed.or(Some(why)));
+    }
+}
+
+impl Branch {
+    pub(super) async fn offer(&mut self, id: NodeId) -> Result<Offer, Stop> {
+        let plan = self.run.plan.clone();
+        let mut offer = Offer::default();
+        for (edge, _) in offered(plan.graph(), id) {
+            offer.0.push((edge, self.closed(edge, plan.graph().edge(edge)).await?));
+        }
+        if self.is_at_depth_cap() && self.bounds.limits.on_depth != Some(OnDepth::Fail) {
+            offer.close_all(Closed::Depth);
+        }
+        Ok(offer)
+    }
+
+    pub(super) fn is_at_depth_cap(&self) -> bool {
+        self.depth >= self.bounds.depth_cap.0
+    }
+
+    /// Why an edge's own rules close it.
+    pub(super) async fn closed(&mut self, id: EdgeId, edge: &GraphEdge) -> Result<Option<Closed>, Stop> {
+        let rules = &edge.data.rules;
+        if rules.max.is_none() && rules.when.is_none() {
+            return Ok(None);
+        }
+        let context = self.context();
+        let decision = async {
+            if rules.max.is_some_and(|max| self.run.edge_uses.lock().get(&id).copied().unwrap_or(0) >= max) {
+                return Ok(Some(Closed::Max));
+            }
+            let holds = rules.when.as_ref().map_or(Ok(true), |when| when.holds(&context, "when"))?;
+            Ok((!holds).then_some(Closed::When))
+        };
+        self.effect(context.key.clone(), decision).await
+    }
+
+    /// Takes one of an edge's uses, unless another call or branch has had the last.
+    pub(super) async fn use_edge(&mut self, id: EdgeId, edge: &GraphEdge) -> Result<bool, Stop> {
+        let Some(max) = edge.data.rules.max else { return Ok(true) };
+        let key = self.keys.take();
+        let mut counted = false;
+        let count = |only_if_left: bool| {
+            let mut uses = self.run.edge_uses.lock();
+            let uses = uses.entry(id).or_default();
+            let is_left = !only_if_left || *uses < max;
+            *uses += u32::from(is_left);
+            is_left
+        };
+        let decision = async {
+            counted = true;
+            Ok(count(true))
+        };
+        let granted = self.effect(key, decision).await?;
+        if granted && !counted {
+            count(false);
+        }
+        Ok(granted)
+    }
+}

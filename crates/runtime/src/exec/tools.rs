@@ -1,0 +1,371 @@
+//! The calls in one reply: each is judged, the allowed ones run together, and every one gets a result.
+
+use std::ops::ControlFlow;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::join_all;
+use handoff_graph::{EdgeId, EdgeKind};
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+use tracing::{Instrument, Span};
+
+use super::Next;
+use super::branch::{Branch, Finished, Start, panic_words};
+use super::handoff::Choice;
+use super::progress::{DEFAULT_REPEATS, fingerprint};
+use super::turn::{Fault, Turn};
+use crate::content::cut;
+use crate::context::Context;
+use crate::event::{DraftOutcome, Event};
+use crate::model::{Reply, Step, ToolCall, ToolUse};
+use crate::outputs::Output;
+use crate::report::ChosenBy;
+use crate::stop::Stop;
+use crate::tool::{HeldTool, ToolSpec};
+use crate::topology::transfer::REASON;
+use crate::topology::{Graph, Node};
+use crate::trace::{self, Measurement};
+use crate::transcript::{Body, Entry};
+
+/// The most calls of one reply that run.
+const MOST_CALLS: usize = 128;
+
+/// What is done about one call.
+enum Verdict<'a> {
+    Tool {
+        tool: &'a HeldTool,
+        arguments: Value,
+        context: Context,
+        print: u64,
+    },
+    Delegate {
+        branch: Box<Branch>,
+        choice: Box<Choice>,
+        print: u64,
+    },
+    /// The runtime answers it, in these words.
+    Settled(String),
+    Refused(Fault, String),
+}
+
+/// What came of one call.
+enum Outcome {
+    Tool { result: Result<(Arc<str>, bool), Stop>, print: u64 },
+    Delegate { finished: Box<Finished>, print: u64 },
+    Settled(String),
+    Refused(Fault, String),
+}
+
+/// The one way out of the turn that a reply may take.
+enum Leaving {
+    Handoff(Box<Choice>),
+    Loop,
+}
+
+impl Branch {
+    /// Runs a reply's calls and records the step. Breaks if the turn is over, and otherwise tells of any fault.
+    pub(super) async fn run_calls(
+        &mut self,
+        node: &Node,
+        turn: &mut Turn,
+        reply: Reply,
+    ) -> Result<ControlFlow<Next, Option<Fault>>, Stop> {
+        let Reply { text, mut calls, reasoning, .. } = reply;
+        self.end_draft(DraftOutcome::Kept);
+        self.progress.said(&node.name, &text);
+        let (mut leaving, mut verdicts) = (None, Vec::with_capacity(calls.len()));
+        for (position, call) in calls.iter_mut().enumerate() {
+            let spec = self.known_tool(node, turn, &call.name);
+            let transfer = spec.as_ref().and_then(|(spec, edge)| {
+                Some((spec.target()?, self.run.plan.graph().edge((*edge)?).kind == EdgeKind::Delegate))
+            });
+            let span =
+                trace::tool_span(&self.span, &node.name, call, spec.as_ref().map(|(spec, _)| spec.name()), transfer);
+            let arguments = parse_arguments(call);
+            let verdict =
+                match (spec.filter(|(spec, _)| turn.call.tools.iter().any(|offered| offered.is(spec))), arguments) {
+                    _ if position >= MOST_CALLS => {
+                        Verdict::Refused(Fault::BadArguments, format!("Not run: a reply may hold {MOST_CALLS} calls."))
+                    }
+                    (None, _) => Verdict::Refused(
+                        Fault::NotOffered,
+                        format!("That is not available. {}", self.what_is_offered(turn)),
+                    ),
+                    (_, Err(fault)) => bad_arguments(&fault),
+                    (Some((spec, Some(edge))), Ok(arguments)) => {
+                        self.judge_transfer(turn, (&spec, edge), arguments, (&text, &span), &mut leaving).await?
+                    }
+                    (Some((spec, None)), Ok(arguments)) => self.judge_tool(node, turn, &spec, arguments, &mut leaving),
+                };
+            verdicts.push((verdict, span));
+        }
+        let running = calls.iter().zip(verdicts).map(|(call, (verdict, span))| self.carry_out(call, verdict, span));
+        let outcomes = join_all(running).await;
+
+        let (mut fault, mut stop, mut returned) = (None, None, Vec::new());
+        let mut tools = Vec::with_capacity(calls.len());
+        for (call, outcome) in calls.into_iter().zip(outcomes) {
+            let (result, print) = match outcome {
+                Outcome::Settled(words) => (Ok((words.into(), false)), None),
+                Outcome::Refused(why, words) => {
+                    fault.get_or_insert(why);
+                    (Ok((words.into(), true)), None)
+                }
+                Outcome::Tool { result, print } => (result, Some(print)),
+                Outcome::Delegate { finished, print } => {
+                    let output = self.join(*finished);
+                    returned.extend(output.as_ref().ok().cloned().flatten());
+                    (output.map(|output| (output.map(|output| output.text).unwrap_or_default(), false)), Some(print))
+                }
+            };
+            let (result, is_error) = result.unwrap_or_else(|ended| {
+                stop.get_or_insert(ended);
+                (INTERRUPTED.into(), true)
+            });
+            if let Some(print) = print {
+                self.progress.returned(print, &result);
+                turn.owes_tool_call = false;
+            }
+            tools.push(ToolUse { call, result, is_error, control: print.is_none() });
+        }
+        turn.returned = returned.pop().filter(|_| tools.len() == 1);
+        let said = Some(Output { agent: node.name.clone(), text: text.clone(), data: None })
+            .filter(|_| !text.trim().is_empty() && node.data.is_agent() && !node.data.must_handoff);
+        let entry = Entry::new(Body::Step { agent: node.name.clone(), step: Arc::new(Step::new(text, tools)) });
+        self.entries.push(entry.clone());
+        if let Some(stop) = stop {
+            return Err(stop);
+        }
+        match leaving {
+            Some(Leaving::Handoff(choice)) => {
+                if let Some(said) = said.filter(|_| node.data.output_guards.is_empty()) {
+                    self.keep_output(node.name.clone(), said);
+                }
+                return Ok(ControlFlow::Break(Next::Handoff(choice)));
+            }
+            Some(Leaving::Loop) => {
+                self.exits_loop = true;
+                match said.filter(|_| node.data.output_schema.is_none()) {
+                    // The words beside the call are the answer, and go on record as such.
+                    Some(said) => {
+                        self.entries.pop();
+                        return Ok(ControlFlow::Break(Next::Answer(said)));
+                    }
+                    None if self.loop_exit.as_ref().is_some_and(|exit| exit.has_output) => {
+                        return Ok(ControlFlow::Break(Next::Silence));
+                    }
+                    None => {}
+                }
+            }
+            None => {}
+        }
+        turn.call.view.push_step(&entry, reasoning);
+        Ok(ControlFlow::Continue(fault))
+    }
+
+    /// The tool of this name that the node has at all, on offer or not, with its edge if it is a transfer.
+    fn known_tool(&self, node: &Node, turn: &Turn, name: &str) -> Option<(ToolSpec, Option<EdgeId>)> {
+        let graph = self.run.plan.graph();
+        let transfers = turn.offer.0.iter().filter_map(|&(id, _)| Some((graph.edge(id).data.tool.as_ref()?, Some(id))));
+        let others =
+            node.data.own_tools().iter().map(|tool| &tool.spec).chain(self.loop_exit.as_ref().map(|exit| &exit.tool));
+        transfers
+            .chain(others.map(|spec| (spec, None)))
+            .find(|(spec, _)| spec.name() == name)
+            .map(|(spec, edge)| (spec.clone(), edge))
+    }
+
+    fn refuse_repeat(&self, spec: &ToolSpec, print: u64) -> Option<Verdict<'static>> {
+        let most = self.bounds.limits.repeats.unwrap_or(DEFAULT_REPEATS);
+        (self.progress.repeats(print) >= most).then(|| {
+            let words = format!(
+                "Not run: this same call has given the same result {most} times. Use that result, or do something else."
+            );
+            Verdict::Refused(Fault::Repeat(spec.clone()), words)
+        })
+    }
+
+    fn judge_tool<'a>(
+        &mut self,
+        node: &'a Node,
+        turn: &mut Turn,
+        spec: &ToolSpec,
+        arguments: Value,
+        leaving: &mut Option<Leaving>,
+    ) -> Verdict<'a> {
+        let Some(tool) = node.data.own_tools().iter().find(|tool| tool.spec.is(spec)) else {
+            if turn.owes_tool_call {
+                return Verdict::Refused(Fault::NoToolCall, "Not yet: call one of your other tools first.".into());
+            }
+            return match leaving {
+                Some(_) => Verdict::Settled(SUPERSEDED.into()),
+                None => {
+                    *leaving = Some(Leaving::Loop);
+                    Verdict::Settled("This is the last pass. Give your final output.".into())
+                }
+            };
+        };
+        if let Err(fault) = tool.schema.check(&arguments) {
+            return bad_arguments(&fault);
+        }
+        let print = fingerprint((&node.name, spec.name(), &arguments));
+        self.refuse_repeat(spec, print).unwrap_or_else(|| {
+            turn.owes_tool_call = false;
+            Verdict::Tool { tool, arguments, context: self.context(), print }
+        })
+    }
+
+    async fn judge_transfer(
+        &mut self,
+        turn: &Turn,
+        (spec, id): (&ToolSpec, EdgeId),
+        arguments: Value,
+        (text, span): (&Arc<str>, &Span),
+        leaving: &mut Option<Leaving>,
+    ) -> Result<Verdict<'static>, Stop> {
+        let plan = self.run.plan.clone();
+        let (graph, edge) = (plan.graph(), plan.graph().edge(id));
+        let returns = edge.kind == EdgeKind::Delegate;
+        if !returns && leaving.is_some() {
+            return Ok(Verdict::Settled(SUPERSEDED.into()));
+        }
+        let print = fingerprint((id, &arguments));
+        let mut choice = Choice::new(id, ChosenBy::Model, turn.offer.clone());
+        if let Err(fault) = read_transfer(graph, arguments, &mut choice) {
+            return Ok(bad_arguments(&fault));
+        }
+        if let Some(payload) = &choice.payload {
+            self.progress.note(fingerprint((id, payload)));
+        }
+        if let Some(refusal) = self.refuse_repeat(spec, print) {
+            return Ok(refusal);
+        }
+        if !returns && !self.progress.may_take(id) {
+            let words = "Not transferred: this request keeps coming back to you with nothing new. Answer it, or choose otherwise.";
+            return Ok(Verdict::Refused(Fault::Circle(edge.to), words.into()));
+        }
+        if !self.use_edge(id, edge).await? {
+            return Ok(Verdict::Refused(Fault::NotOffered, "That transfer is used up.".into()));
+        }
+        if !returns {
+            *leaving = Some(Leaving::Handoff(choice));
+            return Ok(Verdict::Settled(format!("Transferred to {}.", graph.node(edge.to).name)));
+        }
+        let mut entries = self.entries.clone();
+        entries.push(Entry::said(self.visit.agent.clone(), text.clone()));
+        let keys = self.keys.take().branch(0, 0);
+        let mut branch = Box::new(self.fork(keys, entries));
+        (branch.span, branch.loop_exit, branch.calls_owed) =
+            (span.clone(), None, self.calls_owed_after(turn.id).saturating_add(1));
+        Ok(Verdict::Delegate { branch, choice, print })
+    }
+
+    async fn carry_out(&self, call: &ToolCall, verdict: Verdict<'_>, span: Span) -> Outcome {
+        match verdict {
+            Verdict::Settled(words) => Outcome::Settled(words),
+            Verdict::Refused(fault, words) => {
+                trace::mark_failed(&span, fault.as_str(), "the call was refused");
+                Outcome::Refused(fault, words)
+            }
+            Verdict::Delegate { branch, choice, print } => {
+                Outcome::Delegate { finished: Box::new(branch.spawn(Start::Along(choice)).await), print }
+            }
+            Verdict::Tool { tool, arguments, context, print } => {
+                Outcome::Tool { result: Box::pin(self.run_tool(call, tool, arguments, context, span)).await, print }
+            }
+        }
+    }
+
+    /// A tool that fails, panics, hangs or floods gives a bounded result, and the run goes on.
+    async fn run_tool(
+        &self,
+        call: &ToolCall,
+        tool: &HeldTool,
+        arguments: Value,
+        context: Context,
+        span: Span,
+    ) -> Result<(Arc<str>, bool), Stop> {
+        let (key, started) = (context.key.clone(), Instant::now());
+        let (visit, agent) = (self.visit.number, &self.visit.agent);
+        self.emit(|| Event::ToolStarted {
+            visit,
+            agent: agent.clone(),
+            call: key.to_string(),
+            tool: call.name.clone(),
+            arguments: call.arguments.clone(),
+        });
+        let work = async {
+            let running = AssertUnwindSafe((tool.call)(context, arguments).instrument(span.clone())).catch_unwind();
+            let (text, error) = match timeout(tool.timeout, running).await {
+                Ok(Ok(Ok(output))) => (output.text, None),
+                Ok(Ok(Err(error))) => (format!("Error: {error}"), Some("tool_error")),
+                Ok(Err(panic)) => (format!("Error: the tool crashed: {}", panic_words(&*panic)), Some("panic")),
+                Err(_) => (
+                    format!(
+                        "Error: no result within {}. It may or may not have taken effect.",
+                        humantime::format_duration(tool.timeout)
+                    ),
+                    Some("timeout"),
+                ),
+            };
+            let text = if text.trim().is_empty() { "(no output)" } else { &text };
+            Ok((Arc::<str>::from(cut(text, tool.max_result_bytes)), error))
+        };
+        let outcome = self.effect(key.clone(), work).await;
+        let (result, error) = outcome.clone().unwrap_or_else(|stop| (INTERRUPTED.into(), Some(stop.kind().as_str())));
+        trace::record_text(&span, "gen_ai.tool.call.result", &result);
+        error.inspect(|kind| trace::mark_failed(&span, kind, "the tool failed"));
+        trace::measure(|take| take(Measurement::Tool { name: tool.spec.name(), time: started.elapsed(), error }));
+        self.emit(|| Event::ToolFinished {
+            visit,
+            agent: agent.clone(),
+            call: key.to_string(),
+            tool: call.name.clone(),
+            result,
+            is_error: error.is_some(),
+        });
+        outcome.map(|(result, error)| (result, error.is_some()))
+    }
+}
+
+const SUPERSEDED: &str = "Not taken, because an earlier call in this reply already passes control on.";
+const INTERRUPTED: &str = "The run ended before this finished. It may or may not have taken effect.";
+
+fn bad_arguments(fault: &str) -> Verdict<'static> {
+    Verdict::Refused(
+        Fault::BadArguments,
+        format!("Not run, because the arguments are wrong: {fault}. Call it again with correct ones."),
+    )
+}
+
+/// The call's arguments. The call itself is left in a form that every provider accepts in a history.
+fn parse_arguments(call: &mut ToolCall) -> Result<Value, String> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+    if call.name.is_empty() || call.name.len() > 64 || !call.name.chars().all(is_legal) {
+        call.name = "_".chars().chain(call.name.chars().map(|c| if is_legal(c) { c } else { '_' })).take(64).collect();
+    }
+    let fault = match serde_json::from_str(&call.arguments) {
+        Ok(object @ Value::Object(_)) => return Ok(object),
+        _ if matches!(call.arguments.trim(), "" | "null") => None,
+        Ok(_) => Some(format!("`{}` is not a JSON object", cut(&call.arguments, 200))),
+        Err(error) => Some(format!("`{}` is not JSON ({error})", cut(&call.arguments, 200))),
+    };
+    call.arguments = "{}".into();
+    fault.map_or_else(|| Ok(Value::Object(serde_json::Map::new())), Err)
+}
+
+/// Takes the reason and the payload from a transfer's arguments.
+fn read_transfer(graph: &Graph, mut arguments: Value, choice: &mut Choice) -> Result<(), String> {
+    choice.reason =
+        arguments.get(REASON).and_then(Value::as_str).filter(|reason| !reason.trim().is_empty()).map(Into::into);
+    if let Some(schema) = &graph.edge(choice.edge).data.rules.payload {
+        if let Some(keys) = arguments.as_object_mut().filter(|_| schema.json["properties"].get(REASON).is_none()) {
+            keys.shift_remove(REASON);
+        }
+        schema.check(&arguments)?;
+        choice.payload = Some(Arc::new(arguments));
+    }
+    Ok(())
+}

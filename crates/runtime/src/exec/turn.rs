@@ -1,0 +1,335 @@
+//! An agent's turn: ask the model, run what it calls, and go on until it answers or hands off.
+
+use std::sync::Arc;
+
+use handoff_graph::{EdgeKind, NodeId};
+use serde_json::Value;
+
+use super::Next;
+use super::branch::Branch;
+use super::call::Call;
+use super::offer::Offer;
+use super::progress::CORRECTIONS;
+use crate::budget::Resource;
+use crate::event::DraftOutcome;
+use crate::outputs::Output;
+use crate::plan::system_message;
+use crate::report::Closed;
+use crate::stop::{Stop, StopKind};
+use crate::tool::ToolSpec;
+use crate::topology::{Instructions, Node, Router};
+use crate::trace::TARGET;
+use crate::transcript::Entry;
+use crate::view::View;
+
+/// What was wrong with a reply.
+#[derive(Clone)]
+pub(super) enum Fault {
+    Empty,
+    NoHandoff,
+    NoToolCall,
+    BadOutput,
+    BadArguments,
+    NotOffered,
+    Repeat(ToolSpec),
+    /// Going on to this node would be another idle lap.
+    Circle(NodeId),
+}
+
+impl Fault {
+    pub(super) fn as_str(&self) -> &'static str {
+        match self {
+            Self::Empty => "empty_reply",
+            Self::NoHandoff => "no_handoff",
+            Self::NoToolCall => "no_tool_call",
+            Self::BadOutput => "bad_output",
+            Self::BadArguments => "bad_arguments",
+            Self::NotOffered => "not_offered",
+            Self::Repeat(_) => "repeat",
+            Self::Circle(_) => "ping_pong",
+        }
+    }
+
+    /// A model that goes in circles has had its tries already, so it gets one warning.
+    fn corrections(&self) -> u32 {
+        if matches!(self, Self::Repeat(_) | Self::Circle(_)) { CORRECTIONS } else { 1 }
+    }
+}
+
+/// What an agent has on offer and has done so far in one turn.
+pub(super) struct Turn {
+    pub id: NodeId,
+    pub call: Call,
+    pub offer: Offer,
+    /// Tools are withheld, to land softly.
+    pub is_landing: bool,
+    pub owes_tool_call: bool,
+    /// The answer of the one delegate that the last reply called.
+    pub returned: Option<Output>,
+}
+
+impl Branch {
+    /// Lets a node's router, or else its model, decide what happens next.
+    pub(super) async fn choose(&mut self, id: NodeId, shown: Option<Vec<Entry>>) -> Result<Next, Stop> {
+        let plan = self.run.plan.clone();
+        let node = plan.graph().node(id);
+        if node.data.router == Router::Embedding
+            && let Some(choice) = Box::pin(self.route(id)).await?
+        {
+            return Ok(Next::Handoff(choice));
+        }
+        let offer = self.offer(id).await?;
+        self.refuse_dead_end(node, &offer)?;
+        if !node.data.is_agent() && offer.open(plan.graph()).next().is_none() {
+            self.note_withheld(&offer);
+            return Ok(Next::Silence);
+        }
+        let model = plan.nodes[id.index()].model.ok_or_else(|| self.modelless())?;
+        let system = self.system(id, node).await?;
+        let mut call = Call::new(model, system, View::of(&node.name, shown.as_ref().unwrap_or(&self.entries)));
+        call.streams = node.data.is_agent() && node.data.output_guards.is_empty();
+        call.output_schema = node.data.output_schema.clone();
+        self.converse(
+            node,
+            Turn { id, call, offer, is_landing: false, owes_tool_call: node.data.require_tool_call, returned: None },
+        )
+        .await
+    }
+
+    async fn converse(&mut self, node: &Node, mut turn: Turn) -> Result<Next, Stop> {
+        let mut corrections = 0;
+        loop {
+            self.lay_out_tools(node, &mut turn);
+            let reply = match self.ask(&mut turn.call).await {
+                Err(stop) if stop.kind() == StopKind::ContextOverflow => {
+                    Box::pin(self.make_room(turn.id, node.data.on_overflow, &mut turn.call, stop)).await?;
+                    continue;
+                }
+                reply => reply?,
+            };
+            let fault = if reply.calls.is_empty() {
+                match self.as_answer(node, &mut turn, &reply.text) {
+                    Ok(output) => {
+                        self.note_withheld(&turn.offer);
+                        return Ok(Next::Answer(output));
+                    }
+                    Err((fault, correction)) => {
+                        self.end_draft(DraftOutcome::Discarded);
+                        turn.call.view.correct(&reply.text, correction);
+                        Some(fault)
+                    }
+                }
+            } else {
+                match self.run_calls(node, &mut turn, reply).await? {
+                    std::ops::ControlFlow::Break(next) => return Ok(next),
+                    std::ops::ControlFlow::Continue(fault) => fault,
+                }
+            };
+            corrections = fault.as_ref().map_or(0, |fault| corrections + fault.corrections());
+            if let Some(fault) = fault {
+                if corrections > CORRECTIONS {
+                    return Err(self.incorrigible(&fault, &turn.offer));
+                }
+                tracing::info!(target: TARGET, parent: &self.span, fault = fault.as_str(), "model corrected");
+            }
+            turn.offer = self.offer(turn.id).await?;
+            self.refuse_dead_end(node, &turn.offer)?;
+        }
+    }
+
+    async fn system(&mut self, id: NodeId, node: &Node) -> Result<Arc<str>, Stop> {
+        let Some(instructions @ (Instructions::Template(_) | Instructions::Closure(_))) = &node.data.instructions
+        else {
+            return Ok(self.run.plan.nodes[id.index()].system.clone());
+        };
+        let context = self.context();
+        let written = async {
+            match instructions {
+                Instructions::Closure(write) => write(context.clone()).await.map_err(|error| {
+                    Stop::new(
+                        StopKind::Topology,
+                        format!("the instructions of `{}` could not be written: {error}", node.name),
+                    )
+                }),
+                Instructions::Template(template) => template.render(&context, "instructions_template"),
+                Instructions::Plain(text) => Ok(text.to_string()),
+            }
+        };
+        Ok(system_message(node, &self.effect(context.key.clone(), written).await?))
+    }
+
+    /// Decides which tools the next call offers, and on which model.
+    fn lay_out_tools(&mut self, node: &Node, turn: &mut Turn) {
+        let plan = self.run.plan.clone();
+        let graph = plan.graph();
+        let lay_out = |turn: &mut Turn, exit: Option<&ToolSpec>| {
+            let own = node.data.own_tools().iter().filter(|_| !turn.is_landing).map(|tool| &tool.spec);
+            let transfers = turn.offer.open(graph).filter_map(|(_, edge)| edge.data.tool.as_ref());
+            let can_call = plan.models[turn.call.model].config.info.tools;
+            turn.call.set_tools(own.chain(transfers).chain(exit).filter(|_| can_call).cloned().collect());
+        };
+        let exit =
+            self.loop_exit.as_ref().filter(|_| node.data.is_agent() && !self.exits_loop).map(|exit| exit.tool.clone());
+        turn.is_landing = false;
+        lay_out(turn, exit.as_ref());
+        if let Some(short) = self.land(node, turn) {
+            self.log.degrade(short.kind());
+            tracing::info!(target: TARGET, parent: &self.span, kind = short.kind().as_str(), "landing softly");
+            (turn.is_landing, turn.owes_tool_call) = (true, false);
+            turn.offer.close_all(Closed::Budget);
+            lay_out(turn, exit.as_ref());
+        }
+        turn.call.tool_required = (node.data.must_handoff || turn.owes_tool_call) && !turn.call.tools.is_empty();
+    }
+
+    /// Moves to the cheaper model near a cost cap, and names the resource for which tools must be withheld.
+    fn land(&mut self, node: &Node, turn: &mut Turn) -> Option<Resource> {
+        let (plan, bounds) = (self.run.plan.clone(), self.bounds.clone());
+        let landing = bounds.limits.soft_landing.as_ref()?;
+        // This call, the one that a tool or a handoff would lead to, and those that cannot be avoided.
+        let calls = self.calls_owed_after(turn.id).saturating_add(2);
+        let mut short = bounds.purse.short_of(&self.need(&turn.call), calls, landing.at)?;
+        let cheaper = landing.model.as_deref().and_then(|alias| plan.alias(alias));
+        if let (Resource::Cost, Some(cheaper)) =
+            (short, cheaper.filter(|&model| plan.models[model].config.info.tools || turn.call.tools.is_empty()))
+        {
+            turn.call.switch_to(cheaper);
+            self.log.degrade(StopKind::Cost);
+            short = bounds.purse.short_of(&self.need(&turn.call), calls, 1.0)?;
+        }
+        let has_more = !node.data.own_tools().is_empty() || turn.offer.open(plan.graph()).next().is_some();
+        (has_more && !node.data.must_handoff).then_some(short)
+    }
+
+    /// A reply without calls as the agent's answer, or what is wrong with it and what the model is told.
+    fn as_answer(&self, node: &Node, turn: &mut Turn, text: &Arc<str>) -> Result<Output, (Fault, String)> {
+        if node.data.must_handoff {
+            let correction = format!("Do not answer yourself. {}", self.what_is_offered(turn));
+            return Err((if text.trim().is_empty() { Fault::Empty } else { Fault::NoHandoff }, correction));
+        }
+        let mut output = Output { agent: node.name.clone(), text: text.clone(), data: None };
+        if text.trim().is_empty() && node.data.is_agent() {
+            // An agent with nothing to add to its delegate's answer passes that on.
+            output = turn.returned.take().ok_or((Fault::Empty, "Your reply was empty. Give your answer.".into()))?;
+        }
+        if turn.owes_tool_call && !turn.call.tools.is_empty() {
+            return Err((Fault::NoToolCall, format!("Call a tool before you answer. {}", self.what_is_offered(turn))));
+        }
+        if let Some(schema) = &node.data.output_schema {
+            let json = unfenced(&output.text);
+            let data = serde_json::from_str::<Value>(json)
+                .map_err(|error| error.to_string())
+                .and_then(|data| schema.check(&data).map(|()| data));
+            let data = data.map_err(|fault| {
+                (
+                    Fault::BadOutput,
+                    format!("That is not the JSON that was asked for: {fault}. Answer again, with JSON alone."),
+                )
+            })?;
+            output = Output { text: json.into(), data: Some(Arc::new(data)), agent: output.agent };
+        }
+        Ok(output)
+    }
+
+    pub(super) fn what_is_offered(&self, turn: &Turn) -> String {
+        let names: Vec<&str> = turn.call.tools.iter().map(ToolSpec::name).collect();
+        if names.is_empty() {
+            "No tool is available: answer directly.".into()
+        } else {
+            format!("You can call: {}.", names.join(", "))
+        }
+    }
+
+    fn note_withheld(&mut self, offer: &Offer) {
+        if offer.withholds(Closed::Depth) {
+            self.log.degrade(StopKind::Depth);
+            tracing::info!(target: TARGET, parent: &self.span, depth_cap = i64::from(self.bounds.depth_cap.0), "handoffs withheld at the depth cap");
+        }
+    }
+
+    /// An agent that must hand off and cannot is not worth a call.
+    fn refuse_dead_end(&self, node: &Node, offer: &Offer) -> Result<(), Stop> {
+        let graph = self.run.plan.graph();
+        if !node.data.must_handoff || offer.open(graph).any(|(_, edge)| edge.kind == EdgeKind::Chosen) {
+            return Ok(());
+        }
+        if offer.withholds(Closed::Depth) {
+            let only = offer.0.first().filter(|_| offer.0.len() == 1).map(|&(edge, _)| graph.edge(edge).to);
+            return Err(self.depth_stop(&format!("`{}` must hand off and cannot", node.name), only));
+        }
+        // A tool or a delegate may yet change what a `when` sees.
+        if offer.withholds(Closed::When) && (!node.data.own_tools().is_empty() || offer.open(graph).next().is_some()) {
+            return Ok(());
+        }
+        Err(Stop::new(
+            StopKind::NoProgress,
+            format!(
+                "`{}` must hand off, and every edge is closed by `when` or `max`; leave one open, or let it answer",
+                node.name
+            ),
+        ))
+    }
+
+    pub(super) fn modelless(&self) -> Stop {
+        let agent = &self.visit.agent;
+        if self.is_at_depth_cap() {
+            return self.depth_stop(&format!("`{agent}` has no model to answer with and cannot hand off"), None);
+        }
+        Stop::new(
+            StopKind::NoProgress,
+            format!("`{agent}` has no open edge and no model to answer with; leave an edge open, or give it a model"),
+        )
+    }
+
+    pub(super) fn circling(&self, next: NodeId) -> Stop {
+        let cycle = self.progress.cycle(self.run.plan.graph(), next).unwrap_or_default();
+        Stop::new(
+            StopKind::NoProgress,
+            format!(
+                "the agents kept going round {cycle} with nothing new; make their descriptions say who owns such a request"
+            ),
+        )
+    }
+
+    fn incorrigible(&self, fault: &Fault, offer: &Offer) -> Stop {
+        let words = match fault {
+            Fault::Circle(next) => return self.circling(*next),
+            Fault::Empty => "kept replying with nothing; try another model".into(),
+            Fault::NoHandoff => {
+                "must hand off, and kept answering instead; use a model that calls tools well, or `router: embedding`"
+                    .into()
+            }
+            Fault::NoToolCall => {
+                "must call a tool, and kept answering instead; use a model that calls tools well".into()
+            }
+            Fault::BadOutput => {
+                "kept giving output that does not meet its schema; simplify the schema, or use a stronger model".into()
+            }
+            Fault::BadArguments => {
+                "kept calling with arguments that do not meet the schema; simplify it, or use a stronger model".into()
+            }
+            Fault::NotOffered if offer.withholds(Closed::Depth) => {
+                format!(
+                    "kept trying to hand off at the `depth` cap of {}; raise the cap, or tell it when to answer",
+                    self.bounds.depth_cap.0
+                )
+            }
+            Fault::NotOffered => {
+                "kept calling a tool or an edge that is not on offer; check that its instructions name only what it has"
+                    .into()
+            }
+            Fault::Repeat(tool) => format!(
+                "kept calling `{}` with the same arguments and result; if it is polling, raise the `repeats` limit",
+                tool.name()
+            ),
+        };
+        Stop::new(StopKind::NoProgress, format!("`{}` {words}", self.visit.agent))
+    }
+}
+
+/// The text inside a Markdown code fence, which models put around JSON even when told not to.
+fn unfenced(text: &str) -> &str {
+    let text = text.trim();
+    let inside = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    inside.map_or(text, |inside| inside.strip_prefix("json").unwrap_or(inside).trim())
+}

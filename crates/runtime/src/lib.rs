@@ -1,0 +1,74 @@
+//! Agents and topologies, the executor, limits and the journal.
+//!
+//! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
+
+mod budget;
+mod content;
+mod context;
+mod embed;
+mod error;
+mod event;
+mod exec;
+mod forecast;
+mod journal;
+mod limits;
+mod model;
+mod money;
+mod outputs;
+mod plan;
+mod price;
+mod quote;
+mod report;
+mod request;
+mod run;
+mod runtime;
+mod schema;
+mod stop;
+mod structure;
+mod template;
+pub mod testing;
+mod tool;
+mod topology;
+mod trace;
+mod transcript;
+mod usage;
+mod view;
+
+pub use budget::{Balance, Caps, Pool, PoolBuilder, Totals, Window};
+pub use content::{Media, Part};
+pub use context::Context;
+pub use embed::{Embedder, Embeddings};
+pub use error::{BoxError, RunError, SetupError};
+pub use event::{DraftOutcome, Event};
+pub use forecast::{Estimate, Forecast, ForecastStep};
+pub use limits::{Limits, OnDepth, SoftLanding};
+pub use model::{
+    Draft, FallbackOn, Finish, Message, Model, ModelConfig, ModelError, ModelErrorKind, ModelInfo, ModelRequest, Reply,
+    Step, Tokens, ToolCall, ToolUse,
+};
+pub use money::Usd;
+pub use price::Price;
+pub use report::{ChosenBy, Closed, Handoff, Path, Report, Status};
+pub use request::Request;
+pub use run::{Canceller, Detached, Events, Run};
+pub use runtime::{Runtime, RuntimeBuilder};
+pub use stop::{Scope, Stop, StopKind};
+pub use tool::{FnTool, Tool, ToolOutput, ToolSpec, tool};
+pub use topology::{
+    Agent, ChatChain, Child, Composite, ContextPolicy, Edge, Expert, Experts, GraphStep, Inherit, Loop, NextTurn,
+    OnError, OnMax, OnOverflow, Orchestrator, Parallel, Phase, Router, Sequential, Topology, TopologyBuilder,
+};
+pub use transcript::{Entry, History};
+pub use usage::Usage;
+
+/// What Handoff's other crates need, and the facade does not offer.
+pub mod internal {
+    pub use crate::content::cut;
+    pub use crate::price::price_changing;
+    pub use crate::runtime::review;
+    pub use crate::topology::draft_topology;
+    pub use crate::trace::{Measurement, Observer, TARGET, observe_with, trace_headers};
+}
+
+/// The name of an agent, a pool or an owner, shared wherever it is mentioned.
+type Name = std::sync::Arc<str>;

@@ -1,0 +1,139 @@
+//! A model with the settings that it is called with.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::request::Sampling;
+use super::{DynModel, Model, ModelInfo};
+use crate::price::Price;
+
+/// What sends a call to the fallback model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FallbackOn {
+    /// The provider is down, times out or cuts the stream, and the retries are used up.
+    Unavailable,
+    /// The account is out of credit.
+    Quota,
+    /// The provider throttles the key. The call moves at once instead of waiting.
+    RateLimit,
+    /// The request is too long for the model.
+    ContextOverflow,
+    /// The model refuses to answer.
+    Refusal,
+}
+
+/// A model with the settings that it is called with. Any [`Model`] converts into one.
+#[derive(Clone)]
+pub struct ModelConfig {
+    pub(crate) model: Arc<dyn DynModel>,
+    pub(crate) info: ModelInfo,
+    pub(crate) max_output_tokens: u64,
+    pub(crate) sampling: Sampling,
+    pub(crate) retries: u32,
+    pub(crate) timeout: Duration,
+    pub(crate) fallback: Option<String>,
+    pub(crate) fallback_on: Vec<FallbackOn>,
+    pub(crate) concurrency: Option<u32>,
+    pub(crate) requests_per_minute: Option<u32>,
+}
+
+impl ModelConfig {
+    /// A model with the default settings.
+    pub fn new(model: impl Model) -> Self {
+        Self {
+            info: model.info(),
+            model: Arc::new(model),
+            max_output_tokens: 8192,
+            sampling: Sampling::default(),
+            retries: 2,
+            timeout: Duration::from_secs(600),
+            fallback: None,
+            fallback_on: vec![FallbackOn::Unavailable, FallbackOn::Quota],
+            concurrency: None,
+            requests_per_minute: None,
+        }
+    }
+
+    /// Replaces the built-in price.
+    pub fn price(mut self, price: Price) -> Self {
+        self.info.price = Some(price);
+        self
+    }
+
+    /// The longest reply, reasoning included: 8,192 by default. Each call holds this much of the budget.
+    pub fn max_output_tokens(self, tokens: u32) -> Self {
+        Self { max_output_tokens: tokens.into(), ..self }
+    }
+
+    /// States that the model reads images, and the most tokens that one can cost.
+    pub fn image_tokens(self, most: u64) -> Self {
+        Self { info: self.info.images(Some(most)), ..self }
+    }
+
+    /// States that the model reads documents, and the most tokens that one can cost.
+    pub fn document_tokens(self, most: u64) -> Self {
+        Self { info: self.info.documents(Some(most)), ..self }
+    }
+
+    /// The sampling temperature. Sent only if set.
+    pub fn temperature(mut self, temperature: f64) -> Self {
+        self.sampling.temperature = Some(temperature);
+        self
+    }
+
+    /// The share of probability to sample from. Sent only if set.
+    pub fn top_p(mut self, top_p: f64) -> Self {
+        self.sampling.top_p = Some(top_p);
+        self
+    }
+
+    /// The reasoning effort, in the provider's own word, such as `low`. Sent only if set.
+    pub fn effort(mut self, effort: &str) -> Self {
+        self.sampling.effort = Some(effort.into());
+        self
+    }
+
+    /// How often a passing fault is retried: twice by default. Waiting out a rate limit uses none.
+    pub fn retries(self, retries: u32) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// The longest that one attempt may take: ten minutes by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The alias to turn to when this model is unavailable or out of quota.
+    pub fn fallback(self, alias: impl Into<String>) -> Self {
+        Self { fallback: Some(alias.into()), ..self }
+    }
+
+    /// Replaces what sends a call to the fallback.
+    pub fn fallback_on(self, triggers: impl IntoIterator<Item = FallbackOn>) -> Self {
+        Self { fallback_on: triggers.into_iter().collect(), ..self }
+    }
+
+    /// The most calls in flight on this model's key, over every run in the process. The lowest setting wins.
+    pub fn concurrency(self, calls: u32) -> Self {
+        Self { concurrency: Some(calls), ..self }
+    }
+
+    /// The most calls a minute on this model's key, evenly spaced. The lowest setting wins.
+    pub fn requests_per_minute(self, calls: u32) -> Self {
+        Self { requests_per_minute: Some(calls), ..self }
+    }
+}
+
+impl<M: Model> From<M> for ModelConfig {
+    fn from(model: M) -> Self {
+        Self::new(model)
+    }
+}
+
+impl fmt::Debug for ModelConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ModelConfig({})", self.info.label())
+    }
+}

@@ -1,0 +1,110 @@
+//! Why a model call failed, whether to try again, and whether it cost anything.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Tokens;
+
+/// What went wrong with a model call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelErrorKind {
+    /// The request never left. Retried, and free.
+    Unreachable,
+    /// The provider reported a passing fault of its own. Retried, and free.
+    Server,
+    /// The key is throttled. Waited out, and free.
+    RateLimit,
+    /// The account is out of credit. Free.
+    Quota,
+    /// The key is wrong, or may not do this. Free.
+    Auth,
+    /// The request is too long for the model. Free.
+    ContextOverflow,
+    /// The model takes no forced tool choice. Free; the call is made again without, as are all later ones.
+    ForcedChoice,
+    /// The model no longer accepts its own reasoning state. Free; the call is made again without.
+    StaleReasoning,
+    /// The provider refused the request for another reason. Free.
+    Rejected,
+    /// No reply came in time. Retried, and charged at the hold.
+    Timeout,
+    /// The reply broke off. Retried, and charged at the hold.
+    Cut,
+    /// Anything else. Charged at the hold.
+    Other,
+}
+
+impl ModelErrorKind {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Unreachable => "unreachable",
+            Self::Server => "server",
+            Self::RateLimit => "rate_limit",
+            Self::Quota => "quota",
+            Self::Auth => "auth",
+            Self::ContextOverflow => "context_overflow",
+            Self::ForcedChoice => "forced_choice",
+            Self::StaleReasoning => "stale_reasoning",
+            Self::Rejected => "rejected",
+            Self::Timeout => "timeout",
+            Self::Cut => "cut",
+            Self::Other => "other",
+        }
+    }
+
+    pub(crate) fn is_passing(self) -> bool {
+        matches!(self, Self::Unreachable | Self::Server | Self::RateLimit | Self::Timeout | Self::Cut)
+    }
+}
+
+/// A failed model call. Its message is shown to people, so it must hold no key.
+#[derive(Debug, Clone)]
+pub struct ModelError {
+    kind: ModelErrorKind,
+    message: String,
+    pub(crate) retry_after: Option<Duration>,
+    pub(crate) billed: bool,
+    pub(crate) usage: Option<Box<Tokens>>,
+}
+
+impl ModelError {
+    /// An error whose message says what happened and what to try.
+    pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
+        let billed = matches!(kind, ModelErrorKind::Timeout | ModelErrorKind::Cut | ModelErrorKind::Other);
+        Self { kind, message: message.into(), retry_after: None, billed, usage: None }
+    }
+
+    /// How long the provider asked to be left alone.
+    pub fn retry_after(self, wait: Option<Duration>) -> Self {
+        Self { retry_after: wait, ..self }
+    }
+
+    /// The provider had begun work, so the call is charged: for `usage` if known, else at the hold.
+    pub fn billed(self, usage: Option<Tokens>) -> Self {
+        Self { billed: true, usage: usage.map(Box::new), ..self }
+    }
+
+    /// The same error in other words.
+    pub fn reworded(self, message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..self }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ModelErrorKind {
+        self.kind
+    }
+
+    /// The tokens that the provider reported in spite of the error.
+    pub fn usage(&self) -> Option<&Tokens> {
+        self.usage.as_deref()
+    }
+}
+
+impl fmt::Display for ModelError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ModelError {}

@@ -1,0 +1,74 @@
+//! What a model says about itself.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::price::Price;
+
+/// What a model is and what it can do.
+#[derive(Debug, Clone)]
+pub struct ModelInfo {
+    pub(crate) provider: String,
+    pub(crate) name: String,
+    pub(crate) tools: bool,
+    pub(crate) images: bool,
+    pub(crate) documents: bool,
+    pub(crate) image_tokens: Option<u64>,
+    pub(crate) document_tokens: Option<u64>,
+    pub(crate) price: Option<Price>,
+    pub(crate) server: Option<(String, u16)>,
+    pub(crate) account: Option<u64>,
+}
+
+impl ModelInfo {
+    /// A model that calls tools, reads only text and has no price.
+    pub fn new(provider: impl Into<String>, name: impl Into<String>) -> Self {
+        Self {
+            provider: provider.into(),
+            name: name.into(),
+            tools: true,
+            images: false,
+            documents: false,
+            image_tokens: None,
+            document_tokens: None,
+            price: None,
+            server: None,
+            account: None,
+        }
+    }
+
+    /// Whether it can call tools. An agent that needs them is refused on a model that cannot.
+    pub fn tools(self, tools: bool) -> Self {
+        Self { tools, ..self }
+    }
+
+    /// It reads images, each for at most this many tokens if that is known.
+    pub fn images(self, most_tokens: Option<u64>) -> Self {
+        Self { images: true, image_tokens: most_tokens, ..self }
+    }
+
+    /// It reads documents, each for at most this many tokens if that is known.
+    pub fn documents(self, most_tokens: Option<u64>) -> Self {
+        Self { documents: true, document_tokens: most_tokens, ..self }
+    }
+
+    /// Its list price, if known.
+    pub fn price(self, price: Option<Price>) -> Self {
+        Self { price, ..self }
+    }
+
+    /// Where it is served, for spans.
+    pub fn server(self, host: impl Into<String>, port: u16) -> Self {
+        Self { server: Some((host.into(), port)), ..self }
+    }
+
+    /// Models with the same `account`, such as an address and a key, share one rate gate. Only a hash is kept.
+    pub fn account(self, account: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        account.hash(&mut hasher);
+        Self { account: Some(hasher.finish()), ..self }
+    }
+
+    pub(crate) fn label(&self) -> String {
+        format!("{}:{}", self.provider, self.name)
+    }
+}

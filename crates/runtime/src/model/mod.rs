@@ -1,0 +1,97 @@
+//! The seam to language models: the trait that a provider implements, and what passes through it.
+
+mod config;
+mod error;
+pub(crate) mod gate;
+mod info;
+mod reply;
+mod request;
+
+use std::fmt;
+
+use futures::future::BoxFuture;
+
+pub use config::{FallbackOn, ModelConfig};
+pub use error::{ModelError, ModelErrorKind};
+pub use info::ModelInfo;
+pub use reply::{Finish, Reply, Tokens, ToolCall};
+pub use request::{Message, ModelRequest, Step, ToolUse};
+
+use crate::error::SetupError;
+
+/// A language model. It makes one attempt for each call and never retries: the runtime does, and pays first.
+pub trait Model: Send + Sync + 'static {
+    /// What it is and what it can do. Asked once.
+    fn info(&self) -> ModelInfo;
+
+    /// Sends one request, passing text to `draft` as it arrives. The reply holds the whole text again.
+    ///
+    /// The budget guarantee rests on the reply keeping to [`ModelRequest::max_output_tokens`].
+    fn call(
+        &self,
+        request: &ModelRequest,
+        draft: &mut Draft<'_>,
+    ) -> impl Future<Output = Result<Reply, ModelError>> + Send;
+
+    /// Says what is missing, such as a key, without using the network. Asked when a runtime is built.
+    fn ready(&self) -> Result<(), SetupError> {
+        Ok(())
+    }
+
+    /// Does slow work, such as a download, ahead of the first call.
+    fn warm_up(&self) -> impl Future<Output = Result<(), ModelError>> + Send {
+        async { Ok(()) }
+    }
+}
+
+/// Where a model passes its text while it is still writing.
+pub struct Draft<'a>(&'a mut (dyn FnMut(&str) + Send));
+
+impl<'a> Draft<'a> {
+    /// A draft that gives each piece to `listener`, for calling a model directly.
+    pub fn new(listener: &'a mut (dyn FnMut(&str) + Send)) -> Self {
+        Self(listener)
+    }
+
+    /// Passes on the next piece of text.
+    pub fn push(&mut self, text: &str) {
+        if !text.is_empty() {
+            (self.0)(text);
+        }
+    }
+}
+
+impl fmt::Debug for Draft<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Draft")
+    }
+}
+
+/// [`Model`] with boxed futures, so that users can write `async fn` and the runtime can mix models.
+pub(crate) trait DynModel: Send + Sync {
+    fn call<'a>(
+        &'a self,
+        request: &'a ModelRequest,
+        draft: &'a mut Draft<'_>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>>;
+    fn ready(&self) -> Result<(), SetupError>;
+    fn warm_up(&self) -> BoxFuture<'_, Result<(), ModelError>>;
+}
+
+impl<M: Model> DynModel for M {
+    fn call<'a>(
+        &'a self,
+        request: &'a ModelRequest,
+        draft: &'a mut Draft<'_>,
+    ) -> BoxFuture<'a, Result<Reply, ModelError>> {
+        Box::pin(Model::call(self, request, draft))
+    }
+
+    fn ready(&self) -> Result<(), SetupError> {
+        Model::ready(self)
+    }
+
+    fn warm_up(&self) -> BoxFuture<'_, Result<(), ModelError>> {
+        Box::pin(Model::warm_up(self))
+    }
+}

@@ -1,0 +1,185 @@
+//! What a model sends back, in no provider's format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The tokens and provider-run tools that one call used.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Tokens {
+    input: u64,
+    output: u64,
+    cache_read: u64,
+    cache_write: u64,
+    reasoning: u64,
+    uses: Vec<(String, u64)>,
+}
+
+impl Tokens {
+    /// `input` includes cached tokens, and `output` includes reasoning.
+    pub fn new(input: u64, output: u64) -> Self {
+        Self { input, output, ..Self::default() }
+    }
+
+    /// How much of the input was read from, and written to, the prompt cache.
+    pub fn with_cache(self, read: u64, written: u64) -> Self {
+        Self { cache_read: read, cache_write: written, ..self }
+    }
+
+    /// How much of the output was reasoning.
+    pub fn with_reasoning(self, reasoning: u64) -> Self {
+        Self { reasoning, ..self }
+    }
+
+    /// How often the provider ran one of its own tools.
+    pub fn with_uses(mut self, tool: &str, uses: u64) -> Self {
+        if uses > 0 {
+            self.uses.push((tool.into(), uses));
+        }
+        self
+    }
+
+    /// All input tokens.
+    pub fn input(&self) -> u64 {
+        self.input
+    }
+
+    /// All output tokens.
+    pub fn output(&self) -> u64 {
+        self.output
+    }
+
+    /// Input read from the cache.
+    pub fn cache_read(&self) -> u64 {
+        self.cache_read
+    }
+
+    /// Input written to the cache.
+    pub fn cache_write(&self) -> u64 {
+        self.cache_write
+    }
+
+    /// Output spent on reasoning.
+    pub fn reasoning(&self) -> u64 {
+        self.reasoning
+    }
+
+    /// How often the provider ran `tool`.
+    pub fn uses(&self, tool: &str) -> u64 {
+        self.uses.iter().filter(|(name, _)| name == tool).fold(0, |total, (_, uses)| total.saturating_add(*uses))
+    }
+}
+
+/// A model's request to run a tool.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) arguments: String,
+}
+
+impl ToolCall {
+    /// A call as the model wrote it. `id` may be empty, and `arguments` need not be valid JSON.
+    pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Self { id: id.into(), name: name.into(), arguments: arguments.into() }
+    }
+
+    /// The provider's id for the call, or nothing.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The tool's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The arguments, unparsed.
+    pub fn arguments(&self) -> &str {
+        &self.arguments
+    }
+}
+
+/// Why a model stopped writing.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Finish {
+    /// It was done.
+    #[default]
+    Complete,
+    /// It reached the output cap. Nothing in the reply is used.
+    Length,
+    /// It, or the provider's filter, refused, in these words. Nothing in the reply is used.
+    Refusal(String),
+}
+
+/// One whole reply.
+#[derive(Debug, Clone, Default)]
+pub struct Reply {
+    pub(crate) text: Arc<str>,
+    pub(crate) calls: Vec<ToolCall>,
+    pub(crate) finish: Finish,
+    pub(crate) usage: Option<Tokens>,
+    pub(crate) reasoning: Option<Arc<Value>>,
+    pub(crate) id: Option<String>,
+    pub(crate) model: Option<String>,
+}
+
+impl Reply {
+    /// A complete reply of this text, which may be empty.
+    pub fn new(text: impl AsRef<str>) -> Self {
+        Self { text: text.as_ref().into(), ..Self::default() }
+    }
+
+    /// Adds tool calls.
+    pub fn with_calls(mut self, calls: impl IntoIterator<Item = ToolCall>) -> Self {
+        self.calls.extend(calls);
+        self
+    }
+
+    /// Says why the model stopped.
+    pub fn with_finish(self, finish: Finish) -> Self {
+        Self { finish, ..self }
+    }
+
+    /// What the provider metered. A reply without it is charged at its hold.
+    pub fn with_usage(self, usage: impl Into<Option<Tokens>>) -> Self {
+        Self { usage: usage.into(), ..self }
+    }
+
+    /// State that this model wants back on its next call in the same tool loop. No other model ever sees it.
+    pub fn with_reasoning(self, state: impl Into<Option<Value>>) -> Self {
+        Self { reasoning: state.into().map(Arc::new), ..self }
+    }
+
+    /// The provider's id for the reply and the model that really wrote it, for spans.
+    pub fn with_origin(self, id: Option<String>, model: Option<String>) -> Self {
+        Self { id, model, ..self }
+    }
+
+    /// The visible text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The tool calls, in order.
+    pub fn calls(&self) -> &[ToolCall] {
+        &self.calls
+    }
+
+    /// Why the model stopped.
+    pub fn finish(&self) -> &Finish {
+        &self.finish
+    }
+
+    /// What the provider metered.
+    pub fn usage(&self) -> Option<&Tokens> {
+        self.usage.as_ref()
+    }
+
+    /// The state for the next call.
+    pub fn reasoning(&self) -> Option<&Value> {
+        self.reasoning.as_deref()
+    }
+}

@@ -1,0 +1,181 @@
+//! What a model is sent, in no provider's format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::ToolCall;
+use crate::Name;
+use crate::content::Part;
+use crate::tool::ToolSpec;
+
+/// One call to a model.
+///
+/// The messages start with the user's, and end with the user's or with a step whose tools have answered.
+#[derive(Debug, Clone)]
+pub struct ModelRequest {
+    pub(crate) agent: Name,
+    pub(crate) system: Arc<str>,
+    pub(crate) messages: Vec<Message>,
+    pub(crate) tools: Vec<ToolSpec>,
+    pub(crate) tool_required: bool,
+    pub(crate) output_schema: Option<Arc<Value>>,
+    pub(crate) max_output_tokens: u64,
+    pub(crate) sampling: Sampling,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Sampling {
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub effort: Option<Arc<str>>,
+}
+
+impl ModelRequest {
+    /// The agent that is speaking.
+    pub fn agent(&self) -> &str {
+        &self.agent
+    }
+
+    /// The system message.
+    pub fn system(&self) -> &str {
+        &self.system
+    }
+
+    /// The conversation as this agent sees it.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// The tools on offer, transfers included.
+    pub fn tools(&self) -> &[ToolSpec] {
+        &self.tools
+    }
+
+    /// Whether the reply should call a tool. A model may ignore this, since the runtime checks.
+    pub fn tool_required(&self) -> bool {
+        self.tool_required
+    }
+
+    /// The JSON Schema that an answer should meet. A model may ignore this, since the runtime checks.
+    pub fn output_schema(&self) -> Option<&Value> {
+        self.output_schema.as_deref()
+    }
+
+    /// The most tokens that the reply may take, reasoning included. This much has been paid for.
+    pub fn max_output_tokens(&self) -> u64 {
+        self.max_output_tokens
+    }
+
+    /// The sampling temperature, if set.
+    pub fn temperature(&self) -> Option<f64> {
+        self.sampling.temperature
+    }
+
+    /// The share of probability to sample from, if set.
+    pub fn top_p(&self) -> Option<f64> {
+        self.sampling.top_p
+    }
+
+    /// The reasoning effort, if set.
+    pub fn effort(&self) -> Option<&str> {
+        self.sampling.effort.as_deref()
+    }
+
+    /// All the text of the messages, tool calls and results included, for assertions in tests.
+    pub fn text(&self) -> String {
+        let mut lines: Vec<&str> = Vec::new();
+        for message in &self.messages {
+            match message {
+                Message::User(parts) => lines.extend(parts.iter().filter_map(Part::as_text)),
+                Message::Assistant(step) => {
+                    lines.extend(Some(step.text()).filter(|text| !text.is_empty()));
+                    lines.extend(step.tools.iter().flat_map(|tool| [tool.name(), tool.arguments(), tool.result()]));
+                }
+            }
+        }
+        lines.join("\n")
+    }
+}
+
+/// One message of a request.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Message {
+    /// The user's words, other agents' quoted turns, and the runtime's notes.
+    User(Vec<Part>),
+    /// One of this agent's own steps.
+    Assistant(Arc<Step>),
+}
+
+/// One reply of an agent, with the result of every tool that it called.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub(crate) text: Arc<str>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tools: Vec<ToolUse>,
+    #[serde(skip)]
+    pub(crate) reasoning: Option<Arc<Value>>,
+}
+
+impl Step {
+    pub(crate) fn new(text: Arc<str>, tools: Vec<ToolUse>) -> Self {
+        let text = if text.trim().is_empty() { Arc::default() } else { text };
+        Self { text, tools, reasoning: None }
+    }
+
+    /// What the agent said. Empty only if it called a tool.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Its calls in order, each with its result.
+    pub fn tools(&self) -> &[ToolUse] {
+        &self.tools
+    }
+
+    /// The state that this same model attached to the reply.
+    pub fn reasoning(&self) -> Option<&Value> {
+        self.reasoning.as_deref()
+    }
+}
+
+/// A tool call with its result.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolUse {
+    #[serde(flatten)]
+    pub(crate) call: ToolCall,
+    pub(crate) result: Arc<str>,
+    #[serde(default)]
+    pub(crate) is_error: bool,
+    /// The runtime answered it, as it does a transfer or a refused call. Other agents are not shown these.
+    #[serde(default)]
+    pub(crate) control: bool,
+}
+
+impl ToolUse {
+    /// The id that the model gave. It may be empty or repeated, so a provider maps it to one that it accepts.
+    pub fn id(&self) -> &str {
+        &self.call.id
+    }
+
+    /// The tool's name.
+    pub fn name(&self) -> &str {
+        &self.call.name
+    }
+
+    /// The arguments, as the text of a JSON object.
+    pub fn arguments(&self) -> &str {
+        &self.call.arguments
+    }
+
+    /// What the model is told came of the call.
+    pub fn result(&self) -> &str {
+        &self.result
+    }
+
+    /// Whether the call failed or was refused.
+    pub fn is_error(&self) -> bool {
+        self.is_error
+    }
+}

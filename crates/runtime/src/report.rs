@@ -1,0 +1,311 @@
+//! What a run did: where it went, why, and at what cost.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::Name;
+use crate::money::Usd;
+use crate::stop::{Stop, StopKind};
+use crate::transcript::History;
+use crate::usage::Usage;
+
+/// How a run ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// With a complete answer.
+    Completed,
+    /// At a limit, or on being cancelled.
+    Stopped,
+    /// Something went wrong.
+    Failed,
+}
+
+impl Status {
+    pub(crate) fn of(stop: Option<&Stop>) -> Self {
+        match stop.map(Stop::kind) {
+            None => Self::Completed,
+            Some(kind) if kind.is_limit() || kind == StopKind::Cancelled => Self::Stopped,
+            Some(_) => Self::Failed,
+        }
+    }
+
+    /// Its name in reports and spans.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// What chose an edge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ChosenBy {
+    /// The source's model.
+    Model,
+    /// The embedding router.
+    Embedding,
+    /// Nothing did: it is the source's fixed edge.
+    Fixed,
+}
+
+impl ChosenBy {
+    /// Its name in reports and spans.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Model => "model",
+            Self::Embedding => "embedding",
+            Self::Fixed => "fixed",
+        }
+    }
+}
+
+/// Why an edge was not on offer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Closed {
+    /// Its `when` did not hold.
+    When,
+    /// Its `max` was used up.
+    Max,
+    /// The depth cap was reached.
+    Depth,
+    /// The run was landing softly.
+    Budget,
+}
+
+impl Closed {
+    /// Its name in reports and spans.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::When => "when",
+            Self::Max => "max",
+            Self::Depth => "depth",
+            Self::Budget => "budget",
+        }
+    }
+}
+
+/// The record of one edge taken.
+#[derive(Debug, Clone, Serialize)]
+pub struct Handoff {
+    pub(crate) from: Name,
+    pub(crate) to: Name,
+    pub(crate) depth: u32,
+    pub(crate) reason: Option<Arc<str>>,
+    pub(crate) candidates: Vec<Name>,
+    pub(crate) chosen_by: ChosenBy,
+    pub(crate) returns: bool,
+    pub(crate) withheld: IndexMap<Name, Closed>,
+    pub(crate) scores: IndexMap<Name, f32>,
+    pub(crate) payload: Option<Arc<Value>>,
+    pub(crate) history_tokens: Option<u64>,
+    pub(crate) usage: Usage,
+}
+
+impl Handoff {
+    /// The source.
+    pub fn from(&self) -> &str {
+        &self.from
+    }
+
+    /// The target.
+    pub fn to(&self) -> &str {
+        &self.to
+    }
+
+    /// The depth on arrival.
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
+
+    /// The reason that the model gave, if any.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    /// The targets that were on offer.
+    pub fn candidates(&self) -> impl Iterator<Item = &str> {
+        self.candidates.iter().map(|name| &**name)
+    }
+
+    /// What chose it.
+    pub fn chosen_by(&self) -> ChosenBy {
+        self.chosen_by
+    }
+
+    /// Whether it was a delegation.
+    pub fn returns(&self) -> bool {
+        self.returns
+    }
+
+    /// The targets that were not on offer, and why.
+    pub fn withheld(&self) -> impl Iterator<Item = (&str, Closed)> {
+        self.withheld.iter().map(|(name, why)| (&**name, *why))
+    }
+
+    /// The router's score for each candidate, best first. A model gives none.
+    pub fn scores(&self) -> impl Iterator<Item = (&str, f32)> {
+        self.scores.iter().map(|(name, score)| (&**name, *score))
+    }
+
+    /// The transfer's typed arguments.
+    pub fn payload(&self) -> Option<&Value> {
+        self.payload.as_deref()
+    }
+
+    /// The tokens of history that the target was handed: its first call's input, times the history's share of the bytes.
+    pub fn history_tokens(&self) -> Option<u64> {
+        self.history_tokens
+    }
+
+    /// What was used from this handoff up to the next on the same path.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+}
+
+/// The agents that got control, in order. Concurrent ones stand in declared order. It prints as `a -> b`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Path(pub(crate) Vec<Name>);
+
+impl Deref for Path {
+    type Target = [Arc<str>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.join(" -> "))
+    }
+}
+
+/// What a run did. It serialises to what `handoff run --json` prints. Cloning is cheap.
+#[derive(Debug, Clone, Serialize)]
+#[serde(transparent)]
+pub struct Report(pub(crate) Arc<Fields>);
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Fields {
+    pub run_id: Name,
+    pub trace_id: Option<String>,
+    pub status: Status,
+    pub output: Option<Arc<str>>,
+    pub agent: Option<Name>,
+    pub path: Path,
+    pub handoffs: Vec<Handoff>,
+    pub outputs: IndexMap<Name, Arc<str>>,
+    pub usage: Usage,
+    pub usage_by_agent: IndexMap<Name, Usage>,
+    pub degraded: Vec<StopKind>,
+    pub errors: Vec<Stop>,
+    /// Nothing can await approval.
+    pub pending: [(); 0],
+    pub stop: Option<Stop>,
+    #[serde(skip)]
+    pub turn: History,
+    #[serde(skip)]
+    pub priced: Usd,
+}
+
+impl Report {
+    /// The run's id.
+    pub fn run_id(&self) -> &str {
+        &self.0.run_id
+    }
+
+    /// The id of its trace, if spans are exported.
+    pub fn trace_id(&self) -> Option<&str> {
+        self.0.trace_id.as_deref()
+    }
+
+    /// How it ended.
+    pub fn status(&self) -> Status {
+        self.0.status
+    }
+
+    /// The answer. It is empty unless the run completed.
+    pub fn output(&self) -> &str {
+        self.0.output.as_deref().unwrap_or_default()
+    }
+
+    /// The answer of an agent with typed output. Fails if it is not a `T` in JSON.
+    pub fn output_as<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
+        serde_json::from_str(self.output())
+    }
+
+    /// The agent that gave the answer, or that was at work when the run ended.
+    pub fn agent(&self) -> Option<&str> {
+        self.0.agent.as_deref()
+    }
+
+    /// The agents that got control.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// A record for each edge taken.
+    pub fn handoffs(&self) -> &[Handoff] {
+        &self.0.handoffs
+    }
+
+    /// The latest finished output of each agent, composite, step and artefact, however the run ended.
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.outputs.iter().map(|(name, text)| (&**name, &**text))
+    }
+
+    /// One of [`Report::outputs`].
+    pub fn output_of(&self, name: &str) -> Option<&str> {
+        self.0.outputs.get(name).map(|text| &**text)
+    }
+
+    /// Everything that the run used.
+    pub fn usage(&self) -> Usage {
+        self.0.usage
+    }
+
+    /// What each agent's own calls used.
+    pub fn usage_by_agent(&self) -> impl Iterator<Item = (&str, Usage)> {
+        self.0.usage_by_agent.iter().map(|(name, usage)| (&**name, *usage))
+    }
+
+    /// The money spent on models that have a price. [`Usage::cost`] tells whether that is all of it.
+    pub fn cost(&self) -> Usd {
+        self.0.priced
+    }
+
+    /// The limits and failures that changed the run's course without ending it.
+    pub fn degraded(&self) -> &[StopKind] {
+        &self.0.degraded
+    }
+
+    /// The failures that a parallel carried on past.
+    pub fn errors(&self) -> &[Stop] {
+        &self.0.errors
+    }
+
+    /// Why it ended without an answer.
+    pub fn stop(&self) -> Option<&Stop> {
+        self.0.stop.as_ref()
+    }
+
+    /// This turn's new entries and the agent that speaks next, for [`History::append`].
+    pub fn turn(&self) -> &History {
+        &self.0.turn
+    }
+}

@@ -1,0 +1,108 @@
+//! What a run is asked.
+
+use std::any::TypeId;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use crate::Name;
+use crate::content::Part;
+use crate::context::Deps;
+use crate::limits::Limits;
+use crate::transcript::History;
+
+/// What a run is asked. A string converts into the simplest one.
+#[derive(Clone, Default)]
+pub struct Request {
+    pub(crate) parts: Vec<Part>,
+    pub(crate) history: History,
+    pub(crate) start_at: Option<String>,
+    pub(crate) vars: Map<String, Value>,
+    pub(crate) deps: Deps,
+    pub(crate) owner: Option<Name>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) limits: Limits,
+    pub(crate) run_id: Option<Name>,
+}
+
+impl Request {
+    /// A request of this text.
+    pub fn new(text: impl AsRef<str>) -> Self {
+        Self::default().part(Part::text(text))
+    }
+
+    /// Adds text, an image or a document.
+    pub fn part(mut self, part: Part) -> Self {
+        self.parts.push(part);
+        self
+    }
+
+    /// Continues a conversation, with the agent that was active in it.
+    pub fn history(self, history: History) -> Self {
+        Self { history, ..self }
+    }
+
+    /// Starts at this agent, whichever was active.
+    pub fn start_at(self, agent: impl Into<String>) -> Self {
+        Self { start_at: Some(agent.into()), ..self }
+    }
+
+    /// Sets a variable for templates, guards and tools. A model sees it only if one of them shows it.
+    pub fn var(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.vars.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds a dependency, such as a database pool, that [`Context::dep`](crate::Context::dep) finds by its type.
+    pub fn dep<T: Send + Sync + 'static>(mut self, dep: T) -> Self {
+        self.deps.insert(TypeId::of::<T>(), Arc::new(dep));
+        self
+    }
+
+    /// Says who the run is for. A pool that is kept by owner charges this one.
+    pub fn owner(self, owner: &str) -> Self {
+        Self { owner: Some(owner.into()), ..self }
+    }
+
+    /// Adds a label, which goes on the run's span.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds limits and pools. They tighten the runtime's and never loosen them.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits: self.limits.tightened(&limits), ..self }
+    }
+
+    /// Replaces the run's id, which is a new UUID by default.
+    pub fn run_id(self, id: &str) -> Self {
+        Self { run_id: Some(id.into()), ..self }
+    }
+}
+
+impl From<&str> for Request {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<String> for Request {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<&String> for Request {
+    fn from(text: &String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("parts", &self.parts).field("owner", &self.owner).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,123 @@
+//! A topology with its models and limits, ready to run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use handoff_graph::Problem;
+use indexmap::IndexMap;
+
+use crate::embed::{DynEmbedder, Embedder};
+use crate::error::SetupError;
+use crate::forecast::Forecast;
+use crate::limits::Limits;
+use crate::model::{ModelConfig, ModelError};
+use crate::plan::{DEFAULT_ALIAS, Plan};
+use crate::request::Request;
+use crate::run::Run;
+use crate::topology::Topology;
+
+/// Runs requests through a topology. Build one and share it: cloning is cheap, and runs are independent.
+#[derive(Clone)]
+pub struct Runtime(pub(crate) Arc<Plan>);
+
+/// The models, embedder and limits of a [`Runtime`].
+#[derive(Clone)]
+pub struct RuntimeBuilder {
+    pub(crate) topology: Topology,
+    pub(crate) models: IndexMap<String, ModelConfig>,
+    pub(crate) embedder: Option<Arc<dyn DynEmbedder>>,
+    pub(crate) limits: Limits,
+}
+
+impl Runtime {
+    /// Starts on a runtime for this topology.
+    pub fn builder(topology: Topology) -> RuntimeBuilder {
+        RuntimeBuilder { topology, models: IndexMap::new(), embedder: None, limits: Limits::new() }
+    }
+
+    /// A run of one request.
+    pub fn run(&self, request: impl Into<Request>) -> Run {
+        Run::new(self.0.clone(), request.into())
+    }
+
+    /// Its topology.
+    pub fn topology(&self) -> &Topology {
+        &self.0.topology
+    }
+
+    /// Downloads and loads the local models that it uses, so that the first run's time is not spent on that.
+    pub async fn warm_up(&self) -> Result<(), ModelError> {
+        if let Some(embedder) = &self.0.embedder {
+            embedder.warm_up().await?;
+        }
+        for model in self.0.models.iter().filter(|model| model.is_used) {
+            model.config.model.warm_up().await?;
+        }
+        Ok(())
+    }
+}
+
+impl RuntimeBuilder {
+    /// The model of every agent that names no alias.
+    pub fn model(self, model: impl Into<ModelConfig>) -> Self {
+        self.alias(DEFAULT_ALIAS, model)
+    }
+
+    /// A model that agents name. One called `summary` writes all summaries, in place of the agents' own models.
+    pub fn alias(mut self, alias: impl Into<String>, model: impl Into<ModelConfig>) -> Self {
+        self.models.insert(alias.into(), model.into());
+        self
+    }
+
+    /// The embedder of agents that route by embedding.
+    pub fn embedder(self, embedder: impl Embedder) -> Self {
+        Self { embedder: Some(Arc::new(embedder)), ..self }
+    }
+
+    /// The limits of every run.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// What a run could cost, before anything is spent. It needs no key, and fails where `build` would for other causes.
+    ///
+    /// `text_bytes` is the size assumed for a request and for any text that the topology does not bound.
+    pub fn forecast(&self, text_bytes: u32) -> Result<Forecast, SetupError> {
+        let mut problems = Vec::new();
+        let plan = Plan::new(self.clone(), &mut problems);
+        SetupError::unless_sound(problems)?;
+        Ok(Forecast::of(&plan, text_bytes.into()))
+    }
+
+    /// Fails, with every problem at once, on a missing model, key or price, or a model that cannot do its agent's work.
+    pub fn build(self) -> Result<Runtime, SetupError> {
+        let mut problems = Vec::new();
+        let plan = Plan::new(self, &mut problems);
+        plan.unready(&mut problems);
+        SetupError::unless_sound(problems)?;
+        Ok(Runtime(Arc::new(plan)))
+    }
+}
+
+/// Adds what `build` would find, and with `keys` missing keys too, each with its place.
+pub fn review(builder: &RuntimeBuilder, keys: bool, problems: &mut Vec<Problem>) {
+    let plan = Plan::new(builder.clone(), problems);
+    if keys {
+        plan.unready(problems);
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("topology", &self.0.topology.name()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for RuntimeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RuntimeBuilder")
+            .field("models", &self.models)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,222 @@
+//! Templates and the closures that can stand in for them. Text from a model or a user is only ever a value.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use minijinja::value::{Enumerator, Object, Serde};
+use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
+
+use crate::context::Context;
+use crate::outputs::Output;
+use crate::stop::{Stop, StopKind};
+
+/// One unit is an instruction or about 64 bytes of text, so a render is over in a moment and within 64 MB.
+const FUEL: u64 = 1_000_000;
+const MAX_SOURCE_BYTES: usize = 1024 * 1024;
+const MAIN: &str = "template";
+
+/// The names that every template sees, beside those of agents and steps.
+pub(crate) const BUILT_IN: [&str; 6] = ["input", "vars", "iteration", "outputs", "output", "payload"];
+
+/// A compiled template. One that does not compile is kept, so that a topology can report it with its other problems.
+#[derive(Clone)]
+pub(crate) struct Template(Arc<Result<Compiled, String>>);
+
+struct Compiled {
+    environment: Environment<'static>,
+    references: BTreeSet<Reference>,
+    is_constant: bool,
+}
+
+/// A name that a template reads.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reference {
+    /// `name`, or `name.field`.
+    Bare(String, Option<String>),
+    /// `outputs["name"]` or `outputs.name`.
+    Output(String),
+}
+
+impl Reference {
+    pub(crate) fn name(&self) -> &str {
+        let (Self::Bare(name, _) | Self::Output(name)) = self;
+        name
+    }
+}
+
+impl Template {
+    pub(crate) fn new(source: &str) -> Self {
+        Self(Arc::new(compile(source)))
+    }
+
+    pub(crate) fn references(&self) -> Result<&BTreeSet<Reference>, &str> {
+        self.0.as_ref().as_ref().map(|compiled| &compiled.references).map_err(String::as_str)
+    }
+
+    /// Whether it is plain text, which as a condition is nearly always a slip.
+    pub(crate) fn is_constant(&self) -> bool {
+        self.0.as_ref().as_ref().is_ok_and(|compiled| compiled.is_constant)
+    }
+
+    /// `setting` names the template in an error, as in "`until`".
+    pub(crate) fn render(&self, context: &Context, setting: &str) -> Result<String, Stop> {
+        let rendered = self.0.as_ref().as_ref().map_err(Clone::clone).and_then(|compiled| {
+            let names = Value::from_object(Names(context.clone()));
+            compiled
+                .environment
+                .get_template(MAIN)
+                .and_then(|template| template.render(names))
+                .map_err(|error| explain(&error))
+        });
+        rendered.map_err(|fault| {
+            Stop::new(StopKind::Topology, format!("the `{setting}` template of `{}` failed: {fault}", context.agent()))
+        })
+    }
+}
+
+fn explain(error: &minijinja::Error) -> String {
+    let advice = match error.kind() {
+        minijinja::ErrorKind::UndefinedError => "; set the variable, or add `| default(...)`",
+        minijinja::ErrorKind::OutOfFuel => "; a template may take a million steps or handle 64 MB of text",
+        _ => "",
+    };
+    let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
+    format!("{}{detail} (line {}){advice}", error.kind(), error.line().unwrap_or(1))
+}
+
+fn compile(source: &str) -> Result<Compiled, String> {
+    if source.len() > MAX_SOURCE_BYTES {
+        return Err("it is over 1 MiB".into());
+    }
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(FUEL));
+    environment.set_recursion_limit(64);
+    environment.add_template_owned(MAIN, source.to_owned()).map_err(|error| explain(&error))?;
+
+    let (probe, subscripts) = with_subscripts_as_names(source);
+    let variables = environment.template_from_str(&probe).map_err(|error| explain(&error))?.undeclared_variables(true);
+    let references = variables.iter().filter_map(|path| {
+        let mut steps = path.split('.');
+        let (name, field) = (steps.next()?, steps.next());
+        match (name, field) {
+            ("outputs", Some(field)) => {
+                let subscript =
+                    field.strip_prefix(SUBSCRIPT).and_then(|number| subscripts.get(number.parse::<usize>().ok()?));
+                Some(Reference::Output(subscript.copied().unwrap_or(field).into()))
+            }
+            _ if environment.globals().any(|(global, _)| global == name) => None,
+            _ => Some(Reference::Bare(name.into(), field.map(Into::into))),
+        }
+    });
+    Ok(Compiled {
+        references: references.collect(),
+        environment,
+        is_constant: !source.contains("{{") && !source.contains("{%"),
+    })
+}
+
+const SUBSCRIPT: &str = "subscript__";
+
+/// The engine lists `outputs.a` among a template's names but not `outputs["a"]`, so a copy is rewritten to the former.
+fn with_subscripts_as_names(source: &str) -> (String, Vec<&str>) {
+    fn subscript(after: &str) -> Option<(&str, &str)> {
+        let inside = after.trim_start().strip_prefix('[')?.trim_start();
+        let quote = inside.chars().next().filter(|c| matches!(c, '"' | '\''))?;
+        let (name, rest) = inside[1..].split_once(quote)?;
+        Some((name, rest.trim_start().strip_prefix(']')?))
+    }
+    let (mut probe, mut names, mut rest) = (String::new(), Vec::new(), source);
+    while let Some((before, after)) = rest.split_once("outputs") {
+        probe = probe + before + "outputs";
+        rest = after;
+        if let Some((name, after)) = subscript(after) {
+            probe += &format!(".{SUBSCRIPT}{}", names.len());
+            names.push(name);
+            rest = after;
+        }
+    }
+    (probe + rest, names)
+}
+
+#[derive(Debug)]
+struct Names(Context);
+
+#[derive(Debug)]
+struct Outputs(Context);
+
+/// An agent that has not answered, or was skipped, has an empty output.
+fn output_value(output: Option<&Output>) -> Value {
+    match output {
+        Some(Output { data: Some(data), .. }) => Serde(&**data).into(),
+        Some(Output { text, .. }) => text.clone().into(),
+        None => "".into(),
+    }
+}
+
+impl Object for Names {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let context = &self.0;
+        Some(match key.as_str()? {
+            "input" => context.input.clone().into(),
+            "vars" => Serde(&context.run.vars).into(),
+            "iteration" => context.iteration.into(),
+            "outputs" => Value::from_object(Outputs(context.clone())),
+            "output" => output_value(context.outputs.get(&context.agent)),
+            "payload" => Serde(context.payload.as_deref()?).into(),
+            name if context.run.topology.knows(name) => {
+                minijinja::context! { output => output_value(context.outputs.get(name)) }
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Object for Outputs {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let name = key.as_str().filter(|name| self.0.run.topology.knows(name))?;
+        Some(output_value(self.0.outputs.get(name)))
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Values(self.0.outputs.names().into_iter().map(Value::from).collect())
+    }
+}
+
+/// A value that a template or a closure works out from the run so far.
+#[derive(Clone)]
+pub(crate) enum Computed<T> {
+    Template(Template),
+    Closure(Arc<dyn Fn(&Context) -> T + Send + Sync>),
+}
+
+impl<T> Computed<T> {
+    pub(crate) fn template(&self) -> Option<&Template> {
+        match self {
+            Self::Template(template) => Some(template),
+            Self::Closure(_) => None,
+        }
+    }
+
+    fn value(&self, context: &Context, setting: &str, read: fn(String) -> T) -> Result<T, Stop> {
+        match self {
+            Self::Template(template) => template.render(context, setting).map(read),
+            Self::Closure(closure) => Ok(closure(context)),
+        }
+    }
+}
+
+impl Computed<String> {
+    pub(crate) fn text(&self, context: &Context, setting: &str) -> Result<String, Stop> {
+        self.value(context, setting, |text| text)
+    }
+}
+
+impl Computed<bool> {
+    pub(crate) fn holds(&self, context: &Context, setting: &str) -> Result<bool, Stop> {
+        self.value(context, setting, |text| {
+            !["", "false", "none", "0", "no"].iter().any(|no| text.trim().eq_ignore_ascii_case(no))
+        })
+    }
+}

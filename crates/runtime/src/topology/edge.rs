@@ -1,0 +1,143 @@
+//! An edge as a user declares it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde_json::Value;
+
+use crate::context::Context;
+use crate::schema::{Schema, as_arguments, schema_of};
+use crate::template::{Computed, Template};
+use crate::transcript::Entry;
+
+/// How much of the conversation an edge's target is shown.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ContextPolicy {
+    /// All of it, earlier agents' tool results included.
+    #[default]
+    Full,
+    /// The request, and the sender's last message and handoff note.
+    Last,
+    /// The request alone, with the edge's payload if it has one.
+    Input,
+    /// The request and a summary of the rest, which costs one model call.
+    Summary,
+}
+
+impl ContextPolicy {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Last => "last",
+            Self::Input => "input",
+            Self::Summary => "summary",
+        }
+    }
+}
+
+pub(crate) type Filter = Arc<dyn Fn(Vec<Entry>) -> Vec<Entry> + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Rules {
+    pub context: ContextPolicy,
+    pub filter: Option<Filter>,
+    pub payload: Option<Schema>,
+    pub when: Option<Computed<bool>>,
+    pub max: Option<u32>,
+}
+
+impl Rules {
+    /// Whether the target is shown the whole transcript.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.context == ContextPolicy::Full && self.filter.is_none()
+    }
+}
+
+/// A permission to pass control to another agent. A name converts into the plainest one.
+#[derive(Clone)]
+pub struct Edge {
+    pub(crate) to: String,
+    pub(crate) description: Option<Arc<str>>,
+    pub(crate) returns: bool,
+    pub(crate) rules: Rules,
+}
+
+impl Edge {
+    /// An edge to the agent of this name.
+    pub fn to(agent: impl Into<String>) -> Self {
+        Self { to: agent.into(), description: None, returns: false, rules: Rules::default() }
+    }
+
+    /// Replaces the target's description for this one source.
+    pub fn description(self, description: impl AsRef<str>) -> Self {
+        Self { description: Some(description.as_ref().into()), ..self }
+    }
+
+    /// Makes it a delegation: the target's answer comes back to the source as a tool result.
+    pub fn returns(self) -> Self {
+        Self { returns: true, ..self }
+    }
+
+    /// How much of the conversation the target is shown.
+    pub fn context(mut self, policy: ContextPolicy) -> Self {
+        self.rules.context = policy;
+        self
+    }
+
+    /// Chooses the entries that the target may be shown. It always runs before the context policy.
+    ///
+    /// The stored history stays as it is, and a tool call cannot be parted from its result.
+    pub fn filter(mut self, filter: impl Fn(Vec<Entry>) -> Vec<Entry> + Send + Sync + 'static) -> Self {
+        self.rules.filter = Some(Arc::new(filter));
+        self
+    }
+
+    /// The transfer's arguments must be a `T`. The target is shown them, and [`Context::payload`] gives them.
+    pub fn payload<T: JsonSchema>(self) -> Self {
+        self.payload_schema(schema_of::<T>())
+    }
+
+    /// The transfer's arguments must meet this JSON Schema of an object.
+    pub fn payload_schema(mut self, schema: Value) -> Self {
+        self.rules.payload = Some(Schema::new(as_arguments(schema)));
+        self
+    }
+
+    /// The edge is open only while this holds. It is asked before each of the source's model calls.
+    pub fn when(mut self, guard: impl Fn(&Context) -> bool + Send + Sync + 'static) -> Self {
+        self.rules.when = Some(Computed::Closure(Arc::new(guard)));
+        self
+    }
+
+    /// As [`Edge::when`], with a template.
+    pub fn when_template(mut self, template: &str) -> Self {
+        self.rules.when = Some(Computed::Template(Template::new(template)));
+        self
+    }
+
+    /// The edge closes after this many uses in one run.
+    pub fn max(mut self, uses: u32) -> Self {
+        self.rules.max = Some(uses);
+        self
+    }
+}
+
+impl From<&str> for Edge {
+    fn from(agent: &str) -> Self {
+        Self::to(agent)
+    }
+}
+
+impl From<String> for Edge {
+    fn from(agent: String) -> Self {
+        Self::to(agent)
+    }
+}
+
+impl fmt::Debug for Edge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Edge").field("to", &self.to).field("returns", &self.returns).finish_non_exhaustive()
+    }
+}
