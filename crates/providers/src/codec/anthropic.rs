@@ -1,0 +1,288 @@
+//! Anthropic's Messages API.
+
+use std::collections::BTreeMap;
+
+use handoff_runtime::{
+    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Step, Tokens, ToolCall,
+};
+use serde_json::{Value, json};
+
+use super::ids::Ids;
+use super::{
+    Codec, Decoder, Gathered, Target, append, are_counts, argument_object, argument_text, count, cut_off, items,
+    object_schema, set, string,
+};
+use crate::failure;
+
+/// These answer a forced tool choice with an error. The runtime finds out about others at the cost of one refused call.
+const NEVER_FORCED: [&str; 6] = [
+    "claude-sonnet-5-5",
+    "claude-sonnet-5-6",
+    "claude-opus-5-5",
+    "claude-opus-5-6",
+    "claude-fable-5",
+    "claude-mythos-5",
+];
+
+pub(crate) struct Anthropic;
+
+impl Codec for Anthropic {
+    fn path(&self, _: &Target) -> Vec<String> {
+        vec!["messages".into()]
+    }
+
+    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
+        key.map(|key| ("x-api-key", key.to_owned())).into_iter().collect()
+    }
+
+    /// The current version refuses sampling settings on every model, and the first takes them where the model does.
+    fn request_header(&self, request: &ModelRequest) -> Option<(&'static str, &'static str)> {
+        Some((
+            "anthropic-version",
+            if request.temperature().or(request.top_p()).is_some() { "2023-06-01" } else { "2026-10-21" },
+        ))
+    }
+
+    fn encode(&self, target: &Target, request: &ModelRequest) -> Value {
+        let mut turns = turns(request);
+        let mut system = json!({"type": "text", "text": request.system()});
+        // One mark keeps the tools and instructions for other runs, and one the conversation for this agent's next call.
+        for block in turns.last_mut().and_then(|(_, blocks)| blocks.last_mut()).into_iter().chain([&mut system]) {
+            set(block, "cache_control", target.prompt_cache.then(|| json!({"type": "ephemeral"})));
+        }
+        let mut body =
+            json!({"model": target.model, "max_tokens": request.max_output_tokens(), "stream": target.stream});
+        set(&mut body, "system", (!request.system().trim().is_empty()).then(|| vec![system]));
+        body["messages"] = turns
+            .into_iter()
+            .map(|(role, blocks)| Value::from_iter([("role", Value::from(role)), ("content", blocks.into())]))
+            .collect();
+        let tools = request.tools().iter().map(
+            |tool| json!({"name": tool.name(), "description": tool.description(), "input_schema": tool.parameters()}),
+        );
+        set(&mut body, "tools", (!request.tools().is_empty()).then(|| tools.collect::<Value>()));
+        let is_forced = request.tool_required() && !NEVER_FORCED.iter().any(|family| target.model.starts_with(family));
+        set(&mut body, "tool_choice", is_forced.then(|| json!({"type": "any"})));
+        let mut output = json!({});
+        set(
+            &mut output,
+            "format",
+            object_schema(request).and_then(closed).map(|schema| json!({"type": "json_schema", "schema": schema})),
+        );
+        set(&mut output, "effort", request.effort());
+        set(&mut body, "output_config", Some(output).filter(|output| *output != json!({})));
+        set(&mut body, "temperature", request.temperature());
+        set(&mut body, "top_p", request.top_p());
+        body
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<Reading>::default()
+    }
+}
+
+/// Turns that alternate: results open the user's next turn, ahead of any text.
+fn turns(request: &ModelRequest) -> Vec<(&'static str, Vec<Value>)> {
+    let (mut turns, mut ids) = (Vec::<(&str, Vec<Value>)>::new(), Ids::common());
+    let mut add = |role: &'static str, blocks: Vec<Value>| match turns.last_mut() {
+        Some((last, known)) if *last == role => known.extend(blocks),
+        _ if blocks.is_empty() => {}
+        _ => turns.push((role, blocks)),
+    };
+    for message in request.messages() {
+        match message {
+            Message::User(parts) => add("user", parts.iter().map(block).collect()),
+            Message::Assistant(step) => {
+                let ids: Vec<String> = step.tools().iter().map(|tool| ids.next(tool.id())).collect();
+                add("assistant", own_blocks(step, &ids));
+                let results = step.tools().iter().zip(&ids).map(|(tool, id)| {
+                    json!({"type": "tool_result", "tool_use_id": id, "content": tool.result(), "is_error": tool.is_error()})
+                });
+                add("user", results.collect());
+            }
+        }
+    }
+    turns
+}
+
+fn block(part: &Part) -> Value {
+    let source = |media: &handoff_runtime::Media| json!({"type": "base64", "media_type": media.media_type(), "data": media.base64()});
+    match part {
+        Part::Image(media) => json!({"type": "image", "source": source(media)}),
+        Part::Document(media) => json!({"type": "document", "source": source(media), "title": media.name()}),
+        text => json!({"type": "text", "text": text.as_text()}),
+    }
+}
+
+/// With thinking, the reply's blocks go back unchanged and in order.
+fn own_blocks(step: &Step, ids: &[String]) -> Vec<Value> {
+    let mut calls =
+        step.tools().iter().zip(ids).map(
+            |(tool, id)| json!({"type": "tool_use", "id": id, "name": tool.name(), "input": argument_object(tool)}),
+        );
+    let plain = json!([{"type": "text", "text": step.text()}]);
+    let kept = items(step.reasoning().unwrap_or(&plain)).iter().filter_map(|block| match string(&block["type"]) {
+        "tool_use" => calls.next(),
+        "text" if string(&block["text"]).trim().is_empty() => None,
+        _ => Some(block.clone()),
+    });
+    let kept: Vec<Value> = kept.collect();
+    kept.into_iter().chain(calls).collect()
+}
+
+/// The schema in the subset that this API enforces, if it can be put so. The runtime checks the rest.
+fn closed(schema: &Value) -> Option<Value> {
+    let mut kept = serde_json::Map::new();
+    for (key, value) in schema.as_object()? {
+        let value = match key.as_str() {
+            "type" | "enum" | "const" | "required" | "description" => value.clone(),
+            "items" => closed(value)?,
+            "anyOf" | "oneOf" => items(value).iter().map(closed).collect::<Option<_>>()?,
+            "properties" => Value::Object(
+                value
+                    .as_object()?
+                    .iter()
+                    .map(|(name, inner)| Some((name.clone(), closed(inner)?)))
+                    .collect::<Option<_>>()?,
+            ),
+            "$ref" | "allOf" | "patternProperties" | "prefixItems" => return None,
+            _ => continue,
+        };
+        kept.insert(if key == "oneOf" { "anyOf".into() } else { key.clone() }, value);
+    }
+    if schema["type"] == "object" || items(&schema["type"]).contains(&"object".into()) {
+        kept.get("properties")?;
+        kept.insert("additionalProperties".into(), false.into());
+    }
+    ["type", "enum", "const", "anyOf"].iter().any(|key| kept.contains_key(*key)).then(|| kept.into())
+}
+
+#[derive(Default)]
+struct Reading {
+    gathered: Gathered,
+    /// Each block, and the JSON of its input so far.
+    blocks: BTreeMap<u64, (Value, String)>,
+    /// Running totals, each replacing the last.
+    usage: serde_json::Map<String, Value>,
+    stop_reason: String,
+    explanation: String,
+    has_ended: bool,
+}
+
+impl Reading {
+    fn start_block(&mut self, index: u64, block: &Value, draft: &mut Draft<'_>) {
+        if block["type"] == "text" {
+            self.gathered.say(&block["text"], draft);
+        }
+        self.blocks.insert(index, (block.clone(), String::new()));
+    }
+
+    fn delta(&mut self, index: u64, delta: &Value, draft: &mut Draft<'_>) {
+        let (block, input) = self.blocks.entry(index).or_insert_with(|| (json!({"type": "text"}), String::new()));
+        match string(&delta["type"]) {
+            "text_delta" => {
+                append(block, "text", string(&delta["text"]));
+                self.gathered.say(&delta["text"], draft);
+            }
+            "thinking_delta" => append(block, "thinking", string(&delta["thinking"])),
+            "signature_delta" => append(block, "signature", string(&delta["signature"])),
+            "input_json_delta" => input.push_str(string(&delta["partial_json"])),
+            _ => {}
+        }
+    }
+
+    fn ending(&mut self, ending: &Value, usage: &Value) {
+        let known = usage.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        self.usage.extend(known.map(|(key, value)| (key.clone(), value.clone())));
+        if let Some(reason) = ending["stop_reason"].as_str() {
+            (self.stop_reason, self.explanation) =
+                (reason.into(), string(&ending["stop_details"]["explanation"]).into());
+        }
+    }
+}
+
+impl Decoder for Reading {
+    fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        match string(&event["type"]) {
+            "message_start" => {
+                self.gathered.origin(&event["message"]["id"], &event["message"]["model"]);
+                self.ending(&event["message"], &event["message"]["usage"]);
+                // This early figure is a placeholder, and must not stand if no total follows.
+                self.usage.remove("output_tokens");
+            }
+            "content_block_start" => self.start_block(count(&event["index"]), &event["content_block"], draft),
+            "content_block_delta" => self.delta(count(&event["index"]), &event["delta"], draft),
+            "message_delta" => self.ending(&event["delta"], &event["usage"]),
+            "message_stop" => self.has_ended = true,
+            kind if kind == "error" || !event["error"].is_null() => return Err(failure::in_reply(event, None)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, message: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        if !message["error"].is_null() {
+            return Err(failure::in_reply(message, None));
+        }
+        self.gathered.origin(&message["id"], &message["model"]);
+        (0..).zip(items(&message["content"])).for_each(|(index, block)| self.start_block(index, block, draft));
+        self.ending(message, &message["usage"]);
+        self.has_ended = message["content"].is_array();
+        Ok(())
+    }
+
+    fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    fn finish(self: Box<Self>) -> Result<Reply, ModelError> {
+        let Self { mut gathered, mut blocks, usage, stop_reason, explanation, has_ended } = *self;
+        if !has_ended {
+            return Err(cut_off());
+        }
+        let usage = Value::Object(usage);
+        if are_counts(&usage["input_tokens"], &usage["output_tokens"]) {
+            // This API counts cached tokens beside the input, and not in it.
+            let (read, written) =
+                (count(&usage["cache_read_input_tokens"]), count(&usage["cache_creation_input_tokens"]));
+            let tokens = Tokens::new(
+                count(&usage["input_tokens"]).saturating_add(read).saturating_add(written),
+                count(&usage["output_tokens"]),
+            )
+            .with_cache(read, written)
+            .with_reasoning(count(&usage["output_tokens_details"]["thinking_tokens"]))
+            .with_uses("web_search", count(&usage["server_tool_use"]["web_search_requests"]));
+            gathered.meter(tokens);
+        }
+        let unusable = |kind| (kind, format!("the reply ended with the stop reason `{stop_reason}`"));
+        let finish = match stop_reason.as_str() {
+            "max_tokens" => Ok(Finish::Length),
+            "refusal" => Ok(Finish::Refusal(if explanation.is_empty() {
+                "the model declined the request".into()
+            } else {
+                explanation
+            })),
+            "model_context_window_exceeded" => Err(unusable(ModelErrorKind::ContextOverflow)),
+            "schema_enforcement_failed" => Err(unusable(ModelErrorKind::Server)),
+            "pause_turn" => Err(unusable(ModelErrorKind::Other)),
+            _ => Ok(Finish::Complete),
+        };
+        let finish = match finish {
+            Ok(finish) => finish,
+            Err((kind, message)) => return Err(gathered.fault(kind, message)),
+        };
+        let mut calls = Vec::new();
+        for (block, streamed) in
+            blocks.values_mut().filter(|(block, _)| !block["input"].is_null() || block["type"] == "tool_use")
+        {
+            let arguments = if streamed.is_empty() { argument_text(&block["input"]) } else { std::mem::take(streamed) };
+            set(block, "input", serde_json::from_str::<Value>(&arguments).ok());
+            calls.extend(
+                (block["type"] == "tool_use")
+                    .then(|| ToolCall::new(string(&block["id"]), string(&block["name"]), arguments)),
+            );
+        }
+        let thinks = blocks.values().any(|(block, _)| string(&block["type"]).ends_with("thinking"));
+        Ok(gathered.reply(calls, finish, thinks.then(|| blocks.into_values().map(|(block, _)| block).collect())))
+    }
+}

@@ -1,0 +1,180 @@
+//! OpenAI's Responses API, used without stored state.
+
+use handoff_runtime::{
+    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Step, Tokens, ToolCall,
+};
+use serde_json::{Value, json};
+
+use super::ids::Ids;
+use super::{
+    Codec, Decoder, Gathered, Target, are_counts, argument_text, count, cut_off, data_url, items, object_schema, set,
+    string,
+};
+use crate::failure;
+
+pub(crate) struct Responses;
+
+impl Codec for Responses {
+    fn path(&self, _: &Target) -> Vec<String> {
+        vec!["responses".into()]
+    }
+
+    fn encode(&self, target: &Target, request: &ModelRequest) -> Value {
+        let (mut input, mut ids) = (Vec::new(), Ids::common());
+        for message in request.messages() {
+            match message {
+                Message::User(parts) => {
+                    input.push(json!({"role": "user", "content": parts.iter().map(part).collect::<Value>()}))
+                }
+                Message::Assistant(step) => add_step(&mut input, step, &mut ids),
+            }
+        }
+        let mut body =
+            json!({"model": target.model, "instructions": request.system(), "store": false, "stream": target.stream});
+        body["input"] = input.into();
+        body["max_output_tokens"] = request.max_output_tokens().into();
+        // Strict schemas may have no optional key, so the runtime checks arguments and output itself.
+        let tools = request.tools().iter().map(|tool| {
+            json!({"type": "function", "name": tool.name(), "description": tool.description(), "parameters": tool.parameters(), "strict": false})
+        });
+        set(&mut body, "tools", (!request.tools().is_empty()).then(|| tools.collect::<Value>()));
+        set(&mut body, "tool_choice", request.tool_required().then_some("required"));
+        let format =
+            |schema| json!({"format": {"type": "json_schema", "name": "output", "schema": schema, "strict": false}});
+        set(&mut body, "text", object_schema(request).map(format));
+        set(&mut body, "temperature", request.temperature());
+        set(&mut body, "top_p", request.top_p());
+        set(&mut body, "reasoning", request.effort().map(|effort| json!({"effort": effort})));
+        body
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<Reading>::default()
+    }
+}
+
+fn part(part: &Part) -> Value {
+    match part {
+        Part::Image(media) => json!({"type": "input_image", "image_url": data_url(media)}),
+        Part::Document(media) => json!({"type": "input_file", "filename": media.name(), "file_data": data_url(media)}),
+        text => json!({"type": "input_text", "text": text.as_text()}),
+    }
+}
+
+/// With reasoning state, the reply's items go back as they came. Without, they go with no item ids, which would need it.
+fn add_step(input: &mut Vec<Value>, step: &Step, ids: &mut Ids) {
+    let ids: Vec<String> = step.tools().iter().map(|tool| ids.next(tool.id())).collect();
+    let mut calls = step.tools().iter().zip(&ids).map(|(tool, id)| json!({"type": "function_call", "call_id": id, "name": tool.name(), "arguments": tool.arguments()}));
+    match step.reasoning() {
+        Some(echoed) => input.extend(items(echoed).iter().filter_map(|item| {
+            if item["type"] != "function_call" {
+                return Some(item.clone());
+            }
+            let mut call = calls.next()?;
+            set(&mut call, "id", item["id"].as_str());
+            Some(call)
+        })),
+        None if step.text().is_empty() => {}
+        None => input.push(
+            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step.text()}]}),
+        ),
+    }
+    input.extend(calls);
+    input.extend(
+        step.tools()
+            .iter()
+            .zip(&ids)
+            .map(|(tool, id)| json!({"type": "function_call_output", "call_id": id, "output": tool.result()})),
+    );
+}
+
+#[derive(Default)]
+struct Reading {
+    gathered: Gathered,
+    /// The finished items. Only these carry reasoning state that can be sent back.
+    output: Vec<Value>,
+    /// The final status, and why it is not `completed`.
+    ending: Option<(String, String)>,
+}
+
+impl Decoder for Reading {
+    fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        match string(&event["type"]) {
+            "response.output_text.delta" => self.gathered.say(&event["delta"], draft),
+            "response.output_item.done" => self.output.push(event["item"].clone()),
+            kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
+                self.whole(&event["response"], draft)?;
+                self.ending = Some((
+                    kind.trim_start_matches("response.").into(),
+                    string(&event["response"]["incomplete_details"]["reason"]).into(),
+                ));
+            }
+            kind if kind == "error" || !event["error"].is_null() => return Err(failure::in_reply(event, None)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, response: &Value, _: &mut Draft<'_>) -> Result<(), ModelError> {
+        self.gathered.origin(&response["id"], &response["model"]);
+        if self.output.len() < items(&response["output"]).len() {
+            self.output = items(&response["output"]).to_vec();
+        }
+        let usage = &response["usage"];
+        if are_counts(&usage["input_tokens"], &usage["output_tokens"]) {
+            let cache = &usage["input_tokens_details"];
+            let uses = |kind: &str| self.output.iter().filter(|item| item["type"] == kind).count() as u64;
+            let tokens = Tokens::new(count(&usage["input_tokens"]), count(&usage["output_tokens"]))
+                .with_cache(count(&cache["cached_tokens"]), count(&cache["cache_write_tokens"]))
+                .with_reasoning(count(&usage["output_tokens_details"]["reasoning_tokens"]))
+                .with_uses("web_search", uses("web_search_call"))
+                .with_uses("code_interpreter", uses("code_interpreter_call").min(1));
+            self.gathered.meter(tokens);
+        }
+        if !response["error"].is_null() {
+            return Err(failure::in_reply(response, self.gathered.usage.take()));
+        }
+        self.ending = response["status"]
+            .as_str()
+            .map(|status| (status.into(), string(&response["incomplete_details"]["reason"]).into()));
+        Ok(())
+    }
+
+    fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    fn finish(self: Box<Self>) -> Result<Reply, ModelError> {
+        let Self { mut gathered, mut output, ending } = *self;
+        let (status, why) = ending.ok_or_else(cut_off)?;
+        let of_kind = |kind: &'static str| output.iter().filter(move |item| item["type"] == kind);
+        let said = |key: &str| {
+            of_kind("message")
+                .flat_map(|message| items(&message["content"]))
+                .map(|part| string(&part[key]))
+                .collect::<String>()
+        };
+        let (text, refusal) = (said("text"), said("refusal"));
+        if !text.is_empty() {
+            gathered.text = text;
+        }
+        let finish = match (status.as_str(), why.as_str()) {
+            _ if !refusal.is_empty() => Finish::Refusal(refusal),
+            ("completed", _) => Finish::Complete,
+            ("incomplete", "max_output_tokens") => Finish::Length,
+            ("incomplete", "content_filter") => {
+                Finish::Refusal("the provider's content filter stopped the reply".into())
+            }
+            _ => return Err(gathered.fault(ModelErrorKind::Server, format!("the reply ended as `{status}` {why}"))),
+        };
+        let call = |item: &Value| {
+            ToolCall::new(string(&item["call_id"]), string(&item["name"]), argument_text(&item["arguments"]))
+        };
+        let calls: Vec<ToolCall> = of_kind("function_call").map(call).collect();
+        // With nothing stored, a reasoning item is of use only with its content, and only before the item that it led to.
+        let can_echo = of_kind("reasoning").all(|item| item["encrypted_content"].is_string());
+        let has_state = output.iter().any(|item| item["type"] == "reasoning" || item["phase"].is_string());
+        while output.pop_if(|last| last["type"] == "reasoning").is_some() {}
+        Ok(gathered.reply(calls, finish, (has_state && can_echo).then(|| output.into())))
+    }
+}

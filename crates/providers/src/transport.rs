@@ -1,0 +1,185 @@
+//! The one place where bytes go over the network. It makes one attempt, and no secret leaves it in an error.
+
+use std::error::Error;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use handoff_runtime::internal::{cut, trace_headers};
+use handoff_runtime::{Draft, Finish, ModelError, ModelErrorKind, Reply};
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::{Client, Proxy, Response, Url, redirect};
+use tokio::time::timeout;
+
+use crate::body::Body;
+use crate::codec::Codec;
+use crate::failure;
+
+const MOST_ERROR_BYTES: usize = 256 * 1024;
+const MOST_MESSAGE_BYTES: usize = 700;
+/// How long to wait, after a stream's end marker, for the end of the body, which lets the connection be used again.
+const DRAIN: Duration = Duration::from_millis(100);
+
+pub(crate) struct Transport {
+    url: Url,
+    headers: HeaderMap,
+    proxy: Option<Url>,
+    connect_timeout: Duration,
+    idle_timeout: Duration,
+    secrets: Vec<String>,
+    key_help: String,
+    /// Made on first use, since reading the system's certificates takes time.
+    client: OnceLock<Result<Client, String>>,
+}
+
+impl Transport {
+    pub(crate) fn new(
+        url: Url,
+        headers: HeaderMap,
+        proxy: Option<Url>,
+        timeouts: (Duration, Duration),
+        mut secrets: Vec<String>,
+        key_help: String,
+    ) -> Self {
+        secrets.retain(|secret| secret.len() >= 4);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Self {
+            url,
+            headers,
+            proxy,
+            connect_timeout: timeouts.0,
+            idle_timeout: timeouts.1,
+            secrets,
+            key_help,
+            client: OnceLock::new(),
+        }
+    }
+
+    pub(crate) async fn send(
+        &self,
+        codec: &dyn Codec,
+        body: String,
+        header: Option<(&str, &str)>,
+        draft: &mut Draft<'_>,
+    ) -> Result<Reply, ModelError> {
+        match self.exchange(codec, body, header, draft).await {
+            Ok(reply) => Ok(match reply.finish() {
+                Finish::Refusal(words) => {
+                    let words = self.redacted(words);
+                    reply.with_finish(Finish::Refusal(words))
+                }
+                _ => reply,
+            }),
+            Err(error) => {
+                let message = format!(
+                    "{}; {}",
+                    self.redacted(&error.to_string()).trim_end_matches('.'),
+                    self.advice(error.kind())
+                );
+                Err(error.reworded(message.trim_end_matches("; ")))
+            }
+        }
+    }
+
+    async fn exchange(
+        &self,
+        codec: &dyn Codec,
+        body: String,
+        header: Option<(&str, &str)>,
+        draft: &mut Draft<'_>,
+    ) -> Result<Reply, ModelError> {
+        let mut headers = self.headers.clone();
+        let mut add = |name: &str, value: String| {
+            if let (Ok(name), Ok(value)) = (reqwest::header::HeaderName::try_from(name), value.try_into()) {
+                headers.entry(name).or_insert(value);
+            }
+        };
+        header.into_iter().for_each(|(name, value)| add(name, value.into()));
+        trace_headers(add);
+        let mut response =
+            self.within_idle(self.client()?.post(self.url.clone()).headers(headers).body(body).send()).await?;
+        if !response.status().is_success() {
+            let text = self.error_body(&mut response).await;
+            return Err(failure::of_status(response.status().as_u16(), response.headers(), &text));
+        }
+        let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let mut body = Body::new(codec, content_type.is_some_and(|value| value.starts_with("text/event-stream")));
+        while let Some(piece) = self.within_idle(response.chunk()).await? {
+            body.feed(&piece, draft)?;
+            if body.has_ended() {
+                let _ = timeout(DRAIN, response.chunk()).await;
+                break;
+            }
+        }
+        body.finish(draft)
+    }
+
+    async fn error_body(&self, response: &mut Response) -> Vec<u8> {
+        let mut text = Vec::new();
+        let reading = async {
+            while let Ok(Some(piece)) = response.chunk().await
+                && text.len() < MOST_ERROR_BYTES
+            {
+                text.extend_from_slice(&piece);
+            }
+        };
+        let _ = timeout(self.idle_timeout.min(self.connect_timeout), reading).await;
+        text
+    }
+
+    async fn within_idle<T>(&self, work: impl Future<Output = reqwest::Result<T>>) -> Result<T, ModelError> {
+        let server = || self.url.origin().ascii_serialization();
+        let silent = |_| {
+            ModelError::new(ModelErrorKind::Timeout, format!("{} sent nothing for {:?}", server(), self.idle_timeout))
+        };
+        timeout(self.idle_timeout, work).await.map_err(silent)?.map_err(|error| {
+            let (kind, lead) = if error.is_connect() {
+                (ModelErrorKind::Unreachable, "cannot connect to")
+            } else {
+                (ModelErrorKind::Cut, "lost the connection to")
+            };
+            ModelError::new(kind, format!("{lead} {}: {}", server(), root_cause(&error.without_url())))
+        })
+    }
+
+    fn client(&self) -> Result<&Client, ModelError> {
+        let client = self.client.get_or_init(|| {
+            // A redirect would carry the key to another host, and a retry here would not be paid for.
+            let mut builder = Client::builder()
+                .redirect(redirect::Policy::none())
+                .retry(reqwest::retry::never())
+                .connect_timeout(self.connect_timeout);
+            match &self.proxy {
+                Some(proxy) => builder = builder.proxy(Proxy::all(proxy.clone()).map_err(|error| root_cause(&error))?),
+                None if self.url.scheme() == "http" => builder = builder.tls_certs_only([]),
+                None => {}
+            }
+            builder.build().map_err(|error| root_cause(&error))
+        });
+        client.as_ref().map_err(|fault| {
+            ModelError::new(ModelErrorKind::Rejected, format!("the HTTP client could not be set up: {fault}"))
+        })
+    }
+
+    /// Secrets go before the text is cut, so that none is left in part.
+    fn redacted(&self, text: &str) -> String {
+        let text = self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
+        cut(&text, MOST_MESSAGE_BYTES).into_owned()
+    }
+
+    fn advice(&self, kind: ModelErrorKind) -> &str {
+        match kind {
+            ModelErrorKind::Auth => &self.key_help,
+            ModelErrorKind::Unreachable => "check `base_url`, and that the server is running",
+            ModelErrorKind::Server | ModelErrorKind::Cut => "try again, or set a `fallback`",
+            ModelErrorKind::Timeout => "try again, or raise `idle_timeout`",
+            ModelErrorKind::RateLimit => "try later, or set `requests_per_minute`",
+            ModelErrorKind::Quota => "add credit or raise the account's limit, or set a `fallback`",
+            ModelErrorKind::ContextOverflow => "",
+            _ => "check the model's name, its settings and `base_url`, which usually ends in /v1",
+        }
+    }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
