@@ -1,0 +1,61 @@
+//! From stdin, flags and attachments to a request.
+
+use std::io::Read;
+use std::path::Path;
+
+use handoff::{Part, Request, SetupError};
+
+use crate::arguments::RequestFlags;
+
+/// The most of stdin, and of each attachment.
+pub const MOST_BYTES: u64 = 32 * 1024 * 1024;
+
+pub fn read(source: impl Read, name: &str) -> Result<Vec<u8>, SetupError> {
+    let mut bytes = Vec::new();
+    source.take(MOST_BYTES + 1).read_to_end(&mut bytes).map_err(|error| unreadable(name, error))?;
+    if bytes.len() as u64 > MOST_BYTES {
+        return Err(SetupError::new(format!("{name} is over the limit of 32 MiB"), "send a part of it"));
+    }
+    Ok(bytes)
+}
+
+fn unreadable(name: &str, error: std::io::Error) -> SetupError {
+    SetupError::new(format!("cannot read {name}: {error}"), "check the path")
+}
+
+pub fn text(bytes: &[u8], name: &str) -> Result<String, SetupError> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.replace("\r\n", "\n").trim_end_matches('\n').into()),
+        _ => Err(SetupError::new(
+            format!("{name} is not UTF-8 text"),
+            "save it as UTF-8, or attach a PDF or a PNG, JPEG, GIF or WebP image",
+        )),
+    }
+}
+
+pub fn attachment(path: &Path) -> Result<Part, SetupError> {
+    let shown = path.display().to_string();
+    let bytes = read(std::fs::File::open(path).map_err(|error| unreadable(&shown, error))?, &shown)?;
+    if bytes.is_empty() {
+        return Err(SetupError::new(format!("{shown} is empty"), "check that it is the right file"));
+    }
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Ok(match mime_guess::from_path(path).first_raw().unwrap_or_default() {
+        kind @ ("image/png" | "image/jpeg" | "image/gif" | "image/webp") => Part::image(kind, bytes),
+        kind @ "application/pdf" => Part::document(&name, kind, bytes),
+        _ => Part::text(format!("The attached file {name}:\n{}", text(&bytes, &shown)?)),
+    })
+}
+
+impl RequestFlags {
+    pub fn attachments(&self) -> Result<Vec<Part>, SetupError> {
+        self.attach.iter().map(|path| attachment(path)).collect()
+    }
+
+    pub fn request(&self, text: &str, attachments: &[Part]) -> Request {
+        let mut request = attachments.iter().cloned().fold(Request::new(text), Request::part);
+        request = self.vars.iter().fold(request, |request, (name, value)| request.var(name, value.as_str()));
+        request = self.owner.as_deref().into_iter().fold(request, Request::owner);
+        self.run_id.as_deref().into_iter().fold(request, Request::run_id)
+    }
+}

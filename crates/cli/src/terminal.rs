@@ -1,0 +1,88 @@
+//! Printing. Text from a file, a model or a tool never reaches a terminal as control codes.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+
+use anstyle::{AnsiColor, Style};
+use handoff::Severity;
+use handoff::config::Diagnostic;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+const RED: Style = AnsiColor::Red.on_default().bold();
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+
+/// `text` with control codes, and those that reorder a line, spelled out.
+pub fn inert(text: &str) -> String {
+    let is_control = |c: char| {
+        (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.replace("\r\n", "\n")
+        .chars()
+        .map(|c| if is_control(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+/// A line on stdout: exactly as it is into a pipe or a file, and inert on a terminal.
+pub fn out(text: &str) {
+    let mut stdout = std::io::stdout().lock();
+    let written = if stdout.is_terminal() { writeln!(stdout, "{}", inert(text)) } else { writeln!(stdout, "{text}") };
+    if let Some(failure) =
+        written.and_then(|()| stdout.flush()).err().filter(|failure| failure.kind() != ErrorKind::BrokenPipe)
+    {
+        error(&format!("cannot write to stdout: {failure}"));
+        std::process::exit(crate::Exit::Failed as i32);
+    }
+}
+
+/// Styled text on stderr, with no line break after it.
+pub fn say(style: Style, text: &str) {
+    let _ = write!(anstream::stderr(), "{style}{}{style:#}", inert(text));
+}
+
+pub fn note(text: &str) {
+    say(DIM, &format!("{text}\n"));
+}
+
+pub fn error(text: &str) {
+    labelled("error", text);
+}
+
+pub fn labelled(label: &str, text: &str) {
+    say(if label == "error" { RED } else { YELLOW }, label);
+    say(Style::new(), &format!(": {text}\n"));
+}
+
+pub fn show_diagnostics<'a>(diagnostics: impl IntoIterator<Item = &'a Diagnostic>) {
+    for diagnostic in diagnostics {
+        let text = diagnostic.to_string();
+        let (label, rest) = text.split_once(':').unwrap_or_default();
+        let style = match diagnostic.problem().severity() {
+            Severity::Error => RED,
+            Severity::Warning => YELLOW,
+            _ => BOLD,
+        };
+        say(style, label);
+        say(Style::new(), &format!(":{rest}\n\n"));
+    }
+}
+
+/// A count with its noun, as in `1 call` and `1,200 tokens`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn grouped(count: u64) -> String {
+    let digits = count.to_string();
+    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
+}
+
+/// Names joined by arrows, with the middle left out of a long list.
+pub fn arrows(names: &[impl AsRef<str>]) -> String {
+    let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+    match names.len() {
+        ..=24 => names.join(" -> "),
+        count => {
+            format!("{} -> … {} more … -> {}", names[..8].join(" -> "), count - 16, names[count - 8..].join(" -> "))
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The `agents` section, as calls to the topology's builders.
+
+use std::sync::Arc;
+
+use handoff_graph::{Place, Problem, suggest};
+use handoff_runtime::{
+    Agent, ChatChain, Composite, Edge, Expert, Experts, GraphStep, Loop, Orchestrator, Parallel, Phase, Sequential,
+};
+use indexmap::IndexMap;
+
+use crate::format::{self, EdgeEntry, Kind, Node, OneOrMore};
+use crate::limits::{Maybe, Pools, limits};
+
+/// The tools that a file may name, each as the function that gives it to an agent.
+pub(crate) type Tools = IndexMap<String, Arc<dyn Fn(Agent) -> Agent + Send + Sync>>;
+
+pub(crate) fn agent(name: &str, mut node: Node, tools: &Tools, pools: &Pools, problems: &mut Vec<Problem>) -> Agent {
+    let here = Place::agent(name);
+    refuse_foreign_keys(name, &node, problems);
+    let needs_tool_call =
+        node.require_tool_call == Some(true) || node.guards.as_ref().is_some_and(|guards| !guards.is_empty());
+    let mut agent = Agent::new(name, node.description.take().unwrap_or_default().trim())
+        .maybe(composite(&mut node), Agent::runs)
+        .maybe(node.instructions, Agent::instructions)
+        .maybe(node.instructions_template.as_deref(), Agent::instructions_template)
+        .maybe(node.model, Agent::model)
+        .maybe(node.output.as_deref(), Agent::output_template)
+        .maybe(node.output_schema, Agent::output_schema)
+        .maybe(node.router.map(Into::into), Agent::router)
+        .maybe(node.on_overflow.map(Into::into), Agent::on_overflow)
+        .maybe(node.must_handoff.filter(|&must| must), |agent, _| agent.must_handoff())
+        .maybe(needs_tool_call.then_some(()), |agent, ()| agent.require_tool_call())
+        .maybe(node.limits.map(|own| limits(own, pools, &here.at("limits"), problems)), Agent::limits)
+        .maybe(node.then.map(edge), Agent::then);
+    agent = node.handoffs.into_iter().flatten().map(edge).fold(agent, Agent::handoff);
+    agent = node.inherits.into_iter().flatten().map(Into::into).fold(agent, Agent::inherits);
+    for (position, tool) in node.tools.into_iter().flatten().enumerate() {
+        match tools.get(&tool) {
+            Some(give) => agent = give(agent),
+            None => {
+                let message = format!("`{name}` names the tool `{tool}`, which is not defined");
+                problems.push(
+                    here.at("tools").at(position).error(message, suggest(&tool, tools.keys().map(String::as_str))),
+                );
+            }
+        }
+    }
+    agent
+}
+
+fn edge(entry: EdgeEntry) -> Edge {
+    match entry {
+        EdgeEntry::Name(name) => Edge::to(name),
+        EdgeEntry::Full(edge) => Edge::to(edge.to)
+            .maybe(edge.description, Edge::description)
+            .maybe(edge.context.map(Into::into), Edge::context)
+            .maybe(edge.payload, Edge::payload_schema)
+            .maybe(edge.when.as_deref(), Edge::when_template)
+            .maybe(edge.max, Edge::max)
+            .maybe(edge.returns.filter(|&returns| returns), |edge, _| edge.returns()),
+    }
+}
+
+fn composite(node: &mut Node) -> Option<Composite> {
+    let children = node.children.take().unwrap_or_default();
+    let concurrency = node.concurrency.map(|most| most as usize);
+    Some(match node.kind? {
+        Kind::Autonomous => return None,
+        Kind::Sequential => Sequential::new(children).into(),
+        Kind::Parallel => Parallel::new(children)
+            .maybe(concurrency, Parallel::concurrency)
+            .maybe(node.on_error.map(Into::into), Parallel::on_error)
+            .into(),
+        Kind::Loop => Loop::new(children)
+            .maybe(node.until.as_deref(), Loop::until_template)
+            .maybe(node.max_iterations.or(node.max_iterations_camel), Loop::max_iterations)
+            .maybe(node.on_max.map(Into::into), Loop::on_max)
+            .into(),
+        Kind::Orchestrator => Orchestrator::new(node.steps.take().into_iter().flatten().map(step))
+            .maybe(concurrency, Orchestrator::concurrency)
+            .into(),
+        Kind::Experts => {
+            let expert = |expert: format::Expert| {
+                Expert::new(expert.name, expert.specialty).maybe(expert.system_prompt, Expert::system_prompt)
+            };
+            Experts::new(node.experts.take().into_iter().flatten().map(expert))
+                .maybe(node.synthesizer.take(), Experts::synthesizer)
+                .into()
+        }
+        Kind::ChatChain => ChatChain::new(node.phases.take().into_iter().flatten().map(phase)).into(),
+    })
+}
+
+fn step(step: format::Step) -> GraphStep {
+    let built = GraphStep::new(&step.name, step.agent)
+        .maybe(step.input.as_deref(), GraphStep::input_template)
+        .maybe(step.when.as_deref(), GraphStep::when_template);
+    OneOrMore::names(step.after).into_iter().fold(built, GraphStep::after)
+}
+
+fn phase(phase: format::Phase) -> Phase {
+    let built = Phase::new(&phase.name, phase.instructor, phase.assistant)
+        .maybe(phase.output.as_deref(), Phase::output)
+        .maybe(phase.done.as_deref(), Phase::done_template)
+        .maybe(phase.max_turns, Phase::max_turns);
+    OneOrMore::names(phase.input).into_iter().fold(built, Phase::input)
+}
+
+/// Keys that belong to another kind would otherwise do nothing, unnoticed.
+fn refuse_foreign_keys(name: &str, node: &Node, problems: &mut Vec<Problem>) {
+    let keys: [(&str, bool, &[Kind], &str); 12] = [
+        (
+            "children",
+            node.children.is_some(),
+            &[Kind::Sequential, Kind::Parallel, Kind::Loop],
+            "sequential, parallel or loop",
+        ),
+        ("concurrency", node.concurrency.is_some(), &[Kind::Parallel, Kind::Orchestrator], "parallel or orchestrator"),
+        ("on_error", node.on_error.is_some(), &[Kind::Parallel], "parallel"),
+        ("until", node.until.is_some(), &[Kind::Loop], "loop"),
+        ("max_iterations", node.max_iterations.is_some(), &[Kind::Loop], "loop"),
+        ("maxIterations", node.max_iterations_camel.is_some(), &[Kind::Loop], "loop"),
+        ("on_max", node.on_max.is_some(), &[Kind::Loop], "loop"),
+        ("steps", node.steps.is_some(), &[Kind::Orchestrator], "orchestrator"),
+        ("experts", node.experts.is_some(), &[Kind::Experts], "experts"),
+        ("synthesizer", node.synthesizer.is_some(), &[Kind::Experts], "experts"),
+        ("phases", node.phases.is_some(), &[Kind::ChatChain], "chat_chain"),
+        ("on_overflow", node.on_overflow.is_some(), &[Kind::Autonomous], "autonomous"),
+    ];
+    let (here, kind) = (Place::agent(name), node.kind.unwrap_or(Kind::Autonomous));
+    for (key, .., owners) in keys.into_iter().filter(|(_, is_set, kinds, _)| *is_set && !kinds.contains(&kind)) {
+        problems.push(here.at(key).error(
+            format!("`{name}` has `{key}`, which is not for its kind"),
+            format!("set its `kind` to {owners}, or remove the key"),
+        ));
+    }
+    let twins = [
+        ("instructions", "instructions_template", node.instructions.is_some() && node.instructions_template.is_some()),
+        ("max_iterations", "maxIterations", node.max_iterations.is_some() && node.max_iterations_camel.is_some()),
+    ];
+    for (first, second, _) in twins.into_iter().filter(|(.., has_both)| *has_both) {
+        problems.push(here.at(second).error(format!("`{name}` has both `{first}` and `{second}`"), "keep one of them"));
+    }
+}

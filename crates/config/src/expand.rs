@@ -1,0 +1,73 @@
+//! `${VAR}` and `${VAR:-default}` in the values under `models`. A variable's text is never read as YAML or expanded again.
+
+use handoff_graph::{Place, Severity};
+use serde_json::Value;
+
+use crate::diagnostic::Finding;
+use crate::tree::{Shape, Tree};
+
+/// What the models of a file are wanted for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ModelsFor {
+    Running,
+    /// A setting whose variable is unset is left out with a warning, since checking needs no key.
+    Checking,
+    /// Only their aliases matter.
+    Nothing,
+}
+
+pub(crate) fn expand_models(root: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
+    let Shape::Map(pairs) = &mut root.shape else { return };
+    for models in pairs.iter_mut().filter(|pair| pair.key == "models") {
+        let Shape::Map(aliases) = &mut models.value.shape else { continue };
+        for alias in aliases {
+            if purpose == ModelsFor::Nothing {
+                alias.value.shape = Shape::Scalar("".into());
+            } else {
+                expand(&mut alias.value, false, purpose, findings);
+            }
+        }
+    }
+}
+
+/// Says whether the value can stay.
+fn expand(tree: &mut Tree, is_optional: bool, purpose: ModelsFor, findings: &mut Vec<Finding>) -> bool {
+    match &mut tree.shape {
+        Shape::Map(pairs) => pairs.retain_mut(|pair| {
+            let is_optional = !matches!(pair.key.as_str(), "provider" | "model" | "input" | "output" | "above");
+            expand(&mut pair.value, is_optional, purpose, findings)
+        }),
+        Shape::List(items) => items.retain_mut(|item| expand(item, true, purpose, findings)),
+        Shape::Scalar(Value::String(text)) => match expanded(text) {
+            Ok(new) => *text = new,
+            Err((message, help)) => {
+                let severity =
+                    if is_optional && purpose == ModelsFor::Checking { Severity::Warning } else { Severity::Error };
+                findings.push(Finding::at(Some(tree.span.clone()), Place::default().problem(severity, message, help)));
+                return !is_optional;
+            }
+        },
+        Shape::Scalar(_) => {}
+    }
+    true
+}
+
+fn expanded(text: &str) -> Result<String, (String, String)> {
+    let (mut out, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        let (inside, after) =
+            after.split_once('}').ok_or(("a `${` is not closed".to_owned(), "end it with `}`".to_owned()))?;
+        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        let value =
+            std::env::var(name).ok().filter(|value| !value.is_empty() || default.is_none()).or(default.map(Into::into));
+        let unset = || {
+            (
+                format!("the variable {name} is not set"),
+                format!("set it, or give a default, as in `${{{name}:-value}}`"),
+            )
+        };
+        out = out + before + &value.ok_or_else(unset)?;
+        rest = after;
+    }
+    Ok(out + rest)
+}

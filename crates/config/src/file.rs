@@ -1,0 +1,274 @@
+//! Reading a topology file, and building from it.
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use handoff_graph::{Place, Problem, place, problem_place};
+use handoff_runtime::internal::{draft_topology, review};
+use handoff_runtime::testing::ScriptedModel;
+use handoff_runtime::{Forecast, Limits, Runtime, RuntimeBuilder, SetupError, Tool, Topology, Usd};
+use serde_json::Value;
+
+use crate::agents::{Tools, agent};
+use crate::conform::Conformer;
+use crate::diagnostic::{Diagnostic, FileError, Finding, locate};
+use crate::expand::{ModelsFor, expand_models};
+use crate::format::{self, ModelEntry};
+use crate::limits::{Maybe, Pools, limits, parse_duration, pools};
+use crate::models::Models;
+use crate::tree::{self, Tree};
+
+const MOST_BYTES: u64 = 16 * 1024 * 1024;
+
+static SCHEMA: LazyLock<Value> = LazyLock::new(format::json_schema);
+
+/// A topology file that has been read, with whatever replaces its settings.
+#[derive(Clone)]
+pub struct TopologyFile {
+    path: PathBuf,
+    text: String,
+    tree: Tree,
+    tools: Tools,
+    model: Option<String>,
+    depth: Option<u32>,
+    cost: Option<Usd>,
+    tokens: Option<u64>,
+    calls: Option<u64>,
+    time: Option<Duration>,
+}
+
+/// What a file gave, with its warnings and notes.
+#[derive(Debug, Clone)]
+pub struct Loaded<T> {
+    value: T,
+    warnings: Vec<Diagnostic>,
+    pools: Pools,
+}
+
+impl<T> Loaded<T> {
+    /// What was asked for.
+    pub fn into_inner(self) -> T {
+        self.value
+    }
+
+    /// The file's warnings and notes.
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+
+    /// One of the file's pools, to read its balance or change its caps.
+    pub fn pool(&self, name: &str) -> Option<&handoff_runtime::Pool> {
+        self.pools.get(name)
+    }
+}
+
+fn whole_file(path: &Path, message: String, help: &str) -> FileError {
+    FileError(locate(vec![Place::default().error(message, help).into()], &path.to_string_lossy(), "", None))
+}
+
+impl TopologyFile {
+    /// Reads a YAML or JSON file of at most 16 MiB. Fails if it cannot be read or parsed.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        let (path, mut bytes) = (path.as_ref(), Vec::new());
+        std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)).map_err(
+            |error| {
+                whole_file(
+                    path,
+                    format!("cannot read the file: {error}"),
+                    "check the path, or write a first file with `handoff init`",
+                )
+            },
+        )?;
+        if bytes.len() as u64 > MOST_BYTES {
+            return Err(too_large(path));
+        }
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            let span = text.find(char::REPLACEMENT_CHARACTER).map(|at| at..at + char::REPLACEMENT_CHARACTER.len_utf8());
+            let problem = Place::default().error("the file is not UTF-8 text", "save it as UTF-8");
+            return Err(FileError(locate(vec![Finding::at(span, problem)], &path.to_string_lossy(), &text, None)));
+        }
+        Self::parse(path, &text)
+    }
+
+    /// As [`TopologyFile::read`], from text. `path` names it in errors, and is what its own paths are relative to.
+    pub fn parse(path: impl AsRef<Path>, text: &str) -> Result<Self, FileError> {
+        let (path, text) = (path.as_ref(), text.trim_start_matches('\u{feff}'));
+        if text.len() as u64 > MOST_BYTES {
+            return Err(too_large(path));
+        }
+        let tree = tree::parse(text)
+            .map_err(|finding| FileError(locate(vec![finding], &path.to_string_lossy(), text, None)))?;
+        let file = Self {
+            path: path.into(),
+            text: text.into(),
+            tree,
+            tools: Tools::new(),
+            model: None,
+            depth: None,
+            cost: None,
+            tokens: None,
+            calls: None,
+            time: None,
+        };
+        Ok(file.tool(handoff_tools::calculator()))
+    }
+
+    /// Lets the file's agents name this tool under `tools`.
+    pub fn tool(mut self, tool: impl Tool) -> Self {
+        let tool = Arc::new(tool);
+        self.tools.insert(tool.spec().name().into(), Arc::new(move |agent| agent.tool(tool.clone())));
+        self
+    }
+
+    /// Replaces every alias, with all its settings, by `provider:model`.
+    pub fn model(self, spec: impl Into<String>) -> Self {
+        Self { model: Some(spec.into()), ..self }
+    }
+
+    /// Replaces the run's depth cap.
+    pub fn max_depth(self, depth: u32) -> Self {
+        Self { depth: Some(depth), ..self }
+    }
+
+    /// Replaces the run's cost cap.
+    pub fn max_cost(self, cost: Usd) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    /// Replaces the run's token cap.
+    pub fn max_tokens(self, tokens: u64) -> Self {
+        Self { tokens: Some(tokens), ..self }
+    }
+
+    /// Replaces the run's call cap.
+    pub fn max_calls(self, calls: u64) -> Self {
+        Self { calls: Some(calls), ..self }
+    }
+
+    /// Replaces the run's time cap.
+    pub fn timeout(self, time: Duration) -> Self {
+        Self { time: Some(time), ..self }
+    }
+
+    /// A length of time as a file gives it: `90s`, `5m`, or a number of seconds.
+    pub fn parse_duration(text: &str) -> Result<Duration, SetupError> {
+        parse_duration(text)
+    }
+
+    /// The topology alone. Its models are not looked at.
+    pub fn topology(&self) -> Result<Loaded<Topology>, FileError> {
+        self.load(ModelsFor::Nothing, |topology, _| Ok(topology))
+    }
+
+    /// Validates everything that needs no key and no network, and forecasts as [`RuntimeBuilder::forecast`] does.
+    pub fn check(&self, text_bytes: u32) -> Result<Loaded<(Topology, Forecast)>, FileError> {
+        self.load(ModelsFor::Checking, |topology, builder| Ok((topology, builder.forecast(text_bytes)?)))
+    }
+
+    /// The runtime that the file describes. Fails with every problem at once, missing keys too.
+    pub fn build(&self) -> Result<Loaded<Runtime>, FileError> {
+        self.load(ModelsFor::Running, |_, builder| builder.build())
+    }
+
+    fn load<T>(
+        &self,
+        purpose: ModelsFor,
+        finish: impl FnOnce(Topology, RuntimeBuilder) -> Result<T, SetupError>,
+    ) -> Result<Loaded<T>, FileError> {
+        let (mut findings, mut problems) = (Vec::new(), Vec::new());
+        let lowered = self.conformed(purpose, &mut findings).and_then(|file| self.lower(file, purpose, &mut problems));
+        findings.extend(problems.into_iter().map(Finding::from));
+        let value =
+            lowered.filter(|_| !findings.iter().any(Finding::is_error)).and_then(|(topology, builder, pools)| {
+                let finished = finish(topology, builder)
+                    .map_err(|error| findings.extend(error.problems().iter().cloned().map(Finding::from)));
+                Some((finished.ok()?, pools))
+            });
+        let warnings = locate(findings, &self.path.to_string_lossy(), &self.text, Some(&self.tree));
+        match value {
+            Some((value, pools)) => Ok(Loaded { value, warnings, pools }),
+            None => Err(FileError(warnings)),
+        }
+    }
+
+    fn conformed(&self, purpose: ModelsFor, findings: &mut Vec<Finding>) -> Option<format::File> {
+        let mut tree = self.tree.clone();
+        expand_models(&mut tree, if self.model.is_some() { ModelsFor::Nothing } else { purpose }, findings);
+        let is_broken = findings.iter().any(Finding::is_error);
+        let mut conformer = Conformer { schema: &SCHEMA, text: &self.text, findings, is_broken };
+        let value = Some(conformer.root(&tree)).filter(|_| !conformer.is_broken)?;
+        let unreadable = |error| {
+            findings.push(
+                Place::default()
+                    .error(format!("the file cannot be read: {error}"), "compare it with `handoff schema`")
+                    .into(),
+            )
+        };
+        serde_json::from_value(value).map_err(unreadable).ok()
+    }
+
+    fn lower(
+        &self,
+        file: format::File,
+        purpose: ModelsFor,
+        problems: &mut Vec<Problem>,
+    ) -> Option<(Topology, RuntimeBuilder, Pools)> {
+        let pools = pools(file.pools, problems);
+        let agents: Vec<_> =
+            file.agents.into_iter().map(|(name, node)| agent(&name, node, &self.tools, &pools, problems)).collect();
+        let declared = Topology::builder()
+            .agents(agents)
+            .maybe(file.name.as_deref(), |builder, name| builder.name(name))
+            .maybe(file.entry, |builder, entry| builder.entry(entry))
+            .maybe(file.next_turn, |builder, next| builder.next_turn(next.into()));
+        let limits = limits(file.limits.unwrap_or_default(), &pools, &place(["limits"]), problems)
+            .maybe(self.depth, Limits::depth)
+            .maybe(self.cost, Limits::cost)
+            .maybe(self.tokens, Limits::tokens)
+            .maybe(self.calls, Limits::calls)
+            .maybe(self.time, Limits::time);
+        let topology = draft_topology(declared, problems)?;
+        let mut builder = Runtime::builder(topology.clone()).limits(limits);
+        if purpose == ModelsFor::Nothing {
+            return Some((topology, builder, pools));
+        }
+        let mut models = Models::new(self.path.parent().unwrap_or(Path::new("")));
+        builder = models.with_embedder(builder, file.embedder.as_deref(), problems);
+        // A model that could not be built has been reported. A stand-in, which never runs, keeps the other checks going.
+        let or_stand_in = |model: Option<_>| model.unwrap_or_else(|| ScriptedModel::new().into());
+        let replacement = self.model.clone().map(|spec| {
+            or_stand_in(Models::new(Path::new("")).model(ModelEntry::Spec(spec), &Place::default(), problems))
+        });
+        for (alias, entry) in file.models {
+            let model = replacement
+                .clone()
+                .unwrap_or_else(|| or_stand_in(models.model(entry, &place(["models", &alias]), problems)));
+            builder = builder.alias(alias, model);
+        }
+        builder = builder.maybe(replacement, RuntimeBuilder::model);
+        let mut found = Vec::new();
+        review(&builder, purpose == ModelsFor::Running, &mut found);
+        // A model from outside the file has no line in it.
+        let is_outside = |problem: &Problem| {
+            self.model.is_some() && problem_place(problem).keys().first().is_some_and(|key| key == "models")
+        };
+        problems.extend(found.into_iter().map(|problem| {
+            if is_outside(&problem) { Place::default().error(problem.message(), problem.help()) } else { problem }
+        }));
+        Some((topology, builder, pools))
+    }
+}
+
+fn too_large(path: &Path) -> FileError {
+    whole_file(path, "the file is over the limit of 16 MiB".into(), "check that it is the right file")
+}
+
+impl fmt::Debug for TopologyFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TopologyFile").field("path", &self.path).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,372 @@
+//! The file's keys. The JSON Schema is derived from these types, and the doc comments are what editors show.
+
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+use serde_json::Value;
+
+/// The JSON Schema of a topology file.
+pub fn json_schema() -> Value {
+    schemars::schema_for!(File).to_value()
+}
+
+/// A number, or text such as `$0.50` or `5m`, exactly as it was written.
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Quantity(pub String);
+
+impl JsonSchema for Quantity {
+    fn schema_name() -> Cow<'static, str> {
+        "Quantity".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({"type": ["string", "number"]})
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum OneOrMore {
+    One(String),
+    More(Vec<String>),
+}
+
+impl OneOrMore {
+    pub(crate) fn names(list: Option<Self>) -> Vec<String> {
+        match list {
+            Some(Self::One(name)) => vec![name],
+            Some(Self::More(names)) => names,
+            None => Vec::new(),
+        }
+    }
+}
+
+/// A team of agents and the handoffs allowed between them.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Handoff topology")]
+pub(crate) struct File {
+    /// For editors. It is ignored.
+    #[serde(rename = "$schema")]
+    pub _schema: Option<String>,
+    /// The topology's name in traces.
+    pub name: Option<String>,
+    /// Where a run starts. The default is the first agent.
+    pub entry: Option<String>,
+    /// Where the next turn of a conversation starts.
+    pub next_turn: Option<NextTurn>,
+    /// Models by alias. An agent that names none uses `default`.
+    #[serde(default)]
+    pub models: IndexMap<String, ModelEntry>,
+    /// The model of `router: embedding`: a name on the Hugging Face hub, or a folder.
+    pub embedder: Option<String>,
+    /// The limits of every run.
+    pub limits: Option<Limits>,
+    /// Budgets that runs share, by name.
+    #[serde(default)]
+    pub pools: IndexMap<String, Pool>,
+    /// Agents and composites, by name.
+    pub agents: IndexMap<String, Node>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum ModelEntry {
+    /// `provider:model`.
+    Spec(String),
+    Full(Box<Model>),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Model {
+    /// One of openai, openai-chat, anthropic, gemini, mistral, ollama and local.
+    pub provider: Option<String>,
+    /// The provider's name for the model, or with no `provider`, `provider:model`.
+    pub model: String,
+    /// Another server that speaks the provider's API.
+    pub base_url: Option<String>,
+    /// The environment variable that holds the key.
+    pub api_key_env: Option<String>,
+    /// Extra headers for every request.
+    #[serde(default)]
+    pub headers: IndexMap<String, String>,
+    /// An HTTP proxy.
+    pub proxy: Option<String>,
+    /// The longest reply. The default is 8192.
+    pub max_output_tokens: Option<u32>,
+    /// USD for a million tokens. It replaces the built-in price.
+    pub price: Option<Price>,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    /// The reasoning effort, in the provider's own word.
+    pub effort: Option<String>,
+    /// The alias to turn to when this model fails.
+    pub fallback: Option<String>,
+    /// What sends a call to the fallback. The default is `unavailable` and `quota`.
+    pub fallback_on: Option<Vec<FallbackOn>>,
+    /// How often a passing fault is retried. The default is 2.
+    pub retries: Option<u32>,
+    /// The longest that one attempt may take. The default is 10m.
+    pub timeout: Option<Quantity>,
+    /// The longest wait for a connection. The default is 10s.
+    pub connect_timeout: Option<Quantity>,
+    /// The longest silence in a reply. The default is 5m.
+    pub idle_timeout: Option<Quantity>,
+    /// The most calls in flight on this key.
+    pub concurrency: Option<u32>,
+    /// The most calls a minute on this key.
+    pub requests_per_minute: Option<u32>,
+    /// Whether to ask for a streamed reply. The default is true.
+    pub stream: Option<bool>,
+    /// Whether to ask for prompt caching where the provider must be asked. The default is true.
+    pub prompt_cache: Option<bool>,
+    /// The model reads no images or documents.
+    pub text_only: Option<bool>,
+    /// The most tokens that one image can cost.
+    pub image_tokens: Option<u64>,
+    /// The most tokens that one document can cost.
+    pub document_tokens: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Price {
+    pub input: Quantity,
+    pub output: Quantity,
+    pub cache_read: Option<Quantity>,
+    pub cache_write: Option<Quantity>,
+    /// The prices of the whole of a call with a long input.
+    pub long_context: Option<LongContext>,
+    /// USD for each use of a tool that the provider runs.
+    #[serde(default)]
+    pub fees: IndexMap<String, Quantity>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct LongContext {
+    /// The input tokens above which these prices apply.
+    pub above: u64,
+    pub input: Quantity,
+    pub output: Quantity,
+    pub cache_read: Option<Quantity>,
+    pub cache_write: Option<Quantity>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Limits {
+    /// The most handoffs and open delegations on one path.
+    pub depth: Option<u32>,
+    pub on_depth: Option<OnDepth>,
+    /// The most USD.
+    pub cost: Option<Quantity>,
+    /// The most tokens, input and output together.
+    pub tokens: Option<u64>,
+    /// The most model calls.
+    pub calls: Option<u64>,
+    /// The most time, as in `90s` or `5m`.
+    pub time: Option<Quantity>,
+    /// How often one call may give the same result. The default is 3.
+    pub repeats: Option<u32>,
+    /// The pools to draw on as well.
+    pub pool: Option<OneOrMore>,
+    /// The share of a cap, from 0 to 1, at which to warn.
+    pub warn_at: Option<f64>,
+    /// Near a cap, get an answer from what is left instead of stopping.
+    pub soft_landing: Option<SoftLanding>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum SoftLanding {
+    Switch(bool),
+    Full(Landing),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Landing {
+    /// The share of a cap that counts as near it. The default is 0.8.
+    pub at: Option<f64>,
+    /// A cheaper alias to move to first.
+    pub model: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Pool {
+    /// The most USD.
+    pub cost: Option<Quantity>,
+    pub tokens: Option<u64>,
+    pub calls: Option<u64>,
+    /// The most time in model calls.
+    pub time: Option<Quantity>,
+    /// When the pool starts afresh. The default is never.
+    pub per: Option<Per>,
+    /// The calendar's IANA time zone. The default is UTC.
+    pub timezone: Option<String>,
+    /// One balance for each owner.
+    pub by: Option<By>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Node {
+    pub kind: Option<Kind>,
+    /// What other agents choose it by.
+    pub description: Option<String>,
+    /// A model alias.
+    pub model: Option<String>,
+    /// Tools by name.
+    pub tools: Option<Vec<String>>,
+    /// What to take from the nearest composite around it that declares it.
+    pub inherits: Option<Vec<Inherit>>,
+    /// A template that replaces its answer.
+    pub output: Option<String>,
+    /// Limits on it and on all that runs inside it.
+    pub limits: Option<Limits>,
+    /// The edges that it may choose.
+    pub handoffs: Option<Vec<EdgeEntry>>,
+    /// The fixed edge, taken when it has answered.
+    pub then: Option<EdgeEntry>,
+    /// Its system message, as plain text.
+    pub instructions: Option<String>,
+    /// Its system message, as a template.
+    pub instructions_template: Option<String>,
+    /// What it does when the conversation outgrows its model.
+    pub on_overflow: Option<OnOverflow>,
+    /// It only routes, and never answers.
+    pub must_handoff: Option<bool>,
+    pub guards: Option<Vec<Guard>>,
+    /// The same as `guards: [require_tool_call]`.
+    #[serde(rename = "requireToolCall")]
+    pub require_tool_call: Option<bool>,
+    /// A JSON Schema that its answer must meet.
+    pub output_schema: Option<Value>,
+    /// What chooses among its edges.
+    pub router: Option<Router>,
+    /// The children of a sequential, a parallel or a loop.
+    pub children: Option<Vec<String>>,
+    /// The most children or steps at a time.
+    pub concurrency: Option<u32>,
+    /// What a parallel does when a child fails.
+    pub on_error: Option<OnError>,
+    /// A template. The loop ends when it holds after a pass.
+    pub until: Option<String>,
+    /// The most passes of a loop. The default is 10.
+    pub max_iterations: Option<u32>,
+    /// The same as `max_iterations`.
+    #[serde(rename = "maxIterations")]
+    pub max_iterations_camel: Option<u32>,
+    /// What a loop does when its passes are used up and `until` does not hold.
+    pub on_max: Option<OnMax>,
+    pub steps: Option<Vec<Step>>,
+    pub experts: Option<Vec<Expert>>,
+    /// The agent that integrates the experts' contributions.
+    pub synthesizer: Option<String>,
+    pub phases: Option<Vec<Phase>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum EdgeEntry {
+    /// The target's name.
+    Name(String),
+    Full(Edge),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Edge {
+    /// The target's name.
+    pub to: String,
+    /// Replaces the target's description.
+    pub description: Option<String>,
+    /// How much of the conversation the target is shown.
+    pub context: Option<ContextPolicy>,
+    /// A JSON Schema that the transfer's arguments must meet.
+    pub payload: Option<Value>,
+    /// A template. The edge is open only while it holds.
+    pub when: Option<String>,
+    /// The most uses in one run.
+    pub max: Option<u32>,
+    /// The target's answer comes back to the source.
+    pub returns: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Step {
+    pub name: String,
+    pub agent: String,
+    /// A template that replaces the request. The step waits for the steps that it names.
+    pub input: Option<String>,
+    /// A template. The step is skipped unless it holds.
+    pub when: Option<String>,
+    /// Further steps to wait for.
+    pub after: Option<OneOrMore>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Expert {
+    pub name: String,
+    pub specialty: String,
+    pub system_prompt: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Phase {
+    pub name: String,
+    pub instructor: String,
+    pub assistant: String,
+    /// The artefacts that it reads. The default is the previous phase's.
+    pub input: Option<OneOrMore>,
+    /// Its artefact's name. The default is the phase's.
+    pub output: Option<String>,
+    /// A template that ends the phase, in place of the instructor's `sign_off`.
+    pub done: Option<String>,
+    /// The most exchanges. The default is 10.
+    pub max_turns: Option<u32>,
+}
+
+/// Declares words of the file, and where a runtime type has variants of the same names, the conversion to it.
+macro_rules! words {
+    ($($name:ident $(as $runtime:ident)?: $variants:tt)+) => {$(
+        words!(@enum $name $variants);
+        $(words!(@from $name $runtime $variants);)?
+    )+};
+    (@enum $name:ident { $($variant:ident),+ }) => {
+        #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+        #[serde(rename_all = "snake_case")]
+        pub(crate) enum $name { $($variant),+ }
+    };
+    (@from $name:ident $runtime:ident { $($variant:ident),+ }) => {
+        impl From<$name> for handoff_runtime::$runtime {
+            fn from(word: $name) -> Self {
+                match word { $($name::$variant => Self::$variant),+ }
+            }
+        }
+    };
+}
+
+words! {
+    Kind: { Autonomous, Sequential, Parallel, Loop, Orchestrator, Experts, ChatChain }
+    Guard: { RequireToolCall }
+    By: { Owner }
+    NextTurn as NextTurn: { Active, Entry }
+    FallbackOn as FallbackOn: { Unavailable, Quota, RateLimit, ContextOverflow, Refusal }
+    OnDepth as OnDepth: { Answer, Fail }
+    Per as Window: { Hour, Day, Month }
+    Inherit as Inherit: { Model, Tools }
+    OnOverflow as OnOverflow: { Fail, DropOldest, Summarize }
+    Router as Router: { Model, Embedding }
+    OnError as OnError: { Fail, Continue }
+    OnMax as OnMax: { Stop, Continue }
+    ContextPolicy as ContextPolicy: { Full, Last, Input, Summary }
+}

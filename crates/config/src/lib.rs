@@ -1,0 +1,17 @@
+//! The topology file: a thin layer over the builders, with errors that point at a line.
+//!
+//! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
+
+mod agents;
+mod conform;
+mod diagnostic;
+mod expand;
+mod file;
+mod format;
+mod limits;
+mod models;
+mod tree;
+
+pub use diagnostic::{Diagnostic, FileError};
+pub use file::{Loaded, TopologyFile};
+pub use format::json_schema;

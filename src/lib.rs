@@ -1,0 +1,99 @@
+//! A runtime for teams of LLM agents. Agents are nodes, and the handoffs allowed between them are edges.
+//!
+//! Control moves only along a declared edge, a call is paid for before it is sent, and every handoff leaves a record.
+//!
+//! ```
+//! use handoff::testing::{ScriptedModel, say, transfer};
+//! use handoff::{Agent, Limits, Runtime, Topology, Usd};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let topology = Topology::star(
+//!     Agent::new("triage", "Sends each request to the right desk."),
+//!     [Agent::new("billing", "Invoices and refunds."), Agent::new("tech", "Errors and outages.")],
+//! )?;
+//! // A script stands in for the model here. `handoff::model("provider:model")?` gives a real one.
+//! let model = ScriptedModel::new().on("triage", [transfer("billing")]).on("billing", [say("Refunded.")]);
+//! let runtime = Runtime::builder(topology).model(model).limits(Limits::new().cost(Usd::cents(5))).build()?;
+//!
+//! let report = runtime.run("I was charged twice.").await?;
+//! assert_eq!(report.path().to_string(), "triage -> billing");
+//! assert_eq!(report.output(), "Refunded.");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | describe a team | [`Agent`], [`Edge`], [`Topology`] |
+//! | compose agents | [`Agent::runs`] |
+//! | give it tools | [`tool()`], [`Context`] |
+//! | run it | [`Runtime`], [`Request`], [`Run`], [`Report`] |
+//! | limit it | [`Limits`], [`Pool`] |
+//! | test it | [`testing`] |
+//!
+//! The features `providers` and `telemetry` are on by default. `local`, `config`, `tools` and `grpc` are not.
+
+pub use handoff_graph::{Analysis, Problem, Severity, Shape};
+pub use handoff_runtime::{
+    Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Closed, Composite, Context, ContextPolicy,
+    Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events, Expert, Experts, FallbackOn, FnTool, Forecast,
+    ForecastStep, GraphStep, Handoff, History, Inherit, Limits, Loop, Media, ModelConfig, NextTurn, OnDepth, OnError,
+    OnMax, OnOverflow, Orchestrator, Parallel, Part, Path, Phase, Pool, PoolBuilder, Price, Report, Request, Router,
+    Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError, SoftLanding, Status, Stop, StopKind, Tool,
+    ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage, Usd, Window, testing, tool,
+};
+
+/// What it takes to implement a model or an embedder of your own.
+pub mod model {
+    pub use handoff_runtime::{
+        Draft, Embedder, Embeddings, Finish, Message, Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest,
+        Reply, Step, Tokens, ToolCall, ToolUse,
+    };
+}
+
+/// Models behind HTTP APIs, for settings that [`model()`] leaves at their defaults.
+#[cfg(feature = "providers")]
+pub mod providers {
+    pub use handoff_providers::{HttpModel, HttpModelBuilder, PRICES_AS_OF, Provider};
+}
+
+/// Models that run in this process, with no key and no server.
+#[cfg(feature = "local")]
+pub mod local {
+    pub use handoff_local::{LocalEmbedder, LocalModel};
+}
+
+/// Logs, and the export of spans and metrics.
+#[cfg(feature = "telemetry")]
+pub mod telemetry {
+    pub use handoff_telemetry::{Telemetry, init, otel033, subscriber03};
+}
+
+/// Topologies from YAML or JSON files.
+#[cfg(feature = "config")]
+pub mod config {
+    pub use handoff_config::{Diagnostic, FileError, Loaded, TopologyFile, json_schema};
+}
+
+/// Ready-made tools.
+#[cfg(feature = "tools")]
+pub mod tools {
+    pub use handoff_tools::calculator;
+}
+
+/// A model from `provider:model`, such as `mistral:mistral-large-latest`, with its key from the provider's usual variable.
+///
+/// It fails on an unknown provider. A missing key is reported when the runtime is built.
+#[cfg(feature = "providers")]
+pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
+    match handoff_providers::split_spec(spec)? {
+        #[cfg(feature = "local")]
+        (provider, model) if handoff_providers::is_local(provider) => Ok(local::LocalModel::new(model)?.into()),
+        (provider, model) => Ok(providers::HttpModel::builder(provider.parse()?, model).build()?.into()),
+    }
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
