@@ -1,0 +1,19 @@
+//! Tests of the library as a whole, through its public interface.
+//!
+//! Tests named `components` need real servers and models, and those named `hosted` need a key. Both are ignored by default.
+
+mod budgets;
+mod components;
+mod composites;
+mod examples;
+mod faults;
+mod files;
+mod hosted;
+mod properties;
+mod providers;
+mod requests;
+mod resilience;
+mod simulation;
+mod spans;
+mod support;
+mod topologies;

@@ -1,0 +1,180 @@
+//! What the tests share.
+
+pub mod dialects;
+pub mod generate;
+pub mod mock;
+pub mod recorder;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use handoff::model::{Message, ModelRequest, Reply, ToolCall};
+use handoff::testing::ScriptedModel;
+use handoff::{
+    Agent, Caps, Event, Limits, ModelConfig, Pool, Report, Request, RunError, Runtime, Tool, Topology, Totals, tool,
+};
+use serde_json::Value;
+
+use self::recorder::Recorder;
+
+pub fn agent(name: &str) -> Agent {
+    Agent::new(name, format!("Does the work of {name}."))
+}
+
+pub fn team(agents: impl IntoIterator<Item = Agent>) -> Topology {
+    Topology::builder().agents(agents).build().unwrap()
+}
+
+pub fn runtime(agents: impl IntoIterator<Item = Agent>, model: impl Into<ModelConfig>, limits: Limits) -> Runtime {
+    Runtime::builder(team(agents)).model(model).limits(limits).build().unwrap()
+}
+
+pub fn calls(calls: &[(&str, &str)]) -> Reply {
+    Reply::default().with_calls(
+        calls.iter().enumerate().map(|(id, (name, arguments))| ToolCall::new(format!("call_{id}"), *name, *arguments)),
+    )
+}
+
+pub fn always(reply: Reply) -> ScriptedModel {
+    ScriptedModel::new().otherwise(move |_| Ok(reply.clone()))
+}
+
+/// A tool that takes any object and always gives `result`, and the count of its runs.
+pub fn counting(name: &str, result: &'static str) -> (impl Tool + use<>, Arc<AtomicU32>) {
+    let runs = Arc::new(AtomicU32::new(0));
+    let counter = runs.clone();
+    let tool = tool(name, "A tool.", move |_, _: serde_json::Map<String, Value>| {
+        counter.fetch_add(1, Ordering::SeqCst);
+        async move { Ok(result) }
+    });
+    (tool, runs)
+}
+
+pub fn tool_names(request: &ModelRequest) -> Vec<&str> {
+    request.tools().iter().map(|tool| tool.name()).collect()
+}
+
+/// The results of the last step in a request.
+pub fn last_results(request: &ModelRequest) -> Vec<String> {
+    let step = request
+        .messages()
+        .iter()
+        .rev()
+        .find_map(|message| if let Message::Assistant(step) = message { Some(step) } else { None });
+    step.unwrap().tools().iter().map(|tool| tool.result().to_owned()).collect()
+}
+
+pub fn assert_valid_history(request: &ModelRequest) {
+    let messages = request.messages();
+    assert!(matches!(messages.first(), Some(Message::User(_))), "{request:#?}");
+    for (at, message) in messages.iter().enumerate() {
+        match message {
+            Message::User(parts) => {
+                assert!(
+                    !parts.is_empty()
+                        && parts.iter().all(|part| part.as_text().is_none_or(|text| !text.trim().is_empty())),
+                    "{request:#?}"
+                );
+                assert!(!matches!(messages.get(at + 1), Some(Message::User(_))), "{request:#?}");
+            }
+            Message::Assistant(step) if step.tools().is_empty() => {
+                assert!(
+                    !step.text().trim().is_empty() && matches!(messages.get(at + 1), Some(Message::User(_))),
+                    "{request:#?}"
+                );
+            }
+            Message::Assistant(step) => {
+                for tool in step.tools() {
+                    assert!(
+                        serde_json::from_str::<Value>(tool.arguments()).unwrap().is_object()
+                            && !tool.result().is_empty(),
+                        "{request:#?}"
+                    );
+                }
+            }
+        }
+    }
+    assert!(!request.tool_required() || !request.tools().is_empty());
+}
+
+/// Every start has its end, every draft is closed, and the ending comes last and once.
+pub fn assert_balanced(events: &[Event]) {
+    let mut open = HashSet::new();
+    for (at, event) in events.iter().enumerate() {
+        match event {
+            Event::AgentStarted { visit, .. } => assert!(open.insert(format!("agent {visit}"))),
+            Event::AgentFinished { visit, .. } => assert!(open.remove(&format!("agent {visit}"))),
+            Event::ToolStarted { call, .. } => assert!(open.insert(format!("tool {call}"))),
+            Event::ToolFinished { call, .. } => assert!(open.remove(&format!("tool {call}"))),
+            Event::Text { visit, .. } => drop(open.insert(format!("draft {visit}"))),
+            Event::DraftEnded { visit, .. } => assert!(open.remove(&format!("draft {visit}"))),
+            Event::Finished(_) => assert_eq!(at + 1, events.len()),
+            _ => {}
+        }
+    }
+    assert!(open.is_empty() && matches!(events.last(), Some(Event::Finished(_))), "{open:?} in {events:#?}");
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Mode {
+    Plain,
+    Streamed,
+}
+
+pub const MODES: [Mode; 2] = [Mode::Plain, Mode::Streamed];
+
+pub async fn events_of(run: handoff::Run) -> (Vec<Event>, Result<Report, RunError>) {
+    let events: Vec<Event> = futures::StreamExt::collect(run.stream()).await;
+    assert_balanced(&events);
+    let Some(Event::Finished(ending)) = events.last().cloned() else { unreachable!() };
+    (events, ending)
+}
+
+impl Mode {
+    /// Runs a request, and checks what must hold of every run: valid histories, no hold left, and no span left open.
+    pub async fn run(
+        self,
+        runtime: &Runtime,
+        model: &ScriptedModel,
+        request: impl Into<Request>,
+    ) -> Result<Report, RunError> {
+        let (recorder, _installed) = Recorder::install();
+        let pool = Pool::new("audit", Caps::new());
+        let run = runtime.run(request.into().limits(Limits::new().pool(&pool)));
+        let ending = match self {
+            Self::Plain => run.await,
+            Self::Streamed => events_of(run).await.1,
+        };
+        model.requests().iter().for_each(assert_valid_history);
+        assert_eq!(pool.balance().held(), Totals::default());
+        assert_eq!(pool.balance().spent().calls(), report_of(&ending).usage().calls());
+        assert!(!recorder.spans().is_empty() && recorder.spans().iter().all(|span| span.has_ended));
+        ending
+    }
+
+    /// The same, for agents on one model with these limits.
+    pub async fn ask(
+        self,
+        agents: impl IntoIterator<Item = Agent>,
+        model: &ScriptedModel,
+        limits: Limits,
+    ) -> Result<Report, RunError> {
+        self.run(&runtime(agents, model.clone(), limits), model, "REQUEST").await
+    }
+}
+
+pub async fn ask(agents: impl IntoIterator<Item = Agent>, model: &ScriptedModel) -> Result<Report, RunError> {
+    Mode::Streamed.ask(agents, model, Limits::new()).await
+}
+
+pub fn report_of(ending: &Result<Report, RunError>) -> &Report {
+    ending.as_ref().unwrap_or_else(RunError::report)
+}
+
+#[track_caller]
+pub fn assert_has(text: impl std::fmt::Display, present: &[&str], absent: &[&str]) {
+    let text = text.to_string();
+    present.iter().for_each(|wanted| assert!(text.contains(wanted), "`{wanted}` is missing from:\n{text}"));
+    absent.iter().for_each(|unwanted| assert!(!text.contains(unwanted), "`{unwanted}` should not be in:\n{text}"));
+}
