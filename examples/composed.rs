@@ -2,6 +2,7 @@
 
 use handoff::{Agent, BoxError, Loop, Parallel, Runtime, Sequential, Topology};
 
+/// The team.
 pub fn topology() -> Result<Topology, handoff::SetupError> {
     let view = |name: &str| {
         Agent::new(name, "").instructions(format!("Judge the proposal as the company's {name}, in three sentences."))

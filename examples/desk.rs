@@ -39,6 +39,7 @@ async fn billing_instructions(context: Context) -> Result<String, BoxError> {
     Ok(format!("You work at the billing desk, and are talking to {}.", context.dep::<Arc<Customer>>()?.name))
 }
 
+/// The service's routes.
 pub fn app(model: ModelConfig) -> Result<Router, BoxError> {
     let topology = Topology::star(
         Agent::new("triage", "Sends each request to the right desk.").must_handoff(),

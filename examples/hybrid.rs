@@ -2,6 +2,7 @@
 
 use handoff::{Agent, BoxError, ContextPolicy, Edge, Event, Runtime, Topology};
 
+/// The team.
 pub fn topology() -> Result<Topology, handoff::SetupError> {
     Topology::builder()
         .agent(

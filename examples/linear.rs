@@ -2,6 +2,7 @@
 
 use handoff::{Agent, BoxError, ContextPolicy, Edge, Runtime, Topology};
 
+/// The team.
 pub fn topology() -> Result<Topology, handoff::SetupError> {
     Topology::linear([
         Agent::new("researcher", "").instructions("List the five facts that matter most for the request."),

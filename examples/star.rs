@@ -31,6 +31,7 @@ async fn calculate(_: Context, Sum { left, operation, right }: Sum) -> Result<f6
     }
 }
 
+/// The team.
 pub fn topology() -> Result<Topology, handoff::SetupError> {
     Topology::star(
         Agent::new("router", "Sends each request to the specialist that fits it.").must_handoff(),

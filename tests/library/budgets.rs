@@ -328,7 +328,10 @@ async fn raising_a_cap_wakes_a_waiting_call_and_a_pool_of_time_cuts_the_last_one
 
 #[tokio::test(start_paused = true)]
 async fn a_run_that_idles_gives_up_its_claim() {
-    let sleeper = tool("sleep", "", |_, (): ()| async { Ok(tokio::time::sleep(Duration::from_secs(200)).await) });
+    let sleeper = tool("sleep", "", |_, (): ()| async {
+        tokio::time::sleep(Duration::from_secs(200)).await;
+        Ok(())
+    });
     let model = ScriptedModel::new().on("a", [call("sleep", json!({}))]).otherwise(|_| Ok(say("done")));
     let runtime =
         runtime([agent("a").tool(sleeper)], model, Limits::new().pool(&Pool::new("team", Caps::new().tokens(10_000))));

@@ -244,7 +244,10 @@ async fn names_that_collide_get_stable_legal_tools_that_reach_the_right_agent() 
         for name in &names {
             let model = ScriptedModel::new().on("hub", [transfer(name)]).on(name, [say("here")]);
             assert_eq!(mode.ask(star(), &model, Limits::new()).await.unwrap().agent(), Some(name.as_str()));
-            insta::allow_duplicates!(insta::assert_snapshot!(tool_names(&model.requests()[0]).join("\n"), @""));
+            insta::allow_duplicates!(insta::assert_snapshot!(
+                "tool_names",
+                tool_names(&model.requests()[0]).join("\n")
+            ));
         }
     }
     let clash = Topology::star(agent("hub").tool(counting("transfer_to_b", "").0), [agent("b")]).unwrap_err();

@@ -59,6 +59,7 @@ fn a_wrong_value_is_named_with_what_it_should_be() {
     }
     assert_has(refusal(""), &["has no `agents`"], &[]);
     assert_has(refusal("agents:\n\ta: {}\n"), &["not valid YAML", "team.yaml:2"], &[]);
+    assert_has(refusal("# 請求請求請求\nagents:\n  a:\n    description: Bills: all\n"), &["team.yaml:4:23"], &[]);
     assert_has(refusal("agents:\n  - name: a\n"), &["map from names to agents"], &[]);
 }
 

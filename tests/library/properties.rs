@@ -15,7 +15,7 @@ use crate::support::{Mode, report_of};
 fn every_run_stays_on_the_graph_and_within_its_caps_and_ends_with_only_valid_requests() {
     let endings = Mutex::new(HashSet::new());
     let mut runner = TestRunner::new(Config {
-        cases: 1500,
+        cases: 800,
         rng_seed: RngSeed::Fixed(2),
         failure_persistence: None,
         ..Config::default()

@@ -167,7 +167,7 @@ async fn a_throttle_that_never_ends_fails_every_run_after_two_minutes() {
         (runtime([agent("a")], Throttled::until(Duration::from_secs(86_400)), Limits::new()), Instant::now());
     let endings = join_all((0..100).map(|_| runtime.run("go").detach())).await;
     assert!(endings.iter().all(|ending| ending.as_ref().is_err_and(|error| error.stop().retryable())));
-    assert!((100..=130).contains(&started.elapsed().as_secs()));
+    assert!((100..=130).contains(&started.elapsed().as_secs()), "{:?}", started.elapsed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -33,7 +33,7 @@ async fn concurrent_delegates_hang_under_their_own_calls_and_each_run_under_its_
     let tree = recorder.tree();
     let (first, second) = tree.split_at(tree.len() / 2);
     assert_eq!(first, second);
-    insta::assert_snapshot!(first, @"");
+    insta::assert_snapshot!(first);
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,11 +55,11 @@ async fn a_handoffs_span_says_why_and_where_it_stands_and_a_stop_marks_where_it_
         .run(handoff::Request::new("go").run_id("r1").label("app", "web"))
         .await
         .unwrap_err();
-    insta::assert_snapshot!(recorder.tree(), @"");
+    insta::assert_snapshot!(recorder.tree());
     let fields =
         |name| recorder.named(name).fields.iter().map(|(key, value)| format!("{key} = {value}\n")).collect::<String>();
-    insta::assert_snapshot!(fields("handoff a -> b"), @"");
-    insta::assert_snapshot!(fields("invoke_workflow a"), @"");
+    insta::assert_snapshot!(fields("handoff a -> b"));
+    insta::assert_snapshot!(fields("invoke_workflow a"));
     let events: Vec<String> =
         recorder.named("invoke_agent a").events.iter().map(|event| event["message"].clone()).collect();
     assert_eq!(events, ["retry", "model corrected"]);
@@ -73,5 +73,5 @@ async fn a_composite_holds_its_children_and_a_wait_for_budget_shows() {
         .run("go")
         .await
         .unwrap();
-    insta::assert_snapshot!(recorder.tree(), @"");
+    insta::assert_snapshot!(recorder.tree());
 }

@@ -15,7 +15,7 @@ fn every_problem_is_named_at_once_with_warnings_beside_the_errors() {
         agent("ping").then("pong"),
         agent("pong").then("ping"),
     ];
-    insta::assert_snapshot!(Topology::builder().agents(agents).build().unwrap_err(), @"");
+    insta::assert_snapshot!(Topology::builder().agents(agents).build().unwrap_err());
 }
 
 #[test]
@@ -92,6 +92,6 @@ fn drawings_keep_names_as_text() {
         agent("b"),
         agent("all").runs(Sequential::new(["b"])),
     ]);
-    insta::assert_snapshot!(topology.to_mermaid(), @"");
-    insta::assert_snapshot!(topology.to_dot(), @"");
+    insta::assert_snapshot!(topology.to_mermaid());
+    insta::assert_snapshot!(topology.to_dot());
 }

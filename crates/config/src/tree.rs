@@ -12,6 +12,7 @@ use serde_saphyr::{DuplicateKeyPolicy, Location, NonFiniteFloatPolicy, Spanned, 
 use crate::diagnostic::Finding;
 
 const MOST_NESTING: usize = 64;
+const STACK_BYTES: usize = 32 * 1024 * 1024;
 const MOST_NODES: usize = 1_000_000;
 const MOST_ALIAS_EVENTS: usize = 100_000;
 
@@ -43,7 +44,16 @@ fn span(location: Location) -> Span {
     start..start + location.span().byte_len().unwrap_or(0) as usize
 }
 
+/// Parses on a thread of its own, since the deepest legal file needs more stack than the caller's may have.
 pub(crate) fn parse(text: &str) -> Result<Tree, Finding> {
+    std::thread::scope(|scope| {
+        let parser = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse_here(text));
+        let no_thread = |error| Place::default().error(format!("cannot start a thread: {error}"), "free some memory");
+        parser.map_err(no_thread)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn parse_here(text: &str) -> Result<Tree, Finding> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MOST_NESTING,
@@ -60,10 +70,11 @@ pub(crate) fn parse(text: &str) -> Result<Tree, Finding> {
         with_snippet: false,
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let error = error.original_error();
         let words = error.render_with_formatter(&UserMessageFormatter);
         let words =
             handoff_runtime::internal::cut(words.rsplit_once(" at line ").map_or(&words, |(words, _)| words), 300);
-        let is_too_much = error.budget_breach().is_some() || words.contains("limit");
+        let is_too_much = error.budget_breach().is_some() || words.contains("limit") || words.contains("too large");
         let (lead, help) = match is_too_much {
             true => (
                 "the file is too large or nests too deep",
@@ -74,7 +85,12 @@ pub(crate) fn parse(text: &str) -> Result<Tree, Finding> {
                 "indent with spaces, and put quotes around text that holds `: ` or starts with `{`, `*` or `@`",
             ),
         };
-        Finding::at(error.location().map(span), Place::default().error(format!("{lead}: {words}"), help))
+        // The scanner's errors know only their offset in characters.
+        let at = error.location().map(|location| {
+            let start = text.char_indices().nth(location.span().offset() as usize).map_or(text.len(), |(at, _)| at);
+            start..start + span(location).len()
+        });
+        Finding::at(at, Place::default().error(format!("{lead}: {words}"), help))
     })
 }
 

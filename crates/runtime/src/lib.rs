@@ -63,6 +63,7 @@ pub use usage::Usage;
 
 /// What Handoff's other crates need, and the facade does not offer.
 pub mod internal {
+    pub use crate::budget::reserve_and_settle;
     pub use crate::content::cut;
     pub use crate::price::price_changing;
     pub use crate::runtime::review;

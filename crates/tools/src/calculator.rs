@@ -9,6 +9,8 @@ use serde::Deserialize;
 /// These two bound how deep the parser recurses.
 const MOST_BYTES: usize = 300;
 const MOST_PARENTHESES: usize = 32;
+/// The deepest legal expression needs more than a tokio thread has.
+const STACK_BYTES: usize = 64 * 1024 * 1024;
 const MOST_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize, JsonSchema)]
@@ -41,7 +43,11 @@ fn evaluate(expression: &str) -> Result<String, BoxError> {
         return Err("the expression is too long; work it out in steps".into());
     }
     let deadline = Deadline(Instant::now() + MOST_TIME);
-    let result = fend_core::evaluate_with_interrupt(expression, &mut fend_core::Context::new(), &deadline)?;
+    let work = || fend_core::evaluate_with_interrupt(expression, &mut fend_core::Context::new(), &deadline);
+    let result = std::thread::scope(|scope| {
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).map(|thread| thread.join())
+    })?
+    .map_err(|_| "the calculator crashed")??;
     Ok(result.get_main_result().to_owned())
 }
 

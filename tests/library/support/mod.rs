@@ -4,6 +4,7 @@ pub mod dialects;
 pub mod generate;
 pub mod mock;
 pub mod recorder;
+mod text;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use handoff::{
 use serde_json::Value;
 
 use self::recorder::Recorder;
+pub use self::text::assert_has;
 
 pub fn agent(name: &str) -> Agent {
     Agent::new(name, format!("Does the work of {name}."))
@@ -170,11 +172,4 @@ pub async fn ask(agents: impl IntoIterator<Item = Agent>, model: &ScriptedModel)
 
 pub fn report_of(ending: &Result<Report, RunError>) -> &Report {
     ending.as_ref().unwrap_or_else(RunError::report)
-}
-
-#[track_caller]
-pub fn assert_has(text: impl std::fmt::Display, present: &[&str], absent: &[&str]) {
-    let text = text.to_string();
-    present.iter().for_each(|wanted| assert!(text.contains(wanted), "`{wanted}` is missing from:\n{text}"));
-    absent.iter().for_each(|unwanted| assert!(!text.contains(unwanted), "`{unwanted}` should not be in:\n{text}"));
 }

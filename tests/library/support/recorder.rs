@@ -33,8 +33,11 @@ impl Visit for Fields<'_> {
     }
 }
 
+/// All spans, and where the open ones are among them.
+type Recorded = (Vec<Span>, HashMap<Id, usize>);
+
 #[derive(Clone, Default)]
-pub struct Recorder(Arc<Mutex<(Vec<Span>, HashMap<Id, usize>)>>);
+pub struct Recorder(Arc<Mutex<Recorded>>);
 
 thread_local! {
     static CURRENT: RefCell<Option<Recorder>> = const { RefCell::new(None) };

@@ -14,3 +14,16 @@ pub use amount::{Caps, Totals};
 pub(crate) use need::{FRAMING_TOKENS, Need};
 pub use pool::{Balance, Pool, PoolBuilder};
 pub use window::Window;
+
+/// Takes and settles `times` holds, as one run that draws on `pool` does. For benchmarks.
+pub async fn reserve_and_settle(pool: &Pool, times: u32) -> Result<(), crate::Stop> {
+    let purse = Purse::new([pool.account(None)?, Account::new(crate::Scope::Run, Caps::new())]);
+    let (rates, time) = (Some(Default::default()), std::time::Duration::from_secs(1));
+    let need = Need { input: 2000, unbounded: false, output: 500, rates, time, ahead: 1, is_first: false };
+    for _ in 0..times {
+        let mut hold = purse.reserve(&need, String::new, |_| ()).await?;
+        hold.settle(Amount::new(crate::Usd::ZERO, 100, 1, time), None);
+    }
+    purse.close();
+    Ok(())
+}

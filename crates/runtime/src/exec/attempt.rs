@@ -43,7 +43,7 @@ impl Branch {
         number: u32,
     ) -> Result<(Result<Reply, ModelError>, Option<Duration>), Stop> {
         let (need, key, streams, patience) =
-            (self.need(call), self.keys.take(), call.streams, self.patience(call, model));
+            (self.need(call), self.keys.take(), call.streams, (call.asked_at, self.patience(call, model)));
         let mut request = ModelRequest {
             agent: self.visit.agent.clone(),
             system: call.system.clone(),
@@ -91,7 +91,7 @@ impl Branch {
         model: &PlannedModel,
         need: &Need,
         flight: &mut Flight,
-        (number, streams, patience): (u32, bool, Duration),
+        (number, streams, patience): (u32, bool, (Instant, Duration)),
     ) -> Result<Attempt, Stop> {
         let mut waiting = Span::none();
         let on_wait = |scope: &_| {

@@ -265,6 +265,7 @@ impl Branch {
     /// Runs the branch on a task of its own, so that nesting costs no stack. Dropping the future ends the task.
     pub(super) fn spawn(mut self, start: Start) -> BoxFuture<'static, Finished> {
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let child = if let Start::At(node) = start { Some(node) } else { None };
             let arrival = match start {
                 Start::At(node) => Ok(Arrival { node, shown: None, payload: self.visit.payload.clone() }),
                 Start::Along(choice) => self.take(*choice).await,
@@ -273,6 +274,10 @@ impl Branch {
                 Ok(arrival) => self.walk(arrival).await,
                 Err(stop) => Err(stop),
             };
+            // Whoever a child handed off to has supplied that child's output.
+            if let (Some(child), Ok(Some(output))) = (child, &result) {
+                self.keep_output(self.run.plan.graph().node(child).name.clone(), output.clone());
+            }
             let outputs = Outputs { outer: None, ..Arc::unwrap_or_clone(self.outputs) };
             Finished { result, exits_loop: self.exits_loop, outputs, log: self.log }
         }));

@@ -32,6 +32,8 @@ pub(super) struct Call {
     pub output_schema: Option<Schema>,
     pub streams: bool,
     pub is_summary: bool,
+    /// When this model was first asked for the reply that is wanted.
+    pub asked_at: Instant,
     system_bytes: u64,
     /// The tokens that the provider counted for a prefix of this request, and that prefix's size.
     metered: Option<(u64, Size)>,
@@ -51,6 +53,7 @@ impl Call {
             output_schema: None,
             streams: false,
             is_summary: false,
+            asked_at: Instant::now(),
             metered: None,
             abandoned: Vec::new(),
         }
@@ -129,6 +132,7 @@ impl Branch {
     pub(super) async fn ask(&mut self, call: &mut Call) -> Result<Reply, Stop> {
         let plan = self.run.plan.clone();
         let (mut attempts, mut retries, mut throttled_since) = (0, 0, None);
+        call.asked_at = Instant::now();
         loop {
             let model = &plan.models[call.model];
             self.refuse_unreadable(model, call.view.size)?;
@@ -170,7 +174,7 @@ impl Branch {
                 (Some(wait), _) => wait,
                 (None, Some(fallback)) => {
                     call.switch_to(fallback);
-                    (retries, throttled_since) = (0, None);
+                    (retries, throttled_since, call.asked_at) = (0, None, Instant::now());
                     (Duration::ZERO, false)
                 }
                 (None, None) => return Err(self.given_up(model, error)),

@@ -72,9 +72,8 @@ impl Gate {
         gate
     }
 
-    /// Waits for a turn, unless the key will have been throttled for longer than `patience` on end.
-    pub(crate) async fn enter(&self, patience: Duration) -> Result<Pass<'_>, Shut> {
-        let arrived = Instant::now();
+    /// Waits for a turn, unless the key will have been throttled for longer than `patience` on end since `arrived`.
+    pub(crate) async fn enter(&self, (arrived, patience): (Instant, Duration)) -> Result<Pass<'_>, Shut> {
         self.check(arrived, patience)?;
         let _first = self.line.lock().await;
         loop {

@@ -1,0 +1,34 @@
+//! Speed and memory: `cargo bench --no-default-features --bench speed [-- GROUP…]`.
+//!
+//! Models are stand-ins that answer at once or after a set time, so the figures are Handoff's own cost.
+
+mod budgets;
+mod executor;
+mod measure;
+mod telemetry;
+mod wire;
+
+#[global_allocator]
+static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    if let [role, work] = &*wanted
+        && role == "child"
+    {
+        return telemetry::child(work);
+    }
+    let groups: [(&str, fn()); 7] = [
+        ("handoffs", executor::handoffs),
+        ("validation", executor::validation),
+        ("panels", executor::panels),
+        ("budgets", budgets::run),
+        ("decoding", wire::decoding),
+        ("files", wire::files),
+        ("telemetry", telemetry::run),
+    ];
+    for (name, run) in groups.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name)) {
+        println!("\n{name}");
+        run();
+    }
+}

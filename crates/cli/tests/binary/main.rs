@@ -1,0 +1,13 @@
+//! Tests that run the `handoff` binary. Those named `components` need real servers or models, and are ignored by default.
+
+mod collector;
+mod commands;
+mod components;
+#[allow(dead_code, reason = "the library's tests use the rest")]
+#[path = "../../../../tests/library/support/mock.rs"]
+mod mock;
+mod runs;
+mod scene;
+mod telemetry;
+#[path = "../../../../tests/library/support/text.rs"]
+mod text;

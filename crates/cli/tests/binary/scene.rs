@@ -1,0 +1,156 @@
+//! A folder with a topology file, a scripted model server, and the binary to run on them.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use axum::response::Response;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+
+use crate::mock::{self, Mock, Received};
+
+pub const KEY: &str = "sk-test-0123456789abcdef";
+
+pub const DESK: &str = "
+agents:
+  triage:
+    instructions: 'call transfer_to_billing {\"reason\": \"about a charge\"}'
+    handoffs: [billing, tech]
+  billing: {description: Charges., instructions: say Refund it., then: writer}
+  tech: {description: Errors.}
+  writer: {instructions: say You are refunded.}
+";
+
+pub struct Scene {
+    pub model: Mock,
+    folder: tempfile::TempDir,
+    variables: Vec<(String, String)>,
+}
+
+pub struct Ended {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// An agent's instructions are its script: steps parted by ` ; `, one for each of its replies, the last for ever.
+fn play(request: &Received) -> Response {
+    let messages = request.body["messages"].as_array().unwrap();
+    let steps: Vec<&str> = messages[0]["content"].as_str().unwrap().split(" ; ").collect();
+    let replies = messages.iter().filter(|message| message["role"] == "assistant").count();
+    let step = steps[replies.min(steps.len() - 1)];
+    let (verb, rest) = step.split_once(' ').unwrap_or((step, ""));
+    let chunk = |delta: Value| json!({"choices": [{"index": 0, "delta": delta}]});
+    let delta = match verb {
+        "stall" => return mock::stalling(&[chunk(json!({"content": "Half a"}))]),
+        "status" => return mock::json(rest.parse().unwrap(), json!({"error": {"message": format!("bad key {KEY}")}})),
+        "call" => {
+            let (name, arguments) = rest.split_once(' ').unwrap_or((rest, "{}"));
+            json!({"tool_calls": [{"index": 0, "id": "c1", "function": {"name": name, "arguments": arguments}}]})
+        }
+        "echo" => json!({"content": messages.last().unwrap()["content"]}),
+        _ => json!({"content": rest}),
+    };
+    let usage = json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}});
+    mock::events(&[chunk(delta), usage, json!("[DONE]")])
+}
+
+impl Scene {
+    /// `team.yaml` holds `text`, after a `default` model at $1 and $2 for a million tokens.
+    pub async fn new(text: &str) -> Self {
+        let model = Mock::start(|request, _| play(request)).await;
+        let scene = Self { model, folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
+        scene.set_team(text);
+        let url = format!("{}/v1", scene.model.url);
+        scene.with("MODEL_URL", &url).with("MODEL_KEY", KEY)
+    }
+
+    pub fn set_team(&self, text: &str) {
+        let model = "{provider: openai-chat, model: mock, base_url: '${MODEL_URL}', api_key_env: MODEL_KEY, \
+            max_output_tokens: 300, price: {input: 1, output: 2}}";
+        self.write("team.yaml", format!("name: team\nmodels:\n  default: {model}\n{text}"));
+    }
+
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// The binary, with none of the variables of the shell that runs the tests but `PATH`.
+    pub fn spawn(&self, arguments: &[&str]) -> Child {
+        Command::new(env!("CARGO_BIN_EXE_handoff"))
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .env_clear()
+            .env("PATH", std::env::var("PATH").unwrap())
+            .env("HOME", self.folder.path())
+            .envs(self.variables.clone())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap()
+    }
+
+    pub async fn run(&self, arguments: &[&str]) -> Ended {
+        self.feed(arguments, b"").await
+    }
+
+    pub async fn feed(&self, arguments: &[&str], stdin: &[u8]) -> Ended {
+        let mut child = self.spawn(arguments);
+        // The binary may refuse before it reads.
+        let _ = child.stdin.take().unwrap().write_all(stdin).await;
+        Ended::of(child).await
+    }
+
+    /// Sends a signal once the model has had this many requests.
+    pub async fn interrupt(&self, arguments: &[&str], requests: usize, signal: &str) -> Ended {
+        let child = self.spawn(arguments);
+        until(async || (self.model.received().len() >= requests).then_some(())).await;
+        let kill = format!("kill -{signal} {}", child.id().unwrap());
+        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        Ended::of(child).await
+    }
+}
+
+/// Polls for something that another process brings about.
+pub async fn until<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    for _ in 0..3000 {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    panic!("it never happened");
+}
+
+impl Ended {
+    pub async fn of(child: Child) -> Self {
+        let output = child.wait_with_output().await.unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!stdout.contains(KEY) && !stderr.contains(KEY) && !stderr.contains("panicked"), "{stdout}\n{stderr}");
+        Self { code: output.status.code(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}\n{}", self.stdout, self.stderr))
+    }
+}
