@@ -72,7 +72,9 @@ async fn a_real_models_own_tool_call_takes_an_edge_of_a_star() {
 #[ignore = "components: needs llama-server"]
 async fn the_chat_responses_and_anthropic_codecs_each_complete_a_real_tool_call() {
     for provider in [Provider::OpenAiChat, Provider::OpenAi, Provider::Anthropic] {
-        let report = runtime([forecaster()], llama(provider), Limits::new())
+        // This model calls a tool whenever it has one, so the second call is made without.
+        let limits = Limits::new().calls(2).soft_landing(handoff::SoftLanding::answer());
+        let report = runtime([forecaster()], llama(provider), limits)
             .run("What is the weather in Paris?")
             .await
             .unwrap_or_else(|error| panic!("{provider}: {error}"));

@@ -270,7 +270,7 @@ fn composites_that_cannot_work_are_refused_when_built() {
 async fn a_template_has_bounded_work_and_output() {
     for greedy in [
         "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
-        "{% set s = namespace(t='xx') %}{% for a in range(60) %}{% set s.t = s.t ~ s.t %}{% endfor %}",
+        "{% for a in range(99999) %}{{ 'x' * 9999 }}{% endfor %}",
     ] {
         let error = runtime([agent("a").output_template(greedy)], ModelConfig::new(named()), Limits::new())
             .run(Request::new("go"))
@@ -279,4 +279,77 @@ async fn a_template_has_bounded_work_and_output() {
         assert_eq!(error.kind(), StopKind::Topology);
         assert_has(error, &["a million steps"], &[]);
     }
+}
+
+fn step_graph(steps: impl IntoIterator<Item = GraphStep>) -> Agent {
+    agent("graph").runs(Orchestrator::new(steps))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_waits_for_what_anything_in_it_reads_and_the_answer_is_the_step_that_nothing_builds_on() {
+    let model = named();
+    let reader = agent("reader").instructions_template("Use {{ x.output }}.");
+    let steps = [
+        GraphStep::new("final", agent("last")).input_template("{{ second.output }} {{ y.output }}"),
+        GraphStep::new("second", reader),
+        GraphStep::new("first", agent("panel").runs(Parallel::new(agents(["x", "y"])))),
+    ];
+    assert_eq!(ask([step_graph(steps)], &model).await.unwrap().output(), "LAST");
+    assert_eq!(model.requests_of("reader")[0].system(), "Use X.");
+    assert_eq!(model.requests_of("last")[0].text(), "READER Y");
+}
+
+#[test]
+fn a_step_may_not_take_a_name_that_means_something_else() {
+    let steps = [GraphStep::new("review", agent("w")), GraphStep::new("output", agent("review"))];
+    assert_has(refusal([step_graph(steps)]), &["an agent that it does not run", "a name that every template has"], &[]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_is_skipped_in_a_later_pass_has_no_output() {
+    let model = named();
+    let steps = [
+        GraphStep::new("once", agent("a")).when_template("{{ iteration == 1 }}"),
+        GraphStep::new("always", agent("b")).input_template("[{{ once.output }}]"),
+    ];
+    ask([agent("twice").runs(Loop::new([step_graph(steps)]).max_iterations(2))], &model).await.unwrap();
+    assert_eq!(model.requests_of("b").iter().map(|request| request.text()).collect::<Vec<_>>(), ["[A]", "[]"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_template_that_comes_out_empty_is_no_answer_and_no_request() {
+    let silent = [agent("a").output_template("{{ b.output }}").handoff("b"), agent("b")];
+    assert_has(ask(silent, &named()).await.unwrap_err(), &["`output` of `a` came out empty"], &[]);
+    let (model, blank) = (named(), GraphStep::new("s", agent("a")).input_template("{{ '' }}"));
+    assert_has(ask([step_graph([blank])], &model).await.unwrap_err(), &["`input` of step `s`"], &[]);
+    assert!(model.requests().is_empty());
+}
+
+#[test]
+fn a_template_cannot_nest_without_end() {
+    for template in [format!("{{{{ 1{} }}}}", "+1".repeat(20_000)), "{% set n = namespace(x=[]) %}".into()] {
+        assert_has(refusal([agent("a").output_template(&template)]), &["`output` template of `a`"], &[]);
+    }
+    for longest in [format!("{{{{ {}1 }}}}", "not ".repeat(190)), format!("{{{{ '{}' }}}}", "a + b ".repeat(500))] {
+        team([agent("a").output_template(&longest)]);
+    }
+}
+
+#[test]
+fn the_two_of_a_phase_cannot_take_each_others_turn() {
+    let chain = agent("chain").runs(ChatChain::new([Phase::new("p", agent("boss"), agent("helper").handoff("boss"))]));
+    assert_has(refusal([chain]), &["`helper` has an edge to `boss`, who would take its turn"], &[]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_childs_own_cap_cancels_its_siblings_and_a_pool_that_covers_a_panel_does_not_slow_it() {
+    let (model, endless) = (named(), agent("many").runs(Loop::new([agent("y")]).max_iterations(30)));
+    let panel = agent("panel").runs(Parallel::new([agent("x").limits(Limits::new().tokens(10)), endless]));
+    assert_eq!(ask([panel], &model).await.unwrap_err().kind(), StopKind::Tokens);
+    assert!(model.requests().len() <= 1);
+
+    let (pool, started) = (handoff::Pool::new("team", handoff::Caps::new().calls(4)), Instant::now());
+    let panel = agent("panel").runs(Parallel::new(agents(["a", "b", "c", "d"])));
+    runtime([panel], named(), Limits::new().pool(&pool)).run("go").await.unwrap();
+    assert_eq!(started.elapsed().as_secs(), 1);
 }

@@ -204,3 +204,13 @@ fn a_thousand_agents_may_share_one_anchor() {
     ))
     .unwrap();
 }
+
+#[test]
+fn a_key_in_any_wrong_place_is_not_repeated() {
+    for setting in
+        ["api_key_env: Zx9SECRETzx9", "key: SECRET", "token: SECRET", "base_url: 'http://h/?k=SECRET', typo: 1"]
+    {
+        let text = format!("models:\n  default: {{model: 'openai:m', {setting}}}\nagents: {{a: {{}}}}");
+        assert_has(refusal(&text), &["team.yaml:2"], &["SECRET"]);
+    }
+}

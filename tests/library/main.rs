@@ -5,6 +5,7 @@
 mod budgets;
 mod components;
 mod composites;
+mod delegates;
 mod examples;
 mod faults;
 mod files;

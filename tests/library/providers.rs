@@ -458,3 +458,31 @@ async fn a_proxy_is_used_and_connections_outlive_a_run() {
         assert!(connections.len() <= 2, "{provider} opened {} connections for 20 calls", connections.len());
     }
 }
+
+#[tokio::test]
+async fn gemini_usage_without_an_output_count_is_an_estimate() {
+    let candidate = json!({"content": {"parts": [{"text": "Many words."}]}, "finishReason": "STOP"});
+    let event = json!({"candidates": [candidate], "usageMetadata": {"promptTokenCount": 10}});
+    let mock = Mock::start(move |_, _| mock::events(std::slice::from_ref(&event))).await;
+    assert!(ask(Provider::Gemini, &mock).await.unwrap().usage().estimated());
+}
+
+#[tokio::test]
+async fn a_rate_limit_inside_a_200_is_waited_out_and_free() {
+    let mock = Mock::start(|request, number| match number {
+        0 => mock::json(200, json!({"error": {"code": 429, "message": "rate limited"}})),
+        _ => dialects::reply(Provider::OpenAiChat, request, &Says("done", Vec::new()), number),
+    })
+    .await;
+    let usage = ask(Provider::OpenAiChat, &mock).await.unwrap().usage();
+    assert_eq!((usage.calls(), usage.estimated()), (1, false));
+}
+
+#[tokio::test]
+async fn a_users_price_for_claude_charges_cache_writes_a_quarter_more() {
+    let usage = json!({"input_tokens": 0, "cache_creation_input_tokens": 1000, "output_tokens": 0});
+    let body = json!({"content": [{"type": "text", "text": "done"}], "stop_reason": "end_turn", "usage": usage});
+    let mock = Mock::start(move |_, _| mock::json(200, body.clone())).await;
+    let priced = model(Provider::Anthropic, &mock).price(Price::new(Usd::dollars(2), Usd::dollars(10)));
+    assert_eq!(runtime([agent("a")], priced, Limits::new()).run("go").await.unwrap().cost(), Usd::micros(2500));
+}

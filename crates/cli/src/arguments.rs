@@ -110,7 +110,7 @@ impl Setup {
 
 #[derive(Args)]
 pub struct RequestFlags {
-    /// Set a variable for templates, as text
+    /// Set a variable for templates: a number, true, false, or else text
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
     pub vars: Vec<(String, String)>,
     /// Attach an image, a PDF or a text file

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use handoff::{Part, Request, SetupError};
+use serde_json::Value;
 
 use crate::arguments::RequestFlags;
 
@@ -47,6 +48,16 @@ pub fn attachment(path: &Path) -> Result<Part, SetupError> {
     })
 }
 
+/// A number or a boolean if it reads back exactly as it was typed, so that `5 > 100` is false and `007` stays text.
+fn typed(text: &str) -> Value {
+    let parsed = text.parse::<Value>().ok().filter(|value| value.is_number() || value.is_boolean());
+    let is_exact = |value: &Value| {
+        value.to_string() == text
+            || (value.is_f64() && text.ends_with('0') && text.len() < 16 && !text.contains(['e', 'E']))
+    };
+    parsed.filter(is_exact).unwrap_or_else(|| text.into())
+}
+
 impl RequestFlags {
     pub fn attachments(&self) -> Result<Vec<Part>, SetupError> {
         self.attach.iter().map(|path| attachment(path)).collect()
@@ -54,7 +65,7 @@ impl RequestFlags {
 
     pub fn request(&self, text: &str, attachments: &[Part]) -> Request {
         let mut request = attachments.iter().cloned().fold(Request::new(text), Request::part);
-        request = self.vars.iter().fold(request, |request, (name, value)| request.var(name, value.as_str()));
+        request = self.vars.iter().fold(request, |request, (name, value)| request.var(name, typed(value)));
         request = self.owner.as_deref().into_iter().fold(request, Request::owner);
         self.run_id.as_deref().into_iter().fold(request, Request::run_id)
     }

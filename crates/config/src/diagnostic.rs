@@ -91,11 +91,30 @@ impl Diagnostic {
         let length = rest[..rest.floor_char_boundary(span.len())].chars().take(EXCERPT.1 - EXCERPT.0).count().max(1);
         // A key that was pasted into the file must not be copied into a log.
         let is_sensitive = |text: &str| {
-            ["api_key", "api-key", "apikey", "authorization", "bearer ", "headers", "proxy"]
-                .iter()
-                .any(|word| text.to_lowercase().contains(word))
+            [
+                "key:",
+                "key\":",
+                "key=",
+                "_key",
+                "-key",
+                "token:",
+                "token\":",
+                "token=",
+                "secret",
+                "password",
+                "authorization",
+                "bearer ",
+                "headers",
+                "env:",
+                "env\":",
+                "proxy",
+                "://",
+            ]
+            .iter()
+            .any(|word| text.to_lowercase().contains(word))
         };
-        let may_hold_key = is_sensitive(&shown) || problem_place(&problem).keys().iter().any(|key| key == "headers");
+        let may_hold_key =
+            is_sensitive(&shown) || problem_place(&problem).keys().iter().any(|key| key == "headers" || key == "env");
         let excerpt = (!may_hold_key).then(|| (shown, column - skipped, length));
         Self { problem, file: file.into(), line: Some(line), column: Some(column + 1), excerpt }
     }

@@ -13,7 +13,7 @@ use crate::diagnostic::Finding;
 
 const MOST_NESTING: usize = 64;
 const STACK_BYTES: usize = 32 * 1024 * 1024;
-const MOST_NODES: usize = 1_000_000;
+const MOST_NODES: usize = 500_000;
 const MOST_ALIAS_EVENTS: usize = 100_000;
 
 pub(crate) type Span = Range<usize>;
@@ -78,7 +78,7 @@ fn parse_here(text: &str) -> Result<Tree, Finding> {
         let (lead, help) = match is_too_much {
             true => (
                 "the file is too large or nests too deep",
-                "keep to 64 levels, a million values, and aliases that expand to 100,000 values",
+                "keep to 64 levels, 500,000 values, and aliases that expand to 100,000 values",
             ),
             false => (
                 "the file is not valid YAML",

@@ -50,9 +50,12 @@ impl Prompter {
         let mut messages = vec![self.message("system", request.system())];
         for message in request.messages() {
             match message {
-                Message::User(parts) => messages.push(
-                    self.message("user", &parts.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n\n")),
-                ),
+                Message::User(parts) => {
+                    // A small model copies a quoted turn unless its own instructions come after it.
+                    let reminder = (parts.len() > 1).then(|| request.system());
+                    let texts: Vec<&str> = parts.iter().filter_map(Part::as_text).chain(reminder).collect();
+                    messages.push(self.message("user", &texts.join("\n\n")));
+                }
                 // Calls can only be those of an earlier model of this agent, and read as plain text.
                 Message::Assistant(step) => {
                     messages.extend((!step.text().is_empty()).then(|| self.message("assistant", step.text())));

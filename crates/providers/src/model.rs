@@ -62,6 +62,11 @@ fn env(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+fn is_variable_name(name: &str) -> bool {
+    let is_word = |word: &str| word.len() <= 16 && word.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit());
+    !name.is_empty() && name.split('_').all(is_word)
+}
+
 impl HttpModelBuilder {
     /// Another server that speaks the provider's API. A key is then optional.
     pub fn base_url(self, url: impl Into<String>) -> Self {
@@ -168,20 +173,20 @@ impl HttpModelBuilder {
     fn key(&self, target: &Target) -> Result<(Option<String>, String), SetupError> {
         let usual = self.provider.defaults().key_envs;
         let name = match &self.api_key_env {
-            Some(name) if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
+            // The name is shown in errors, so anything that could be the key itself is refused unseen.
+            Some(name) if !is_variable_name(name) && std::env::var_os(name).is_none() => {
                 return Err(SetupError::new(
                     "`api_key_env` is not the name of a variable",
-                    "put the key in a variable, and give its name, as in LLM_KEY",
+                    "put the key in a variable, and give its bare name in capitals, as in LLM_KEY",
                 ));
             }
             Some(name) => name.as_str(),
             None => usual.iter().copied().find(|name| env(name).is_some()).unwrap_or(usual[0]),
         };
-        // A Chat Completions server elsewhere is another company's, which must not get the OpenAI key by default.
-        let is_foreign = self.provider == Provider::OpenAiChat
-            && self.base_url.is_some()
-            && !target.is_loopback()
-            && target.host != "api.openai.com";
+        // A server elsewhere may be another company's, which must not get the provider's key by default.
+        let is_own =
+            Url::parse(self.provider.defaults().base_url).is_ok_and(|own| own.host_str() == Some(&target.host));
+        let is_foreign = self.base_url.is_some() && !target.is_loopback() && !is_own;
         let from_env = || env(name).filter(|_| self.api_key_env.is_some() || !is_foreign);
         Ok((self.api_key.as_ref().map(|key| key.trim().to_owned()).or_else(from_env), name.to_owned()))
     }
@@ -192,7 +197,11 @@ impl HttpModelBuilder {
         let image_tokens = price.as_ref().map(|_| if self.model.starts_with("gpt") { 50_000 } else { 10_000 });
         let info = ModelInfo::new(self.provider.to_string(), &self.model)
             .price(price)
-            .server(&target.host, url.port_or_known_default().unwrap_or(0));
+            .server(&target.host, url.port_or_known_default().unwrap_or(0))
+            .dear_cache_writes(
+                (self.provider == Provider::Anthropic && self.prompt_cache)
+                    || ["gpt-5.6", "gpt-6"].iter().any(|family| self.model.starts_with(family)),
+            );
         match self.provider {
             _ if self.text_only || target.is_deepseek() => info,
             Provider::Ollama => info.images(None),

@@ -184,8 +184,13 @@ fn worst_case(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Est
     } else {
         counted.saturating_add(routers * tries)
     };
+    // A provider may refuse a forced tool choice or stale reasoning, and the call is then made again without.
+    let forces = graph.nodes().any(|(_, node)| node.data.must_handoff || node.data.require_tool_call);
+    let objections =
+        u64::from(forces) + u64::from(graph.nodes().any(|(id, _)| offered(graph, id).next().is_some()) || loops);
     let attempts = (0..plan.models.len()).filter(|&model| plan.models[model].is_used).map(|model| {
-        plan.with_fallbacks(Some(model)).map(|model| 1 + u64::from(plan.models[model].config.retries)).sum::<u64>()
+        let attempts = |model: usize| 1 + objections + u64::from(plan.models[model].config.retries);
+        plan.with_fallbacks(Some(model)).map(attempts).sum::<u64>()
     });
     let calls = replies.saturating_mul(attempts.max().unwrap_or(0)).min(caps.calls.unwrap_or(u64::MAX));
 

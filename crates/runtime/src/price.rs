@@ -13,7 +13,7 @@ pub struct Price {
     input: Usd,
     output: Usd,
     cache_read: Usd,
-    cache_write: Usd,
+    cache_write: Option<Usd>,
     long_context: Option<(u64, Box<Price>)>,
     fees: Vec<(String, Usd)>,
     change: Option<(Timestamp, Box<Price>)>,
@@ -29,15 +29,7 @@ pub(crate) struct Rates {
 impl Price {
     /// Input and output prices. Cached tokens cost the same as other input until set.
     pub fn new(input: Usd, output: Usd) -> Self {
-        Self {
-            input,
-            output,
-            cache_read: input,
-            cache_write: input,
-            long_context: None,
-            fees: Vec::new(),
-            change: None,
-        }
+        Self { input, output, cache_read: input, cache_write: None, long_context: None, fees: Vec::new(), change: None }
     }
 
     /// A model that costs nothing.
@@ -52,7 +44,13 @@ impl Price {
 
     /// The price of input that is written to the provider's prompt cache.
     pub fn cache_write(self, cache_write: Usd) -> Self {
-        Self { cache_write, ..self }
+        Self { cache_write: Some(cache_write), ..self }
+    }
+
+    pub(crate) fn with_dear_writes(mut self) -> Self {
+        self.cache_write.get_or_insert(self.input + Usd(self.input.0.div_ceil(4)));
+        self.long_context = self.long_context.map(|(above, tier)| (above, Box::new(tier.with_dear_writes())));
+        self
     }
 
     /// The prices of the whole of a call whose input is over `input_tokens`.
@@ -76,7 +74,7 @@ impl Price {
         let written = tokens.cache_write().min(tokens.input() - read);
         let millionths = tier.input.times(tokens.input() - read - written)
             + tier.cache_read.times(read)
-            + tier.cache_write.times(written)
+            + tier.cache_write.unwrap_or(tier.input).times(written)
             + tier.output.times(tokens.output());
         let fees = today.fees.iter().map(|(tool, fee)| fee.times(tokens.uses(tool)));
         Usd(millionths.0.div_ceil(MILLION)) + fees.sum()
@@ -100,7 +98,7 @@ impl Price {
         let soon = self.on(|| Timestamp::now() + jiff::SignedDuration::from_hours(24));
         let tiers = [self.today(), soon].into_iter().flat_map(|price| [price, price.tier(input)]);
         tiers.fold(Rates::default(), |rates, tier| Rates {
-            input: rates.input.max(tier.input).max(tier.cache_read).max(tier.cache_write),
+            input: rates.input.max(tier.input).max(tier.cache_read).max(tier.cache_write.unwrap_or_default()),
             output: rates.output.max(tier.output),
         })
     }

@@ -13,6 +13,8 @@ use crate::stop::{Stop, StopKind};
 /// One unit is an instruction or about 64 bytes of text, so a render is over in a moment and within 64 MB.
 const FUEL: u64 = 1_000_000;
 const MAX_SOURCE_BYTES: usize = 1024 * 1024;
+/// The engine recurses once for each term of a chain.
+const MOST_TERMS: usize = 200;
 const MAIN: &str = "template";
 
 /// The names that every template sees, beside those of agents and steps.
@@ -88,7 +90,12 @@ fn compile(source: &str) -> Result<Compiled, String> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err("it is over 1 MiB".into());
     }
+    if longest_expression(source).max(source.matches("elif").count()) > MOST_TERMS {
+        return Err(format!("an expression has over {MOST_TERMS} terms; split it with `set`"));
+    }
     let mut environment = Environment::new();
+    // A loop could nest a value in it without end, and dropping that would overflow the stack.
+    environment.remove_global("namespace");
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_fuel(Some(FUEL));
@@ -115,6 +122,27 @@ fn compile(source: &str) -> Result<Compiled, String> {
         environment,
         is_constant: !source.contains("{{") && !source.contains("{%"),
     })
+}
+
+/// The most words and signs in one tag, leaving out quoted text and the commas of a list.
+fn longest_expression(source: &str) -> usize {
+    let (mut terms, mut most, mut quote, mut previous) = (None::<usize>, 0, None, ' ');
+    for c in source.chars() {
+        match (&mut terms, quote, (previous, c)) {
+            (None, _, ('{', '{' | '%')) => terms = Some(0),
+            (None, ..) => {}
+            (_, Some(open), _) => quote = Some(open).filter(|&open| c != open || previous == '\\'),
+            (_, None, (_, '"' | '\'')) => quote = Some(c),
+            (_, None, ('}' | '%', '}')) => terms = None,
+            (Some(terms), None, _) => {
+                let is_word = |c: char| c.is_alphanumeric() || c == '_';
+                *terms += usize::from(!(c.is_whitespace() || c == ',' || (is_word(c) && is_word(previous))));
+                most = most.max(*terms);
+            }
+        }
+        previous = if (previous, c) == ('\\', '\\') { ' ' } else { c };
+    }
+    most
 }
 
 const SUBSCRIPT: &str = "subscript__";

@@ -95,3 +95,12 @@ async fn a_chat_stays_with_the_active_agent() {
     let ended = scene.feed(&["chat", "team.yaml"], b"Charged twice\n\n1234\n/exit\nunread\n").await.exits(0);
     assert_eq!((&*ended.stdout, scene.model.received().len()), ("Which order?\n1234\n", 3));
 }
+
+#[tokio::test]
+async fn a_variable_that_is_a_number_compares_as_one() {
+    let template = "say {{ vars.few > 100 }} {{ vars.price > 100 }} {{ not vars.vip }} {{ vars.id }}";
+    let scene = Scene::new(&format!("agents: {{a: {{instructions_template: '{template}'}}}}")).await;
+    let vars = ["few=5", "price=9.50", "vip=false", "id=007"].map(|pair| ["--var", pair]);
+    let ended = scene.run(&[&["run", "team.yaml", "go"], vars.as_flattened()].concat()).await.exits(0);
+    assert_eq!(ended.stdout.to_lowercase(), "false false true 007\n");
+}

@@ -173,7 +173,10 @@ impl Decoder for Reading {
     }
 
     fn finish(self: Box<Self>) -> Result<Reply, ModelError> {
-        let Self { gathered, parts, finish_reason, blocked, .. } = *self;
+        let Self { mut gathered, parts, finish_reason, blocked, .. } = *self;
+        // The API leaves out counts of zero, so only the reply itself shows that one is missing.
+        let has_written = !gathered.text.is_empty() || parts.iter().any(|part| part.get("functionCall").is_some());
+        gathered.usage.take_if(|usage| has_written && usage.output() == usage.reasoning());
         let refusal = |reason: &str| Finish::Refusal(format!("the provider blocked it as `{reason}`"));
         let finish = match (blocked, finish_reason.as_deref()) {
             (Some(reason), _) => refusal(&reason),

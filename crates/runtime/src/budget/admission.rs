@@ -166,7 +166,8 @@ impl Purse {
         let blocked = self.accounts.iter().zip(&*books).position(|(account, books)| {
             let claim = books.claims.get(&run).map(|claim| claim.amount).unwrap_or_default();
             // A pool lets a new run in only with room to finish, or a crowd would all start and none end.
-            let wanted = if need.is_first && account.is_pool() { amount.plus(ahead).min(books.room()) } else { amount };
+            let is_new = need.is_first && account.is_pool() && !books.claims.contains_key(&run);
+            let wanted = if is_new { amount.plus(ahead).min(books.room()) } else { amount };
             let overtakes = books.line.first_key_value().is_some_and(|(first, _)| *first < place);
             let free = books.room().minus(books.held).minus(books.claimed.minus(claim));
             wanted.exceeds(free).is_some() || (overtakes && amount.without_time().exceeds(claim).is_some())

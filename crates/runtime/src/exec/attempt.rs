@@ -145,8 +145,9 @@ impl Branch {
         };
         let usage = match &result {
             Ok(reply) => reply.usage.as_ref().map_or_else(|| at_the_hold(hold, need), metered),
+            // Some gateways put a rate limit inside a successful response, before any work is done.
+            Err(error) if pause.is_some() && error.usage().is_none() && flight.first_text.is_none() => Usage::default(),
             Err(error) if error.billed => error.usage().map_or_else(|| at_the_hold(hold, need), metered),
-            Err(_) if pause.is_some() => Usage::default(),
             Err(_) => Usage::of_call(&Tokens::default(), Some(Usd::ZERO), false),
         };
         Ok(Attempt { result, usage, pause })

@@ -62,12 +62,21 @@ impl Branch {
                         child.cancel = cancel.clone();
                         running.push(child.spawn(Start::At(edge.to)).map(move |finished| (position, finished)));
                     }
-                    Ok(None) => schedule.done(position),
+                    Ok(None) => {
+                        // What it gave in an earlier pass of a loop no longer stands.
+                        if let Some(label) = member.label.as_ref().filter(|label| self.outputs.get(label).is_some()) {
+                            self.keep_output(
+                                label.clone(),
+                                Output { agent: label.clone(), text: Arc::default(), data: None },
+                            );
+                        }
+                        schedule.done(position);
+                    }
                     Err(stop) => fatal = Some(stop),
                 }
             }
-            // Calls that are paid for may finish: a budget stop only keeps new children from starting.
-            if fatal.as_ref().is_some_and(|stop: &Stop| !is_budget(stop)) {
+            // Calls that are paid for may finish where a budget has run out that the others will meet too.
+            if fatal.as_ref().is_some_and(|stop: &Stop| !(is_budget(stop) && self.ends_everything(stop))) {
                 cancel.cancel();
             }
             let Some((position, mut child)) = running.next().await else { break };
@@ -94,10 +103,12 @@ impl Branch {
             self.log.degrade(failure.kind());
             self.log.errors.push(failure.clone());
         }
-        let mut outputs = results.into_iter().map(|result| result.ok().flatten());
+        let outputs: Vec<Option<Output>> = results.into_iter().map(|result| result.ok().flatten()).collect();
         let (node, agent) = (plan.graph().node(id), self.visit.agent.clone());
         if fan.is_step_graph {
-            return match outputs.rfind(Option::is_some).flatten() {
+            let has_run = |position: &usize| outputs[*position].is_some();
+            let is_final = |position: &usize| !schedule.needed_by[*position].iter().any(has_run);
+            return match (0..outputs.len()).filter(has_run).rfind(is_final).and_then(|last| outputs[last].clone()) {
                 None if node.data.output.is_some() => Ok(Some(Output { agent, text: Arc::default(), data: None })),
                 None if !self.exits_loop => Err(Stop::new(
                     StopKind::NoProgress,
@@ -110,7 +121,8 @@ impl Branch {
         }
         let as_json = |output: Output| output.data.map_or_else(|| Value::from(&*output.text), Arc::unwrap_or_clone);
         let names = children.iter().map(|(edge, _)| plan.graph().node(edge.to).name.to_string());
-        let map = Value::Object(names.zip(outputs.map(|output| output.map_or(Value::Null, as_json))).collect());
+        let map =
+            Value::Object(names.zip(outputs.into_iter().map(|output| output.map_or(Value::Null, as_json))).collect());
         Ok(Some(Output { agent, text: format!("{map:#}").into(), data: Some(Arc::new(map)) }))
     }
 
@@ -144,6 +156,14 @@ impl Branch {
                 Some(Body::User { parts }) => parts.iter().filter(|part| part.as_text().is_none()).cloned().collect(),
                 _ => Vec::new(),
             };
+            if child.input.trim().is_empty() && attached.is_empty() {
+                let (step, graph) = (member.label.as_deref().unwrap_or_default(), &self.visit.agent);
+                let fault = format!("the `input` of step `{step}` in `{graph}` came out empty");
+                return Err(Stop::new(
+                    StopKind::Topology,
+                    format!("{fault}; skip the step with `when`, or add a default"),
+                ));
+            }
             child.entries =
                 vec![Entry::new(Body::User { parts: [vec![Part::Text(child.input.clone())], attached].concat() })];
         }

@@ -28,6 +28,10 @@ pub(super) struct Progress {
     calls: HashMap<u64, Repeats>,
     /// How many calls have given a result that they had not given before.
     finds: u32,
+    /// The calls of the current reply, which have no result yet.
+    under_way: HashMap<u64, u32>,
+    /// The delegations that are open around this branch since anything new was said or found.
+    open: Vec<EdgeId>,
 }
 
 struct Repeats {
@@ -52,6 +56,7 @@ impl Progress {
         let is_new = self.seen.insert(fingerprint);
         if is_new {
             self.laps.clear();
+            self.open.clear();
         }
         is_new
     }
@@ -63,9 +68,29 @@ impl Progress {
         *laps <= IDLE_LAPS
     }
 
-    /// How often in a row the call has given one result. Another call's find, such as an edit before a test, resets that.
-    pub(super) fn repeats(&self, call: u64) -> u32 {
-        self.calls.get(&call).map_or(0, |repeats| if repeats.finds == self.finds { repeats.times } else { 0 })
+    pub(super) fn may_delegate(&self, edge: EdgeId) -> bool {
+        self.open.iter().filter(|&&open| open == edge).count() < IDLE_LAPS as usize
+    }
+
+    /// What a delegate starts from, so that agents who only delegate to each other are noticed too.
+    pub(super) fn for_delegate(&self, edge: EdgeId) -> Self {
+        let (trail, seen) = (self.trail.clone(), self.seen.clone());
+        Self { trail, seen, open: [&self.open[..], &[edge]].concat(), ..Self::default() }
+    }
+
+    /// Whether the call has given one result fewer than `most` times in a row, counting those in the same reply.
+    ///
+    /// Another call's find, such as an edit before a test, resets the count.
+    pub(super) fn may_call(&mut self, call: u64, most: u32) -> bool {
+        let before =
+            self.calls.get(&call).map_or(0, |repeats| if repeats.finds == self.finds { repeats.times } else { 0 });
+        let under_way = self.under_way.entry(call).or_default();
+        *under_way += 1;
+        before + *under_way <= most
+    }
+
+    pub(super) fn reply_ended(&mut self) {
+        self.under_way.clear();
     }
 
     pub(super) fn returned(&mut self, call: u64, result: &str) {

@@ -149,7 +149,13 @@ fn refuse(plan: &Plan, request: &Entry, start_at: Option<&str>, limits: &Limits)
 impl Branch {
     async fn begin(&mut self, start: NodeId, was_handed_to: bool) -> Result<Option<Output>, Stop> {
         let shown = if was_handed_to { self.shown_since_handoff(start).await? } else { None };
-        self.walk(Arrival { node: start, shown, payload: None }).await
+        match self.walk(Arrival { node: start, shown, payload: None }).await? {
+            Some(output) if output.text.trim().is_empty() => {
+                let fault = format!("the `output` of `{}` came out empty, so there is no answer", output.agent);
+                Err(Stop::new(StopKind::Topology, format!("{fault}; check that what it names has run")))
+            }
+            output => Ok(output),
+        }
     }
 
     fn report(

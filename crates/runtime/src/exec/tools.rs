@@ -103,6 +103,7 @@ impl Branch {
         }
         let running = calls.iter().zip(verdicts).map(|(call, (verdict, span))| self.carry_out(call, verdict, span));
         let outcomes = join_all(running).await;
+        self.progress.reply_ended();
 
         let (mut fault, mut stop, mut returned) = (None, None, Vec::new());
         let mut tools = Vec::with_capacity(calls.len());
@@ -177,9 +178,9 @@ impl Branch {
             .map(|(spec, edge)| (spec.clone(), edge))
     }
 
-    fn refuse_repeat(&self, spec: &ToolSpec, print: u64) -> Option<Verdict<'static>> {
+    fn refuse_repeat(&mut self, spec: &ToolSpec, print: u64) -> Option<Verdict<'static>> {
         let most = self.bounds.limits.repeats.unwrap_or(DEFAULT_REPEATS);
-        (self.progress.repeats(print) >= most).then(|| {
+        (!self.progress.may_call(print, most)).then(|| {
             let words = format!(
                 "Not run: this same call has given the same result {most} times. Use that result, or do something else."
             );
@@ -242,7 +243,7 @@ impl Branch {
         if let Some(refusal) = self.refuse_repeat(spec, print) {
             return Ok(refusal);
         }
-        if !returns && !self.progress.may_take(id) {
+        if !(if returns { self.progress.may_delegate(id) } else { self.progress.may_take(id) }) {
             let words = "Not transferred: this request keeps coming back to you with nothing new. Answer it, or choose otherwise.";
             return Ok(Verdict::Refused(Fault::Circle(edge.to), words.into()));
         }
@@ -253,12 +254,14 @@ impl Branch {
             *leaving = Some(Leaving::Handoff(choice));
             return Ok(Verdict::Settled(format!("Transferred to {}.", graph.node(edge.to).name)));
         }
-        let mut entries = self.entries.clone();
+        // Its answer comes back, so a delegate is shown no more than its caller was.
+        let mut entries = turn.call.view.shown().to_vec();
         entries.push(Entry::said(self.visit.agent.clone(), text.clone()));
         let keys = self.keys.take().branch(0, 0);
         let mut branch = Box::new(self.fork(keys, entries));
         (branch.span, branch.loop_exit, branch.calls_owed) =
             (span.clone(), None, self.calls_owed_after(turn.id).saturating_add(1));
+        branch.progress = self.progress.for_delegate(id);
         Ok(Verdict::Delegate { branch, choice, print })
     }
 

@@ -58,7 +58,7 @@ impl ModelConfig {
 
     /// Replaces the built-in price.
     pub fn price(mut self, price: Price) -> Self {
-        self.info.price = Some(price);
+        self.info.price = Some(if self.info.dear_cache_writes { price.with_dear_writes() } else { price });
         self
     }
 

@@ -17,6 +17,7 @@ pub struct ModelInfo {
     pub(crate) price: Option<Price>,
     pub(crate) server: Option<(String, u16)>,
     pub(crate) account: Option<u64>,
+    pub(crate) dear_cache_writes: bool,
 }
 
 impl ModelInfo {
@@ -33,6 +34,7 @@ impl ModelInfo {
             price: None,
             server: None,
             account: None,
+            dear_cache_writes: false,
         }
     }
 
@@ -54,6 +56,11 @@ impl ModelInfo {
     /// Its list price, if known.
     pub fn price(self, price: Option<Price>) -> Self {
         Self { price, ..self }
+    }
+
+    /// Whether writing to its prompt cache costs a quarter more than other input, where a price does not say.
+    pub fn dear_cache_writes(self, dear_cache_writes: bool) -> Self {
+        Self { dear_cache_writes, ..self }
     }
 
     /// Where it is served, for spans.

@@ -203,12 +203,15 @@ impl Checker<'_> {
                 );
                 continue;
             }
-            for (_, edge) in self.graph.edges_from(member).filter(|(_, edge)| !pair.contains(&edge.to)) {
+            for (_, edge) in self.graph.edges_from(member) {
+                let (fault, help) = match pair.contains(&edge.to) {
+                    true if edge.kind == EdgeKind::Delegate => continue,
+                    true => ("would take its turn in", "remove the edge: the two talk in turns anyway"),
+                    false => ("is outside its", "remove the edge: only artefacts leave a phase"),
+                };
                 let target = &self.graph.node(edge.to).name;
-                let message =
-                    format!("`{}` has an edge to `{target}`, who is outside its phase `{}`", node.name, phase.name);
-                self.problems
-                    .push(edge_place(node, edge).error(message, "remove the edge: only artefacts leave a phase"));
+                let message = format!("`{}` has an edge to `{target}`, who {fault} phase `{}`", node.name, phase.name);
+                self.problems.push(edge_place(node, edge).error(message, help));
             }
         }
     }

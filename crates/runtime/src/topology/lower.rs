@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use handoff_graph::{EdgeDraft, EdgeKind, NodeDraft, Place, Problem, arrows, suggest};
+use handoff_graph::{EdgeDraft, EdgeKind, NodeDraft, Place, Problem, suggest};
 
 use super::Link;
 use super::agent::{Agent, Settings};
@@ -10,7 +10,7 @@ use super::composite::{Child, Composite, Kind, Member, OnMax, Passes, Pattern, S
 use super::edge::Edge;
 use super::patterns::{ChatChain, Experts, GraphStep, Phase};
 use crate::Name;
-use crate::template::{BUILT_IN, Reference};
+use crate::template::BUILT_IN;
 use crate::transcript::Entry;
 
 /// What a phase may call the request among its inputs. Every phase sees the request.
@@ -162,54 +162,34 @@ impl Lowering<'_> {
         placed
     }
 
+    /// Each step waits for those that it comes `after`. `order` adds those that its templates name.
     fn steps(&mut self, name: &str, steps: Vec<GraphStep>) -> Vec<Placed> {
         let here = |at: usize| Place::agent(name).at("steps").at(at);
         let mut by_label = HashMap::new();
-        let mut by_agent: HashMap<&str, Vec<usize>> = HashMap::new();
         for (at, step) in steps.iter().enumerate() {
-            by_agent.entry(&step.agent.name).or_default().push(at);
-            if by_label.insert(&*step.name, at).is_some() {
-                self.problems.push(
-                    here(at).error(format!("two steps of `{name}` are named `{}`", step.name), "rename one of them"),
-                );
-            }
+            let label = &step.name;
+            let rival = if by_label.insert(label.to_string(), at).is_some() {
+                "another step"
+            } else if BUILT_IN.contains(&&**label) {
+                "a name that every template has"
+            } else if *label != step.agent.name && self.taken.contains(label) {
+                "an agent that it does not run"
+            } else {
+                continue;
+            };
+            self.problems
+                .push(here(at).error(format!("step `{label}` of `{name}` is named like {rival}"), "rename the step"));
         }
-        let mut needs: Vec<Vec<usize>> = Vec::with_capacity(steps.len());
-        for (at, step) in steps.iter().enumerate() {
-            let templates = step.member.input.iter().chain(step.member.when.as_ref().and_then(|when| when.template()));
-            let references = templates.filter_map(|template| template.references().ok()).flatten();
-            let named =
-                references.filter(|name| !matches!(name, Reference::Bare(name, _) if BUILT_IN.contains(&&**name)));
-            let mut needed: Vec<usize> = Vec::new();
-            for other in named.map(Reference::name).chain(step.after.iter().map(String::as_str)) {
-                match by_label.get(other) {
-                    Some(&step) => needed.push(step),
-                    None => needed.extend(by_agent.get(other).into_iter().flatten().filter(|&&step| step != at)),
-                }
+        let names: Vec<Name> = steps.iter().map(|step| step.name.clone()).collect();
+        let placed = steps.into_iter().enumerate().map(|(at, step)| {
+            for unknown in step.after.iter().filter(|other| !by_label.contains_key(*other)) {
+                let fault = format!("step `{}` comes after `{unknown}`, which is not a step", step.name);
+                self.problems.push(here(at).error(fault, suggest(unknown, names.iter().map(|name| &**name))));
             }
-            for unknown in step.after.iter().filter(|other| !by_label.contains_key(other.as_str())) {
-                let help = suggest(unknown, steps.iter().map(|step| &*step.name));
-                self.problems.push(
-                    here(at).error(format!("step `{}` comes after `{unknown}`, which is not a step", step.name), help),
-                );
-            }
-            needed.sort_unstable();
-            needed.dedup();
-            needs.push(needed);
-        }
-        if let Some(cycle) = handoff_graph::cycle_among(&needs) {
-            let names: Vec<String> = cycle.iter().map(|&at| steps[at].name.to_string()).collect();
-            self.problems.push(here(cycle[0]).error(
-                format!("the steps of `{name}` wait for each other: {}", arrows(&names)),
-                "take one of these names out of a template, or use a loop",
-            ));
-        }
-        let steps = steps.into_iter().zip(needs).enumerate();
-        steps
-            .map(|(at, (step, needs))| {
-                (step.agent, Member { label: Some(step.name), needs, ..step.member }, ("steps", Some(at)))
-            })
-            .collect()
+            let needs = step.after.iter().filter_map(|other| by_label.get(other).copied()).collect();
+            (step.agent, Member { label: Some(step.name), needs, ..step.member }, ("steps", Some(at)))
+        });
+        placed.collect()
     }
 
     fn phases(&mut self, name: &str, chain: ChatChain) -> Vec<Placed> {

@@ -6,6 +6,7 @@ mod composite;
 mod edge;
 mod inherit;
 mod lower;
+mod order;
 mod patterns;
 pub(crate) mod transfer;
 
@@ -138,6 +139,7 @@ impl TopologyBuilder {
         let drafts = lower::lower(agents, problems);
         let mut graph = handoff_graph::build(drafts, entry.as_deref(), problems)?;
         inherit::resolve(&mut graph, problems);
+        order::order_steps(&mut graph, problems);
         transfer::name_tools(&mut graph, problems);
         let members = graph.nodes().flat_map(|(id, _)| members(&graph, id));
         let labels = members.filter_map(|(_, member)| member.label.clone()).collect();

@@ -8,7 +8,9 @@ use crate::Name;
 use crate::context::Context;
 use crate::template::{Computed, Template};
 
-/// Steps that are ordered by what their templates name. Independent ones run at once, and the last that ran answers.
+/// Steps that are ordered by what their templates name. Independent ones run at once.
+///
+/// The answer is that of the last step that ran and that no other step built on.
 #[derive(Clone)]
 pub struct Orchestrator {
     pub(super) steps: Vec<GraphStep>,
