@@ -36,12 +36,12 @@
 
 pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
-    Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Closed, Composite, Context, ContextPolicy,
-    Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events, Expert, Experts, FallbackOn, FnTool, Forecast,
+    Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation, Closed, Composite, Context,
+    ContextPolicy, Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events, Expert, Experts, FallbackOn, Forecast,
     ForecastStep, GraphStep, Handoff, History, Inherit, Limits, Loop, Media, ModelConfig, NextTurn, OnDepth, OnError,
     OnMax, OnOverflow, Orchestrator, Parallel, Part, Path, Phase, Pool, PoolBuilder, Price, Report, Request, Router,
     Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError, SoftLanding, Status, Stop, StopKind, Tool,
-    ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage, Usd, Window, testing, tool,
+    ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage, Usd, Window, testing, tool,
 };
 
 /// What it takes to implement a model or an embedder of your own.
@@ -76,10 +76,10 @@ pub mod config {
     pub use handoff_config::{Diagnostic, FileError, Loaded, TopologyFile, json_schema};
 }
 
-/// Ready-made tools.
+/// Ready-made tools: MCP servers, commands, files, web pages, search and a Python sandbox.
 #[cfg(feature = "tools")]
 pub mod tools {
-    pub use handoff_tools::calculator;
+    pub use handoff_tools::{CodeInterpreter, Files, McpServer, McpTools, Shell, Web, WebSearch, calculator};
 }
 
 /// A model from `provider:model`, such as `mistral:mistral-large-latest`, with its key from the provider's usual variable.

@@ -6,6 +6,7 @@ mod budgets;
 mod executor;
 mod measure;
 mod telemetry;
+mod tools;
 mod wire;
 
 #[global_allocator]
@@ -18,7 +19,7 @@ fn main() {
     {
         return telemetry::child(work);
     }
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 8] = [
         ("handoffs", executor::handoffs),
         ("validation", executor::validation),
         ("panels", executor::panels),
@@ -26,6 +27,7 @@ fn main() {
         ("decoding", wire::decoding),
         ("files", wire::files),
         ("telemetry", telemetry::run),
+        ("tools", tools::run),
     ];
     for (name, run) in groups.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name)) {
         println!("\n{name}");

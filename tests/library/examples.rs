@@ -1,13 +1,11 @@
 //! Every example, run against a mock provider, and judged by what each agent was sent.
 
-use handoff::config::TopologyFile;
-use handoff::providers::Provider;
 use handoff::testing::{ScriptedModel, call, say, transfer};
-use handoff::{Report, Runtime, Topology};
-use serde_json::{Value, json};
+use handoff::{Runtime, Topology};
+use serde_json::json;
 
-use crate::support::dialects::{Says, reply};
-use crate::support::mock::Mock;
+use crate::support::dialects::Says;
+use crate::support::example::{Example, calls, says};
 use crate::support::{assert_has, last_results};
 
 macro_rules! examples {
@@ -18,53 +16,6 @@ macro_rules! examples {
     )+};
 }
 examples!(composed "../../examples/composed.rs" desk "../../examples/desk.rs" hybrid "../../examples/hybrid.rs" linear "../../examples/linear.rs" star "../../examples/star.rs");
-
-fn says(text: &'static str) -> Says {
-    Says(text, Vec::new())
-}
-
-fn calls(tool: &'static str, arguments: Value) -> Says {
-    Says("", vec![(tool, arguments)])
-}
-
-/// Runs an example file with its provider replaced by a mock, whose script is by words of the system message.
-struct Example {
-    report: Report,
-    sent: Vec<Value>,
-}
-
-impl Example {
-    async fn run(name: &str, script: Vec<(&'static str, Says)>) -> Self {
-        let script = std::sync::Arc::new(parking_lot::Mutex::new(script));
-        let unused = script.clone();
-        let mock = Mock::start(move |request, number| {
-            let mut script = script.lock();
-            let at = script
-                .iter()
-                .position(|(words, _)| request.body["messages"][0].to_string().contains(words))
-                .unwrap_or_else(|| panic!("unscripted: {}", request.body));
-            reply(Provider::Mistral, request, &script.remove(at).1, number)
-        })
-        .await;
-        let text = std::fs::read_to_string(format!("{}/examples/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let text = text
-            .replace("default: mistral:mistral-large-latest", r#"default: {model: "mistral:mistral-large-latest"}"#);
-        let file = TopologyFile::parse(
-            name,
-            &text.replace("{model: \"mistral", &format!("{{base_url: '{}', model: \"mistral", mock.url)),
-        )
-        .unwrap();
-        let loaded = file.build().unwrap();
-        assert!(loaded.warnings().is_empty(), "{:?}", loaded.warnings());
-        let report = loaded.into_inner().run("REQUEST").await.unwrap();
-        assert!(unused.lock().is_empty());
-        Self { report, sent: mock.received().into_iter().map(|request| request.body).collect() }
-    }
-
-    fn sent_to(&self, words: &str) -> Vec<&Value> {
-        self.sent.iter().filter(|body| body["messages"][0].to_string().contains(words)).collect()
-    }
-}
 
 #[tokio::test]
 async fn linear_file() {

@@ -53,7 +53,7 @@ fn a_wrong_value_is_named_with_what_it_should_be() {
         ("{description: [a, b]}", "single value"),
         ("{output: {{ a.output }} }", "template has no quotes"),
         ("Just text", "must be a map"),
-        ("{skills: [x]}", "not supported by this release"),
+        ("{examples: [x]}", "not supported by this release"),
     ] {
         assert_has(refusal(&format!("{MODELS}agents:\n  a: {agent}\n")), &[words, "team.yaml:3:"], &[]);
     }
@@ -118,8 +118,8 @@ fn the_other_spellings_and_json_are_accepted() {
     );
 }
 
-#[test]
-fn variables_expand_only_under_models_and_checking_needs_none_of_the_optional_ones() {
+#[tokio::test]
+async fn variables_expand_under_models_and_not_under_agents_and_checking_needs_none_of_the_optional_ones() {
     let text = "\
 models:
   default:
@@ -141,8 +141,12 @@ agents: {'${CARGO_PKG_NAME}': {}}
         (forecast.longest_path()[0].agent(), forecast.longest_path()[0].output_tokens()),
         ("${CARGO_PKG_NAME}", 77)
     );
-    assert_has(file.build().unwrap_err(), &["error: the variable HANDOFF_TEST_UNSET is not set", "team.yaml:6"], &[]);
-    file.model("ollama:small").build().unwrap();
+    assert_has(
+        file.build().await.unwrap_err(),
+        &["error: the variable HANDOFF_TEST_UNSET is not set", "team.yaml:6"],
+        &[],
+    );
+    file.model("ollama:small").build().await.unwrap();
 }
 
 #[test]
@@ -161,8 +165,8 @@ fn a_key_that_was_pasted_into_the_file_is_not_repeated() {
     }
 }
 
-#[test]
-fn flags_replace_the_files_limits_and_prices_and_pools_are_read() {
+#[tokio::test]
+async fn flags_replace_the_files_limits_and_prices_and_pools_are_read() {
     let text = "\
 models:
   default: {model: 'ollama:m', max_output_tokens: 1000, retries: 0, price: {input: 0, output: $2, long_context: {above: 100, input: 0, output: 4}}}
@@ -176,7 +180,7 @@ agents: {a: }
         [worst(file.clone()), worst(file.clone().max_cost(Usd::dollars(5)))],
         [Usd::micros(1000), Usd::micros(12_000)]
     );
-    assert_eq!(file.build().unwrap().pool("team").unwrap().key("ada").balance().left().cost(), Usd::dollars(20));
+    assert_eq!(file.build().await.unwrap().pool("team").unwrap().key("ada").balance().left().cost(), Usd::dollars(20));
 }
 
 #[test]

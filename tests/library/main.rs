@@ -17,4 +17,5 @@ mod resilience;
 mod simulation;
 mod spans;
 mod support;
+mod tools;
 mod topologies;

@@ -152,8 +152,7 @@ async fn calls_in_one_reply_run_concurrently_and_a_bad_tool_never_ends_the_run()
         tokio::time::sleep(Duration::from_secs(10)).await;
         Ok(context.idempotency_key())
     });
-    let hangs =
-        tool("hangs", "", |_, (): ()| std::future::pending::<Result<(), _>>()).with_timeout(Duration::from_secs(5));
+    let hangs = tool("hangs", "", |_, (): ()| std::future::pending::<Result<(), _>>()).timeout(Duration::from_secs(5));
     let panics = tool("panics", "", |_, (): ()| async { Ok(Vec::<u8>::new().remove(0)) });
     let fails = tool("fails", "", |context, (): ()| async move { Ok(*context.dep::<u8>()?) });
     let floods = tool("floods", "", |_, (): ()| async { Ok("é".repeat(1_000_000)) });

@@ -122,6 +122,9 @@ pub struct RequestFlags {
     /// The run's id, in place of a new one. A chat numbers its turns after it
     #[arg(long, value_name = "ID")]
     pub run_id: Option<String>,
+    /// Where the files that tools make are saved. The default is artefacts/RUN
+    #[arg(long, value_name = "FOLDER")]
+    pub artefacts: Option<PathBuf>,
     /// Where Jaeger's UI is, to print a link to the trace
     #[arg(long, value_name = "URL", env = "HANDOFF_JAEGER_URL")]
     pub jaeger_url: Option<String>,

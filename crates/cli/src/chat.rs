@@ -6,17 +6,17 @@ use handoff::{History, SetupError};
 use tokio::sync::mpsc::{Receiver, channel};
 
 use crate::arguments::{RequestFlags, Setup};
-use crate::run::{Session, load};
+use crate::run::Session;
 use crate::terminal::{self, BOLD, note, say};
 use crate::{Exit, Refusal, input};
 
 pub fn chat(setup: &Setup, flags: &RequestFlags, json: bool) -> Result<Exit, Refusal> {
-    let (runtime, mut attachments) = (load(setup)?, flags.attachments()?);
+    let (file, mut attachments) = (setup.read()?, flags.attachments()?);
     let is_interactive = std::io::stdin().is_terminal();
     if is_interactive {
         note("Ctrl-C interrupts a turn. Ctrl-D or /exit ends the chat.");
     }
-    Session::with(runtime, flags, json, async |session| {
+    Session::with(&file, flags, json, async |session| {
         let (mut lines, mut history, mut turns) = (lines(), History::new(), 0);
         loop {
             if is_interactive {

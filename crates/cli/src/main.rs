@@ -1,6 +1,7 @@
 //! The `handoff` command. It parses arguments, calls the library and prints.
 
 mod arguments;
+mod artefacts;
 mod chat;
 mod check;
 mod input;

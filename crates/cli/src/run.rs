@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 
+use handoff::config::TopologyFile;
 use handoff::{Event, Report, Request, RunError, Runtime, SetupError, Status, StopKind};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -11,7 +12,7 @@ use crate::terminal::{self, arrows, counted, grouped, note, out, show_diagnostic
 use crate::{Exit, Refusal, input};
 
 pub fn run(setup: &Setup, input: Option<String>, flags: &RequestFlags, json: bool) -> Result<Exit, Refusal> {
-    let (runtime, attachments) = (load(setup)?, flags.attachments()?);
+    let (file, attachments) = (setup.read()?, flags.attachments()?);
     let text = match input.filter(|input| input != "-") {
         Some(text) => text,
         None => {
@@ -25,13 +26,7 @@ pub fn run(setup: &Setup, input: Option<String>, flags: &RequestFlags, json: boo
         return Err(SetupError::new("the request is empty", "give it after the file's name, or on stdin").into());
     }
     let request = flags.request(&text, &attachments);
-    Session::with(runtime, flags, json, async |session| session.turn(request).await.1)
-}
-
-pub fn load(setup: &Setup) -> Result<Runtime, Refusal> {
-    let loaded = setup.read()?.build()?;
-    show_diagnostics(loaded.warnings().iter().filter(|warning| warning.line().is_some()));
-    Ok(loaded.into_inner())
+    Session::with(&file, flags, json, async |session| session.turn(request).await.1)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,18 +47,31 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     /// Runs `work` with telemetry on and signals caught, and flushes spans however it ends.
     pub fn with(
-        runtime: Runtime,
+        file: &TopologyFile,
         flags: &'a RequestFlags,
         json: bool,
         work: impl AsyncFnOnce(&mut Self) -> Exit,
     ) -> Result<Exit, Refusal> {
-        let _telemetry = handoff::telemetry::init(runtime.topology().name())?;
         let cannot_start = |error: std::io::Error| {
             SetupError::new(format!("cannot start: {error}"), "check the system's limits on threads and files")
         };
         let tokio = tokio::runtime::Runtime::new().map_err(cannot_start)?;
-        let signals = tokio.block_on(async { signals() }).map_err(cannot_start)?;
-        let exit = tokio.block_on(work(&mut Self { runtime, flags, json, signals, is_terminating: false }));
+        let mut signals = tokio.block_on(async { signals() }).map_err(cannot_start)?;
+        let Some(loaded) = tokio.block_on(async {
+            tokio::select! {
+                loaded = file.build() => loaded.map(Some),
+                _ = signals.recv() => Ok(None),
+            }
+        })?
+        else {
+            return Ok(Exit::Interrupted);
+        };
+        show_diagnostics(loaded.warnings().iter().filter(|warning| warning.line().is_some()));
+        let runtime = loaded.into_inner();
+        let _telemetry = handoff::telemetry::init(runtime.topology().name())?;
+        let exit =
+            tokio.block_on(work(&mut Self { runtime: runtime.clone(), flags, json, signals, is_terminating: false }));
+        tokio.block_on(runtime.shut_down());
         // A download that was interrupted is still blocking a thread, and is not waited for.
         tokio.shutdown_background();
         Ok(exit)
@@ -102,8 +110,13 @@ impl<'a> Session<'a> {
     fn end(&self, ending: Result<Report, RunError>, shown_final: bool) -> (Option<Report>, Exit) {
         let report = ending.unwrap_or_else(|error| error.report().clone());
         let is_on_screen = shown_final && std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
+        let saved = crate::artefacts::save(&report, self.flags.artefacts.as_deref());
         if self.json {
-            out(&serde_json::json!(report).to_string());
+            let mut json = serde_json::json!(report);
+            for (listed, path) in json["artefacts"].as_array_mut().into_iter().flatten().zip(&saved) {
+                listed["path"] = path.as_ref().map(|path| path.to_string_lossy()).into();
+            }
+            out(&json.to_string());
         } else if report.status() == Status::Completed && !is_on_screen {
             out(report.output());
         }
@@ -126,6 +139,7 @@ impl<'a> Session<'a> {
             });
         }
         let exit = match report.stop().map(|stop| stop.kind()) {
+            None if saved.contains(&None) => Exit::Failed,
             None => Exit::Completed,
             Some(StopKind::Cancelled) => Exit::Interrupted,
             Some(StopKind::Invalid) if report.usage().calls() == 0 => Exit::BadInput,

@@ -1,20 +1,21 @@
 //! The `agents` section, as calls to the topology's builders.
 
-use std::sync::Arc;
-
-use handoff_graph::{Place, Problem, suggest};
+use handoff_graph::{Place, Problem};
 use handoff_runtime::{
     Agent, ChatChain, Composite, Edge, Expert, Experts, GraphStep, Loop, Orchestrator, Parallel, Phase, Sequential,
 };
-use indexmap::IndexMap;
 
 use crate::format::{self, EdgeEntry, Kind, Node, OneOrMore};
 use crate::limits::{Maybe, Pools, limits};
+use crate::tools::Catalogue;
 
-/// The tools that a file may name, each as the function that gives it to an agent.
-pub(crate) type Tools = IndexMap<String, Arc<dyn Fn(Agent) -> Agent + Send + Sync>>;
-
-pub(crate) fn agent(name: &str, mut node: Node, tools: &Tools, pools: &Pools, problems: &mut Vec<Problem>) -> Agent {
+pub(crate) fn agent(
+    name: &str,
+    mut node: Node,
+    catalogue: &Catalogue<'_>,
+    pools: &Pools,
+    problems: &mut Vec<Problem>,
+) -> Agent {
     let here = Place::agent(name);
     refuse_foreign_keys(name, &node, problems);
     let needs_tool_call =
@@ -34,14 +35,16 @@ pub(crate) fn agent(name: &str, mut node: Node, tools: &Tools, pools: &Pools, pr
         .maybe(node.then.map(edge), Agent::then);
     agent = node.handoffs.into_iter().flatten().map(edge).fold(agent, Agent::handoff);
     agent = node.inherits.into_iter().flatten().map(Into::into).fold(agent, Agent::inherits);
-    for (position, tool) in node.tools.into_iter().flatten().enumerate() {
-        match tools.get(&tool) {
-            Some(give) => agent = give(agent),
-            None => {
-                let message = format!("`{name}` names the tool `{tool}`, which is not defined");
-                problems.push(
-                    here.at("tools").at(position).error(message, suggest(&tool, tools.keys().map(String::as_str))),
-                );
+    for (word, entries) in [("tool", node.tools), ("skill", node.skills)] {
+        for (position, entry) in entries.into_iter().flatten().enumerate() {
+            match if word == "tool" { catalogue.tool(&entry) } else { catalogue.skill(&entry) } {
+                Ok(tools) => {
+                    agent = tools.into_iter().fold(agent, if word == "tool" { Agent::tool } else { Agent::skill })
+                }
+                Err(help) => {
+                    let message = format!("`{name}` names the {word} `{entry}`, which is not defined");
+                    problems.push(here.at(format!("{word}s")).at(position).error(message, help));
+                }
             }
         }
     }

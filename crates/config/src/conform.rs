@@ -11,7 +11,7 @@ use crate::diagnostic::Finding;
 use crate::tree::{Pair, Shape, Span, Tree};
 
 /// Keys and words of the file format that this release does not have.
-const UNSUPPORTED: [&str; 6] = ["mcp_servers", "skills", "approval", "examples", "when_unsure", "shortlist"];
+const UNSUPPORTED: [&str; 4] = ["approval", "examples", "when_unsure", "shortlist"];
 /// An empty value here would quietly lift a cap.
 const CAPS: [&str; 6] = ["depth", "cost", "tokens", "calls", "time", "pool"];
 

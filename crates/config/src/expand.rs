@@ -1,4 +1,5 @@
-//! `${VAR}` and `${VAR:-default}` in the values under `models`. A variable's text is never read as YAML or expanded again.
+//! `${VAR}` and `${VAR:-default}` in the values under `models`, `mcp_servers` and `skills`.
+//! A variable's text is never read as YAML or expanded again.
 
 use handoff_graph::{Place, Severity};
 use serde_json::Value;
@@ -14,6 +15,28 @@ pub(crate) enum ModelsFor {
     Checking,
     /// Only their aliases matter.
     Nothing,
+}
+
+pub(crate) fn expand_tools(root: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
+    fn visit(tree: &mut Tree, severity: Severity, findings: &mut Vec<Finding>) {
+        match &mut tree.shape {
+            Shape::Map(pairs) => pairs.iter_mut().for_each(|pair| visit(&mut pair.value, severity, findings)),
+            Shape::List(items) => items.iter_mut().for_each(|item| visit(item, severity, findings)),
+            Shape::Scalar(Value::String(text)) => match expanded(text) {
+                Ok(new) => *text = new,
+                Err((message, help)) => {
+                    findings
+                        .push(Finding::at(Some(tree.span.clone()), Place::default().problem(severity, message, help)));
+                    *text = "unset".into();
+                }
+            },
+            Shape::Scalar(_) => {}
+        }
+    }
+    let Shape::Map(pairs) = &mut root.shape else { return };
+    let severity = if purpose == ModelsFor::Running { Severity::Error } else { Severity::Warning };
+    let sections = pairs.iter_mut().filter(|pair| matches!(pair.key.as_str(), "mcp_servers" | "skills"));
+    sections.for_each(|section| visit(&mut section.value, severity, findings));
 }
 
 pub(crate) fn expand_models(root: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
@@ -55,15 +78,21 @@ fn expand(tree: &mut Tree, is_optional: bool, purpose: ModelsFor, findings: &mut
 fn expanded(text: &str) -> Result<String, (String, String)> {
     let (mut out, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            (out, rest) = (out + before + "${", after);
+            continue;
+        }
         let (inside, after) =
             after.split_once('}').ok_or(("a `${` is not closed".to_owned(), "end it with `}`".to_owned()))?;
+        // Editors' MCP files write it so.
+        let inside = inside.strip_prefix("env:").unwrap_or(inside);
         let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         let value =
             std::env::var(name).ok().filter(|value| !value.is_empty() || default.is_none()).or(default.map(Into::into));
         let unset = || {
             (
                 format!("the variable {name} is not set"),
-                format!("set it, or give a default, as in `${{{name}:-value}}`"),
+                format!("set it, or give a default, as in `${{{name}:-value}}`; `$${{` stands for `${{` itself"),
             )
         };
         out = out + before + &value.ok_or_else(unset)?;

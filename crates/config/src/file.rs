@@ -3,22 +3,23 @@
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use handoff_graph::{Place, Problem, place, problem_place};
 use handoff_runtime::internal::{draft_topology, review};
 use handoff_runtime::testing::ScriptedModel;
-use handoff_runtime::{Forecast, Limits, Runtime, RuntimeBuilder, SetupError, Tool, Topology, Usd};
+use handoff_runtime::{Forecast, Limits, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd};
 use serde_json::Value;
 
-use crate::agents::{Tools, agent};
+use crate::agents::agent;
 use crate::conform::Conformer;
 use crate::diagnostic::{Diagnostic, FileError, Finding, locate};
-use crate::expand::{ModelsFor, expand_models};
+use crate::expand::{ModelsFor, expand_models, expand_tools};
 use crate::format::{self, ModelEntry};
-use crate::limits::{Maybe, Pools, limits, parse_duration, pools};
+use crate::limits::{Maybe, Pools, limits, parse_duration, placed, pools};
 use crate::models::Models;
+use crate::tools::{Catalogue, Listed, wanted_servers};
 use crate::tree::{self, Tree};
 
 const MOST_BYTES: u64 = 16 * 1024 * 1024;
@@ -31,7 +32,7 @@ pub struct TopologyFile {
     path: PathBuf,
     text: String,
     tree: Tree,
-    tools: Tools,
+    tools: Vec<ToolConfig>,
     model: Option<String>,
     depth: Option<u32>,
     cost: Option<Usd>,
@@ -100,27 +101,26 @@ impl TopologyFile {
         if text.len() as u64 > MOST_BYTES {
             return Err(too_large(path));
         }
-        let tree = tree::parse(text)
+        let mut tree = tree::parse(text)
             .map_err(|finding| FileError(locate(vec![finding], &path.to_string_lossy(), text, None)))?;
-        let file = Self {
+        crate::mcp_block::rename(&mut tree);
+        Ok(Self {
             path: path.into(),
             text: text.into(),
             tree,
-            tools: Tools::new(),
+            tools: Vec::new(),
             model: None,
             depth: None,
             cost: None,
             tokens: None,
             calls: None,
             time: None,
-        };
-        Ok(file.tool(handoff_tools::calculator()))
+        })
     }
 
     /// Lets the file's agents name this tool under `tools`.
-    pub fn tool(mut self, tool: impl Tool) -> Self {
-        let tool = Arc::new(tool);
-        self.tools.insert(tool.spec().name().into(), Arc::new(move |agent| agent.tool(tool.clone())));
+    pub fn tool(mut self, tool: impl Into<ToolConfig>) -> Self {
+        self.tools.push(tool.into());
         self
     }
 
@@ -161,26 +161,54 @@ impl TopologyFile {
 
     /// The topology alone. Its models are not looked at.
     pub fn topology(&self) -> Result<Loaded<Topology>, FileError> {
-        self.load(ModelsFor::Nothing, |topology, _| Ok(topology))
+        self.load(ModelsFor::Nothing, &Listed::new(), |topology, _| Ok(topology))
     }
 
     /// Validates everything that needs no key and no network, and forecasts as [`RuntimeBuilder::forecast`] does.
     pub fn check(&self, text_bytes: u32) -> Result<Loaded<(Topology, Forecast)>, FileError> {
-        self.load(ModelsFor::Checking, |topology, builder| Ok((topology, builder.forecast(text_bytes)?)))
+        self.load(ModelsFor::Checking, &Listed::new(), |topology, builder| {
+            Ok((topology, builder.forecast(text_bytes)?))
+        })
     }
 
-    /// The runtime that the file describes. Fails with every problem at once, missing keys too.
-    pub fn build(&self) -> Result<Loaded<Runtime>, FileError> {
-        self.load(ModelsFor::Running, |_, builder| builder.build())
+    /// The runtime that the file describes, with its MCP servers started, all at once.
+    ///
+    /// Fails with every problem at once, missing keys too. No server is started for a file that has an error.
+    pub async fn build(&self) -> Result<Loaded<Runtime>, FileError> {
+        let (mut listed, mut problems) = (Listed::new(), Vec::new());
+        let file = self.conformed(ModelsFor::Running, &mut Vec::new());
+        let servers = file.map(|file| wanted_servers(&file, self.folder())).unwrap_or_default();
+        if !servers.is_empty() {
+            self.load(ModelsFor::Running, &listed, |_, _| Ok(()))?;
+        }
+        let connecting = servers.into_iter().map(async |(name, server)| (name, server.connect().await));
+        for (name, tools) in futures::future::join_all(connecting).await {
+            listed.extend(placed(tools, &place(["mcp_servers", &name]), &mut problems).map(|tools| (name, tools)));
+        }
+        if !problems.is_empty() {
+            return Err(FileError(self.located(problems.into_iter().map(Finding::from).collect())));
+        }
+        self.load(ModelsFor::Running, &listed, |_, builder| builder.build())
+    }
+
+    /// What the file's own paths are relative to.
+    fn folder(&self) -> &Path {
+        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    fn located(&self, findings: Vec<Finding>) -> Vec<Diagnostic> {
+        locate(findings, &self.path.to_string_lossy(), &self.text, Some(&self.tree))
     }
 
     fn load<T>(
         &self,
         purpose: ModelsFor,
+        listed: &Listed,
         finish: impl FnOnce(Topology, RuntimeBuilder) -> Result<T, SetupError>,
     ) -> Result<Loaded<T>, FileError> {
         let (mut findings, mut problems) = (Vec::new(), Vec::new());
-        let lowered = self.conformed(purpose, &mut findings).and_then(|file| self.lower(file, purpose, &mut problems));
+        let lowered =
+            self.conformed(purpose, &mut findings).and_then(|file| self.lower(file, purpose, listed, &mut problems));
         findings.extend(problems.into_iter().map(Finding::from));
         let value =
             lowered.filter(|_| !findings.iter().any(Finding::is_error)).and_then(|(topology, builder, pools)| {
@@ -188,7 +216,7 @@ impl TopologyFile {
                     .map_err(|error| findings.extend(error.problems().iter().cloned().map(Finding::from)));
                 Some((finished.ok()?, pools))
             });
-        let warnings = locate(findings, &self.path.to_string_lossy(), &self.text, Some(&self.tree));
+        let warnings = self.located(findings);
         match value {
             Some((value, pools)) => Ok(Loaded { value, warnings, pools }),
             None => Err(FileError(warnings)),
@@ -197,6 +225,8 @@ impl TopologyFile {
 
     fn conformed(&self, purpose: ModelsFor, findings: &mut Vec<Finding>) -> Option<format::File> {
         let mut tree = self.tree.clone();
+        crate::mcp_block::drop_foreign_keys(&mut tree, &SCHEMA, findings);
+        expand_tools(&mut tree, purpose, findings);
         expand_models(&mut tree, if self.model.is_some() { ModelsFor::Nothing } else { purpose }, findings);
         let is_broken = findings.iter().any(Finding::is_error);
         let mut conformer = Conformer { schema: &SCHEMA, text: &self.text, findings, is_broken };
@@ -213,14 +243,18 @@ impl TopologyFile {
 
     fn lower(
         &self,
-        file: format::File,
+        mut file: format::File,
         purpose: ModelsFor,
+        listed: &Listed,
         problems: &mut Vec<Problem>,
     ) -> Option<(Topology, RuntimeBuilder, Pools)> {
+        let catalogue = Catalogue::new(&mut file, self.folder(), &self.tools, listed, problems);
         let pools = pools(file.pools, problems);
         let agents: Vec<_> =
-            file.agents.into_iter().map(|(name, node)| agent(&name, node, &self.tools, &pools, problems)).collect();
-        let declared = Topology::builder()
+            file.agents.into_iter().map(|(name, node)| agent(&name, node, &catalogue, &pools, problems)).collect();
+        let declared = catalogue
+            .skills()
+            .fold(Topology::builder(), |builder, skill| builder.skill(skill))
             .agents(agents)
             .maybe(file.name.as_deref(), |builder, name| builder.name(name))
             .maybe(file.entry, |builder, entry| builder.entry(entry))
@@ -236,7 +270,7 @@ impl TopologyFile {
         if purpose == ModelsFor::Nothing {
             return Some((topology, builder, pools));
         }
-        let mut models = Models::new(self.path.parent().unwrap_or(Path::new("")));
+        let mut models = Models::new(self.folder());
         builder = models.with_embedder(builder, file.embedder.as_deref(), problems);
         // A model that could not be built has been reported. A stand-in, which never runs, keeps the other checks going.
         let or_stand_in = |model: Option<_>| model.unwrap_or_else(|| ScriptedModel::new().into());

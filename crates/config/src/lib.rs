@@ -9,7 +9,9 @@ mod expand;
 mod file;
 mod format;
 mod limits;
+mod mcp_block;
 mod models;
+mod tools;
 mod tree;
 
 pub use diagnostic::{Diagnostic, FileError};

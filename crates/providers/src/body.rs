@@ -6,7 +6,7 @@ use handoff_runtime::{Draft, ModelError, ModelErrorKind, Reply};
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
-use crate::codec::{Codec, Decoder};
+use crate::codec::{Codec, Decoder, RemoteFile};
 
 const MOST_BYTES: NonZeroUsize = NonZeroUsize::new(64 * 1024 * 1024).unwrap();
 
@@ -65,13 +65,14 @@ impl Body {
         self.decoder.has_ended()
     }
 
-    pub(crate) fn finish(mut self, draft: &mut Draft<'_>) -> Result<Reply, ModelError> {
+    pub(crate) fn finish(mut self, draft: &mut Draft<'_>) -> Result<(Reply, Vec<RemoteFile>), ModelError> {
         match &self.form {
             Form::Whole(bytes) => self.decoder.whole(&parse(bytes, "the reply")?, draft)?,
             // Some servers leave out the blank line after their last event.
             Form::Stream(_) => self.feed(b"\n\n", draft)?,
         }
-        self.decoder.finish()
+        let files = self.decoder.files();
+        Ok((self.decoder.finish()?, files))
     }
 }
 

@@ -25,5 +25,5 @@ pub fn decode<'a>(
     let (mut body, mut ignore) = (body::Body::new(provider.codec(), is_stream), |_: &str| {});
     let mut draft = handoff_runtime::Draft::new(&mut ignore);
     pieces.into_iter().try_for_each(|piece| body.feed(piece, &mut draft))?;
-    body.finish(&mut draft)
+    Ok(body.finish(&mut draft)?.0)
 }

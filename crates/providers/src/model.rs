@@ -8,9 +8,10 @@ use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::codec::Target;
-use crate::prices::list_price;
+use crate::codec::conversations::{Conversations, judge_length};
+use crate::prices::{hosted_fees, list_price};
 use crate::provider::Provider;
-use crate::transport::Transport;
+use crate::transport::{Outgoing, Transport};
 
 /// A model behind an HTTP API. It streams, and keeps its connections open between runs.
 pub struct HttpModel {
@@ -146,7 +147,7 @@ impl HttpModelBuilder {
 
         let info = self.info(&target, &url).account((url.origin().ascii_serialization(), &key, &self.headers));
         let codec = self.provider.codec();
-        endpoint(&mut url, defaults.version, &codec.path(&target));
+        base(&mut url, defaults.version, &codec.path(&target));
         let standard = codec.headers(key.as_deref()).into_iter().map(|(name, value)| (name.to_owned(), value));
         let headers = header_map(standard.chain(self.headers.iter().cloned()))?;
         let key_help = match &key {
@@ -202,6 +203,7 @@ impl HttpModelBuilder {
                 (self.provider == Provider::Anthropic && self.prompt_cache)
                     || ["gpt-5.6", "gpt-6"].iter().any(|family| self.model.starts_with(family)),
             );
+        let info = hosted_fees(self.provider).into_iter().fold(info, |info, (tool, fee)| info.hosts(tool, fee));
         match self.provider {
             _ if self.text_only || target.is_deepseek() => info,
             Provider::Ollama => info.images(None),
@@ -221,17 +223,14 @@ fn parse_url(setting: &str, text: &str) -> Result<Url, SetupError> {
     })
 }
 
-/// Extends a base URL to the endpoint. One that was pasted with the endpoint on it already stays as it is.
-fn endpoint(url: &mut Url, version: Option<&str>, path: &[String]) {
+/// Gives a base URL its version, and takes off an endpoint that was pasted with it.
+fn base(url: &mut Url, version: Option<&str>, path: &[String]) {
     let base = url.path().trim_end_matches('/').to_owned();
     let base = base.strip_suffix(&format!("/{}", path.join("/"))).unwrap_or(&base);
     let has_version = base.rsplit('/').next().is_some_and(|last| last.starts_with("v1"));
     url.set_path(base);
     if let Ok(mut segments) = url.path_segments_mut() {
-        segments.pop_if_empty().extend(version.filter(|_| !has_version)).extend(path);
-    }
-    if path.last().is_some_and(|last| last.ends_with(":streamGenerateContent")) {
-        url.query_pairs_mut().append_pair("alt", "sse");
+        segments.pop_if_empty().extend(version.filter(|_| !has_version));
     }
 }
 
@@ -259,10 +258,13 @@ impl Model for HttpModel {
     }
 
     async fn call(&self, request: &ModelRequest, draft: &mut Draft<'_>) -> Result<Reply, ModelError> {
-        tracing::Span::current().record("gen_ai.request.stream", self.target.stream);
-        let codec = self.target.provider.codec();
+        let is_conversation = self.target.provider == Provider::Mistral && request.hosted_tools().next().is_some();
+        tracing::Span::current().record("gen_ai.request.stream", self.target.stream && !is_conversation);
+        let codec = if is_conversation { &Conversations } else { self.target.provider.codec() };
         let body = codec.encode(&self.target, request).to_string();
-        self.transport.send(codec, body, codec.request_header(request), draft).await
+        let outgoing = Outgoing { path: codec.path(&self.target), header: codec.request_header(request), body };
+        let reply = self.transport.send(codec, outgoing, draft).await?;
+        Ok(if is_conversation { judge_length(reply, request) } else { reply })
     }
 
     fn ready(&self) -> Result<(), SetupError> {

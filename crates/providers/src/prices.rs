@@ -4,6 +4,9 @@ use handoff_runtime::internal::price_changing;
 use handoff_runtime::{Price, Usd};
 use jiff::Timestamp;
 
+use crate::codec::{CODE, SEARCH};
+use crate::provider::Provider;
+
 /// The day on which the built-in prices were read.
 pub const PRICES_AS_OF: &str = "2026-12-25";
 
@@ -13,25 +16,29 @@ fn rates([input, read, write, output]: [u64; 4]) -> Price {
     Price::new(usd(input), usd(output)).cache_read(usd(read)).cache_write(usd(write))
 }
 
-fn with_tools(price: Price, search_micros: u64, code_micros: u64) -> Price {
-    price.fee("web_search", Usd::micros(search_micros)).fee("code_interpreter", Usd::micros(code_micros))
+/// The tools that a provider runs itself, each with its fee for one use.
+pub(crate) fn hosted_fees(provider: Provider) -> Vec<(&'static str, Usd)> {
+    let (search, code) = match provider {
+        Provider::OpenAi => (10_000, 30_000),
+        Provider::Anthropic => (10_000, 0),
+        Provider::Gemini => (14_000, 0),
+        Provider::Mistral => (30_000, 30_000),
+        Provider::OpenAiChat | Provider::Ollama => return Vec::new(),
+    };
+    vec![(SEARCH, Usd::micros(search)), (CODE, Usd::micros(code))]
 }
 
 fn gpt(base: [u64; 4]) -> Price {
     let [input, read, write, output] = base;
-    with_tools(rates(base).above(272_000, rates([input * 2, read * 2, write * 2, output * 3 / 2])), 10_000, 30_000)
-}
-
-fn claude(base: [u64; 4]) -> Price {
-    with_tools(rates(base), 10_000, 0)
+    rates(base).above(272_000, rates([input * 2, read * 2, write * 2, output * 3 / 2]))
 }
 
 fn gemini(input: u64, read: u64, output: u64) -> Price {
-    with_tools(rates([input, read, input, output]), 14_000, 0)
+    rates([input, read, input, output])
 }
 
 fn mistral(input: u64, output: u64) -> Price {
-    with_tools(rates([input, input / 10, input, output]), 30_000, 30_000)
+    rates([input, input / 10, input, output])
 }
 
 /// The price of a model by its exact name. A guess from a like name could be too low, so there is none.
@@ -44,12 +51,12 @@ pub(crate) fn list_price(model: &str) -> Option<Price> {
         "gpt-5.6-sol" => gpt([5000, 500, 6250, 30_000]),
         "gpt-5.6-terra" => gpt([2000, 200, 2500, 12_000]),
         "gpt-5.6-luna" => gpt([200, 20, 250, 1200]),
-        "gpt-4o" => with_tools(rates([2500, 1250, 2500, 10_000]), 10_000, 30_000),
-        "gpt-4o-mini" => with_tools(rates([150, 75, 150, 600]), 10_000, 30_000),
-        "claude-fable-5-2" => claude([8000, 200, 10_000, 40_000]),
-        "claude-opus-5-6" | "claude-opus-5-5" => claude([4000, 200, 5000, 20_000]),
-        "claude-sonnet-5-6" | "claude-sonnet-5-5" => claude([2000, 100, 2500, 10_000]),
-        "claude-haiku-5-5" => claude([100, 10, 125, 500]).above(100_000, rates([500, 50, 625, 2500])),
+        "gpt-4o" => rates([2500, 1250, 2500, 10_000]),
+        "gpt-4o-mini" => rates([150, 75, 150, 600]),
+        "claude-fable-5-2" => rates([8000, 200, 10_000, 40_000]),
+        "claude-opus-5-6" | "claude-opus-5-5" => rates([4000, 200, 5000, 20_000]),
+        "claude-sonnet-5-6" | "claude-sonnet-5-5" => rates([2000, 100, 2500, 10_000]),
+        "claude-haiku-5-5" => rates([100, 10, 125, 500]).above(100_000, rates([500, 50, 625, 2500])),
         "gemini-4-carbon" => gemini(4000, 200, 20_000),
         "gemini-4-neon" => gemini(3000, 150, 15_000),
         "gemini-4-hydrogen" => gemini(1500, 75, 7500),
@@ -76,14 +83,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn list_prices_cover_caches_long_contexts_and_tool_fees() {
+    fn list_prices_cover_caches_and_long_contexts() {
         for (model, tokens, cost) in [
             ("mistral-large-latest", Tokens::new(1_000_000, 1_000_000), "2.80"),
             ("claude-sonnet-5-6", Tokens::new(1532, 33).with_cache(1111, 418), "0.0014921"),
             ("claude-haiku-5-5", Tokens::new(100_000, 1000), "0.0105"),
             ("claude-haiku-5-5", Tokens::new(100_001, 1000), "0.0525005"),
             ("gpt-6.2-sol", Tokens::new(300_000, 1000).with_cache(100_000, 0), "0.835"),
-            ("gemini-4-neon", Tokens::new(0, 0).with_uses("web_search", 3), "0.042"),
         ] {
             assert_eq!(list_price(model).unwrap().cost(&tokens), cost.parse().unwrap(), "{model}");
         }

@@ -85,6 +85,9 @@ impl Recording {
         }
         let searched = expected["hosted_tools"].to_string().to_lowercase().contains("search");
         assert_eq!(reply.usage().unwrap().uses("web_search") > 0, searched, "{name}");
+        assert_eq!(reply.citations().iter().any(|source| source.url().starts_with("https://")), searched, "{name}");
+        let ran_code = expected["hosted_tools"].to_string().to_lowercase().contains("code");
+        assert_eq!(reply.usage().unwrap().uses("code_interpreter") > 0, ran_code, "{name}");
     }
 }
 

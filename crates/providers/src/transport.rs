@@ -4,14 +4,14 @@ use std::error::Error;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use handoff_runtime::internal::{cut, trace_headers};
-use handoff_runtime::{Draft, Finish, ModelError, ModelErrorKind, Reply};
+use handoff_runtime::internal::{TARGET, cut, trace_headers};
+use handoff_runtime::{BoxError, Draft, Finish, ModelError, ModelErrorKind, Reply};
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Client, Proxy, Response, Url, redirect};
 use tokio::time::timeout;
 
 use crate::body::Body;
-use crate::codec::Codec;
+use crate::codec::{Codec, RemoteFile};
 use crate::failure;
 
 const MOST_ERROR_BYTES: usize = 256 * 1024;
@@ -19,7 +19,19 @@ const MOST_MESSAGE_BYTES: usize = 700;
 /// How long to wait, after a stream's end marker, for the end of the body, which lets the connection be used again.
 const DRAIN: Duration = Duration::from_millis(100);
 
+const MOST_FILES: usize = 20;
+const MOST_FILE_BYTES: usize = 32 * 1024 * 1024;
+const FILE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// One request, as a codec has made it.
+pub(crate) struct Outgoing<'a> {
+    pub path: Vec<String>,
+    pub header: Option<(&'a str, &'a str)>,
+    pub body: String,
+}
+
 pub(crate) struct Transport {
+    /// The base URL, with its version.
     url: Url,
     headers: HeaderMap,
     proxy: Option<Url>,
@@ -57,11 +69,10 @@ impl Transport {
     pub(crate) async fn send(
         &self,
         codec: &dyn Codec,
-        body: String,
-        header: Option<(&str, &str)>,
+        request: Outgoing<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<Reply, ModelError> {
-        match self.exchange(codec, body, header, draft).await {
+        match self.exchange(codec, request, draft).await {
             Ok(reply) => Ok(match reply.finish() {
                 Finish::Refusal(words) => {
                     let words = self.redacted(words);
@@ -83,10 +94,10 @@ impl Transport {
     async fn exchange(
         &self,
         codec: &dyn Codec,
-        body: String,
-        header: Option<(&str, &str)>,
+        request: Outgoing<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<Reply, ModelError> {
+        let Outgoing { path, header, body } = request;
         let mut headers = self.headers.clone();
         let mut add = |name: &str, value: String| {
             if let (Ok(name), Ok(value)) = (reqwest::header::HeaderName::try_from(name), value.try_into()) {
@@ -96,7 +107,7 @@ impl Transport {
         header.into_iter().for_each(|(name, value)| add(name, value.into()));
         trace_headers(add);
         let mut response =
-            self.within_idle(self.client()?.post(self.url.clone()).headers(headers).body(body).send()).await?;
+            self.within_idle(self.client()?.post(self.at(&path)).headers(headers.clone()).body(body).send()).await?;
         if !response.status().is_success() {
             let text = self.error_body(&mut response).await;
             return Err(failure::of_status(response.status().as_u16(), response.headers(), &text));
@@ -110,7 +121,60 @@ impl Transport {
                 break;
             }
         }
-        body.finish(draft)
+        let (mut reply, mut files) = body.finish(draft)?;
+        files.dedup_by(|a, b| a.path == b.path);
+        for file in files.iter().take(MOST_FILES) {
+            // The reply is paid for, and is not given up for the sake of a file.
+            match timeout(FILE_TIMEOUT, self.fetch(file, &headers))
+                .await
+                .unwrap_or_else(|_| Err("it took too long".into()))
+            {
+                Ok((name, bytes)) => reply = reply.with_artefact(&name, bytes),
+                Err(fault) => {
+                    let fault = self.redacted(&fault.to_string());
+                    tracing::warn!(target: TARGET, file = ?file.path.last(), fault, "a hosted tool's file could not be fetched");
+                }
+            }
+        }
+        Ok(reply)
+    }
+
+    fn at(&self, path: &[String]) -> Url {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
+        if path.last().is_some_and(|last| last.ends_with(":streamGenerateContent")) {
+            url.query_pairs_mut().append_pair("alt", "sse");
+        }
+        url
+    }
+
+    /// A file's name and bytes.
+    async fn fetch(&self, file: &RemoteFile, headers: &HeaderMap) -> Result<(String, Vec<u8>), BoxError> {
+        let get = async |path: &[String]| {
+            let mut response =
+                self.within_idle(self.client()?.get(self.at(path)).headers(headers.clone()).send()).await?;
+            if !response.status().is_success() {
+                return Err(BoxError::from(response.status().to_string()));
+            }
+            let mut bytes = Vec::new();
+            while let Some(piece) = self.within_idle(response.chunk()).await? {
+                bytes.extend_from_slice(&piece);
+                if bytes.len() > MOST_FILE_BYTES {
+                    return Err("it is over 32 MiB".into());
+                }
+            }
+            Ok(bytes)
+        };
+        let name = match &file.name {
+            Some(name) => name.clone(),
+            None => {
+                let record: serde_json::Value = serde_json::from_slice(&get(&file.path).await?)?;
+                record["filename"].as_str().ok_or("it has no name")?.into()
+            }
+        };
+        Ok((name, get(&[&file.path[..], &["content".into()]].concat()).await?))
     }
 
     async fn error_body(&self, response: &mut Response) -> Vec<u8> {

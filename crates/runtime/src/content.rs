@@ -45,7 +45,7 @@ impl Part {
     }
 }
 
-/// The bytes of an image or a document. Cloning shares them.
+/// The bytes of an image, a document or an artefact. Cloning shares them.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Media {
     name: Arc<str>,
@@ -59,7 +59,23 @@ impl Media {
         Self { name: name.into(), media_type: media_type.into(), base64: STANDARD.encode(bytes).into() }
     }
 
-    /// The file name that the model is told.
+    /// A file under a safe name, with the type that its name suggests.
+    pub(crate) fn file(name: &str, bytes: &[u8]) -> Self {
+        let media_type = mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream");
+        Self::new(&file_name(name), media_type, bytes)
+    }
+
+    /// The bytes.
+    pub fn bytes(&self) -> Vec<u8> {
+        STANDARD.decode(&*self.base64).unwrap_or_default()
+    }
+
+    /// How many bytes there are.
+    pub fn size(&self) -> usize {
+        self.base64.trim_end_matches('=').len() * 3 / 4
+    }
+
+    /// The file name that the model is told. An artefact's is a relative path that stays inside its folder.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -79,6 +95,13 @@ impl fmt::Debug for Media {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Media({:?}, {:?}, {} bytes encoded)", self.name, self.media_type, self.base64.len())
     }
+}
+
+/// `name` as a relative path that cannot leave a folder, on any system.
+pub(crate) fn file_name(name: &str) -> String {
+    let steps = name.split(['/', '\\']).filter(|step| !step.trim_matches(['.', ' ']).is_empty());
+    let path = steps.collect::<Vec<_>>().join("/").replace(|c: char| c.is_control() || c == ':', "_");
+    if path.is_empty() { "file".into() } else { path }
 }
 
 /// The text parts, a blank line apart.

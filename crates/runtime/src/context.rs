@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::Name;
+use crate::content::Media;
 use crate::error::BoxError;
 use crate::journal::Key;
 use crate::outputs::Outputs;
@@ -90,6 +91,11 @@ impl Context {
     /// The latest answer of an agent, a composite or a step, if it has given one.
     pub fn output(&self, name: &str) -> Option<&str> {
         self.outputs.get(name).map(|output| &*output.text)
+    }
+
+    /// The files that tools have made so far, but for those of branches that run beside this one.
+    pub fn artefacts(&self) -> Vec<Media> {
+        self.outputs.artefacts()
     }
 
     /// The pass of the nearest loop, from 1. It is 0 outside any loop.

@@ -43,8 +43,8 @@ pub use event::{DraftOutcome, Event};
 pub use forecast::{Estimate, Forecast, ForecastStep};
 pub use limits::{Limits, OnDepth, SoftLanding};
 pub use model::{
-    Draft, FallbackOn, Finish, Message, Model, ModelConfig, ModelError, ModelErrorKind, ModelInfo, ModelRequest, Reply,
-    Step, Tokens, ToolCall, ToolUse,
+    Citation, Draft, FallbackOn, Finish, Message, Model, ModelConfig, ModelError, ModelErrorKind, ModelInfo,
+    ModelRequest, Reply, Step, Tokens, ToolCall, ToolUse,
 };
 pub use money::Usd;
 pub use price::Price;
@@ -53,7 +53,7 @@ pub use request::Request;
 pub use run::{Canceller, Detached, Events, Run};
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use stop::{Scope, Stop, StopKind};
-pub use tool::{FnTool, Tool, ToolOutput, ToolSpec, tool};
+pub use tool::{Tool, ToolConfig, ToolOutput, ToolSpec, tool};
 pub use topology::{
     Agent, ChatChain, Child, Composite, ContextPolicy, Edge, Expert, Experts, GraphStep, Inherit, Loop, NextTurn,
     OnError, OnMax, OnOverflow, Orchestrator, Parallel, Phase, Router, Sequential, Topology, TopologyBuilder,
@@ -67,6 +67,7 @@ pub mod internal {
     pub use crate::content::cut;
     pub use crate::price::price_changing;
     pub use crate::runtime::review;
+    pub use crate::tool::legal_name;
     pub use crate::topology::draft_topology;
     pub use crate::trace::{Measurement, Observer, TARGET, observe_with, trace_headers};
 }

@@ -1,4 +1,4 @@
-//! The answers given so far, by name. A branch adds its own over those of the branch that started it.
+//! The answers given and the artefacts made so far, by name. A branch adds its own over those of the branch that started it.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
 use crate::Name;
+use crate::content::Media;
 
 /// What an agent or a composite answered.
 #[derive(Debug, Clone)]
@@ -20,6 +21,8 @@ pub(crate) struct Output {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outputs {
     pub own: IndexMap<Name, Output>,
+    /// Nothing stands for an artefact that was removed.
+    pub files: IndexMap<Name, Option<Media>>,
     pub outer: Option<Arc<Outputs>>,
 }
 
@@ -30,6 +33,24 @@ impl Outputs {
 
     pub(crate) fn get(&self, name: &str) -> Option<&Output> {
         self.layers().find_map(|layer| layer.own.get(name))
+    }
+
+    /// The artefacts as they stand, earliest first.
+    pub(crate) fn artefacts(&self) -> Vec<Media> {
+        let layers: Vec<_> = self.layers().collect();
+        let latest: IndexMap<_, _> = layers.iter().rev().flat_map(|layer| &layer.files).collect();
+        latest.into_values().flatten().cloned().collect()
+    }
+
+    /// Adds what another branch has made.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.own.extend(other.own.iter().map(|(name, output)| (name.clone(), output.clone())));
+        self.files.extend(other.files.iter().map(|(name, file)| (name.clone(), file.clone())));
+    }
+
+    /// An empty layer over `outer`.
+    pub(crate) fn over(outer: Arc<Self>) -> Arc<Self> {
+        Arc::new(Self { outer: Some(outer), ..Self::default() })
     }
 
     /// Every name, earliest first.

@@ -8,6 +8,7 @@ use handoff_graph::{EdgeKind, NodeId, Place, Problem, place, suggest};
 use tokio::sync::OnceCell;
 
 use crate::embed::DynEmbedder;
+use crate::error::SetupError;
 use crate::limits::Limits;
 use crate::model::ModelConfig;
 use crate::model::gate::Gate;
@@ -172,14 +173,30 @@ impl Plan {
         }));
     }
 
-    /// Adds what the models in use are missing, such as keys.
+    /// Adds what the models and tools in use are missing, such as keys or a sandbox.
     pub(crate) fn unready(&self, problems: &mut Vec<Problem>) {
-        for model in self.models.iter().filter(|model| model.is_used) {
-            for problem in model.config.model.ready().err().iter().flat_map(|error| error.problems()) {
+        let mut add = |readiness: Result<(), SetupError>, here: &dyn Fn() -> Place| {
+            for problem in readiness.err().iter().flat_map(|error| error.problems()) {
                 if !problems.iter().any(|known| known.message() == problem.message()) {
-                    problems.push(place(["models", &model.alias]).error(problem.message(), problem.help()));
+                    problems.push(here().error(problem.message(), problem.help()));
                 }
             }
+        };
+        for model in self.models.iter().filter(|model| model.is_used) {
+            add(model.config.model.ready(), &|| place(["models", &model.alias]));
+        }
+        for (id, node) in self.graph().nodes() {
+            for tool in node.data.own_tools() {
+                let hosts = |model: usize| self.models[model].config.info.hosted_fee(tool.spec.name()).is_some();
+                if tool.hosted_uses.is_none() || !self.with_fallbacks(self.nodes[id.index()].model).all(hosts) {
+                    add(tool.tool.ready(), &|| {
+                        Place::agent(&node.name).at(if tool.is_skill { "skills" } else { "tools" })
+                    });
+                }
+            }
+        }
+        for skill in self.topology.skills() {
+            add(skill.tool.ready(), &|| place(["skills", skill.spec.name()]));
         }
     }
 

@@ -80,6 +80,10 @@ impl Price {
         Usd(millionths.0.div_ceil(MILLION)) + fees.sum()
     }
 
+    pub(crate) fn fee_of(&self, tool: &str) -> Option<Usd> {
+        self.today().fees.iter().find(|(name, _)| name == tool).map(|(_, fee)| *fee)
+    }
+
     fn today(&self) -> &Self {
         self.on(Timestamp::now)
     }

@@ -10,6 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::Name;
+use crate::content::Media;
+use crate::model::Citation;
 use crate::money::Usd;
 use crate::stop::{Stop, StopKind};
 use crate::transcript::History;
@@ -214,6 +216,9 @@ pub(crate) struct Fields {
     pub usage_by_agent: IndexMap<Name, Usage>,
     pub degraded: Vec<StopKind>,
     pub errors: Vec<Stop>,
+    pub citations: Vec<Citation>,
+    #[serde(serialize_with = "without_bytes")]
+    pub artefacts: Vec<Media>,
     /// Nothing can await approval.
     pub pending: [(); 0],
     pub stop: Option<Stop>,
@@ -221,6 +226,12 @@ pub(crate) struct Fields {
     pub turn: History,
     #[serde(skip)]
     pub priced: Usd,
+}
+
+fn without_bytes<S: serde::Serializer>(files: &[Media], serializer: S) -> Result<S::Ok, S::Error> {
+    let listed =
+        |file: &Media| serde_json::json!({"name": file.name(), "media_type": file.media_type(), "bytes": file.size()});
+    serializer.collect_seq(files.iter().map(listed))
 }
 
 impl Report {
@@ -272,6 +283,16 @@ impl Report {
     /// One of [`Report::outputs`].
     pub fn output_of(&self, name: &str) -> Option<&str> {
         self.0.outputs.get(name).map(|text| &**text)
+    }
+
+    /// The files that tools made, however the run ended.
+    pub fn artefacts(&self) -> &[Media] {
+        &self.0.artefacts
+    }
+
+    /// The sources that providers' searches gave.
+    pub fn citations(&self) -> &[Citation] {
+        &self.0.citations
     }
 
     /// Everything that the run used.

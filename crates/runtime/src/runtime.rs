@@ -55,6 +55,14 @@ impl Runtime {
         }
         Ok(())
     }
+
+    /// Asks what its tools have started, such as MCP servers, to end, and waits for that.
+    ///
+    /// Without this they are killed when the last clone of the runtime is dropped.
+    pub async fn shut_down(&self) {
+        let tools = self.0.graph().nodes().flat_map(|(_, node)| &node.data.tools).chain(self.0.topology.skills());
+        futures::future::join_all(tools.map(|tool| tool.tool.shut_down())).await;
+    }
 }
 
 impl RuntimeBuilder {

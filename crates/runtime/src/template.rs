@@ -1,14 +1,16 @@
 //! Templates and the closures that can stand in for them. Text from a model or a user is only ever a value.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use minijinja::value::{Enumerator, Object, Serde};
+use minijinja::value::{Enumerator, Kwargs, Object, Serde};
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
+use parking_lot::Mutex;
 
 use crate::context::Context;
 use crate::outputs::Output;
 use crate::stop::{Stop, StopKind};
+use crate::tool::ToolOutput;
 
 /// One unit is an instruction or about 64 bytes of text, so a render is over in a moment and within 64 MB.
 const FUEL: u64 = 1_000_000;
@@ -18,7 +20,7 @@ const MOST_TERMS: usize = 200;
 const MAIN: &str = "template";
 
 /// The names that every template sees, beside those of agents and steps.
-pub(crate) const BUILT_IN: [&str; 6] = ["input", "vars", "iteration", "outputs", "output", "payload"];
+pub(crate) const BUILT_IN: [&str; 7] = ["input", "vars", "iteration", "outputs", "output", "payload", "skill"];
 
 /// A compiled template. One that does not compile is kept, so that a topology can report it with its other problems.
 #[derive(Clone)]
@@ -27,7 +29,15 @@ pub(crate) struct Template(Arc<Result<Compiled, String>>);
 struct Compiled {
     environment: Environment<'static>,
     references: BTreeSet<Reference>,
+    skills: Vec<String>,
     is_constant: bool,
+}
+
+/// How far a template got.
+pub(crate) enum Rendering {
+    Done(String),
+    /// It called this skill with these arguments, and has no result for it yet.
+    Needs(String, serde_json::Value),
 }
 
 /// A name that a template reads.
@@ -60,20 +70,53 @@ impl Template {
         self.0.as_ref().as_ref().is_ok_and(|compiled| compiled.is_constant)
     }
 
-    /// `setting` names the template in an error, as in "`until`".
-    pub(crate) fn render(&self, context: &Context, setting: &str) -> Result<String, Stop> {
+    /// The skills that it calls by a name in quotes.
+    pub(crate) fn skills(&self) -> &[String] {
+        self.0.as_ref().as_ref().map_or(&[], |compiled| &compiled.skills)
+    }
+
+    /// `setting` names the template in an error, as in "`until`". `results` answer its first skill calls, in order.
+    pub(crate) fn render(&self, context: &Context, setting: &str, results: &[ToolOutput]) -> Result<Rendering, Stop> {
+        let skills = Arc::new(Mutex::new(SkillCalls { results: results.iter().cloned().collect(), unanswered: None }));
         let rendered = self.0.as_ref().as_ref().map_err(Clone::clone).and_then(|compiled| {
-            let names = Value::from_object(Names(context.clone()));
+            let names = Value::from_object(Names(context.clone(), skills.clone()));
             compiled
                 .environment
                 .get_template(MAIN)
                 .and_then(|template| template.render(names))
                 .map_err(|error| explain(&error))
         });
-        rendered.map_err(|fault| {
+        if let Some((name, arguments)) = skills.lock().unanswered.take() {
+            return Ok(Rendering::Needs(name, arguments));
+        }
+        rendered.map(Rendering::Done).map_err(|fault| {
             Stop::new(StopKind::Topology, format!("the `{setting}` template of `{}` failed: {fault}", context.agent()))
         })
     }
+}
+
+#[derive(Debug)]
+struct SkillCalls {
+    results: VecDeque<ToolOutput>,
+    unanswered: Option<(String, serde_json::Value)>,
+}
+
+impl SkillCalls {
+    fn call(&mut self, name: String, arguments: &Kwargs) -> Result<Value, minijinja::Error> {
+        if let Some(ToolOutput { text, is_error, .. }) = self.results.pop_front() {
+            return Ok(minijinja::context! { ok => !is_error, output => text });
+        }
+        let argument = |key: &str| (key.to_owned(), serde_json::json!(arguments.peek::<Value>(key).ok()));
+        self.unanswered = Some((name, serde_json::Value::Object(arguments.args().map(argument).collect())));
+        Err(minijinja::ErrorKind::InvalidOperation.into())
+    }
+}
+
+/// The text in quotes after `opening`, and what follows it.
+fn quoted(after: &str, opening: char) -> Option<(&str, &str)> {
+    let inside = after.trim_start().strip_prefix(opening)?.trim_start();
+    let quote = inside.chars().next().filter(|c| matches!(c, '"' | '\''))?;
+    inside[1..].split_once(quote)
 }
 
 fn explain(error: &minijinja::Error) -> String {
@@ -117,7 +160,13 @@ fn compile(source: &str) -> Result<Compiled, String> {
             _ => Some(Reference::Bare(name.into(), field.map(Into::into))),
         }
     });
+    let calls =
+        source.split("skill").skip(1).filter(|_| variables.contains("skill")).filter_map(|after| quoted(after, '('));
     Ok(Compiled {
+        skills: calls
+            .filter(|(_, rest)| rest.trim_start().starts_with([')', ',']))
+            .map(|(name, _)| name.into())
+            .collect(),
         references: references.collect(),
         environment,
         is_constant: !source.contains("{{") && !source.contains("{%"),
@@ -150,9 +199,7 @@ const SUBSCRIPT: &str = "subscript__";
 /// The engine lists `outputs.a` among a template's names but not `outputs["a"]`, so a copy is rewritten to the former.
 fn with_subscripts_as_names(source: &str) -> (String, Vec<&str>) {
     fn subscript(after: &str) -> Option<(&str, &str)> {
-        let inside = after.trim_start().strip_prefix('[')?.trim_start();
-        let quote = inside.chars().next().filter(|c| matches!(c, '"' | '\''))?;
-        let (name, rest) = inside[1..].split_once(quote)?;
+        let (name, rest) = quoted(after, '[')?;
         Some((name, rest.trim_start().strip_prefix(']')?))
     }
     let (mut probe, mut names, mut rest) = (String::new(), Vec::new(), source);
@@ -169,7 +216,7 @@ fn with_subscripts_as_names(source: &str) -> (String, Vec<&str>) {
 }
 
 #[derive(Debug)]
-struct Names(Context);
+struct Names(Context, Arc<Mutex<SkillCalls>>);
 
 #[derive(Debug)]
 struct Outputs(Context);
@@ -192,6 +239,10 @@ impl Object for Names {
             "iteration" => context.iteration.into(),
             "outputs" => Value::from_object(Outputs(context.clone())),
             "output" => output_value(context.outputs.get(&context.agent)),
+            "skill" => {
+                let calls = self.1.clone();
+                Value::from_function(move |name: String, arguments: Kwargs| calls.lock().call(name, &arguments))
+            }
             "payload" => Serde(context.payload.as_deref()?).into(),
             name if context.run.topology.knows(name) => {
                 minijinja::context! { output => output_value(context.outputs.get(name)) }
@@ -226,25 +277,9 @@ impl<T> Computed<T> {
             Self::Closure(_) => None,
         }
     }
-
-    fn value(&self, context: &Context, setting: &str, read: fn(String) -> T) -> Result<T, Stop> {
-        match self {
-            Self::Template(template) => template.render(context, setting).map(read),
-            Self::Closure(closure) => Ok(closure(context)),
-        }
-    }
 }
 
-impl Computed<String> {
-    pub(crate) fn text(&self, context: &Context, setting: &str) -> Result<String, Stop> {
-        self.value(context, setting, |text| text)
-    }
-}
-
-impl Computed<bool> {
-    pub(crate) fn holds(&self, context: &Context, setting: &str) -> Result<bool, Stop> {
-        self.value(context, setting, |text| {
-            !["", "false", "none", "0", "no"].iter().any(|no| text.trim().eq_ignore_ascii_case(no))
-        })
-    }
+/// Whether a predicate that rendered to this holds.
+pub(crate) fn is_true(text: &str) -> bool {
+    !["", "false", "none", "0", "no"].iter().any(|no| text.trim().eq_ignore_ascii_case(no))
 }

@@ -81,6 +81,18 @@ impl View {
         }
     }
 
+    /// Adds the start of a reply that the provider paused, for it to go on from.
+    pub(crate) fn push_paused(&mut self, text: Arc<str>, state: Option<Arc<Value>>) {
+        let Some(state) = state else { return };
+        self.size.bytes += ENVELOPE_BYTES + state.to_string().len() as u64;
+        self.messages.push(Message::Assistant(Arc::new(Step { text, tools: Vec::new(), reasoning: Some(state) })));
+    }
+
+    /// Adds words of the runtime that stay out of the transcript.
+    pub(crate) fn tell(&mut self, words: String) {
+        self.render(&Entry::note(words));
+    }
+
     /// Tells the model what was wrong with a reply. Neither enters the transcript.
     pub(crate) fn correct(&mut self, rejected: &Arc<str>, correction: String) {
         self.render(&Entry::said(self.agent.clone(), rejected.clone()));
@@ -89,7 +101,8 @@ impl View {
 
     /// Drops reasoning state, which is bound to one model and one set of tools. Says whether there was any.
     pub(crate) fn forget_reasoning(&mut self) -> bool {
-        let mut had_any = false;
+        let is_paused = |message: &Message| matches!(message, Message::Assistant(step) if step.reasoning.is_some() && step.tools.is_empty());
+        let mut had_any = self.messages.extract_if(.., |message| is_paused(message)).count() > 0;
         for message in &mut self.messages {
             if let Message::Assistant(step) = message
                 && step.reasoning.is_some()

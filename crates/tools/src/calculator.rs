@@ -2,15 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use handoff_runtime::{BoxError, Tool, tool};
+use handoff_runtime::{BoxError, ToolConfig, tool};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// These two bound how deep the parser recurses.
 const MOST_BYTES: usize = 300;
 const MOST_PARENTHESES: usize = 32;
-/// The deepest legal expression needs more than a tokio thread has.
-const STACK_BYTES: usize = 64 * 1024 * 1024;
 const MOST_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize, JsonSchema)]
@@ -28,10 +26,11 @@ impl fend_core::Interrupt for Deadline {
 }
 
 /// The tool `calculator`, which works out an expression of up to 300 bytes exactly, within a second.
-pub fn calculator() -> impl Tool {
+pub fn calculator() -> ToolConfig {
     tool("calculator", "Works out an arithmetic expression exactly.", |_, sum: Sum| async move {
-        tokio::task::spawn_blocking(move || evaluate(&sum.expression)).await?
+        crate::on_deep_stack(move || evaluate(&sum.expression)).await?
     })
+    .repeatable(true)
 }
 
 fn evaluate(expression: &str) -> Result<String, BoxError> {
@@ -43,11 +42,7 @@ fn evaluate(expression: &str) -> Result<String, BoxError> {
         return Err("the expression is too long; work it out in steps".into());
     }
     let deadline = Deadline(Instant::now() + MOST_TIME);
-    let work = || fend_core::evaluate_with_interrupt(expression, &mut fend_core::Context::new(), &deadline);
-    let result = std::thread::scope(|scope| {
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).map(|thread| thread.join())
-    })?
-    .map_err(|_| "the calculator crashed")??;
+    let result = fend_core::evaluate_with_interrupt(expression, &mut fend_core::Context::new(), &deadline)?;
     Ok(result.get_main_result().to_owned())
 }
 
@@ -55,8 +50,12 @@ fn evaluate(expression: &str) -> Result<String, BoxError> {
 mod tests {
     use super::evaluate;
 
-    #[test]
-    fn arithmetic_is_exact_and_anything_else_is_an_error() {
+    #[tokio::test]
+    async fn arithmetic_is_exact_and_anything_else_is_an_error() {
+        crate::on_deep_stack(cases).await.unwrap();
+    }
+
+    fn cases() {
         assert_eq!(evaluate("0.1 + 0.2").unwrap(), "0.3");
         assert_eq!(evaluate("(1200 - 960) / 960 * 100").unwrap(), "25");
         assert_eq!(evaluate(&format!("{}1{}", "(".repeat(32), ")".repeat(32))).unwrap(), "1");

@@ -1,7 +1,36 @@
-//! Ready-made tools.
+//! Ready-made tools: MCP servers, commands, files, web pages, search and a Python sandbox.
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
 mod calculator;
+mod files;
+mod http;
+mod mcp;
+mod process;
+mod reach;
+mod sandbox;
+mod search;
+mod secrets;
+mod shell;
+mod web;
 
 pub use calculator::calculator;
+pub use files::Files;
+pub use mcp::{McpServer, McpTools};
+pub use sandbox::CodeInterpreter;
+pub use search::WebSearch;
+pub use secrets::is_secret_name;
+pub use shell::Shell;
+pub use web::Web;
+
+/// How often a provider may run a hosted tool in one model call, unless set.
+const HOSTED_USES: u32 = 5;
+
+/// Runs work that recurses over its input, off the async threads and with more stack than they have.
+async fn on_deep_stack<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, handoff_runtime::BoxError> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().stack_size(64 * 1024 * 1024).spawn(|| drop(sender.send(work())))?;
+    Ok(result.await.map_err(|_| "the tool crashed")?)
+}

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod dialects;
+pub mod example;
 pub mod generate;
 pub mod mock;
 pub mod recorder;
@@ -13,7 +14,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use handoff::model::{Message, ModelRequest, Reply, ToolCall};
 use handoff::testing::ScriptedModel;
 use handoff::{
-    Agent, Caps, Event, Limits, ModelConfig, Pool, Report, Request, RunError, Runtime, Tool, Topology, Totals, tool,
+    Agent, Caps, Event, Limits, ModelConfig, Pool, Report, Request, RunError, Runtime, ToolConfig, Topology, Totals,
+    tool,
 };
 use serde_json::Value;
 
@@ -43,7 +45,7 @@ pub fn always(reply: Reply) -> ScriptedModel {
 }
 
 /// A tool that takes any object and always gives `result`, and the count of its runs.
-pub fn counting(name: &str, result: &'static str) -> (impl Tool + use<>, Arc<AtomicU32>) {
+pub fn counting(name: &str, result: &'static str) -> (ToolConfig, Arc<AtomicU32>) {
     let runs = Arc::new(AtomicU32::new(0));
     let counter = runs.clone();
     let tool = tool(name, "A tool.", move |_, _: serde_json::Map<String, Value>| {

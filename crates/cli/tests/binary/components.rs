@@ -99,3 +99,16 @@ mod local {
         assert_has(&report["output"], &["def "], &[]);
     }
 }
+
+#[tokio::test]
+#[ignore = "components: needs bubblewrap and Python"]
+async fn the_files_that_code_makes_are_saved_and_listed() {
+    let code = r#"call code_interpreter {\"code\": \"open('a.txt', 'w').write('made')\"} ; say Done."#;
+    let scene = Scene::new(&format!("agents:\n  coder: {{tools: [code_interpreter], instructions: \"{code}\"}}")).await;
+    let report = scene.run(&["run", "team.yaml", "Go", "--json", "--run-id", "../r1"]).await.exits(0).json();
+    assert_eq!(report["artefacts"][0]["path"], "artefacts/___r1/a.txt");
+    assert_eq!(std::fs::read_to_string(scene.path("artefacts/___r1/a.txt")).unwrap(), "made");
+
+    let bare = scene.with("PATH", "/nowhere").run(&["run", "team.yaml", "Go"]).await.exits(2);
+    crate::text::assert_has(bare.stderr, &["`code_interpreter`", "install"], &[]);
+}

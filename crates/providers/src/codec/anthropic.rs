@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::ids::Ids;
 use super::{
-    Codec, Decoder, Gathered, Target, append, are_counts, argument_object, argument_text, count, cut_off, items,
-    object_schema, set, string,
+    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Target, append, are_counts, argument_object, argument_text,
+    count, cut_off, items, object_schema, set, set_list, string,
 };
 use crate::failure;
 
@@ -60,7 +60,11 @@ impl Codec for Anthropic {
         let tools = request.tools().iter().map(
             |tool| json!({"name": tool.name(), "description": tool.description(), "input_schema": tool.parameters()}),
         );
-        set(&mut body, "tools", (!request.tools().is_empty()).then(|| tools.collect::<Value>()));
+        let hosted = request.hosted_tools().map(|(tool, uses)| match tool {
+            CODE => json!({"type": "code_execution_20260120", "name": "code_execution"}),
+            _ => json!({"type": "web_search_20260318", "name": tool, "max_uses": uses}),
+        });
+        set_list(&mut body, "tools", tools.chain(hosted));
         let is_forced = request.tool_required() && !NEVER_FORCED.iter().any(|family| target.model.starts_with(family));
         set(&mut body, "tool_choice", is_forced.then(|| json!({"type": "any"})));
         let mut output = json!({});
@@ -114,7 +118,7 @@ fn block(part: &Part) -> Value {
     }
 }
 
-/// With thinking, the reply's blocks go back unchanged and in order.
+/// With thinking or hosted tools, the reply's blocks go back unchanged and in order.
 fn own_blocks(step: &Step, ids: &[String]) -> Vec<Value> {
     let mut calls =
         step.tools().iter().zip(ids).map(
@@ -186,6 +190,10 @@ impl Reading {
             }
             "thinking_delta" => append(block, "thinking", string(&delta["thinking"])),
             "signature_delta" => append(block, "signature", string(&delta["signature"])),
+            "citations_delta" => match block.get_mut("citations").and_then(Value::as_array_mut) {
+                Some(known) => known.push(delta["citation"].clone()),
+                None => set(block, "citations", Some(vec![delta["citation"].clone()])),
+            },
             "input_json_delta" => input.push_str(string(&delta["partial_json"])),
             _ => {}
         }
@@ -235,12 +243,24 @@ impl Decoder for Reading {
         self.has_ended
     }
 
+    fn files(&self) -> Vec<RemoteFile> {
+        let outputs = self.blocks.values().flat_map(|(block, _)| items(&block["content"]["content"]));
+        let file = |output: &Value| {
+            Some(RemoteFile { name: None, path: vec!["files".into(), output["file_id"].as_str()?.into()] })
+        };
+        outputs.filter_map(file).collect()
+    }
+
     fn finish(self: Box<Self>) -> Result<Reply, ModelError> {
         let Self { mut gathered, mut blocks, usage, stop_reason, explanation, has_ended } = *self;
         if !has_ended {
             return Err(cut_off());
         }
         let usage = Value::Object(usage);
+        let hosted = || blocks.values().map(|(block, _)| block).filter(|block| block["type"] == "server_tool_use");
+        let ran_code = hosted().any(|block| string(&block["name"]).ends_with("code_execution"));
+        let cited = blocks.values().flat_map(|(block, _)| items(&block["citations"]));
+        cited.for_each(|citation| gathered.cite(&citation["url"], &citation["title"]));
         if are_counts(&usage["input_tokens"], &usage["output_tokens"]) {
             // This API counts cached tokens beside the input, and not in it.
             let (read, written) =
@@ -251,7 +271,8 @@ impl Decoder for Reading {
             )
             .with_cache(read, written)
             .with_reasoning(count(&usage["output_tokens_details"]["thinking_tokens"]))
-            .with_uses("web_search", count(&usage["server_tool_use"]["web_search_requests"]));
+            .with_uses(CODE, ran_code.into())
+            .with_uses(SEARCH, count(&usage["server_tool_use"]["web_search_requests"]));
             gathered.meter(tokens);
         }
         let unusable = |kind| (kind, format!("the reply ended with the stop reason `{stop_reason}`"));
@@ -264,7 +285,7 @@ impl Decoder for Reading {
             })),
             "model_context_window_exceeded" => Err(unusable(ModelErrorKind::ContextOverflow)),
             "schema_enforcement_failed" => Err(unusable(ModelErrorKind::Server)),
-            "pause_turn" => Err(unusable(ModelErrorKind::Other)),
+            "pause_turn" => Ok(Finish::Paused),
             _ => Ok(Finish::Complete),
         };
         let finish = match finish {
@@ -282,7 +303,8 @@ impl Decoder for Reading {
                     .then(|| ToolCall::new(string(&block["id"]), string(&block["name"]), arguments)),
             );
         }
-        let thinks = blocks.values().any(|(block, _)| string(&block["type"]).ends_with("thinking"));
-        Ok(gathered.reply(calls, finish, thinks.then(|| blocks.into_values().map(|(block, _)| block).collect())))
+        let is_plain = blocks.values().all(|(block, _)| matches!(string(&block["type"]), "text" | "tool_use"));
+        let has_state = !is_plain || finish == Finish::Paused;
+        Ok(gathered.reply(calls, finish, has_state.then(|| blocks.into_values().map(|(block, _)| block).collect())))
     }
 }

@@ -100,7 +100,7 @@ fn messages(target: &Target, request: &ModelRequest) -> Vec<Value> {
 }
 
 /// Text alone goes as one string, which every server takes.
-fn content(parts: &[Part], is_mistral: bool) -> Value {
+pub(super) fn content(parts: &[Part], is_mistral: bool) -> Value {
     if let Some(texts) = parts.iter().map(Part::as_text).collect::<Option<Vec<_>>>() {
         return texts.join("\n\n").into();
     }

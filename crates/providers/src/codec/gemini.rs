@@ -1,12 +1,17 @@
 //! Google's `generateContent` API.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use handoff_runtime::{
     Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Step, Tokens, ToolCall,
 };
 use serde_json::{Value, json};
 
 use super::{
-    BRIDGE, Codec, Decoder, Gathered, Target, argument_object, argument_text, count, cut_off, items, set, string,
+    BRIDGE, CODE, Codec, Decoder, Gathered, SEARCH, Target, argument_object, argument_text, count, cut_off, items, set,
+    set_list, string,
 };
 use crate::failure;
 
@@ -33,7 +38,8 @@ impl Codec for Gemini {
         set(&mut config, "temperature", request.temperature());
         set(&mut config, "topP", request.top_p());
         set(&mut config, "thinkingConfig", request.effort().map(|effort| json!({"thinkingLevel": effort})));
-        let can_mix = request.tools().is_empty() || !target.model.contains("gemini-2");
+        let has_hosted = request.hosted_tools().next().is_some();
+        let can_mix = (request.tools().is_empty() && !has_hosted) || !target.model.contains("gemini-2");
         if let Some(schema) = request.output_schema().filter(|_| can_mix && !request.tool_required()) {
             (config["responseMimeType"], config["responseJsonSchema"]) = ("application/json".into(), schema.clone());
         }
@@ -45,16 +51,17 @@ impl Codec for Gemini {
         );
         body["contents"] = contents(request).into();
         let tools = request.tools().iter().map(|tool| json!({"name": tool.name(), "description": tool.description(), "parametersJsonSchema": tool.parameters()}));
-        set(
-            &mut body,
-            "tools",
-            (!request.tools().is_empty()).then(|| json!([{"functionDeclarations": tools.collect::<Value>()}])),
-        );
-        set(
-            &mut body,
-            "toolConfig",
-            request.tool_required().then(|| json!({"functionCallingConfig": {"mode": "ANY"}})),
-        );
+        let functions =
+            (!request.tools().is_empty()).then(|| json!({"functionDeclarations": tools.collect::<Value>()}));
+        if functions.is_some() && has_hosted {
+            body["toolConfig"] = json!({"includeServerSideToolInvocations": true});
+        } else if request.tool_required() {
+            body["toolConfig"] = json!({"functionCallingConfig": {"mode": "ANY"}});
+        }
+        let hosted = request
+            .hosted_tools()
+            .map(|(tool, _)| json!({(if tool == CODE { "codeExecution" } else { "googleSearch" }): {}}));
+        set_list(&mut body, "tools", functions.into_iter().chain(hosted));
         body
     }
 
@@ -129,6 +136,7 @@ struct Reading {
     gathered: Gathered,
     parts: Vec<Value>,
     searches: u64,
+    ran_code: bool,
     finish_reason: Option<String>,
     blocked: Option<String>,
 }
@@ -148,18 +156,24 @@ impl Decoder for Reading {
             if part["text"] != "" {
                 self.finish_reason = None;
             }
+            self.ran_code |= part.get("executableCode").is_some();
             self.parts.push(part.clone());
         }
         self.finish_reason = candidate["finishReason"].as_str().map(Into::into).or(self.finish_reason.take());
         self.blocked = event["promptFeedback"]["blockReason"].as_str().map(Into::into).or(self.blocked.take());
         self.searches = self.searches.max(items(&candidate["groundingMetadata"]["webSearchQueries"]).len() as u64);
+        for source in items(&candidate["groundingMetadata"]["groundingChunks"]) {
+            self.gathered.cite(&source["web"]["uri"], &source["web"]["title"]);
+        }
         // Thinking is counted beside the output, and a hosted tool's prompt beside the input.
         let usage = |key: &str| count(&event["usageMetadata"][key]);
         let (input, thoughts) =
             (usage("promptTokenCount").saturating_add(usage("toolUsePromptTokenCount")), usage("thoughtsTokenCount"));
         let tokens = Tokens::new(input, usage("candidatesTokenCount").saturating_add(thoughts))
             .with_cache(usage("cachedContentTokenCount"), 0);
-        self.gathered.meter(tokens.with_reasoning(thoughts).with_uses("web_search", self.searches));
+        self.gathered.meter(
+            tokens.with_reasoning(thoughts).with_uses(SEARCH, self.searches).with_uses(CODE, self.ran_code.into()),
+        );
         Ok(())
     }
 
@@ -198,6 +212,20 @@ impl Decoder for Reading {
             .map(|call| ToolCall::new(string(&call["id"]), string(&call["name"]), argument_text(&call["args"])))
             .collect();
         let is_signed = parts.iter().any(|part| part.get(SIGNATURE).is_some());
-        Ok(gathered.reply(calls, finish, is_signed.then(|| parts.into())))
+        let files: Vec<_> = parts
+            .iter()
+            .filter(|part| part["thought"] != true)
+            .filter_map(|part| inline_file(&part["inlineData"]))
+            .collect();
+        let reply = gathered.reply(calls, finish, is_signed.then(|| parts.into()));
+        Ok(files.into_iter().fold(reply, |reply, (name, bytes)| reply.with_artefact(&name, bytes)))
     }
+}
+
+/// A file that code made. It comes with no name, so it is named for its content.
+fn inline_file(data: &Value) -> Option<(String, Vec<u8>)> {
+    let encoded = data["data"].as_str()?;
+    let ending = string(&data["mimeType"]).rsplit('/').next()?.split('+').next()?;
+    let bytes = STANDARD.decode(encoded.replace('-', "+").replace('_', "/")).ok()?;
+    Some((format!("figure-{:06x}.{ending}", BuildHasherDefault::<DefaultHasher>::new().hash_one(&bytes) >> 40), bytes))
 }

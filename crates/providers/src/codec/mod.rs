@@ -2,6 +2,7 @@
 
 pub(crate) mod anthropic;
 pub(crate) mod chat;
+pub(crate) mod conversations;
 pub(crate) mod gemini;
 mod ids;
 pub(crate) mod responses;
@@ -15,6 +16,17 @@ use crate::provider::Provider;
 
 /// Some APIs refuse a user's turn straight after a tool's result, so the outgoing copy gets this between them.
 const BRIDGE: &str = "Noted.";
+
+pub(crate) const SEARCH: &str = "web_search";
+pub(crate) const CODE: &str = "code_interpreter";
+
+/// A file that a hosted tool left with the provider.
+pub(crate) struct RemoteFile {
+    /// Nothing if only the provider's record of the file has it.
+    pub name: Option<String>,
+    /// That record's path segments under the base URL. The bytes are under its `content`.
+    pub path: Vec<String>,
+}
 
 /// The model that a request is for.
 #[derive(Debug)]
@@ -74,6 +86,11 @@ pub(crate) trait Decoder: Send {
     /// Whether nothing more is to come.
     fn has_ended(&self) -> bool;
 
+    /// The files that the reply points to.
+    fn files(&self) -> Vec<RemoteFile> {
+        Vec::new()
+    }
+
     /// Fails if the reply never ended, or ended in a fault.
     fn finish(self: Box<Self>) -> Result<Reply, ModelError>;
 }
@@ -83,6 +100,8 @@ pub(crate) trait Decoder: Send {
 struct Gathered {
     text: String,
     usage: Option<Tokens>,
+    /// Addresses with their titles.
+    citations: Vec<(String, String)>,
     id: Option<String>,
     model: Option<String>,
 }
@@ -101,6 +120,10 @@ impl Gathered {
         }
     }
 
+    fn cite(&mut self, url: &Value, title: &Value) {
+        self.citations.extend(url.as_str().map(|url| (url.into(), string(title).into())));
+    }
+
     /// A report of no input is a server's way of reporting nothing, and must not pass for a free call.
     fn meter(&mut self, tokens: Tokens) {
         if tokens.input() > 0 {
@@ -114,7 +137,9 @@ impl Gathered {
     }
 
     fn reply(self, calls: impl IntoIterator<Item = ToolCall>, finish: Finish, reasoning: Option<Value>) -> Reply {
-        Reply::new(self.text)
+        self.citations
+            .iter()
+            .fold(Reply::new(self.text), |reply, (url, title)| reply.with_citation(url, title))
             .with_calls(calls)
             .with_finish(finish)
             .with_usage(self.usage)
@@ -168,6 +193,11 @@ fn set(object: &mut Value, key: &str, value: Option<impl Into<Value>>) {
     if let (Some(keys), Some(value)) = (object.as_object_mut(), value) {
         keys.insert(key.into(), value.into());
     }
+}
+
+/// Sets a key to a list, unless that would be empty.
+fn set_list(object: &mut Value, key: &str, list: impl Iterator<Item = Value>) {
+    set(object, key, Some(list.collect::<Vec<_>>()).filter(|list| !list.is_empty()));
 }
 
 /// Adds streamed text to a key of an object.

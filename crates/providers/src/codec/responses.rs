@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::ids::Ids;
 use super::{
-    Codec, Decoder, Gathered, Target, are_counts, argument_text, count, cut_off, data_url, items, object_schema, set,
-    string,
+    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Target, are_counts, argument_text, count, cut_off, data_url,
+    items, object_schema, set, set_list, string,
 };
 use crate::failure;
 
@@ -37,7 +37,12 @@ impl Codec for Responses {
         let tools = request.tools().iter().map(|tool| {
             json!({"type": "function", "name": tool.name(), "description": tool.description(), "parameters": tool.parameters(), "strict": false})
         });
-        set(&mut body, "tools", (!request.tools().is_empty()).then(|| tools.collect::<Value>()));
+        let hosted = request.hosted_tools().map(|(tool, _)| match tool {
+            CODE => json!({"type": tool, "container": {"type": "auto"}}),
+            _ => json!({"type": tool}),
+        });
+        set_list(&mut body, "tools", tools.chain(hosted));
+        set(&mut body, "max_tool_calls", request.hosted_tools().map(|(_, uses)| uses).reduce(u32::saturating_add));
         set(&mut body, "tool_choice", request.tool_required().then_some("required"));
         let format =
             |schema| json!({"format": {"type": "json_schema", "name": "output", "schema": schema, "strict": false}});
@@ -88,6 +93,10 @@ fn add_step(input: &mut Vec<Value>, step: &Step, ids: &mut Ids) {
     );
 }
 
+fn annotations(output: &[Value]) -> impl Iterator<Item = &Value> {
+    output.iter().flat_map(|item| items(&item["content"])).flat_map(|part| items(&part["annotations"]))
+}
+
 #[derive(Default)]
 struct Reading {
     gathered: Gathered,
@@ -127,8 +136,9 @@ impl Decoder for Reading {
             let tokens = Tokens::new(count(&usage["input_tokens"]), count(&usage["output_tokens"]))
                 .with_cache(count(&cache["cached_tokens"]), count(&cache["cache_write_tokens"]))
                 .with_reasoning(count(&usage["output_tokens_details"]["reasoning_tokens"]))
-                .with_uses("web_search", uses("web_search_call"))
-                .with_uses("code_interpreter", uses("code_interpreter_call").min(1));
+                .with_uses(SEARCH, uses("web_search_call"))
+                // The fee is for the container, however often code runs in it.
+                .with_uses(CODE, uses("code_interpreter_call").min(1));
             self.gathered.meter(tokens);
         }
         if !response["error"].is_null() {
@@ -144,9 +154,21 @@ impl Decoder for Reading {
         self.ending.is_some()
     }
 
+    fn files(&self) -> Vec<RemoteFile> {
+        let cited = annotations(&self.output).filter(|note| note["type"] == "container_file_citation");
+        let file = |note: &Value| RemoteFile {
+            name: note["filename"].as_str().map(Into::into),
+            path: ["containers", string(&note["container_id"]), "files", string(&note["file_id"])]
+                .map(Into::into)
+                .into(),
+        };
+        cited.map(file).collect()
+    }
+
     fn finish(self: Box<Self>) -> Result<Reply, ModelError> {
         let Self { mut gathered, mut output, ending } = *self;
         let (status, why) = ending.ok_or_else(cut_off)?;
+        annotations(&output).for_each(|note| gathered.cite(&note["url"], &note["title"]));
         let of_kind = |kind: &'static str| output.iter().filter(move |item| item["type"] == kind);
         let said = |key: &str| {
             of_kind("message")

@@ -340,6 +340,7 @@ mod tests {
             unbounded: false,
             output: 100,
             rates: None,
+            fees: Usd::ZERO,
             time: Duration::from_secs(1),
             ahead: 0,
             is_first: true,

@@ -11,7 +11,7 @@ pub(crate) use account::Account;
 pub(crate) use admission::{Hold, Purse};
 pub(crate) use amount::{Amount, Resource, narrow};
 pub use amount::{Caps, Totals};
-pub(crate) use need::{FRAMING_TOKENS, Need};
+pub(crate) use need::{FRAMING_TOKENS, Need, with_hosted_uses};
 pub use pool::{Balance, Pool, PoolBuilder};
 pub use window::Window;
 
@@ -19,7 +19,16 @@ pub use window::Window;
 pub async fn reserve_and_settle(pool: &Pool, times: u32) -> Result<(), crate::Stop> {
     let purse = Purse::new([pool.account(None)?, Account::new(crate::Scope::Run, Caps::new())]);
     let (rates, time) = (Some(Default::default()), std::time::Duration::from_secs(1));
-    let need = Need { input: 2000, unbounded: false, output: 500, rates, time, ahead: 1, is_first: false };
+    let need = Need {
+        input: 2000,
+        unbounded: false,
+        output: 500,
+        rates,
+        fees: crate::Usd::ZERO,
+        time,
+        ahead: 1,
+        is_first: false,
+    };
     for _ in 0..times {
         let mut hold = purse.reserve(&need, String::new, |_| ()).await?;
         hold.settle(Amount::new(crate::Usd::ZERO, 100, 1, time), None);

@@ -11,6 +11,14 @@ pub(crate) const FRAMING_TOKENS: u64 = 1024;
 /// An output cap is never shrunk below this, since less buys no useful reply.
 const OUTPUT_FLOOR: u64 = 256;
 
+/// Allowed for what one use of a hosted tool adds to the input.
+const HOSTED_TOKENS: u64 = 10_000;
+
+/// The allowance for a call whose provider may run its own tools: after each use, the model reads its input again.
+pub(crate) fn with_hosted_uses(input: u64, uses: u64) -> u64 {
+    input.saturating_add(input.saturating_add(HOSTED_TOKENS).saturating_mul(uses))
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Need {
     /// The most input tokens, without the parts that have no bound.
@@ -20,6 +28,8 @@ pub(crate) struct Need {
     pub output: u64,
     /// Nothing if the model has no price.
     pub rates: Option<Rates>,
+    /// The fees of every hosted use that the call allows.
+    pub fees: Usd,
     pub time: Duration,
     /// How many more calls the run's structure implies after this one.
     pub ahead: u64,
@@ -29,7 +39,7 @@ pub(crate) struct Need {
 
 impl Need {
     fn with(&self, output: u64, time: Duration) -> Amount {
-        let cost = self.rates.unwrap_or_default().cost(self.input, output);
+        let cost = self.rates.unwrap_or_default().cost(self.input, output) + self.fees;
         Amount::new(cost, u128::from(self.input) + u128::from(output), 1, time)
     }
 
@@ -41,7 +51,11 @@ impl Need {
     /// The largest output cap that `room` pays for, and the resource that keeps it from being the full one.
     pub(crate) fn output_within(&self, room: Amount) -> (u64, Option<Resource>) {
         let by_tokens = narrow(room[Resource::Tokens].saturating_sub(self.input.into()));
-        let by_cost = narrow(self.rates.unwrap_or_default().affordable(Usd(room[Resource::Cost]), self.input));
+        let by_cost = narrow(
+            self.rates
+                .unwrap_or_default()
+                .affordable(Usd(room[Resource::Cost].saturating_sub(self.fees.0)), self.input),
+        );
         match by_tokens.min(by_cost) {
             enough if enough >= self.output => (self.output, None),
             short if short == by_cost => (short, Some(Resource::Cost)),

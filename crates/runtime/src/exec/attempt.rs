@@ -15,6 +15,7 @@ use crate::model::{Draft, Finish, ModelError, ModelErrorKind, ModelRequest, Repl
 use crate::money::Usd;
 use crate::plan::PlannedModel;
 use crate::stop::Stop;
+use crate::tool::ToolSpec;
 use crate::trace::{self, Measurement, TARGET};
 use crate::usage::Usage;
 
@@ -44,12 +45,16 @@ impl Branch {
     ) -> Result<(Result<Reply, ModelError>, Option<Duration>), Stop> {
         let (need, key, streams, patience) =
             (self.need(call), self.keys.take(), call.streams, (call.asked_at, self.patience(call, model)));
+        let hosted = call.hosted(&model.config.info);
+        let is_hosted = |tool: &ToolSpec| hosted.iter().any(|(spec, _)| spec.is(tool));
         let mut request = ModelRequest {
             agent: self.visit.agent.clone(),
             system: call.system.clone(),
             messages: std::mem::take(&mut call.view.messages),
-            tools: std::mem::take(&mut call.tools),
-            tool_required: call.tool_required,
+            tools: call.tools.iter().filter(|tool| !is_hosted(tool)).cloned().collect(),
+            // A forced choice is among functions, and would keep the model from a hosted tool.
+            tool_required: call.tool_required && hosted.is_empty(),
+            hosted,
             output_schema: call.output_schema.as_ref().map(|schema| schema.json.clone()),
             max_output_tokens: need.output,
             sampling: model.config.sampling.clone(),
@@ -57,7 +62,7 @@ impl Branch {
         let mut flight = Flight { hold: None, span: Span::none(), first_text: None };
         let attempt =
             self.effect(key, self.send(&mut request, model, &need, &mut flight, (number, streams, patience))).await;
-        (call.view.messages, call.tools) = (request.messages, request.tools);
+        call.view.messages = request.messages;
 
         let usage = match (&attempt, &flight.hold) {
             (Ok(attempt), _) => attempt.usage,
@@ -139,10 +144,8 @@ impl Branch {
                 None
             }
         };
-        let metered = |tokens: &Tokens| {
-            Usage::of_call(tokens, model.config.info.price.as_ref().map(|price| price.cost(tokens)), false)
-                .against(hold.amount)
-        };
+        let metered =
+            |tokens: &Tokens| Usage::of_call(tokens, model.config.info.cost(tokens), false).against(hold.amount);
         let usage = match &result {
             Ok(reply) => reply.usage.as_ref().map_or_else(|| at_the_hold(hold, need), metered),
             // Some gateways put a rate limit inside a successful response, before any work is done.

@@ -23,6 +23,7 @@ use super::log::Log;
 use super::progress::Progress;
 use crate::Name;
 use crate::budget::{Account, Caps, Purse};
+use crate::content::Media;
 use crate::context::{Context, RunFacts};
 use crate::event::{DraftOutcome, Event};
 use crate::journal::{Journal, Key};
@@ -121,6 +122,8 @@ pub(super) struct Finished {
     pub result: Result<Option<Output>, Stop>,
     pub exits_loop: bool,
     outputs: Outputs,
+    /// Its own artefacts and those that it was given, which pass on to the steps that wait for it.
+    files_known: Vec<Media>,
     log: Log,
 }
 
@@ -200,6 +203,12 @@ impl Branch {
         Arc::make_mut(&mut self.outputs).own.insert(name, output);
     }
 
+    pub(super) fn keep_files(&mut self, files: Vec<(Name, Option<Media>)>) {
+        if !files.is_empty() {
+            Arc::make_mut(&mut self.outputs).files.extend(files);
+        }
+    }
+
     /// Puts a node's own limits in force, and gives back those that held before, and since when.
     pub(super) fn tighten(&mut self, id: NodeId) -> Result<Option<(Arc<Bounds>, Instant)>, Stop> {
         let node = self.run.plan.graph().node(id);
@@ -242,7 +251,7 @@ impl Branch {
             keys,
             entries,
             input: self.input.clone(),
-            outputs: Arc::new(Outputs { own: Default::default(), outer: Some(self.outputs.clone()) }),
+            outputs: Outputs::over(self.outputs.clone()),
             depth: self.depth,
             iteration: self.iteration,
             is_last: false,
@@ -256,10 +265,14 @@ impl Branch {
         }
     }
 
-    /// Lets a new branch read these outputs too, without making them its own.
-    pub(super) fn know(&mut self, outputs: impl Iterator<Item = (Name, Output)>) {
-        let known = Outputs { own: outputs.collect(), outer: self.outputs.outer.clone() };
-        self.outputs = Arc::new(Outputs { own: Default::default(), outer: Some(Arc::new(known)) });
+    /// Lets a new branch read what these have made too, without making it its own.
+    pub(super) fn know<'a>(&mut self, others: impl Iterator<Item = &'a Finished>) {
+        let mut known = Outputs { outer: self.outputs.outer.clone(), ..Outputs::default() };
+        for other in others {
+            known.files.extend(other.files_known.iter().map(|file| (file.name().into(), Some(file.clone()))));
+            known.absorb(&other.outputs);
+        }
+        self.outputs = Outputs::over(Arc::new(known));
     }
 
     /// Runs the branch on a task of its own, so that nesting costs no stack. Dropping the future ends the task.
@@ -278,8 +291,9 @@ impl Branch {
             if let (Some(child), Ok(Some(output))) = (child, &result) {
                 self.keep_output(self.run.plan.graph().node(child).name.clone(), output.clone());
             }
+            let files_known = self.outputs.artefacts();
             let outputs = Outputs { outer: None, ..Arc::unwrap_or_clone(self.outputs) };
-            Finished { result, exits_loop: self.exits_loop, outputs, log: self.log }
+            Finished { result, exits_loop: self.exits_loop, outputs, files_known, log: self.log }
         }));
         task.map(|joined| match joined.map_err(|failure| failure.try_into_panic()) {
             Ok(finished) => finished,
@@ -288,6 +302,7 @@ impl Branch {
                 result: Err(cancelled()),
                 exits_loop: false,
                 outputs: Outputs::default(),
+                files_known: Vec::new(),
                 log: Log::default(),
             },
         })
@@ -296,20 +311,13 @@ impl Branch {
 
     /// Takes over a finished branch's work, and gives its result.
     pub(super) fn join(&mut self, finished: Finished) -> Result<Option<Output>, Stop> {
-        if !finished.outputs.own.is_empty() {
-            Arc::make_mut(&mut self.outputs).own.extend(finished.outputs.own);
-        }
+        Arc::make_mut(&mut self.outputs).absorb(&finished.outputs);
         self.log.absorb(finished.log);
         finished.result
     }
 }
 
 impl Finished {
-    /// The outputs of everything that ran in the branch.
-    pub(super) fn outputs(&self) -> impl Iterator<Item = (Name, Output)> {
-        self.outputs.own.iter().map(|(name, output)| (name.clone(), output.clone()))
-    }
-
     /// Files the branch's output under a second name.
     pub(super) fn label(&mut self, label: Option<&Name>) {
         if let (Some(label), Ok(Some(output))) = (label, &self.result) {

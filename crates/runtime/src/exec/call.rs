@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::branch::Branch;
-use crate::budget::{FRAMING_TOKENS, Need};
+use crate::budget::{FRAMING_TOKENS, Need, with_hosted_uses};
 use crate::content::{cut, weight};
 use crate::event::{DraftOutcome, Event};
 use crate::model::gate::backoff;
@@ -28,6 +28,8 @@ pub(super) struct Call {
     pub system: Arc<str>,
     pub view: View,
     pub tools: Vec<ToolSpec>,
+    /// The agent's tools that a provider may run instead, each with its most uses.
+    pub hostable: Vec<(ToolSpec, u32)>,
     pub tool_required: bool,
     pub output_schema: Option<Schema>,
     pub streams: bool,
@@ -49,6 +51,7 @@ impl Call {
             system,
             view,
             tools: Vec::new(),
+            hostable: Vec::new(),
             tool_required: false,
             output_schema: None,
             streams: false,
@@ -116,12 +119,17 @@ impl Branch {
         let input = media.iter().fold(known.saturating_add(text), |sum, (count, each)| {
             sum.saturating_add(count.saturating_mul(each.unwrap_or(0)))
         });
+        let hosted = call.hosted(&config.info);
+        let input = with_hosted_uses(input, hosted.iter().map(|(_, uses)| u64::from(*uses)).sum());
+        let fee =
+            |(spec, uses): &(ToolSpec, u32)| config.info.hosted_fee(spec.name()).map(|fee| fee.times((*uses).into()));
         let made = self.run.calls.load(Ordering::Relaxed);
         Need {
             input,
             unbounded: media.iter().any(|(count, each)| *count > 0 && each.is_none()),
             output: config.max_output_tokens,
             rates: config.info.price.as_ref().map(|price| price.dearest(input)),
+            fees: hosted.iter().filter_map(fee).filter(|_| config.info.price.is_some()).sum(),
             time: config.timeout,
             ahead: self.run.implied_calls.saturating_sub(made + 1),
             is_first: made == 0,
@@ -132,6 +140,7 @@ impl Branch {
     pub(super) async fn ask(&mut self, call: &mut Call) -> Result<Reply, Stop> {
         let plan = self.run.plan.clone();
         let (mut attempts, mut retries, mut throttled_since) = (0, 0, None);
+        let mut paused: Option<Reply> = None;
         call.asked_at = Instant::now();
         loop {
             let model = &plan.models[call.model];
@@ -140,7 +149,19 @@ impl Branch {
             call.tool_required &= !model.refuses_force.load(Ordering::Relaxed);
             let was_forced = call.tool_required;
             let (error, pause) = match self.attempt(call, model, attempts).await? {
-                (Ok(reply), _) if reply.finish == Finish::Complete => return Ok(self.received(call, reply)),
+                (Ok(reply), _) if matches!(reply.finish, Finish::Complete | Finish::Paused) => {
+                    self.meter(call, &reply);
+                    if reply.finish == Finish::Paused {
+                        call.view.push_paused(reply.text.clone(), reply.reasoning.clone());
+                    }
+                    let mut reply = paused.take().into_iter().fold(reply, Reply::after);
+                    if reply.finish == Finish::Complete {
+                        self.keep_findings(call, &mut reply);
+                        return Ok(reply);
+                    }
+                    paused = Some(reply);
+                    continue;
+                }
                 (Ok(Reply { finish: Finish::Refusal(words), .. }), _) => (Err(words), None),
                 (Ok(_), _) => {
                     let cap = model.config.max_output_tokens;
@@ -174,7 +195,7 @@ impl Branch {
                 (Some(wait), _) => wait,
                 (None, Some(fallback)) => {
                     call.switch_to(fallback);
-                    (retries, throttled_since, call.asked_at) = (0, None, Instant::now());
+                    (retries, throttled_since, paused, call.asked_at) = (0, None, None, Instant::now());
                     (Duration::ZERO, false)
                 }
                 (None, None) => return Err(self.given_up(model, error)),
@@ -206,7 +227,7 @@ impl Branch {
         if fallback(call, model, Some(FallbackOn::RateLimit)).is_some() { Duration::ZERO } else { PATIENCE }
     }
 
-    fn received(&mut self, call: &mut Call, reply: Reply) -> Reply {
+    fn meter(&mut self, call: &mut Call, reply: &Reply) {
         if let Some(usage) = reply.usage.as_ref().filter(|usage| usage.input() > 0) {
             if !call.is_summary {
                 let share = u128::from(usage.input()) * u128::from(call.view.size.bytes) / u128::from(call.bytes());
@@ -216,7 +237,6 @@ impl Branch {
             let echoed = if reply.reasoning.is_some() { usage.output() } else { 0 };
             call.metered = Some((usage.input().saturating_add(echoed), call.view.size));
         }
-        reply
     }
 
     /// The subject of a sentence about a call.

@@ -66,11 +66,7 @@ impl Branch {
             if let Some(until) = passes.until.as_ref().filter(|_| !is_done) {
                 let mut context = self.context();
                 context.iteration = pass;
-                is_done = self
-                    .effect(context.key.clone(), async {
-                        until.holds(&context, if passes.is_phase { "done" } else { "until" })
-                    })
-                    .await?;
+                is_done = self.holds(until, context, if passes.is_phase { "done" } else { "until" }).await?;
             }
             if is_done {
                 break;

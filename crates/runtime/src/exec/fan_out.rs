@@ -139,19 +139,17 @@ impl Branch {
         child.calls_owed = self.calls_owed_after(id);
         child.visit.payload.clone_from(&self.visit.payload);
         if !member.needs.is_empty() {
-            let needed =
-                member.needs.iter().filter_map(|&needed| finished[needed].as_ref()).flat_map(Finished::outputs);
-            child.know(needed);
+            child.know(member.needs.iter().filter_map(|&needed| finished[needed].as_ref()));
         }
         if let Some(when) = &member.when {
             let context = child.context();
-            if !child.effect(context.key.clone(), async { when.holds(&context, "when") }).await? {
+            if !child.holds(when, context, "when").await? {
                 return Ok(None);
             }
         }
         if let Some(template) = &member.input {
             let context = child.context();
-            child.input = child.effect(context.key.clone(), async { template.render(&context, "input") }).await?.into();
+            child.input = child.render(template, context, "input").await?.into();
             let attached = match given.iter().rfind(|entry| entry.is_user()).map(Entry::body) {
                 Some(Body::User { parts }) => parts.iter().filter(|part| part.as_text().is_none()).cloned().collect(),
                 _ => Vec::new(),

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use crate::Name;
+use crate::model::Citation;
 use crate::report::Handoff;
 use crate::stop::{Stop, StopKind};
 use crate::usage::Usage;
@@ -14,6 +15,7 @@ pub(super) struct Log {
     pub by_agent: IndexMap<Name, Usage>,
     pub degraded: Vec<StopKind>,
     pub errors: Vec<Stop>,
+    pub citations: Vec<Citation>,
     /// This branch's latest handoff, which its calls are put down to.
     leg: Option<usize>,
     /// Calls before its first handoff belong to whichever led to the branch.
@@ -48,11 +50,18 @@ impl Log {
         }
     }
 
+    pub(super) fn cite(&mut self, citation: &Citation) {
+        if self.citations.iter().all(|known| known.url() != citation.url()) {
+            self.citations.push(citation.clone());
+        }
+    }
+
     pub(super) fn absorb(&mut self, inner: Log) {
         self.charge_leg(inner.before_first_leg);
         self.path.extend(inner.path);
         self.handoffs.extend(inner.handoffs);
         self.errors.extend(inner.errors);
+        inner.citations.iter().for_each(|citation| self.cite(citation));
         inner.degraded.into_iter().for_each(|kind| self.degrade(kind));
         for (agent, usage) in inner.by_agent {
             *self.by_agent.entry(agent).or_default() += usage;

@@ -6,8 +6,11 @@ mod attempt;
 mod branch;
 mod call;
 mod compose;
+mod compute;
 mod fan_out;
 mod handoff;
+mod hosted;
+mod invoke;
 mod log;
 mod offer;
 mod progress;
@@ -165,7 +168,7 @@ impl Branch {
         if let Some(template) = &node.data.output {
             let mut context = self.context();
             Arc::make_mut(&mut context.outputs).own.insert(node.name.clone(), output);
-            let text = self.effect(context.key.clone(), async { template.text(&context, "output") }).await?;
+            let text = self.write(template, context, "output").await?;
             output = Output { agent: node.name.clone(), text: text.into(), data: None };
         }
         self.guard(&node.data.output_guards, output.text.clone(), "output").await?;

@@ -46,18 +46,20 @@ impl Branch {
     /// Why an edge's own rules close it.
     pub(super) async fn closed(&mut self, id: EdgeId, edge: &GraphEdge) -> Result<Option<Closed>, Stop> {
         let rules = &edge.data.rules;
-        if rules.max.is_none() && rules.when.is_none() {
-            return Ok(None);
-        }
-        let context = self.context();
-        let decision = async {
-            if rules.max.is_some_and(|max| self.run.edge_uses.lock().get(&id).copied().unwrap_or(0) >= max) {
+        if let Some(max) = rules.max {
+            let key = self.keys.take();
+            if self
+                .effect(key, async {
+                    Ok(self.run.edge_uses.lock().get(&id).is_some_and(|&uses| uses >= max) || max == 0)
+                })
+                .await?
+            {
                 return Ok(Some(Closed::Max));
             }
-            let holds = rules.when.as_ref().map_or(Ok(true), |when| when.holds(&context, "when"))?;
-            Ok((!holds).then_some(Closed::When))
-        };
-        self.effect(context.key.clone(), decision).await
+        }
+        let Some(when) = &rules.when else { return Ok(None) };
+        let context = self.context();
+        Ok((!self.holds(when, context, "when").await?).then_some(Closed::When))
     }
 
     /// Takes one of an edge's uses, unless another call or branch has had the last.

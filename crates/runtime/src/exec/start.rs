@@ -187,6 +187,8 @@ impl Branch {
             usage_by_agent: self.log.by_agent,
             degraded: self.log.degraded,
             errors: self.log.errors,
+            citations: self.log.citations,
+            artefacts: self.outputs.artefacts(),
             pending: [],
             stop: stop.clone(),
             turn,

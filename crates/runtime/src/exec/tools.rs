@@ -1,32 +1,29 @@
 //! The calls in one reply: each is judged, the allowed ones run together, and every one gets a result.
 
 use std::ops::ControlFlow;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use futures::future::join_all;
 use handoff_graph::{EdgeId, EdgeKind};
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
-use tracing::{Instrument, Span};
+use tracing::Span;
 
 use super::Next;
-use super::branch::{Branch, Finished, Start, panic_words};
+use super::branch::{Branch, Finished, Start};
 use super::handoff::Choice;
+use super::invoke::{INTERRUPTED, Invocation};
 use super::progress::{DEFAULT_REPEATS, fingerprint};
 use super::turn::{Fault, Turn};
 use crate::content::cut;
-use crate::context::Context;
-use crate::event::{DraftOutcome, Event};
+use crate::event::DraftOutcome;
 use crate::model::{Reply, Step, ToolCall, ToolUse};
 use crate::outputs::Output;
 use crate::report::ChosenBy;
 use crate::stop::Stop;
-use crate::tool::{HeldTool, ToolSpec};
+use crate::tool::{ToolOutput, ToolSpec, is_legal};
 use crate::topology::transfer::REASON;
 use crate::topology::{Graph, Node};
-use crate::trace::{self, Measurement};
+use crate::trace;
 use crate::transcript::{Body, Entry};
 
 /// The most calls of one reply that run.
@@ -35,9 +32,7 @@ const MOST_CALLS: usize = 128;
 /// What is done about one call.
 enum Verdict<'a> {
     Tool {
-        tool: &'a HeldTool,
-        arguments: Value,
-        context: Context,
+        invocation: Invocation<'a>,
         print: u64,
     },
     Delegate {
@@ -52,7 +47,7 @@ enum Verdict<'a> {
 
 /// What came of one call.
 enum Outcome {
-    Tool { result: Result<(Arc<str>, bool), Stop>, print: u64 },
+    Tool { result: Result<ToolOutput, Stop>, print: u64 },
     Delegate { finished: Box<Finished>, print: u64 },
     Settled(String),
     Refused(Fault, String),
@@ -114,7 +109,13 @@ impl Branch {
                     fault.get_or_insert(why);
                     (Ok((words.into(), true)), None)
                 }
-                Outcome::Tool { result, print } => (result, Some(print)),
+                Outcome::Tool { result, print } => {
+                    let result = result.map(|ToolOutput { text, is_error, files }| {
+                        self.keep_files(files);
+                        (if text.trim().is_empty() { "(no output)".into() } else { text }, is_error)
+                    });
+                    (result, Some(print))
+                }
                 Outcome::Delegate { finished, print } => {
                     let output = self.join(*finished);
                     returned.extend(output.as_ref().ok().cloned().flatten());
@@ -214,7 +215,7 @@ impl Branch {
         let print = fingerprint((&node.name, spec.name(), &arguments));
         self.refuse_repeat(spec, print).unwrap_or_else(|| {
             turn.owes_tool_call = false;
-            Verdict::Tool { tool, arguments, context: self.context(), print }
+            Verdict::Tool { invocation: Invocation { tool, arguments, context: self.context() }, print }
         })
     }
 
@@ -275,66 +276,14 @@ impl Branch {
             Verdict::Delegate { branch, choice, print } => {
                 Outcome::Delegate { finished: Box::new(branch.spawn(Start::Along(choice)).await), print }
             }
-            Verdict::Tool { tool, arguments, context, print } => {
-                Outcome::Tool { result: Box::pin(self.run_tool(call, tool, arguments, context, span)).await, print }
+            Verdict::Tool { invocation, print } => {
+                Outcome::Tool { result: Box::pin(self.invoke(invocation, call, span)).await, print }
             }
         }
-    }
-
-    /// A tool that fails, panics, hangs or floods gives a bounded result, and the run goes on.
-    async fn run_tool(
-        &self,
-        call: &ToolCall,
-        tool: &HeldTool,
-        arguments: Value,
-        context: Context,
-        span: Span,
-    ) -> Result<(Arc<str>, bool), Stop> {
-        let (key, started) = (context.key.clone(), Instant::now());
-        let (visit, agent) = (self.visit.number, &self.visit.agent);
-        self.emit(|| Event::ToolStarted {
-            visit,
-            agent: agent.clone(),
-            call: key.to_string(),
-            tool: call.name.clone(),
-            arguments: call.arguments.clone(),
-        });
-        let work = async {
-            let running = AssertUnwindSafe((tool.call)(context, arguments).instrument(span.clone())).catch_unwind();
-            let (text, error) = match timeout(tool.timeout, running).await {
-                Ok(Ok(Ok(output))) => (output.text, None),
-                Ok(Ok(Err(error))) => (format!("Error: {error}"), Some("tool_error")),
-                Ok(Err(panic)) => (format!("Error: the tool crashed: {}", panic_words(&*panic)), Some("panic")),
-                Err(_) => (
-                    format!(
-                        "Error: no result within {}. It may or may not have taken effect.",
-                        humantime::format_duration(tool.timeout)
-                    ),
-                    Some("timeout"),
-                ),
-            };
-            let text = if text.trim().is_empty() { "(no output)" } else { &text };
-            Ok((Arc::<str>::from(cut(text, tool.max_result_bytes)), error))
-        };
-        let outcome = self.effect(key.clone(), work).await;
-        let (result, error) = outcome.clone().unwrap_or_else(|stop| (INTERRUPTED.into(), Some(stop.kind().as_str())));
-        trace::record_text(&span, "gen_ai.tool.call.result", &result);
-        error.inspect(|kind| trace::mark_failed(&span, kind, "the tool failed"));
-        trace::measure(|take| take(Measurement::Tool { name: tool.spec.name(), time: started.elapsed(), error }));
-        self.emit(|| Event::ToolFinished {
-            visit,
-            agent: agent.clone(),
-            call: key.to_string(),
-            tool: call.name.clone(),
-            result,
-            is_error: error.is_some(),
-        });
-        outcome.map(|(result, error)| (result, error.is_some()))
     }
 }
 
 const SUPERSEDED: &str = "Not taken, because an earlier call in this reply already passes control on.";
-const INTERRUPTED: &str = "The run ended before this finished. It may or may not have taken effect.";
 
 fn bad_arguments(fault: &str) -> Verdict<'static> {
     Verdict::Refused(
@@ -345,7 +294,6 @@ fn bad_arguments(fault: &str) -> Verdict<'static> {
 
 /// The call's arguments. The call itself is left in a form that every provider accepts in a history.
 fn parse_arguments(call: &mut ToolCall) -> Result<Value, String> {
-    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
     if call.name.is_empty() || call.name.len() > 64 || !call.name.chars().all(is_legal) {
         call.name = "_".chars().chain(call.name.chars().map(|c| if is_legal(c) { c } else { '_' })).take(64).collect();
     }

@@ -88,6 +88,9 @@ impl Branch {
         let system = self.system(id, node).await?;
         let mut call = Call::new(model, system, View::of(&node.name, shown.as_ref().unwrap_or(&self.entries)));
         call.streams = node.data.is_agent() && node.data.output_guards.is_empty();
+        call.hostable =
+            node.data.own_tools().iter().filter_map(|tool| Some((tool.spec.clone(), tool.hosted_uses?))).collect();
+        self.show_artefacts(&mut call);
         call.output_schema = node.data.output_schema.clone();
         self.converse(
             node,
@@ -107,6 +110,7 @@ impl Branch {
                 }
                 reply => reply?,
             };
+            turn.owes_tool_call &= !reply.used_hosted_tool();
             let fault = if reply.calls.is_empty() {
                 match self.as_answer(node, &mut turn, &reply.text) {
                     Ok(output) => {
@@ -138,24 +142,22 @@ impl Branch {
     }
 
     async fn system(&mut self, id: NodeId, node: &Node) -> Result<Arc<str>, Stop> {
-        let Some(instructions @ (Instructions::Template(_) | Instructions::Closure(_))) = &node.data.instructions
-        else {
-            return Ok(self.run.plan.nodes[id.index()].system.clone());
-        };
-        let context = self.context();
-        let written = async {
-            match instructions {
-                Instructions::Closure(write) => write(context.clone()).await.map_err(|error| {
-                    Stop::new(
-                        StopKind::Topology,
-                        format!("the instructions of `{}` could not be written: {error}", node.name),
-                    )
-                }),
-                Instructions::Template(template) => template.render(&context, "instructions_template"),
-                Instructions::Plain(text) => Ok(text.to_string()),
+        let written = match &node.data.instructions {
+            Some(Instructions::Template(template)) => {
+                let context = self.context();
+                self.render(template, context, "instructions_template").await?
             }
+            Some(Instructions::Closure(write)) => {
+                let context = self.context();
+                let failed = |error| {
+                    let message = format!("the instructions of `{}` could not be written: {error}", node.name);
+                    Stop::new(StopKind::Topology, message)
+                };
+                self.effect(context.key.clone(), async { write(context).await.map_err(failed) }).await?
+            }
+            _ => return Ok(self.run.plan.nodes[id.index()].system.clone()),
         };
-        Ok(system_message(node, &self.effect(context.key.clone(), written).await?))
+        Ok(system_message(node, &written))
     }
 
     /// Decides which tools the next call offers, and on which model.

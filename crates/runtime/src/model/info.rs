@@ -2,6 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::Tokens;
+use crate::money::Usd;
 use crate::price::Price;
 
 /// What a model is and what it can do.
@@ -18,6 +20,7 @@ pub struct ModelInfo {
     pub(crate) server: Option<(String, u16)>,
     pub(crate) account: Option<u64>,
     pub(crate) dear_cache_writes: bool,
+    pub(crate) hosted: Vec<(String, Usd)>,
 }
 
 impl ModelInfo {
@@ -35,6 +38,7 @@ impl ModelInfo {
             server: None,
             account: None,
             dear_cache_writes: false,
+            hosted: Vec::new(),
         }
     }
 
@@ -61,6 +65,24 @@ impl ModelInfo {
     /// Whether writing to its prompt cache costs a quarter more than other input, where a price does not say.
     pub fn dear_cache_writes(self, dear_cache_writes: bool) -> Self {
         Self { dear_cache_writes, ..self }
+    }
+
+    /// Its provider runs a tool of this name, at this fee a use where the price gives none.
+    pub fn hosts(mut self, tool: impl Into<String>, list_fee: Usd) -> Self {
+        self.hosted.push((tool.into(), list_fee));
+        self
+    }
+
+    pub(crate) fn hosted_fee(&self, tool: &str) -> Option<Usd> {
+        let (_, list_fee) = self.hosted.iter().find(|(name, _)| name == tool)?;
+        Some(self.price.as_ref().and_then(|price| price.fee_of(tool)).unwrap_or(*list_fee))
+    }
+
+    /// What a call cost, if the model has a price.
+    pub(crate) fn cost(&self, tokens: &Tokens) -> Option<Usd> {
+        let price = self.price.as_ref()?;
+        let at_list = self.hosted.iter().filter(|(tool, _)| price.fee_of(tool).is_none());
+        Some(price.cost(tokens) + at_list.map(|(tool, fee)| fee.times(tokens.uses(tool))).sum())
     }
 
     /// Where it is served, for spans.

@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 pub use config::{FallbackOn, ModelConfig};
 pub use error::{ModelError, ModelErrorKind};
 pub use info::ModelInfo;
-pub use reply::{Finish, Reply, Tokens, ToolCall};
+pub use reply::{Citation, Finish, Reply, Tokens, ToolCall};
 pub use request::{Message, ModelRequest, Step, ToolUse};
 
 use crate::error::SetupError;

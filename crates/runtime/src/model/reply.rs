@@ -5,6 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::content::Media;
+
+const MOST_CITATIONS: usize = 200;
+
 /// The tokens and provider-run tools that one call used.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Tokens {
@@ -112,6 +116,27 @@ pub enum Finish {
     Length,
     /// It, or the provider's filter, refused, in these words. Nothing in the reply is used.
     Refusal(String),
+    /// The provider broke off its own tools' work, and goes on when it is sent the reply's reasoning state.
+    Paused,
+}
+
+/// A page that a provider's search gave as a source.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Citation {
+    url: String,
+    title: String,
+}
+
+impl Citation {
+    /// The page's address.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Its title, which may be empty.
+    pub fn title(&self) -> &str {
+        &self.title
+    }
 }
 
 /// One whole reply.
@@ -122,6 +147,8 @@ pub struct Reply {
     pub(crate) finish: Finish,
     pub(crate) usage: Option<Tokens>,
     pub(crate) reasoning: Option<Arc<Value>>,
+    pub(crate) citations: Vec<Citation>,
+    pub(crate) files: Vec<Media>,
     pub(crate) id: Option<String>,
     pub(crate) model: Option<String>,
 }
@@ -151,6 +178,43 @@ impl Reply {
     /// State that this model wants back on its next call in the same tool loop. No other model ever sees it.
     pub fn with_reasoning(self, state: impl Into<Option<Value>>) -> Self {
         Self { reasoning: state.into().map(Arc::new), ..self }
+    }
+
+    /// Adds a source that the provider's search gave, unless it has that address already.
+    pub fn with_citation(mut self, url: &str, title: &str) -> Self {
+        if !url.is_empty()
+            && self.citations.len() < MOST_CITATIONS
+            && self.citations.iter().all(|known| known.url != url)
+        {
+            self.citations.push(Citation { url: url.into(), title: title.into() });
+        }
+        self
+    }
+
+    /// Adds a file that the provider's code tool made.
+    pub fn with_artefact(mut self, name: &str, bytes: impl AsRef<[u8]>) -> Self {
+        self.files.push(Media::file(name, bytes.as_ref()));
+        self
+    }
+
+    /// The sources that it cites.
+    pub fn citations(&self) -> &[Citation] {
+        &self.citations
+    }
+
+    pub(crate) fn used_hosted_tool(&self) -> bool {
+        !self.citations.is_empty() || self.usage.as_ref().is_some_and(|usage| !usage.uses.is_empty())
+    }
+
+    /// This reply as the end of one that was paused.
+    pub(crate) fn after(mut self, mut start: Self) -> Self {
+        self.text = format!("{}{}", start.text, self.text).into();
+        self.files.splice(..0, start.files);
+        std::mem::swap(&mut self.citations, &mut start.citations);
+        if let (Some(usage), Some(before)) = (&mut self.usage, start.usage) {
+            usage.uses.extend(before.uses);
+        }
+        start.citations.iter().fold(self, |reply, later| reply.with_citation(&later.url, &later.title))
     }
 
     /// The provider's id for the reply and the model that really wrote it, for spans.

@@ -12,13 +12,14 @@ use crate::tool::ToolSpec;
 
 /// One call to a model.
 ///
-/// The messages start with the user's, and end with the user's or with a step whose tools have answered.
+/// The messages start with the user's, and end with the user's or with a step that is paused or whose tools have answered.
 #[derive(Debug, Clone)]
 pub struct ModelRequest {
     pub(crate) agent: Name,
     pub(crate) system: Arc<str>,
     pub(crate) messages: Vec<Message>,
     pub(crate) tools: Vec<ToolSpec>,
+    pub(crate) hosted: Vec<(ToolSpec, u32)>,
     pub(crate) tool_required: bool,
     pub(crate) output_schema: Option<Arc<Value>>,
     pub(crate) max_output_tokens: u64,
@@ -51,6 +52,11 @@ impl ModelRequest {
     /// The tools on offer, transfers included.
     pub fn tools(&self) -> &[ToolSpec] {
         &self.tools
+    }
+
+    /// The tools that the provider is to run itself, each with the most uses that have been paid for.
+    pub fn hosted_tools(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.hosted.iter().map(|(spec, uses)| (spec.name(), *uses))
     }
 
     /// Whether the reply should call a tool. A model may ignore this, since the runtime checks.

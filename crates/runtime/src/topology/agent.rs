@@ -16,7 +16,7 @@ use crate::error::BoxError;
 use crate::limits::Limits;
 use crate::schema::{Schema, schema_of};
 use crate::template::{Computed, Template};
-use crate::tool::{HeldTool, Tool};
+use crate::tool::ToolConfig;
 
 /// What chooses among an agent's edges.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -50,6 +50,8 @@ pub enum Inherit {
     Model,
     /// The tools.
     Tools,
+    /// The skills.
+    Skills,
 }
 
 pub(crate) type Guard = Arc<dyn Fn(Context, String) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
@@ -68,7 +70,7 @@ pub(crate) struct Settings {
     pub kind: Kind,
     pub instructions: Option<Instructions>,
     pub model: Option<String>,
-    pub tools: Vec<HeldTool>,
+    pub tools: Vec<ToolConfig>,
     pub inherits: Vec<Inherit>,
     /// A composite made this agent, which takes whatever there is to inherit.
     pub generated: bool,
@@ -89,7 +91,7 @@ impl Settings {
     }
 
     /// The tools that it is offered. A composite only holds tools for its children.
-    pub(crate) fn own_tools(&self) -> &[HeldTool] {
+    pub(crate) fn own_tools(&self) -> &[ToolConfig] {
         if self.is_agent() { &self.tools } else { &[] }
     }
 }
@@ -146,9 +148,19 @@ impl Agent {
     }
 
     /// Adds a tool.
-    pub fn tool(mut self, tool: impl Tool) -> Self {
-        self.settings.tools.push(HeldTool::new(tool));
+    pub fn tool(self, tool: impl Into<ToolConfig>) -> Self {
+        self.tools([tool.into()])
+    }
+
+    /// Adds several tools, such as those of an MCP server.
+    pub fn tools(mut self, tools: impl IntoIterator<Item = ToolConfig>) -> Self {
+        self.settings.tools.extend(tools);
         self
+    }
+
+    /// Adds a tool that children inherit with [`Inherit::Skills`], apart from the others.
+    pub fn skill(self, skill: impl Into<ToolConfig>) -> Self {
+        self.tool(ToolConfig { is_skill: true, ..skill.into() })
     }
 
     /// Takes a setting that it does not have itself from the nearest composite around it that does.

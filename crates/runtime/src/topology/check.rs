@@ -7,15 +7,17 @@ use handoff_graph::{EdgeKind, NodeId, Place, Problem, Severity, suggest};
 use super::{Graph, GraphEdge, Instructions, Kind, Node, Router, members, offered};
 use crate::Name;
 use crate::template::{BUILT_IN, Computed, Reference, Template};
+use crate::tool::ToolConfig;
 
 struct Checker<'a> {
     graph: &'a Graph,
     labels: &'a HashSet<Name>,
+    skills: &'a [ToolConfig],
     problems: &'a mut Vec<Problem>,
 }
 
-pub(super) fn check(graph: &Graph, labels: &HashSet<Name>, problems: &mut Vec<Problem>) {
-    let mut checker = Checker { graph, labels, problems };
+pub(super) fn check(graph: &Graph, labels: &HashSet<Name>, skills: &[ToolConfig], problems: &mut Vec<Problem>) {
+    let mut checker = Checker { graph, labels, skills, problems };
     for (id, node) in graph.nodes() {
         checker.shared(id, node);
         checker.routing(id, node);
@@ -247,6 +249,11 @@ impl Checker<'_> {
                 ));
             }
         };
+        let skills = self.skills.iter().map(|skill| skill.spec.name());
+        for name in template.skills().iter().filter(|name| !skills.clone().any(|known| known == *name)) {
+            let message = format!("{lead} calls the skill `{name}`, which is not defined");
+            self.problems.push(here.error(message, suggest(name, skills.clone())));
+        }
         let (graph, labels) = (self.graph, self.labels);
         let outputs = graph.names().chain(labels.iter().map(|label| &**label));
         for reference in references {

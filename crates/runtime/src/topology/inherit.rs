@@ -5,32 +5,40 @@ use std::collections::HashSet;
 use handoff_graph::{EdgeKind, NodeId, Place, Problem, Severity};
 
 use super::{Graph, Inherit, Settings, offered};
+use crate::tool::ToolConfig;
 
 impl Inherit {
     fn word(self) -> &'static str {
         match self {
             Self::Model => "model",
             Self::Tools => "tools",
+            Self::Skills => "skills",
         }
+    }
+
+    fn tools(self, settings: &Settings) -> impl Iterator<Item = &ToolConfig> {
+        settings.tools.iter().filter(move |tool| tool.is_skill == (self == Self::Skills))
     }
 
     fn is_declared(self, settings: &Settings) -> bool {
         match self {
             Self::Model => settings.model.is_some(),
-            Self::Tools => !settings.tools.is_empty(),
+            Self::Tools | Self::Skills => self.tools(settings).next().is_some(),
         }
     }
 
     fn is_same(self, a: &Settings, b: &Settings) -> bool {
         match self {
             Self::Model => a.model == b.model,
-            Self::Tools => a.tools.iter().map(|tool| tool.spec.name()).eq(b.tools.iter().map(|tool| tool.spec.name())),
+            Self::Tools | Self::Skills => {
+                self.tools(a).map(|tool| tool.spec.name()).eq(self.tools(b).map(|tool| tool.spec.name()))
+            }
         }
     }
 }
 
 pub(super) fn resolve(graph: &mut Graph, problems: &mut Vec<Problem>) {
-    for setting in [Inherit::Model, Inherit::Tools] {
+    for setting in [Inherit::Model, Inherit::Tools, Inherit::Skills] {
         let word = setting.word();
         let (mut grants, mut used) = (Vec::new(), HashSet::new());
         let heirs = graph.nodes().filter(|(_, node)| node.data.generated || node.data.inherits.contains(&setting));
@@ -72,10 +80,11 @@ pub(super) fn resolve(graph: &mut Graph, problems: &mut Vec<Problem>) {
             )
         }));
         for (heir, source) in grants {
-            let Settings { model, tools, .. } = &graph.node(source).data;
+            let source = &graph.node(source).data;
+            let (model, tools) = (source.model.clone(), setting.tools(source).cloned().collect::<Vec<_>>());
             match setting {
-                Inherit::Model => graph.node_data_mut(heir).model = model.clone(),
-                Inherit::Tools => graph.node_data_mut(heir).tools = tools.clone(),
+                Inherit::Model => graph.node_data_mut(heir).model = model,
+                Inherit::Tools | Inherit::Skills => graph.node_data_mut(heir).tools.extend(tools),
             }
         }
     }

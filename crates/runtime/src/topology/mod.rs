@@ -26,7 +26,7 @@ pub use patterns::{ChatChain, Expert, Experts, GraphStep, Orchestrator, Phase};
 
 use crate::Name;
 use crate::error::SetupError;
-use crate::tool::ToolSpec;
+use crate::tool::{ToolConfig, ToolSpec};
 
 pub(crate) type Graph = handoff_graph::Graph<Settings, Link>;
 pub(crate) type Node = handoff_graph::Node<Settings>;
@@ -65,6 +65,7 @@ struct Inner {
     next_turn: NextTurn,
     /// The names of steps and artefacts.
     labels: HashSet<Name>,
+    skills: Vec<ToolConfig>,
     analysis: Analysis,
     warnings: Vec<Problem>,
 }
@@ -77,6 +78,7 @@ pub struct TopologyBuilder {
     next_turn: NextTurn,
     agents: Vec<Agent>,
     edges: Vec<(String, Edge)>,
+    skills: Vec<ToolConfig>,
 }
 
 impl TopologyBuilder {
@@ -112,6 +114,12 @@ impl TopologyBuilder {
         self
     }
 
+    /// Lets templates call this tool by its name, as in `skill("tests_pass").ok`. No model is offered it.
+    pub fn skill(mut self, skill: impl Into<ToolConfig>) -> Self {
+        self.skills.push(skill.into());
+        self
+    }
+
     /// Fails with every problem at once.
     pub fn build(self) -> Result<Topology, SetupError> {
         let mut problems = Vec::new();
@@ -122,7 +130,7 @@ impl TopologyBuilder {
     }
 
     fn assemble(self, problems: &mut Vec<Problem>) -> Option<Inner> {
-        let Self { name, entry, next_turn, mut agents, edges } = self;
+        let Self { name, entry, next_turn, mut agents, edges, skills } = self;
         if !edges.is_empty() {
             let positions: std::collections::HashMap<Name, usize> =
                 agents.iter().map(|agent| agent.name.clone()).zip(0..).collect();
@@ -143,11 +151,11 @@ impl TopologyBuilder {
         transfer::name_tools(&mut graph, problems);
         let members = graph.nodes().flat_map(|(id, _)| members(&graph, id));
         let labels = members.filter_map(|(_, member)| member.label.clone()).collect();
-        check::check(&graph, &labels, problems);
+        check::check(&graph, &labels, &skills, problems);
         let analysis = graph.analysis();
         problems.extend(graph.cost_note(&analysis));
         let name = name.unwrap_or_else(|| graph.node(graph.entry()).name.clone());
-        Some(Inner { name, graph, next_turn, labels, analysis, warnings: Vec::new() })
+        Some(Inner { name, graph, next_turn, labels, skills, analysis, warnings: Vec::new() })
     }
 }
 
@@ -212,6 +220,14 @@ impl Topology {
 
     pub(crate) fn next_turn(&self) -> NextTurn {
         self.0.next_turn
+    }
+
+    pub(crate) fn skills(&self) -> &[ToolConfig] {
+        &self.0.skills
+    }
+
+    pub(crate) fn skill(&self, name: &str) -> Option<&ToolConfig> {
+        self.0.skills.iter().find(|skill| skill.spec.name() == name)
     }
 
     /// Whether an output can have this name.

@@ -7,11 +7,10 @@ use handoff_graph::{EdgeId, EdgeKind, NodeId, Place, Problem};
 use serde_json::{Value, json};
 
 use super::{Graph, GraphEdge, offered};
-use crate::tool::ToolSpec;
+use crate::tool::{ToolSpec, legal_name};
 
 pub(crate) const PREFIX: &str = "transfer_to_";
 pub(crate) const REASON: &str = "reason";
-const MAX_NAME: usize = 64;
 
 fn with_reason(mut schema: Value, description: &str) -> Arc<Value> {
     if let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) {
@@ -44,22 +43,6 @@ pub(crate) static SIGN_OFF: LazyLock<ToolSpec> = LazyLock::new(|| {
     )
 });
 
-fn is_legal(c: char) -> bool {
-    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
-}
-
-/// A transfer's name as every provider accepts it. Where legalising loses letters, or `marked`, a hash keeps it unique.
-fn tool_name(agent: &str, marked: bool) -> String {
-    let mut name: String = PREFIX.chars().chain(agent.chars().map(|c| if is_legal(c) { c } else { '_' })).collect();
-    if marked || name.len() > MAX_NAME || !agent.is_ascii() {
-        // FNV-1a, because the name is stored in histories and must not change with the compiler.
-        let hash = agent.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-        name.truncate(MAX_NAME - 9);
-        name = format!("{}_{hash:08x}", name.trim_end_matches('_'));
-    }
-    name
-}
-
 fn spec(graph: &Graph, edge: &GraphEdge, marked: bool) -> ToolSpec {
     let target = &graph.node(edge.to).name;
     let (plain, hint) = if edge.kind == EdgeKind::Delegate { (&DELEGATE, WHAT) } else { (&HANDOFF, WHY) };
@@ -69,7 +52,7 @@ fn spec(graph: &Graph, edge: &GraphEdge, marked: bool) -> ToolSpec {
         .payload
         .as_ref()
         .map_or_else(|| Arc::clone(plain), |payload| with_reason((*payload.json).clone(), hint));
-    ToolSpec::shared(tool_name(target, marked), edge.description.clone(), parameters, Some(target.clone()))
+    ToolSpec::shared(legal_name(PREFIX, target, marked), edge.description.clone(), parameters, Some(target.clone()))
 }
 
 /// Gives every offered edge its tool, and refuses names that an agent could not tell apart.
@@ -125,8 +108,7 @@ fn refuse_clashes(graph: &Graph, id: NodeId, transfers: &[(EdgeId, ToolSpec)], p
         }
     }
     for name in own.map(ToolSpec::name) {
-        let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
-        if !starts_well || name.len() > MAX_NAME || !name.chars().all(is_legal) {
+        if legal_name("", name, false) != name {
             let message = format!("`{}` has a tool named `{name}`, which providers refuse", node.name);
             problems.push(here().error(message, "use up to 64 letters, digits, `_` and `-`, starting with a letter"));
         } else if name == EXIT_LOOP.name() || name == SIGN_OFF.name() {

@@ -198,6 +198,7 @@ pub(super) fn finish_reason(reply: &Reply) -> &'static str {
     match reply.finish {
         Finish::Length => "length",
         Finish::Refusal(_) => "content_filter",
+        Finish::Paused => "pause",
         Finish::Complete if reply.calls.is_empty() => "stop",
         Finish::Complete => "tool_call",
     }
@@ -257,6 +258,7 @@ pub(crate) fn tool_span(
         gen_ai.tool.call.id = Some(&*crate::content::cut(&call.id, 128)).filter(|id| !id.is_empty()),
         gen_ai.transfer.target.name = transfer.map(|(target, _)| target),
         gen_ai.transfer.mode = transfer.map(|(_, returns)| if returns { "return_to_caller" } else { "pass_control" }),
+        mcp.method.name = Empty,
         gen_ai.tool.call.arguments = Empty,
         gen_ai.tool.call.result = Empty,
         error.type = Empty,

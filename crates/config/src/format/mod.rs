@@ -1,11 +1,15 @@
 //! The file's keys. The JSON Schema is derived from these types, and the doc comments are what editors show.
 
+mod tools;
+
 use std::borrow::Cow;
 
 use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::Value;
+
+pub(crate) use self::tools::{BuiltIn, Hosting, McpServer, Skill};
 
 /// The JSON Schema of a topology file.
 pub fn json_schema() -> Value {
@@ -67,6 +71,14 @@ pub(crate) struct File {
     /// Budgets that runs share, by name.
     #[serde(default)]
     pub pools: IndexMap<String, Pool>,
+    /// MCP servers, by name.
+    #[serde(default)]
+    pub mcp_servers: IndexMap<String, McpServer>,
+    /// Commands, folders and web sites that agents and templates can use, by name.
+    #[serde(default)]
+    pub skills: IndexMap<String, Skill>,
+    /// The settings of `web_search` and `code_interpreter`.
+    pub tools: Option<BuiltIn>,
     /// Agents and composites, by name.
     pub agents: IndexMap<String, Node>,
 }
@@ -221,8 +233,10 @@ pub(crate) struct Node {
     pub description: Option<String>,
     /// A model alias.
     pub model: Option<String>,
-    /// Tools by name.
+    /// Built-in tools, MCP servers, and single tools of one as `server.tool`.
     pub tools: Option<Vec<String>>,
+    /// Skills by name.
+    pub skills: Option<Vec<String>>,
     /// What to take from the nearest composite around it that declares it.
     pub inherits: Option<Vec<Inherit>>,
     /// A template that replaces its answer.
@@ -363,7 +377,7 @@ words! {
     FallbackOn as FallbackOn: { Unavailable, Quota, RateLimit, ContextOverflow, Refusal }
     OnDepth as OnDepth: { Answer, Fail }
     Per as Window: { Hour, Day, Month }
-    Inherit as Inherit: { Model, Tools }
+    Inherit as Inherit: { Model, Tools, Skills }
     OnOverflow as OnOverflow: { Fail, DropOldest, Summarize }
     Router as Router: { Model, Embedding }
     OnError as OnError: { Fail, Continue }

@@ -1,0 +1,141 @@
+//! Mistral's Conversations API, the only one of its own that runs hosted tools. Nothing is stored or streamed.
+
+use handoff_runtime::{Draft, Finish, Message, ModelError, ModelRequest, Reply, Tokens, ToolCall};
+use serde_json::{Value, json};
+
+use super::ids::Ids;
+use super::{
+    BRIDGE, CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Target, are_counts, argument_text, chat, count,
+    cut_off, items, set, set_list, string,
+};
+use crate::failure;
+
+pub(crate) struct Conversations;
+
+impl Codec for Conversations {
+    fn path(&self, _: &Target) -> Vec<String> {
+        vec!["conversations".into()]
+    }
+
+    fn encode(&self, target: &Target, request: &ModelRequest) -> Value {
+        let mut settings = json!({"max_tokens": request.max_output_tokens()});
+        set(&mut settings, "temperature", request.temperature());
+        set(&mut settings, "top_p", request.top_p());
+        set(&mut settings, "reasoning_effort", request.effort());
+        let mut body =
+            json!({"model": target.model, "instructions": request.system(), "store": false, "stream": false});
+        (body["inputs"], body["completion_args"]) = (inputs(request).into(), settings);
+        let functions = request.tools().iter().map(|tool| {
+            json!({"type": "function", "function": {"name": tool.name(), "description": tool.description(), "parameters": tool.parameters()}})
+        });
+        set_list(&mut body, "tools", functions.chain(request.hosted_tools().map(|(tool, _)| json!({"type": tool}))));
+        body
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<Reading>::default()
+    }
+}
+
+fn inputs(request: &ModelRequest) -> Vec<Value> {
+    let message = |role: &str, content: Value| json!({"type": "message.input", "role": role, "content": content});
+    let (mut inputs, mut ids) = (Vec::<Value>::new(), Ids::mistral());
+    for turn in request.messages() {
+        match turn {
+            Message::User(parts) => {
+                if inputs.last().is_some_and(|last| last["type"] == "function.result") {
+                    inputs.push(message("assistant", BRIDGE.into()));
+                }
+                inputs.push(message("user", chat::content(parts, true)));
+            }
+            Message::Assistant(step) => {
+                inputs.extend((!step.text().is_empty()).then(|| message("assistant", step.text().into())));
+                let calls: Vec<_> = step.tools().iter().map(|tool| (ids.next(tool.id()), tool)).collect();
+                inputs.extend(calls.iter().map(|(id, tool)| {
+                    json!({"type": "function.call", "tool_call_id": id, "name": tool.name(), "arguments": tool.arguments()})
+                }));
+                let results = calls
+                    .iter()
+                    .map(|(id, tool)| json!({"type": "function.result", "tool_call_id": id, "result": tool.result()}));
+                inputs.extend(results);
+            }
+        }
+    }
+    inputs
+}
+
+#[derive(Default)]
+struct Reading {
+    gathered: Gathered,
+    outputs: Option<Vec<Value>>,
+}
+
+impl Reading {
+    fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
+        self.outputs.iter().flatten().filter(move |entry| entry["type"] == kind)
+    }
+}
+
+impl Decoder for Reading {
+    /// No stream was asked for, so one ends as a reply that broke off.
+    fn event(&mut self, _: &Value, _: &mut Draft<'_>) -> Result<(), ModelError> {
+        Ok(())
+    }
+
+    fn whole(&mut self, body: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        let Some(outputs) = body["outputs"].as_array() else { return Err(failure::in_reply(body, None)) };
+        for message in outputs.iter().filter(|entry| entry["type"] == "message.output") {
+            self.gathered.origin(&body["conversation_id"], &message["model"]);
+            self.gathered.say(&message["content"], draft);
+            for chunk in items(&message["content"]) {
+                match string(&chunk["type"]) {
+                    "text" => self.gathered.say(&chunk["text"], draft),
+                    "tool_reference" => self.gathered.cite(&chunk["url"], &chunk["title"]),
+                    _ => {}
+                }
+            }
+        }
+        self.outputs = Some(outputs.clone());
+        let usage = &body["usage"];
+        if are_counts(&usage["prompt_tokens"], &usage["completion_tokens"]) {
+            let input = count(&usage["prompt_tokens"]).saturating_add(count(&usage["connector_tokens"]));
+            let uses = |tool: &str| {
+                let seen = self.of_kind("tool.execution").filter(|entry| entry["name"] == tool).count();
+                count(&usage["connectors"][tool]).max(seen as u64)
+            };
+            let tokens = Tokens::new(input, count(&usage["completion_tokens"]))
+                .with_uses(SEARCH, uses(SEARCH))
+                .with_uses(CODE, uses(CODE));
+            self.gathered.meter(tokens);
+        }
+        Ok(())
+    }
+
+    fn has_ended(&self) -> bool {
+        false
+    }
+
+    fn files(&self) -> Vec<RemoteFile> {
+        let chunks = self.of_kind("message.output").flat_map(|message| items(&message["content"]));
+        let file = |chunk: &Value| RemoteFile {
+            name: chunk["file_name"].as_str().map(Into::into),
+            path: vec!["files".into(), string(&chunk["file_id"]).into()],
+        };
+        chunks.filter(|chunk| chunk["type"] == "tool_file").map(file).collect()
+    }
+
+    fn finish(self: Box<Self>) -> Result<Reply, ModelError> {
+        self.outputs.as_ref().ok_or_else(cut_off)?;
+        let call = |entry: &Value| {
+            ToolCall::new(string(&entry["tool_call_id"]), string(&entry["name"]), argument_text(&entry["arguments"]))
+        };
+        let calls: Vec<_> = self.of_kind("function.call").map(call).collect();
+        Ok(self.gathered.reply(calls, Finish::Complete, None))
+    }
+}
+
+/// This API gives no finish reason, so a reply that used its whole output cap counts as cut.
+pub(crate) fn judge_length(reply: Reply, request: &ModelRequest) -> Reply {
+    let is_cut = reply.usage().is_some_and(|usage| usage.output() >= request.max_output_tokens());
+    if is_cut { reply.with_finish(Finish::Length) } else { reply }
+}

@@ -1,0 +1,105 @@
+//! A tool with the settings that it is called with.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::{Tool, ToolOutput, ToolSpec};
+use crate::context::Context;
+use crate::error::{BoxError, SetupError};
+use crate::schema::Schema;
+
+/// A tool with the settings that it is called with. Any [`Tool`] converts into one, and clones share the tool.
+#[derive(Clone)]
+pub struct ToolConfig {
+    pub(crate) tool: Arc<dyn DynTool>,
+    pub(crate) spec: ToolSpec,
+    pub(crate) schema: Schema,
+    pub(crate) timeout: Duration,
+    pub(crate) max_result_bytes: usize,
+    pub(crate) is_repeatable: bool,
+    /// A provider's own tool of this name takes its place, for this many uses in one call.
+    pub(crate) hosted_uses: Option<u32>,
+    pub(crate) is_skill: bool,
+}
+
+impl ToolConfig {
+    /// A tool with the default settings.
+    pub fn new(tool: impl Tool) -> Self {
+        let spec = tool.spec();
+        Self {
+            tool: Arc::new(tool),
+            schema: Schema::new(spec.parameters().clone()),
+            spec,
+            timeout: Duration::from_secs(300),
+            max_result_bytes: 128 * 1024,
+            is_repeatable: false,
+            hosted_uses: None,
+            is_skill: false,
+        }
+    }
+
+    /// What the model is told about it.
+    pub fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    /// When the model is told that a call took too long: after five minutes by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Where a result is cut, with a mark: at 128 KiB by default.
+    pub fn max_result_bytes(self, max_result_bytes: usize) -> Self {
+        Self { max_result_bytes, ..self }
+    }
+
+    /// Whether a call is safe to make again when nobody knows if it took effect, as after a crash. By default it is not.
+    pub fn repeatable(self, is_repeatable: bool) -> Self {
+        Self { is_repeatable, ..self }
+    }
+
+    /// On a model whose provider hosts a tool of this name, that one is used instead, at most this often in one call.
+    ///
+    /// Each call then holds an allowance for that many uses. With `None`, this tool always runs itself.
+    pub fn hosted(self, max_uses: Option<u32>) -> Self {
+        Self { hosted_uses: max_uses.filter(|&uses| uses > 0), ..self }
+    }
+}
+
+impl<T: Tool> From<T> for ToolConfig {
+    fn from(tool: T) -> Self {
+        Self::new(tool)
+    }
+}
+
+impl fmt::Debug for ToolConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ToolConfig({})", self.spec.name())
+    }
+}
+
+/// [`Tool`] with boxed futures, so that users can write `async fn` and an agent can mix tools.
+pub(crate) trait DynTool: Send + Sync {
+    fn call(&self, context: Context, arguments: Value) -> BoxFuture<'_, Result<ToolOutput, BoxError>>;
+    fn ready(&self) -> Result<(), SetupError>;
+    fn shut_down(&self) -> BoxFuture<'_, ()>;
+}
+
+impl<T: Tool> DynTool for T {
+    fn call(&self, context: Context, arguments: Value) -> BoxFuture<'_, Result<ToolOutput, BoxError>> {
+        // Nothing of the tool runs before the future is polled, where a panic is caught.
+        Box::pin(async move { Tool::call(self, context, arguments).await })
+    }
+
+    fn ready(&self) -> Result<(), SetupError> {
+        Tool::ready(self)
+    }
+
+    fn shut_down(&self) -> BoxFuture<'_, ()> {
+        Box::pin(Tool::shut_down(self))
+    }
+}

@@ -1,0 +1,3 @@
+def slug(title: str) -> str:
+    """The title as it stands in an address."""
+    return title
