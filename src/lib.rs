@@ -32,16 +32,17 @@
 //! | limit it | [`Limits`], [`Pool`] |
 //! | test it | [`testing`] |
 //!
-//! The features `providers` and `telemetry` are on by default. `local`, `config`, `tools` and `grpc` are not.
+//! The features `providers` and `telemetry` are on by default. `local`, `config`, `tools`, `store`, `inspect` and `grpc` are not.
 
 pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
     Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation, Closed, Composite, Context,
-    ContextPolicy, Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events, Expert, Experts, FallbackOn, Forecast,
-    ForecastStep, GraphStep, Handoff, History, Inherit, Limits, Loop, Media, ModelConfig, NextTurn, OnDepth, OnError,
-    OnMax, OnOverflow, Orchestrator, Parallel, Part, Path, Phase, Pool, PoolBuilder, Price, Report, Request, Router,
-    Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError, SoftLanding, Status, Stop, StopKind, Tool,
-    ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage, Usd, Window, testing, tool,
+    ContextPolicy, Decision, Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events, Expert, Experts, FallbackOn,
+    Forecast, ForecastStep, GraphStep, Handoff, History, Inherit, Limits, Loop, Media, ModelConfig, NextTurn, OnDepth,
+    OnError, OnMax, OnOverflow, Orchestrator, Parallel, Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder,
+    Price, Report, Request, Resume, Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError,
+    SoftLanding, Status, Stop, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals,
+    Usage, Usd, Window, testing, tool,
 };
 
 /// What it takes to implement a model or an embedder of your own.
@@ -74,6 +75,19 @@ pub mod telemetry {
 #[cfg(feature = "config")]
 pub mod config {
     pub use handoff_config::{Diagnostic, FileError, Loaded, TopologyFile, json_schema};
+}
+
+/// Runs that survive: the journal, sessions and pools in SQLite or PostgreSQL.
+#[cfg(feature = "store")]
+pub mod store {
+    pub use handoff_runtime::{RunState, RunSummary, StoreError, StoreErrorKind};
+    pub use handoff_store::{Costs, Filter, Store, StoredRun};
+}
+
+/// Drawings of topologies, and stored runs as a tree or a page.
+#[cfg(feature = "inspect")]
+pub mod inspect {
+    pub use handoff_inspect::{run_html, run_tree, topology_svg};
 }
 
 /// Ready-made tools: MCP servers, commands, files, web pages, search and a Python sandbox.

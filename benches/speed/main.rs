@@ -5,6 +5,7 @@
 mod budgets;
 mod executor;
 mod measure;
+mod store;
 mod telemetry;
 mod tools;
 mod wire;
@@ -19,7 +20,7 @@ fn main() {
     {
         return telemetry::child(work);
     }
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 10] = [
         ("handoffs", executor::handoffs),
         ("validation", executor::validation),
         ("panels", executor::panels),
@@ -28,6 +29,8 @@ fn main() {
         ("files", wire::files),
         ("telemetry", telemetry::run),
         ("tools", tools::run),
+        ("store", store::run),
+        ("stored", store::many),
     ];
     for (name, run) in groups.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name)) {
         println!("\n{name}");

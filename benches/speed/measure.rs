@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use handoff::model::{Draft, Model, ModelError, ModelInfo, ModelRequest, Reply, Tokens, ToolCall};
-use handoff::{Agent, Limits, Price, Runtime, Topology, Usd};
+use handoff::{Agent, Limits, Price, Runtime, RuntimeBuilder, Topology, Usd};
 
 const SAMPLES: usize = 9;
 
@@ -49,8 +49,12 @@ impl Model for Obliging {
 
 /// Agents that each choose the next, under a cost cap.
 pub fn chain(agents: u32, latency: Option<Duration>) -> Runtime {
+    chain_of(agents, latency).build().unwrap()
+}
+
+pub fn chain_of(agents: u32, latency: Option<Duration>) -> RuntimeBuilder {
     let agent = |at: u32| Agent::new(format!("a{at}"), "Does its part.");
     let linked = (1..agents).map(|at| agent(at).handoff(format!("a{}", at + 1))).chain([agent(agents)]);
     let builder = Runtime::builder(Topology::builder().agents(linked).build().unwrap());
-    builder.model(Obliging(latency)).limits(Limits::new().cost(Usd::dollars(1))).build().unwrap()
+    builder.model(Obliging(latency)).limits(Limits::new().cost(Usd::dollars(1)))
 }

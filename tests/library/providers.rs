@@ -486,3 +486,19 @@ async fn a_users_price_for_claude_charges_cache_writes_a_quarter_more() {
     let priced = model(Provider::Anthropic, &mock).price(Price::new(Usd::dollars(2), Usd::dollars(10)));
     assert_eq!(runtime([agent("a")], priced, Limits::new()).run("go").await.unwrap().cost(), Usd::micros(2500));
 }
+
+#[tokio::test]
+async fn a_connection_to_llama_cpp_is_never_used_twice() {
+    let server = Mock::start(|_, _| {
+        let mut response =
+            mock::json(200, json!({"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}));
+        response.headers_mut().insert("server", "llama.cpp".parse().unwrap());
+        response
+    })
+    .await;
+    let model = HttpModel::builder(Provider::OpenAiChat, "m").base_url(&server.url).build().unwrap();
+    let runtime = runtime([agent("a").then("b"), agent("b").then("c"), agent("c")], model, Limits::new());
+    runtime.run("go").await.unwrap();
+    let peers: std::collections::HashSet<_> = server.received().iter().map(|request| request.peer).collect();
+    assert_eq!(peers.len(), 3);
+}

@@ -1,7 +1,7 @@
 //! The commands and their flags.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use handoff::Usd;
@@ -10,35 +10,34 @@ use handoff::config::{FileError, TopologyFile};
 /// Runs teams of LLM agents that stay on the graph and within their limits.
 #[derive(Parser)]
 #[command(name = "handoff", version)]
-#[command(
-    after_help = "Exit status: 0 completed, 1 failed, 2 bad arguments or file, 3 stopped by a limit, 130 interrupted."
-)]
+#[command(after_help = "Exit status: 0 completed, 1 failed, 2 bad arguments or file, 3 stopped by a limit, \
+    4 paused for approval, 130 interrupted.")]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Everywhere")]
+pub struct Global {
     /// Print the result as JSON on stdout
     #[arg(long, global = true)]
     pub json: bool,
+    /// Where runs are kept: a SQLite file, a postgres:// URL, or `off`. The default is in your data folder
+    #[arg(long, global = true, value_name = "PATH_OR_URL", env = "HANDOFF_STORE", hide_env_values = true)]
+    pub store: Option<String>,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Run one request: the answer goes to stdout, and the live path and the cost to stderr
-    Run {
-        #[command(flatten)]
-        setup: Setup,
-        /// The request. It is read from stdin if left out
-        input: Option<String>,
-        #[command(flatten)]
-        request: RequestFlags,
-    },
+    Run(RunArguments),
     /// Hold a conversation, one line a turn, that stays with the active agent
-    Chat {
-        #[command(flatten)]
-        setup: Setup,
-        #[command(flatten)]
-        request: RequestFlags,
-    },
+    Chat(ChatArguments),
+    /// Run each line of a JSON Lines file under one cap. The same command again skips what is done
+    Batch(BatchArguments),
     /// Validate a file with no key and no network, and forecast what a run could cost
     Check {
         #[command(flatten)]
@@ -54,7 +53,40 @@ pub enum Command {
         /// The language of the drawing
         #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Mermaid)]
         format: Format,
+        /// In SVG, weight each edge by how often the stored runs of this topology took it
+        #[arg(long)]
+        traffic: bool,
     },
+    /// List stored runs, add up their cost, prune them, or erase an owner's content
+    Runs(RunsArguments),
+    /// Print a stored run as a tree, or write it as a page
+    Show {
+        /// The run's id
+        run: String,
+        /// Write one self-contained page to this file
+        #[arg(long, value_name = "OUT")]
+        html: Option<PathBuf>,
+    },
+    /// Go on with a run that was killed, failed, stopped or paused. Nothing finished is repeated
+    Resume {
+        #[command(flatten)]
+        stored: StoredFile,
+        #[command(flatten)]
+        overrides: Overrides,
+        #[command(flatten)]
+        output: OutputFlags,
+    },
+    /// Run a stored run again from its record, with no provider, key or tool, and name the first difference
+    Replay {
+        #[command(flatten)]
+        stored: StoredFile,
+        #[command(flatten)]
+        output: OutputFlags,
+    },
+    /// Let what a paused run awaits go ahead at its next resume
+    Approve(DecisionArguments),
+    /// Refuse what a paused run awaits. The agent is told so at its next resume
+    Reject(DecisionArguments),
     /// Write a starter file that runs with no key
     Init {
         /// The file to create
@@ -69,6 +101,131 @@ pub enum Command {
 pub enum Format {
     Mermaid,
     Dot,
+    Svg,
+}
+
+#[derive(Args)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub setup: Setup,
+    /// The request. It is read from stdin if left out
+    pub input: Option<String>,
+    #[command(flatten)]
+    pub request: RequestFlags,
+    /// Make it the next turn of the stored conversation of this name
+    #[arg(long, value_name = "NAME")]
+    pub session: Option<String>,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+#[derive(Args)]
+pub struct ChatArguments {
+    #[command(flatten)]
+    pub setup: Setup,
+    #[command(flatten)]
+    pub request: RequestFlags,
+    /// Go on with the stored conversation of this name, or begin it
+    #[arg(long, value_name = "NAME")]
+    pub session: Option<String>,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+#[derive(Args)]
+#[command(after_help = "--max-cost, --max-tokens and --max-calls cap the whole batch, over all its reruns. \
+    The file's own limits still hold for each run.")]
+pub struct BatchArguments {
+    #[command(flatten)]
+    pub setup: Setup,
+    /// One request a line: a JSON string, or an object with `input` and perhaps `id`, `vars`, `owner` and `labels`
+    pub inputs: PathBuf,
+    /// The most runs at a time
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=2000))]
+    pub concurrency: u16,
+    #[command(flatten)]
+    pub request: RequestFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+#[derive(Args)]
+pub struct StoredFile {
+    /// The run's id
+    pub run: String,
+    /// Use this topology file, in place of the one that the run started from
+    #[arg(long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct DecisionArguments {
+    /// The run's id
+    pub run: String,
+    /// The id of one pending item. The default is all of them
+    pub item: Option<String>,
+    /// Who decides. The default is your login name
+    #[arg(long, value_name = "NAME")]
+    pub by: Option<String>,
+    /// Why
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RunsArguments {
+    /// What to do with the runs that match
+    #[arg(value_enum, ignore_case = true, default_value_t = Action::List)]
+    pub action: Action,
+    /// Only runs that stand so
+    #[arg(long, value_enum, ignore_case = true)]
+    pub status: Option<State>,
+    /// Only runs in which this agent had control
+    #[arg(long, value_name = "NAME")]
+    pub agent: Vec<String>,
+    /// Only this owner's runs
+    #[arg(long, value_name = "NAME")]
+    pub owner: Option<String>,
+    /// Only the turns of this session
+    #[arg(long, value_name = "NAME")]
+    pub session: Option<String>,
+    /// Only runs of the topology of this name
+    #[arg(long, value_name = "NAME")]
+    pub topology: Option<String>,
+    /// Only runs with this label
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    pub label: Vec<(String, String)>,
+    /// Only runs that started since then: a time ago such as 2h, a date, or a date and a time
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    pub since: Option<SystemTime>,
+    /// Only runs that started before then
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    pub before: Option<SystemTime>,
+    /// The most runs to list
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    pub limit: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Action {
+    /// List them, newest first
+    List,
+    /// Add up what they used, by agent and by edge
+    Cost,
+    /// Delete them. It needs --before
+    Prune,
+    /// Erase all content of --owner, and keep the totals
+    Erase,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum State {
+    Running,
+    Interrupted,
+    Paused,
+    Stopped,
+    Failed,
+    Completed,
 }
 
 /// A file, and what replaces its settings.
@@ -76,35 +233,56 @@ pub enum Format {
 pub struct Setup {
     /// The topology file
     pub file: PathBuf,
-    /// Replace every model alias, as in mistral:mistral-large-latest
-    #[arg(long, value_name = "PROVIDER:MODEL")]
-    model: Option<String>,
-    /// Replace the cap on handoffs along one path
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    max_depth: Option<u32>,
-    /// Replace the cap on money, as in 0.50
-    #[arg(long, value_name = "USD", allow_negative_numbers = true)]
-    max_cost: Option<Usd>,
-    /// Replace the cap on tokens, input and output together
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    max_tokens: Option<u64>,
-    /// Replace the cap on model calls
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    max_calls: Option<u64>,
-    /// Replace the cap on time, as in 90s or 5m
-    #[arg(long, value_name = "TIME", allow_negative_numbers = true, value_parser = TopologyFile::parse_duration)]
-    timeout: Option<Duration>,
+    #[command(flatten)]
+    pub overrides: Overrides,
 }
 
-impl Setup {
-    pub fn read(&self) -> Result<TopologyFile, FileError> {
-        let mut file = TopologyFile::read(&self.file)?;
+#[derive(Args, Clone)]
+pub struct Overrides {
+    /// Replace every model alias, as in mistral:mistral-large-latest
+    #[arg(long, value_name = "PROVIDER:MODEL")]
+    pub model: Option<String>,
+    /// Replace the cap on handoffs along one path
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub max_depth: Option<u32>,
+    /// Replace the cap on money, as in 0.50
+    #[arg(long, value_name = "USD", allow_negative_numbers = true)]
+    pub max_cost: Option<Usd>,
+    /// Replace the cap on tokens, input and output together
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub max_tokens: Option<u64>,
+    /// Replace the cap on model calls
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub max_calls: Option<u64>,
+    /// Replace the cap on time, as in 90s or 5m
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true, value_parser = TopologyFile::parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+impl Overrides {
+    pub fn apply(&self, mut file: TopologyFile) -> TopologyFile {
         file = self.model.iter().fold(file, TopologyFile::model);
         file = self.max_depth.into_iter().fold(file, TopologyFile::max_depth);
         file = self.max_cost.into_iter().fold(file, TopologyFile::max_cost);
         file = self.max_tokens.into_iter().fold(file, TopologyFile::max_tokens);
         file = self.max_calls.into_iter().fold(file, TopologyFile::max_calls);
-        Ok(self.timeout.into_iter().fold(file, TopologyFile::timeout))
+        self.timeout.into_iter().fold(file, TopologyFile::timeout)
+    }
+}
+
+impl Setup {
+    pub fn read(&self) -> Result<TopologyFile, FileError> {
+        Ok(self.overrides.apply(TopologyFile::read(&self.file)?))
+    }
+
+    /// The file with its own caps on money, tokens and calls, and the flags' caps for many runs together.
+    pub fn read_for_many(&self) -> Result<(TopologyFile, handoff::Caps), FileError> {
+        use handoff::Caps;
+        let flags = &self.overrides;
+        let caps = flags.max_cost.into_iter().fold(Caps::new(), Caps::cost);
+        let caps = flags.max_calls.into_iter().fold(flags.max_tokens.into_iter().fold(caps, Caps::tokens), Caps::calls);
+        let each = Overrides { max_cost: None, max_tokens: None, max_calls: None, ..flags.clone() };
+        Ok((each.apply(TopologyFile::read(&self.file)?), caps))
     }
 }
 
@@ -116,12 +294,19 @@ pub struct RequestFlags {
     /// Attach an image, a PDF or a text file
     #[arg(long, value_name = "FILE")]
     pub attach: Vec<PathBuf>,
-    /// Who the run is for, which a pool with `by: owner` charges
+    /// Who the run is for. Sessions are theirs alone, and a pool with `by: owner` charges them
     #[arg(long, value_name = "NAME")]
     pub owner: Option<String>,
-    /// The run's id, in place of a new one. A chat numbers its turns after it
+    /// Add a label, by which `runs` and traces can find the run
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = pair)]
+    pub labels: Vec<(String, String)>,
+    /// The run's id, in place of a new one. A chat or a batch names its runs after it
     #[arg(long, value_name = "ID")]
     pub run_id: Option<String>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct OutputFlags {
     /// Where the files that tools make are saved. The default is artefacts/RUN
     #[arg(long, value_name = "FOLDER")]
     pub artefacts: Option<PathBuf>,
@@ -134,4 +319,15 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.trim().is_empty()).ok_or("write it as NAME=VALUE")?;
     Ok((name.trim().into(), value.into()))
+}
+
+/// A date or a time with no offset is local.
+fn moment(text: &str) -> Result<SystemTime, &'static str> {
+    let local = || text.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(jiff::tz::TimeZone::system()).ok();
+    let exact = text.parse::<jiff::Timestamp>().ok().or_else(|| Some(local()?.timestamp()));
+    let ago = || TopologyFile::parse_duration(text).ok().and_then(|ago| SystemTime::now().checked_sub(ago));
+    exact
+        .and_then(|time| time.try_into().ok())
+        .or_else(ago)
+        .ok_or("write it like 2h, 30d, 2026-12-01 or 2026-12-01T09:00")
 }

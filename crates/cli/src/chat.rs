@@ -1,78 +1,61 @@
-//! `handoff chat`: one run for each line of stdin, with the history and the active agent carried over.
+//! `handoff chat`: one run for each line of stdin, as the turns of a session.
 
-use std::io::{BufRead, IsTerminal, Read};
+use std::io::IsTerminal;
 
-use handoff::{History, SetupError};
-use tokio::sync::mpsc::{Receiver, channel};
+use handoff::Part;
 
-use crate::arguments::{RequestFlags, Setup};
-use crate::run::Session;
+use crate::arguments::{ChatArguments, Global, RequestFlags};
+use crate::runner::Runner;
 use crate::terminal::{self, BOLD, note, say};
-use crate::{Exit, Refusal, input};
+use crate::{Exit, Refusal};
 
-pub fn chat(setup: &Setup, flags: &RequestFlags, json: bool) -> Result<Exit, Refusal> {
-    let (file, mut attachments) = (setup.read()?, flags.attachments()?);
-    let is_interactive = std::io::stdin().is_terminal();
-    if is_interactive {
-        note("Ctrl-C interrupts a turn. Ctrl-D or /exit ends the chat.");
+pub async fn chat(arguments: ChatArguments, global: &Global) -> Result<Exit, Refusal> {
+    let ChatArguments { setup, request: flags, session, output } = arguments;
+    let (file, attachments) = (setup.read()?, flags.attachments()?);
+    let store = if session.is_some() { global.lasting_store().await? } else { global.any_store().await? };
+    let session = session.unwrap_or_else(|| format!("chat-{}", jiff::Timestamp::now().as_microsecond()));
+    let mut runner = Runner::start(file, store, output, global).await?;
+    if std::io::stdin().is_terminal() {
+        let later = if global.is_store_off() {
+            String::new()
+        } else {
+            format!(" `--session {session}` goes on with it later.")
+        };
+        note(&format!("Ctrl-C interrupts a turn. Ctrl-D or /exit ends the chat.{later}"));
     }
-    Session::with(&file, flags, json, async |session| {
-        let (mut lines, mut history, mut turns) = (lines(), History::new(), 0);
-        loop {
-            if is_interactive {
-                say(BOLD, "\nyou: ");
-            }
-            let line = tokio::select! {
-                line = lines.recv() => line,
-                _ = session.signals.recv() => return Exit::Interrupted,
-            };
-            let exit = match line {
-                None => return Exit::Completed,
-                Some(Ok(line)) if matches!(line.trim(), "/exit" | "/quit") => return Exit::Completed,
-                Some(Ok(line)) if line.trim().is_empty() => continue,
-                Some(Err(error)) => {
-                    terminal::error(&error.to_string());
-                    Exit::BadInput
-                }
-                Some(Ok(line)) => {
-                    turns += 1;
-                    let request = flags.request(&line, &attachments).history(history.clone());
-                    let request =
-                        flags.run_id.iter().fold(request, |request, id| request.run_id(&format!("{id}-{turns}")));
-                    let (report, exit) = session.turn(request).await;
-                    // A turn without an answer is left out, so that it can be put another way.
-                    if let Some(report) = report.filter(|_| exit == Exit::Completed) {
-                        history.append(report.turn());
-                        attachments.clear();
-                    }
-                    exit
-                }
-            };
-            // In a script, later lines would answer a reply that never came.
-            if session.is_terminating || (exit != Exit::Completed && !is_interactive) {
-                return exit;
-            }
-        }
-    })
+    let exit = converse(&mut runner, &flags, &session, attachments).await;
+    Ok(runner.finish(exit).await)
 }
 
-/// The lines of stdin, read on a thread so that a signal is noticed meanwhile.
-fn lines() -> Receiver<Result<String, SetupError>> {
-    let (sender, lines) = channel(1);
-    std::thread::spawn(move || {
-        let mut line = Vec::new();
-        while std::io::stdin()
-            .lock()
-            .take(input::MOST_BYTES + 1)
-            .read_until(b'\n', &mut line)
-            .is_ok_and(|read| read > 0)
-        {
-            let text = input::read(&*line, "a line").and_then(|bytes| input::text(&bytes, "a line"));
-            if sender.blocking_send(text).is_err() {
-                break;
-            }
-            line.clear();
+async fn converse(runner: &mut Runner<'_>, flags: &RequestFlags, session: &str, mut attachments: Vec<Part>) -> Exit {
+    let (is_interactive, mut turns) = (std::io::stdin().is_terminal(), 0);
+    loop {
+        if is_interactive {
+            say(BOLD, "\nyou: ");
         }
-    });
-    lines
+        let exit = match runner.line().await {
+            Err(exit) => return exit,
+            Ok(None) => return Exit::Completed,
+            Ok(Some(Ok(line))) if matches!(line.trim(), "/exit" | "/quit") => return Exit::Completed,
+            Ok(Some(Ok(line))) if line.trim().is_empty() => continue,
+            Ok(Some(Err(error))) => {
+                terminal::error(&error.to_string());
+                Exit::BadInput
+            }
+            Ok(Some(Ok(line))) => {
+                turns += 1;
+                let request = flags.request(&line, &attachments).session(session);
+                let request = flags.run_id.iter().fold(request, |request, id| request.run_id(&format!("{id}-{turns}")));
+                runner.turn(runner.runtime.run(request)).await
+            }
+        };
+        // A turn without an answer stays out of the session, so that it can be put another way.
+        if exit == Exit::Completed {
+            attachments.clear();
+        }
+        // In a script, later lines would answer a reply that never came. A paused turn holds the session.
+        if runner.is_terminating || exit == Exit::Paused || (exit != Exit::Completed && !is_interactive) {
+            return exit;
+        }
+    }
 }

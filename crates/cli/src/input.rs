@@ -1,10 +1,11 @@
 //! From stdin, flags and attachments to a request.
 
-use std::io::Read;
+use std::io::{BufRead, Read};
 use std::path::Path;
 
 use handoff::{Part, Request, SetupError};
 use serde_json::Value;
+use tokio::sync::mpsc::{Receiver, channel};
 
 use crate::arguments::RequestFlags;
 
@@ -18,6 +19,23 @@ pub fn read(source: impl Read, name: &str) -> Result<Vec<u8>, SetupError> {
         return Err(SetupError::new(format!("{name} is over the limit of 32 MiB"), "send a part of it"));
     }
     Ok(bytes)
+}
+
+/// The text of a file.
+pub fn file(path: &Path) -> Result<String, SetupError> {
+    let shown = path.display().to_string();
+    text(&read(std::fs::File::open(path).map_err(|error| unreadable(&shown, error))?, &shown)?, &shown)
+}
+
+/// Writes a file that only its owner can read, since it holds what was said.
+pub fn write_privately(path: &Path, text: &str) -> Result<(), SetupError> {
+    let mut options = std::fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let file = options.write(true).create(true).truncate(true).open(path);
+    file.and_then(|mut file| std::io::Write::write_all(&mut file, text.as_bytes())).map_err(|error| {
+        SetupError::new(format!("cannot write {}: {error}", path.display()), "name a file in a folder that exists")
+    })
 }
 
 fn unreadable(name: &str, error: std::io::Error) -> SetupError {
@@ -52,7 +70,7 @@ pub fn attachment(path: &Path) -> Result<Part, SetupError> {
 fn typed(text: &str) -> Value {
     let parsed = text.parse::<Value>().ok().filter(|value| value.is_number() || value.is_boolean());
     let is_exact = |value: &Value| {
-        value.to_string() == text
+        serde_json::to_string(value).is_ok_and(|written| written == text)
             || (value.is_f64() && text.ends_with('0') && text.len() < 16 && !text.contains(['e', 'E']))
     };
     parsed.filter(is_exact).unwrap_or_else(|| text.into())
@@ -66,7 +84,24 @@ impl RequestFlags {
     pub fn request(&self, text: &str, attachments: &[Part]) -> Request {
         let mut request = attachments.iter().cloned().fold(Request::new(text), Request::part);
         request = self.vars.iter().fold(request, |request, (name, value)| request.var(name, typed(value)));
+        request = self.labels.iter().fold(request, |request, (name, value)| request.label(name, value));
         request = self.owner.as_deref().into_iter().fold(request, Request::owner);
         self.run_id.as_deref().into_iter().fold(request, Request::run_id)
     }
+}
+
+/// The lines of stdin, read on a thread so that a signal is noticed meanwhile.
+pub fn lines() -> Receiver<Result<String, SetupError>> {
+    let (sender, lines) = channel(1);
+    std::thread::spawn(move || {
+        let mut line = Vec::new();
+        while std::io::stdin().lock().take(MOST_BYTES + 1).read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
+            let typed = read(&*line, "a line").and_then(|bytes| text(&bytes, "a line"));
+            if sender.blocking_send(typed).is_err() {
+                break;
+            }
+            line.clear();
+        }
+    });
+    lines
 }

@@ -1,6 +1,6 @@
 //! A run as it goes, on stderr. One draft streams at a time, and whatever happens meanwhile waits for its end.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anstyle::Style;
 use handoff::{ChosenBy, DraftOutcome, Event, Handoff, Scope};
@@ -18,10 +18,46 @@ pub struct Live {
     has_started: bool,
     /// The run's answer is the last draft that was shown.
     pub shown_final: bool,
+    /// The lines and drafts that this drive has come to, and those of them that the one before has shown.
+    seen: Vec<String>,
+    stale: Vec<String>,
+    drafts: HashMap<u32, String>,
+    /// The visits whose draft was shown by the drive before.
+    muted: HashSet<u32>,
 }
 
 impl Live {
+    /// For the same run after a pause, which goes over what has been shown on its way to what is new.
+    pub fn going_on(self) -> Self {
+        Self { stale: self.seen, ..Self::default() }
+    }
+
+    fn is_stale(&mut self, text: &str) -> bool {
+        self.stale.iter().position(|stale| stale == text).map(|at| self.stale.swap_remove(at)).is_some()
+    }
+
+    /// Keeps track of drafts, and says whether this event is of one that has been shown.
+    fn is_muted(&mut self, event: &Event) -> bool {
+        match event {
+            Event::Text { visit, text, .. } => {
+                self.drafts.entry(*visit).or_default().push_str(text);
+                if self.is_stale(text) {
+                    self.muted.insert(*visit);
+                }
+                self.muted.contains(visit)
+            }
+            Event::DraftEnded { visit, .. } => {
+                self.seen.extend(self.drafts.remove(visit));
+                self.muted.remove(visit)
+            }
+            _ => false,
+        }
+    }
+
     pub fn show(&mut self, event: &Event) {
+        if self.is_muted(event) {
+            return;
+        }
         match event {
             Event::AgentStarted { agent, .. } if !std::mem::replace(&mut self.has_started, true) => {
                 self.line(format!("> {agent}"))
@@ -72,7 +108,10 @@ impl Live {
     }
 
     fn line(&mut self, text: String) {
-        self.waiting.push((DIM, text + "\n"));
+        if !self.is_stale(&text) {
+            self.waiting.push((DIM, format!("{text}\n")));
+        }
+        self.seen.push(text);
     }
 }
 
@@ -90,7 +129,7 @@ fn why(handoff: &Handoff) -> String {
 }
 
 /// The start of a text, on one line.
-fn brief(text: &str) -> String {
+pub fn brief(text: &str) -> String {
     let start: String = text.chars().take(MOST_CHARACTERS).map(|c| if c.is_whitespace() { ' ' } else { c }).collect();
     if text.chars().nth(MOST_CHARACTERS).is_some() { start + "…" } else { start }
 }

@@ -2,22 +2,32 @@
 
 mod arguments;
 mod artefacts;
+mod batch;
+mod batch_file;
 mod chat;
 mod check;
+mod ending;
+mod graph;
 mod input;
 mod live;
+mod process;
 mod run;
+mod runner;
+mod runs;
+mod stored;
 mod terminal;
 
 use std::io::Write;
 use std::path::Path;
 
 use clap::Parser;
-use handoff::SetupError;
-use handoff::config::{FileError, TopologyFile};
+use handoff::config::FileError;
+use handoff::store::{StoreError, StoreErrorKind};
+use handoff::{Decision, SetupError};
 use serde_json::json;
 
-use crate::arguments::{Arguments, Command, Format};
+use crate::arguments::{Arguments, Command, Global};
+use crate::process::block_on;
 use crate::terminal::{out, show_diagnostics};
 
 const STARTER: &str = include_str!("starter.yaml");
@@ -29,6 +39,7 @@ enum Exit {
     Failed = 1,
     BadInput = 2,
     Stopped = 3,
+    Paused = 4,
     Interrupted = 130,
 }
 
@@ -36,6 +47,8 @@ enum Exit {
 enum Refusal {
     File(FileError),
     Setup(SetupError),
+    Store(StoreError),
+    Interrupted,
 }
 
 impl From<FileError> for Refusal {
@@ -50,46 +63,66 @@ impl From<SetupError> for Refusal {
     }
 }
 
-fn main() {
-    let Arguments { command, json } = Arguments::parse();
-    let exit = execute(command, json).unwrap_or_else(|refusal| {
-        let problems = match &refusal {
-            Refusal::File(error) => {
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl Refusal {
+    fn report(self, json: bool) -> Exit {
+        let (problems, exit) = match self {
+            Self::Interrupted => return Exit::Interrupted,
+            Self::File(error) => {
                 show_diagnostics(error.diagnostics());
-                json!(error.diagnostics())
+                (json!(error.diagnostics()), Exit::BadInput)
             }
-            Refusal::Setup(error) => {
+            Self::Setup(error) => {
                 terminal::error(&error.to_string());
-                json!(error.problems())
+                (json!(error.problems()), Exit::BadInput)
+            }
+            Self::Store(error) => {
+                terminal::error(&error.to_string());
+                let is_asked_amiss = matches!(error.kind(), StoreErrorKind::NotFound | StoreErrorKind::Refused);
+                (
+                    json!([{"severity": "error", "message": error.to_string()}]),
+                    if is_asked_amiss { Exit::BadInput } else { Exit::Failed },
+                )
             }
         };
         if json {
             out(&json!({"valid": false, "problems": problems}).to_string());
         }
-        Exit::BadInput
-    });
+        exit
+    }
+}
+
+fn main() {
+    let Arguments { command, global } = Arguments::parse();
+    let exit = execute(command, &global).unwrap_or_else(|refusal| refusal.report(global.json));
     std::process::exit(exit as i32);
 }
 
-fn execute(command: Command, json: bool) -> Result<Exit, Refusal> {
+fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
     match command {
-        Command::Run { setup, input, request } => return run::run(&setup, input, &request, json),
-        Command::Chat { setup, request } => return chat::chat(&setup, &request, json),
-        Command::Check { setup, text_bytes } => check::check(&setup, text_bytes, json)?,
-        Command::Graph { file, format } => {
-            let loaded = TopologyFile::read(file)?.topology()?;
-            show_diagnostics(
-                loaded.warnings().iter().filter(|warning| warning.problem().severity() == handoff::Severity::Warning),
-            );
-            let topology = loaded.into_inner();
-            let drawing = if format == Format::Dot { topology.to_dot() } else { topology.to_mermaid() };
-            out(&if json { json!({"drawing": drawing}).to_string() } else { drawing.trim_end().into() });
+        Command::Run(arguments) => return block_on(run::run(arguments, global)),
+        Command::Chat(arguments) => return block_on(chat::chat(arguments, global)),
+        Command::Batch(arguments) => return block_on(batch::batch(arguments, global)),
+        Command::Resume { stored, overrides, output } => {
+            return block_on(run::resume(stored, overrides, output, global));
         }
+        Command::Replay { stored, output } => return block_on(run::replay(stored, output, global)),
+        Command::Check { setup, text_bytes } => check::check(&setup, text_bytes, global.json)?,
+        Command::Graph { file, format, traffic } => block_on(graph::graph(&file, format, traffic, global))?,
+        Command::Runs(arguments) => block_on(runs::runs(arguments, global))?,
+        Command::Show { run, html } => block_on(stored::show(&run, html.as_deref(), global))?,
+        Command::Approve(arguments) => block_on(stored::decide(arguments, Decision::approve, global))?,
+        Command::Reject(arguments) => block_on(stored::decide(arguments, Decision::reject, global))?,
         Command::Init { file } => {
             init(&file)?;
             let name = file.display();
             terminal::note(&format!("Wrote {name}. Try: handoff run {name} \"I was charged twice\""));
-            if json {
+            if global.json {
                 out(&json!({"file": name.to_string()}).to_string());
             }
         }

@@ -3,8 +3,9 @@
 use std::io::{ErrorKind, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
-use handoff::Severity;
 use handoff::config::Diagnostic;
+use handoff::{Severity, Usage};
+use unicode_width::UnicodeWidthStr;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -85,4 +86,25 @@ pub fn arrows(names: &[impl AsRef<str>]) -> String {
             format!("{} -> … {} more … -> {}", names[..8].join(" -> "), count - 16, names[count - 8..].join(" -> "))
         }
     }
+}
+
+/// Rows in columns, as lines. The columns at the positions in `right` are figures.
+pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
+    let rows: Vec<Vec<String>> =
+        rows.iter().map(|row| row.iter().map(|cell| inert(cell).replace(['\n', '\t'], " ")).collect()).collect();
+    let columns = 0..rows.first().map_or(0, Vec::len);
+    let widths: Vec<usize> =
+        columns.map(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0)).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
+            let room = " ".repeat(width - cell.width());
+            if right.contains(&column) { room + cell } else { format!("{cell}{room}") }
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn money(usage: Usage) -> String {
+    usage.cost().map_or("unknown".into(), |cost| format!("{}{cost}", if usage.estimated() { "~" } else { "" }))
 }

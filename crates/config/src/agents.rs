@@ -5,9 +5,9 @@ use handoff_runtime::{
     Agent, ChatChain, Composite, Edge, Expert, Experts, GraphStep, Loop, Orchestrator, Parallel, Phase, Sequential,
 };
 
-use crate::format::{self, EdgeEntry, Kind, Node, OneOrMore};
+use crate::format::{self, Approval, EdgeEntry, Kind, Node, OneOrMore};
 use crate::limits::{Maybe, Pools, limits};
-use crate::tools::Catalogue;
+use crate::tools::{Catalogue, approved};
 
 pub(crate) fn agent(
     name: &str,
@@ -37,9 +37,13 @@ pub(crate) fn agent(
     agent = node.inherits.into_iter().flatten().map(Into::into).fold(agent, Agent::inherits);
     for (word, entries) in [("tool", node.tools), ("skill", node.skills)] {
         for (position, entry) in entries.into_iter().flatten().enumerate() {
-            match if word == "tool" { catalogue.tool(&entry) } else { catalogue.skill(&entry) } {
+            let (entry, approval) = entry.parts();
+            match if word == "tool" { catalogue.tool(entry) } else { catalogue.skill(entry) } {
                 Ok(tools) => {
-                    agent = tools.into_iter().fold(agent, if word == "tool" { Agent::tool } else { Agent::skill })
+                    agent = tools
+                        .into_iter()
+                        .map(|tool| approved(tool, approval))
+                        .fold(agent, if word == "tool" { Agent::tool } else { Agent::skill })
                 }
                 Err(help) => {
                     let message = format!("`{name}` names the {word} `{entry}`, which is not defined");
@@ -54,13 +58,15 @@ pub(crate) fn agent(
 fn edge(entry: EdgeEntry) -> Edge {
     match entry {
         EdgeEntry::Name(name) => Edge::to(name),
-        EdgeEntry::Full(edge) => Edge::to(edge.to)
-            .maybe(edge.description, Edge::description)
-            .maybe(edge.context.map(Into::into), Edge::context)
-            .maybe(edge.payload, Edge::payload_schema)
-            .maybe(edge.when.as_deref(), Edge::when_template)
-            .maybe(edge.max, Edge::max)
-            .maybe(edge.returns.filter(|&returns| returns), |edge, _| edge.returns()),
+        EdgeEntry::Full(edge) => {
+            Approval::on(edge.approval.as_ref(), Edge::to(edge.to), Edge::approval, Edge::approval_template)
+                .maybe(edge.description, Edge::description)
+                .maybe(edge.context.map(Into::into), Edge::context)
+                .maybe(edge.payload, Edge::payload_schema)
+                .maybe(edge.when.as_deref(), Edge::when_template)
+                .maybe(edge.max, Edge::max)
+                .maybe(edge.returns.filter(|&returns| returns), |edge, _| edge.returns())
+        }
     }
 }
 

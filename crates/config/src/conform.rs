@@ -11,7 +11,7 @@ use crate::diagnostic::Finding;
 use crate::tree::{Pair, Shape, Span, Tree};
 
 /// Keys and words of the file format that this release does not have.
-const UNSUPPORTED: [&str; 4] = ["approval", "examples", "when_unsure", "shortlist"];
+const UNSUPPORTED: [&str; 3] = ["examples", "when_unsure", "shortlist"];
 /// An empty value here would quietly lift a cap.
 const CAPS: [&str; 6] = ["depth", "cost", "tokens", "calls", "time", "pool"];
 
@@ -27,7 +27,7 @@ fn allows(schema: &Value, kind: &str) -> bool {
     schema["type"] == kind || schema["type"].as_array().is_some_and(|kinds| kinds.iter().any(|allowed| allowed == kind))
 }
 
-fn folded(word: &str) -> String {
+pub(crate) fn folded(word: &str) -> String {
     word.trim().replace(['_', '-', ' '], "").to_lowercase()
 }
 

@@ -7,9 +7,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use handoff_graph::{Place, Problem, place, problem_place};
-use handoff_runtime::internal::{draft_topology, review};
+use handoff_runtime::internal::{draft_topology, remember, review};
 use handoff_runtime::testing::ScriptedModel;
-use handoff_runtime::{Forecast, Limits, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd};
+use handoff_runtime::{Forecast, Limits, Run, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd};
+use handoff_store::{Store, StoredRun, story_of};
+use indexmap::IndexMap;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::agents::agent;
@@ -19,6 +22,7 @@ use crate::expand::{ModelsFor, expand_models, expand_tools};
 use crate::format::{self, ModelEntry};
 use crate::limits::{Maybe, Pools, limits, parse_duration, placed, pools};
 use crate::models::Models;
+use crate::origin::{Origin, Overrides, copy_of};
 use crate::tools::{Catalogue, Listed, wanted_servers};
 use crate::tree::{self, Tree};
 
@@ -33,12 +37,10 @@ pub struct TopologyFile {
     text: String,
     tree: Tree,
     tools: Vec<ToolConfig>,
-    model: Option<String>,
-    depth: Option<u32>,
-    cost: Option<Usd>,
-    tokens: Option<u64>,
-    calls: Option<u64>,
-    time: Option<Duration>,
+    overrides: Overrides,
+    store: Option<Store>,
+    /// What its MCP servers listed for the run that it was found by.
+    listings: IndexMap<String, Value>,
 }
 
 /// What a file gave, with its warnings and notes.
@@ -109,13 +111,32 @@ impl TopologyFile {
             text: text.into(),
             tree,
             tools: Vec::new(),
-            model: None,
-            depth: None,
-            cost: None,
-            tokens: None,
-            calls: None,
-            time: None,
+            overrides: Overrides::default(),
+            store: None,
+            listings: IndexMap::new(),
         })
+    }
+
+    /// The file that a stored run started from, with whatever replaced its settings then.
+    ///
+    /// It is read as it is now, from `path` if one is given. If it is gone, the run's own copy stands in for it.
+    pub fn of_run(run: &StoredRun, path: Option<&Path>) -> Result<Self, FileError> {
+        let origin = story_of(run).origin.as_ref().and_then(|origin| Origin::deserialize(origin).ok());
+        let Some(Origin { path: first, copy, overrides, listings }) = origin else {
+            let message = format!("run `{}` was built in Rust, and has no file", run.summary().id());
+            let help = "resume or replay it from that program";
+            return Self::read(path.ok_or_else(|| whole_file(Path::new(""), message, help))?);
+        };
+        let file = match path {
+            None if !first.exists() => Self::parse(first, &format!("{copy:#}"))?,
+            _ => Self::read(path.unwrap_or(&first))?,
+        };
+        Ok(Self { overrides, listings, ..file })
+    }
+
+    /// Journals its runs in this store, each with what [`TopologyFile::of_run`] needs.
+    pub fn store(self, store: Store) -> Self {
+        Self { store: Some(store), ..self }
     }
 
     /// Lets the file's agents name this tool under `tools`.
@@ -125,33 +146,39 @@ impl TopologyFile {
     }
 
     /// Replaces every alias, with all its settings, by `provider:model`.
-    pub fn model(self, spec: impl Into<String>) -> Self {
-        Self { model: Some(spec.into()), ..self }
+    pub fn model(mut self, spec: impl Into<String>) -> Self {
+        self.overrides.model = Some(spec.into());
+        self
     }
 
     /// Replaces the run's depth cap.
-    pub fn max_depth(self, depth: u32) -> Self {
-        Self { depth: Some(depth), ..self }
+    pub fn max_depth(mut self, depth: u32) -> Self {
+        self.overrides.depth = Some(depth);
+        self
     }
 
     /// Replaces the run's cost cap.
-    pub fn max_cost(self, cost: Usd) -> Self {
-        Self { cost: Some(cost), ..self }
+    pub fn max_cost(mut self, cost: Usd) -> Self {
+        self.overrides.cost = Some(cost);
+        self
     }
 
     /// Replaces the run's token cap.
-    pub fn max_tokens(self, tokens: u64) -> Self {
-        Self { tokens: Some(tokens), ..self }
+    pub fn max_tokens(mut self, tokens: u64) -> Self {
+        self.overrides.tokens = Some(tokens);
+        self
     }
 
     /// Replaces the run's call cap.
-    pub fn max_calls(self, calls: u64) -> Self {
-        Self { calls: Some(calls), ..self }
+    pub fn max_calls(mut self, calls: u64) -> Self {
+        self.overrides.calls = Some(calls);
+        self
     }
 
     /// Replaces the run's time cap.
-    pub fn timeout(self, time: Duration) -> Self {
-        Self { time: Some(time), ..self }
+    pub fn timeout(mut self, time: Duration) -> Self {
+        self.overrides.time = Some(time);
+        self
     }
 
     /// A length of time as a file gives it: `90s`, `5m`, or a number of seconds.
@@ -188,7 +215,29 @@ impl TopologyFile {
         if !problems.is_empty() {
             return Err(FileError(self.located(problems.into_iter().map(Finding::from).collect())));
         }
-        self.load(ModelsFor::Running, &listed, |_, builder| builder.build())
+        self.load(ModelsFor::Running, &listed, |_, builder| remember(builder, self.origin(&listed)).build())
+    }
+
+    /// As [`RuntimeBuilder::replay`], for a file from [`TopologyFile::of_run`] with its store. No MCP server is started.
+    pub fn replay(&self, run_id: &str) -> Result<Run, FileError> {
+        let file = self.conformed(ModelsFor::Nothing, &mut Vec::new());
+        let servers = file.map(|file| wanted_servers(&file, self.folder())).unwrap_or_default();
+        let listed = servers.into_iter().filter_map(|(name, server)| {
+            let tools = server.listed(self.listings.get(&name)?.clone()).ok()?;
+            Some((name, tools))
+        });
+        self.load(ModelsFor::Nothing, &listed.collect(), |_, builder| Ok(builder.replay(run_id)))
+            .map(Loaded::into_inner)
+    }
+
+    fn origin(&self, listed: &Listed) -> Value {
+        let path = std::path::absolute(&self.path).unwrap_or_else(|_| self.path.clone());
+        serde_json::json!(Origin {
+            path: path.to_string_lossy().into_owned().into(),
+            copy: self.store.as_ref().map(|_| copy_of(&self.tree)).unwrap_or_default(),
+            overrides: self.overrides.clone(),
+            listings: listed.iter().map(|(name, tools)| (name.clone(), tools.listing().clone())).collect(),
+        })
     }
 
     /// What the file's own paths are relative to.
@@ -227,7 +276,7 @@ impl TopologyFile {
         let mut tree = self.tree.clone();
         crate::mcp_block::drop_foreign_keys(&mut tree, &SCHEMA, findings);
         expand_tools(&mut tree, purpose, findings);
-        expand_models(&mut tree, if self.model.is_some() { ModelsFor::Nothing } else { purpose }, findings);
+        expand_models(&mut tree, if self.overrides.model.is_some() { ModelsFor::Nothing } else { purpose }, findings);
         let is_broken = findings.iter().any(Finding::is_error);
         let mut conformer = Conformer { schema: &SCHEMA, text: &self.text, findings, is_broken };
         let value = Some(conformer.root(&tree)).filter(|_| !conformer.is_broken)?;
@@ -260,13 +309,14 @@ impl TopologyFile {
             .maybe(file.entry, |builder, entry| builder.entry(entry))
             .maybe(file.next_turn, |builder, next| builder.next_turn(next.into()));
         let limits = limits(file.limits.unwrap_or_default(), &pools, &place(["limits"]), problems)
-            .maybe(self.depth, Limits::depth)
-            .maybe(self.cost, Limits::cost)
-            .maybe(self.tokens, Limits::tokens)
-            .maybe(self.calls, Limits::calls)
-            .maybe(self.time, Limits::time);
+            .maybe(self.overrides.depth, Limits::depth)
+            .maybe(self.overrides.cost, Limits::cost)
+            .maybe(self.overrides.tokens, Limits::tokens)
+            .maybe(self.overrides.calls, Limits::calls)
+            .maybe(self.overrides.time, Limits::time);
         let topology = draft_topology(declared, problems)?;
-        let mut builder = Runtime::builder(topology.clone()).limits(limits);
+        let mut builder =
+            Runtime::builder(topology.clone()).limits(limits).maybe(self.store.clone(), RuntimeBuilder::store);
         if purpose == ModelsFor::Nothing {
             return Some((topology, builder, pools));
         }
@@ -274,7 +324,7 @@ impl TopologyFile {
         builder = models.with_embedder(builder, file.embedder.as_deref(), problems);
         // A model that could not be built has been reported. A stand-in, which never runs, keeps the other checks going.
         let or_stand_in = |model: Option<_>| model.unwrap_or_else(|| ScriptedModel::new().into());
-        let replacement = self.model.clone().map(|spec| {
+        let replacement = self.overrides.model.clone().map(|spec| {
             or_stand_in(Models::new(Path::new("")).model(ModelEntry::Spec(spec), &Place::default(), problems))
         });
         for (alias, entry) in file.models {
@@ -288,7 +338,7 @@ impl TopologyFile {
         review(&builder, purpose == ModelsFor::Running, &mut found);
         // A model from outside the file has no line in it.
         let is_outside = |problem: &Problem| {
-            self.model.is_some() && problem_place(problem).keys().first().is_some_and(|key| key == "models")
+            self.overrides.model.is_some() && problem_place(problem).keys().first().is_some_and(|key| key == "models")
         };
         problems.extend(found.into_iter().map(|problem| {
             if is_outside(&problem) { Place::default().error(problem.message(), problem.help()) } else { problem }

@@ -11,6 +11,7 @@ mod format;
 mod limits;
 mod mcp_block;
 mod models;
+mod origin;
 mod tools;
 mod tree;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use handoff_graph::{Place, Problem, Severity, place, suggest};
+use handoff_graph::{Place, Problem, place, suggest};
 use handoff_runtime::{Caps, Limits, Pool, SetupError, SoftLanding, Usd};
 use indexmap::IndexMap;
 
@@ -64,12 +64,6 @@ pub(crate) fn pools(pools: IndexMap<String, format::Pool>, problems: &mut Vec<Pr
             .maybe(pool.timezone, |pool, zone| pool.timezone(zone))
             .maybe(pool.by, |pool, _| pool.by_owner());
         let pool = placed(builder.build(), &here.at("timezone"), problems).unwrap_or_else(|| Pool::new(&name, caps));
-        let message = format!("pool `{name}` is kept in memory, so each process starts it afresh");
-        problems.push(here.problem(
-            Severity::Note,
-            message,
-            "it holds across the runs of one process, such as a chat or a service",
-        ));
         (name, pool)
     });
     built.collect()

@@ -10,7 +10,7 @@ use handoff_tools::{CodeInterpreter, Files, McpServer, McpTools, Shell, Web, Web
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use crate::format::{self, Hosting};
+use crate::format::{self, Approval, Hosting};
 use crate::limits::{Maybe, duration, placed};
 
 /// The servers that have listed their tools, by name.
@@ -79,8 +79,15 @@ impl<'a> Catalogue<'a> {
             (Some(listed), None) => listed.all(),
             (Some(listed), Some(wanted)) => vec![listed.get(wanted).ok_or_else(|| suggest(wanted, listed.names()))?],
         };
-        Ok(tools.into_iter().map(|tool| tool.maybe(entry.repeatable, ToolConfig::repeatable)).collect())
+        Ok(tools
+            .into_iter()
+            .map(|tool| approved(tool, entry.approval.as_ref()).maybe(entry.repeatable, ToolConfig::repeatable))
+            .collect())
     }
+}
+
+pub(crate) fn approved(tool: ToolConfig, rule: Option<&Approval>) -> ToolConfig {
+    Approval::on(rule, tool, ToolConfig::approval, ToolConfig::approval_template)
 }
 
 /// Stands for tools that are not known, so that the other checks go on. A topology that holds one never runs.
@@ -97,7 +104,7 @@ fn split<'n>(servers: &IndexMap<String, format::McpServer>, entry: &'n str) -> O
 /// The servers that some agent names. No other is started.
 pub(crate) fn wanted_servers(file: &format::File, folder: &Path) -> Vec<(String, McpServer)> {
     let entries = file.agents.values().flat_map(|node| node.tools.iter().flatten());
-    let named: HashSet<&str> = entries.filter_map(|entry| Some(split(&file.mcp_servers, entry)?.0)).collect();
+    let named: HashSet<&str> = entries.filter_map(|entry| Some(split(&file.mcp_servers, entry.parts().0)?.0)).collect();
     let wanted =
         file.mcp_servers.iter().filter(|(name, entry)| named.contains(name.as_str()) && entry.disabled != Some(true));
     wanted
@@ -178,7 +185,9 @@ fn skill(name: &str, entry: format::Skill, folder: &Path, problems: &mut Vec<Pro
         }
     };
     let set = |tool: ToolConfig| {
-        tool.maybe(entry.repeatable, ToolConfig::repeatable).maybe(timeout.filter(|_| !is_shell), ToolConfig::timeout)
+        approved(tool, entry.approval.as_ref())
+            .maybe(entry.repeatable, ToolConfig::repeatable)
+            .maybe(timeout.filter(|_| !is_shell), ToolConfig::timeout)
     };
     Some(tools.into_iter().map(set).collect())
 }

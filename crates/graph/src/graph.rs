@@ -11,7 +11,8 @@ pub type NodeId = NodeIndex;
 pub type EdgeId = EdgeIndex;
 
 /// What an edge permits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum EdgeKind {
     /// Control moves on, if the source chooses so.
     Chosen,

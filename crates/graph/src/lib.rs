@@ -7,9 +7,11 @@ mod analysis;
 mod build;
 mod draw;
 mod graph;
+mod outline;
 mod problem;
 
 pub use analysis::{Analysis, Shape, arrows};
 pub use build::{EdgeDraft, MAX_NESTING, NodeDraft, build, cycle_among};
 pub use graph::{Edge, EdgeId, EdgeKind, Graph, Node, NodeId};
+pub use outline::{Outline, OutlineNode};
 pub use problem::{Place, Problem, Severity, nearest, place, problem_place, suggest};

@@ -2,11 +2,12 @@
 
 use std::error::Error;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use handoff_runtime::internal::{TARGET, cut, trace_headers};
 use handoff_runtime::{BoxError, Draft, Finish, ModelError, ModelErrorKind, Reply};
-use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, SERVER};
 use reqwest::{Client, Proxy, Response, Url, redirect};
 use tokio::time::timeout;
 
@@ -18,6 +19,9 @@ const MOST_ERROR_BYTES: usize = 256 * 1024;
 const MOST_MESSAGE_BYTES: usize = 700;
 /// How long to wait, after a stream's end marker, for the end of the body, which lets the connection be used again.
 const DRAIN: Duration = Duration::from_millis(100);
+
+/// Servers that people run themselves commonly close a connection after five idle seconds.
+const PLAIN_IDLE: Duration = Duration::from_secs(4);
 
 const MOST_FILES: usize = 20;
 const MOST_FILE_BYTES: usize = 32 * 1024 * 1024;
@@ -39,8 +43,10 @@ pub(crate) struct Transport {
     idle_timeout: Duration,
     secrets: Vec<String>,
     key_help: String,
-    /// Made on first use, since reading the system's certificates takes time.
-    client: OnceLock<Result<Client, String>>,
+    /// One that reuses connections and one that does not, each made on first use, since reading certificates takes time.
+    clients: [OnceLock<Result<Client, String>>; 2],
+    /// llama.cpp promises to keep a connection alive and closes it after a stream, so the next call on it would be lost.
+    hangs_up: AtomicBool,
 }
 
 impl Transport {
@@ -62,7 +68,8 @@ impl Transport {
             idle_timeout: timeouts.1,
             secrets,
             key_help,
-            client: OnceLock::new(),
+            clients: Default::default(),
+            hangs_up: AtomicBool::new(false),
         }
     }
 
@@ -108,6 +115,9 @@ impl Transport {
         trace_headers(add);
         let mut response =
             self.within_idle(self.client()?.post(self.at(&path)).headers(headers.clone()).body(body).send()).await?;
+        if response.headers().get(SERVER).is_some_and(|server| server == "llama.cpp") {
+            self.hangs_up.store(true, Ordering::Relaxed);
+        }
         if !response.status().is_success() {
             let text = self.error_body(&mut response).await;
             return Err(failure::of_status(response.status().as_u16(), response.headers(), &text));
@@ -206,15 +216,19 @@ impl Transport {
     }
 
     fn client(&self) -> Result<&Client, ModelError> {
-        let client = self.client.get_or_init(|| {
+        let hangs_up = self.hangs_up.load(Ordering::Relaxed);
+        let client = self.clients[usize::from(hangs_up)].get_or_init(|| {
             // A redirect would carry the key to another host, and a retry here would not be paid for.
             let mut builder = Client::builder()
                 .redirect(redirect::Policy::none())
                 .retry(reqwest::retry::never())
+                .pool_max_idle_per_host(if hangs_up { 0 } else { usize::MAX })
                 .connect_timeout(self.connect_timeout);
             match &self.proxy {
                 Some(proxy) => builder = builder.proxy(Proxy::all(proxy.clone()).map_err(|error| root_cause(&error))?),
-                None if self.url.scheme() == "http" => builder = builder.tls_certs_only([]),
+                None if self.url.scheme() == "http" => {
+                    builder = builder.tls_certs_only([]).pool_idle_timeout(PLAIN_IDLE)
+                }
                 None => {}
             }
             builder.build().map_err(|error| root_cause(&error))

@@ -24,6 +24,7 @@ pub(crate) struct RunFacts {
     pub vars: Map<String, Value>,
     pub deps: Deps,
     pub owner: Option<Name>,
+    pub session: Option<Name>,
     pub labels: BTreeMap<String, String>,
 }
 
@@ -78,7 +79,7 @@ impl Context {
         self.run.labels.get(name).map(String::as_str)
     }
 
-    /// A key for this one effect, made of the run's id and its place in the run. It does not depend on timing.
+    /// A key for this one effect, made of the run's id and its place in the run. It is the same after a resume.
     pub fn idempotency_key(&self) -> String {
         format!("{}:{}", self.run.id, self.key)
     }

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
+mod approval;
 mod budget;
 mod content;
 mod context;
@@ -34,6 +35,7 @@ mod transcript;
 mod usage;
 mod view;
 
+pub use approval::{Decision, Pending, PendingKind};
 pub use budget::{Balance, Caps, Pool, PoolBuilder, Totals, Window};
 pub use content::{Media, Part};
 pub use context::Context;
@@ -41,6 +43,8 @@ pub use embed::{Embedder, Embeddings};
 pub use error::{BoxError, RunError, SetupError};
 pub use event::{DraftOutcome, Event};
 pub use forecast::{Estimate, Forecast, ForecastStep};
+pub use journal::backend::{StoreError, StoreErrorKind};
+pub use journal::{RunState, RunSummary};
 pub use limits::{Limits, OnDepth, SoftLanding};
 pub use model::{
     Citation, Draft, FallbackOn, Finish, Message, Model, ModelConfig, ModelError, ModelErrorKind, ModelInfo,
@@ -49,7 +53,7 @@ pub use model::{
 pub use money::Usd;
 pub use price::Price;
 pub use report::{ChosenBy, Closed, Handoff, Path, Report, Status};
-pub use request::Request;
+pub use request::{Request, Resume};
 pub use run::{Canceller, Detached, Events, Run};
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use stop::{Scope, Stop, StopKind};
@@ -63,13 +67,17 @@ pub use usage::Usage;
 
 /// What Handoff's other crates need, and the facade does not offer.
 pub mod internal {
-    pub use crate::budget::reserve_and_settle;
+    pub use crate::budget::{Amount, reserve_and_settle, stored_balance};
     pub use crate::content::cut;
+    pub use crate::journal::backend::{
+        Backend, Content, Draw, Ending, Kept, Lease, Ledger, NewRun, Source, Stored, Write, Written, store_error,
+    };
+    pub use crate::journal::{Act, ActKind, Story, StoryVisit, SummaryFields, digest, summary_fields, summary_of};
     pub use crate::price::price_changing;
-    pub use crate::runtime::review;
+    pub use crate::runtime::{remember, review};
     pub use crate::tool::legal_name;
-    pub use crate::topology::draft_topology;
-    pub use crate::trace::{Measurement, Observer, TARGET, observe_with, trace_headers};
+    pub use crate::topology::{draft_topology, outline_of};
+    pub use crate::trace::{Measurement, Observer, TARGET, continue_trace, observe_with, trace_headers, traceparent};
 }
 
 /// The name of an agent, a pool or an owner, shared wherever it is mentioned.

@@ -47,6 +47,19 @@ impl Usd {
         Self(self.0.saturating_mul(count.into()))
     }
 
+    /// Reads what was stored, which absurd usage may have taken past what a user may type.
+    pub(crate) fn stored<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::stored_if_any(deserializer).map(Option::unwrap_or_default)
+    }
+
+    pub(crate) fn stored_if_any<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Self>, D::Error> {
+        let picos = |text: String| {
+            let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+            format!("{whole}{fraction:0<12}").parse().map(Self).map_err(serde::de::Error::custom)
+        };
+        Option::<String>::deserialize(deserializer)?.map(picos).transpose()
+    }
+
     /// The exact decimal, with no sign and at least `places` places.
     pub(crate) fn decimal(self, places: usize) -> String {
         let fraction = format!("{:012}", self.0 % PICOS_IN_A_DOLLAR);

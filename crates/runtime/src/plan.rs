@@ -9,6 +9,8 @@ use tokio::sync::OnceCell;
 
 use crate::embed::DynEmbedder;
 use crate::error::SetupError;
+use crate::journal::backend::{Backend, Source};
+use crate::journal::source_of;
 use crate::limits::Limits;
 use crate::model::ModelConfig;
 use crate::model::gate::Gate;
@@ -34,6 +36,7 @@ pub(crate) struct Plan {
     pub limits: Limits,
     pub default_depth: u32,
     pub default_calls: u64,
+    pub store: Option<(Arc<dyn Backend>, Arc<Source>)>,
 }
 
 pub(crate) struct PlannedModel {
@@ -71,7 +74,7 @@ pub(crate) fn system_message(node: &Node, instructions: &str) -> Arc<str> {
 
 impl Plan {
     pub(crate) fn new(builder: RuntimeBuilder, problems: &mut Vec<Problem>) -> Self {
-        let RuntimeBuilder { topology, models: aliases, embedder, limits } = builder;
+        let RuntimeBuilder { topology, models: aliases, embedder, limits, store, origin } = builder;
         let graph = topology.graph();
         let models = aliases.iter().map(|(alias, config)| PlannedModel {
             alias: alias.clone(),
@@ -99,6 +102,7 @@ impl Plan {
             embedder: embedder.filter(|_| graph.nodes().any(|(_, node)| node.data.router == Router::Embedding)),
             default_depth: graph.natural_depth() + SPARE_DEPTH,
             default_calls: implied.iter().max().map_or(0, |calls| calls.saturating_add(SPARE_CALLS)),
+            store: store.map(|store| (store, source_of(&topology, origin.as_deref()))),
             limits,
             topology,
         };
@@ -188,7 +192,7 @@ impl Plan {
         for (id, node) in self.graph().nodes() {
             for tool in node.data.own_tools() {
                 let hosts = |model: usize| self.models[model].config.info.hosted_fee(tool.spec.name()).is_some();
-                if tool.hosted_uses.is_none() || !self.with_fallbacks(self.nodes[id.index()].model).all(hosts) {
+                if tool.hostable().is_none() || !self.with_fallbacks(self.nodes[id.index()].model).all(hosts) {
                     add(tool.tool.ready(), &|| {
                         Place::agent(&node.name).at(if tool.is_skill { "skills" } else { "tools" })
                     });
@@ -197,6 +201,11 @@ impl Plan {
         }
         for skill in self.topology.skills() {
             add(skill.tool.ready(), &|| place(["skills", skill.spec.name()]));
+        }
+        if let (Some(agent), None) = (self.topology.asks_approval(), &self.store) {
+            let message = format!("`{agent}` can pause for approval, and there is no store to keep a paused run in");
+            problems
+                .push(Place::agent(agent).error(message, "add a store; `Store::in_memory` will do for one process"));
         }
     }
 

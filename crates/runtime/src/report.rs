@@ -5,11 +5,12 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Name;
+use crate::approval::Pending;
 use crate::content::Media;
 use crate::model::Citation;
 use crate::money::Usd;
@@ -18,7 +19,7 @@ use crate::transcript::History;
 use crate::usage::Usage;
 
 /// How a run ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
@@ -28,12 +29,15 @@ pub enum Status {
     Stopped,
     /// Something went wrong.
     Failed,
+    /// It awaits a decision on what is [`Report::pending`].
+    Paused,
 }
 
 impl Status {
     pub(crate) fn of(stop: Option<&Stop>) -> Self {
         match stop.map(Stop::kind) {
             None => Self::Completed,
+            Some(StopKind::Approval) => Self::Paused,
             Some(kind) if kind.is_limit() || kind == StopKind::Cancelled => Self::Stopped,
             Some(_) => Self::Failed,
         }
@@ -45,12 +49,13 @@ impl Status {
             Self::Completed => "completed",
             Self::Stopped => "stopped",
             Self::Failed => "failed",
+            Self::Paused => "paused",
         }
     }
 }
 
 /// What chose an edge.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ChosenBy {
@@ -74,7 +79,7 @@ impl ChosenBy {
 }
 
 /// Why an edge was not on offer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Closed {
@@ -101,7 +106,7 @@ impl Closed {
 }
 
 /// The record of one edge taken.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Handoff {
     pub(crate) from: Name,
     pub(crate) to: Name,
@@ -180,7 +185,7 @@ impl Handoff {
 }
 
 /// The agents that got control, in order. Concurrent ones stand in declared order. It prints as `a -> b`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Path(pub(crate) Vec<Name>);
 
 impl Deref for Path {
@@ -202,7 +207,7 @@ impl fmt::Display for Path {
 #[serde(transparent)]
 pub struct Report(pub(crate) Arc<Fields>);
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Fields {
     pub run_id: Name,
     pub trace_id: Option<String>,
@@ -217,10 +222,9 @@ pub(crate) struct Fields {
     pub degraded: Vec<StopKind>,
     pub errors: Vec<Stop>,
     pub citations: Vec<Citation>,
-    #[serde(serialize_with = "without_bytes")]
+    #[serde(serialize_with = "without_bytes", skip_deserializing)]
     pub artefacts: Vec<Media>,
-    /// Nothing can await approval.
-    pub pending: [(); 0],
+    pub pending: Vec<Pending>,
     pub stop: Option<Stop>,
     #[serde(skip)]
     pub turn: History,
@@ -318,6 +322,11 @@ impl Report {
     /// The failures that a parallel carried on past.
     pub fn errors(&self) -> &[Stop] {
         &self.0.errors
+    }
+
+    /// What awaits a decision.
+    pub fn pending(&self) -> &[Pending] {
+        &self.0.pending
     }
 
     /// Why it ended without an answer.

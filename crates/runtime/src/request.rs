@@ -25,6 +25,8 @@ pub struct Request {
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) limits: Limits,
     pub(crate) run_id: Option<Name>,
+    pub(crate) session: Option<Name>,
+    pub(crate) traceparent: Option<String>,
 }
 
 impl Request {
@@ -77,9 +79,53 @@ impl Request {
         Self { limits: self.limits.tightened(&limits), ..self }
     }
 
+    /// Makes it the next turn of a conversation that the store keeps under this name, for this owner alone.
+    pub fn session(self, name: &str) -> Self {
+        Self { session: Some(name.into()), ..self }
+    }
+
+    /// Continues another service's trace, from its W3C `traceparent` header.
+    pub fn traceparent(self, header: &str) -> Self {
+        Self { traceparent: Some(header.into()), ..self }
+    }
+
     /// Replaces the run's id, which is a new UUID by default.
+    ///
+    /// With a store, the same request under the same id goes on with that run, so it is never paid for twice.
     pub fn run_id(self, id: &str) -> Self {
         Self { run_id: Some(id.into()), ..self }
+    }
+}
+
+/// A stored run to go on with. Its id converts into the simplest one.
+#[derive(Debug, Clone)]
+pub struct Resume(pub(crate) Request);
+
+impl Resume {
+    /// The run of this id.
+    pub fn new(run_id: &str) -> Self {
+        Self(Request::default().run_id(run_id))
+    }
+
+    /// Gives a dependency again, since a store cannot keep one.
+    pub fn dep<T: Send + Sync + 'static>(self, dep: T) -> Self {
+        Self(self.0.dep(dep))
+    }
+
+    /// The run is found only if it is this owner's.
+    pub fn owner(self, owner: &str) -> Self {
+        Self(self.0.owner(owner))
+    }
+
+    /// Replaces each of the request's own limits that these set, and each of its pools by one of the same name.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self(self.0.limits(limits))
+    }
+}
+
+impl From<&str> for Resume {
+    fn from(run_id: &str) -> Self {
+        Self::new(run_id)
     }
 }
 

@@ -16,6 +16,7 @@ use crate::Name;
 use crate::error::RunError;
 use crate::event::Event;
 use crate::exec::{Launch, drive};
+use crate::journal::Intent;
 use crate::plan::Plan;
 use crate::report::Report;
 use crate::request::Request;
@@ -34,7 +35,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(plan: Arc<Plan>, request: Request) -> Self {
+    pub(crate) fn new(plan: Arc<Plan>, request: Request, intent: Intent) -> Self {
         let id = request.run_id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().to_string().into());
         let cancel = CancellationToken::new();
         let launch = Launch {
@@ -43,7 +44,7 @@ impl Run {
             id: id.clone(),
             cancel: cancel.clone(),
             events: None,
-            journal: Arc::default(),
+            intent,
             caller: Span::current(),
         };
         Self { id, cancel, launch: Some(Box::new(launch)), running: None }

@@ -5,15 +5,19 @@ use std::sync::Arc;
 
 use handoff_graph::Problem;
 use indexmap::IndexMap;
+use serde_json::Value;
 
 use crate::embed::{DynEmbedder, Embedder};
 use crate::error::SetupError;
 use crate::forecast::Forecast;
+use crate::journal::Intent;
+use crate::journal::backend::Backend;
 use crate::limits::Limits;
 use crate::model::{ModelConfig, ModelError};
 use crate::plan::{DEFAULT_ALIAS, Plan};
-use crate::request::Request;
+use crate::request::{Request, Resume};
 use crate::run::Run;
+use crate::testing::ScriptedModel;
 use crate::topology::Topology;
 
 /// Runs requests through a topology. Build one and share it: cloning is cheap, and runs are independent.
@@ -27,17 +31,34 @@ pub struct RuntimeBuilder {
     pub(crate) models: IndexMap<String, ModelConfig>,
     pub(crate) embedder: Option<Arc<dyn DynEmbedder>>,
     pub(crate) limits: Limits,
+    pub(crate) store: Option<Arc<dyn Backend>>,
+    pub(crate) origin: Option<Arc<Value>>,
 }
 
 impl Runtime {
     /// Starts on a runtime for this topology.
     pub fn builder(topology: Topology) -> RuntimeBuilder {
-        RuntimeBuilder { topology, models: IndexMap::new(), embedder: None, limits: Limits::new() }
+        RuntimeBuilder {
+            topology,
+            models: IndexMap::new(),
+            embedder: None,
+            limits: Limits::new(),
+            store: None,
+            origin: None,
+        }
     }
 
     /// A run of one request.
     pub fn run(&self, request: impl Into<Request>) -> Run {
-        Run::new(self.0.clone(), request.into())
+        Run::new(self.0.clone(), request.into(), Intent::Run)
+    }
+
+    /// Goes on with a stored run, without repeating a finished call or tool. A completed run just gives its report.
+    ///
+    /// It waits up to ten seconds for another process to let go of the run. If what has already happened would no longer
+    /// happen with this topology, it ends as [`StopKind::Diverged`](crate::StopKind) and changes nothing.
+    pub fn resume(&self, run: impl Into<Resume>) -> Run {
+        Run::new(self.0.clone(), run.into().0, Intent::Resume)
     }
 
     /// Its topology.
@@ -87,6 +108,22 @@ impl RuntimeBuilder {
         Self { limits, ..self }
     }
 
+    /// Journals every run in a `handoff::store::Store`, which then keeps sessions and pools too.
+    pub fn store(self, store: impl Backend) -> Self {
+        Self { store: Some(Arc::new(store)), ..self }
+    }
+
+    /// Runs a stored run again from its record alone: no model, key or tool is needed or used, and nothing is written.
+    ///
+    /// It ends as the run did, or as [`StopKind::Diverged`](crate::StopKind) at the first difference.
+    pub fn replay(mut self, run_id: &str) -> Run {
+        let graph = self.topology.graph();
+        for alias in graph.nodes().filter_map(|(_, node)| node.data.model.as_deref()).chain([DEFAULT_ALIAS]) {
+            self.models.entry(alias.into()).or_insert_with(|| ScriptedModel::new().into());
+        }
+        Run::new(Arc::new(Plan::new(self, &mut Vec::new())), Resume::new(run_id).0, Intent::Replay)
+    }
+
     /// What a run could cost, before anything is spent. It needs no key, and fails where `build` would for other causes.
     ///
     /// `text_bytes` is the size assumed for a request and for any text that the topology does not bound.
@@ -105,6 +142,11 @@ impl RuntimeBuilder {
         SetupError::unless_sound(problems)?;
         Ok(Runtime(Arc::new(plan)))
     }
+}
+
+/// Has each run remember what it takes to build this runtime again.
+pub fn remember(builder: RuntimeBuilder, origin: Value) -> RuntimeBuilder {
+    RuntimeBuilder { origin: Some(Arc::new(origin)), ..builder }
 }
 
 /// Adds what `build` would find, and with `keys` missing keys too, each with its place.

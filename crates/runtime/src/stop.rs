@@ -2,12 +2,14 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Name;
+use crate::approval::Pending;
 
 /// What ended a run, or changed its course.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StopKind {
     /// The depth cap.
@@ -40,6 +42,12 @@ pub enum StopKind {
     Invalid,
     /// A template or a closure of the topology failed.
     Topology,
+    /// The run awaits a person's decision. Among what degraded a run, an edge that was rejected.
+    Approval,
+    /// The store failed, or another process has the run.
+    Store,
+    /// A resume or a replay does not match the run's record.
+    Diverged,
 }
 
 impl StopKind {
@@ -61,6 +69,9 @@ impl StopKind {
             Self::Length => "length",
             Self::Invalid => "invalid",
             Self::Topology => "topology",
+            Self::Approval => "approval",
+            Self::Store => "store",
+            Self::Diverged => "diverged",
         }
     }
 
@@ -101,19 +112,29 @@ impl Scope {
 #[serde(transparent)]
 pub struct Stop(Box<Fields>);
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct Fields {
     kind: StopKind,
     message: String,
+    #[serde(deserialize_with = "stored_scope")]
     scope: Scope,
+    /// The agent whose limit it was, where the scope is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    limit_of: Option<Name>,
     retryable: bool,
     agent: Option<Name>,
     #[serde(flatten)]
     shortfall: Option<Shortfall>,
+    /// What it awaits. The report lists that.
+    #[serde(skip)]
+    pending: Vec<Pending>,
+    /// A branch that may only follow the record has come to its end.
+    #[serde(skip)]
+    is_unrecorded: bool,
 }
 
 /// The figures of a budget stop, exact and without units.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Shortfall {
     pub cap: String,
     pub spent: String,
@@ -126,13 +147,59 @@ impl Stop {
             kind,
             message: message.into(),
             scope: Scope::Run,
+            limit_of: None,
             retryable: false,
             agent: None,
             shortfall: None,
+            pending: Vec::new(),
+            is_unrecorded: false,
         }))
     }
 
+    pub(crate) fn awaiting(pending: Pending) -> Self {
+        // Spans carry the message, so the arguments stay out of it.
+        let message = format!(
+            "`{}` awaits a decision on `{}`; approve or reject it, then resume",
+            pending.agent(),
+            pending.name()
+        );
+        let mut stop = Self::new(StopKind::Approval, message);
+        stop.0.pending.push(pending);
+        stop
+    }
+
+    pub(crate) fn unrecorded(effect: &str) -> Self {
+        let mut stop =
+            Self::new(StopKind::Diverged, format!("the run now goes on to {effect}, which is not on record"));
+        stop.0.is_unrecorded = true;
+        stop
+    }
+
+    pub(crate) fn is_unrecorded(&self) -> bool {
+        self.0.is_unrecorded
+    }
+
+    /// Whether it is no failure, so that concurrent work goes on.
+    pub(crate) fn waits(&self) -> bool {
+        self.0.is_unrecorded || self.0.kind == StopKind::Approval
+    }
+
+    pub(crate) fn pending(&self) -> &[Pending] {
+        &self.0.pending
+    }
+
+    /// Makes `first` the stop of two pieces of concurrent work: a failure before a wait, with all that either awaits.
+    pub(crate) fn join(first: &mut Option<Self>, mut next: Self) {
+        let Some(first) = first else { return *first = Some(next) };
+        first.0.pending.append(&mut next.0.pending);
+        if first.waits() && !next.waits() {
+            next.0.pending = std::mem::take(&mut first.0.pending);
+            *first = next;
+        }
+    }
+
     pub(crate) fn of(mut self, scope: Scope) -> Self {
+        self.0.limit_of = if let Scope::Agent(name) = &scope { Some(name.clone()) } else { None };
         self.0.scope = scope;
         self
     }
@@ -196,14 +263,20 @@ impl fmt::Display for Scope {
     }
 }
 
-impl Serialize for StopKind {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+impl Serialize for Scope {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
-impl Serialize for Scope {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+fn stored_scope<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Scope, D::Error> {
+    Ok(String::deserialize(deserializer)?.strip_prefix("pool:").map_or(Scope::Run, |name| Scope::Pool(name.into())))
+}
+
+impl<'de> Deserialize<'de> for Stop {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut fields = Box::<Fields>::deserialize(deserializer)?;
+        fields.scope = fields.limit_of.clone().map_or(fields.scope, Scope::Agent);
+        Ok(Self(fields))
     }
 }

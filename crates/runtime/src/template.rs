@@ -22,6 +22,9 @@ const MAIN: &str = "template";
 /// The names that every template sees, beside those of agents and steps.
 pub(crate) const BUILT_IN: [&str; 7] = ["input", "vars", "iteration", "outputs", "output", "payload", "skill"];
 
+/// What an `approval` template sees besides.
+pub(crate) const ARGUMENTS: &str = "arguments";
+
 /// A compiled template. One that does not compile is kept, so that a topology can report it with its other problems.
 #[derive(Clone)]
 pub(crate) struct Template(Arc<Result<Compiled, String>>);
@@ -77,9 +80,20 @@ impl Template {
 
     /// `setting` names the template in an error, as in "`until`". `results` answer its first skill calls, in order.
     pub(crate) fn render(&self, context: &Context, setting: &str, results: &[ToolOutput]) -> Result<Rendering, Stop> {
+        self.render_for(context, setting, results, None)
+    }
+
+    pub(crate) fn render_for(
+        &self,
+        context: &Context,
+        setting: &str,
+        results: &[ToolOutput],
+        arguments: Option<&serde_json::Value>,
+    ) -> Result<Rendering, Stop> {
         let skills = Arc::new(Mutex::new(SkillCalls { results: results.iter().cloned().collect(), unanswered: None }));
         let rendered = self.0.as_ref().as_ref().map_err(Clone::clone).and_then(|compiled| {
-            let names = Value::from_object(Names(context.clone(), skills.clone()));
+            let names =
+                Value::from_object(Names(context.clone(), skills.clone(), arguments.map(|json| Serde(json).into())));
             compiled
                 .environment
                 .get_template(MAIN)
@@ -216,7 +230,7 @@ fn with_subscripts_as_names(source: &str) -> (String, Vec<&str>) {
 }
 
 #[derive(Debug)]
-struct Names(Context, Arc<Mutex<SkillCalls>>);
+struct Names(Context, Arc<Mutex<SkillCalls>>, Option<Value>);
 
 #[derive(Debug)]
 struct Outputs(Context);
@@ -234,6 +248,7 @@ impl Object for Names {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         let context = &self.0;
         Some(match key.as_str()? {
+            ARGUMENTS if self.2.is_some() => self.2.clone()?,
             "input" => context.input.clone().into(),
             "vars" => Serde(&context.run.vars).into(),
             "iteration" => context.iteration.into(),

@@ -21,6 +21,7 @@ struct Shared {
     body: Body,
     /// How others see it: worked out once, however many agents do.
     rendered: OnceLock<Rendered>,
+    digest: OnceLock<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -60,7 +61,7 @@ pub(crate) enum Body {
 
 impl Entry {
     pub(crate) fn new(body: Body) -> Self {
-        Self(Arc::new(Shared { body, rendered: OnceLock::new() }))
+        Self(Arc::new(Shared { body, rendered: OnceLock::new(), digest: OnceLock::new() }))
     }
 
     /// A user's message.
@@ -87,6 +88,40 @@ impl Entry {
 
     pub(crate) fn rendered(&self) -> &Rendered {
         self.0.rendered.get_or_init(|| Rendered::of(self.body()))
+    }
+
+    /// Its id in a journal.
+    pub(crate) fn digest(&self) -> &str {
+        self.0.digest.get_or_init(|| crate::journal::digest(&[&serde_json::json!(self).to_string()]))
+    }
+
+    /// All that it holds, for a person.
+    pub(crate) fn in_words(&self) -> String {
+        let lines: Vec<String> = match self.body() {
+            Body::User { parts } => {
+                let words = |part: &Part| match part {
+                    Part::Text(text) => text.to_string(),
+                    Part::Image(file) | Part::Document(file) => {
+                        format!("[{}, {}, {} bytes]", file.name(), file.media_type(), file.size())
+                    }
+                };
+                parts.iter().map(words).collect()
+            }
+            Body::Step { step, .. } => {
+                let tools = step
+                    .tools
+                    .iter()
+                    .map(|tool| format!("{} {} gave: {}", tool.name(), tool.arguments(), tool.result()));
+                std::iter::once(step.text.to_string()).chain(tools).collect()
+            }
+            Body::Handoff { to, reason, payload, .. } => {
+                let notes = reason.iter().map(ToString::to_string).chain(payload.iter().map(ToString::to_string));
+                std::iter::once(format!("Handed off to {to}.")).chain(notes).collect()
+            }
+            Body::Trim { .. } => Vec::new(),
+            Body::Note { text } => vec![text.to_string()],
+        };
+        lines.join("\n").trim().into()
     }
 
     /// Whether the user wrote it.

@@ -3,24 +3,26 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::budget::Amount;
 use crate::model::Tokens;
 use crate::money::Usd;
 
 /// The calls, tokens and money of a run, an agent or a handoff. Sums saturate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     calls: u64,
     input_tokens: u64,
     output_tokens: u64,
+    #[serde(deserialize_with = "Usd::stored_if_any")]
     cost_usd: Option<Usd>,
     estimated: bool,
     cache_read_tokens: u64,
     cache_write_tokens: u64,
     reasoning_tokens: u64,
     overrun_tokens: u64,
+    #[serde(deserialize_with = "Usd::stored")]
     overrun_usd: Usd,
 }
 

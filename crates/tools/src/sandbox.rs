@@ -172,7 +172,10 @@ impl Tool for Sandbox {
             |ending: String| ToolOutput::text(format!("{}\n[{ending}]", printed.text()).trim_start()).failed(true);
         let Outcome { status, changed, removed } = match serde_json::from_slice(&report) {
             _ if is_late => {
-                return Ok(failed(format!("timed out after {}; no file was kept", humantime::format_duration(timeout))));
+                return Ok(failed(format!(
+                    "timed out after {}; no file was kept",
+                    humantime::format_duration(timeout)
+                )));
             }
             Err(_) => return Ok(failed("the sandbox ended early; no file was kept".into())),
             Ok(outcome) => outcome,

@@ -1,5 +1,6 @@
 //! Tests that run the `handoff` binary. Those named `components` need real servers or models, and are ignored by default.
 
+mod batch;
 mod collector;
 mod commands;
 mod components;
@@ -8,6 +9,9 @@ mod components;
 mod mock;
 mod runs;
 mod scene;
+mod stored;
+mod survival;
 mod telemetry;
 #[path = "../../../../tests/library/support/text.rs"]
 mod text;
+mod viewer;

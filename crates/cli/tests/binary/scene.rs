@@ -36,7 +36,7 @@ pub struct Ended {
 }
 
 /// An agent's instructions are its script: steps parted by ` ; `, one for each of its replies, the last for ever.
-fn play(request: &Received) -> Response {
+fn play(request: &Received, is_new: bool) -> Response {
     let messages = request.body["messages"].as_array().unwrap();
     let steps: Vec<&str> = messages[0]["content"].as_str().unwrap().split(" ; ").collect();
     let replies = messages.iter().filter(|message| message["role"] == "assistant").count();
@@ -44,6 +44,7 @@ fn play(request: &Received) -> Response {
     let (verb, rest) = step.split_once(' ').unwrap_or((step, ""));
     let chunk = |delta: Value| json!({"choices": [{"index": 0, "delta": delta}]});
     let delta = match verb {
+        "stall_once" if is_new => return mock::stalling(&[chunk(json!({"content": "Half a"}))]),
         "stall" => return mock::stalling(&[chunk(json!({"content": "Half a"}))]),
         "status" => return mock::json(rest.parse().unwrap(), json!({"error": {"message": format!("bad key {KEY}")}})),
         "call" => {
@@ -60,7 +61,10 @@ fn play(request: &Received) -> Response {
 impl Scene {
     /// `team.yaml` holds `text`, after a `default` model at $1 and $2 for a million tokens.
     pub async fn new(text: &str) -> Self {
-        let model = Mock::start(|request, _| play(request)).await;
+        let seen = parking_lot::Mutex::new(std::collections::HashSet::new());
+        let model =
+            Mock::start(move |request, _| play(request, seen.lock().insert(request.body["messages"].to_string())))
+                .await;
         let scene = Self { model, folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
         scene.set_team(text);
         let url = format!("{}/v1", scene.model.url);
@@ -88,7 +92,11 @@ impl Scene {
 
     /// The binary, with none of the variables of the shell that runs the tests but `PATH`.
     pub fn spawn(&self, arguments: &[&str]) -> Child {
-        Command::new(env!("CARGO_BIN_EXE_handoff"))
+        self.spawn_program(env!("CARGO_BIN_EXE_handoff"), arguments)
+    }
+
+    pub fn spawn_program(&self, program: &str, arguments: &[&str]) -> Child {
+        Command::new(program)
             .args(arguments)
             .current_dir(self.folder.path())
             .env_clear()
@@ -118,10 +126,29 @@ impl Scene {
     pub async fn interrupt(&self, arguments: &[&str], requests: usize, signal: &str) -> Ended {
         let child = self.spawn(arguments);
         until(async || (self.model.received().len() >= requests).then_some(())).await;
-        let kill = format!("kill -{signal} {}", child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        send(signal, &child).await;
         Ended::of(child).await
     }
+
+    /// Gives it a new PostgreSQL database as its store.
+    pub async fn on_postgres(self) -> Self {
+        let server = std::env::var("HANDOFF_TEST_POSTGRES_URL").expect("run this through .ci/components");
+        let name = format!("t{}", jiff::Timestamp::now().as_nanosecond());
+        let created = Command::new("psql").args([&server, "-qc", &format!("CREATE DATABASE {name}")]).status().await;
+        assert!(created.unwrap().success());
+        self.with("HANDOFF_STORE", &format!("{server}/{name}"))
+    }
+}
+
+pub async fn send(signal: &str, child: &Child) {
+    let kill = format!("kill -{signal} {}", child.id().unwrap());
+    assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+}
+
+/// Runs one of the Python programs under `tests/clients`, and gives what it printed.
+pub async fn python(script: &str, arguments: &[&str]) -> String {
+    let script = format!("{}/tests/clients/{script}", env!("CARGO_MANIFEST_DIR"));
+    Ended::from(Command::new("python3").arg(script).args(arguments).output().await.unwrap()).exits(0).stdout
 }
 
 /// Polls for something that another process brings about.
@@ -137,7 +164,10 @@ pub async fn until<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
 
 impl Ended {
     pub async fn of(child: Child) -> Self {
-        let output = child.wait_with_output().await.unwrap();
+        Self::from(child.wait_with_output().await.unwrap())
+    }
+
+    fn from(output: std::process::Output) -> Self {
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(!stdout.contains(KEY) && !stderr.contains(KEY) && !stderr.contains("panicked"), "{stdout}\n{stderr}");
         Self { code: output.status.code(), stdout, stderr }

@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(crate) use self::tools::{BuiltIn, Hosting, McpServer, Skill};
+pub(crate) use self::tools::{BuiltIn, Hosting, McpServer, Skill, ToolEntry};
 
 /// The JSON Schema of a topology file.
 pub fn json_schema() -> Value {
@@ -27,6 +27,34 @@ impl JsonSchema for Quantity {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         schemars::json_schema!({"type": ["string", "number"]})
+    }
+}
+
+/// `true`, or a template that sees the call's `arguments`.
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Approval(String);
+
+impl JsonSchema for Approval {
+    fn schema_name() -> Cow<'static, str> {
+        "Approval".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({"type": ["string", "boolean"]})
+    }
+}
+
+impl Approval {
+    /// Sets it on an edge or a tool.
+    pub(crate) fn on<T>(rule: Option<&Self>, subject: T, always: fn(T) -> T, template: fn(T, &str) -> T) -> T {
+        let Some(Self(text)) = rule else { return subject };
+        match crate::conform::folded(text).as_str() {
+            "true" | "yes" | "on" => always(subject),
+            "false" | "no" | "off" => subject,
+            // Plain words could be taken for a condition that is never met.
+            _ if !text.contains("{{") && !text.contains("{%") => template(subject, &format!("{{{{ {text} }}}}")),
+            _ => template(subject, text),
+        }
     }
 }
 
@@ -234,9 +262,9 @@ pub(crate) struct Node {
     /// A model alias.
     pub model: Option<String>,
     /// Built-in tools, MCP servers, and single tools of one as `server.tool`.
-    pub tools: Option<Vec<String>>,
+    pub tools: Option<Vec<ToolEntry>>,
     /// Skills by name.
-    pub skills: Option<Vec<String>>,
+    pub skills: Option<Vec<ToolEntry>>,
     /// What to take from the nearest composite around it that declares it.
     pub inherits: Option<Vec<Inherit>>,
     /// A template that replaces its answer.
@@ -308,6 +336,8 @@ pub(crate) struct Edge {
     pub when: Option<String>,
     /// The most uses in one run.
     pub max: Option<u32>,
+    /// The run pauses for a person's decision before the edge is taken.
+    pub approval: Option<Approval>,
     /// The target's answer comes back to the source.
     pub returns: Option<bool>,
 }

@@ -5,7 +5,31 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Quantity;
+use super::{Approval, Quantity};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum ToolEntry {
+    Name(String),
+    Full(GivenTool),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct GivenTool {
+    pub name: String,
+    /// The run pauses for a person's decision before each call of it by this agent.
+    pub approval: Option<Approval>,
+}
+
+impl ToolEntry {
+    pub(crate) fn parts(&self) -> (&str, Option<&Approval>) {
+        match self {
+            Self::Name(name) => (name, None),
+            Self::Full(tool) => (&tool.name, tool.approval.as_ref()),
+        }
+    }
+}
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +55,8 @@ pub(crate) struct McpServer {
     pub timeout: Option<Quantity>,
     /// Whether its calls are safe to make again after a crash.
     pub repeatable: Option<bool>,
+    /// The run pauses for a person's decision before each call.
+    pub approval: Option<Approval>,
     /// No agent may name it.
     pub disabled: Option<bool>,
 }
@@ -60,6 +86,8 @@ pub(crate) struct Skill {
     pub allow_private: Option<bool>,
     /// Whether its calls are safe to make again after a crash.
     pub repeatable: Option<bool>,
+    /// The run pauses for a person's decision before each call.
+    pub approval: Option<Approval>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

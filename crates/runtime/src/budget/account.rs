@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::amount::{Amount, Caps, Resource};
 use super::window::Calendar;
 use crate::Name;
+use crate::journal::backend::Draw;
 use crate::stop::{Scope, Shortfall, Stop};
 
 /// How long a run keeps its claim without calling a model, once others are waiting.
@@ -88,6 +89,14 @@ impl Account {
             }
         }
         books
+    }
+
+    /// How a store knows this balance in the window that ends then. Nothing if it is no pool's.
+    pub(super) fn draw(&self, caps: Caps, window_end: Option<Timestamp>) -> Option<Draw> {
+        let Scope::Pool(name) = &self.scope else { return None };
+        let (window, ends) =
+            (self.calendar.as_ref().map(|calendar| calendar.window), window_end.map(Timestamp::as_millisecond));
+        Some(Draw { id: serde_json::json!([name, self.key, window, ends]).to_string(), caps: caps.amount(), ends })
     }
 
     /// What has been settled.

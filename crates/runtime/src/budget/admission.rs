@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::account::{Account, Books, Claim, IDLE, serial};
 use super::amount::{Amount, Resource};
 use super::need::Need;
+use crate::journal::backend::Draw;
 use crate::stop::{Scope, Stop, StopKind};
 
 /// A run claims for no more calls than this ahead, so that one long run cannot keep a pool to itself.
@@ -43,6 +44,8 @@ pub(crate) struct Hold {
     /// The account that shortened the call's time.
     hurried_by: Option<usize>,
     pub sent: Option<Instant>,
+    /// The store has settled it, and the pools' books here have learnt of that.
+    pub is_in_pools: bool,
 }
 
 /// Spend went past the share of a cap at which the user asked to be told.
@@ -194,7 +197,16 @@ impl Purse {
             }
         }
         let windows = books.iter().map(|books| books.window_end).collect();
-        Ok(Verdict::Admitted(Hold { purse: self.clone(), windows, amount, output, shrunk_by, hurried_by, sent: None }))
+        Ok(Verdict::Admitted(Hold {
+            purse: self.clone(),
+            windows,
+            amount,
+            output,
+            shrunk_by,
+            hurried_by,
+            sent: None,
+            is_in_pools: false,
+        }))
     }
 
     /// The first resource that has passed `share` of a cap, or cannot pay for `calls` more calls like this one.
@@ -222,6 +234,30 @@ impl Purse {
             let books = account.open();
             Some((&**name, books.spent, books.room()))
         })
+    }
+
+    /// Its pools as a store knows them now.
+    pub(crate) fn draws(&self) -> Vec<Draw> {
+        let draw = |account: &Arc<Account>| {
+            let books = account.open();
+            account.draw(books.caps, books.window_end)
+        };
+        self.accounts.iter().filter_map(draw).collect()
+    }
+
+    /// Takes in what a store says that pools have spent, over all processes. Says whether any of it was news.
+    pub(crate) fn learn(&self, spent: &[(String, Amount)]) -> bool {
+        let mut is_news = false;
+        for account in self.accounts.iter().filter(|account| account.is_pool()) {
+            let mut books = account.open();
+            let id = account.draw(books.caps, books.window_end).map(|draw| draw.id);
+            if let Some((_, stored)) = spent.iter().find(|(known, _)| Some(known) == id.as_ref()) {
+                is_news |= !stored.fits(books.spent);
+                books.spent = books.spent.zip(*stored, u128::max);
+                books.wake();
+            }
+        }
+        is_news
     }
 
     /// Books a call that the journal already holds. Pools were charged when it was made.
@@ -260,6 +296,12 @@ fn share_of(spent: Amount, books: &Books, resource: Resource) -> Option<f64> {
 }
 
 impl Hold {
+    /// Its pools as a store knows them, each in the window in which the hold was taken.
+    pub(crate) fn draws(&self) -> Vec<Draw> {
+        let held = self.purse.accounts.iter().zip(&self.windows);
+        held.filter_map(|(account, window)| account.draw(account.open().caps, *window)).collect()
+    }
+
     /// Replaces the hold by what the call used, and says which caps that took past `warn_at`.
     pub(crate) fn settle(&mut self, used: Amount, warn_at: Option<f64>) -> Vec<Crossing> {
         let (run, mut crossings) = (self.purse.run.age, Vec::new());
@@ -268,9 +310,9 @@ impl Hold {
             if books.window_end != window {
                 continue;
             }
-            let before = books.spent;
+            let before = if self.is_in_pools && account.is_pool() { books.spent.minus(used) } else { books.spent };
             books.held = books.held.minus(self.amount);
-            books.spent = before.plus(used);
+            books.spent = before.plus(used).zip(books.spent, u128::max);
             if let Some(claim) = books.claims.get_mut(&run) {
                 claim.in_flight = claim.in_flight.saturating_sub(1);
                 claim.last_call = Instant::now();

@@ -3,12 +3,14 @@
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::limits::lower;
 use crate::money::Usd;
 use crate::stop::StopKind;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Resource {
+pub enum Resource {
     Cost,
     Tokens,
     Calls,
@@ -57,8 +59,8 @@ pub(crate) fn narrow(quantity: u128) -> u64 {
 }
 
 /// Picodollars, tokens, calls and nanoseconds. All arithmetic saturates.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Amount([u128; 4]);
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amount([u128; 4]);
 
 impl Amount {
     /// As a cap or as room: there is no limit.
@@ -72,12 +74,13 @@ impl Amount {
         Self(std::array::from_fn(|at| combine(self.0[at], other.0[at])))
     }
 
-    pub(crate) fn plus(self, other: Self) -> Self {
+    /// The sum.
+    pub fn plus(self, other: Self) -> Self {
         self.zip(other, u128::saturating_add)
     }
 
     /// What is unlimited stays so.
-    pub(crate) fn minus(self, other: Self) -> Self {
+    pub fn minus(self, other: Self) -> Self {
         self.zip(other, |have, take| if have == Self::UNLIMITED { have } else { have.saturating_sub(take) })
     }
 
@@ -92,6 +95,11 @@ impl Amount {
     /// The first resource of which `room` has too little.
     pub(crate) fn exceeds(self, room: Self) -> Option<Resource> {
         Resource::ALL.into_iter().find(|&resource| self[resource] > room[resource])
+    }
+
+    /// Whether `room` has enough of everything.
+    pub fn fits(self, room: Self) -> bool {
+        self.exceeds(room).is_none()
     }
 
     pub(crate) fn time(self) -> Duration {
@@ -119,8 +127,9 @@ impl IndexMut<Resource> for Amount {
 }
 
 /// The caps of a [`Pool`](crate::Pool). What is not set is not capped.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caps {
+    #[serde(deserialize_with = "Usd::stored_if_any")]
     pub(crate) cost: Option<Usd>,
     pub(crate) tokens: Option<u64>,
     pub(crate) calls: Option<u64>,
@@ -159,6 +168,16 @@ impl Caps {
             tokens: lower(self.tokens, other.tokens),
             calls: lower(self.calls, other.calls),
             time: lower(self.time, other.time),
+        }
+    }
+
+    /// These caps, with `newer`'s in place of them where it has any.
+    pub(crate) fn replaced(self, newer: Self) -> Self {
+        Self {
+            cost: newer.cost.or(self.cost),
+            tokens: newer.tokens.or(self.tokens),
+            calls: newer.calls.or(self.calls),
+            time: newer.time.or(self.time),
         }
     }
 

@@ -9,10 +9,11 @@ mod window;
 
 pub(crate) use account::Account;
 pub(crate) use admission::{Hold, Purse};
-pub(crate) use amount::{Amount, Resource, narrow};
-pub use amount::{Caps, Totals};
+pub use amount::{Amount, Caps, Totals};
+pub(crate) use amount::{Resource, narrow};
 pub(crate) use need::{FRAMING_TOKENS, Need, with_hosted_uses};
-pub use pool::{Balance, Pool, PoolBuilder};
+pub(crate) use pool::KeptPool;
+pub use pool::{Balance, Pool, PoolBuilder, stored_balance};
 pub use window::Window;
 
 /// Takes and settles `times` holds, as one run that draws on `pool` does. For benchmarks.

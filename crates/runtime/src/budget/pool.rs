@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use dashmap::DashMap;
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::account::Account;
@@ -20,7 +21,8 @@ const FIRST_SWEEP: usize = 1024;
 
 /// A budget that many runs share. Cloning gives another handle on the same money.
 ///
-/// It lives in this process's memory. [`Pool::key`] gives a balance of its own under the same name, such as a tenant's.
+/// In a runtime with a store, its spend is kept there under its name and shared with other processes; otherwise it
+/// lives in this process's memory. [`Pool::key`] gives a balance of its own under the same name, such as a tenant's.
 #[derive(Clone)]
 pub struct Pool {
     shared: Arc<Shared>,
@@ -121,7 +123,7 @@ impl Pool {
         Self { shared: self.shared.clone(), key: Some(key.into()) }
     }
 
-    /// What has been spent and is held in the current window.
+    /// What has been spent and is held in the current window, as this process last knew it.
     pub fn balance(&self) -> Balance {
         let unused = || self.shared.account_for(self.key.clone(), *self.shared.caps.read());
         let account = self.known().unwrap_or_else(unused);
@@ -152,7 +154,7 @@ impl Pool {
         self.shared.keyed.iter().for_each(|account| apply(&account, false));
     }
 
-    /// Forgets a key's spend and its own caps. Runs under way finish on the old balance.
+    /// Forgets a key's spend and its own caps, but not what a store has of it. Runs under way finish on the old balance.
     pub fn forget(&self, key: &str) {
         self.shared.keyed.remove(key);
     }
@@ -192,6 +194,48 @@ impl Pool {
             return Err(refuse("has no room for another key; raise `max_keys`, give it a window, or forget old keys"));
         }
         Ok(self.shared.insert(key))
+    }
+}
+
+/// How a store knows a pool's balance now, and that balance given what the store has as spent and held.
+pub fn stored_balance(pool: &Pool) -> (String, impl FnOnce(Amount, Amount) -> Balance + use<>) {
+    let (balance, account) = (pool.balance(), pool.shared.account_for(pool.key.clone(), Caps::new()));
+    let draw = account.draw(balance.caps, account.open().window_end);
+    (draw.map(|draw| draw.id).unwrap_or_default(), move |spent, held| Balance {
+        spent: Totals(spent),
+        held: Totals(held),
+        ..balance
+    })
+}
+
+/// A request's pool in a journal. Its spend is in the store, so this is enough to draw on it again.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct KeptPool {
+    pub name: Name,
+    key: Option<Name>,
+    caps: Caps,
+    window: Option<Window>,
+    timezone: Option<String>,
+    by_owner: bool,
+}
+
+impl KeptPool {
+    pub(crate) fn of(pool: &Pool) -> Self {
+        let calendar = pool.shared.calendar.as_deref();
+        Self {
+            name: pool.shared.name.clone(),
+            key: pool.key.clone(),
+            caps: pool.caps(),
+            window: calendar.map(|calendar| calendar.window),
+            timezone: calendar.and_then(|calendar| calendar.zone.iana_name()).map(Into::into),
+            by_owner: pool.shared.by_owner,
+        }
+    }
+
+    pub(crate) fn restored(&self) -> Result<Pool, SetupError> {
+        let (window, timezone, by_owner) = (self.window, self.timezone.clone(), self.by_owner);
+        let pool = PoolBuilder { window, timezone, by_owner, ..Pool::builder(&self.name, self.caps) }.build()?;
+        Ok(Pool { key: self.key.clone(), ..pool })
     }
 }
 

@@ -1,26 +1,30 @@
 //! One attempt at a model call: hold its worst case, pass the gate, send it, and settle.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, Span};
 
 use super::branch::Branch;
 use super::call::Call;
 use crate::budget::{Amount, Hold, Need, Resource, Totals};
 use crate::event::Event;
+use crate::journal::backend::Ledger;
+use crate::journal::{CallRow, Happened, Key};
 use crate::model::gate::Shut;
 use crate::model::{Draft, Finish, ModelError, ModelErrorKind, ModelRequest, Reply, Tokens};
 use crate::money::Usd;
 use crate::plan::PlannedModel;
-use crate::stop::Stop;
+use crate::stop::{Scope, Stop};
 use crate::tool::ToolSpec;
 use crate::trace::{self, Measurement, TARGET};
 use crate::usage::Usage;
 
-/// What the journal keeps of an attempt.
-#[derive(Clone)]
+/// A call that other processes keep from a pool asks again after up to this many steps of this length.
+const POLL_STEP: Duration = Duration::from_millis(20);
+const MOST_POLL_STEPS: u32 = 12;
+
+/// An attempt that ran its course.
 struct Attempt {
     result: Result<Reply, ModelError>,
     usage: Usage,
@@ -33,6 +37,10 @@ struct Flight {
     hold: Option<Hold>,
     span: Span,
     first_text: Option<Duration>,
+    /// Its row and that row's key, where the run has a journal.
+    row: Option<(String, Box<CallRow>)>,
+    /// The row may have been written.
+    has_begun: bool,
 }
 
 impl Branch {
@@ -41,10 +49,10 @@ impl Branch {
         &mut self,
         call: &mut Call,
         model: &PlannedModel,
+        key: &Key,
         number: u32,
     ) -> Result<(Result<Reply, ModelError>, Option<Duration>), Stop> {
-        let (need, key, streams, patience) =
-            (self.need(call), self.keys.take(), call.streams, (call.asked_at, self.patience(call, model)));
+        let (need, streams, patience) = (self.need(call), call.streams, (call.asked_at, self.patience(call, model)));
         let hosted = call.hosted(&model.config.info);
         let is_hosted = |tool: &ToolSpec| hosted.iter().any(|(spec, _)| spec.is(tool));
         let mut request = ModelRequest {
@@ -59,9 +67,21 @@ impl Branch {
             max_output_tokens: need.output,
             sampling: model.config.sampling.clone(),
         };
-        let mut flight = Flight { hold: None, span: Span::none(), first_text: None };
+        let row = self.journal().map(|journal| {
+            let row = CallRow {
+                model: model.config.info.label(),
+                print: journal.print(&call.system, &call.tools, call.view.shown()),
+                layout: call.layout,
+                usage: Usage::default(),
+                reply: None,
+                error: None,
+                overflowed: false,
+            };
+            (key.attempt(number), Box::new(row))
+        });
+        let mut flight = Flight { hold: None, span: Span::none(), first_text: None, row, has_begun: false };
         let attempt =
-            self.effect(key, self.send(&mut request, model, &need, &mut flight, (number, streams, patience))).await;
+            self.interruptible(self.send(&mut request, model, &need, &mut flight, (number, streams, patience))).await;
         call.view.messages = request.messages;
 
         let usage = match (&attempt, &flight.hold) {
@@ -69,8 +89,13 @@ impl Branch {
             (Err(_), Some(hold)) if hold.sent.is_some() => at_the_hold(hold, &need),
             (Err(_), _) => Usage::default(),
         };
-        self.book(model, &mut flight, usage, attempt.as_ref().map(|attempt| &attempt.result));
+        let result = attempt.as_ref().map(|attempt| &attempt.result);
+        let time = flight.hold.as_ref().and_then(|hold| hold.sent).map_or(Duration::ZERO, |sent| sent.elapsed());
+        let recorded =
+            if flight.has_begun { Box::pin(self.record_end(&mut flight, usage, time, result)).await } else { Ok(()) };
+        self.book(model, &mut flight, (usage, time), result);
         self.visit.has_draft |= streams && flight.first_text.is_some();
+        recorded?;
         let Attempt { result, pause, .. } = attempt?;
         let budget_stop = flight.hold.as_ref().and_then(|hold| match &result {
             Ok(reply) if reply.finish == Finish::Length => hold.cut_short(&need, &self.caller(model)),
@@ -98,26 +123,40 @@ impl Branch {
         flight: &mut Flight,
         (number, streams, patience): (u32, bool, (Instant, Duration)),
     ) -> Result<Attempt, Stop> {
-        let mut waiting = Span::none();
-        let on_wait = |scope: &_| {
+        let (mut waiting, mut refusals) = (Span::none(), 0);
+        let mut on_wait = |scope: &Scope| {
             waiting = tracing::info_span!(target: TARGET, parent: &self.span, "wait for budget", handoff.scope = %scope)
         };
-        let hold = flight.hold.insert(self.bounds.purse.reserve(need, || self.caller(model), on_wait).await?);
-        drop(waiting);
-        let pass = match model.gate.enter(patience).await {
-            Ok(pass) => pass,
-            Err(Shut(pause)) => {
-                let message = format!(
-                    "the key is rate-limited for {} more seconds; try later, or set `requests_per_minute`",
-                    pause.as_secs().max(1)
-                );
-                return Ok(Attempt {
-                    result: Err(ModelError::new(ModelErrorKind::RateLimit, message)),
-                    usage: Usage::default(),
-                    pause: None,
-                });
+        let (hold, pass) = loop {
+            flight.hold = None;
+            let hold = flight.hold.insert(self.bounds.purse.reserve(need, || self.caller(model), &mut on_wait).await?);
+            let pass = match model.gate.enter(patience).await {
+                Ok(pass) => pass,
+                Err(Shut(pause)) => {
+                    let message = format!(
+                        "the key is rate-limited for {} more seconds; try later, or set `requests_per_minute`",
+                        pause.as_secs().max(1)
+                    );
+                    let result = Err(ModelError::new(ModelErrorKind::RateLimit, message));
+                    return Ok(Attempt { result, usage: Usage::default(), pause: None });
+                }
+            };
+            let (Some(journal), Some((key, row))) = (self.journal(), &mut flight.row) else { break (hold, pass) };
+            (row.usage, flight.has_begun) = (at_the_hold(hold, need), true);
+            let row = journal.row(key.clone(), &self.visit.agent, Duration::ZERO, Happened::Call(row.clone()));
+            let written = journal.write(Some(Ledger::Hold { row, amount: hold.amount, pools: hold.draws() })).await?;
+            let has_news = self.bounds.purse.learn(&written.spent);
+            if !written.is_refused {
+                break (hold, pass);
+            }
+            // Other processes have spent or hold the pool. The hold here is kept meanwhile, so that only a few calls poll.
+            drop(pass);
+            if !has_news {
+                refusals = MOST_POLL_STEPS.min(refusals + 1);
+                sleep(POLL_STEP * fastrand::u32(1..=refusals)).await;
             }
         };
+        drop(waiting);
         request.max_output_tokens = hold.output;
         flight.span = trace::chat_span(&self.span, &model.config, hold.output, number);
         trace::record_request(&flight.span, request);
@@ -156,31 +195,52 @@ impl Branch {
         Ok(Attempt { result, usage, pause })
     }
 
+    /// Writes what came of the attempt, and settles its hold in the store.
+    async fn record_end(
+        &self,
+        flight: &mut Flight,
+        usage: Usage,
+        time: Duration,
+        result: Result<&Result<Reply, ModelError>, &Stop>,
+    ) -> Result<(), Stop> {
+        let (Some(journal), Some((key, mut row))) = (self.journal(), flight.row.take()) else { return Ok(()) };
+        match result {
+            Ok(Ok(reply)) => match &reply.finish {
+                Finish::Complete | Finish::Paused => row.reply = Some(reply.clone()),
+                Finish::Length => row.error = Some("The reply was cut at its output cap.".into()),
+                Finish::Refusal(words) => row.error = Some(format!("Refused: {words}")),
+            },
+            Ok(Err(error)) => {
+                (row.error, row.overflowed) = (Some(error.to_string()), error.kind() == ModelErrorKind::ContextOverflow)
+            }
+            Err(stop) => row.error = Some(stop.message().into()),
+        }
+        row.usage = usage;
+        journal.note(key.clone(), &self.visit.agent, time, Happened::Call(row));
+        let used = flight.hold.as_ref().map(|hold| usage.amount(time.min(hold.amount.time()))).unwrap_or_default();
+        let pools = flight.hold.as_ref().map(Hold::draws).unwrap_or_default();
+        self.bounds.purse.learn(&journal.write(Some(Ledger::Settle { row: key, used, pools })).await?.spent);
+        flight.hold.iter_mut().for_each(|hold| hold.is_in_pools = true);
+        Ok(())
+    }
+
     /// Settles the hold, and tells the report, the span and the metrics.
     fn book(
         &mut self,
         model: &PlannedModel,
         flight: &mut Flight,
-        usage: Usage,
+        (usage, time): (Usage, Duration),
         result: Result<&Result<Reply, ModelError>, &Stop>,
     ) {
         let sent = flight.hold.as_ref().and_then(|hold| hold.sent);
-        let time = sent.map_or(Duration::ZERO, |sent| sent.elapsed());
-        match &mut flight.hold {
-            Some(hold) => {
-                for crossing in hold.settle(usage.amount(time.min(hold.amount.time())), self.bounds.limits.warn_at) {
-                    let (kind, share) = (crossing.resource.kind(), crossing.share);
-                    tracing::info!(target: TARGET, parent: &self.span, scope = %crossing.scope, kind = kind.as_str(), share, "budget warning");
-                    self.emit(|| Event::BudgetWarning { scope: crossing.scope, kind, share });
-                }
+        if let Some(hold) = &mut flight.hold {
+            for crossing in hold.settle(usage.amount(time.min(hold.amount.time())), self.bounds.limits.warn_at) {
+                let (kind, share) = (crossing.resource.kind(), crossing.share);
+                tracing::info!(target: TARGET, parent: &self.span, scope = %crossing.scope, kind = kind.as_str(), share, "budget warning");
+                self.emit(|| Event::BudgetWarning { scope: crossing.scope, kind, share });
             }
-            None => self.bounds.purse.recall(usage.amount(Duration::ZERO)),
         }
-        if usage.calls() > 0 {
-            self.run.calls.fetch_add(1, Ordering::Relaxed);
-            self.visit.usage += usage;
-            self.log.charge(&self.visit.agent, usage);
-        }
+        self.charge(usage);
         if sent.is_none() {
             return;
         }

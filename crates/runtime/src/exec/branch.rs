@@ -1,7 +1,6 @@
-//! One line of control in a run, and the seam through which all its effects pass.
+//! One line of control in a run.
 
 use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
@@ -26,7 +25,7 @@ use crate::budget::{Account, Caps, Purse};
 use crate::content::Media;
 use crate::context::{Context, RunFacts};
 use crate::event::{DraftOutcome, Event};
-use crate::journal::{Journal, Key};
+use crate::journal::{Journal, Key, Stage};
 use crate::limits::Limits;
 use crate::outputs::{Output, Outputs};
 use crate::plan::Plan;
@@ -39,7 +38,7 @@ use crate::usage::Usage;
 pub(super) struct RunState {
     pub plan: Arc<Plan>,
     pub facts: Arc<RunFacts>,
-    pub journal: Arc<Journal>,
+    pub journal: Option<Arc<Journal>>,
     pub events: Option<UnboundedSender<Event>>,
     pub account: Arc<Account>,
     /// The calls that the structure implies from where the run started.
@@ -98,6 +97,8 @@ pub(super) struct Branch {
     pub outputs: Arc<Outputs>,
     pub depth: u32,
     pub iteration: u32,
+    /// It may only follow the record, and stops at the first effect that is not there.
+    pub is_dry: bool,
     /// This branch's answer will be the run's, unchanged.
     pub is_last: bool,
     /// The calls that must still be made after this branch has answered.
@@ -128,35 +129,6 @@ pub(super) struct Finished {
 }
 
 impl Branch {
-    /// The seam. Anything that could come out differently runs through here: it is journaled, it is cut short by a
-    /// cancel or a deadline, and a panic in it becomes a stop.
-    pub(super) async fn effect<T: Clone + Send + 'static>(
-        &self,
-        key: Key,
-        work: impl Future<Output = Result<T, Stop>>,
-    ) -> Result<T, Stop> {
-        if let Some(outcome) = self.run.journal.start(&key) {
-            return Ok(outcome);
-        }
-        let deadline = self.bounds.deadline.as_ref();
-        if self.cancel.is_cancelled() {
-            return Err(cancelled());
-        }
-        if let Some(deadline) = deadline.filter(|deadline| deadline.at <= Instant::now()) {
-            return Err(deadline.stop());
-        }
-        let outcome = tokio::select! {
-            biased;
-            outcome = AssertUnwindSafe(work).catch_unwind() => outcome.unwrap_or_else(|panic| {
-                Err(Stop::new(StopKind::Topology, format!("code called by `{}` panicked: {}", self.visit.agent, panic_words(&*panic))))
-            }),
-            () = self.cancel.cancelled() => Err(cancelled()),
-            Some(stop) = async { Some(deadline?.passed().await) } => Err(stop),
-        }?;
-        self.run.journal.finish(key, outcome.clone());
-        Ok(outcome)
-    }
-
     /// A context for the next effect.
     pub(super) fn context(&mut self) -> Context {
         Context {
@@ -171,7 +143,9 @@ impl Branch {
     }
 
     pub(super) fn emit(&self, event: impl FnOnce() -> Event) {
-        if let Some(events) = &self.run.events {
+        if let Some(events) = &self.run.events
+            && self.journal().is_none_or(|journal| journal.stage() != Stage::Checking)
+        {
             // Nobody is listening any more only while the run is being dropped.
             let _ = events.send(event());
         }
@@ -254,6 +228,7 @@ impl Branch {
             outputs: Outputs::over(self.outputs.clone()),
             depth: self.depth,
             iteration: self.iteration,
+            is_dry: self.is_dry,
             is_last: false,
             calls_owed: self.calls_owed,
             loop_exit: self.loop_exit.clone(),
@@ -333,12 +308,12 @@ impl Deadline {
         Some(Self { at: now.checked_add(left)?, cap, scope })
     }
 
-    async fn passed(&self) -> Stop {
+    pub(super) async fn passed(&self) -> Stop {
         sleep_until(self.at).await;
         self.stop()
     }
 
-    fn stop(&self) -> Stop {
+    pub(super) fn stop(&self) -> Stop {
         let message = format!(
             "{} reached its `time` cap of {}; raise the cap",
             self.scope.owner(),
@@ -348,7 +323,7 @@ impl Deadline {
     }
 }
 
-fn cancelled() -> Stop {
+pub(super) fn cancelled() -> Stop {
     Stop::new(StopKind::Cancelled, "the run was cancelled")
 }
 

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::branch::Branch;
 use crate::budget::{FRAMING_TOKENS, Need, with_hosted_uses};
 use crate::content::{cut, weight};
 use crate::event::{DraftOutcome, Event};
+use crate::journal::{Layout, What};
 use crate::model::gate::backoff;
 use crate::model::{FallbackOn, Finish, ModelError, ModelErrorKind, Reply};
 use crate::plan::PlannedModel;
@@ -21,6 +23,9 @@ use crate::view::{ENVELOPE_BYTES, Size, View};
 
 /// The longest that a call waits on a provider that asks it to.
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// How often one reply is taken up again after its provider has paused it.
+const MOST_PAUSES: u32 = 8;
 
 /// The request that an agent's next call will make.
 pub(super) struct Call {
@@ -34,6 +39,11 @@ pub(super) struct Call {
     pub output_schema: Option<Schema>,
     pub streams: bool,
     pub is_summary: bool,
+    /// An overflow is not the end of the run.
+    pub makes_room: bool,
+    pub layout: Layout,
+    /// The latest reply was recalled, and is another model's.
+    pub is_foreign: bool,
     /// When this model was first asked for the reply that is wanted.
     pub asked_at: Instant,
     system_bytes: u64,
@@ -56,6 +66,9 @@ impl Call {
             output_schema: None,
             streams: false,
             is_summary: false,
+            makes_room: false,
+            layout: Layout::default(),
+            is_foreign: false,
             asked_at: Instant::now(),
             metered: None,
             abandoned: Vec::new(),
@@ -81,7 +94,7 @@ impl Call {
     }
 
     /// Says whether there was reasoning state to drop.
-    fn prefix_changed(&mut self) -> bool {
+    pub(super) fn prefix_changed(&mut self) -> bool {
         self.metered = None;
         self.view.forget_reasoning()
     }
@@ -138,17 +151,24 @@ impl Branch {
 
     /// A complete reply. A cut, refused or failed one is retried, sent to a fallback, or a stop.
     pub(super) async fn ask(&mut self, call: &mut Call) -> Result<Reply, Stop> {
-        let plan = self.run.plan.clone();
+        let (plan, key) = (self.run.plan.clone(), self.keys.take());
         let (mut attempts, mut retries, mut throttled_since) = (0, 0, None);
-        let mut paused: Option<Reply> = None;
+        let (mut paused, mut pauses) = (None::<Reply>, 0);
         call.asked_at = Instant::now();
         loop {
             let model = &plan.models[call.model];
-            self.refuse_unreadable(model, call.view.size)?;
-            attempts += 1;
             call.tool_required &= !model.refuses_force.load(Ordering::Relaxed);
             let was_forced = call.tool_required;
-            let (error, pause) = match self.attempt(call, model, attempts).await? {
+            let attempt = match self.recall_reply(&key, &mut attempts, call)? {
+                Some(reply) => (Ok(reply), None),
+                None => {
+                    self.may_do(What::Call)?;
+                    self.refuse_unreadable(model, call.view.size)?;
+                    attempts += 1;
+                    self.attempt(call, model, &key, attempts).await?
+                }
+            };
+            let (error, pause) = match attempt {
                 (Ok(reply), _) if matches!(reply.finish, Finish::Complete | Finish::Paused) => {
                     self.meter(call, &reply);
                     if reply.finish == Finish::Paused {
@@ -159,7 +179,11 @@ impl Branch {
                         self.keep_findings(call, &mut reply);
                         return Ok(reply);
                     }
-                    paused = Some(reply);
+                    (paused, pauses) = (Some(reply), pauses + 1);
+                    if pauses > MOST_PAUSES {
+                        let fault = format!("was paused by its provider {pauses} times with no end; ask for less");
+                        return Err(Stop::new(StopKind::Provider, format!("{} {fault}", self.caller(model))));
+                    }
                     continue;
                 }
                 (Ok(Reply { finish: Finish::Refusal(words), .. }), _) => (Err(words), None),
@@ -212,12 +236,7 @@ impl Branch {
                 wait,
             });
             if sleeps {
-                let key = self.keys.take();
-                self.effect(key, async {
-                    sleep(wait).await;
-                    Ok(())
-                })
-                .await?;
+                self.interruptible(sleep(wait).map(Ok)).await?;
             }
         }
     }
@@ -235,7 +254,7 @@ impl Branch {
             }
             // Echoed reasoning is billed as input again, and may be more tokens than its encrypted bytes.
             let echoed = if reply.reasoning.is_some() { usage.output() } else { 0 };
-            call.metered = Some((usage.input().saturating_add(echoed), call.view.size));
+            call.metered = Some((usage.input().saturating_add(echoed), call.view.size)).filter(|_| !call.is_foreign);
         }
     }
 

@@ -50,14 +50,14 @@ impl Branch {
     ) -> Result<String, Stop> {
         match text {
             Computed::Template(template) => self.render(template, context, setting).await,
-            Computed::Closure(write) => self.effect(context.key.clone(), async { Ok(write(&context)) }).await,
+            Computed::Closure(write) => self.decide(&context.key, setting, async { Ok(write(&context)) }).await,
         }
     }
 
     pub(super) async fn holds(&mut self, test: &Computed<bool>, context: Context, setting: &str) -> Result<bool, Stop> {
         match test {
             Computed::Template(template) => Ok(is_true(&self.render(template, context, setting).await?)),
-            Computed::Closure(holds) => self.effect(context.key.clone(), async { Ok(holds(&context)) }).await,
+            Computed::Closure(holds) => self.decide(&context.key, setting, async { Ok(holds(&context)) }).await,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Panels and step graphs: children at once, each as soon as those that it waits for are done.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 use super::branch::{Branch, Finished, Start};
 use crate::content::Part;
-use crate::journal::Key;
+use crate::journal::{Happened, Key, What};
 use crate::outputs::Output;
 use crate::stop::{Scope, Stop, StopKind};
 use crate::topology::{Fan, Member, OnError, members};
@@ -50,17 +51,27 @@ impl Branch {
         let (key, cancel) = (self.keys.take(), self.cancel.child_token());
         let mut schedule = Schedule::new(children.iter().map(|(_, member)| *member));
         let mut finished: Vec<Option<Finished>> = children.iter().map(|_| None).collect();
-        let (mut running, mut fatal) = (FuturesUnordered::new(), None);
+        let (mut running, mut fatal, mut waiting) = (FuturesUnordered::new(), None, BTreeMap::new());
         loop {
-            while fatal.is_none()
-                && running.len() < fan.concurrency.unwrap_or(usize::MAX)
+            while running.len() < fan.concurrency.unwrap_or(usize::MAX)
                 && let Some(position) = schedule.ready.pop_first()
             {
-                let (edge, member) = children[position];
-                match self.prepare(id, member, key.branch(position, 0), given, &finished).await {
+                let ((edge, member), keys) = (children[position], key.branch(position, 0));
+                // What an earlier drive paid for is in the report however this one ends.
+                if fatal.is_some() && !self.journal().is_some_and(|journal| journal.has_entered(&keys)) {
+                    continue;
+                }
+                match self.prepare(id, member, keys, given, &finished).await {
                     Ok(Some(mut child)) => {
-                        child.cancel = cancel.clone();
-                        running.push(child.spawn(Start::At(edge.to)).map(move |finished| (position, finished)));
+                        let failure = match self.recall(|| key.branch(position, 0).to_string(), What::Failure) {
+                            Ok(Some(Happened::Abandoned(stop))) => Some(stop.clone()),
+                            _ => None,
+                        };
+                        (child.cancel, child.is_dry) = (cancel.clone(), child.is_dry || failure.is_some());
+                        running.push(child.spawn(Start::At(edge.to)).map(move |mut finished| {
+                            finished.result = failure.map_or(finished.result, Err);
+                            (position, finished)
+                        }));
                     }
                     Ok(None) => {
                         // What it gave in an earlier pass of a loop no longer stands.
@@ -72,7 +83,8 @@ impl Branch {
                         }
                         schedule.done(position);
                     }
-                    Err(stop) => fatal = Some(stop),
+                    Err(stop) if stop.waits() => drop(waiting.insert(position, stop)),
+                    Err(stop) => drop(fatal.get_or_insert(stop)),
                 }
             }
             // Calls that are paid for may finish where a budget has run out that the others will meet too.
@@ -81,25 +93,32 @@ impl Branch {
             }
             let Some((position, mut child)) = running.next().await else { break };
             child.label(children[position].1.label.as_ref());
-            if let Some(stop) =
-                child.result.as_ref().err().filter(|stop| fan.on_error == OnError::Fail || self.ends_everything(stop))
-            {
-                fatal.get_or_insert_with(|| stop.clone());
+            match &child.result {
+                // Its siblings go on, and those that wait for it do not start.
+                Err(stop) if stop.waits() => drop(waiting.insert(position, stop.clone())),
+                Err(stop) if fan.on_error == OnError::Fail || self.ends_everything(stop) => {
+                    fatal.get_or_insert_with(|| stop.clone());
+                }
+                _ => schedule.done(position),
             }
             finished[position] = Some(child);
-            schedule.done(position);
         }
 
         self.exits_loop |= finished.iter().flatten().any(|child| child.exits_loop);
         let results: Vec<_> =
             finished.into_iter().map(|child| child.map_or(Ok(None), |child| self.join(child))).collect();
-        let failures = results.iter().filter_map(|result| result.as_ref().err());
-        if let Some(stop) =
-            fatal.or_else(|| failures.clone().next().filter(|_| results.iter().all(Result::is_err)).cloned())
-        {
+        let failures =
+            results.iter().enumerate().filter_map(|(position, result)| Some((position, result.as_ref().err()?)));
+        waiting.into_values().for_each(|stop| Stop::join(&mut fatal, stop));
+        let all_failed = || failures.clone().next().filter(|_| results.iter().all(Result::is_err));
+        if let Some(stop) = fatal.or_else(|| all_failed().map(|(_, stop)| stop.clone())) {
             return Err(stop);
         }
-        for failure in failures {
+        for (position, failure) in failures {
+            if let Some(journal) = self.journal().filter(|_| !self.is_dry) {
+                let row = key.branch(position, 0).to_string();
+                journal.note(row, &self.visit.agent, Duration::ZERO, Happened::Abandoned(failure.clone()));
+            }
             self.log.degrade(failure.kind());
             self.log.errors.push(failure.clone());
         }
@@ -174,7 +193,8 @@ impl Branch {
             Scope::Agent(name) => self.bounds.agents.contains(name),
             _ => true,
         };
-        stop.kind() == StopKind::Cancelled || (is_ours && (is_budget(stop) || stop.kind() == StopKind::Time))
+        matches!(stop.kind(), StopKind::Cancelled | StopKind::Store | StopKind::Diverged)
+            || (is_ours && (is_budget(stop) || stop.kind() == StopKind::Time))
     }
 }
 

@@ -39,7 +39,7 @@ impl Branch {
     pub(super) async fn fixed_choice(&mut self, id: NodeId) -> Result<Option<Box<Choice>>, Stop> {
         let plan = self.run.plan.clone();
         let Some((id, edge)) = fixed(plan.graph(), id) else { return Ok(None) };
-        let is_open = self.closed(id, edge).await?.is_none() && self.use_edge(id, edge).await?;
+        let is_open = self.closed(id, edge).await?.is_none() && self.claim_edge(id, edge).await?;
         Ok(is_open.then(|| Choice::new(id, ChosenBy::Fixed, Offer(vec![(id, None)]))))
     }
 
@@ -102,7 +102,7 @@ impl Branch {
             })
         };
         self.entries.push(entry(None));
-        trace::measure(|take| take(Measurement::Handoff { from, to, chosen_by: record.chosen_by.as_str() }));
+        self.measure(|take| take(Measurement::Handoff { from, to, chosen_by: record.chosen_by.as_str() }));
         self.emit(|| Event::Handoff(Box::new(record.clone())));
         let rules = &edge.data.rules;
         let payload = payload.clone();
@@ -117,7 +117,7 @@ impl Branch {
             allowed.iter().filter(|entry| !entry.rendered().parts.is_empty() && Some(*entry) != self.entries.last());
         if rules.context == ContextPolicy::Summary && before.clone().count() > 1 {
             let before: Vec<Entry> = before.cloned().collect();
-            summary = Some(Box::pin(self.summarise(edge.from, &before)).await?);
+            summary = Some(Box::pin(self.summarise(edge.from, &before, false)).await?);
             self.entries.pop();
             self.entries.push(entry(summary.clone()));
         }
@@ -141,8 +141,16 @@ impl Branch {
     async fn filtered(&mut self, rules: &Rules, count: usize) -> Result<Vec<Entry>, Stop> {
         let entries = self.entries[..count].to_vec();
         let Some(filter) = &rules.filter else { return Ok(entries) };
-        let key = self.keys.take();
-        self.effect(key, async { Ok(filter(entries)) }).await
+        let (key, mut kept) = (self.keys.take(), None);
+        let work = async {
+            let kept = kept.insert(filter(entries));
+            Ok(self.journal().map(|journal| journal.keep_list(kept)).unwrap_or_default())
+        };
+        let list = self.decide(&key, "filter", work).await?;
+        match (kept, self.journal()) {
+            (None, Some(journal)) => journal.list(&list),
+            (kept, _) => Ok(kept.unwrap_or_default()),
+        }
     }
 
     /// What an agent that stays active sees in a later turn: what its handoff kept from it is kept from it still.

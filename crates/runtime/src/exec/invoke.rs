@@ -9,9 +9,11 @@ use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
 use super::branch::{Branch, panic_words};
+use crate::approval::PendingKind;
 use crate::content::cut;
 use crate::context::Context;
 use crate::event::Event;
+use crate::journal::{Happened, What};
 use crate::model::ToolCall;
 use crate::stop::Stop;
 use crate::tool::{ToolConfig, ToolOutput};
@@ -28,6 +30,13 @@ pub(super) struct Invocation<'a> {
     pub context: Context,
 }
 
+enum Standing {
+    /// It has its result already: from an earlier drive, or from a person's refusal.
+    Settled(ToolOutput),
+    /// It is to be made, for this time, from 1.
+    Due(u32),
+}
+
 impl Branch {
     pub(super) async fn invoke(
         &self,
@@ -36,6 +45,8 @@ impl Branch {
         span: Span,
     ) -> Result<ToolOutput, Stop> {
         let (key, started, tool) = (invocation.context.key.clone(), Instant::now(), invocation.tool);
+        let standing = self.standing(&invocation)?;
+        let is_new = matches!(standing, Standing::Due(_));
         let (visit, agent) = (self.visit.number, &self.visit.agent);
         self.emit(|| Event::ToolStarted {
             visit,
@@ -45,15 +56,19 @@ impl Branch {
             arguments: call.arguments.clone(),
         });
         let mut fault = None;
-        let work = async { Ok(bounded(invocation, &mut fault).instrument(span.clone()).await) };
-        let outcome = self.effect(key.clone(), work).await;
+        let outcome = match standing {
+            Standing::Settled(output) => Ok(output),
+            Standing::Due(number) => self.carry(invocation, number, &mut fault).instrument(span.clone()).await,
+        };
         let (result, error) = match &outcome {
             Ok(output) => (output.text.clone(), fault.or(output.is_error.then_some("tool_error"))),
             Err(stop) => (INTERRUPTED.into(), Some(stop.kind().as_str())),
         };
         trace::record_text(&span, "gen_ai.tool.call.result", &result);
         error.inspect(|kind| trace::mark_failed(&span, kind, "the tool failed"));
-        trace::measure(|take| take(Measurement::Tool { name: tool.spec.name(), time: started.elapsed(), error }));
+        if is_new {
+            trace::measure(|take| take(Measurement::Tool { name: tool.spec.name(), time: started.elapsed(), error }));
+        }
         self.emit(|| Event::ToolFinished {
             visit,
             agent: agent.clone(),
@@ -63,6 +78,64 @@ impl Branch {
             is_error: error.is_some(),
         });
         outcome
+    }
+
+    /// What the record and any decisions say of a call. It pauses where a decision is missing.
+    fn standing(&self, Invocation { tool, arguments, context }: &Invocation<'_>) -> Result<Standing, Stop> {
+        let (key, name) = (&context.key, tool.spec.name());
+        let has_begun = |number| self.journal().is_some_and(|journal| journal.peek(&key.attempt(number)).is_some());
+        let refused = |words: String| Ok(Standing::Settled(ToolOutput::text(words).failed(true)));
+        let is_needed =
+            || !has_begun(1) && tool.approval.as_ref().is_some_and(|rule| rule.is_needed(context, arguments));
+        if let Some(decision) = self.objection(|| key.to_string(), (PendingKind::Tool, name, arguments), is_needed)? {
+            return refused(decision.refusal("Not run"));
+        }
+        let mut number = 1;
+        while let Some(Happened::Tool { output, arguments: then, .. }) =
+            self.recall(|| key.attempt(number), What::Tool(name))?
+        {
+            if let Some(journal) =
+                self.journal().filter(|_| *then != serde_json::to_string(arguments).unwrap_or_default())
+            {
+                let difference = format!("`{}` now calls `{name}` with other arguments", context.agent());
+                return Err(journal.diverge(&key.attempt(number), &difference));
+            }
+            if let Some(output) = output {
+                return Ok(Standing::Settled(output.clone()));
+            }
+            let is_needed = || !tool.is_repeatable && !has_begun(number + 1);
+            if let Some(decision) =
+                self.objection(|| key.attempt(number), (PendingKind::Rerun, name, arguments), is_needed)?
+            {
+                return refused(
+                    decision
+                        .refusal("This call was cut off, and may or may not have taken effect. It was not made again"),
+                );
+            }
+            number += 1;
+        }
+        self.may_do(What::Tool(name)).map(|()| Standing::Due(number))
+    }
+
+    /// Runs the tool between the two writes that say that it has begun and how it ended.
+    async fn carry(
+        &self,
+        invocation: Invocation<'_>,
+        number: u32,
+        fault: &mut Option<&'static str>,
+    ) -> Result<ToolOutput, Stop> {
+        self.may_go_on()?;
+        let Some(journal) = self.journal() else { return self.once_begun(bounded(invocation, fault).map(Ok)).await };
+        let (key, started) = (invocation.context.key.attempt(number), Instant::now());
+        let (name, arguments) = (invocation.tool.spec.name(), invocation.arguments.to_string());
+        let write = async |output| {
+            let row = Happened::Tool { name: name.into(), arguments: arguments.clone(), output };
+            journal.note(key.clone(), &self.visit.agent, started.elapsed(), row);
+            journal.write(None).await
+        };
+        write(None).await?;
+        let output = self.once_begun(bounded(invocation, fault).map(Ok)).await?;
+        write(Some(output.clone())).await.map(|_| output)
     }
 }
 

@@ -28,6 +28,11 @@ impl Log {
         self.handoffs.push(handoff);
     }
 
+    /// The handoff that led to where this branch is.
+    pub(super) fn latest(&self) -> Option<&Handoff> {
+        self.leg.map(|leg| &self.handoffs[leg])
+    }
+
     pub(super) fn charge(&mut self, agent: &Name, usage: Usage) {
         *self.by_agent.entry(agent.clone()).or_default() += usage;
         self.charge_leg(usage);

@@ -7,6 +7,8 @@ mod branch;
 mod call;
 mod compose;
 mod compute;
+mod consent;
+mod ending;
 mod fan_out;
 mod handoff;
 mod hosted;
@@ -14,7 +16,9 @@ mod invoke;
 mod log;
 mod offer;
 mod progress;
+mod recall;
 mod router;
+mod seam;
 mod start;
 mod summary;
 mod tools;
@@ -97,6 +101,7 @@ impl Branch {
         let plan = self.run.plan.clone();
         let (id, node, started) = (arrival.node, plan.graph().node(arrival.node), Instant::now());
         self.begin_visit(id, &node.name, arrival.payload.clone());
+        self.note_visit()?;
         let model = plan.nodes[id.index()].model.filter(|_| node.data.is_agent() && node.data.router == Router::Model);
         let span = trace::agent_span(
             &self.span,
@@ -119,7 +124,7 @@ impl Branch {
             trace::mark_stopped(&span, stop);
         }
         let error = next.as_ref().err().map(|stop| stop.kind().as_str());
-        trace::measure(|take| {
+        self.measure(|take| {
             take(Measurement::Agent {
                 operation: trace::operation(node),
                 name: &node.name,
@@ -133,7 +138,7 @@ impl Branch {
 
     async fn work(&mut self, node: &Node, Arrival { node: id, shown, .. }: Arrival) -> Result<Next, Stop> {
         let settings = &node.data;
-        self.guard(&settings.input_guards, self.input.clone(), "input").await?;
+        self.guard(&settings.input_guards, self.input.clone(), "input guard").await?;
         if settings.is_agent() {
             return match self.choose(id, shown).await? {
                 Next::Answer(output) => self.accept(id, output).await.map(Next::Answer),
@@ -171,7 +176,7 @@ impl Branch {
             let text = self.write(template, context, "output").await?;
             output = Output { agent: node.name.clone(), text: text.into(), data: None };
         }
-        self.guard(&node.data.output_guards, output.text.clone(), "output").await?;
+        self.guard(&node.data.output_guards, output.text.clone(), "output guard").await?;
         if is_own_words && !self.visit.has_draft {
             self.draft(&output.text);
         }
@@ -186,13 +191,10 @@ impl Branch {
     async fn guard(&mut self, guards: &[Guard], text: Arc<str>, side: &str) -> Result<(), Stop> {
         for guard in guards {
             let context = self.context();
-            let verdict = async { Ok(guard(context.clone(), text.to_string()).await.map_err(|why| why.to_string())) };
-            if let Err(why) = self.effect(context.key.clone(), verdict).await? {
-                return Err(Stop::new(
-                    StopKind::Guard,
-                    format!("the {side} guard of `{}` refused: {why}", context.agent()),
-                ));
-            }
+            let refused =
+                |why| Stop::new(StopKind::Guard, format!("the {side} of `{}` refused: {why}", context.agent()));
+            let verdict = async { guard(context.clone(), text.to_string()).await.map_err(refused) };
+            self.decide(&context.key, side, verdict).await?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use handoff_graph::{EdgeId, NodeId};
 
 use super::branch::Branch;
+use crate::journal::Key;
 use crate::limits::OnDepth;
 use crate::report::Closed;
 use crate::stop::Stop;
@@ -48,12 +49,8 @@ impl Branch {
         let rules = &edge.data.rules;
         if let Some(max) = rules.max {
             let key = self.keys.take();
-            if self
-                .effect(key, async {
-                    Ok(self.run.edge_uses.lock().get(&id).is_some_and(|&uses| uses >= max) || max == 0)
-                })
-                .await?
-            {
+            let is_used_up = async { Ok(self.run.edge_uses.lock().get(&id).copied().unwrap_or(0) >= max) };
+            if self.decide(&key, "max", is_used_up).await? {
                 return Ok(Some(Closed::Max));
             }
         }
@@ -63,9 +60,8 @@ impl Branch {
     }
 
     /// Takes one of an edge's uses, unless another call or branch has had the last.
-    pub(super) async fn use_edge(&mut self, id: EdgeId, edge: &GraphEdge) -> Result<bool, Stop> {
+    pub(super) async fn use_edge(&self, key: &Key, id: EdgeId, edge: &GraphEdge) -> Result<bool, Stop> {
         let Some(max) = edge.data.rules.max else { return Ok(true) };
-        let key = self.keys.take();
         let mut counted = false;
         let count = |only_if_left: bool| {
             let mut uses = self.run.edge_uses.lock();
@@ -78,8 +74,8 @@ impl Branch {
             counted = true;
             Ok(count(true))
         };
-        let granted = self.effect(key, decision).await?;
-        if granted && !counted {
+        let granted = self.decide(key, "max", decision).await?;
+        if granted && !counted && self.is_recharging() {
             count(false);
         }
         Ok(granted)

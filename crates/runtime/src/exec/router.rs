@@ -4,7 +4,6 @@ use handoff_graph::{EdgeId, NodeId};
 
 use super::branch::Branch;
 use super::handoff::Choice;
-use crate::embed::DynEmbedder;
 use crate::plan::Plan;
 use crate::report::ChosenBy;
 use crate::stop::{Stop, StopKind};
@@ -15,11 +14,11 @@ impl Branch {
     pub(super) async fn route(&mut self, id: NodeId) -> Result<Option<Box<Choice>>, Stop> {
         let plan = self.run.plan.clone();
         let (graph, offer) = (plan.graph(), self.offer(id).await?);
-        let Some(embedder) = plan.embedder.as_deref().filter(|_| offer.open(graph).next().is_some()) else {
+        if offer.open(graph).next().is_none() {
             return Ok(None);
-        };
+        }
         let key = self.keys.take();
-        let scores = self.effect(key, score(&plan, embedder, id, &self.input)).await?;
+        let scores = self.decide(&key, "router", score(&plan, id, &self.input)).await?;
         let mut ranked: Vec<(EdgeId, f32)> = offer
             .0
             .iter()
@@ -33,7 +32,7 @@ impl Branch {
             if !self.progress.may_take(best) {
                 return Err(self.circling(edge.to));
             }
-            if self.use_edge(best, edge).await? {
+            if self.claim_edge(best, edge).await? {
                 let mut choice = Choice::new(best, ChosenBy::Embedding, offer);
                 choice.scores =
                     ranked.iter().map(|&(edge, score)| (graph.node(graph.edge(edge).to).name.clone(), score)).collect();
@@ -45,11 +44,12 @@ impl Branch {
 }
 
 /// The cosine between the request and each edge's `name: description`, in declared order.
-async fn score(plan: &Plan, embedder: &dyn DynEmbedder, id: NodeId, request: &str) -> Result<Vec<f32>, Stop> {
+async fn score(plan: &Plan, id: NodeId, request: &str) -> Result<Vec<f32>, Stop> {
     let graph = plan.graph();
     let failed = |fault: &dyn std::fmt::Display| {
         Stop::new(StopKind::Provider, format!("the embedder failed for `{}`: {fault}", graph.node(id).name))
     };
+    let embedder = plan.embedder.as_deref().ok_or_else(|| failed(&"there is none"))?;
     let embed = async |texts: Vec<String>| {
         let vectors =
             embedder.embed(&texts).await.map_err(|error| failed(&error).passing(error.kind().is_passing()))?.0;

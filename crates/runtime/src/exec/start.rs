@@ -1,6 +1,8 @@
-//! From a request to the first branch, and from that branch's ending to the report.
+//! From a request to the first branch, and through the record of earlier drives to what is new.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use handoff_graph::{NodeId, Problem, suggest};
 use tokio::sync::mpsc::UnboundedSender;
@@ -9,33 +11,37 @@ use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use super::Arrival;
-use super::branch::{Bounds, Branch, Deadline, RunState, Visit};
+use super::branch::{Bounds, Branch, Deadline, RunState, Visit, cancelled};
+use super::ending::Ending;
 use crate::Name;
-use crate::budget::{Account, Caps, Purse, Totals};
+use crate::budget::{Account, Caps, Purse};
 use crate::content::joined;
 use crate::context::RunFacts;
 use crate::error::RunError;
 use crate::event::Event;
-use crate::journal::Journal;
+use crate::journal::backend::Ledger;
+use crate::journal::{self, Intent, Journal, Key, Opened, Stage};
 use crate::limits::Limits;
 use crate::outputs::Output;
 use crate::plan::Plan;
-use crate::report::{Fields, Path, Report, Status};
+use crate::report::{Report, Status};
 use crate::request::Request;
 use crate::stop::{Scope, Stop, StopKind};
 use crate::topology::NextTurn;
-use crate::trace::{self, Measurement};
-use crate::transcript::{Body, Entry, History};
-use crate::usage::Usage;
+use crate::trace;
+use crate::transcript::{Body, Entry};
+
+/// The longest id, owner, session or label of a stored run.
+const MOST_NAME_BYTES: usize = 512;
 
 /// Everything that a run starts from.
 pub(crate) struct Launch {
     pub plan: Arc<Plan>,
     pub request: Request,
+    pub intent: Intent,
     pub id: Name,
     pub cancel: CancellationToken,
     pub events: Option<UnboundedSender<Event>>,
-    pub journal: Arc<Journal>,
     /// The span in which the run was made, for when it is polled in none.
     pub caller: Span,
 }
@@ -50,20 +56,70 @@ impl Drop for Closing {
     }
 }
 
-pub(crate) async fn drive(launch: Launch) -> Result<Report, RunError> {
-    let Launch { plan, request, id, cancel, events, journal, caller } = launch;
-    let Request { parts, history, start_at, vars, deps, owner, labels, limits, .. } = request;
-    let (started, graph) = (Instant::now(), plan.graph());
-    let facts = Arc::new(RunFacts { id, topology: plan.topology.clone(), vars, deps, owner, labels });
+/// Where a run begins, and whether a handoff of an earlier turn led there.
+#[derive(Clone, Copy)]
+struct Beginning(NodeId, bool);
+
+pub(crate) async fn drive(mut launch: Launch) -> Result<Report, RunError> {
+    let (started, intent) = (Instant::now(), launch.intent);
+    let mut refusal = if intent == Intent::Run { refuse(&launch).err() } else { None };
+    let mut opened = None;
+    if refusal.is_none() && (launch.plan.store.is_some() || intent != Intent::Run) {
+        match Box::pin(open(&mut launch)).await {
+            Ok(found) => opened = Some(found),
+            Err(stop) => refusal = Some(stop),
+        }
+    }
+    let (journal, recorded) = opened.map_or((None, None), |opened| (Some(opened.journal), opened.ending));
+    let answered = recorded.as_ref().filter(|report| report.status() == Status::Completed && intent != Intent::Replay);
+    if let (Some(journal), Some(report)) = (&journal, answered) {
+        journal.release().await;
+        return Ok(report.clone());
+    }
+    if intent == Intent::Resume {
+        refusal = refusal.or_else(|| refuse(&launch).err());
+    }
+    let (mut branch, beginning, unfunded) = first_branch(launch, journal.clone());
+    let _closing = Closing(branch.bounds.purse.clone(), branch.cancel.clone());
+    let (earlier, trace_id) = (branch.entries.len() - 1, trace::trace_id(&branch.span));
+    branch.emit(|| Event::Started { run_id: branch.run.facts.id.clone(), trace_id: trace_id.clone() });
+
+    let ready = match (refusal.or(unfunded), &journal) {
+        (Some(stop), _) => Err(stop),
+        (None, Some(journal)) if intent != Intent::Replay => Box::pin(branch.check(journal, beginning)).await,
+        (None, _) => Ok(()),
+    };
+    let is_driven = ready.is_ok() && intent != Intent::Replay;
+    let result = match (ready, &journal) {
+        (Err(stop), _) => Err(stop),
+        (Ok(()), Some(journal)) if !is_driven => Box::pin(branch.replay(journal, beginning, recorded.as_ref())).await,
+        (Ok(()), _) => branch.begin(beginning).await,
+    };
+    branch.end(result, Ending { start: beginning.0, earlier, trace_id, started, is_driven }).await
+}
+
+async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut Launch) -> Result<Opened, Stop> {
+    let no_store = || Stop::new(StopKind::Invalid, "the runtime has no store to find the run in; give it one");
+    tokio::select! {
+        opened = journal::open(plan.store.as_ref().ok_or_else(no_store)?, plan, id, request, *intent) => opened,
+        () = cancel.cancelled() => Err(cancelled()),
+    }
+}
+
+/// The stop is that of a pool which will not take the request.
+fn first_branch(launch: Launch, journal: Option<Arc<Journal>>) -> (Branch, Beginning, Option<Stop>) {
+    let Launch { plan, request, intent, id, cancel, events, caller } = launch;
+    let Request { parts, history, start_at, vars, deps, owner, session, labels, limits, traceparent, .. } = request;
+    let graph = plan.graph();
+    let facts = Arc::new(RunFacts { id, topology: plan.topology.clone(), vars, deps, owner, session, labels });
     let span = trace::run_span(&Some(Span::current()).filter(|span| !span.is_none()).unwrap_or(caller), &facts);
-    let trace_id = trace::trace_id(&span);
+    let first_drive = journal.as_deref().filter(|_| intent != Intent::Replay).and_then(Journal::traceparent);
+    first_drive.or(traceparent.as_deref()).inspect(|traceparent| trace::continue_trace(&span, traceparent));
 
     // An active agent that the topology no longer has sends the conversation back to the entry.
     let continues = plan.topology.next_turn() == NextTurn::Active;
     let active = history.active_agent.as_deref().filter(|_| continues).and_then(|name| graph.find(name));
     let start = start_at.as_deref().and_then(|name| graph.find(name)).or(active).unwrap_or(graph.entry());
-    let request = Entry::new(Body::User { parts: parts.clone() });
-    let refusal = refuse(&plan, &request, start_at.as_deref(), &limits);
 
     let defaults = Limits::new()
         .depth(plan.limits.depth.unwrap_or(plan.default_depth))
@@ -71,14 +127,13 @@ pub(crate) async fn drive(launch: Launch) -> Result<Report, RunError> {
     let limits = defaults.tightened(&plan.limits).tightened(&limits);
     let account = Account::new(Scope::Run, Caps { time: None, ..limits.caps });
     let pools: Result<Vec<_>, Stop> = limits.pools.iter().map(|pool| pool.account(facts.owner.as_ref())).collect();
-    let refusal = refusal.or_else(|| pools.as_ref().err().cloned());
-    let purse = Purse::new(pools.unwrap_or_default().into_iter().chain([account.clone()]));
-    let _closing = Closing(purse.clone(), cancel.clone());
+    let unfunded = pools.as_ref().err().cloned();
+    let time_used = journal.as_deref().map_or(Duration::ZERO, Journal::elapsed);
     let bounds = Bounds {
         depth_cap: (limits.depth.unwrap_or(plan.default_depth), Scope::Run),
-        deadline: limits.caps.time.and_then(|cap| Deadline::after(started, cap, std::time::Duration::ZERO, Scope::Run)),
+        deadline: limits.caps.time.and_then(|cap| Deadline::after(Instant::now(), cap, time_used, Scope::Run)),
         agents: Vec::new(),
-        purse,
+        purse: Purse::new(pools.unwrap_or_default().into_iter().chain([account.clone()])),
         limits,
     };
     let run = RunState {
@@ -93,20 +148,20 @@ pub(crate) async fn drive(launch: Launch) -> Result<Report, RunError> {
         edge_uses: Default::default(),
         agents: Default::default(),
     };
-    let mut entries = history.entries;
-    let earlier = entries.len();
-    entries.push(request);
-    let mut branch = Branch {
+    let (input, mut entries) = (joined(&parts), history.entries);
+    entries.push(Entry::new(Body::User { parts }));
+    let branch = Branch {
         run: Arc::new(run),
         bounds: Arc::new(bounds),
         cancel,
         span,
         keys: Default::default(),
         entries,
-        input: joined(&parts),
+        input,
         outputs: Default::default(),
         depth: 0,
         iteration: 0,
+        is_dry: false,
         is_last: true,
         calls_owed: 0,
         loop_exit: None,
@@ -116,38 +171,50 @@ pub(crate) async fn drive(launch: Launch) -> Result<Report, RunError> {
         progress: Default::default(),
         log: Default::default(),
     };
-    branch.emit(|| Event::Started { run_id: branch.run.facts.id.clone(), trace_id: trace_id.clone() });
-    let result = match refusal {
-        Some(stop) => Err(stop),
-        None => branch.begin(start, active == Some(start)).await,
-    };
-    let next = Some(branch.reached.unwrap_or(start)).filter(|&next| continues && next != graph.entry());
-    let turn = History::of(branch.entries.split_off(earlier), next.map(|next| graph.node(next).name.clone()));
-    branch.report(result, turn, trace_id, started)
+    (branch, Beginning(start, active == Some(start)), unfunded)
 }
 
-/// What is wrong with the request itself.
-fn refuse(plan: &Plan, request: &Entry, start_at: Option<&str>, limits: &Limits) -> Option<Stop> {
+/// Fails on what is wrong with the request itself.
+fn refuse(Launch { plan, request, id, intent, .. }: &Launch) -> Result<(), Stop> {
     let (graph, mut problems, here) = (plan.graph(), Vec::new(), handoff_graph::Place::default());
-    if request.rendered().parts.is_empty() {
+    if request.parts.iter().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty())) {
         problems.push(here.error("the request is empty", "give it some text or an attachment"));
     }
-    if let Some(name) = start_at.filter(|name| graph.find(name).is_none()) {
+    if let Some(name) = request.start_at.as_deref().filter(|name| graph.find(name).is_none()) {
         problems.push(
             here.error(format!("the request starts at `{name}`, which is not an agent"), suggest(name, graph.names())),
         );
     }
-    limits.problems(&here, &mut problems);
-    plan.check_landing(limits, &here, &mut problems);
-    if limits.caps_cost() || plan.limits.caps_cost() {
+    if request.session.is_some() && plan.store.is_none() {
+        problems.push(here.error("the request names a session, and there is no store to keep it in", "add a store"));
+    } else if request.session.is_some() && !request.history.entries.is_empty() && *intent == Intent::Run {
+        problems.push(here.error("the request has both a session and a history", "give one of them"));
+    }
+    let labels = request.labels.iter().flat_map(|(name, value)| [name.as_str(), value]).filter(|text| !text.is_empty());
+    let mut names = [Some(id), request.owner.as_ref(), request.session.as_ref()]
+        .into_iter()
+        .flatten()
+        .map(|name| &**name)
+        .chain(labels);
+    if plan.store.is_some()
+        && names.any(|name| !(1..=MOST_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control))
+    {
+        let help = format!("give each 1 to {MOST_NAME_BYTES} bytes with no control character");
+        problems.push(here.error("the run's id, owner, session or a label cannot be stored", help));
+    }
+    request.limits.problems(&here, &mut problems);
+    plan.check_landing(&request.limits, &here, &mut problems);
+    if request.limits.caps_cost() || plan.limits.caps_cost() {
         plan.unpriced((0..plan.models.len()).filter(|&model| plan.models[model].is_used), &mut problems);
     }
-    (!problems.is_empty())
-        .then(|| Stop::new(StopKind::Invalid, problems.iter().map(Problem::to_string).collect::<Vec<_>>().join(". ")))
+    if problems.is_empty() {
+        return Ok(());
+    }
+    Err(Stop::new(StopKind::Invalid, problems.iter().map(Problem::to_string).collect::<Vec<_>>().join(". ")))
 }
 
 impl Branch {
-    async fn begin(&mut self, start: NodeId, was_handed_to: bool) -> Result<Option<Output>, Stop> {
+    async fn begin(&mut self, Beginning(start, was_handed_to): Beginning) -> Result<Option<Output>, Stop> {
         let shown = if was_handed_to { self.shown_since_handoff(start).await? } else { None };
         match self.walk(Arrival { node: start, shown, payload: None }).await? {
             Some(output) if output.text.trim().is_empty() => {
@@ -158,100 +225,55 @@ impl Branch {
         }
     }
 
-    fn report(
-        self,
-        result: Result<Option<Output>, Stop>,
-        turn: History,
-        trace_id: Option<String>,
-        started: Instant,
-    ) -> Result<Report, RunError> {
-        let (output, stop) = match result {
-            Ok(output) => (output, None),
-            Err(stop) => (None, Some(stop)),
-        };
-        let agent =
-            output.as_ref().map(|output| output.agent.clone()).or_else(|| stop.as_ref()?.agent().map(Name::from));
-        let report = Report(Arc::new(Fields {
-            run_id: self.run.facts.id.clone(),
-            trace_id,
-            status: Status::of(stop.as_ref()),
-            output: stop.is_none().then(|| output.map(|output| output.text).unwrap_or_default()),
-            agent,
-            path: Path(self.log.path),
-            handoffs: self.log.handoffs,
-            outputs: self.outputs.own.iter().map(|(name, output)| (name.clone(), output.text.clone())).collect(),
-            usage: self.log.by_agent.values().fold(Usage::default(), |mut total, usage| {
-                total += *usage;
-                total
-            }),
-            usage_by_agent: self.log.by_agent,
-            degraded: self.log.degraded,
-            errors: self.log.errors,
-            citations: self.log.citations,
-            artefacts: self.outputs.artefacts(),
-            pending: [],
-            stop: stop.clone(),
-            turn,
-            priced: Totals(self.run.account.spent()).cost(),
-        }));
-        trace::end_run(&self.span, &report);
-        trace::measure(|take| {
-            let error = stop.as_ref().map(|stop| stop.kind().as_str());
-            take(Measurement::Agent {
-                operation: "invoke_workflow",
-                name: self.run.plan.topology.name(),
-                time: started.elapsed(),
-                error,
-            });
-            stop.iter().for_each(|stop| take(Measurement::Stop(stop)));
-        });
-        match stop {
-            Some(stop) => Err(RunError { stop, report }),
-            None => Ok(report),
+    /// Runs over the record alone. That finds a change, and puts all spend back on the books, before anything new is spent.
+    async fn check(&self, journal: &Journal, beginning: Beginning) -> Result<(), Stop> {
+        if journal.has_record() {
+            journal.enter(Stage::Checking);
+            let mut dry = self.fork(Key::default(), self.entries.clone());
+            (dry.is_dry, dry.span) = (true, Span::none());
+            drop(dry.begin(beginning).await);
+            journal.enter(Stage::Recalling);
+            self.run.calls.store(0, Ordering::Relaxed);
+            self.run.visits.store(0, Ordering::Relaxed);
+            journal.divergence().map_or(Ok(()), Err)?;
         }
+        // A soft landing is judged before the first hold, which would bring the pools' balances.
+        let pools = self.bounds.purse.draws();
+        if self.bounds.limits.soft_landing.is_some() && !pools.is_empty() {
+            self.bounds.purse.learn(&journal.write(Some(Ledger::Look(pools))).await?.spent);
+        }
+        Ok(())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use std::sync::atomic::{AtomicU32, Ordering};
-
-    use super::*;
-    use crate::testing::{ScriptedModel, call, say, transfer};
-    use crate::{Agent, Edge, Parallel, Runtime, Topology, tool};
-
-    #[tokio::test]
-    async fn a_run_over_a_full_journal_repeats_no_effect_and_gives_the_same_report() {
-        static EFFECTS: AtomicU32 = AtomicU32::new(0);
-        let count = tool("count", "Counts.", |_, (): ()| async { Ok(EFFECTS.fetch_add(1, Ordering::SeqCst)) });
-        let open = Edge::to("panel").returns().max(1).when(|_| EFFECTS.fetch_add(1, Ordering::SeqCst) < 100);
-        let panel = Agent::new("panel", "Asks two.").runs(Parallel::new([Agent::new("x", ""), Agent::new("y", "")]));
-        let topology =
-            Topology::builder().agent(Agent::new("a", "").tool(count).handoff(open)).agent(panel).build().unwrap();
-        let model = ScriptedModel::new()
-            .on("a", [call("count", serde_json::json!({})), transfer("panel"), say("done")])
-            .on("x", [say("X")])
-            .on("y", [say("Y")]);
-        let runtime = Runtime::builder(topology).model(model.clone()).build().unwrap();
-        let journal = Arc::<Journal>::default();
-        let run = async || {
-            let (plan, cancel, journal) = (runtime.0.clone(), CancellationToken::new(), journal.clone());
-            let launch = Launch {
-                plan,
-                request: "go".into(),
-                id: "run".into(),
-                cancel,
-                events: None,
-                journal,
-                caller: Span::none(),
-            };
-            serde_json::to_value(drive(launch).await.unwrap()).unwrap()
-        };
-
-        let first = run().await;
-        let (effects, calls) = (EFFECTS.load(Ordering::SeqCst), model.requests().len());
-        assert_eq!((&first["output"], calls), (&"done".into(), 5));
-        assert_eq!(run().await, first);
-        assert_eq!((EFFECTS.load(Ordering::SeqCst), model.requests().len()), (effects, calls));
+    /// The recorded ending if the run comes to it again, and else the first difference.
+    async fn replay(
+        &mut self,
+        journal: &Journal,
+        beginning: Beginning,
+        recorded: Option<&Report>,
+    ) -> Result<Option<Output>, Stop> {
+        journal.enter(Stage::Replaying);
+        self.is_dry = true;
+        let result = self.begin(beginning).await;
+        journal.divergence().map_or(Ok(()), Err)?;
+        let differs = |difference: &str| Err(journal.diverge("", difference));
+        match (result, recorded.map(|report| (report.output(), report.stop()))) {
+            (Err(stop), None) if stop.is_unrecorded() => {
+                Err(Stop::new(StopKind::Cancelled, "the record ends here, where the run was cut off; resume it"))
+            }
+            (Err(stop), Some((_, Some(then)))) if stop.is_unrecorded() || stop.kind() == then.kind() => {
+                Err(if stop.is_unrecorded() { then.clone() } else { stop })
+            }
+            (Err(stop), Some(_)) if stop.is_unrecorded() => differs(stop.message()),
+            (Err(stop), Some(_)) => differs(&format!("the run now ends as `{}` ({})", stop.kind(), stop.message())),
+            (Ok(_), Some((_, Some(then)))) => {
+                differs(&format!("the run now completes, where it ended as `{}`", then.kind()))
+            }
+            (Ok(Some(output)), Some((then, None))) if *output.text != *then => {
+                let [now, then] = [&*output.text, then].map(|text| crate::content::cut(text, 120));
+                differs(&format!("the answer is now `{now}`, where it was `{then}`"))
+            }
+            (result, _) => result,
+        }
     }
 }

@@ -15,6 +15,7 @@ use super::invoke::{INTERRUPTED, Invocation};
 use super::progress::{DEFAULT_REPEATS, fingerprint};
 use super::turn::{Fault, Turn};
 use crate::content::cut;
+use crate::context::Context;
 use crate::event::DraftOutcome;
 use crate::model::{Reply, Step, ToolCall, ToolUse};
 use crate::outputs::Output;
@@ -43,6 +44,8 @@ enum Verdict<'a> {
     /// The runtime answers it, in these words.
     Settled(String),
     Refused(Fault, String),
+    /// It awaits a decision, or the record ends here.
+    Waiting(Stop),
 }
 
 /// What came of one call.
@@ -57,6 +60,8 @@ enum Outcome {
 enum Leaving {
     Handoff(Box<Choice>),
     Loop,
+    /// A handoff that may yet be approved.
+    Undecided,
 }
 
 impl Branch {
@@ -78,7 +83,8 @@ impl Branch {
             });
             let span =
                 trace::tool_span(&self.span, &node.name, call, spec.as_ref().map(|(spec, _)| spec.name()), transfer);
-            let arguments = parse_arguments(call);
+            // Each call has its key whatever is decided about those before it.
+            let (arguments, context) = (parse_arguments(call), self.context());
             let verdict =
                 match (spec.filter(|(spec, _)| turn.call.tools.iter().any(|offered| offered.is(spec))), arguments) {
                     _ if position >= MOST_CALLS => {
@@ -90,9 +96,20 @@ impl Branch {
                     ),
                     (_, Err(fault)) => bad_arguments(&fault),
                     (Some((spec, Some(edge))), Ok(arguments)) => {
-                        self.judge_transfer(turn, (&spec, edge), arguments, (&text, &span), &mut leaving).await?
+                        let call = (arguments, context);
+                        match self.judge_transfer(turn, (&spec, edge), call, (&text, &span), &mut leaving).await {
+                            Err(stop) if stop.waits() => {
+                                if self.run.plan.graph().edge(edge).kind != EdgeKind::Delegate {
+                                    leaving = Some(Leaving::Undecided);
+                                }
+                                Verdict::Waiting(stop)
+                            }
+                            verdict => verdict?,
+                        }
                     }
-                    (Some((spec, None)), Ok(arguments)) => self.judge_tool(node, turn, &spec, arguments, &mut leaving),
+                    (Some((spec, None)), Ok(arguments)) => {
+                        self.judge_tool(node, turn, &spec, (arguments, context), &mut leaving)
+                    }
                 };
             verdicts.push((verdict, span));
         }
@@ -123,7 +140,7 @@ impl Branch {
                 }
             };
             let (result, is_error) = result.unwrap_or_else(|ended| {
-                stop.get_or_insert(ended);
+                Stop::join(&mut stop, ended);
                 (INTERRUPTED.into(), true)
             });
             if let Some(print) = print {
@@ -161,7 +178,7 @@ impl Branch {
                     None => {}
                 }
             }
-            None => {}
+            Some(Leaving::Undecided) | None => {}
         }
         turn.call.view.push_step(&entry, reasoning);
         Ok(ControlFlow::Continue(fault))
@@ -194,7 +211,7 @@ impl Branch {
         node: &'a Node,
         turn: &mut Turn,
         spec: &ToolSpec,
-        arguments: Value,
+        (arguments, context): (Value, Context),
         leaving: &mut Option<Leaving>,
     ) -> Verdict<'a> {
         let Some(tool) = node.data.own_tools().iter().find(|tool| tool.spec.is(spec)) else {
@@ -215,7 +232,7 @@ impl Branch {
         let print = fingerprint((&node.name, spec.name(), &arguments));
         self.refuse_repeat(spec, print).unwrap_or_else(|| {
             turn.owes_tool_call = false;
-            Verdict::Tool { invocation: Invocation { tool, arguments, context: self.context() }, print }
+            Verdict::Tool { invocation: Invocation { tool, arguments, context }, print }
         })
     }
 
@@ -223,7 +240,7 @@ impl Branch {
         &mut self,
         turn: &Turn,
         (spec, id): (&ToolSpec, EdgeId),
-        arguments: Value,
+        (arguments, context): (Value, Context),
         (text, span): (&Arc<str>, &Span),
         leaving: &mut Option<Leaving>,
     ) -> Result<Verdict<'static>, Stop> {
@@ -235,7 +252,7 @@ impl Branch {
         }
         let print = fingerprint((id, &arguments));
         let mut choice = Choice::new(id, ChosenBy::Model, turn.offer.clone());
-        if let Err(fault) = read_transfer(graph, arguments, &mut choice) {
+        if let Err(fault) = read_transfer(graph, &arguments, &mut choice) {
             return Ok(bad_arguments(&fault));
         }
         if let Some(payload) = &choice.payload {
@@ -248,7 +265,10 @@ impl Branch {
             let words = "Not transferred: this request keeps coming back to you with nothing new. Answer it, or choose otherwise.";
             return Ok(Verdict::Refused(Fault::Circle(edge.to), words.into()));
         }
-        if !self.use_edge(id, edge).await? {
+        if let Some(decision) = self.objection_to_edge(edge, &context, &arguments)? {
+            return Ok(Verdict::Refused(Fault::Rejected, decision.refusal("Not transferred")));
+        }
+        if !self.use_edge(&context.key, id, edge).await? {
             return Ok(Verdict::Refused(Fault::NotOffered, "That transfer is used up.".into()));
         }
         if !returns {
@@ -258,8 +278,7 @@ impl Branch {
         // Its answer comes back, so a delegate is shown no more than its caller was.
         let mut entries = turn.call.view.shown().to_vec();
         entries.push(Entry::said(self.visit.agent.clone(), text.clone()));
-        let keys = self.keys.take().branch(0, 0);
-        let mut branch = Box::new(self.fork(keys, entries));
+        let mut branch = Box::new(self.fork(context.key.branch(0, 0), entries));
         (branch.span, branch.loop_exit, branch.calls_owed) =
             (span.clone(), None, self.calls_owed_after(turn.id).saturating_add(1));
         branch.progress = self.progress.for_delegate(id);
@@ -269,6 +288,7 @@ impl Branch {
     async fn carry_out(&self, call: &ToolCall, verdict: Verdict<'_>, span: Span) -> Outcome {
         match verdict {
             Verdict::Settled(words) => Outcome::Settled(words),
+            Verdict::Waiting(stop) => Outcome::Tool { result: Err(stop), print: 0 },
             Verdict::Refused(fault, words) => {
                 trace::mark_failed(&span, fault.as_str(), "the call was refused");
                 Outcome::Refused(fault, words)
@@ -308,10 +328,11 @@ fn parse_arguments(call: &mut ToolCall) -> Result<Value, String> {
 }
 
 /// Takes the reason and the payload from a transfer's arguments.
-fn read_transfer(graph: &Graph, mut arguments: Value, choice: &mut Choice) -> Result<(), String> {
+fn read_transfer(graph: &Graph, arguments: &Value, choice: &mut Choice) -> Result<(), String> {
     choice.reason =
         arguments.get(REASON).and_then(Value::as_str).filter(|reason| !reason.trim().is_empty()).map(Into::into);
     if let Some(schema) = &graph.edge(choice.edge).data.rules.payload {
+        let mut arguments = arguments.clone();
         if let Some(keys) = arguments.as_object_mut().filter(|_| schema.json["properties"].get(REASON).is_none()) {
             keys.shift_remove(REASON);
         }

@@ -17,7 +17,7 @@ use crate::plan::system_message;
 use crate::report::Closed;
 use crate::stop::{Stop, StopKind};
 use crate::tool::ToolSpec;
-use crate::topology::{Instructions, Node, Router};
+use crate::topology::{Instructions, Node, OnOverflow, Router};
 use crate::trace::TARGET;
 use crate::transcript::Entry;
 use crate::view::View;
@@ -31,6 +31,7 @@ pub(super) enum Fault {
     BadOutput,
     BadArguments,
     NotOffered,
+    Rejected,
     Repeat(ToolSpec),
     /// Going on to this node would be another idle lap.
     Circle(NodeId),
@@ -45,6 +46,7 @@ impl Fault {
             Self::BadOutput => "bad_output",
             Self::BadArguments => "bad_arguments",
             Self::NotOffered => "not_offered",
+            Self::Rejected => "rejected",
             Self::Repeat(_) => "repeat",
             Self::Circle(_) => "ping_pong",
         }
@@ -89,8 +91,9 @@ impl Branch {
         let mut call = Call::new(model, system, View::of(&node.name, shown.as_ref().unwrap_or(&self.entries)));
         call.streams = node.data.is_agent() && node.data.output_guards.is_empty();
         call.hostable =
-            node.data.own_tools().iter().filter_map(|tool| Some((tool.spec.clone(), tool.hosted_uses?))).collect();
+            node.data.own_tools().iter().filter_map(|tool| Some((tool.spec.clone(), tool.hostable()?))).collect();
         self.show_artefacts(&mut call);
+        call.makes_room = node.data.on_overflow != OnOverflow::Fail;
         call.output_schema = node.data.output_schema.clone();
         self.converse(
             node,
@@ -153,7 +156,8 @@ impl Branch {
                     let message = format!("the instructions of `{}` could not be written: {error}", node.name);
                     Stop::new(StopKind::Topology, message)
                 };
-                self.effect(context.key.clone(), async { write(context).await.map_err(failed) }).await?
+                self.decide(&context.key, "instructions", async { write(context.clone()).await.map_err(failed) })
+                    .await?
             }
             _ => return Ok(self.run.plan.nodes[id.index()].system.clone()),
         };
@@ -163,20 +167,29 @@ impl Branch {
     /// Decides which tools the next call offers, and on which model.
     fn lay_out_tools(&mut self, node: &Node, turn: &mut Turn) {
         let plan = self.run.plan.clone();
-        let graph = plan.graph();
+        let (graph, recorded) = (plan.graph(), self.recorded_layout());
         let lay_out = |turn: &mut Turn, exit: Option<&ToolSpec>| {
             let own = node.data.own_tools().iter().filter(|_| !turn.is_landing).map(|tool| &tool.spec);
             let transfers = turn.offer.open(graph).filter_map(|(_, edge)| edge.data.tool.as_ref());
-            let can_call = plan.models[turn.call.model].config.info.tools;
+            let can_call =
+                recorded.map_or(plan.models[turn.call.model].config.info.tools, |layout| !layout.has_no_tools);
+            turn.call.layout.has_no_tools = !can_call;
             turn.call.set_tools(own.chain(transfers).chain(exit).filter(|_| can_call).cloned().collect());
         };
         let exit =
             self.loop_exit.as_ref().filter(|_| node.data.is_agent() && !self.exits_loop).map(|exit| exit.tool.clone());
         turn.is_landing = false;
         lay_out(turn, exit.as_ref());
-        if let Some(short) = self.land(node, turn) {
-            self.log.degrade(short.kind());
-            tracing::info!(target: TARGET, parent: &self.span, kind = short.kind().as_str(), "landing softly");
+        match recorded {
+            Some(layout) => turn.call.layout = layout,
+            None => turn.call.layout.landing = self.land(node, turn).map(Resource::kind),
+        }
+        if turn.call.layout.is_cheaper {
+            self.log.degrade(StopKind::Cost);
+        }
+        if let Some(kind) = turn.call.layout.landing {
+            self.log.degrade(kind);
+            tracing::info!(target: TARGET, parent: &self.span, kind = kind.as_str(), "landing softly");
             (turn.is_landing, turn.owes_tool_call) = (true, false);
             turn.offer.close_all(Closed::Budget);
             lay_out(turn, exit.as_ref());
@@ -196,7 +209,7 @@ impl Branch {
             (short, cheaper.filter(|&model| plan.models[model].config.info.tools || turn.call.tools.is_empty()))
         {
             turn.call.switch_to(cheaper);
-            self.log.degrade(StopKind::Cost);
+            turn.call.layout.is_cheaper = true;
             short = bounds.purse.short_of(&self.need(&turn.call), calls, 1.0)?;
         }
         let has_more = !node.data.own_tools().is_empty() || turn.offer.open(plan.graph()).next().is_some();
@@ -320,6 +333,7 @@ impl Branch {
                 "kept calling a tool or an edge that is not on offer; check that its instructions name only what it has"
                     .into()
             }
+            Fault::Rejected => "kept asking for handoffs that were rejected; tell it what to do instead".into(),
             Fault::Repeat(tool) => format!(
                 "kept calling `{}` with the same arguments and result; if it is polling, raise the `repeats` limit",
                 tool.name()

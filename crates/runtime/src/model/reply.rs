@@ -10,7 +10,7 @@ use crate::content::Media;
 const MOST_CITATIONS: usize = 200;
 
 /// The tokens and provider-run tools that one call used.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tokens {
     input: u64,
     output: u64,
@@ -106,7 +106,8 @@ impl ToolCall {
 }
 
 /// Why a model stopped writing.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Finish {
     /// It was done.
@@ -140,7 +141,7 @@ impl Citation {
 }
 
 /// One whole reply.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Reply {
     pub(crate) text: Arc<str>,
     pub(crate) calls: Vec<ToolCall>,

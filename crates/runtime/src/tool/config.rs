@@ -8,9 +8,11 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{Tool, ToolOutput, ToolSpec};
+use crate::approval::Approval;
 use crate::context::Context;
 use crate::error::{BoxError, SetupError};
 use crate::schema::Schema;
+use crate::template::Template;
 
 /// A tool with the settings that it is called with. Any [`Tool`] converts into one, and clones share the tool.
 #[derive(Clone)]
@@ -24,6 +26,7 @@ pub struct ToolConfig {
     /// A provider's own tool of this name takes its place, for this many uses in one call.
     pub(crate) hosted_uses: Option<u32>,
     pub(crate) is_skill: bool,
+    pub(crate) approval: Option<Approval>,
 }
 
 impl ToolConfig {
@@ -39,7 +42,13 @@ impl ToolConfig {
             is_repeatable: false,
             hosted_uses: None,
             is_skill: false,
+            approval: None,
         }
+    }
+
+    /// The most uses of a provider's own tool in its place. One that needs approval always runs itself.
+    pub(crate) fn hostable(&self) -> Option<u32> {
+        self.hosted_uses.filter(|_| self.approval.is_none())
     }
 
     /// What the model is told about it.
@@ -60,6 +69,24 @@ impl ToolConfig {
     /// Whether a call is safe to make again when nobody knows if it took effect, as after a crash. By default it is not.
     pub fn repeatable(self, is_repeatable: bool) -> Self {
         Self { is_repeatable, ..self }
+    }
+
+    /// Each call pauses the run until a person has decided. It needs a store.
+    pub fn approval(mut self) -> Self {
+        self.approval = Some(Approval::Always);
+        self
+    }
+
+    /// As [`Self::approval`], only where `is_needed` says so of the call's arguments.
+    pub fn approval_when(mut self, is_needed: impl Fn(&Context, &Value) -> bool + Send + Sync + 'static) -> Self {
+        self.approval = Some(Approval::Closure(Arc::new(is_needed)));
+        self
+    }
+
+    /// As [`Self::approval_when`], with a template that sees `arguments`. If it fails, approval is needed.
+    pub fn approval_template(mut self, template: &str) -> Self {
+        self.approval = Some(Approval::Template(Template::new(template)));
+        self
     }
 
     /// On a model whose provider hosts a tool of this name, that one is used instead, at most this often in one call.

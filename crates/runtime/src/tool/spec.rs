@@ -22,6 +22,7 @@ struct Spec {
     parameters: Arc<Value>,
     target: Option<Name>,
     weight: OnceLock<u64>,
+    digest: OnceLock<String>,
 }
 
 impl ToolSpec {
@@ -31,7 +32,7 @@ impl ToolSpec {
     }
 
     pub(crate) fn shared(name: String, description: Arc<str>, parameters: Arc<Value>, target: Option<Name>) -> Self {
-        Self(Arc::new(Spec { name, description, parameters, target, weight: OnceLock::new() }))
+        Self(Arc::new(Spec { name, description, parameters, target, weight: OnceLock::new(), digest: OnceLock::new() }))
     }
 
     /// The name that the model calls it by.
@@ -62,6 +63,11 @@ impl ToolSpec {
                 + weight(self.description())
                 + self.parameters().to_string().len() as u64
         })
+    }
+
+    /// Stands in a journal for its description and arguments.
+    pub(crate) fn digest(&self) -> &str {
+        self.0.digest.get_or_init(|| crate::journal::digest(&[self.description(), &self.parameters().to_string()]))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

@@ -6,7 +6,8 @@ use handoff_graph::{EdgeKind, NodeId, Place, Problem, Severity, suggest};
 
 use super::{Graph, GraphEdge, Instructions, Kind, Node, Router, members, offered};
 use crate::Name;
-use crate::template::{BUILT_IN, Computed, Reference, Template};
+use crate::approval::Approval;
+use crate::template::{ARGUMENTS, BUILT_IN, Computed, Reference, Template};
 use crate::tool::ToolConfig;
 
 struct Checker<'a> {
@@ -47,6 +48,7 @@ impl Checker<'_> {
         self.computed(node.data.output.as_ref(), node, "output", || here().at("output"));
         for (_, edge) in self.graph.edges_from(id).filter(|(_, edge)| edge.kind != EdgeKind::Contains) {
             self.computed(edge.data.rules.when.as_ref(), node, "when", || edge_place(node, edge).at("when"));
+            self.approval(edge.data.rules.approval.as_ref(), node, || edge_place(node, edge).at("approval"));
             let target = self.graph.node(edge.to);
             if let Some(fault) = edge.data.rules.payload.as_ref().and_then(|payload| payload.fault_as_arguments()) {
                 let message =
@@ -82,6 +84,9 @@ impl Checker<'_> {
             );
         }
         for tool in &settings.tools {
+            self.approval(tool.approval.as_ref(), node, || {
+                Place::agent(&node.name).at(if tool.is_skill { "skills" } else { "tools" })
+            });
             if let Some(fault) = tool.schema.fault_as_arguments() {
                 let fault =
                     format!("has a tool, `{}`, whose arguments have no usable schema: {fault}", tool.spec.name());
@@ -218,6 +223,12 @@ impl Checker<'_> {
         }
     }
 
+    fn approval(&mut self, approval: Option<&Approval>, node: &Node, here: impl FnOnce() -> Place) {
+        if let Some(Approval::Template(template)) = approval {
+            self.computed::<bool>(Some(&Computed::Template(template.clone())), node, "approval", here);
+        }
+    }
+
     fn computed<T>(
         &mut self,
         computed: Option<&Computed<T>>,
@@ -227,7 +238,7 @@ impl Checker<'_> {
     ) {
         if let Some(template) = computed.and_then(Computed::template) {
             let here = here();
-            if template.is_constant() && matches!(setting, "when" | "until" | "done") {
+            if template.is_constant() && matches!(setting, "when" | "until" | "done" | "approval") {
                 let message = format!(
                     "the `{setting}` template of `{}` has no `{{{{ }}}}`, so it is plain text and never changes",
                     node.name
@@ -259,7 +270,9 @@ impl Checker<'_> {
         for reference in references {
             let name = reference.name();
             let (fault, help) = match reference {
-                Reference::Bare(..) if BUILT_IN.contains(&name) => continue,
+                Reference::Bare(..) if BUILT_IN.contains(&name) || (setting, name) == ("approval", ARGUMENTS) => {
+                    continue;
+                }
                 _ if graph.find(name).is_none() && !labels.contains(name) => {
                     let dashed =
                         outputs.clone().find(|known| known.contains('-') && known.split('-').any(|word| word == name));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde_json::Value;
 
+use crate::approval::Approval;
 use crate::context::Context;
 use crate::schema::{Schema, as_arguments, schema_of};
 use crate::template::{Computed, Template};
@@ -46,6 +47,7 @@ pub(crate) struct Rules {
     pub payload: Option<Schema>,
     pub when: Option<Computed<bool>>,
     pub max: Option<u32>,
+    pub approval: Option<Approval>,
 }
 
 impl Rules {
@@ -114,6 +116,24 @@ impl Edge {
     /// As [`Edge::when`], with a template.
     pub fn when_template(mut self, template: &str) -> Self {
         self.rules.when = Some(Computed::Template(Template::new(template)));
+        self
+    }
+
+    /// Taking the edge pauses the run until a person has decided. It needs a store.
+    pub fn approval(mut self) -> Self {
+        self.rules.approval = Some(Approval::Always);
+        self
+    }
+
+    /// As [`Self::approval`], only where `is_needed` says so of the call's arguments.
+    pub fn approval_when(mut self, is_needed: impl Fn(&Context, &Value) -> bool + Send + Sync + 'static) -> Self {
+        self.rules.approval = Some(Approval::Closure(Arc::new(is_needed)));
+        self
+    }
+
+    /// As [`Self::approval_when`], with a template that sees `arguments`. If it fails, approval is needed.
+    pub fn approval_template(mut self, template: &str) -> Self {
+        self.rules.approval = Some(Approval::Template(Template::new(template)));
         self
     }
 

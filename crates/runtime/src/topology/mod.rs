@@ -164,6 +164,11 @@ pub fn draft_topology(builder: TopologyBuilder, problems: &mut Vec<Problem>) -> 
     builder.assemble(problems).map(|inner| Topology(Arc::new(inner)))
 }
 
+/// A topology's names and edges, for drawing.
+pub fn outline_of(topology: &Topology) -> handoff_graph::Outline {
+    topology.outline()
+}
+
 impl Topology {
     /// A builder for any shape.
     pub fn builder() -> TopologyBuilder {
@@ -212,6 +217,19 @@ impl Topology {
     /// A Graphviz drawing of it.
     pub fn to_dot(&self) -> String {
         self.0.graph.dot(|settings| settings.kind.word())
+    }
+
+    pub(crate) fn outline(&self) -> handoff_graph::Outline {
+        self.0.graph.outline(|settings| settings.kind.word())
+    }
+
+    /// The first agent with an edge or a tool that can need approval.
+    pub(crate) fn asks_approval(&self) -> Option<&str> {
+        let (graph, any) = (&self.0.graph, |tools: &[ToolConfig]| tools.iter().any(|tool| tool.approval.is_some()));
+        let asks = |(id, node): &(NodeId, &Node)| {
+            any(node.data.own_tools()) || graph.edges_from(*id).any(|(_, edge)| edge.data.rules.approval.is_some())
+        };
+        graph.nodes().find(asks).map(|(_, node)| &*node.name).or(any(&self.0.skills).then(|| self.name()))
     }
 
     pub(crate) fn graph(&self) -> &Graph {

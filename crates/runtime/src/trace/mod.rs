@@ -28,6 +28,9 @@ pub trait Observer: Send + Sync + 'static {
     /// Gives the headers that continue a span's trace in another service.
     fn headers(&self, span: &Span, set: &mut dyn FnMut(&str, String));
 
+    /// Makes a span that has not been entered a child of the one that this W3C header names.
+    fn continue_trace(&self, span: &Span, traceparent: &str);
+
     /// The bytes to which prompts and answers are cut, if they are recorded at all.
     fn content_bytes(&self) -> Option<usize>;
 
@@ -71,6 +74,18 @@ pub fn trace_headers(mut set: impl FnMut(&str, String)) {
     if let Some(observer) = OBSERVER.get() {
         observer.headers(&Span::current(), &mut set);
     }
+}
+
+/// The W3C header that continues a span's trace.
+pub fn traceparent(span: &Span) -> Option<String> {
+    let mut found = None;
+    OBSERVER.get()?.headers(span, &mut |name, value| found = found.take().or((name == "traceparent").then_some(value)));
+    found
+}
+
+/// Makes a span that has not been entered a child of the one that this W3C header names.
+pub fn continue_trace(span: &Span, traceparent: &str) {
+    OBSERVER.get().inspect(|observer| observer.continue_trace(span, traceparent));
 }
 
 pub(crate) fn trace_id(span: &Span) -> Option<String> {

@@ -36,6 +36,7 @@ pub(crate) fn run_span(caller: &Span, run: &RunFacts) -> Span {
         otel.name = format!("invoke_workflow {name}"),
         gen_ai.operation.name = "invoke_workflow",
         gen_ai.agent.name = name,
+        gen_ai.conversation.id = run.session.as_deref(),
         handoff.run.id = &*run.id,
         handoff.labels = list(run.labels.iter().map(|(name, value)| format!("{name}={value}")), ","),
         handoff.path = Empty,
@@ -69,6 +70,9 @@ pub(crate) fn end_run(span: &Span, report: &Report) {
 }
 
 pub(crate) fn agent_span(parent: &Span, node: &Node, model: Option<&ModelConfig>, depth: u32, iteration: u32) -> Span {
+    if parent.is_disabled() {
+        return Span::none();
+    }
     info_span!(
         target: TARGET, parent: parent, "invoke_agent",
         otel.name = format!("{} {}", operation(node), node.name),
@@ -247,6 +251,9 @@ pub(crate) fn tool_span(
     tool: Option<&str>,
     transfer: Option<(&str, bool)>,
 ) -> Span {
+    if parent.is_disabled() {
+        return Span::none();
+    }
     let name = tool.unwrap_or("unknown");
     let span = info_span!(
         target: TARGET, parent: parent, "execute_tool",
@@ -274,9 +281,12 @@ pub(crate) fn mark_failed(span: &Span, kind: &str, description: &str) {
 }
 
 pub(crate) fn mark_stopped(span: &Span, stop: &Stop) {
-    // These two messages quote the model or the text that was rejected, which is content.
-    let is_content = matches!(stop.kind(), StopKind::Refusal | StopKind::Guard) && content_bytes(span).is_none();
-    mark_failed(span, stop.kind().as_str(), if is_content { stop.kind().as_str() } else { stop.message() });
+    // These messages quote a model, rejected text or the record, which is content.
+    let is_content = matches!(stop.kind(), StopKind::Refusal | StopKind::Guard | StopKind::Diverged)
+        && content_bytes(span).is_none();
+    if stop.kind() != StopKind::Approval {
+        mark_failed(span, stop.kind().as_str(), if is_content { stop.kind().as_str() } else { stop.message() });
+    }
     span.record("handoff.stop.kind", stop.kind().as_str());
     span.record("handoff.stop.scope", display(stop.scope()));
 }

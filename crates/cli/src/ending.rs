@@ -1,0 +1,95 @@
+//! How a run's ending is printed, and the exit status that it gives.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use handoff::{Report, Status, StopKind};
+use serde_json::Value;
+
+use crate::arguments::{Global, OutputFlags};
+use crate::terminal::{self, arrows, counted, grouped, note, out};
+use crate::{Exit, artefacts};
+
+/// `shown_final` says that the answer has just been streamed to stderr.
+pub fn print(report: &Report, shown_final: bool, flags: &OutputFlags, global: &Global) -> Exit {
+    let is_on_screen = shown_final && std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
+    let saved = artefacts::save(report, flags.artefacts.as_deref());
+    if global.json {
+        out(&as_json(report, &saved).to_string());
+    } else if report.status() == Status::Completed && !is_on_screen {
+        out(report.output());
+    }
+    for failure in report.errors() {
+        terminal::labelled("warning", failure.message());
+    }
+    for item in report.pending() {
+        terminal::labelled("pending", &format!("{item} (item {})", item.id()));
+    }
+    if let Some(stop) = report.stop().filter(|_| report.status() != Status::Paused) {
+        let label = if report.status() == Status::Failed { "error" } else { "stopped" };
+        terminal::labelled(label, &format!("{} ({})", stop.message(), stop.kind()));
+        let finished: Vec<&str> = report.outputs().map(|(name, _)| name).take(20).collect();
+        if !finished.is_empty() && !global.json {
+            note(&format!("finished: {} (--json gives their outputs)", finished.join(", ")));
+        }
+    }
+    if !report.path().is_empty() {
+        note(&summary(report));
+    }
+    if let Some(trace) = report.trace_id() {
+        note(&match &flags.jaeger_url {
+            Some(jaeger) => format!("trace: {}/trace/{trace}", jaeger.trim_end_matches('/')),
+            None => format!("trace: {trace}"),
+        });
+    }
+    if report.stop().is_none() && saved.contains(&None) { Exit::Failed } else { exit_of(report) }
+}
+
+/// Names the run, and how to go on with it.
+pub fn advise(report: &Report, global: &Global) {
+    let run = report.run_id();
+    match report.status() {
+        Status::Paused if global.is_store_off() => note("the store is off, so this run cannot be resumed"),
+        _ if global.is_store_off() || report.path().is_empty() => {}
+        Status::Completed => note(&format!("run: {run}")),
+        Status::Paused => note(&format!("paused: `handoff approve {run}` or `reject`, then `handoff resume {run}`")),
+        _ => note(&format!("to go on from here: handoff resume {run}")),
+    }
+}
+
+pub fn as_json(report: &Report, saved: &[Option<PathBuf>]) -> Value {
+    let mut json = serde_json::json!(report);
+    for (listed, path) in json["artefacts"].as_array_mut().into_iter().flatten().zip(saved) {
+        listed["path"] = path.as_ref().map(|path| path.to_string_lossy()).into();
+    }
+    json
+}
+
+pub fn exit_of(report: &Report) -> Exit {
+    match report.stop().map(|stop| stop.kind()) {
+        None => Exit::Completed,
+        Some(StopKind::Cancelled) => Exit::Interrupted,
+        Some(StopKind::Approval) => Exit::Paused,
+        Some(StopKind::Invalid | StopKind::Diverged) if report.usage().calls() == 0 => Exit::BadInput,
+        Some(kind) if kind.is_limit() => Exit::Stopped,
+        Some(_) => Exit::Failed,
+    }
+}
+
+fn summary(report: &Report) -> String {
+    let usage = report.usage();
+    let mut facts = vec![
+        arrows(report.path()),
+        counted(usage.calls(), "call"),
+        format!("{} tokens in, {} out", grouped(usage.input_tokens()), grouped(usage.output_tokens())),
+        usage.cost().map_or("cost unknown".into(), |cost| cost.to_string()),
+    ];
+    facts.extend(usage.estimated().then(|| "estimated".into()));
+    facts.extend(
+        (usage.overrun_tokens() > 0)
+            .then(|| format!("{} over what was held", counted(usage.overrun_tokens(), "token"))),
+    );
+    facts.extend(report.degraded().iter().map(|kind| format!("degraded by {kind}")));
+    facts.retain(|fact| !fact.is_empty());
+    facts.join(" | ")
+}

@@ -1,0 +1,143 @@
+//! A runtime in a process that is set up for it: runs are shown as they go, and a terminal is asked for approvals.
+
+use std::io::IsTerminal;
+
+use handoff::config::TopologyFile;
+use handoff::store::Store;
+use handoff::telemetry::Telemetry;
+use handoff::{Decision, Event, Report, Run, Runtime, SetupError, Status};
+use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
+
+use crate::arguments::{Global, OutputFlags};
+use crate::live::Live;
+use crate::process::{self, Signal};
+use crate::terminal::{self, BOLD, say, show_diagnostics};
+use crate::{Exit, Refusal, ending, input, stored};
+
+pub struct Runner<'a> {
+    pub runtime: Runtime,
+    pub store: Store,
+    pub signals: UnboundedReceiver<Signal>,
+    pub is_terminating: bool,
+    output: OutputFlags,
+    global: &'a Global,
+    lines: Option<Receiver<Result<String, SetupError>>>,
+    _telemetry: Telemetry,
+}
+
+impl<'a> Runner<'a> {
+    pub async fn start(
+        file: TopologyFile,
+        store: Store,
+        output: OutputFlags,
+        global: &'a Global,
+    ) -> Result<Self, Refusal> {
+        let (file, mut signals) = (file.store(store.clone()), process::signals()?);
+        let loaded = tokio::select! {
+            loaded = file.build() => loaded?,
+            _ = signals.recv() => return Err(Refusal::Interrupted),
+        };
+        show_diagnostics(loaded.warnings().iter().filter(|warning| warning.line().is_some()));
+        let runtime = loaded.into_inner();
+        let _telemetry = process::telemetry(runtime.topology().name())?;
+        Ok(Self { runtime, store, signals, is_terminating: false, output, global, lines: None, _telemetry })
+    }
+
+    /// Ends the tools' servers, closes the store and flushes spans.
+    pub async fn finish(self, exit: Exit) -> Exit {
+        self.runtime.shut_down().await;
+        self.store.close().await;
+        exit
+    }
+
+    /// Loads local models, unless a signal comes first or that fails.
+    pub async fn warm_up(&mut self) -> Result<(), Exit> {
+        tokio::select! {
+            warmed = self.runtime.warm_up() => warmed.map_err(|error| {
+                terminal::error(&error.to_string());
+                Exit::Failed
+            }),
+            signal = self.signals.recv() => {
+                self.is_terminating |= signal == Some(Signal::Terminate);
+                Err(Exit::Interrupted)
+            }
+        }
+    }
+
+    /// The next line of stdin. Fails on a signal.
+    pub async fn line(&mut self) -> Result<Option<Result<String, SetupError>>, Exit> {
+        tokio::select! {
+            line = self.lines.get_or_insert_with(input::lines).recv() => Ok(line),
+            signal = self.signals.recv() => {
+                self.is_terminating |= signal == Some(Signal::Terminate);
+                Err(Exit::Interrupted)
+            }
+        }
+    }
+
+    /// One run, to its printed ending. A signal cancels it, and it still ends with its report.
+    pub async fn turn(&mut self, mut run: Run) -> Exit {
+        match self.warm_up().await {
+            Err(Exit::Interrupted) => run.canceller().cancel(),
+            // With `--json` the run goes ahead, meets the same error, and reports it.
+            Err(exit) if !self.global.json => return exit,
+            _ => {}
+        }
+        let mut live = Live::default();
+        loop {
+            let Some(report) = self.watch(run, &mut live).await else { return Exit::Failed };
+            if report.status() != Status::Paused || !self.ask(&report).await {
+                let exit = ending::print(&report, live.shown_final, &self.output, self.global);
+                ending::advise(&report, self.global);
+                return exit;
+            }
+            (run, live) = (self.runtime.resume(report.run_id()), live.going_on());
+        }
+    }
+
+    async fn watch(&mut self, run: Run, live: &mut Live) -> Option<Report> {
+        let (canceller, mut events) = (run.canceller(), run.stream());
+        loop {
+            tokio::select! {
+                biased;
+                signal = self.signals.recv() => {
+                    self.is_terminating |= signal == Some(Signal::Terminate);
+                    canceller.cancel();
+                }
+                event = events.next() => match event? {
+                    Event::Finished(ending) => return Some(ending.unwrap_or_else(|error| error.report().clone())),
+                    event => live.show(&event),
+                },
+            }
+        }
+    }
+
+    /// Says whether someone at a terminal has decided everything that is pending.
+    async fn ask(&mut self, report: &Report) -> bool {
+        if self.global.json || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+            return false;
+        }
+        for item in report.pending() {
+            let decision = loop {
+                say(BOLD, &format!("{item}\nApprove? [y]es, [n]o and a reason, or [l]ater: "));
+                let Ok(Some(Ok(line))) = self.line().await else { return false };
+                let (word, reason) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
+                let decision = match &*word.to_lowercase() {
+                    "y" | "yes" => Decision::approve(stored::login()),
+                    "n" | "no" => Decision::reject(stored::login()),
+                    "l" | "later" => return false,
+                    _ => continue,
+                };
+                break Some(reason.trim())
+                    .filter(|reason| !reason.is_empty())
+                    .into_iter()
+                    .fold(decision, Decision::because);
+            };
+            if let Err(error) = self.store.decide(report.run_id(), Some(item.id()), decision).await {
+                terminal::error(&error.to_string());
+                return false;
+            }
+        }
+        true
+    }
+}

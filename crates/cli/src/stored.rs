@@ -1,0 +1,46 @@
+//! `handoff show`, `approve` and `reject`: one stored run.
+
+use std::path::Path;
+
+use handoff::Decision;
+use handoff::inspect::{run_html, run_tree};
+use serde_json::json;
+
+use crate::arguments::{DecisionArguments, Global};
+use crate::terminal::{inert, note, out};
+use crate::{Refusal, input};
+
+pub async fn show(run: &str, html: Option<&Path>, global: &Global) -> Result<(), Refusal> {
+    let run = global.lasting_store().await?.run(run, None).await?;
+    if let Some(path) = html {
+        input::write_privately(path, &run_html(&run))?;
+        note(&format!("wrote {}", path.display()));
+    }
+    if global.json {
+        out(&json!(run).to_string());
+    } else if html.is_none() {
+        out(&inert(&run_tree(&run)));
+    }
+    Ok(())
+}
+
+pub fn login() -> String {
+    ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok()).unwrap_or("unknown".into())
+}
+
+pub async fn decide(
+    arguments: DecisionArguments,
+    verdict: fn(String) -> Decision,
+    global: &Global,
+) -> Result<(), Refusal> {
+    let DecisionArguments { run, item, by, reason } = arguments;
+    let decision = reason.into_iter().fold(verdict(by.unwrap_or_else(login)), Decision::because);
+    let items = global.lasting_store().await?.decide(&run, item.as_deref(), decision.clone()).await?;
+    if global.json {
+        out(&json!({"run_id": run, "decision": decision, "items": items}).to_string());
+    } else {
+        items.iter().for_each(|item| out(&inert(&format!("{item}\n  {decision}"))));
+    }
+    note(&format!("to go on: handoff resume {run}"));
+    Ok(())
+}

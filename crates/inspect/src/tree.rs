@@ -1,0 +1,66 @@
+//! A stored run as an indented tree.
+
+use handoff_runtime::ChosenBy;
+use handoff_runtime::internal::{Act, ActKind, StoryVisit};
+use handoff_store::{StoredRun, story_of};
+
+use crate::words::{self, brief};
+
+const MOST_CHARACTERS: usize = 100;
+
+/// A run as lines of text: each agent that had control, how it came to, and what it did. Long texts are cut.
+pub fn run_tree(run: &StoredRun) -> String {
+    let (story, summary) = (story_of(run), run.summary());
+    let time = words::time(summary.time().as_millis().try_into().unwrap_or(u64::MAX));
+    let mut lines = vec![
+        format!("run {} of {}: {}", summary.id(), summary.topology(), summary.state().as_str()),
+        format!("{}, {time}", words::usage(&summary.usage())),
+    ];
+    if summary.is_erased() {
+        lines.push(format!("path: {}\nIts content has been erased.", summary.path()));
+        return lines.join("\n");
+    }
+    lines.push(format!("request: {}\n", brief(&story.request, 2 * MOST_CHARACTERS)));
+    for (number, visit) in (1..).zip(&story.visits) {
+        let indent = "│  ".repeat(visit.level);
+        lines.push(format!("{indent}{number}. {}", heading(visit)));
+        lines.extend(visit.acts.iter().map(|act| format!("{indent}│  {}", line(act))));
+    }
+    lines.push(String::new());
+    lines.extend(run.report().map(|report| match report.stop() {
+        Some(stop) => format!("{}: {}", stop.kind(), stop.message()),
+        None => format!("answer: {}", report.output()),
+    }));
+    lines.extend(run.pending().map(|item| format!("pending {}: {item}", item.id())));
+    lines.join("\n").trim_end().into()
+}
+
+fn heading(visit: &StoryVisit) -> String {
+    let mut heading = brief(&visit.agent, MOST_CHARACTERS);
+    if let Some(handoff) = &visit.handoff {
+        let how = match (handoff.chosen_by(), handoff.returns()) {
+            (ChosenBy::Fixed, _) => "after",
+            (_, true) => "delegated by",
+            _ => "chosen by",
+        };
+        let (rivals, reason) = (handoff.candidates().count(), handoff.reason());
+        let among = if rivals > 1 { format!(" among {rivals}") } else { String::new() };
+        let reason = reason.map(|reason| format!(": {}", brief(reason, MOST_CHARACTERS))).unwrap_or_default();
+        heading += &format!(" ({how} {}{among}{reason})", brief(handoff.from(), MOST_CHARACTERS));
+    }
+    let pass = (visit.iteration > 0).then(|| format!("pass {}", visit.iteration));
+    let usage = (visit.usage.calls() > 0).then(|| words::usage(&visit.usage));
+    let facts: Vec<String> = [pass, usage, Some(words::time(visit.time_ms))].into_iter().flatten().collect();
+    format!("{heading}  [{}]", facts.join(", "))
+}
+
+fn line(act: &Act) -> String {
+    let [detail, text] = [&act.detail, &act.text].map(|text| brief(text, MOST_CHARACTERS));
+    match act.kind {
+        ActKind::Call if act.is_error => format!("{} failed: {text}", act.name),
+        ActKind::Call if detail.is_empty() => format!("says: {text}"),
+        ActKind::Call => format!("calls: {detail}"),
+        ActKind::Tool => format!("{} {}: {text}", act.name, if act.is_error { "failed" } else { "gave" }),
+        ActKind::Approval => format!("{}: {text}", act.name),
+    }
+}

@@ -1,0 +1,101 @@
+//! From the first branch's ending to the report, in the store too.
+
+use std::sync::Arc;
+
+use handoff_graph::NodeId;
+use tokio::time::Instant;
+
+use super::branch::Branch;
+use crate::Name;
+use crate::budget::Totals;
+use crate::error::RunError;
+use crate::journal::Stage;
+use crate::outputs::Output;
+use crate::report::{Fields, Path, Report, Status};
+use crate::stop::Stop;
+use crate::topology::NextTurn;
+use crate::trace::{self, Measurement};
+use crate::transcript::History;
+use crate::usage::Usage;
+
+pub(super) struct Ending {
+    pub start: NodeId,
+    /// How many entries are of earlier turns.
+    pub earlier: usize,
+    pub trace_id: Option<String>,
+    pub started: Instant,
+    /// It was neither refused nor a replay, so the store must learn how it ended.
+    pub is_driven: bool,
+}
+
+impl Branch {
+    pub(super) async fn end(
+        mut self,
+        result: Result<Option<Output>, Stop>,
+        ending: Ending,
+    ) -> Result<Report, RunError> {
+        let mut report = self.report(result, &ending);
+        match self.journal() {
+            Some(journal) if ending.is_driven => {
+                // An answer that the store does not have would be missing from its session. A resume gives it for free.
+                if let (Err(stop), None) = (journal.end(&report, &self.entries).await, report.stop()) {
+                    let fields =
+                        Fields { status: Status::Failed, output: None, stop: Some(stop), ..(*report.0).clone() };
+                    report = Report(Arc::new(fields));
+                }
+            }
+            Some(journal) => journal.release().await,
+            None => {}
+        }
+        trace::end_run(&self.span, &report);
+        if self.journal().is_none_or(|journal| journal.stage() != Stage::Replaying) {
+            trace::measure(|take| {
+                take(Measurement::Agent {
+                    operation: "invoke_workflow",
+                    name: self.run.plan.topology.name(),
+                    time: ending.started.elapsed(),
+                    error: report.stop().map(|stop| stop.kind().as_str()),
+                });
+                report.stop().into_iter().for_each(|stop| take(Measurement::Stop(stop)));
+            });
+        }
+        match report.stop().cloned() {
+            Some(stop) => Err(RunError { stop, report }),
+            None => Ok(report),
+        }
+    }
+
+    fn report(&mut self, result: Result<Option<Output>, Stop>, ending: &Ending) -> Report {
+        let (output, stop) = result.map_or_else(|stop| (None, Some(stop)), |output| (output, None));
+        let (topology, log) = (&self.run.plan.topology, std::mem::take(&mut self.log));
+        let next = Some(self.reached.unwrap_or(ending.start))
+            .filter(|&next| topology.next_turn() == NextTurn::Active && next != topology.graph().entry());
+        let next = next.map(|next| topology.graph().node(next).name.clone());
+        Report(Arc::new(Fields {
+            run_id: self.run.facts.id.clone(),
+            trace_id: ending.trace_id.clone(),
+            status: Status::of(stop.as_ref()),
+            agent: output
+                .as_ref()
+                .map(|output| output.agent.clone())
+                .or_else(|| stop.as_ref()?.agent().map(Name::from)),
+            output: stop.is_none().then(|| output.map(|output| output.text).unwrap_or_default()),
+            path: Path(log.path),
+            handoffs: log.handoffs,
+            outputs: self.outputs.own.iter().map(|(name, output)| (name.clone(), output.text.clone())).collect(),
+            usage: log.by_agent.values().fold(Usage::default(), |mut total, usage| {
+                total += *usage;
+                total
+            }),
+            usage_by_agent: log.by_agent,
+            degraded: log.degraded,
+            errors: log.errors,
+            citations: log.citations,
+            artefacts: self.outputs.artefacts(),
+            pending: stop.as_ref().map(|stop| stop.pending().to_vec()).unwrap_or_default(),
+            stop,
+            turn: History::of(self.entries.split_off(ending.earlier), next),
+            priced: Totals(self.run.account.spent()).cost(),
+        }))
+    }
+}

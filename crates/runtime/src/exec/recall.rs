@@ -1,0 +1,61 @@
+//! Taking a model call's attempts from the journal instead of making them.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::branch::Branch;
+use super::call::Call;
+use crate::journal::{Happened, Key, Layout, What};
+use crate::model::Reply;
+use crate::stop::{Stop, StopKind};
+use crate::usage::Usage;
+
+impl Branch {
+    /// How the next call was laid out, if its reply is on record.
+    pub(super) fn recorded_layout(&self) -> Option<Layout> {
+        let (journal, key) = (self.journal()?, self.keys.clone().take());
+        (1..).map_while(|number| journal.peek(&key.attempt(number))).find_map(|row| match row {
+            Happened::Call(call) => call.reply.as_ref().map(|_| call.layout),
+            _ => None,
+        })
+    }
+
+    /// Books the recorded attempts after the `made`th, up to the first with a reply, and gives that reply.
+    ///
+    /// A failure is not recalled, so that a resume tries again. An overflow that made room is, since later calls rest on it.
+    pub(super) fn recall_reply(&mut self, key: &Key, made: &mut u32, call: &mut Call) -> Result<Option<Reply>, Stop> {
+        let Some(journal) = self.run.journal.clone() else { return Ok(None) };
+        let mut overflow = None;
+        while let Some(Happened::Call(row)) = journal.recall(&key.attempt(*made + 1), &self.visit.agent, What::Call)? {
+            *made += 1;
+            if self.is_recharging() {
+                self.bounds.purse.recall(row.usage.amount(Duration::ZERO));
+            }
+            self.charge(row.usage);
+            overflow = row.error.as_ref().filter(|_| row.overflowed && call.makes_room);
+            let Some(mut reply) = row.reply.clone() else { continue };
+            let recorded = (&*key.attempt(*made), &*self.visit.agent, &row.print);
+            journal.compare(recorded, &call.system, &call.tools, call.view.shown())?;
+            call.is_foreign = row.model != self.run.plan.models[call.model].config.info.label();
+            if call.is_foreign {
+                reply.reasoning = None;
+                call.prefix_changed();
+            }
+            if call.streams && !reply.text.is_empty() {
+                self.draft(&reply.text);
+            }
+            return Ok(Some(reply));
+        }
+        call.is_foreign = false;
+        overflow.map_or(Ok(None), |words| Err(Stop::new(StopKind::ContextOverflow, words)))
+    }
+
+    /// Puts a call's usage in the report.
+    pub(super) fn charge(&mut self, usage: Usage) {
+        if usage.calls() > 0 {
+            self.run.calls.fetch_add(1, Ordering::Relaxed);
+            self.visit.usage += usage;
+            self.log.charge(&self.visit.agent, usage);
+        }
+    }
+}

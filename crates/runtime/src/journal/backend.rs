@@ -1,0 +1,162 @@
+//! What the executor asks of a store. Everything in a run's record is opaque text to the store.
+
+#![allow(missing_docs, reason = "the types' docs cover their fields")]
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+use super::RunSummary;
+use crate::budget::Amount;
+
+/// What a store could not do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// There is no such run, for this owner.
+    NotFound,
+    /// Another process drives the run, or its session has a turn under way.
+    Busy,
+    /// What was asked does not fit what is stored.
+    Refused,
+    /// The store is out of reach, locked or full. It may work later.
+    Unavailable,
+    /// The store is damaged, or from a later release.
+    Unreadable,
+}
+
+/// A store's failure. Its message says what to try, and holds no password.
+#[derive(Clone)]
+pub struct StoreError(StoreErrorKind, String);
+
+impl StoreError {
+    /// What the store could not do.
+    pub fn kind(&self) -> StoreErrorKind {
+        self.0
+    }
+}
+
+pub fn store_error(kind: StoreErrorKind, message: impl Into<String>) -> StoreError {
+    StoreError(kind, message.into())
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl fmt::Debug for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for StoreError {}
+
+pub type Stored<T> = BoxFuture<'static, Result<T, StoreError>>;
+
+/// Where runs are kept. `handoff::store::Store` is the one implementation.
+pub trait Backend: Send + Sync + 'static {
+    /// Takes the sole right to drive a run, and creates the run first if it is `new` and not there yet.
+    fn open(&self, run: String, owner: Option<String>, new: Option<Box<NewRun>>) -> Stored<(Box<dyn Lease>, Kept)>;
+
+    /// A run as it stands, with no right to drive it.
+    fn read(&self, run: String, owner: Option<String>) -> Stored<Kept>;
+}
+
+/// The right to drive one run. Dropping it gives that up, and charges the calls in flight at their holds.
+pub trait Lease: Send + Sync {
+    /// One transaction. It takes place, after all earlier ones, whether or not the future is awaited.
+    fn write(&self, write: Write) -> Stored<Written>;
+
+    /// Gives the lease up, and leaves the run as the last write left it.
+    fn release(&self) -> Stored<()>;
+}
+
+/// The shape of a topology and the file that it came from, under an id made of both.
+pub struct Source {
+    pub id: String,
+    pub text: String,
+}
+
+pub struct NewRun {
+    pub summary: RunSummary,
+    pub source: Arc<Source>,
+    pub request: String,
+    /// The turns before it. A session's own takes its place.
+    pub history: String,
+    pub content: Content,
+}
+
+/// Text under an id that is made of it, so that it is stored once however often it recurs.
+#[derive(Default)]
+pub struct Content {
+    /// Shared within a session, or else within a run.
+    pub pieces: Vec<(String, String)>,
+    /// Attachments and artefacts, shared by all the runs of one owner.
+    pub blobs: Vec<(String, String)>,
+}
+
+/// One run as it is stored.
+pub struct Kept {
+    /// This `open` created it.
+    pub is_new: bool,
+    pub summary: RunSummary,
+    /// Left out by `open`.
+    pub source: String,
+    pub request: String,
+    pub history: String,
+    pub ending: Option<String>,
+    pub rows: Vec<(String, String)>,
+    pub decisions: Vec<(String, String)>,
+    pub content: Content,
+}
+
+#[derive(Default)]
+pub struct Write {
+    /// Each replaces any row of its key.
+    pub rows: Vec<(String, String)>,
+    pub content: Content,
+    /// Agents that have had control for the first time.
+    pub agents: Vec<String>,
+    /// A resumed run's source and request, where they replace the first.
+    pub amended: Option<(Arc<Source>, String)>,
+    pub ledger: Option<Ledger>,
+    /// It gives the lease up too.
+    pub ending: Option<Box<Ending>>,
+}
+
+/// One key's balance of a pool, in one window.
+#[derive(Clone)]
+pub struct Draw {
+    pub id: String,
+    pub caps: Amount,
+    /// When the window ends, in milliseconds since 1970.
+    pub ends: Option<i64>,
+}
+
+pub enum Ledger {
+    /// If every pool has room, holds `amount` in all of them and writes `row`.
+    Hold { row: (String, String), amount: Amount, pools: Vec<Draw> },
+    /// Replaces the hold of this row by what was used.
+    Settle { row: String, used: Amount, pools: Vec<Draw> },
+    /// Only reads these balances.
+    Look(Vec<Draw>),
+}
+
+pub struct Ending {
+    pub summary: RunSummary,
+    pub text: String,
+    /// The session's history from now on, if the turn completed.
+    pub history: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Written {
+    /// A pool had no room for the hold.
+    pub is_refused: bool,
+    /// What each pool that the write touched has spent, by its id.
+    pub spent: Vec<(String, Amount)>,
+}

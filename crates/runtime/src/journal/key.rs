@@ -1,0 +1,46 @@
+//! An effect's place in a run. It comes from the run's structure, and not from when the effect happened.
+
+use std::fmt;
+
+use crate::Name;
+
+/// The branch, named by the nodes and passes that lead to it, and the step within it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub branch: Name,
+    step: u32,
+}
+
+impl Key {
+    /// This key, moving on to the next.
+    pub(crate) fn take(&mut self) -> Self {
+        self.step += 1;
+        self.clone()
+    }
+
+    /// The keys of a branch that starts here, for the child at `position` in the given pass.
+    pub(crate) fn branch(&self, position: usize, pass: u32) -> Self {
+        Self { branch: format!("{self}.{position}.{pass}/").into(), step: 0 }
+    }
+
+    /// The row of one attempt at the call or tool here, from 1.
+    pub(crate) fn attempt(&self, number: u32) -> String {
+        format!("{self}#{number}")
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.branch, self.step)
+    }
+}
+
+/// Sorts rows as a run with no concurrency would have written them.
+pub(super) fn in_order(row: &str) -> (Vec<u64>, bool) {
+    (row.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect(), row.ends_with('?'))
+}
+
+/// The branch that a row is in.
+pub(super) fn branch_of(row: &str) -> &str {
+    &row[..row.rfind('/').map_or(0, |slash| slash + 1)]
+}

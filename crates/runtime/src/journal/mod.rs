@@ -1,0 +1,212 @@
+//! The journal of a run that has a store: what each effect came to, by its place in the run.
+//!
+//! A run that finds an effect's outcome here takes it instead of doing the work again. Before a resumed run does
+//! anything new, it is checked: it runs once over the record alone, and must come to every row.
+
+pub(crate) mod backend;
+mod key;
+mod opening;
+mod print;
+mod row;
+mod shelf;
+mod story;
+mod summary;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use self::backend::{Lease, Ledger, StoreError, StoreErrorKind, Write, Written};
+pub(crate) use self::key::Key;
+pub(crate) use self::opening::{Intent, Opened, open, source_of};
+pub(crate) use self::row::{CallRow, Happened, Layout, Print, Row, What};
+use self::shelf::Shelf;
+pub use self::shelf::digest;
+pub use self::story::{Act, ActKind, Story, StoryVisit};
+pub use self::summary::{RunState, RunSummary, SummaryFields, summary_fields, summary_of};
+use crate::Name;
+use crate::approval::Decision;
+use crate::stop::{Stop, StopKind};
+use crate::transcript::Entry;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    /// Running over the record alone, unseen, and putting its spend back on the books.
+    Checking,
+    /// The same, in view.
+    Replaying,
+    /// Going over the record again, on the way to what is new.
+    Recalling,
+    Live,
+}
+
+pub(crate) struct Journal {
+    /// What earlier drives wrote.
+    recorded: BTreeMap<String, Row>,
+    decisions: HashMap<String, Decision>,
+    /// Nothing in a replay.
+    lease: Option<Box<dyn Lease>>,
+    summary: RunSummary,
+    /// For how long earlier drives ran, and since when this one has.
+    clock: (Duration, Instant),
+    state: Mutex<State>,
+}
+
+struct State {
+    stage: Stage,
+    shelf: Shelf,
+    /// What has no effect outside the run waits here for the next write that has.
+    unsent: Write,
+    agents: HashSet<Name>,
+    unread: BTreeSet<String>,
+    divergences: Vec<(String, Stop)>,
+}
+
+impl From<StoreError> for Stop {
+    fn from(error: StoreError) -> Self {
+        match error.kind() {
+            StoreErrorKind::NotFound | StoreErrorKind::Refused => Stop::new(StopKind::Invalid, error.to_string()),
+            kind => Stop::new(StopKind::Store, error.to_string()).passing(kind != StoreErrorKind::Unreadable),
+        }
+    }
+}
+
+fn milliseconds(time: Duration) -> u64 {
+    crate::budget::narrow(time.as_millis())
+}
+
+impl Journal {
+    pub(crate) fn stage(&self) -> Stage {
+        self.state.lock().stage
+    }
+
+    pub(crate) fn enter(&self, stage: Stage) {
+        self.state.lock().stage = stage;
+    }
+
+    /// For how long the run has been driven, over all its drives.
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.clock.0 + self.clock.1.elapsed()
+    }
+
+    /// The row at `key`, without counting it as reached.
+    pub(crate) fn peek(&self, key: &str) -> Option<&Happened> {
+        self.recorded.get(key).map(|row| &row.event)
+    }
+
+    /// The row at `key`, which must be the record of this same effect.
+    pub(crate) fn recall(&self, key: &str, agent: &str, what: What<'_>) -> Result<Option<&Happened>, Stop> {
+        let Some(row) = self.recorded.get(key) else { return Ok(None) };
+        if (&*row.agent, row.what()) != (agent, what) {
+            let (now, then) = (what.words(agent), row.what().words(&row.agent));
+            return Err(self.diverge(key, &format!("the run now comes to {now}, where it came to {then}")));
+        }
+        self.state.lock().unread.remove(key);
+        Ok(Some(&row.event))
+    }
+
+    /// Whether earlier drives got into the branch of these keys.
+    pub(crate) fn has_entered(&self, keys: &Key) -> bool {
+        self.recorded.range(keys.branch.to_string()..).next().is_some_and(|(key, _)| key.starts_with(&*keys.branch))
+    }
+
+    pub(crate) fn decision(&self, id: &str) -> Option<&Decision> {
+        self.decisions.get(id)
+    }
+
+    /// The trace that the run's first drive began.
+    pub(crate) fn traceparent(&self) -> Option<&str> {
+        match self.peek("1")? {
+            Happened::Visit { traceparent, .. } => traceparent.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn diverge(&self, key: &str, difference: &str) -> Stop {
+        let message = format!(
+            "run `{}` does not match its record: {difference}; undo that change, or start a new run",
+            self.summary.id()
+        );
+        let stop = Stop::new(StopKind::Diverged, message);
+        self.state.lock().divergences.push((key.into(), stop.clone()));
+        stop
+    }
+
+    /// The first difference that a run over the record met, or else the first row that it never came to.
+    pub(crate) fn divergence(&self) -> Option<Stop> {
+        let state = self.state.lock();
+        if let Some((_, stop)) = state.divergences.iter().min_by_key(|(key, _)| key::in_order(key)) {
+            return Some(stop.clone());
+        }
+        let key = state.unread.iter().min_by_key(|key| key::in_order(key))?.clone();
+        drop(state);
+        let row = &self.recorded[&key];
+        Some(self.diverge(&key, &format!("the run no longer comes to {}", row.what().words(&row.agent))))
+    }
+
+    pub(crate) fn keep_list(&self, entries: &[Entry]) -> String {
+        self.state.lock().shelf.keep_list(entries)
+    }
+
+    pub(crate) fn list(&self, last: &str) -> Result<Vec<Entry>, Stop> {
+        Ok(self.state.lock().shelf.list(last)?)
+    }
+
+    /// A row for something that began `took` ago.
+    pub(crate) fn row(&self, key: String, agent: &Name, took: Duration, event: Happened) -> (String, String) {
+        let at = milliseconds(self.elapsed().saturating_sub(took));
+        let mut state = self.state.lock();
+        if matches!(event, Happened::Visit { .. }) && state.agents.insert(agent.clone()) {
+            state.unsent.agents.push(agent.to_string());
+        }
+        (key, state.shelf.pack(&Row { agent: agent.clone(), at, took: milliseconds(took), event }))
+    }
+
+    /// Adds a row to the next write.
+    pub(crate) fn note(&self, key: String, agent: &Name, took: Duration, event: Happened) {
+        let row = self.row(key, agent, took, event);
+        self.state.lock().unsent.rows.push(row);
+    }
+
+    pub(crate) fn note_outcome(
+        &self,
+        key: &Key,
+        agent: &Name,
+        took: Duration,
+        setting: &str,
+        outcome: &impl Serialize,
+    ) {
+        let outcome: Value = serde_json::json!(outcome);
+        self.note(key.to_string(), agent, took, Happened::Decided { setting: setting.into(), outcome });
+    }
+
+    /// Writes all that has been noted, and `ledger` with it.
+    pub(crate) async fn write(&self, ledger: Option<Ledger>) -> Result<Written, Stop> {
+        self.send(|write| write.ledger = ledger).await
+    }
+
+    async fn send(&self, complete: impl FnOnce(&mut Write)) -> Result<Written, Stop> {
+        let Some(lease) = &self.lease else { return Ok(Written::default()) };
+        // Sent under the lock, so that no write overtakes one that holds a piece which it names.
+        let written = {
+            let mut state = self.state.lock();
+            let mut write = std::mem::take(&mut state.unsent);
+            (write.content, state.stage) = (std::mem::take(&mut state.shelf.unsent), Stage::Live);
+            complete(&mut write);
+            lease.write(write)
+        };
+        Ok(written.await?)
+    }
+
+    /// Leaves the run as it was found.
+    pub(crate) async fn release(&self) {
+        if let Some(lease) = &self.lease {
+            // If this fails, the lease lapses.
+            let _ = lease.release().await;
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The few facts of a stored run that a list shows. They outlive the erasure of its content.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::report::{Handoff, Path, Status};
+use crate::stop::StopKind;
+use crate::usage::Usage;
+
+/// Where a stored run stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunState {
+    /// A live process drives it.
+    #[default]
+    Running,
+    /// Its process died, or its future was dropped.
+    Interrupted,
+    /// It awaits a decision.
+    Paused,
+    /// It met a limit, or was cancelled.
+    Stopped,
+    /// Something went wrong.
+    Failed,
+    /// It has its answer.
+    Completed,
+}
+
+impl RunState {
+    /// Its name in lists.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Interrupted => "interrupted",
+            Self::Paused => "paused",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+            Self::Completed => "completed",
+        }
+    }
+}
+
+impl From<Status> for RunState {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Completed => Self::Completed,
+            Status::Stopped => Self::Stopped,
+            Status::Failed => Self::Failed,
+            Status::Paused => Self::Paused,
+        }
+    }
+}
+
+/// A stored run in brief. It serialises to a line of `handoff runs --json`.
+#[derive(Debug, Clone, Serialize)]
+#[serde(transparent)]
+pub struct RunSummary(pub(super) SummaryFields);
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "`RunSummary` documents them")]
+pub struct SummaryFields {
+    pub run_id: String,
+    pub status: RunState,
+    pub topology: String,
+    pub owner: Option<String>,
+    pub session: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub started: Timestamp,
+    pub time_ms: u64,
+    pub input: String,
+    pub path: Path,
+    pub stop: Option<StopKind>,
+    pub usage: Usage,
+    pub usage_by_agent: IndexMap<String, Usage>,
+    pub edges: Vec<EdgeUse>,
+    pub erased: bool,
+}
+
+/// How often an edge was taken, and what was used from there up to the next.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EdgeUse {
+    pub from: String,
+    pub to: String,
+    pub uses: u64,
+    pub usage: Usage,
+}
+
+impl SummaryFields {
+    pub(super) fn count_edges<'a>(&mut self, handoffs: impl Iterator<Item = &'a Handoff>) {
+        let mut edges: IndexMap<_, EdgeUse> = IndexMap::new();
+        for handoff in handoffs {
+            let unused =
+                || EdgeUse { from: handoff.from().into(), to: handoff.to().into(), uses: 0, usage: Usage::default() };
+            let edge = edges.entry((handoff.from(), handoff.to())).or_insert_with(unused);
+            edge.uses += 1;
+            edge.usage += handoff.usage();
+        }
+        self.edges = edges.into_values().collect();
+    }
+}
+
+/// The summary of these fields.
+pub fn summary_of(fields: SummaryFields) -> RunSummary {
+    RunSummary(fields)
+}
+
+/// The fields of a summary.
+pub fn summary_fields(summary: &RunSummary) -> &SummaryFields {
+    &summary.0
+}
+
+impl RunSummary {
+    /// The run's id.
+    pub fn id(&self) -> &str {
+        &self.0.run_id
+    }
+
+    /// Where it stands.
+    pub fn state(&self) -> RunState {
+        self.0.status
+    }
+
+    /// Its topology's name.
+    pub fn topology(&self) -> &str {
+        &self.0.topology
+    }
+
+    /// Who it is for.
+    pub fn owner(&self) -> Option<&str> {
+        self.0.owner.as_deref()
+    }
+
+    /// The session that it is a turn of.
+    pub fn session(&self) -> Option<&str> {
+        self.0.session.as_deref()
+    }
+
+    /// A label of its request.
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.0.labels.get(name).map(String::as_str)
+    }
+
+    /// When it first started.
+    pub fn started(&self) -> SystemTime {
+        self.0.started.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    /// For how long it has been driven. Time between a stop and a resume does not count.
+    pub fn time(&self) -> Duration {
+        Duration::from_millis(self.0.time_ms)
+    }
+
+    /// The start of its request's text.
+    pub fn input(&self) -> &str {
+        &self.0.input
+    }
+
+    /// The agents that got control.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// What ended it without an answer.
+    pub fn stop(&self) -> Option<StopKind> {
+        self.0.stop
+    }
+
+    /// Everything that it used.
+    pub fn usage(&self) -> Usage {
+        self.0.usage
+    }
+
+    /// Whether its content has been erased.
+    pub fn is_erased(&self) -> bool {
+        self.0.erased
+    }
+}

@@ -1,0 +1,24 @@
+//! One suite for both stores. Each test runs on SQLite, and among the components on PostgreSQL.
+
+/// Makes two tests of each `async fn(Place)`.
+macro_rules! on_both {
+    ($($test:ident),+ $(,)?) => {
+        mod sqlite {
+            $(#[tokio::test] async fn $test() { super::$test(crate::support::Place::sqlite()).await })+
+        }
+        mod components_postgres {
+            $(#[tokio::test] #[ignore = "components: needs PostgreSQL"] async fn $test() {
+                super::$test(crate::support::Place::postgres().await).await
+            })+
+        }
+    };
+}
+
+mod approvals;
+mod format;
+mod interruption;
+mod pools;
+mod resume;
+mod sessions;
+mod support;
+mod upkeep;

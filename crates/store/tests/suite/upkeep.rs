@@ -1,0 +1,91 @@
+use std::time::{Duration, SystemTime};
+
+use handoff_runtime::testing::{ScriptedModel, say, transfer};
+use handoff_runtime::{Edge, Limits, Part, Request, RunState};
+use handoff_store::{Filter, Store};
+use serde_json::json;
+
+use crate::support::{Place, agent, assert_says};
+
+on_both!(
+    runs_are_filtered_and_added_up,
+    erasing_takes_one_owners_content_and_keeps_the_totals,
+    pruning_spares_what_is_paused_and_leaves_nothing_else
+);
+
+/// `one` and `two` complete, `three` stops and `four` pauses.
+async fn filled(place: &Place) -> Store {
+    let model = ScriptedModel::new().otherwise(|request| {
+        Ok(if request.agent() == "a" { transfer(&request.text()[..1]) } else { say(request.text()) })
+    });
+    let runtime = place
+        .runtime([agent("a").handoff("b").handoff(Edge::to("c").approval()), agent("b"), agent("c")], &model)
+        .await;
+    let requests = [
+        Request::new("b SECRET")
+            .run_id("one")
+            .owner("ana")
+            .session("SECRET")
+            .label("tag", "SECRET")
+            .part(Part::image("image/png", b"SECRET")),
+        Request::new("b").run_id("two").owner("bo").label("tier", "gold"),
+        Request::new("b SECRET").run_id("three").owner("ana").var("card", "SECRET").limits(Limits::new().calls(1)),
+        Request::new("c").run_id("four").owner("bo"),
+    ];
+    for request in requests {
+        drop(runtime.run(request).await);
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    place.open().await
+}
+
+async fn ids(store: &Store, filter: Filter) -> String {
+    store.runs(&filter, 10).await.unwrap().iter().map(|run| run.id()).collect::<Vec<_>>().join(" ")
+}
+
+async fn runs_are_filtered_and_added_up(place: Place) {
+    let (store, all) = (filled(&place).await, Filter::new);
+    let third = store.run("three", None).await.unwrap().summary().started();
+    for (filter, expected) in [
+        (all(), "four three two one"),
+        (all().state(RunState::Completed), "two one"),
+        (all().state(RunState::Interrupted), ""),
+        (all().agent("b").owner("bo"), "two"),
+        (all().agent("a").label("tier", "gold").topology("a"), "two"),
+        (all().since(third), "four three"),
+        (all().agent("b").before(third), "two one"),
+        (all().owner("' OR 1=1 --\0"), ""),
+    ] {
+        assert_eq!(ids(&store, filter).await, expected);
+    }
+    let costs = store.costs(&all()).await.unwrap();
+    assert_eq!(Vec::from_iter(costs.by_agent().map(|(agent, usage)| (agent, usage.calls()))), [("a", 4), ("b", 2)]);
+    assert_eq!(
+        Vec::from_iter(costs.by_edge().map(|(from, to, uses, usage)| (from, to, uses, usage.calls()))),
+        [("a", "b", 3, 2)]
+    );
+    assert_says(store.run("one", Some("bo")).await.unwrap_err(), "there is no run `one`");
+}
+
+async fn erasing_takes_one_owners_content_and_keeps_the_totals(place: Place) {
+    let store = filled(&place).await;
+    let before = json!(store.costs(&Filter::new()).await.unwrap());
+    assert_eq!((store.erase("ana").await.unwrap(), store.erase("ana").await.unwrap()), (2, 0));
+    let files = ["", "-wal"].map(|end| std::fs::read(format!("{}{end}", place.address)).unwrap_or_default());
+    let left = place.content().await + &String::from_utf8_lossy(&files.concat());
+    assert!(!left.contains("SECRET") && !left.contains("U0VDUkVU"));
+    assert_eq!(json!(store.costs(&Filter::new()).await.unwrap()), before);
+    assert!(store.run("one", None).await.unwrap().summary().is_erased());
+    assert_eq!(store.run("two", None).await.unwrap().report().unwrap().output(), "b");
+    assert_says(
+        place.runtime([agent("a")], &ScriptedModel::new()).await.resume("three").await.unwrap_err(),
+        "has been erased",
+    );
+}
+
+async fn pruning_spares_what_is_paused_and_leaves_nothing_else(place: Place) {
+    let (store, old) = (filled(&place).await, Filter::new().before(SystemTime::now()));
+    assert_eq!((store.prune(&old).await.unwrap(), ids(&store, Filter::new()).await), (3, "four".into()));
+    assert_eq!(store.run("four", None).await.unwrap().pending().count(), 1);
+    assert_eq!((store.prune(&old.state(RunState::Paused)).await.unwrap(), place.content().await), (1, String::new()));
+}
