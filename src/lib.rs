@@ -84,6 +84,24 @@ pub mod store {
     pub use handoff_store::{Costs, Filter, Store, StoredRun};
 }
 
+/// A whole team as one agent: A2A, an OpenAI-compatible API and MCP on one port.
+#[cfg(feature = "server")]
+pub mod server {
+    pub use handoff_server::{Listening, Server, serve_setup};
+}
+
+/// For an application with an `axum` 0.8 server of its own.
+#[cfg(feature = "server")]
+pub mod axum08 {
+    pub use handoff_server::router;
+}
+
+/// Runs on a fleet of workers, through Temporal and PostgreSQL.
+#[cfg(feature = "cluster")]
+pub mod cluster {
+    pub use handoff_temporal::{Cluster, Worker};
+}
+
 /// Drawings of topologies, and stored runs as a tree or a page.
 #[cfg(feature = "inspect")]
 pub mod inspect {
@@ -93,7 +111,9 @@ pub mod inspect {
 /// Ready-made tools: MCP servers, commands, files, web pages, search and a Python sandbox.
 #[cfg(feature = "tools")]
 pub mod tools {
-    pub use handoff_tools::{CodeInterpreter, Files, McpServer, McpTools, Shell, Web, WebSearch, calculator};
+    pub use handoff_tools::{
+        CodeInterpreter, Files, McpServer, McpTools, RemoteAgent, Shell, Web, WebSearch, calculator,
+    };
 }
 
 /// A model from `provider:model`, such as `mistral:mistral-large-latest`, with its key from the provider's usual variable.

@@ -1,5 +1,6 @@
 //! The commands and their flags.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -19,7 +20,7 @@ pub struct Arguments {
     pub global: Global,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Everywhere")]
 pub struct Global {
     /// Print the result as JSON on stdout
@@ -28,6 +29,9 @@ pub struct Global {
     /// Where runs are kept: a SQLite file, a postgres:// URL, or `off`. The default is in your data folder
     #[arg(long, global = true, value_name = "PATH_OR_URL", env = "HANDOFF_STORE", hide_env_values = true)]
     pub store: Option<String>,
+    /// Have workers drive the runs, through Temporal. It needs a PostgreSQL store
+    #[arg(long, global = true)]
+    pub cluster: bool,
 }
 
 #[derive(Subcommand)]
@@ -87,6 +91,12 @@ pub enum Command {
     Approve(DecisionArguments),
     /// Refuse what a paused run awaits. The agent is told so at its next resume
     Reject(DecisionArguments),
+    /// Put the team behind A2A, /v1/chat/completions and /mcp on one port
+    Serve(ServeArguments),
+    /// Take runs from the cluster
+    Worker(WorkerArguments),
+    /// Serve the schema, a guide, examples and a checker over MCP, for a coding agent that writes a file
+    Setup,
     /// Write a starter file that runs with no key
     Init {
         /// The file to create
@@ -147,6 +157,63 @@ pub struct BatchArguments {
     pub request: RequestFlags,
     #[command(flatten)]
     pub output: OutputFlags,
+}
+
+#[derive(Args)]
+#[command(after_help = "Bearer tokens are read from HANDOFF_TOKENS, as caller=token, separated by commas.")]
+pub struct ServeArguments {
+    #[command(flatten)]
+    pub setup: Setup,
+    /// The address and port. Any but loopback needs tokens or --allow-anonymous
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Serve MCP on stdin and stdout instead
+    #[arg(long, conflicts_with = "listen")]
+    pub stdio: bool,
+    /// Listen beyond loopback with no token
+    #[arg(long)]
+    pub allow_anonymous: bool,
+    /// A name that the Host header may give, beside localhost and addresses
+    #[arg(long, value_name = "NAME")]
+    pub allow_host: Vec<String>,
+    /// An origin whose pages may call it, as in https://app.example.com
+    #[arg(long, value_name = "ORIGIN")]
+    pub allow_origin: Vec<String>,
+    /// The address that the agent card gives
+    #[arg(long, value_name = "URL")]
+    pub public_url: Option<String>,
+    /// The most requests at a time
+    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u16).range(1..))]
+    pub concurrency: u16,
+    /// How long runs under way get after SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = TopologyFile::parse_duration)]
+    pub drain: Duration,
+    /// Prune runs once they are this old, as in 30d. With the store off it is 5m
+    #[arg(long, value_name = "TIME", value_parser = TopologyFile::parse_duration)]
+    pub keep: Option<Duration>,
+    /// Only `handoff approve` approves, and never an A2A caller's reply
+    #[arg(long)]
+    pub operator_approves: bool,
+}
+
+#[derive(Args)]
+pub struct WorkerArguments {
+    #[command(flatten)]
+    pub setup: Setup,
+    /// The most runs at a time
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
+    pub slots: u16,
+    /// How long runs under way get after SIGTERM, before they move to another worker
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = TopologyFile::parse_duration)]
+    pub drain: Duration,
+}
+
+/// A port alone is on loopback.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
+    port.map(|port| ([127, 0, 0, 1], port).into())
+        .or_else(|_| text.parse())
+        .or(Err("write it like 127.0.0.1:8080 or [::]:8080"))
 }
 
 #[derive(Args)]
@@ -220,6 +287,7 @@ pub enum Action {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum State {
+    Queued,
     Running,
     Interrupted,
     Paused,

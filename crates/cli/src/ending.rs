@@ -47,7 +47,8 @@ pub fn print(report: &Report, shown_final: bool, flags: &OutputFlags, global: &G
 
 /// Names the run, and how to go on with it.
 pub fn advise(report: &Report, global: &Global) {
-    let run = report.run_id();
+    let run =
+        format!("{}{}", report.run_id(), if global.cluster && report.stop().is_some() { " --cluster" } else { "" });
     match report.status() {
         Status::Paused if global.is_store_off() => note("the store is off, so this run cannot be resumed"),
         _ if global.is_store_off() || report.path().is_empty() => {}

@@ -6,6 +6,8 @@ mod batch;
 mod batch_file;
 mod chat;
 mod check;
+#[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
+mod cluster;
 mod ending;
 mod graph;
 mod input;
@@ -14,6 +16,7 @@ mod process;
 mod run;
 mod runner;
 mod runs;
+mod serve;
 mod stored;
 mod terminal;
 
@@ -48,6 +51,9 @@ enum Refusal {
     File(FileError),
     Setup(SetupError),
     Store(StoreError),
+    /// Nothing is wrong with what was asked, and a service cannot be used.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Unreachable(SetupError),
     Interrupted,
 }
 
@@ -81,6 +87,10 @@ impl Refusal {
                 terminal::error(&error.to_string());
                 (json!(error.problems()), Exit::BadInput)
             }
+            Self::Unreachable(error) => {
+                Self::Setup(error).report(json);
+                return Exit::Failed;
+            }
             Self::Store(error) => {
                 terminal::error(&error.to_string());
                 let is_asked_amiss = matches!(error.kind(), StoreErrorKind::NotFound | StoreErrorKind::Refused);
@@ -112,6 +122,9 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
             return block_on(run::resume(stored, overrides, output, global));
         }
         Command::Replay { stored, output } => return block_on(run::replay(stored, output, global)),
+        Command::Serve(arguments) => return block_on(serve::serve(arguments, global)),
+        Command::Worker(arguments) => return block_on(cluster::worker(arguments, global)),
+        Command::Setup => block_on(serve::setup())?,
         Command::Check { setup, text_bytes } => check::check(&setup, text_bytes, global.json)?,
         Command::Graph { file, format, traffic } => block_on(graph::graph(&file, format, traffic, global))?,
         Command::Runs(arguments) => block_on(runs::runs(arguments, global))?,

@@ -19,6 +19,14 @@ fn cannot_start(error: std::io::Error) -> SetupError {
 }
 
 pub fn block_on<T>(work: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        // Each run has a connection or two, and the usual limit is 1,024 files.
+        let limit = getrlimit(Resource::Nofile);
+        let wanted = limit.maximum.unwrap_or(u64::MAX).min(65_536);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|now| now.max(wanted)), ..limit });
+    }
     let tokio = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let outcome = tokio.block_on(Box::pin(work));
     // A download that was interrupted is still blocking a thread, and is not waited for.

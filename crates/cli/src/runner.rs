@@ -33,12 +33,18 @@ impl<'a> Runner<'a> {
         global: &'a Global,
     ) -> Result<Self, Refusal> {
         let (file, mut signals) = (file.store(store.clone()), process::signals()?);
-        let loaded = tokio::select! {
-            loaded = file.build() => loaded?,
+        let building = async {
+            if global.cluster {
+                return crate::cluster::submitter(&file, global).await;
+            }
+            let loaded = file.build().await?;
+            show_diagnostics(loaded.warnings().iter().filter(|warning| warning.line().is_some()));
+            Ok(loaded.into_inner())
+        };
+        let runtime = tokio::select! {
+            runtime = building => runtime?,
             _ = signals.recv() => return Err(Refusal::Interrupted),
         };
-        show_diagnostics(loaded.warnings().iter().filter(|warning| warning.line().is_some()));
-        let runtime = loaded.into_inner();
         let _telemetry = process::telemetry(runtime.topology().name())?;
         Ok(Self { runtime, store, signals, is_terminating: false, output, global, lines: None, _telemetry })
     }

@@ -11,6 +11,7 @@ use crate::terminal::{counted, grouped, money, note, out, table};
 impl RunsArguments {
     fn filter(&self) -> Filter {
         let state = self.status.map(|state| match state {
+            State::Queued => RunState::Queued,
             State::Running => RunState::Running,
             State::Interrupted => RunState::Interrupted,
             State::Paused => RunState::Paused,

@@ -41,6 +41,9 @@ pub async fn decide(
     } else {
         items.iter().for_each(|item| out(&inert(&format!("{item}\n  {decision}"))));
     }
+    if global.cluster {
+        return crate::cluster::wake(&run, global).await;
+    }
     note(&format!("to go on: handoff resume {run}"));
     Ok(())
 }

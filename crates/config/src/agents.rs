@@ -1,12 +1,13 @@
 //! The `agents` section, as calls to the topology's builders.
 
-use handoff_graph::{Place, Problem};
+use handoff_graph::{Place, Problem, Severity};
 use handoff_runtime::{
     Agent, ChatChain, Composite, Edge, Expert, Experts, GraphStep, Loop, Orchestrator, Parallel, Phase, Sequential,
 };
+use handoff_tools::RemoteAgent;
 
-use crate::format::{self, Approval, EdgeEntry, Kind, Node, OneOrMore};
-use crate::limits::{Maybe, Pools, limits};
+use crate::format::{self, Approval, EdgeEntry, Kind, Node, OneOrMore, RemoteEntry};
+use crate::limits::{Maybe, Pools, duration, limits, placed};
 use crate::tools::{Catalogue, approved};
 
 pub(crate) fn agent(
@@ -22,6 +23,7 @@ pub(crate) fn agent(
         node.require_tool_call == Some(true) || node.guards.as_ref().is_some_and(|guards| !guards.is_empty());
     let mut agent = Agent::new(name, node.description.take().unwrap_or_default().trim())
         .maybe(composite(&mut node), Agent::runs)
+        .maybe(node.a2a.and_then(|entry| remote(entry, &here.at("a2a"), problems)), Agent::runs)
         .maybe(node.instructions, Agent::instructions)
         .maybe(node.instructions_template.as_deref(), Agent::instructions_template)
         .maybe(node.model, Agent::model)
@@ -53,6 +55,26 @@ pub(crate) fn agent(
         }
     }
     agent
+}
+
+fn remote(entry: RemoteEntry, here: &Place, problems: &mut Vec<Problem>) -> Option<RemoteAgent> {
+    let remote = match entry {
+        RemoteEntry::Url(url) => format::Remote { url, ..Default::default() },
+        RemoteEntry::Full(remote) => remote,
+    };
+    let token = remote.token_env.map(std::env::var);
+    if let Some(Err(_)) = token {
+        // It is not quoted, since it may be the token itself.
+        let message = "`token_env` names no variable that is set, so no token would be sent";
+        problems.push(here.at("token_env").problem(
+            Severity::Warning,
+            message,
+            "put the token in a variable, and give its name",
+        ));
+    }
+    let agent =
+        placed(RemoteAgent::new(&remote.url), here, problems)?.maybe(token.and_then(Result::ok), RemoteAgent::token);
+    Some(agent.maybe(duration(remote.timeout.as_ref(), here.at("timeout"), problems), RemoteAgent::timeout))
 }
 
 fn edge(entry: EdgeEntry) -> Edge {
@@ -117,7 +139,8 @@ fn phase(phase: format::Phase) -> Phase {
 
 /// Keys that belong to another kind would otherwise do nothing, unnoticed.
 fn refuse_foreign_keys(name: &str, node: &Node, problems: &mut Vec<Problem>) {
-    let keys: [(&str, bool, &[Kind], &str); 12] = [
+    let keys: [(&str, bool, &[Kind], &str); 13] = [
+        ("a2a", node.a2a.is_some(), &[Kind::Autonomous], "autonomous"),
         (
             "children",
             node.children.is_some(),

@@ -13,16 +13,19 @@ pub(crate) enum ModelsFor {
     Running,
     /// A setting whose variable is unset is left out with a warning, since checking needs no key.
     Checking,
+    /// As `Checking`, for someone who must not learn what any variable holds.
+    Drafting,
     /// Only their aliases matter.
     Nothing,
 }
 
 pub(crate) fn expand_tools(root: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
-    fn visit(tree: &mut Tree, severity: Severity, findings: &mut Vec<Finding>) {
+    fn visit(tree: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
+        let severity = if purpose == ModelsFor::Running { Severity::Error } else { Severity::Warning };
         match &mut tree.shape {
-            Shape::Map(pairs) => pairs.iter_mut().for_each(|pair| visit(&mut pair.value, severity, findings)),
-            Shape::List(items) => items.iter_mut().for_each(|item| visit(item, severity, findings)),
-            Shape::Scalar(Value::String(text)) => match expanded(text) {
+            Shape::Map(pairs) => pairs.iter_mut().for_each(|pair| visit(&mut pair.value, purpose, findings)),
+            Shape::List(items) => items.iter_mut().for_each(|item| visit(item, purpose, findings)),
+            Shape::Scalar(Value::String(text)) => match expanded(text, purpose) {
                 Ok(new) => *text = new,
                 Err((message, help)) => {
                     findings
@@ -34,9 +37,8 @@ pub(crate) fn expand_tools(root: &mut Tree, purpose: ModelsFor, findings: &mut V
         }
     }
     let Shape::Map(pairs) = &mut root.shape else { return };
-    let severity = if purpose == ModelsFor::Running { Severity::Error } else { Severity::Warning };
     let sections = pairs.iter_mut().filter(|pair| matches!(pair.key.as_str(), "mcp_servers" | "skills"));
-    sections.for_each(|section| visit(&mut section.value, severity, findings));
+    sections.for_each(|section| visit(&mut section.value, purpose, findings));
 }
 
 pub(crate) fn expand_models(root: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
@@ -61,11 +63,11 @@ fn expand(tree: &mut Tree, is_optional: bool, purpose: ModelsFor, findings: &mut
             expand(&mut pair.value, is_optional, purpose, findings)
         }),
         Shape::List(items) => items.retain_mut(|item| expand(item, true, purpose, findings)),
-        Shape::Scalar(Value::String(text)) => match expanded(text) {
+        Shape::Scalar(Value::String(text)) => match expanded(text, purpose) {
             Ok(new) => *text = new,
             Err((message, help)) => {
                 let severity =
-                    if is_optional && purpose == ModelsFor::Checking { Severity::Warning } else { Severity::Error };
+                    if is_optional && purpose != ModelsFor::Running { Severity::Warning } else { Severity::Error };
                 findings.push(Finding::at(Some(tree.span.clone()), Place::default().problem(severity, message, help)));
                 return !is_optional;
             }
@@ -75,7 +77,7 @@ fn expand(tree: &mut Tree, is_optional: bool, purpose: ModelsFor, findings: &mut
     true
 }
 
-fn expanded(text: &str) -> Result<String, (String, String)> {
+fn expanded(text: &str, purpose: ModelsFor) -> Result<String, (String, String)> {
     let (mut out, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -87,8 +89,11 @@ fn expanded(text: &str) -> Result<String, (String, String)> {
         // Editors' MCP files write it so.
         let inside = inside.strip_prefix("env:").unwrap_or(inside);
         let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-        let value =
-            std::env::var(name).ok().filter(|value| !value.is_empty() || default.is_none()).or(default.map(Into::into));
+        let value = std::env::var(name)
+            .ok()
+            .filter(|_| purpose != ModelsFor::Drafting)
+            .filter(|value| !value.is_empty() || default.is_none())
+            .or(default.map(Into::into));
         let unset = || {
             (
                 format!("the variable {name} is not set"),

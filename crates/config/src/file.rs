@@ -198,6 +198,21 @@ impl TopologyFile {
         })
     }
 
+    /// What `finish` makes of the file's builder, with no key needed and no MCP server started.
+    pub(crate) fn unstarted<T>(
+        &self,
+        purpose: ModelsFor,
+        finish: impl FnOnce(RuntimeBuilder) -> Result<T, SetupError>,
+    ) -> Result<Loaded<T>, FileError> {
+        self.load(purpose, &Listed::new(), |_, builder| finish(remember(builder, self.origin(&Listed::new()))))
+    }
+
+    /// The builder of a runtime that calls nothing itself, such as a cluster's submitter. It needs no key, and has
+    /// stand-ins for the tools of MCP servers.
+    pub fn builder(&self) -> Result<Loaded<RuntimeBuilder>, FileError> {
+        self.unstarted(ModelsFor::Checking, Ok)
+    }
+
     /// The runtime that the file describes, with its MCP servers started, all at once.
     ///
     /// Fails with every problem at once, missing keys too. No server is started for a file that has an error.
@@ -297,7 +312,9 @@ impl TopologyFile {
         listed: &Listed,
         problems: &mut Vec<Problem>,
     ) -> Option<(Topology, RuntimeBuilder, Pools)> {
-        let catalogue = Catalogue::new(&mut file, self.folder(), &self.tools, listed, problems);
+        let copy =
+            if file.skills.is_empty() && file.mcp_servers.is_empty() { Value::Null } else { copy_of(&self.tree) };
+        let catalogue = Catalogue::new(&mut file, self.folder(), &self.tools, (listed, copy), problems);
         let pools = pools(file.pools, problems);
         let agents: Vec<_> =
             file.agents.into_iter().map(|(name, node)| agent(&name, node, &catalogue, &pools, problems)).collect();
@@ -355,4 +372,9 @@ impl fmt::Debug for TopologyFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TopologyFile").field("path", &self.path).finish_non_exhaustive()
     }
+}
+
+/// Checks a file's text as `check` does, without reading any variable.
+pub fn check_draft(text: &str) -> Result<Loaded<Forecast>, FileError> {
+    TopologyFile::parse("draft.yaml", text)?.unstarted(ModelsFor::Drafting, |builder| builder.forecast(4000))
 }

@@ -16,5 +16,5 @@ mod tools;
 mod tree;
 
 pub use diagnostic::{Diagnostic, FileError};
-pub use file::{Loaded, TopologyFile};
+pub use file::{Loaded, TopologyFile, check_draft};
 pub use format::json_schema;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use handoff_runtime::Usd;
+use handoff_runtime::internal::digest;
 use handoff_tools::is_secret_name;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -31,61 +32,81 @@ pub(crate) struct Origin {
     pub listings: IndexMap<String, Value>,
 }
 
-/// The file as JSON, unexpanded and without comments. A secret that was typed into it becomes a variable.
+/// Words that stand beside a key, in any letter case.
+const TELLTALES: [&str; 9] =
+    ["bearer ", "basic ", "authorization:", "password", "passwd", "secret", "token=", "key=", "key:"];
+
+/// The file as JSON, unexpanded and without comments. A value that may hold a typed-in secret becomes a variable.
 pub(crate) fn copy_of(tree: &Tree) -> Value {
     let mut copy = tree.to_json();
     for section in ["models", "mcp_servers", "skills", "tools"] {
-        copy.get_mut(section).into_iter().for_each(|section| scrub(section, "", false));
+        copy.get_mut(section).into_iter().for_each(|value| scrub(value, &mut vec![section.into()], false));
     }
     copy
 }
 
-fn variable(name: &str) -> String {
-    let name = name.trim_start_matches('-').to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    format!("${{{name}}}")
+/// A digest of what each skill and MCP server of a copy does, to which approvals are bound.
+pub(crate) fn definition(copy: &Value, section: &str, name: &str) -> String {
+    let keys = ["shell", "file", "web", "write", "cwd", "command", "args", "url"];
+    digest(&[&Value::from_iter(keys.map(|key| copy[section][name][key].clone())).to_string()])
 }
 
-/// `text` with only its variables, and those without their defaults, if it has a secret's place.
-fn only_variables(text: &str, name: &str) -> String {
-    let (scheme, rest) =
-        text.split_once(' ').filter(|(scheme, _)| matches!(*scheme, "Bearer" | "Basic")).unwrap_or(("", text));
-    let inside = rest.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).filter(|inside| !inside.contains('}'));
-    match inside {
-        Some(inside) => format!("{scheme} ${{{}}}", inside.split(":-").next().unwrap_or_default()).trim().into(),
-        None => variable(name),
+/// `text` without its variables' defaults, and what is left of it without its variables.
+fn parted(text: &str) -> (String, String) {
+    let (mut bare, mut typed, mut rest) = (String::new(), String::new(), text);
+    while let Some((before, (inside, after))) =
+        rest.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+    {
+        bare += &format!("{before}${{{}}}", inside.split(":-").next().unwrap_or_default());
+        (typed, rest) = (typed + before, after);
     }
+    (bare + rest, typed + rest)
 }
 
-fn scrub(value: &mut Value, name: &str, is_secret: bool) {
+fn has_login(text: &str) -> bool {
+    text.split_once("://")
+        .is_some_and(|(_, rest)| rest.contains('?') || rest.split('/').next().is_some_and(|host| host.contains('@')))
+}
+
+fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
+    let mut inside = |inner: &mut Value, step: String, is_secret: bool| {
+        path.push(step);
+        scrub(inner, path, is_secret);
+        path.pop();
+    };
     match value {
         Value::Object(keys) => {
-            for (key, inner) in keys {
-                scrub(inner, key, name == "headers" || (name == "env" && is_secret_name(key)));
+            for (key, inner) in keys
+                .iter_mut()
+                .filter(|(key, _)| is_secret || !matches!(key.as_str(), "description" | "approval" | "api_key_env"))
+            {
+                let holds_secrets = matches!(key.as_str(), "headers" | "env")
+                    && inner
+                        .as_object()
+                        .is_some_and(|keys| keys.values().all(|value| !value.is_object() && !value.is_array()));
+                inside(inner, key.clone(), is_secret || holds_secrets);
             }
         }
         Value::Array(words) => {
             let mut option = String::new();
-            for word in words {
-                let next = word
-                    .as_str()
-                    .filter(|word| word.starts_with('-') && !word.contains('='))
-                    .unwrap_or_default()
-                    .into();
-                let option = std::mem::replace(&mut option, next);
-                let follows_secret = is_secret_name(&option) || matches!(&*option, "-H" | "--header" | "-u" | "--user");
-                scrub(word, if follows_secret { &option } else { name }, follows_secret);
+            for (at, word) in words.iter_mut().enumerate() {
+                let text = word.as_str().unwrap_or_default().to_owned();
+                let follows_secret = is_secret_name(&option)
+                    || (matches!(&*option, "-H" | "--header" | "-u" | "--user") && text.contains(':'));
+                inside(word, at.to_string(), follows_secret);
+                option = if text.starts_with('-') && !text.contains('=') { text } else { String::new() };
             }
         }
-        Value::String(text) if is_secret => *text = only_variables(text, name),
-        Value::Number(_) if is_secret => *value = variable(name).into(),
-        Value::String(text) if name != "description" => {
-            let has_login = text.split_once("://").is_some_and(|(_, rest)| {
-                rest.contains('?') || rest.split('/').next().is_some_and(|host| host.contains('@'))
-            });
-            if has_login {
-                *text = variable(name);
-            } else if let Some((option, given)) = text.split_once('=').filter(|(option, _)| is_secret_name(option)) {
-                *text = format!("{option}={}", only_variables(given, option));
+        Value::String(_) | Value::Number(_) => {
+            let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+            let is_option = text.starts_with('-') && !text.contains(['=', ' ']);
+            let is_telling = !is_option && TELLTALES.iter().any(|word| text.to_lowercase().contains(word));
+            if is_secret || is_telling || has_login(&text) {
+                let (bare, typed) = parted(&text);
+                let name = path.join("_").to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                *value =
+                    if matches!(typed.trim(), "" | "Bearer" | "Basic") { bare } else { format!("${{HANDOFF_{name}}}") }
+                        .into();
             }
         }
         _ => {}

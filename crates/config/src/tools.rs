@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use handoff_graph::{Place, Problem, place, suggest};
-use handoff_runtime::internal::legal_name;
+use handoff_runtime::internal::{defined_as, legal_name};
 use handoff_runtime::{ToolConfig, tool};
 use handoff_tools::{CodeInterpreter, Files, McpServer, McpTools, Shell, Web, WebSearch};
 use indexmap::IndexMap;
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::format::{self, Approval, Hosting};
 use crate::limits::{Maybe, duration, placed};
+use crate::origin::definition;
 
 /// The servers that have listed their tools, by name.
 pub(crate) type Listed = IndexMap<String, McpTools>;
@@ -22,6 +23,7 @@ pub(crate) struct Catalogue<'a> {
     skills: IndexMap<String, Vec<ToolConfig>>,
     servers: IndexMap<String, format::McpServer>,
     listed: &'a Listed,
+    copy: Value,
 }
 
 impl<'a> Catalogue<'a> {
@@ -30,18 +32,19 @@ impl<'a> Catalogue<'a> {
         file: &mut format::File,
         folder: &Path,
         given: &[ToolConfig],
-        listed: &'a Listed,
+        (listed, copy): (&'a Listed, Value),
         problems: &mut Vec<Problem>,
     ) -> Self {
         let tools =
             built_in(file.tools.take().unwrap_or_default(), folder, problems).into_iter().chain(given.iter().cloned());
         let skills = std::mem::take(&mut file.skills).into_iter().map(|(name, entry)| {
             let tools = skill(&name, entry, folder, problems).unwrap_or_else(|| vec![stand_in(&name)]);
-            (name, tools)
+            let defined = definition(&copy, "skills", &name);
+            (name, tools.into_iter().map(|tool| defined_as(tool, &defined)).collect())
         });
         let (skills, servers) = (skills.collect(), std::mem::take(&mut file.mcp_servers));
         servers.iter().for_each(|(name, entry)| drop(server(name, entry.clone(), folder, problems)));
-        Self { tools: tools.map(|tool| (tool.spec().name().into(), tool)).collect(), skills, servers, listed }
+        Self { tools: tools.map(|tool| (tool.spec().name().into(), tool)).collect(), skills, servers, listed, copy }
     }
 
     pub(crate) fn skills(&self) -> impl Iterator<Item = ToolConfig> {
@@ -79,8 +82,10 @@ impl<'a> Catalogue<'a> {
             (Some(listed), None) => listed.all(),
             (Some(listed), Some(wanted)) => vec![listed.get(wanted).ok_or_else(|| suggest(wanted, listed.names()))?],
         };
+        let defined = definition(&self.copy, "mcp_servers", server);
         Ok(tools
             .into_iter()
+            .map(|tool| defined_as(tool, &defined))
             .map(|tool| approved(tool, entry.approval.as_ref()).maybe(entry.repeatable, ToolConfig::repeatable))
             .collect())
     }

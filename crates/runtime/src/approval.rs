@@ -23,6 +23,17 @@ pub(crate) enum Approval {
     Template(Template),
 }
 
+impl PartialEq for Approval {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Always, Self::Always) => true,
+            (Self::Closure(a), Self::Closure(b)) => Arc::ptr_eq(a, b),
+            (Self::Template(a), Self::Template(b)) => a.source() == b.source(),
+            _ => false,
+        }
+    }
+}
+
 impl Approval {
     /// A condition that fails counts as met: a mistake in it must not wave a call through.
     pub(crate) fn is_needed(&self, context: &Context, arguments: &Value) -> bool {

@@ -38,6 +38,7 @@ pub struct Context {
     pub(crate) payload: Option<Arc<Value>>,
     pub(crate) outputs: Arc<Outputs>,
     pub(crate) iteration: u32,
+    pub(crate) depth: u32,
 }
 
 impl Context {
@@ -97,6 +98,11 @@ impl Context {
     /// The files that tools have made so far, but for those of branches that run beside this one.
     pub fn artefacts(&self) -> Vec<Media> {
         self.outputs.artefacts()
+    }
+
+    /// The handoffs and open delegations that have led here, those of calling services included.
+    pub fn depth(&self) -> u32 {
+        self.depth
     }
 
     /// The pass of the nearest loop, from 1. It is 0 outside any loop.

@@ -33,8 +33,10 @@ pub enum Event {
     #[non_exhaustive]
     AgentStarted { visit: u32, agent: Arc<str>, depth: u32 },
     /// More of a draft. An agent with an output guard sends none until the guard has passed it.
+    ///
+    /// With `is_answer` no tool, edge or template can follow, so only a failed call keeps it from being the answer.
     #[non_exhaustive]
-    Text { visit: u32, agent: Arc<str>, text: String },
+    Text { visit: u32, agent: Arc<str>, text: String, is_answer: bool },
     /// The draft of this visit ended. Any later text starts a new one.
     #[non_exhaustive]
     DraftEnded { visit: u32, agent: Arc<str>, outcome: DraftOutcome },

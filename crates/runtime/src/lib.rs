@@ -10,6 +10,7 @@ mod embed;
 mod error;
 mod event;
 mod exec;
+mod fingerprint;
 mod forecast;
 mod journal;
 mod limits;
@@ -69,14 +70,17 @@ pub use usage::Usage;
 pub mod internal {
     pub use crate::budget::{Amount, reserve_and_settle, stored_balance};
     pub use crate::content::cut;
+    pub use crate::exec::{Dispatcher, cancelled};
     pub use crate::journal::backend::{
         Backend, Content, Draw, Ending, Kept, Lease, Ledger, NewRun, Source, Stored, Write, Written, store_error,
     };
-    pub use crate::journal::{Act, ActKind, Story, StoryVisit, SummaryFields, digest, summary_fields, summary_of};
+    pub use crate::journal::{
+        Act, ActKind, Story, StoryVisit, SummaryFields, close_out, digest, summary_fields, summary_of,
+    };
     pub use crate::price::price_changing;
-    pub use crate::runtime::{remember, review};
-    pub use crate::tool::legal_name;
-    pub use crate::topology::{draft_topology, outline_of};
+    pub use crate::runtime::{dispatching, fingerprint, is_dispatching, remember, review, store_of};
+    pub use crate::tool::{defined_as, legal_name};
+    pub use crate::topology::{draft_topology, outline_of, remote};
     pub use crate::trace::{Measurement, Observer, TARGET, continue_trace, observe_with, trace_headers, traceparent};
 }
 

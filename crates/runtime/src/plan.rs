@@ -1,14 +1,15 @@
 //! A topology bound to models and limits: everything that runs share, worked out and checked once.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use handoff_graph::{EdgeKind, NodeId, Place, Problem, place, suggest};
 use tokio::sync::OnceCell;
 
 use crate::embed::DynEmbedder;
 use crate::error::SetupError;
+use crate::exec::Dispatcher;
 use crate::journal::backend::{Backend, Source};
 use crate::journal::source_of;
 use crate::limits::Limits;
@@ -37,6 +38,10 @@ pub(crate) struct Plan {
     pub default_depth: u32,
     pub default_calls: u64,
     pub store: Option<(Arc<dyn Backend>, Arc<Source>)>,
+    pub origin: Option<Arc<serde_json::Value>>,
+    /// With one, workers drive its runs.
+    pub dispatcher: Option<Arc<dyn Dispatcher>>,
+    pub fingerprint: OnceLock<String>,
 }
 
 pub(crate) struct PlannedModel {
@@ -103,6 +108,9 @@ impl Plan {
             default_depth: graph.natural_depth() + SPARE_DEPTH,
             default_calls: implied.iter().max().map_or(0, |calls| calls.saturating_add(SPARE_CALLS)),
             store: store.map(|store| (store, source_of(&topology, origin.as_deref()))),
+            origin,
+            dispatcher: None,
+            fingerprint: OnceLock::new(),
             limits,
             topology,
         };

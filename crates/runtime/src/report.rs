@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::Name;
 use crate::approval::Pending;
 use crate::content::Media;
+use crate::error::RunError;
 use crate::model::Citation;
 use crate::money::Usd;
 use crate::stop::{Stop, StopKind};
@@ -232,6 +233,32 @@ pub(crate) struct Fields {
     pub priced: Usd,
 }
 
+impl Fields {
+    /// Of a run that has done nothing.
+    pub(crate) fn of(run_id: &str) -> Self {
+        Self {
+            run_id: run_id.into(),
+            trace_id: None,
+            status: Status::Failed,
+            output: None,
+            agent: None,
+            path: Path::default(),
+            handoffs: Vec::new(),
+            outputs: IndexMap::new(),
+            usage: Usage::default(),
+            usage_by_agent: IndexMap::new(),
+            degraded: Vec::new(),
+            errors: Vec::new(),
+            citations: Vec::new(),
+            artefacts: Vec::new(),
+            pending: Vec::new(),
+            stop: None,
+            turn: History::new(),
+            priced: Usd::ZERO,
+        }
+    }
+}
+
 fn without_bytes<S: serde::Serializer>(files: &[Media], serializer: S) -> Result<S::Ok, S::Error> {
     let listed =
         |file: &Media| serde_json::json!({"name": file.name(), "media_type": file.media_type(), "bytes": file.size()});
@@ -239,6 +266,13 @@ fn without_bytes<S: serde::Serializer>(files: &[Media], serializer: S) -> Result
 }
 
 impl Report {
+    pub(crate) fn into_ending(self) -> Result<Self, RunError> {
+        match self.0.stop.clone() {
+            Some(stop) => Err(RunError { stop, report: self }),
+            None => Ok(self),
+        }
+    }
+
     /// The run's id.
     pub fn run_id(&self) -> &str {
         &self.0.run_id

@@ -27,6 +27,7 @@ pub struct Request {
     pub(crate) run_id: Option<Name>,
     pub(crate) session: Option<Name>,
     pub(crate) traceparent: Option<String>,
+    pub(crate) depth: u32,
 }
 
 impl Request {
@@ -89,6 +90,11 @@ impl Request {
         Self { traceparent: Some(header.into()), ..self }
     }
 
+    /// Starts at the depth that a calling service had reached, so that services cannot pass a request round for ever.
+    pub fn depth(self, depth: u32) -> Self {
+        Self { depth, ..self }
+    }
+
     /// Replaces the run's id, which is a new UUID by default.
     ///
     /// With a store, the same request under the same id goes on with that run, so it is never paid for twice.
@@ -115,6 +121,11 @@ impl Resume {
     /// The run is found only if it is this owner's.
     pub fn owner(self, owner: &str) -> Self {
         Self(self.0.owner(owner))
+    }
+
+    /// Continues this trace, in place of the one that the run began in.
+    pub fn traceparent(self, header: &str) -> Self {
+        Self(self.0.traceparent(header))
     }
 
     /// Replaces each of the request's own limits that these set, and each of its pools by one of the same name.

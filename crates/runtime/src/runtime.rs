@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::embed::{DynEmbedder, Embedder};
 use crate::error::SetupError;
+use crate::exec::Dispatcher;
 use crate::forecast::Forecast;
 use crate::journal::Intent;
 use crate::journal::backend::Backend;
@@ -68,6 +69,9 @@ impl Runtime {
 
     /// Downloads and loads the local models that it uses, so that the first run's time is not spent on that.
     pub async fn warm_up(&self) -> Result<(), ModelError> {
+        if self.0.dispatcher.is_some() {
+            return Ok(());
+        }
         if let Some(embedder) = &self.0.embedder {
             embedder.warm_up().await?;
         }
@@ -142,6 +146,29 @@ impl RuntimeBuilder {
         SetupError::unless_sound(problems)?;
         Ok(Runtime(Arc::new(plan)))
     }
+}
+
+/// A runtime whose runs go to workers. It calls no model and no tool, so it needs no key.
+pub fn dispatching(builder: RuntimeBuilder, dispatcher: impl Dispatcher) -> Result<Runtime, SetupError> {
+    let mut problems = Vec::new();
+    let plan = Plan::new(builder, &mut problems);
+    SetupError::unless_sound(problems)?;
+    Ok(Runtime(Arc::new(Plan { dispatcher: Some(Arc::new(dispatcher)), ..plan })))
+}
+
+/// What a worker must share with a run's submitter.
+pub fn fingerprint(runtime: &Runtime) -> String {
+    runtime.0.fingerprint()
+}
+
+/// Whether workers drive its runs.
+pub fn is_dispatching(runtime: &Runtime) -> bool {
+    runtime.0.dispatcher.is_some()
+}
+
+/// The store that it was built with, which is `Any`.
+pub fn store_of(runtime: &Runtime) -> Option<&dyn std::any::Any> {
+    runtime.0.store.as_ref().map(|(store, _)| &**store as &dyn std::any::Any)
 }
 
 /// Has each run remember what it takes to build this runtime again.

@@ -31,6 +31,7 @@ pub(crate) struct Template(Arc<Result<Compiled, String>>);
 
 struct Compiled {
     environment: Environment<'static>,
+    source: String,
     references: BTreeSet<Reference>,
     skills: Vec<String>,
     is_constant: bool,
@@ -66,6 +67,10 @@ impl Template {
 
     pub(crate) fn references(&self) -> Result<&BTreeSet<Reference>, &str> {
         self.0.as_ref().as_ref().map(|compiled| &compiled.references).map_err(String::as_str)
+    }
+
+    pub(crate) fn source(&self) -> &str {
+        self.0.as_ref().as_ref().map_or("", |compiled| &compiled.source)
     }
 
     /// Whether it is plain text, which as a condition is nearly always a slip.
@@ -183,6 +188,7 @@ fn compile(source: &str) -> Result<Compiled, String> {
             .collect(),
         references: references.collect(),
         environment,
+        source: source.into(),
         is_constant: !source.contains("{{") && !source.contains("{%"),
     })
 }

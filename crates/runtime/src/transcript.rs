@@ -69,6 +69,11 @@ impl Entry {
         Self::new(Body::User { parts: vec![Part::text(text)] })
     }
 
+    /// A user's message with attachments.
+    pub fn user_parts(parts: impl IntoIterator<Item = Part>) -> Self {
+        Self::new(Body::User { parts: parts.into_iter().collect() })
+    }
+
     /// An agent's message.
     pub fn agent(name: &str, text: impl AsRef<str>) -> Self {
         Self::said(name.into(), text.as_ref().into())

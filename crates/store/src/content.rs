@@ -8,6 +8,11 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 use crate::database::{Database, Fault, insert_pairs, json, parse, refuse};
 use crate::lease::Filing;
 
+/// PostgreSQL takes no NUL. No stored name has a control character, so this one is simply not found.
+pub(crate) fn findable(name: &str) -> String {
+    name.replace('\0', "\u{1}")
+}
+
 pub(crate) fn agent_tag(agent: &str) -> String {
     json(&agent)
 }
@@ -94,7 +99,7 @@ pub(crate) async fn head(
          WHERE id = $1 AND ($2 = '' OR owner = $2)",
         state(database)
     );
-    let [id, owner] = [run, owner.unwrap_or_default()].map(|name| name.replace('\0', "\u{1}"));
+    let [id, owner] = [run, owner.unwrap_or_default()].map(findable);
     let found: Option<Head> = sqlx::query_as(AssertSqlSafe(read)).bind(id).bind(owner).fetch_optional(sql).await?;
     let Some((scope, started, state, text, source, request, history, ending)) = found else {
         let message =
@@ -155,4 +160,9 @@ pub(crate) async fn read(database: &Database, run: &str, owner: Option<&str>) ->
         Ok(kept)
     };
     reading.await.map_err(|fault| database.explain(fault))
+}
+
+pub(crate) async fn state_of(database: &Database, run: &str) -> Result<RunState, StoreError> {
+    let reading = async { head(&mut *database.reader.acquire().await?, database, run, None).await };
+    reading.await.map(|(_, kept)| kept.summary.state()).map_err(|fault| database.explain(fault))
 }

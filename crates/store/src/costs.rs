@@ -7,7 +7,6 @@ use handoff_runtime::internal::summary_fields;
 use handoff_runtime::{RunSummary, StoreError, Usage};
 use serde::{Serialize, Serializer};
 
-use crate::listing::has_ended;
 use crate::{Filter, Store};
 
 /// What some runs used. It serialises to what `handoff runs cost --json` prints.
@@ -74,7 +73,7 @@ impl Store {
         let mut rows = sqlx::query_with(statement, values).fetch(&self.0.reader);
         while let Some(row) = rows.try_next().await.map_err(|error| self.0.explain(error.into()))? {
             let summary = self.summary(&row)?;
-            if has_ended(&summary) { costs.add(&summary) } else { unended.push(summary) }
+            if summary.state().has_ended() { costs.add(&summary) } else { unended.push(summary) }
         }
         drop(rows);
         for summary in unended {

@@ -65,7 +65,7 @@ pub(crate) async fn take(
 ) -> Result<(Box<dyn Lease>, Kept), StoreError> {
     let ((sender, opened), (handle, orders)) = (oneshot::channel(), mpsc::unbounded_channel());
     database.driver.leases.fetch_add(1, Ordering::SeqCst);
-    let held = Held { database, run, token: uuid::Uuid::now_v7().to_string() };
+    let held = Held { database, run: content::findable(&run), token: uuid::Uuid::now_v7().to_string() };
     tokio::spawn(async move {
         match held.acquire(owner, new, || sender.is_closed()).await {
             Ok((filing, kept)) => {

@@ -16,10 +16,14 @@ mod upkeep;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures::FutureExt;
-use handoff_runtime::internal::{Backend, Kept, Lease, NewRun, Stored, Story, store_error, stored_balance};
-use handoff_runtime::{Balance, Decision, Pending, Pool, Report, RunSummary, StoreError, StoreErrorKind};
+use handoff_runtime::internal::{
+    Backend, Kept, Lease, NewRun, Stored, Story, cancelled, close_out, store_error, stored_balance,
+};
+use handoff_runtime::{Balance, Decision, Pending, Pool, Report, RunState, RunSummary, StoreError, StoreErrorKind};
 use serde::Serialize;
 
 pub use self::costs::Costs;
@@ -115,6 +119,13 @@ impl Store {
         Ok(items)
     }
 
+    /// Ends a run that is paused, queued or interrupted as cancelled, which frees its session. It can still be resumed.
+    ///
+    /// It waits up to ten seconds for a process that drives the run to let go of it.
+    pub async fn cancel(&self, run_id: &str) -> Result<Report, StoreError> {
+        close_out(self, run_id, cancelled()).await
+    }
+
     /// A pool's balance in the current window, over all processes.
     pub async fn balance(&self, pool: &Pool) -> Result<Balance, StoreError> {
         self.0.reap().await?;
@@ -125,6 +136,11 @@ impl Store {
 
     /// Waits for writes under way, and closes the connections. A SQLite store is then whole in its one file.
     pub async fn close(&self) {
+        // Runs that were just dropped are still giving up their leases.
+        let since = tokio::time::Instant::now();
+        while self.0.driver.leases.load(Ordering::SeqCst) > 0 && since.elapsed() < Duration::from_secs(2) {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
         self.0.reader.close().await;
         self.0.writer.close().await;
     }
@@ -133,6 +149,11 @@ impl Store {
 impl Backend for Store {
     fn open(&self, run: String, owner: Option<String>, new: Option<Box<NewRun>>) -> Stored<(Box<dyn Lease>, Kept)> {
         lease::take(self.0.clone(), run, owner, new).boxed()
+    }
+
+    fn state(&self, run: String) -> Stored<RunState> {
+        let database = self.0.clone();
+        async move { content::state_of(&database, &run).await }.boxed()
     }
 
     fn read(&self, run: String, owner: Option<String>) -> Stored<Kept> {
@@ -145,4 +166,9 @@ impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Store({})", self.0.name)
     }
+}
+
+/// The store that a runtime was built with.
+pub fn store_of(runtime: &handoff_runtime::Runtime) -> Option<Store> {
+    handoff_runtime::internal::store_of(runtime)?.downcast_ref().cloned()
 }

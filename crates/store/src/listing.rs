@@ -78,8 +78,7 @@ impl Filter {
     }
 
     fn column(mut self, column: &'static str, value: &str) -> Self {
-        // PostgreSQL takes no NUL, and no stored name has a control character.
-        self.columns.push((column, value.replace('\0', "\u{1}")));
+        self.columns.push((column, content::findable(value)));
         self
     }
 
@@ -153,10 +152,6 @@ impl Store {
 
     /// A run that has not ended has its totals only in its rows.
     pub(crate) async fn up_to_date(&self, summary: RunSummary) -> Result<RunSummary, StoreError> {
-        if has_ended(&summary) { Ok(summary) } else { Ok(self.run(summary.id(), None).await?.0.summary) }
+        if summary.state().has_ended() { Ok(summary) } else { Ok(self.run(summary.id(), None).await?.0.summary) }
     }
-}
-
-pub(crate) fn has_ended(summary: &RunSummary) -> bool {
-    !matches!(summary.state(), RunState::Running | RunState::Interrupted)
 }

@@ -68,7 +68,7 @@ async fn take_turn(sql: &mut AnyConnection, held: &Held, scope: &str, session: &
         ON CONFLICT (scope) DO UPDATE SET run = handoff_sessions.run RETURNING run, history";
     let (latest, history): (String, String) = sqlx::query_as(lock).bind(scope).fetch_one(&mut *sql).await?;
     if let Some(Standing { lease, status, is_driven }) = standing(sql, held, &latest).await? {
-        if is_driven {
+        if is_driven || status == "queued" {
             return refuse(
                 Busy,
                 format!("session `{session}` has a turn under way, run `{latest}`; wait for its answer"),

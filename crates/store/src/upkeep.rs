@@ -13,7 +13,7 @@ const BATCH: u32 = 200;
 impl Store {
     /// Deletes the runs that match, and says how many. A session goes with its last run, and pools keep their spend.
     ///
-    /// A run that is being driven stays, and so does a paused one unless the filter asks for paused runs.
+    /// A run that is queued or being driven stays, and so does a paused one unless the filter asks for paused runs.
     pub async fn prune(&self, filter: &Filter) -> Result<u64, StoreError> {
         self.0.reap().await?;
         let mut pruned = 0;
@@ -83,7 +83,7 @@ async fn empty(sql: &mut AnyConnection, run: &str, scope: &str) -> Result<(), Fa
 
 async fn prune(sql: &mut AnyConnection, database: &Database, filter: &Filter) -> Result<u64, Fault> {
     let spared = if filter.asks_for_paused() { "" } else { " AND r.status <> 'paused'" };
-    let idle = format!("NOT {}{spared}", database.is_driven());
+    let idle = format!("NOT {} AND r.status <> 'queued'{spared}", database.is_driven());
     let (statement, values) = filter.select(database, "r.id, r.scope, r.lease", &idle, BATCH);
     let runs: Vec<(String, String, String)> = sqlx::query_as_with(statement, values).fetch_all(&mut *sql).await?;
     let mut pruned = 0;

@@ -18,7 +18,8 @@ use crate::metrics::Instruments;
 use crate::{SCOPE, settings};
 
 /// Their spans and events are of the export itself, or would drown a run's.
-const PLUMBING: [&str; 8] = ["opentelemetry", "sqlx", "hyper", "h2", "reqwest", "tonic", "tower", "hf_hub"];
+const PLUMBING: [&str; 11] =
+    ["opentelemetry", "sqlx", "temporalio", "rmcp", "a2a", "hyper", "h2", "reqwest", "tonic", "tower", "hf_hub"];
 
 /// Exports Handoff's spans and the application's own, from `INFO` up, whatever `RUST_LOG` says.
 pub(crate) fn span_layer<S, P>(provider: &P) -> impl Layer<S> + Send + Sync + use<S, P>

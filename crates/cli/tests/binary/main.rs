@@ -1,6 +1,7 @@
 //! Tests that run the `handoff` binary. Those named `components` need real servers or models, and are ignored by default.
 
 mod batch;
+mod cluster;
 mod collector;
 mod commands;
 mod components;
@@ -9,6 +10,7 @@ mod components;
 mod mock;
 mod runs;
 mod scene;
+mod serve;
 mod stored;
 mod survival;
 mod telemetry;

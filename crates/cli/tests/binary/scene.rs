@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::response::Response;
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::mock::{self, Mock, Received};
@@ -45,6 +45,15 @@ fn play(request: &Received, is_new: bool) -> Response {
     let chunk = |delta: Value| json!({"choices": [{"index": 0, "delta": delta}]});
     let delta = match verb {
         "stall_once" if is_new => return mock::stalling(&[chunk(json!({"content": "Half a"}))]),
+        "cut_once" if is_new => return mock::events(&[chunk(json!({"content": "Half a"}))]),
+        "slow" => {
+            let usage = json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}});
+            let text = mock::event_text(&[chunk(json!({"content": rest})), usage, json!("[DONE]")]);
+            let late = futures::FutureExt::map(tokio::time::sleep(Duration::from_millis(400)), |()| {
+                Ok::<_, std::io::Error>(text)
+            });
+            return mock::stream(axum::body::Body::from_stream(futures::stream::once(late)));
+        }
         "stall" => return mock::stalling(&[chunk(json!({"content": "Half a"}))]),
         "status" => return mock::json(rest.parse().unwrap(), json!({"error": {"message": format!("bad key {KEY}")}})),
         "call" => {
@@ -130,6 +139,27 @@ impl Scene {
         Ended::of(child).await
     }
 
+    /// Starts a command that goes on running, and gives the first line of its stderr that has `mark` in it.
+    pub async fn start(&self, arguments: &[&str], mark: &str) -> (Child, String) {
+        let mut child = self.spawn(arguments);
+        let (mut lines, mut said) = (BufReader::new(child.stderr.take().unwrap()).lines(), String::new());
+        while !said.contains(mark) {
+            said = lines.next_line().await.unwrap().unwrap_or_else(|| panic!("it ended after: {said}"));
+        }
+        tokio::spawn(async move {
+            while let Ok(Some(line)) = lines.next_line().await {
+                eprintln!("{line}");
+            }
+        });
+        (child, said)
+    }
+
+    /// `handoff serve team.yaml` on a free port, and its address.
+    pub async fn serve(&self, flags: &[&str]) -> (Child, String) {
+        let (child, said) = self.start(&[&["serve", "team.yaml", "--listen", "0"], flags].concat(), "serving").await;
+        (child, said.rsplit(' ').next().unwrap().into())
+    }
+
     /// Gives it a new PostgreSQL database as its store.
     pub async fn on_postgres(self) -> Self {
         let server = std::env::var("HANDOFF_TEST_POSTGRES_URL").expect("run this through .ci/components");
@@ -183,4 +213,8 @@ impl Ended {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}\n{}", self.stdout, self.stderr))
     }
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

@@ -44,7 +44,7 @@ async fn a_replay_needs_no_key_and_fails_on_a_difference() {
 #[tokio::test]
 async fn no_secret_reaches_the_store_and_off_leaves_no_file() {
     let secrets = "# token: HUNTER2-comment
-skills: {deploy: {shell: [tool, --api-key, HUNTER2-word, '--token=HUNTER2-option'], env: {API_KEY: '${UNSET:-HUNTER2-default}', DB_PASSWORD: HUNTER2-env}}}
+skills: {deploy: {shell: [tool, --api-key, HUNTER2-word, '--token=HUNTER2-option'], env: {API_KEY: '${UNSET:-HUNTER2-default}', DSN: HUNTER2-env}}, ask: {shell: [sh, -c, 'curl -H \"Authorization: Bearer HUNTER2-script\"']}}
 mcp_servers: {far: {url: 'https://me:HUNTER2-url@example.com/mcp', headers: {X-Custom: HUNTER2-header}}}
 agents: {a: {instructions: status 401}}";
     let scene = Scene::new(&secrets.replace("[tool,", "[echo,")).await;
@@ -135,4 +135,22 @@ async fn a_session_goes_on_in_a_new_process_and_runs_are_listed_added_up_erased_
     assert_eq!(scene.run(&["runs", "cost"]).await.stdout, costs);
     scene.run(&["runs", "prune"]).await.exits(2);
     assert_eq!(scene.run(&["runs", "prune", "--before", "0s"]).await.exits(0).stdout, "pruned 3 runs\n");
+}
+
+#[tokio::test]
+async fn an_approval_holds_only_for_the_arguments_and_the_command_that_were_put_to_a_person() {
+    let team = "skills: {pay: {shell: [echo, '{usd}'], description: Pays., args: {usd: number}}}
+agents: {a: {instructions_template: 'say {{ skill(\"pay\", usd=5).output }}', skills: [{name: pay, approval: true}]}}";
+    let scene = Scene::new(team).await;
+    scene.run(&["run", "team.yaml", "go", "--run-id", "r"]).await.exits(4);
+    scene.run(&["approve", "r"]).await.exits(0);
+    scene.run(&["replay", "r"]).await.exits(4);
+    for (old, new, words) in
+        [("usd=5", "usd=5000", "other arguments"), ("[echo,", "[printf,", "definition of `pay` has changed")]
+    {
+        scene.set_team(&team.replace(old, new));
+        assert_has(scene.run(&["resume", "r"]).await.exits(2).stderr, &[words], &[]);
+    }
+    std::fs::remove_file(scene.path("team.yaml")).unwrap();
+    assert_eq!(scene.run(&["resume", "r"]).await.exits(0).stdout.trim(), "5");
 }

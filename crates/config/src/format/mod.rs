@@ -311,6 +311,26 @@ pub(crate) struct Node {
     /// The agent that integrates the experts' contributions.
     pub synthesizer: Option<String>,
     pub phases: Option<Vec<Phase>>,
+    /// Another service answers for this node, over A2A.
+    pub a2a: Option<RemoteEntry>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum RemoteEntry {
+    /// The service's address.
+    Url(String),
+    Full(Remote),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Remote {
+    pub url: String,
+    /// The environment variable that holds a bearer token.
+    pub token_env: Option<String>,
+    /// The longest that its task may take. The default is 10m.
+    pub timeout: Option<Quantity>,
 }
 
 #[derive(Deserialize, JsonSchema)]

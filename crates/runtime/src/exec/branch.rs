@@ -83,6 +83,8 @@ pub(super) struct Visit {
     pub payload: Option<Arc<Value>>,
     pub usage: Usage,
     pub has_draft: bool,
+    /// Nothing can follow what its model is writing.
+    pub writes_answer: bool,
 }
 
 pub(super) struct Branch {
@@ -139,6 +141,7 @@ impl Branch {
             payload: self.visit.payload.clone(),
             outputs: self.outputs.clone(),
             iteration: self.iteration,
+            depth: self.depth,
         }
     }
 
@@ -153,13 +156,14 @@ impl Branch {
 
     pub(super) fn begin_visit(&mut self, id: NodeId, agent: &Name, payload: Option<Arc<Value>>) {
         let number = self.run.visits.fetch_add(1, Ordering::Relaxed) + 1;
-        self.visit = Visit { number, agent: agent.clone(), payload, usage: Usage::default(), has_draft: false };
+        self.visit = Visit { number, agent: agent.clone(), payload, ..Visit::default() };
         self.log.path.push(agent.clone());
         self.progress.visited(id);
     }
 
     pub(super) fn emit_text(&self, text: &str) {
-        self.emit(|| Event::Text { visit: self.visit.number, agent: self.visit.agent.clone(), text: text.into() });
+        let Visit { number: visit, agent, writes_answer: is_answer, .. } = &self.visit;
+        self.emit(|| Event::Text { visit: *visit, agent: agent.clone(), text: text.into(), is_answer: *is_answer });
     }
 
     pub(super) fn draft(&mut self, text: &str) {
@@ -184,7 +188,7 @@ impl Branch {
     }
 
     /// Puts a node's own limits in force, and gives back those that held before, and since when.
-    pub(super) fn tighten(&mut self, id: NodeId) -> Result<Option<(Arc<Bounds>, Instant)>, Stop> {
+    pub(super) fn tighten(&mut self, id: NodeId) -> Result<Option<(Arc<Bounds>, Instant, Key)>, Stop> {
         let node = self.run.plan.graph().node(id);
         let Some(own) = node.data.limits.as_deref().filter(|_| !self.bounds.agents.contains(&node.name)) else {
             return Ok(None);
@@ -205,13 +209,19 @@ impl Branch {
             deadline: outer.deadline.clone().into_iter().chain(deadline).min_by_key(|deadline| deadline.at),
             agents: outer.agents.iter().cloned().chain([node.name.clone()]).collect(),
         };
-        Ok(Some((std::mem::replace(&mut self.bounds, Arc::new(bounds)), now)))
+        Ok(Some((std::mem::replace(&mut self.bounds, Arc::new(bounds)), now, self.keys.clone())))
     }
 
-    pub(super) fn loosen(&mut self, id: NodeId, outer: Option<(Arc<Bounds>, Instant)>) {
-        if let Some((bounds, since)) = outer {
+    pub(super) fn loosen(&mut self, id: NodeId, outer: Option<(Arc<Bounds>, Instant, Key)>) {
+        if let Some((bounds, since, first)) = outer {
+            let recorded =
+                self.journal().filter(|_| self.is_recharging()).map(|journal| journal.time_between(&first, &self.keys));
             self.bounds = bounds;
-            self.run.agents.lock().entry(id).and_modify(|(_, time_used)| *time_used += since.elapsed());
+            self.run
+                .agents
+                .lock()
+                .entry(id)
+                .and_modify(|(_, time_used)| *time_used += recorded.unwrap_or_else(|| since.elapsed()));
         }
     }
 
@@ -323,7 +333,8 @@ impl Deadline {
     }
 }
 
-pub(super) fn cancelled() -> Stop {
+/// The stop of a run that was cancelled.
+pub fn cancelled() -> Stop {
     Stop::new(StopKind::Cancelled, "the run was cancelled")
 }
 

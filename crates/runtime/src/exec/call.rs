@@ -39,8 +39,6 @@ pub(super) struct Call {
     pub output_schema: Option<Schema>,
     pub streams: bool,
     pub is_summary: bool,
-    /// An overflow is not the end of the run.
-    pub makes_room: bool,
     pub layout: Layout,
     /// The latest reply was recalled, and is another model's.
     pub is_foreign: bool,
@@ -66,7 +64,6 @@ impl Call {
             output_schema: None,
             streams: false,
             is_summary: false,
-            makes_room: false,
             layout: Layout::default(),
             is_foreign: false,
             asked_at: Instant::now(),
@@ -159,7 +156,7 @@ impl Branch {
             let model = &plan.models[call.model];
             call.tool_required &= !model.refuses_force.load(Ordering::Relaxed);
             let was_forced = call.tool_required;
-            let attempt = match self.recall_reply(&key, &mut attempts, call)? {
+            let attempt = match self.recall_reply(&key, &mut attempts, call, &mut paused)? {
                 Some(reply) => (Ok(reply), None),
                 None => {
                     self.may_do(What::Call)?;

@@ -29,6 +29,10 @@ impl Branch {
                 Stop::new(StopKind::Topology, message)
             };
             let skill = context.run.topology.skill(&name).ok_or_else(|| refuse(", which is not defined"))?;
+            // The agent's own entry for the skill may ask for an approval.
+            let graph = context.run.topology.graph();
+            let mut own = graph.find(context.agent()).into_iter().flat_map(|id| &graph.node(id).data.tools);
+            let skill = own.find(|tool| tool.spec.is(&skill.spec) && tool.approval.is_some()).unwrap_or(skill);
             skill.schema.check(&arguments).map_err(|fault| refuse(&format!(" with wrong arguments: {fault}")))?;
             if results.len() == MOST_SKILLS {
                 return Err(refuse(&format!(" after {MOST_SKILLS} other calls, which is the most")));

@@ -37,10 +37,17 @@ impl Branch {
         let mut report = self.report(result, &ending);
         match self.journal() {
             Some(journal) if ending.is_driven => {
-                // An answer that the store does not have would be missing from its session. A resume gives it for free.
-                if let (Err(stop), None) = (journal.end(&report, &self.entries).await, report.stop()) {
-                    let fields =
-                        Fields { status: Status::Failed, output: None, stop: Some(stop), ..(*report.0).clone() };
+                // An answer or a question that the store does not have cannot be built on. A resume gives it for free.
+                if let (Err(stop), Status::Completed | Status::Paused) =
+                    (journal.end(&report, &self.entries).await, report.status())
+                {
+                    let fields = Fields {
+                        status: Status::Failed,
+                        output: None,
+                        pending: Vec::new(),
+                        stop: Some(stop),
+                        ..(*report.0).clone()
+                    };
                     report = Report(Arc::new(fields));
                 }
             }
@@ -59,10 +66,7 @@ impl Branch {
                 report.stop().into_iter().for_each(|stop| take(Measurement::Stop(stop)));
             });
         }
-        match report.stop().cloned() {
-            Some(stop) => Err(RunError { stop, report }),
-            None => Ok(report),
-        }
+        report.into_ending()
     }
 
     fn report(&mut self, result: Result<Option<Output>, Stop>, ending: &Ending) -> Report {

@@ -117,7 +117,7 @@ impl Branch {
             allowed.iter().filter(|entry| !entry.rendered().parts.is_empty() && Some(*entry) != self.entries.last());
         if rules.context == ContextPolicy::Summary && before.clone().count() > 1 {
             let before: Vec<Entry> = before.cloned().collect();
-            summary = Some(Box::pin(self.summarise(edge.from, &before, false)).await?);
+            summary = Some(Box::pin(self.summarise(edge.from, &before)).await?);
             self.entries.pop();
             self.entries.push(entry(summary.clone()));
         }

@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
 use super::branch::{Branch, panic_words};
+use super::consent::Question;
 use crate::approval::PendingKind;
 use crate::content::cut;
 use crate::context::Context;
@@ -83,11 +84,12 @@ impl Branch {
     /// What the record and any decisions say of a call. It pauses where a decision is missing.
     fn standing(&self, Invocation { tool, arguments, context }: &Invocation<'_>) -> Result<Standing, Stop> {
         let (key, name) = (&context.key, tool.spec.name());
+        let question = |kind| Question { kind, name, arguments, definition: tool.definition.as_deref() };
         let has_begun = |number| self.journal().is_some_and(|journal| journal.peek(&key.attempt(number)).is_some());
         let refused = |words: String| Ok(Standing::Settled(ToolOutput::text(words).failed(true)));
         let is_needed =
             || !has_begun(1) && tool.approval.as_ref().is_some_and(|rule| rule.is_needed(context, arguments));
-        if let Some(decision) = self.objection(|| key.to_string(), (PendingKind::Tool, name, arguments), is_needed)? {
+        if let Some(decision) = self.objection(|| key.to_string(), question(PendingKind::Tool), is_needed)? {
             return refused(decision.refusal("Not run"));
         }
         let mut number = 1;
@@ -100,13 +102,16 @@ impl Branch {
                 let difference = format!("`{}` now calls `{name}` with other arguments", context.agent());
                 return Err(journal.diverge(&key.attempt(number), &difference));
             }
-            if let Some(output) = output {
-                return Ok(Standing::Settled(output.clone()));
+            match output {
+                Some(output) if output.is_error && tool.is_remote => {
+                    number += 1;
+                    continue;
+                }
+                Some(output) => return Ok(Standing::Settled(output.clone())),
+                None => {}
             }
             let is_needed = || !tool.is_repeatable && !has_begun(number + 1);
-            if let Some(decision) =
-                self.objection(|| key.attempt(number), (PendingKind::Rerun, name, arguments), is_needed)?
-            {
+            if let Some(decision) = self.objection(|| key.attempt(number), question(PendingKind::Rerun), is_needed)? {
                 return refused(
                     decision
                         .refusal("This call was cut off, and may or may not have taken effect. It was not made again"),

@@ -8,6 +8,7 @@ mod call;
 mod compose;
 mod compute;
 mod consent;
+mod dispatch;
 mod ending;
 mod fan_out;
 mod handoff;
@@ -17,6 +18,7 @@ mod log;
 mod offer;
 mod progress;
 mod recall;
+mod remote;
 mod router;
 mod seam;
 mod start;
@@ -33,6 +35,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use self::branch::Branch;
+pub use self::branch::cancelled;
+pub use self::dispatch::Dispatcher;
 use self::handoff::Choice;
 pub(crate) use self::progress::CORRECTIONS;
 pub(crate) use self::start::{Launch, drive};
@@ -150,6 +154,7 @@ impl Branch {
         let output = match &settings.kind {
             Kind::Parallel(fan) => Box::pin(self.fan_out(id, *fan, &given)).await?,
             Kind::Loop(passes) => Box::pin(self.repeat(id, passes, &given)).await?,
+            Kind::Remote(tool) => Some(Box::pin(self.ask_remote(tool, &given)).await?),
             Kind::Sequence | Kind::Agent => Box::pin(self.sequence(id, &given)).await?,
         };
         let Some(output) = output else { return Ok(Next::Silence) };

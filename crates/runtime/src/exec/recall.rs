@@ -23,16 +23,25 @@ impl Branch {
     /// Books the recorded attempts after the `made`th, up to the first with a reply, and gives that reply.
     ///
     /// A failure is not recalled, so that a resume tries again. An overflow that made room is, since later calls rest on it.
-    pub(super) fn recall_reply(&mut self, key: &Key, made: &mut u32, call: &mut Call) -> Result<Option<Reply>, Stop> {
+    pub(super) fn recall_reply(
+        &mut self,
+        key: &Key,
+        made: &mut u32,
+        call: &mut Call,
+        paused: &mut Option<Reply>,
+    ) -> Result<Option<Reply>, Stop> {
         let Some(journal) = self.run.journal.clone() else { return Ok(None) };
-        let mut overflow = None;
+        let (mut overflow, has_gone_on) = (None, journal.peek(&self.keys.clone().take().attempt(1)).is_some());
         while let Some(Happened::Call(row)) = journal.recall(&key.attempt(*made + 1), &self.visit.agent, What::Call)? {
+            if matches!(journal.peek(&key.attempt(*made)), Some(Happened::Call(before)) if before.model != row.model) {
+                *paused = None;
+            }
             *made += 1;
             if self.is_recharging() {
                 self.bounds.purse.recall(row.usage.amount(Duration::ZERO));
             }
             self.charge(row.usage);
-            overflow = row.error.as_ref().filter(|_| row.overflowed && call.makes_room);
+            overflow = row.error.as_ref().filter(|_| row.overflowed && has_gone_on);
             let Some(mut reply) = row.reply.clone() else { continue };
             let recorded = (&*key.attempt(*made), &*self.visit.agent, &row.print);
             journal.compare(recorded, &call.system, &call.tools, call.view.shown())?;

@@ -49,7 +49,7 @@ impl Branch {
         let started = Instant::now();
         let outcome = self.interruptible(work).await?;
         if let Some(journal) = self.journal() {
-            journal.note_outcome(key, &self.visit.agent, started.elapsed(), setting, &outcome);
+            journal.note_outcome(key.to_string(), &self.visit.agent, started.elapsed(), setting, &outcome);
         }
         Ok(outcome)
     }

@@ -12,6 +12,7 @@ use tracing::Span;
 
 use super::Arrival;
 use super::branch::{Bounds, Branch, Deadline, RunState, Visit, cancelled};
+use super::dispatch::dispatch;
 use super::ending::Ending;
 use crate::Name;
 use crate::budget::{Account, Caps, Purse};
@@ -61,6 +62,9 @@ impl Drop for Closing {
 struct Beginning(NodeId, bool);
 
 pub(crate) async fn drive(mut launch: Launch) -> Result<Report, RunError> {
+    if let (Some(dispatcher), Some((store, _))) = (launch.plan.dispatcher.clone(), launch.plan.store.clone()) {
+        return Box::pin(dispatch(launch, &*dispatcher, &*store)).await;
+    }
     let (started, intent) = (Instant::now(), launch.intent);
     let mut refusal = if intent == Intent::Run { refuse(&launch).err() } else { None };
     let mut opened = None;
@@ -98,7 +102,7 @@ pub(crate) async fn drive(mut launch: Launch) -> Result<Report, RunError> {
     branch.end(result, Ending { start: beginning.0, earlier, trace_id, started, is_driven }).await
 }
 
-async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut Launch) -> Result<Opened, Stop> {
+pub(super) async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut Launch) -> Result<Opened, Stop> {
     let no_store = || Stop::new(StopKind::Invalid, "the runtime has no store to find the run in; give it one");
     tokio::select! {
         opened = journal::open(plan.store.as_ref().ok_or_else(no_store)?, plan, id, request, *intent) => opened,
@@ -109,12 +113,13 @@ async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut Launch) -> 
 /// The stop is that of a pool which will not take the request.
 fn first_branch(launch: Launch, journal: Option<Arc<Journal>>) -> (Branch, Beginning, Option<Stop>) {
     let Launch { plan, request, intent, id, cancel, events, caller } = launch;
-    let Request { parts, history, start_at, vars, deps, owner, session, labels, limits, traceparent, .. } = request;
+    let Request { parts, history, start_at, vars, deps, owner, session, labels, limits, traceparent, depth, .. } =
+        request;
     let graph = plan.graph();
     let facts = Arc::new(RunFacts { id, topology: plan.topology.clone(), vars, deps, owner, session, labels });
     let span = trace::run_span(&Some(Span::current()).filter(|span| !span.is_none()).unwrap_or(caller), &facts);
     let first_drive = journal.as_deref().filter(|_| intent != Intent::Replay).and_then(Journal::traceparent);
-    first_drive.or(traceparent.as_deref()).inspect(|traceparent| trace::continue_trace(&span, traceparent));
+    traceparent.as_deref().or(first_drive).inspect(|traceparent| trace::continue_trace(&span, traceparent));
 
     // An active agent that the topology no longer has sends the conversation back to the entry.
     let continues = plan.topology.next_turn() == NextTurn::Active;
@@ -159,7 +164,7 @@ fn first_branch(launch: Launch, journal: Option<Arc<Journal>>) -> (Branch, Begin
         entries,
         input,
         outputs: Default::default(),
-        depth: 0,
+        depth,
         iteration: 0,
         is_dry: false,
         is_last: true,
@@ -175,7 +180,7 @@ fn first_branch(launch: Launch, journal: Option<Arc<Journal>>) -> (Branch, Begin
 }
 
 /// Fails on what is wrong with the request itself.
-fn refuse(Launch { plan, request, id, intent, .. }: &Launch) -> Result<(), Stop> {
+pub(super) fn refuse(Launch { plan, request, id, intent, .. }: &Launch) -> Result<(), Stop> {
     let (graph, mut problems, here) = (plan.graph(), Vec::new(), handoff_graph::Place::default());
     if request.parts.iter().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty())) {
         problems.push(here.error("the request is empty", "give it some text or an attachment"));
@@ -215,6 +220,9 @@ fn refuse(Launch { plan, request, id, intent, .. }: &Launch) -> Result<(), Stop>
 
 impl Branch {
     async fn begin(&mut self, Beginning(start, was_handed_to): Beginning) -> Result<Option<Output>, Stop> {
+        if self.depth > self.bounds.depth_cap.0 {
+            return Err(self.depth_stop("the request has come through too many services to start", None));
+        }
         let shown = if was_handed_to { self.shown_since_handoff(start).await? } else { None };
         match self.walk(Arrival { node: start, shown, payload: None }).await? {
             Some(output) if output.text.trim().is_empty() => {
@@ -261,9 +269,8 @@ impl Branch {
             (Err(stop), None) if stop.is_unrecorded() => {
                 Err(Stop::new(StopKind::Cancelled, "the record ends here, where the run was cut off; resume it"))
             }
-            (Err(stop), Some((_, Some(then)))) if stop.is_unrecorded() || stop.kind() == then.kind() => {
-                Err(if stop.is_unrecorded() { then.clone() } else { stop })
-            }
+            (Err(stop), Some((_, Some(then)))) if stop.kind() == then.kind() => Err(stop),
+            (Err(stop), Some((_, Some(then)))) if stop.waits() => Err(then.clone()),
             (Err(stop), Some(_)) if stop.is_unrecorded() => differs(stop.message()),
             (Err(stop), Some(_)) => differs(&format!("the run now ends as `{}` ({})", stop.kind(), stop.message())),
             (Ok(_), Some((_, Some(then)))) => {

@@ -18,19 +18,14 @@ const NOW: &str = "Write the summary now.";
 pub(crate) const SUMMARY_BYTES: u64 = (SUMMARISE.len() + NOW.len()) as u64;
 
 impl Branch {
-    /// A summary of `entries`, paid for by the agent that has control. With `makes_room`, an overflow is tried again with less.
-    pub(super) async fn summarise(
-        &mut self,
-        id: NodeId,
-        entries: &[Entry],
-        makes_room: bool,
-    ) -> Result<Arc<str>, Stop> {
+    /// A summary of `entries`, paid for by the agent that has control.
+    pub(super) async fn summarise(&mut self, id: NodeId, entries: &[Entry]) -> Result<Arc<str>, Stop> {
         let as_text = |entry: &Entry| if entry.is_user() { Entry::user(entry.text()) } else { entry.clone() };
         let entries: Vec<Entry> = entries.iter().map(as_text).chain([Entry::note(NOW)]).collect();
         let model = self.run.plan.summarizer(id).ok_or_else(|| self.modelless())?;
         // No agent has the empty name, so every turn is quoted.
         let mut call = Call::new(model, SUMMARISE.into(), View::of(&"".into(), &entries));
-        (call.is_summary, call.makes_room) = (true, makes_room);
+        call.is_summary = true;
         for _ in 0..=CORRECTIONS {
             let reply = self.ask(&mut call).await?;
             if !reply.text.trim().is_empty() {
@@ -70,7 +65,7 @@ impl Branch {
         }
         let mut summary = None;
         while policy == OnOverflow::Summarize && summary.is_none() && !older.is_empty() {
-            match self.summarise(id, older, true).await {
+            match self.summarise(id, older).await {
                 Err(stop) if stop.kind() == StopKind::ContextOverflow => older = &older[older.len().div_ceil(2)..],
                 written => summary = Some(written?),
             }

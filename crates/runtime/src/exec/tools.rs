@@ -265,7 +265,7 @@ impl Branch {
             let words = "Not transferred: this request keeps coming back to you with nothing new. Answer it, or choose otherwise.";
             return Ok(Verdict::Refused(Fault::Circle(edge.to), words.into()));
         }
-        if let Some(decision) = self.objection_to_edge(edge, &context, &arguments)? {
+        if let Some(decision) = self.objection_to_edge(edge, &context, &arguments).await? {
             return Ok(Verdict::Refused(Fault::Rejected, decision.refusal("Not transferred")));
         }
         if !self.use_edge(&context.key, id, edge).await? {

@@ -17,7 +17,7 @@ use crate::plan::system_message;
 use crate::report::Closed;
 use crate::stop::{Stop, StopKind};
 use crate::tool::ToolSpec;
-use crate::topology::{Instructions, Node, OnOverflow, Router};
+use crate::topology::{Instructions, Node, Router, fixed};
 use crate::trace::TARGET;
 use crate::transcript::Entry;
 use crate::view::View;
@@ -93,7 +93,6 @@ impl Branch {
         call.hostable =
             node.data.own_tools().iter().filter_map(|tool| Some((tool.spec.clone(), tool.hostable()?))).collect();
         self.show_artefacts(&mut call);
-        call.makes_room = node.data.on_overflow != OnOverflow::Fail;
         call.output_schema = node.data.output_schema.clone();
         self.converse(
             node,
@@ -106,6 +105,11 @@ impl Branch {
         let mut corrections = 0;
         loop {
             self.lay_out_tools(node, &mut turn);
+            let is_verbatim = node.data.output.is_none() && node.data.output_schema.is_none();
+            self.visit.writes_answer = self.is_last
+                && is_verbatim
+                && turn.call.tools.is_empty()
+                && fixed(self.run.plan.graph(), turn.id).is_none();
             let reply = match self.ask(&mut turn.call).await {
                 Err(stop) if stop.kind() == StopKind::ContextOverflow => {
                     Box::pin(self.make_room(turn.id, node.data.on_overflow, &mut turn.call, stop)).await?;
@@ -179,6 +183,10 @@ impl Branch {
         let exit =
             self.loop_exit.as_ref().filter(|_| node.data.is_agent() && !self.exits_loop).map(|exit| exit.tool.clone());
         turn.is_landing = false;
+        if recorded.is_some_and(|layout| layout.was_at_depth_cap) {
+            turn.offer.close_all(Closed::Depth);
+        }
+        turn.call.layout.was_at_depth_cap = turn.offer.withholds(Closed::Depth);
         lay_out(turn, exit.as_ref());
         match recorded {
             Some(layout) => turn.call.layout = layout,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::RunSummary;
+use super::{RunState, RunSummary};
 use crate::budget::Amount;
 
 /// What a store could not do.
@@ -58,9 +58,12 @@ impl std::error::Error for StoreError {}
 pub type Stored<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// Where runs are kept. `handoff::store::Store` is the one implementation.
-pub trait Backend: Send + Sync + 'static {
+pub trait Backend: std::any::Any + Send + Sync {
     /// Takes the sole right to drive a run, and creates the run first if it is `new` and not there yet.
     fn open(&self, run: String, owner: Option<String>, new: Option<Box<NewRun>>) -> Stored<(Box<dyn Lease>, Kept)>;
+
+    /// Where a run stands.
+    fn state(&self, run: String) -> Stored<RunState>;
 
     /// A run as it stands, with no right to drive it.
     fn read(&self, run: String, owner: Option<String>) -> Stored<Kept>;

@@ -23,6 +23,12 @@ impl Key {
         Self { branch: format!("{self}.{position}.{pass}/").into(), step: 0 }
     }
 
+    /// Whether a row is at or under a step of this branch that comes after this key, up to `last`.
+    pub(crate) fn leads_to(&self, last: &Self, row: &str) -> bool {
+        let step = row.strip_prefix(&*self.branch).and_then(|rest| in_order(rest).0.first().copied());
+        step.is_some_and(|step| (u64::from(self.step) + 1..=last.step.into()).contains(&step))
+    }
+
     /// The row of one attempt at the call or tool here, from 1.
     pub(crate) fn attempt(&self, number: u32) -> String {
         format!("{self}#{number}")

@@ -22,6 +22,7 @@ use tokio::time::Instant;
 
 use self::backend::{Lease, Ledger, StoreError, StoreErrorKind, Write, Written};
 pub(crate) use self::key::Key;
+pub use self::opening::close_out;
 pub(crate) use self::opening::{Intent, Opened, open, source_of};
 pub(crate) use self::row::{CallRow, Happened, Layout, Print, Row, What};
 use self::shelf::Shelf;
@@ -114,6 +115,17 @@ impl Journal {
         self.recorded.range(keys.branch.to_string()..).next().is_some_and(|(key, _)| key.starts_with(&*keys.branch))
     }
 
+    /// For how long earlier drives worked on the steps after `first`, up to `last`.
+    pub(crate) fn time_between(&self, first: &Key, last: &Key) -> Duration {
+        let branch =
+            self.recorded.range(first.branch.to_string()..).take_while(|(key, _)| key.starts_with(&*first.branch));
+        let rows = branch
+            .filter(|(key, _)| first.leads_to(last, key))
+            .map(|(_, row)| (row.at, row.at.saturating_add(row.took)));
+        let span = rows.reduce(|(from, to), (start, end)| (from.min(start), to.max(end)));
+        Duration::from_millis(span.map_or(0, |(from, to)| to - from))
+    }
+
     pub(crate) fn decision(&self, id: &str) -> Option<&Decision> {
         self.decisions.get(id)
     }
@@ -174,14 +186,14 @@ impl Journal {
 
     pub(crate) fn note_outcome(
         &self,
-        key: &Key,
+        key: String,
         agent: &Name,
         took: Duration,
         setting: &str,
         outcome: &impl Serialize,
     ) {
         let outcome: Value = serde_json::json!(outcome);
-        self.note(key.to_string(), agent, took, Happened::Decided { setting: setting.into(), outcome });
+        self.note(key, agent, took, Happened::Decided { setting: setting.into(), outcome });
     }
 
     /// Writes all that has been noted, and `ledger` with it.

@@ -9,16 +9,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::backend::{Backend, Ending, Kept, Lease, NewRun, Source, StoreError, Write};
+use super::backend::{Backend, Ending, Kept, Lease, NewRun, Source, StoreError, StoreErrorKind, Write, store_error};
 use super::shelf::{Shelf, damaged, digest};
 use super::summary::{RunState, RunSummary, SummaryFields};
-use super::{Journal, Row, Stage, State, milliseconds};
+use super::{Journal, Row, Stage, State, Story, milliseconds};
 use crate::Name;
 use crate::content::{Media, joined};
 use crate::limits::KeptLimits;
 use crate::money::Usd;
 use crate::plan::Plan;
-use crate::report::{Fields, Report};
+use crate::report::{Fields, Report, Status};
 use crate::request::Request;
 use crate::stop::{Stop, StopKind};
 use crate::topology::Topology;
@@ -32,6 +32,8 @@ pub(crate) enum Intent {
     Run,
     Resume,
     Replay,
+    /// Another process has the run of this request, or is about to.
+    Join,
 }
 
 pub(crate) struct Opened {
@@ -46,6 +48,8 @@ pub(super) struct KeptRequest {
     start_at: Option<String>,
     vars: Map<String, Value>,
     limits: KeptLimits,
+    #[serde(default)]
+    depth: u32,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -101,6 +105,10 @@ pub(crate) async fn open(
     let mut asked = None;
     let (lease, kept) = match intent {
         Intent::Replay => (None, store.read(id.into(), owner).await?),
+        Intent::Join => {
+            asked = Some(new_run(plan, id, request, source).1).filter(|_| !request.parts.is_empty());
+            (None, store.read(id.into(), owner).await?)
+        }
         Intent::Resume => store.open(id.into(), owner, None).await.map(|(lease, kept)| (Some(lease), kept))?,
         Intent::Run => {
             let (new, print) = new_run(plan, id, request, source);
@@ -128,6 +136,7 @@ fn new_run(plan: &Plan, id: &str, request: &Request, source: &Arc<Source>) -> (B
         start_at: request.start_at.clone(),
         vars: request.vars.clone(),
         limits: KeptLimits::of(&request.limits),
+        depth: request.depth,
     };
     let history = KeptHistory::of(&request.history.entries, request.history.active_agent.clone(), &mut shelf);
     let summary = RunSummary(SummaryFields {
@@ -214,6 +223,7 @@ impl Journal {
         request.limits = stored.limits.restored(&request.limits)?;
         stored.limits = KeptLimits::of(&request.limits);
         unsent.amended = Some((source.clone(), shelf.pack(&stored)));
+        request.depth = stored.depth;
         (request.start_at, request.vars, request.labels) = (stored.start_at, stored.vars, summary.0.labels.clone());
 
         self.recorded = rows_of(kept.rows, shelf)?;
@@ -222,11 +232,24 @@ impl Journal {
         self.decisions = decisions.collect::<Result<_, StoreError>>()?;
         let latest = self.recorded.values().map(|row| row.at.saturating_add(row.took)).max();
         self.clock = (summary.time().max(Duration::from_millis(latest.unwrap_or(0))), Instant::now());
-        Ok(kept.ending.map(|ending| report_of(&ending, shelf)).transpose()?)
+        let ending = kept.ending.map(|ending| report_of(&ending, shelf)).transpose()?;
+        if self.lease.is_none() {
+            // A replay ends where the run did, whatever has been decided since.
+            ending.iter().flat_map(Report::pending).for_each(|item| drop(self.decisions.remove(item.id())));
+        }
+        Ok(ending)
     }
 
     pub(crate) fn has_record(&self) -> bool {
         !self.recorded.is_empty()
+    }
+
+    /// Leaves the run for a worker to take, and gives the lease up.
+    pub(crate) async fn queue(&self) -> Result<(), Stop> {
+        let summary = RunSummary(SummaryFields { status: RunState::Queued, stop: None, ..self.summary.0.clone() });
+        self.send(|write| write.ending = Some(Box::new(Ending { summary, text: String::new(), history: None })))
+            .await
+            .map(drop)
     }
 
     /// Stores the ending, and gives the lease up. `history` is the conversation before this turn.
@@ -258,4 +281,21 @@ impl Journal {
         };
         self.send(|write| write.ending = Some(Box::new(ending))).await.map(drop)
     }
+}
+
+/// Ends a run that nobody is driving with this stop, and gives its report. One that has an answer keeps it.
+pub async fn close_out(store: &dyn Backend, run: &str, stop: Stop) -> Result<Report, StoreError> {
+    let (lease, kept) = store.open(run.into(), None, None).await?;
+    let story = Story::of(store.read(run.into(), None).await?)?;
+    let (mut journal, _) = Journal::new(Some(lease), kept);
+    if let Some(report) = story.report.as_ref().filter(|report| report.stop().is_none()) {
+        journal.release().await;
+        return Ok(report.clone());
+    }
+    let so_far = story.report.as_ref().map_or_else(|| story.partial_report(), |report| (*report.0).clone());
+    let fields = Fields { status: Status::of(Some(&stop)), stop: Some(stop), pending: Vec::new(), ..so_far };
+    journal.clock.0 = story.summary.time();
+    let report = Report(Arc::new(fields));
+    journal.end(&report, &[]).await.map_err(|stop| store_error(StoreErrorKind::Unavailable, stop.message()))?;
+    Ok(report)
 }

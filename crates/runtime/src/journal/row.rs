@@ -77,6 +77,7 @@ pub(crate) struct Layout {
     /// The cap for which tools were withheld.
     pub landing: Option<StopKind>,
     pub is_cheaper: bool,
+    pub was_at_depth_cap: bool,
 }
 
 /// What an effect is, for telling whether a row is the record of it.

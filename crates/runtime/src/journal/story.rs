@@ -13,10 +13,10 @@ use super::backend::{Kept, StoreError};
 use super::key::{branch_of, in_order};
 use super::opening::{KeptRequest, report_of, rows_of};
 use super::shelf::{Shelf, damaged};
-use super::summary::{RunState, RunSummary};
+use super::summary::RunSummary;
 use super::{CallRow, Happened, Row};
 use crate::approval::{Decision, Pending};
-use crate::report::{Handoff, Path, Report};
+use crate::report::{Fields, Handoff, Path, Report};
 use crate::transcript::Entry;
 use crate::usage::Usage;
 
@@ -119,10 +119,26 @@ impl Story {
         rows.sort_by_cached_key(|(key, _)| in_order(key));
         rows.into_iter().try_for_each(|(key, row)| reader.read(&key, row, &shelf))?;
         let mut story = reader.story;
-        if matches!(story.summary.state(), RunState::Running | RunState::Interrupted) && !story.summary.is_erased() {
+        if !story.summary.state().has_ended() && !story.summary.is_erased() {
             story.sum_up();
         }
         Ok(story)
+    }
+
+    /// What a report can say of a run that has no ending.
+    pub(crate) fn partial_report(&self) -> Fields {
+        let (summary, mut fields) = (&self.summary.0, Fields::of(self.summary.id()));
+        let said = |visit: &StoryVisit| {
+            let last =
+                visit.acts.last().filter(|act| act.kind == ActKind::Call && !act.is_error && act.detail.is_empty())?;
+            Some((visit.agent.clone(), last.text.as_str().into()))
+        };
+        (fields.path, fields.usage, fields.priced) =
+            (summary.path.clone(), summary.usage, summary.usage.cost().unwrap_or_default());
+        (fields.agent, fields.outputs) = (summary.path.last().cloned(), self.visits.iter().filter_map(said).collect());
+        fields.usage_by_agent =
+            summary.usage_by_agent.iter().map(|(agent, usage)| (agent.as_str().into(), *usage)).collect();
+        Fields { handoffs: self.visits.iter().filter_map(|visit| visit.handoff.clone()).collect(), ..fields }
     }
 
     /// The totals of a run that has no ending to give them.

@@ -16,6 +16,8 @@ use crate::usage::Usage;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunState {
+    /// It waits for a worker of a cluster.
+    Queued,
     /// A live process drives it.
     #[default]
     Running,
@@ -32,9 +34,15 @@ pub enum RunState {
 }
 
 impl RunState {
+    /// Whether it has a report: it is paused, stopped, failed or completed.
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running | Self::Interrupted)
+    }
+
     /// Its name in lists.
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Queued => "queued",
             Self::Running => "running",
             Self::Interrupted => "interrupted",
             Self::Paused => "paused",

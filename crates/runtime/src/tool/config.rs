@@ -26,6 +26,9 @@ pub struct ToolConfig {
     /// A provider's own tool of this name takes its place, for this many uses in one call.
     pub(crate) hosted_uses: Option<u32>,
     pub(crate) is_skill: bool,
+    pub(crate) definition: Option<Arc<str>>,
+    /// Its failure fails the run, so a resume calls it again.
+    pub(crate) is_remote: bool,
     pub(crate) approval: Option<Approval>,
 }
 
@@ -42,6 +45,8 @@ impl ToolConfig {
             is_repeatable: false,
             hosted_uses: None,
             is_skill: false,
+            definition: None,
+            is_remote: false,
             approval: None,
         }
     }
@@ -95,6 +100,11 @@ impl ToolConfig {
     pub fn hosted(self, max_uses: Option<u32>) -> Self {
         Self { hosted_uses: max_uses.filter(|&uses| uses > 0), ..self }
     }
+}
+
+/// Binds approvals of a tool to this digest of what it does.
+pub fn defined_as(tool: ToolConfig, definition: &str) -> ToolConfig {
+    ToolConfig { definition: Some(definition.into()), ..tool }
 }
 
 impl<T: Tool> From<T> for ToolConfig {

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::config::ToolConfig;
+pub use self::config::{ToolConfig, defined_as};
 pub(crate) use self::spec::is_legal;
 pub use self::spec::{ToolSpec, legal_name};
 use crate::Name;

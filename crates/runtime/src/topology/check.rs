@@ -142,7 +142,7 @@ impl Checker<'_> {
             self.refuse(
                 node,
                 key,
-                &format!("is a composite and writes nothing itself, so `{key}` would do nothing"),
+                &format!("is a composite or a remote agent, and writes nothing itself, so `{key}` would do nothing"),
                 "set it on a child",
             );
         }
@@ -183,7 +183,7 @@ impl Checker<'_> {
                     self.refuse(node, "max_iterations", "allows no pass", "give `max_iterations` 1 or more");
                 }
             }
-            Kind::Agent | Kind::Sequence => {}
+            Kind::Agent | Kind::Sequence | Kind::Remote(_) => {}
         }
     }
 

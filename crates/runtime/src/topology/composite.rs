@@ -8,6 +8,7 @@ use super::patterns::{ChatChain, Experts, Orchestrator, Phase};
 use crate::Name;
 use crate::context::Context;
 use crate::template::{Computed, Template};
+use crate::tool::ToolConfig;
 use crate::transcript::Entry;
 
 pub(crate) const DEFAULT_PASSES: u32 = 10;
@@ -20,6 +21,8 @@ pub(crate) enum Kind {
     Sequence,
     Parallel(Fan),
     Loop(Passes),
+    /// Another service answers, through this tool.
+    Remote(Box<ToolConfig>),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,6 +46,7 @@ impl Kind {
     pub(crate) fn word(&self) -> Option<&'static str> {
         match self {
             Self::Agent => None,
+            Self::Remote(_) => Some("remote"),
             Self::Sequence => Some("sequential"),
             Self::Parallel(fan) => Some(if fan.is_step_graph { "orchestrator" } else { "parallel" }),
             Self::Loop(passes) => Some(if passes.is_phase { "phase" } else { "loop" }),
@@ -251,3 +255,8 @@ macro_rules! debug_by_name {
 pub(super) use debug_by_name;
 
 debug_by_name!(Composite, Parallel, Loop);
+
+/// A node that another service answers for. `tool` is called with the `parts` that the node is shown.
+pub fn remote(tool: ToolConfig) -> Composite {
+    Composite(Pattern::Plain(Kind::Remote(Box::new(ToolConfig { is_remote: true, ..tool })), Vec::new()))
+}

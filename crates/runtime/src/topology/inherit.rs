@@ -31,7 +31,8 @@ impl Inherit {
         match self {
             Self::Model => a.model == b.model,
             Self::Tools | Self::Skills => {
-                self.tools(a).map(|tool| tool.spec.name()).eq(self.tools(b).map(|tool| tool.spec.name()))
+                let [a, b] = [a, b].map(|settings| self.tools(settings).map(|tool| (tool.spec.name(), &tool.approval)));
+                a.eq(b)
             }
         }
     }

@@ -116,7 +116,7 @@ impl Lowering<'_> {
             Pattern::Experts(chain) => (Kind::Sequence, self.experts(name, chain), "experts"),
             Pattern::ChatChain(chain) => (Kind::Sequence, self.phases(name, chain), "phases"),
         };
-        if children.is_empty() {
+        if children.is_empty() && !matches!(kind, Kind::Remote(_)) {
             self.problems
                 .push(Place::agent(name).at(setting).error(format!("`{name}` has no {setting}"), "add at least one"));
         }

@@ -18,7 +18,7 @@ use handoff_graph::{Analysis, EdgeId, EdgeKind, NodeId, Place, Problem, suggest}
 
 pub use agent::{Agent, Inherit, OnOverflow, Router};
 pub(crate) use agent::{Guard, Instructions, Settings};
-pub use composite::{Child, Composite, Loop, OnError, OnMax, Parallel, Sequential};
+pub use composite::{Child, Composite, Loop, OnError, OnMax, Parallel, Sequential, remote};
 pub(crate) use composite::{Fan, Kind, Member, Passes, Sees};
 pub(crate) use edge::Rules;
 pub use edge::{ContextPolicy, Edge};

@@ -13,7 +13,7 @@ use crate::context::RunFacts;
 use crate::model::{Finish, ModelConfig, Reply, ToolCall};
 use crate::report::{Handoff, Report};
 use crate::stop::{Stop, StopKind};
-use crate::topology::{ContextPolicy, Node};
+use crate::topology::{ContextPolicy, Kind, Node};
 use crate::usage::Usage;
 
 /// A span's list of names stays readable, and its size bounded, in a star of hundreds.
@@ -73,6 +73,7 @@ pub(crate) fn agent_span(parent: &Span, node: &Node, model: Option<&ModelConfig>
     if parent.is_disabled() {
         return Span::none();
     }
+    let is_remote = matches!(node.data.kind, Kind::Remote(_));
     info_span!(
         target: TARGET, parent: parent, "invoke_agent",
         otel.name = format!("{} {}", operation(node), node.name),
@@ -80,6 +81,8 @@ pub(crate) fn agent_span(parent: &Span, node: &Node, model: Option<&ModelConfig>
         gen_ai.agent.name = &*node.name,
         gen_ai.agent.description = Some(&*node.description).filter(|description| !description.is_empty()),
         gen_ai.request.model = model.map(|model| model.info.name.as_str()),
+        otel.kind = is_remote.then_some("client"),
+        gen_ai.provider.name = is_remote.then_some("a2a"),
         handoff.kind = node.data.kind.word(),
         handoff.depth = i64::from(depth),
         handoff.iteration = (iteration > 0).then_some(i64::from(iteration)),
@@ -96,7 +99,7 @@ pub(crate) fn agent_span(parent: &Span, node: &Node, model: Option<&ModelConfig>
 
 /// The conventions keep `invoke_agent` for flow that a model drives.
 pub(crate) fn operation(node: &Node) -> &'static str {
-    if node.data.is_agent() { "invoke_agent" } else { "invoke_workflow" }
+    if matches!(node.data.kind, Kind::Agent | Kind::Remote(_)) { "invoke_agent" } else { "invoke_workflow" }
 }
 
 /// Where a handoff stands against its limits.

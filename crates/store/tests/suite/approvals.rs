@@ -9,6 +9,7 @@ on_both!(
     a_rejected_edge_leaves_control_where_it_is,
     an_edge_removed_during_a_pause_is_never_taken,
     siblings_carry_on_past_a_pause_and_items_are_decided_one_at_a_time,
+    an_edges_condition_is_asked_once_and_inheritance_never_drops_an_approval,
 );
 
 fn go(id: &str) -> Request {
@@ -121,4 +122,16 @@ async fn siblings_carry_on_past_a_pause_and_items_are_decided_one_at_a_time(plac
     assert_eq!((again.pending(), again.output_of("last"), count.get()), (&paused.pending()[1..], Some("last"), 1));
     store.decide("r", None, Decision::approve("ana")).await.unwrap();
     assert_eq!((runtime.resume("r").await.unwrap().usage().calls(), count.get()), (6, 2));
+}
+
+async fn an_edges_condition_is_asked_once_and_inheritance_never_drops_an_approval(place: Place) {
+    let (asked, store) = (Count::default(), place.open().await);
+    let agents = [agent("a").then(Edge::to("b").approval_when(move |_, _| asked.add() > 1)), agent("b")];
+    place.runtime(agents.clone(), &naming()).await.run(go("r")).await.unwrap();
+    builder(agents).store(store).replay("r").await.unwrap();
+
+    let parent = |name, tool| agent(name).tool(tool).runs(handoff_runtime::Sequential::new(["child"]));
+    let (tool, child) = (Count::default().tool("t", 0), agent("child").inherits(handoff_runtime::Inherit::Tools));
+    let both = handoff_runtime::Topology::linear([parent("p", tool.clone()), parent("q", tool.approval()), child]);
+    assert_says(both.unwrap_err(), "which differ");
 }

@@ -38,6 +38,10 @@ impl Backend for Dying {
             .boxed()
     }
 
+    fn state(&self, run: String) -> Stored<handoff_runtime::RunState> {
+        self.store.state(run)
+    }
+
     fn read(&self, run: String, owner: Option<String>) -> Stored<Kept> {
         self.store.read(run, owner)
     }

@@ -20,6 +20,8 @@ on_both!(
     two_processes_never_drive_one_run_and_a_fenced_out_one_writes_nothing,
     no_call_is_sent_that_could_not_be_journaled,
     a_journal_grows_with_what_was_said,
+    a_raised_depth_cap_and_an_overflow_that_made_no_room_are_resumed,
+    an_agents_time_carries_on,
 );
 
 fn go() -> Request {
@@ -197,4 +199,22 @@ async fn a_journal_grows_with_what_was_said(place: Place) {
         sizes.push(place.content().await.len() - sizes.iter().sum::<usize>());
     }
     assert!(sizes[2] < 11 * sizes[1], "{sizes:?}");
+}
+
+async fn a_raised_depth_cap_and_an_overflow_that_made_no_room_are_resumed(place: Place) {
+    let model = naming().fail("a", ModelError::new(ModelErrorKind::ContextOverflow, "too long"));
+    let a = agent("a").on_overflow(OnOverflow::DropOldest).handoff("c").then("b");
+    let runtime = place.runtime([a, agent("b"), agent("c")], &model).await;
+    assert_eq!(runtime.run(go().limits(Limits::new().depth(0))).await.unwrap_err().kind(), StopKind::ContextOverflow);
+    assert_eq!(runtime.resume("r").await.unwrap_err().kind(), StopKind::Depth);
+    assert_eq!(runtime.resume(Resume::new("r").limits(Limits::new().depth(1))).await.unwrap().output(), "b");
+}
+
+async fn an_agents_time_carries_on(place: Place) {
+    let model = naming().latency(Duration::from_millis(100)).on("a", [calls(&[("t", "{}")])]);
+    let a = |limits| [agent("a").tool(Count::default().tool("t", 0).approval()).limits(limits)];
+    place.runtime(a(Limits::new()), &model).await.run(go()).await.unwrap_err();
+    place.open().await.decide("r", None, Decision::approve("ana")).await.unwrap();
+    let stopped = place.runtime(a(Limits::new().time(Duration::from_millis(90))), &model).await.resume("r").await;
+    assert_eq!((stopped.unwrap_err().kind(), model.requests().len()), (StopKind::Time, 1));
 }

@@ -1,0 +1,86 @@
+//! `handoff serve` and `handoff setup`.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use handoff::SetupError;
+use handoff::server::Server;
+use serde_json::json;
+
+use crate::arguments::{Global, OutputFlags, ServeArguments};
+use crate::runner::Runner;
+use crate::terminal::{note, out};
+use crate::{Exit, Refusal};
+
+/// How long a store in memory keeps a run.
+const KEPT_IN_MEMORY: Duration = Duration::from_secs(300);
+
+/// No error quotes an entry, which may be a bare token.
+fn tokens() -> Result<Vec<(String, String)>, SetupError> {
+    let given = std::env::var_os("HANDOFF_TOKENS").unwrap_or_default();
+    let mut tokens: Vec<(String, String)> = Vec::new();
+    for (number, entry) in
+        (1..).zip(given.to_string_lossy().split([',', '\n'])).filter(|(_, entry)| !entry.trim().is_empty())
+    {
+        let refuse = |fault| {
+            SetupError::new(format!("entry {number} of HANDOFF_TOKENS {fault}"), "write it like ana=TOKEN,bo=OTHER")
+        };
+        let (caller, token) =
+            entry.split_once('=').map(|(caller, token)| (caller.trim(), token.trim())).unwrap_or_default();
+        if caller.is_empty() || token.trim_matches('=').is_empty() {
+            return Err(refuse("is not caller=token"));
+        } else if tokens.iter().any(|(_, known)| known == token) {
+            return Err(refuse("has the token of an earlier one"));
+        }
+        tokens.push((caller.into(), token.into()));
+    }
+    Ok(tokens)
+}
+
+pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, Refusal> {
+    let (file, tokens) = (arguments.setup.read()?, tokens()?);
+    let mut runner = Runner::start(file, global.any_store().await?, OutputFlags::default(), global).await?;
+    let mut server = Server::new(runner.runtime.clone())?.concurrency(arguments.concurrency).drain(arguments.drain);
+    server = tokens.iter().fold(server, |server, (caller, token)| server.token(caller, token));
+    server = arguments.allow_host.iter().fold(server, |server, host| server.allow_host(host));
+    server = arguments.allow_origin.iter().fold(server, |server, origin| server.allow_origin(origin));
+    server = arguments.public_url.as_deref().into_iter().fold(server, Server::public_url);
+    server =
+        arguments.keep.or(global.is_store_off().then_some(KEPT_IN_MEMORY)).into_iter().fold(server, Server::keep_for);
+    server = if arguments.allow_anonymous { server.allow_anonymous() } else { server };
+    server = if arguments.operator_approves { server.operator_approves() } else { server };
+    if arguments.stdio {
+        server.serve_stdio(async { _ = runner.signals.recv().await }).await?;
+        return Ok(runner.finish(Exit::Completed).await);
+    }
+    let listening = server.listen(arguments.listen).await?;
+    if let Err(exit) = runner.warm_up().await {
+        return Ok(runner.finish(exit).await);
+    }
+    let url = format!("http://{}", listening.address());
+    note(&format!(
+        "serving {} on {url}\n  A2A     {url}/\n  OpenAI  {url}/v1\n  MCP     {url}/mcp",
+        runner.runtime.topology().name()
+    ));
+    if global.json {
+        out(&json!({"url": url}).to_string());
+    }
+    let shutdown = async {
+        runner.signals.recv().await;
+        note("draining; what does not finish can be resumed");
+    };
+    listening.run(shutdown).await;
+    Ok(runner.finish(Exit::Completed).await)
+}
+
+pub async fn setup() -> Result<(), Refusal> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(handoff::server::serve_setup().await?);
+    }
+    let block = json!({"mcpServers": {"handoff": {"command": "handoff", "args": ["setup"]}}});
+    out(&format!(
+        "This is an MCP server for your coding agent to start. Add it to that agent's MCP settings:\n\n{block:#}\n\n\
+         Then describe the team that you want, and ask for a Handoff topology file."
+    ));
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! Runs as A2A tasks. A task is nothing but its run, so it lasts as long as the store does.
+
+use std::collections::HashMap;
+
+use a2a::{
+    A2AError, Artifact, Message, Part, PartContent, Role, StreamResponse, Task, TaskArtifactUpdateEvent, TaskState,
+    TaskStatus, TaskStatusUpdateEvent,
+};
+use handoff_runtime::{Decision, Pending, Report, Request, RunState, RunSummary, Stop, StopKind};
+use serde_json::{Value, json};
+
+use crate::chat_request::attachment;
+use crate::failure::Failure;
+
+const ANSWER: &str = "answer";
+
+pub(crate) fn request(message: &Message) -> Result<Request, A2AError> {
+    let part = |part: &Part| match &part.content {
+        PartContent::Text(text) => Some(handoff_runtime::Part::text(text)),
+        PartContent::Data(data) => Some(handoff_runtime::Part::text(data.to_string())),
+        PartContent::Raw(bytes) => attachment(part.filename.as_deref(), part.media_type.as_deref()?, bytes.clone()),
+        PartContent::Url(_) => None,
+    };
+    let parts: Vec<_> =
+        message.parts.iter().map(part).collect::<Option<_>>().ok_or_else(A2AError::content_type_not_supported)?;
+    if parts.iter().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty())) {
+        return Err(A2AError::invalid_params("the message is empty; give it a text part"));
+    }
+    Ok(parts.into_iter().fold(Request::default(), Request::part))
+}
+
+/// What a reply to a paused task decides, and of which item if not of all.
+pub(crate) fn decision(message: &Message, caller: &str) -> Option<(Decision, Option<String>)> {
+    let read = |part: &Part| match &part.content {
+        PartContent::Data(data) => Some((
+            data["approve"].as_bool()?,
+            data["reason"].as_str().unwrap_or_default().into(),
+            data["item"].as_str().map(Into::into),
+        )),
+        PartContent::Text(text) => {
+            let (word, reason) = text.trim().split_once([':', ',', '.', '!', ' ', '\n']).unwrap_or((text.trim(), ""));
+            match &*word.to_lowercase() {
+                // "Yes, but only half" is no approval of what was asked.
+                "yes" | "approve" | "approved"
+                    if reason.trim().is_empty() || text.trim()[word.len()..].starts_with(':') =>
+                {
+                    Some((true, reason.trim().to_owned(), None))
+                }
+                "no" | "reject" | "rejected" => Some((false, reason.trim().to_owned(), None)),
+                _ => None,
+            }
+        }
+        _ => None,
+    };
+    let (approves, reason, item) = message.parts.iter().find_map(read)?;
+    let decision = if approves { Decision::approve(caller) } else { Decision::reject(caller) };
+    Some((if reason.is_empty() { decision } else { decision.because(reason) }, item))
+}
+
+fn state(state: RunState, stop: Option<StopKind>) -> TaskState {
+    match (state, stop) {
+        (RunState::Queued, _) => TaskState::Submitted,
+        (RunState::Completed, _) => TaskState::Completed,
+        (RunState::Paused, _) => TaskState::InputRequired,
+        _ if !state.has_ended() => TaskState::Working,
+        (_, Some(StopKind::Cancelled)) => TaskState::Canceled,
+        (_, Some(StopKind::Invalid | StopKind::Guard | StopKind::Refusal)) => TaskState::Rejected,
+        _ => TaskState::Failed,
+    }
+}
+
+fn artifact(id: &str, part: Part) -> Artifact {
+    Artifact {
+        artifact_id: id.into(),
+        name: Some(id.into()),
+        description: None,
+        parts: vec![part],
+        metadata: None,
+        extensions: None,
+    }
+}
+
+fn object(value: Value) -> Option<HashMap<String, Value>> {
+    serde_json::from_value(value).ok()
+}
+
+pub(crate) fn working(id: &str, context: &str) -> Task {
+    let status =
+        TaskStatus { state: TaskState::Working, message: None, timestamp: Some(std::time::SystemTime::now().into()) };
+    Task { id: id.into(), context_id: context.into(), status, artifacts: None, history: None, metadata: None }
+}
+
+/// A task with its state alone.
+pub(crate) fn brief(run: &RunSummary) -> Task {
+    let status = TaskStatus {
+        state: state(run.state(), run.stop()),
+        message: None,
+        timestamp: Some((run.started() + run.time()).into()),
+    };
+    Task { status, ..working(run.id(), run.session().unwrap_or_default()) }
+}
+
+/// `task` as it stands with this report. `asks` says that the caller may decide what is `pending`.
+pub(crate) fn ended(mut task: Task, report: &Report, pending: &[Pending], asks: bool) -> Task {
+    task.status.state = state(report.status().into(), report.stop().map(Stop::kind));
+    let parts = match report.stop().map(Stop::kind) {
+        None => {
+            let files = report.artefacts().iter().map(|file| {
+                artifact(
+                    &format!("file:{}", file.name()),
+                    Part::raw(file.bytes()).with_media_type(file.media_type()).with_filename(file.name()),
+                )
+            });
+            task.artifacts =
+                Some(std::iter::once(artifact(ANSWER, Part::text(report.output()))).chain(files).collect());
+            return task;
+        }
+        Some(StopKind::Approval) if asks && !pending.is_empty() => {
+            let items = pending.iter().map(|item| json!({"item": item.id(), "kind": item.kind(), "name": item.name(), "arguments": item.arguments()}));
+            let listed: Vec<String> =
+                pending.iter().map(|item| format!("{} {}", item.name(), item.arguments())).collect();
+            let question =
+                format!("This needs approval: {}. Reply `approve`, or `reject` and a reason.", listed.join("; "));
+            vec![Part::text(question), Part::data(json!({"pending": Vec::from_iter(items)}))]
+        }
+        Some(StopKind::Approval) => {
+            vec![Part::text("This awaits the operator's decision. Once that is made, reply anything to go on.")]
+        }
+        Some(kind) => {
+            let failure = Failure::of(report);
+            task.metadata = object(json!({"stop": kind, "retryable": failure.retryable}));
+            vec![Part::text(failure.message)]
+        }
+    };
+    let message = Message {
+        task_id: Some(task.id.clone()),
+        context_id: Some(task.context_id.clone()),
+        ..Message::new(Role::Agent, parts)
+    };
+    task.status.message = Some(message);
+    task
+}
+
+fn update(task: &Task, artifact: Artifact, append: bool, is_last: bool) -> StreamResponse {
+    StreamResponse::ArtifactUpdate(TaskArtifactUpdateEvent {
+        task_id: task.id.clone(),
+        context_id: task.context_id.clone(),
+        artifact,
+        append: Some(append),
+        last_chunk: Some(is_last),
+        metadata: None,
+    })
+}
+
+pub(crate) fn more(task: &Task, text: &str, append: bool) -> StreamResponse {
+    update(task, artifact(ANSWER, Part::text(text)), append, false)
+}
+
+/// The last events of a stream that has sent `sent` of the answer. An answer that began otherwise replaces that.
+pub(crate) fn closing(mut task: Task, sent: &str) -> Vec<StreamResponse> {
+    let mut events = Vec::new();
+    for mut whole in task.artifacts.take().into_iter().flatten() {
+        let rest = whole.parts[0]
+            .as_text()
+            .and_then(|text| text.strip_prefix(sent))
+            .filter(|_| !sent.is_empty())
+            .map(Part::text);
+        let append = rest.map(|rest| whole.parts = vec![rest]).is_some();
+        events.push(update(&task, whole, append, true));
+    }
+    let Task { id: task_id, context_id, status, metadata, .. } = task;
+    events.push(StreamResponse::StatusUpdate(TaskStatusUpdateEvent { task_id, context_id, status, metadata }));
+    events
+}

@@ -1,0 +1,118 @@
+//! Why a caller gets no answer, in words that name nothing inside the team. The log and the store have the rest.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use handoff_runtime::{Report, StopKind};
+use serde_json::{Value, json};
+
+#[derive(Clone)]
+pub(crate) struct Failure {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub message: String,
+    pub retryable: bool,
+}
+
+impl Failure {
+    pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code, message: message.into(), retryable: false }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
+    }
+
+    pub(crate) fn busy() -> Self {
+        let busy = Self::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "too_many_requests",
+            "the server is at its limit of requests; try again shortly",
+        );
+        Self { retryable: true, ..busy }
+    }
+
+    pub(crate) fn shutting_down() -> Self {
+        let going = Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "shutting_down",
+            "the server is shutting down; try again shortly",
+        );
+        Self { retryable: true, ..going }
+    }
+
+    /// Of a run that has no answer.
+    pub(crate) fn of(report: &Report) -> Self {
+        use StopKind as Kind;
+        let Some(stop) = report.stop() else { return Self::shutting_down() };
+        let (status, words) = match stop.kind() {
+            Kind::Cost | Kind::Tokens | Kind::Calls => {
+                (402, "the budget for this request is spent; trying again will not help until it is raised or renewed")
+            }
+            Kind::Time => (422, "the request took longer than it may"),
+            Kind::Depth | Kind::NoProgress | Kind::Iterations => {
+                (422, "no answer was reached within the limits; put the request another way")
+            }
+            Kind::Approval => (409, "the request awaits a person's approval"),
+            Kind::Guard | Kind::Refusal => (400, "the request was refused"),
+            Kind::ContextOverflow => (400, "the conversation is too long; send less of it"),
+            Kind::Invalid => (
+                400,
+                "the request cannot be taken: it is empty, has an attachment that cannot be read, or its conversation has a turn that is not finished",
+            ),
+            Kind::Cancelled => (409, "the request was cancelled"),
+            Kind::Store => (503, "the request could not be recorded, or its conversation has a turn under way"),
+            Kind::Provider | Kind::Length => (502, "a service behind this one failed"),
+            _ => (500, "the request failed"),
+        };
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        // A retry starts afresh, so it is invited only where nothing has been paid for.
+        let retryable = stop.retryable() && report.usage().output_tokens() == 0;
+        Self {
+            status,
+            code: stop.kind().as_str(),
+            message: format!("{words} ({}, run {})", stop.kind(), report.run_id()),
+            retryable,
+        }
+    }
+
+    /// Whether the operator should hear of it.
+    pub(crate) fn is_ours(&self) -> bool {
+        self.status.is_server_error() || self.code == "invalid"
+    }
+
+    pub(crate) fn as_openai(&self) -> Value {
+        let kind = match self.status.as_u16() {
+            401 => "authentication_error",
+            402 => "insufficient_quota",
+            429 => "rate_limit_error",
+            500.. => "server_error",
+            _ => "invalid_request_error",
+        };
+        let code = if self.code == "context_overflow" { "context_length_exceeded" } else { self.code };
+        json!({"error": {"message": self.message, "type": kind, "param": null, "code": code}})
+    }
+
+    /// For a request that was refused before it was read, and so has no id.
+    pub(crate) fn as_json_rpc(&self) -> Value {
+        json!({"jsonrpc": "2.0", "id": null, "error": {"code": if self.retryable { -32603 } else { -32600 }, "message": self.message}})
+    }
+
+    pub(crate) fn response(&self, body: Value) -> Response {
+        let mut response = (self.status, Json(body)).into_response();
+        let mut set = |name, value| drop(response.headers_mut().insert(name, HeaderValue::from_static(value)));
+        set(header::HeaderName::from_static("x-should-retry"), if self.retryable { "true" } else { "false" });
+        if self.retryable {
+            set(header::RETRY_AFTER, "1");
+        } else if self.status == StatusCode::UNAUTHORIZED {
+            set(header::WWW_AUTHENTICATE, "Bearer");
+        }
+        response
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        self.response(self.as_openai())
+    }
+}

@@ -1,0 +1,166 @@
+//! A whole team as one agent: A2A, an OpenAI-compatible API and MCP on one port.
+//!
+//! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
+
+mod a2a_front;
+mod a2a_tasks;
+mod chat_front;
+mod chat_request;
+mod failure;
+mod guard;
+mod listen;
+mod mcp_front;
+mod setup;
+mod team;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::{get, post};
+use handoff_runtime::{Runtime, SetupError};
+use handoff_store::Store;
+use sha2::{Digest, Sha256};
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
+
+pub use self::listen::Listening;
+pub use self::setup::serve_setup;
+use self::team::Team;
+
+/// A runtime behind three fronts. Only the final answer reaches a caller, and a caller sees only its own runs.
+#[derive(Clone)]
+pub struct Server {
+    runtime: Runtime,
+    store: Store,
+    /// Each caller, and the hash of its token.
+    tokens: Vec<(String, [u8; 32])>,
+    hosts: Vec<String>,
+    origins: Vec<String>,
+    public_url: Option<String>,
+    concurrency: usize,
+    drain: Duration,
+    keep: Option<Duration>,
+    is_open: bool,
+    callers_approve: bool,
+}
+
+impl Server {
+    /// Fails if the runtime has no store, which is where tasks and sessions are kept.
+    pub fn new(runtime: Runtime) -> Result<Self, SetupError> {
+        let no_store =
+            || SetupError::new("a server's runtime needs a store", "give it one with `RuntimeBuilder::store`");
+        Ok(Self {
+            store: handoff_store::store_of(&runtime).ok_or_else(no_store)?,
+            runtime,
+            tokens: Vec::new(),
+            hosts: Vec::new(),
+            origins: Vec::new(),
+            public_url: None,
+            concurrency: 2000,
+            drain: Duration::from_secs(25),
+            keep: None,
+            is_open: false,
+            callers_approve: true,
+        })
+    }
+
+    /// Adds a bearer token. Its caller owns the runs that it starts. Once there is one, every request needs one.
+    pub fn token(mut self, caller: impl Into<String>, token: &str) -> Self {
+        self.tokens.push((caller.into(), Sha256::digest(token).into()));
+        self
+    }
+
+    /// Lets it listen beyond loopback with no token.
+    pub fn allow_anonymous(self) -> Self {
+        Self { is_open: true, ..self }
+    }
+
+    /// Adds a name that the `Host` header may give, beside `localhost` and addresses. With tokens and no such name, any is taken.
+    pub fn allow_host(mut self, host: &str) -> Self {
+        self.hosts.push(host.to_lowercase());
+        self
+    }
+
+    /// Lets pages of this origin, such as `https://app.example.com`, call it from a browser. By default none may.
+    pub fn allow_origin(mut self, origin: &str) -> Self {
+        self.origins.push(origin.trim_end_matches('/').to_lowercase());
+        self
+    }
+
+    /// The address that the agent card gives. By default it is the one that the card was asked for at.
+    pub fn public_url(self, url: &str) -> Self {
+        Self { public_url: Some(url.trim_end_matches('/').into()), ..self }
+    }
+
+    /// The most requests, and the most runs, at a time: 2,000 by default. A further one is refused.
+    pub fn concurrency(self, most: u16) -> Self {
+        Self { concurrency: most.into(), ..self }
+    }
+
+    /// How long runs under way get at shutdown: 25 seconds by default. The rest are left to be resumed.
+    pub fn drain(self, time: Duration) -> Self {
+        Self { drain: time, ..self }
+    }
+
+    /// Prunes this topology's runs once they are this old. By default they stay.
+    pub fn keep_for(self, age: Duration) -> Self {
+        Self { keep: Some(age), ..self }
+    }
+
+    /// An A2A caller's reply no longer approves anything: only a decision in the store does.
+    pub fn operator_approves(self) -> Self {
+        Self { callers_approve: false, ..self }
+    }
+
+    /// Binds an address. It fails if that is not loopback, unless there is a token or anonymous callers are allowed.
+    pub async fn listen(self, address: SocketAddr) -> Result<Listening, SetupError> {
+        if !address.ip().is_loopback() && self.tokens.is_empty() && !self.is_open {
+            let help = "set HANDOFF_TOKENS=caller=token, or allow that with --allow-anonymous";
+            return Err(SetupError::new(format!("on {address}, anyone who can reach it could spend your money"), help));
+        }
+        Listening::bind(address, Team::start(self)).await
+    }
+
+    /// Serves the team as one MCP tool on stdin and stdout, until stdin closes or `shutdown` comes.
+    pub async fn serve_stdio(self, shutdown: impl Future<Output = ()>) -> Result<(), SetupError> {
+        let team = Team::new(self);
+        let served = tokio::select! {
+            served = mcp_front::over_stdio(mcp_front::TeamTool(team.clone())) => served,
+            () = shutdown => Ok(()),
+        };
+        team.wind_down(Duration::from_secs(1)).await;
+        served
+    }
+}
+
+/// The server's routes, to nest in an application's own. It must be called inside tokio.
+///
+/// The application then answers for the address that it listens on, for slow headers and for shutdown.
+pub fn router(server: Server) -> Router {
+    routes(&Team::start(server))
+}
+
+fn routes(team: &Arc<Team>) -> Router {
+    let origins = team.server.origins.iter().filter_map(|origin| origin.parse().ok());
+    let cors = CorsLayer::new().allow_origin(AllowOrigin::list(origins));
+    Router::new()
+        .route(a2a_server::WELL_KNOWN_AGENT_CARD_PATH, get(a2a_front::card))
+        .route("/v1/chat/completions", post(chat_front::complete))
+        .route("/v1/models", get(chat_front::models))
+        .route("/v1/models/{*model}", get(chat_front::model))
+        .with_state(team.clone())
+        .merge(a2a_server::jsonrpc::jsonrpc_router(Arc::new(a2a_front::Handler(team.clone()))))
+        .route_service("/mcp", mcp_front::over_http(team.clone()))
+        .layer(axum::extract::DefaultBodyLimit::disable())
+        .route_layer(axum::middleware::from_fn_with_state(team.clone(), guard::guard))
+        .layer(cors.allow_headers(AllowHeaders::mirror_request()).allow_methods(AllowMethods::mirror_request()))
+        .route("/healthz", get(async || "ok\n"))
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("runtime", &self.runtime).finish_non_exhaustive()
+    }
+}

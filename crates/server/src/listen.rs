@@ -1,0 +1,86 @@
+//! Taking connections, and ending in good order.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use handoff_runtime::SetupError;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
+
+use crate::team::Team;
+
+const HEADER_TIME: Duration = Duration::from_secs(10);
+/// The most that one connection buffers, which also bounds its headers.
+const BUFFER_BYTES: usize = 64 * 1024;
+
+/// A server that has its address, and takes connections once it is run.
+pub struct Listening {
+    listener: TcpListener,
+    address: SocketAddr,
+    team: Arc<Team>,
+}
+
+impl Listening {
+    pub(crate) async fn bind(address: SocketAddr, team: Arc<Team>) -> Result<Self, SetupError> {
+        let bind = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(cfg!(unix))?;
+            socket.bind(address)?;
+            let listener = socket.listen(4096)?;
+            std::io::Result::Ok(Self { address: listener.local_addr()?, listener, team })
+        };
+        bind().map_err(|error| {
+            SetupError::new(format!("cannot listen on {address}: {error}"), "choose another address or port")
+        })
+    }
+
+    /// Where it listens, with the port that was chosen for port 0.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `shutdown` comes. Then it takes no more, drains, and leaves unfinished runs to be resumed.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) {
+        let (routes, connections, team) = (crate::routes(&self.team), TaskTracker::new(), self.team);
+        let accepting = async {
+            loop {
+                let Ok((stream, _)) = self.listener.accept().await else {
+                    // Most likely no file can be opened until some connection closes.
+                    sleep(Duration::from_millis(50)).await;
+                    continue;
+                };
+                let _ = stream.set_nodelay(true);
+                let (service, draining) = (TowerToHyperService::new(routes.clone()), team.draining.clone());
+                connections.spawn(async move {
+                    let mut settings = http1::Builder::new();
+                    settings.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(BUFFER_BYTES);
+                    let mut connection = std::pin::pin!(settings.serve_connection(TokioIo::new(stream), service));
+                    if draining.run_until_cancelled(&mut connection).await.is_none() {
+                        connection.as_mut().graceful_shutdown();
+                        drop(connection.await);
+                    }
+                });
+            }
+        };
+        tokio::select! {
+            () = accepting => {}
+            () = shutdown => {}
+        }
+        drop(self.listener);
+        team.wind_down(team.server.drain).await;
+        connections.close();
+        let _ = timeout(Duration::from_secs(2), connections.wait()).await;
+    }
+}
+
+impl fmt::Debug for Listening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Listening({})", self.address)
+    }
+}
