@@ -42,7 +42,7 @@ pub use handoff_runtime::{
     OnError, OnMax, OnOverflow, Orchestrator, Parallel, Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder,
     Price, Report, Request, Resume, Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError,
     SoftLanding, Status, Stop, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals,
-    Usage, Usd, Window, testing, tool,
+    Usage, Usd, WhenUnsure, Window, testing, tool,
 };
 
 /// What it takes to implement a model or an embedder of your own.
@@ -56,7 +56,7 @@ pub mod model {
 /// Models behind HTTP APIs, for settings that [`model()`] leaves at their defaults.
 #[cfg(feature = "providers")]
 pub mod providers {
-    pub use handoff_providers::{HttpModel, HttpModelBuilder, PRICES_AS_OF, Provider};
+    pub use handoff_providers::{HttpEmbedder, HttpModel, HttpModelBuilder, PRICES_AS_OF, Provider};
 }
 
 /// Models that run in this process, with no key and no server.
@@ -102,10 +102,12 @@ pub mod cluster {
     pub use handoff_temporal::{Cluster, Worker};
 }
 
-/// Drawings of topologies, and stored runs as a tree or a page.
+/// Routing measured, descriptions checked, topologies drawn, and stored runs as a tree or a page.
 #[cfg(feature = "inspect")]
 pub mod inspect {
-    pub use handoff_inspect::{run_html, run_tree, topology_svg};
+    pub use handoff_inspect::{
+        Cases, Doubt, Eval, Evaluation, doubts, doubts_by_meaning, run_html, run_tree, topology_svg,
+    };
 }
 
 /// Ready-made tools: MCP servers, commands, files, web pages, search and a Python sandbox.

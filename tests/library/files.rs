@@ -53,7 +53,7 @@ fn a_wrong_value_is_named_with_what_it_should_be() {
         ("{description: [a, b]}", "single value"),
         ("{output: {{ a.output }} }", "template has no quotes"),
         ("Just text", "must be a map"),
-        ("{examples: [x]}", "not supported by this release"),
+        ("{when_unsure: model}", "would do nothing"),
     ] {
         assert_has(refusal(&format!("{MODELS}agents:\n  a: {agent}\n")), &[words, "team.yaml:3:"], &[]);
     }

@@ -14,6 +14,7 @@ mod properties;
 mod providers;
 mod requests;
 mod resilience;
+mod routing;
 mod simulation;
 mod spans;
 mod support;

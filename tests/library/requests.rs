@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff::model::{Embedder, Embeddings, Message, ModelError};
+use handoff::model::Message;
 use handoff::testing::{ScriptedModel, call, say, transfer, transfer_with};
 use handoff::{
-    ChosenBy, Closed, ContextPolicy, DraftOutcome, Edge, Entry, Event, History, Limits, NextTurn, Part, Request,
-    Router, Runtime, Status, StopKind, Topology, tool,
+    Closed, ContextPolicy, DraftOutcome, Edge, Entry, Event, History, Limits, NextTurn, Part, Request,
+    Runtime, Status, StopKind, Topology, tool,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::support::{
-    MODES, Mode, agent, always, ask, assert_has, calls, counting, events_of, last_results, runtime, team, tool_names,
+    MODES, Mode, agent, always, ask, assert_has, calls, counting, events_of, last_results, runtime, tool_names,
 };
 
 #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
@@ -328,37 +328,4 @@ async fn delegation_a_thousand_deep_needs_no_stack() {
     });
     let report = runtime(chain.chain([agent("1000")]), model, Limits::new()).run("go").await.unwrap();
     assert_eq!((report.handoffs().last().unwrap().depth(), report.usage().calls()), (1000, 2001));
-}
-
-/// Counts two words, which is enough to tell two descriptions apart.
-struct Words;
-
-impl Embedder for Words {
-    async fn embed(&self, texts: &[String]) -> Result<Embeddings, ModelError> {
-        Ok(Embeddings::new(
-            texts
-                .iter()
-                .map(|text| ["billing", "tech"].map(|word| text.matches(word).count() as f32).to_vec())
-                .collect(),
-        ))
-    }
-}
-
-#[tokio::test]
-async fn an_embedding_router_makes_no_call_and_leaves_the_same_record() {
-    let model = always(say("answer"));
-    let hub = agent("hub")
-        .router(Router::Embedding)
-        .handoff("billing")
-        .handoff(Edge::to("tech").when(|context| context.var("closed").is_none()));
-    let runtime = Runtime::builder(team([hub, agent("billing"), agent("tech")]))
-        .model(model.clone())
-        .embedder(Words)
-        .build()
-        .unwrap();
-    let report = Mode::Streamed.run(&runtime, &model, "tech, please").await.unwrap();
-    let handoff = &report.handoffs()[0];
-    assert_eq!((handoff.to(), handoff.chosen_by(), report.usage().calls()), ("tech", ChosenBy::Embedding, 1));
-    assert_eq!(handoff.scores().collect::<Vec<_>>(), [("tech", 1.0), ("billing", 0.0)]);
-    assert_eq!(runtime.run(Request::new("tech, please").var("closed", true)).await.unwrap().agent(), Some("billing"));
 }

@@ -49,7 +49,12 @@ pub enum Command {
         /// The size to assume for a request, and for any text that the file does not bound
         #[arg(long, value_name = "BYTES", default_value_t = 4000)]
         text_bytes: u32,
+        /// Also compare descriptions by meaning, which downloads the embedder
+        #[arg(long)]
+        embedder: bool,
     },
+    /// Measure how often the entry agent chooses the right agent
+    Eval(EvalArguments),
     /// Draw a topology
     Graph {
         /// The topology file
@@ -194,6 +199,36 @@ pub struct ServeArguments {
     /// Only `handoff approve` approves, and never an A2A caller's reply
     #[arg(long)]
     pub operator_approves: bool,
+}
+
+#[derive(Args)]
+#[command(after_help = "--max-cost, --max-tokens and --max-calls cap all cases together.")]
+pub struct EvalArguments {
+    #[command(flatten)]
+    pub setup: Setup,
+    /// JSON Lines or CSV with `input` and `expect`. An empty `expect` means no agent
+    pub cases: PathBuf,
+    /// Run each case to its end, tools included, and look for the expected agent anywhere on its path
+    #[arg(long)]
+    pub whole_path: bool,
+    /// Exit with status 1 below this accuracy, as in 0.9 or 90%
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub min_accuracy: Option<f64>,
+    /// Write the confusion matrix to this file, as a page
+    #[arg(long, value_name = "OUT")]
+    pub html: Option<PathBuf>,
+    /// The most cases at a time
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=2000))]
+    pub concurrency: u16,
+    /// Set a variable for templates
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
+    pub vars: Vec<(String, String)>,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share = number.trim().parse::<f64>().ok().map(|number| number / whole);
+    share.filter(|share| (0.0..=1.0).contains(share)).ok_or("give 0 to 1, or a percentage with its sign")
 }
 
 #[derive(Args)]

@@ -1,21 +1,28 @@
 //! `handoff check`: what a file is, and what a run of it could cost.
 
+use handoff::inspect::{doubts, doubts_by_meaning};
 use handoff::{Forecast, Topology, Usd};
 use serde_json::json;
 
 use crate::Refusal;
 use crate::arguments::Setup;
-use crate::terminal::{arrows, counted, grouped, inert, out, show_diagnostics};
+use crate::terminal::{arrows, counted, grouped, inert, labelled, out, show_diagnostics};
 
 const MOST_ROWS: usize = 40;
 
-pub fn check(setup: &Setup, text_bytes: u32, json: bool) -> Result<(), Refusal> {
-    let loaded = setup.read()?.check(text_bytes)?;
+pub async fn check(setup: &Setup, text_bytes: u32, by_meaning: bool, json: bool) -> Result<(), Refusal> {
+    let file = setup.read()?;
+    let loaded = file.check(text_bytes)?;
     show_diagnostics(loaded.warnings());
     let problems = json!(loaded.warnings());
     let (topology, forecast) = loaded.into_inner();
+    let doubts = if by_meaning { doubts_by_meaning(&file.builder()?.into_inner()).await? } else { doubts(&topology) };
+    doubts.iter().take(MOST_ROWS).for_each(|doubt| labelled("warning", &doubt.to_string()));
+    if doubts.len() > MOST_ROWS {
+        labelled("warning", &format!("and {} more about descriptions, which --json lists", doubts.len() - MOST_ROWS));
+    }
     if json {
-        let mut report = json!({"valid": true, "name": topology.name(), "problems": problems, "forecast": forecast});
+        let mut report = json!({"valid": true, "name": topology.name(), "problems": problems, "descriptions": doubts, "forecast": forecast});
         report
             .as_object_mut()
             .into_iter()

@@ -76,6 +76,10 @@ fn typed(text: &str) -> Value {
     parsed.filter(is_exact).unwrap_or_else(|| text.into())
 }
 
+pub fn with_vars(request: Request, vars: &[(String, String)]) -> Request {
+    vars.iter().fold(request, |request, (name, value)| request.var(name, typed(value)))
+}
+
 impl RequestFlags {
     pub fn attachments(&self) -> Result<Vec<Part>, SetupError> {
         self.attach.iter().map(|path| attachment(path)).collect()
@@ -83,7 +87,7 @@ impl RequestFlags {
 
     pub fn request(&self, text: &str, attachments: &[Part]) -> Request {
         let mut request = attachments.iter().cloned().fold(Request::new(text), Request::part);
-        request = self.vars.iter().fold(request, |request, (name, value)| request.var(name, typed(value)));
+        request = with_vars(request, &self.vars);
         request = self.labels.iter().fold(request, |request, (name, value)| request.label(name, value));
         request = self.owner.as_deref().into_iter().fold(request, Request::owner);
         self.run_id.as_deref().into_iter().fold(request, Request::run_id)

@@ -119,6 +119,7 @@ fn why(handoff: &Handoff) -> String {
     let kind = if handoff.returns() { "delegated" } else { "" };
     let cause = match handoff.chosen_by() {
         ChosenBy::Fixed => "then".into(),
+        ChosenBy::Default => "unsure".into(),
         ChosenBy::Embedding => {
             handoff.scores().take(3).map(|(name, score)| format!("{name} {score:.2}")).collect::<Vec<_>>().join(", ")
         }

@@ -9,6 +9,7 @@ mod check;
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;
 mod ending;
+mod eval;
 mod graph;
 mod input;
 mod live;
@@ -125,7 +126,10 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Serve(arguments) => return block_on(serve::serve(arguments, global)),
         Command::Worker(arguments) => return block_on(cluster::worker(arguments, global)),
         Command::Setup => block_on(serve::setup())?,
-        Command::Check { setup, text_bytes } => check::check(&setup, text_bytes, global.json)?,
+        Command::Eval(arguments) => return block_on(eval::eval(arguments, global)),
+        Command::Check { setup, text_bytes, embedder } => {
+            block_on(check::check(&setup, text_bytes, embedder, global.json))?
+        }
         Command::Graph { file, format, traffic } => block_on(graph::graph(&file, format, traffic, global))?,
         Command::Runs(arguments) => block_on(runs::runs(arguments, global))?,
         Command::Show { run, html } => block_on(stored::show(&run, html.as_deref(), global))?,

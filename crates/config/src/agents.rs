@@ -3,6 +3,7 @@
 use handoff_graph::{Place, Problem, Severity};
 use handoff_runtime::{
     Agent, ChatChain, Composite, Edge, Expert, Experts, GraphStep, Loop, Orchestrator, Parallel, Phase, Sequential,
+    WhenUnsure,
 };
 use handoff_tools::RemoteAgent;
 
@@ -30,6 +31,14 @@ pub(crate) fn agent(
         .maybe(node.output.as_deref(), Agent::output_template)
         .maybe(node.output_schema, Agent::output_schema)
         .maybe(node.router.map(Into::into), Agent::router)
+        .maybe(
+            node.when_unsure
+                .map(|word| if word.eq_ignore_ascii_case("model") { WhenUnsure::Model } else { WhenUnsure::To(word) }),
+            Agent::when_unsure,
+        )
+        .maybe(node.unsure_below, Agent::unsure_below)
+        .maybe(node.shortlist.map(|edges| edges as usize), Agent::shortlist)
+        .maybe(node.examples, Agent::examples)
         .maybe(node.on_overflow.map(Into::into), Agent::on_overflow)
         .maybe(node.must_handoff.filter(|&must| must), |agent, _| agent.must_handoff())
         .maybe(needs_tool_call.then_some(()), |agent, ()| agent.require_tool_call())

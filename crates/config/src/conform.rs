@@ -10,8 +10,6 @@ use serde_json::{Map, Value};
 use crate::diagnostic::Finding;
 use crate::tree::{Pair, Shape, Span, Tree};
 
-/// Keys and words of the file format that this release does not have.
-const UNSUPPORTED: [&str; 3] = ["examples", "when_unsure", "shortlist"];
 /// An empty value here would quietly lift a cap.
 const CAPS: [&str; 6] = ["depth", "cost", "tokens", "calls", "time", "pool"];
 
@@ -136,11 +134,7 @@ impl<'a> Conformer<'a> {
     }
 
     fn unknown<'k>(&mut self, word: &str, span: &Span, message: String, known: impl Iterator<Item = &'k str> + Clone) {
-        if UNSUPPORTED.contains(&word) {
-            self.report(span, format!("`{word}` is not supported by this release"), "remove it");
-        } else {
-            self.report(span, message, suggest(word, known));
-        }
+        self.report(span, message, suggest(word, known));
     }
 
     fn scalar(&mut self, tree: &Tree, value: &Value, kind: &str, schema: &'a Value, what: &str) -> Value {

@@ -21,7 +21,7 @@ use crate::diagnostic::{Diagnostic, FileError, Finding, locate};
 use crate::expand::{ModelsFor, expand_models, expand_tools};
 use crate::format::{self, ModelEntry};
 use crate::limits::{Maybe, Pools, limits, parse_duration, placed, pools};
-use crate::models::Models;
+use crate::models::{Models, endpoint};
 use crate::origin::{Origin, Overrides, copy_of};
 use crate::tools::{Catalogue, Listed, wanted_servers};
 use crate::tree::{self, Tree};
@@ -291,7 +291,7 @@ impl TopologyFile {
         let mut tree = self.tree.clone();
         crate::mcp_block::drop_foreign_keys(&mut tree, &SCHEMA, findings);
         expand_tools(&mut tree, purpose, findings);
-        expand_models(&mut tree, if self.overrides.model.is_some() { ModelsFor::Nothing } else { purpose }, findings);
+        expand_models(&mut tree, purpose, self.overrides.model.is_some(), findings);
         let is_broken = findings.iter().any(Finding::is_error);
         let mut conformer = Conformer { schema: &SCHEMA, text: &self.text, findings, is_broken };
         let value = Some(conformer.root(&tree)).filter(|_| !conformer.is_broken)?;
@@ -338,7 +338,18 @@ impl TopologyFile {
             return Some((topology, builder, pools));
         }
         let mut models = Models::new(self.folder());
-        builder = models.with_embedder(builder, file.embedder.as_deref(), problems);
+        let service = file.embedder.as_ref().and_then(|name| {
+            let spec =
+                || (name.contains(':') && !self.folder().join(name).is_dir()).then(|| ModelEntry::Spec(name.clone()));
+            let alias = file.models.shift_remove(name).map(|entry| (entry, place(["models", name])));
+            alias.or_else(|| Some((spec()?, place(["embedder"]))))
+        });
+        builder = match service {
+            Some((entry, here)) => builder.maybe(endpoint(entry, &here, problems), RuntimeBuilder::embedder),
+            None => models.with_embedder(builder, file.embedder.as_deref(), problems),
+        };
+        builder = builder
+            .maybe(dirs::cache_dir(), |builder, folder| builder.vector_cache(folder.join("handoff").join("vectors")));
         // A model that could not be built has been reported. A stand-in, which never runs, keeps the other checks going.
         let or_stand_in = |model: Option<_>| model.unwrap_or_else(|| ScriptedModel::new().into());
         let replacement = self.overrides.model.clone().map(|spec| {

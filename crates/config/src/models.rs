@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use handoff_graph::{Place, Problem};
-use handoff_providers::{HttpModel, is_local, split_spec};
+use handoff_providers::{HttpEmbedder, HttpModel, is_local, split_spec};
 use handoff_runtime::{ModelConfig, Price, RuntimeBuilder, SetupError};
 
 use crate::format::{self, Quantity};
@@ -34,20 +34,9 @@ impl<'a> Models<'a> {
         here: &Place,
         problems: &mut Vec<Problem>,
     ) -> Option<ModelConfig> {
-        let model = match entry {
-            format::ModelEntry::Spec(model) => format::Model { model, ..Default::default() },
-            format::ModelEntry::Full(model) => *model,
-        };
-        let (provider, name) = match &model.provider {
-            Some(provider) => (provider.as_str(), model.model.as_str()),
-            None => placed(split_spec(&model.model), &here.at("model"), problems)?,
-        };
-        let mut time = |text: &Option<Quantity>, key: &str| duration(text.as_ref(), here.at(key), problems);
-        let (timeout, connect, idle) = (
-            time(&model.timeout, "timeout"),
-            time(&model.connect_timeout, "connect_timeout"),
-            time(&model.idle_timeout, "idle_timeout"),
-        );
+        let model = entry.in_full();
+        let (provider, name) = named(&model, here, problems)?;
+        let timeout = duration(model.timeout.as_ref(), here.at("timeout"), problems);
         let config = match self.local(provider, name) {
             Some(_) if model.base_url.is_some() => {
                 problems.push(here.at("base_url").error(
@@ -57,20 +46,7 @@ impl<'a> Models<'a> {
                 return None;
             }
             Some(local) => placed(local, &here.at("model"), problems)?,
-            None => {
-                let builder = HttpModel::builder(placed(provider.parse(), &here.at("provider"), problems)?, name)
-                    .maybe(model.base_url, |builder, url| builder.base_url(url))
-                    .maybe(model.api_key_env, |builder, name| builder.api_key_env(name))
-                    .maybe(model.proxy, |builder, url| builder.proxy(url))
-                    .maybe(connect, |builder, time| builder.connect_timeout(time))
-                    .maybe(idle, |builder, time| builder.idle_timeout(time))
-                    .maybe(model.stream, |builder, is_on| builder.stream(is_on))
-                    .maybe(model.prompt_cache, |builder, is_on| builder.prompt_cache(is_on))
-                    .maybe(model.text_only, |builder, is_on| builder.text_only(is_on));
-                let builder =
-                    model.headers.into_iter().fold(builder, |builder, (name, value)| builder.header(name, value));
-                placed(builder.build(), here, problems)?.into()
-            }
+            None => http(&model, (provider, name), here, problems)?.into(),
         };
         let config = config
             .maybe(model.price.map(|given| price(&given, &here.at("price"), problems)), ModelConfig::price)
@@ -137,6 +113,55 @@ impl Models<'_> {
     ) -> RuntimeBuilder {
         builder
     }
+}
+
+impl format::ModelEntry {
+    fn in_full(self) -> format::Model {
+        match self {
+            Self::Spec(model) => format::Model { model, ..Default::default() },
+            Self::Full(model) => *model,
+        }
+    }
+}
+
+/// The provider, and its name for the model.
+fn named<'m>(model: &'m format::Model, here: &Place, problems: &mut Vec<Problem>) -> Option<(&'m str, &'m str)> {
+    match &model.provider {
+        Some(provider) => Some((provider, &model.model)),
+        None => placed(split_spec(&model.model), &here.at("model"), problems),
+    }
+}
+
+fn http(
+    model: &format::Model,
+    (provider, name): (&str, &str),
+    here: &Place,
+    problems: &mut Vec<Problem>,
+) -> Option<HttpModel> {
+    let mut time = |text: &Option<Quantity>, key: &str| duration(text.as_ref(), here.at(key), problems);
+    let (connect, idle) = (time(&model.connect_timeout, "connect_timeout"), time(&model.idle_timeout, "idle_timeout"));
+    let builder = HttpModel::builder(placed(provider.parse(), &here.at("provider"), problems)?, name)
+        .maybe(model.base_url.as_ref(), |builder, url| builder.base_url(url))
+        .maybe(model.api_key_env.as_ref(), |builder, name| builder.api_key_env(name))
+        .maybe(model.proxy.as_ref(), |builder, url| builder.proxy(url))
+        .maybe(connect, |builder, time| builder.connect_timeout(time))
+        .maybe(idle, |builder, time| builder.idle_timeout(time))
+        .maybe(model.stream, |builder, is_on| builder.stream(is_on))
+        .maybe(model.prompt_cache, |builder, is_on| builder.prompt_cache(is_on))
+        .maybe(model.text_only, |builder, is_on| builder.text_only(is_on));
+    placed(
+        model.headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value)).build(),
+        here,
+        problems,
+    )
+}
+
+/// The embedder that an entry of `models` stands for.
+pub(crate) fn endpoint(entry: format::ModelEntry, here: &Place, problems: &mut Vec<Problem>) -> Option<HttpEmbedder> {
+    let model = entry.in_full();
+    let named = named(&model, here, problems)?;
+    let embedder = HttpEmbedder::new(http(&model, named, here, problems)?);
+    Some(embedder.maybe(model.price.map(|given| price(&given, &here.at("price"), problems)), HttpEmbedder::price))
 }
 
 fn price(price: &format::Price, here: &Place, problems: &mut Vec<Problem>) -> Price {

@@ -1,13 +1,21 @@
-//! Drawings of topologies, and stored runs as a tree or a page.
+//! Routing measured, descriptions checked, topologies drawn, and stored runs as a tree or a page.
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
+mod cases;
+mod eval;
 mod layout;
+mod lint;
 mod page;
+mod score;
 mod svg;
 mod tree;
 mod words;
 
+pub use cases::Cases;
+pub use eval::Eval;
+pub use lint::{Doubt, doubts, doubts_by_meaning};
 pub use page::run_html;
+pub use score::Evaluation;
 pub use svg::topology_svg;
 pub use tree::run_tree;

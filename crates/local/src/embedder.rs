@@ -87,6 +87,16 @@ impl Embedder for LocalEmbedder {
             .await
     }
 
+    fn id(&self) -> Option<String> {
+        let changed = match &self.source {
+            Source::Folder(folder) => {
+                Some((folder.canonicalize().ok()?, folder.join("model.safetensors").metadata().ok()?.modified().ok()?))
+            }
+            Source::Hub { .. } => None,
+        };
+        Some(format!("{} {changed:?}", self.source))
+    }
+
     async fn warm_up(&self) -> Result<(), ModelError> {
         self.loaded().await.map(drop)
     }

@@ -4,6 +4,7 @@
 
 mod body;
 mod codec;
+mod embedder;
 mod failure;
 mod model;
 mod prices;
@@ -12,6 +13,7 @@ mod provider;
 mod recordings;
 mod transport;
 
+pub use embedder::HttpEmbedder;
 pub use model::{HttpModel, HttpModelBuilder};
 pub use prices::PRICES_AS_OF;
 pub use provider::{Provider, is_local, split_spec};

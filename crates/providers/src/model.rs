@@ -15,9 +15,9 @@ use crate::transport::{Outgoing, Transport};
 
 /// A model behind an HTTP API. It streams, and keeps its connections open between runs.
 pub struct HttpModel {
-    target: Target,
-    info: ModelInfo,
-    transport: Transport,
+    pub(crate) target: Target,
+    pub(crate) info: ModelInfo,
+    pub(crate) transport: Transport,
     /// The variable that should have held a key and does not.
     missing_key: Option<String>,
 }
@@ -198,6 +198,13 @@ impl HttpModelBuilder {
         let image_tokens = price.as_ref().map(|_| if self.model.starts_with("gpt") { 50_000 } else { 10_000 });
         let info = ModelInfo::new(self.provider.to_string(), &self.model)
             .price(price)
+            .max_tools(match self.provider {
+                Provider::Gemini => Some(512),
+                Provider::OpenAi | Provider::Mistral => Some(128),
+                // Other servers that speak its API have limits of their own, or none.
+                Provider::OpenAiChat if target.host.contains("openai") || target.is_deepseek() => Some(128),
+                _ => None,
+            })
             .server(&target.host, url.port_or_known_default().unwrap_or(0))
             .dear_cache_writes(
                 (self.provider == Provider::Anthropic && self.prompt_cache)

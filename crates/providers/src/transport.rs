@@ -87,23 +87,33 @@ impl Transport {
                 }
                 _ => reply,
             }),
-            Err(error) => {
-                let message = format!(
-                    "{}; {}",
-                    self.redacted(&error.to_string()).trim_end_matches('.'),
-                    self.advice(error.kind())
-                );
-                Err(error.reworded(message.trim_end_matches("; ")))
-            }
+            Err(error) => Err(self.advised(error)),
         }
     }
 
-    async fn exchange(
-        &self,
-        codec: &dyn Codec,
-        request: Outgoing<'_>,
-        draft: &mut Draft<'_>,
-    ) -> Result<Reply, ModelError> {
+    fn advised(&self, error: ModelError) -> ModelError {
+        let message =
+            format!("{}; {}", self.redacted(&error.to_string()).trim_end_matches('.'), self.advice(error.kind()));
+        error.reworded(message.trim_end_matches("; "))
+    }
+
+    /// The whole body of the reply to one request that is no chat.
+    pub(crate) async fn post(&self, request: Outgoing<'_>) -> Result<Vec<u8>, ModelError> {
+        let exchange = async {
+            let (mut response, mut bytes) = (self.begin(request).await?.0, Vec::new());
+            while let Some(piece) = self.within_idle(response.chunk()).await? {
+                bytes.extend_from_slice(&piece);
+                if bytes.len() > 2 * MOST_FILE_BYTES {
+                    return Err(ModelError::new(ModelErrorKind::Other, "the reply is over 64 MiB"));
+                }
+            }
+            Ok(bytes)
+        };
+        exchange.await.map_err(|error| self.advised(error))
+    }
+
+    /// A successful response, and the headers that were sent.
+    async fn begin(&self, request: Outgoing<'_>) -> Result<(Response, HeaderMap), ModelError> {
         let Outgoing { path, header, body } = request;
         let mut headers = self.headers.clone();
         let mut add = |name: &str, value: String| {
@@ -122,6 +132,16 @@ impl Transport {
             let text = self.error_body(&mut response).await;
             return Err(failure::of_status(response.status().as_u16(), response.headers(), &text));
         }
+        Ok((response, headers))
+    }
+
+    async fn exchange(
+        &self,
+        codec: &dyn Codec,
+        request: Outgoing<'_>,
+        draft: &mut Draft<'_>,
+    ) -> Result<Reply, ModelError> {
+        let (mut response, headers) = self.begin(request).await?;
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let mut body = Body::new(codec, content_type.is_some_and(|value| value.starts_with("text/event-stream")));
         while let Some(piece) = self.within_idle(response.chunk()).await? {

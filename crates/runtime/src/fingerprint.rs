@@ -43,6 +43,7 @@ fn node(node: &Node) -> Value {
             settings.require_tool_call
         ),
         (settings.input_guards.len(), settings.output_guards.len(), settings.limits.as_deref().map(limits)),
+        (&settings.examples, settings.shortlist, settings.unsure_below, format!("{:?}", settings.when_unsure)),
         settings.output_schema.as_ref().map(|schema| &schema.json),
     ])
 }

@@ -7,11 +7,11 @@ use crate::budget::{Caps, FRAMING_TOKENS, with_hosted_uses};
 use crate::content::weight;
 use crate::exec::{CORRECTIONS, SUMMARY_BYTES};
 use crate::money::Usd;
-use crate::plan::Plan;
+use crate::plan::{EMBEDDER_ALIAS, Plan};
 use crate::price::Rates;
 use crate::structure::{Counting, calls_from};
 use crate::topology::transfer::EXIT_LOOP;
-use crate::topology::{ContextPolicy, Instructions, Kind, OnOverflow, Router, members, offered};
+use crate::topology::{ContextPolicy, Instructions, Kind, OnOverflow, members, offered};
 use crate::view::ENVELOPE_BYTES;
 
 /// The worst case takes a reply to have at most this many bytes for each of its tokens.
@@ -63,6 +63,7 @@ impl Forecast {
         );
         assumptions.push(format!("a reply has at most {BYTES_A_TOKEN} bytes for each token"));
         assumptions.extend((hosted_allowance(plan).0 > 0).then(|| "hosted tools keep to their allowance".into()));
+        assumptions.extend(plan.alias(EMBEDDER_ALIAS).map(|_| "the embedder's calls are left out".into()));
         Self {
             depth_cap: plan.limits.depth.unwrap_or(plan.default_depth),
             call_cap,
@@ -191,8 +192,7 @@ fn worst_case(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Est
     let counting = Counting { visit: &visit, summary: tries, endless_cycles: true, ..Counting::IMPLIED };
     // An embedding router with every edge closed has its model answer instead.
     let routers =
-        graph.nodes().filter(|(_, node)| node.data.router == Router::Embedding && !node.data.must_handoff).count()
-            as u64;
+        graph.nodes().filter(|(_, node)| !node.data.consults_model() && !node.data.must_handoff).count() as u64;
     let counted = calls_from(graph, counting)[graph.entry().index()];
     let replies = if routers > 0 && graph.nodes().any(|(_, node)| !node.data.is_agent()) {
         u64::MAX
@@ -249,7 +249,7 @@ fn longest_path(plan: &Plan, text_bytes: u64) -> Vec<ForecastStep> {
             ContextPolicy::Last | ContextPolicy::Summary => last_reply,
             ContextPolicy::Input => 0,
         };
-        let Some(model) = planned.model.filter(|_| node.data.is_agent() && node.data.router == Router::Model) else {
+        let Some(model) = planned.model.filter(|_| node.data.is_agent() && node.data.consults_model()) else {
             continue;
         };
         let config = &plan.models[model].config;

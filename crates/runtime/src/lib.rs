@@ -22,6 +22,7 @@ mod price;
 mod quote;
 mod report;
 mod request;
+mod routing;
 mod run;
 mod runtime;
 mod schema;
@@ -62,6 +63,7 @@ pub use tool::{Tool, ToolConfig, ToolOutput, ToolSpec, tool};
 pub use topology::{
     Agent, ChatChain, Child, Composite, ContextPolicy, Edge, Expert, Experts, GraphStep, Inherit, Loop, NextTurn,
     OnError, OnMax, OnOverflow, Orchestrator, Parallel, Phase, Router, Sequential, Topology, TopologyBuilder,
+    WhenUnsure,
 };
 pub use transcript::{Entry, History};
 pub use usage::Usage;
@@ -78,9 +80,14 @@ pub mod internal {
         Act, ActKind, Story, StoryVisit, SummaryFields, close_out, digest, summary_fields, summary_of,
     };
     pub use crate::price::price_changing;
-    pub use crate::runtime::{dispatching, fingerprint, is_dispatching, remember, review, store_of};
+    pub use crate::request::probe;
+    pub use crate::routing::Lexicon;
+    pub use crate::routing::index::{cosine, in_words};
+    pub use crate::runtime::{
+        dispatching, embed_locally, fingerprint, is_dispatching, remember, review, store_of, topology_of,
+    };
     pub use crate::tool::{defined_as, legal_name};
-    pub use crate::topology::{draft_topology, outline_of, remote};
+    pub use crate::topology::{choices_of, draft_topology, outline_of, remote};
     pub use crate::trace::{Measurement, Observer, TARGET, continue_trace, observe_with, trace_headers, traceparent};
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use handoff_graph::{EdgeKind, NodeId, Place, Problem, place, suggest};
 use tokio::sync::OnceCell;
 
-use crate::embed::DynEmbedder;
+use crate::embed::{DynEmbedder, as_model};
 use crate::error::SetupError;
 use crate::exec::Dispatcher;
 use crate::journal::backend::{Backend, Source};
@@ -15,11 +15,14 @@ use crate::journal::source_of;
 use crate::limits::Limits;
 use crate::model::ModelConfig;
 use crate::model::gate::Gate;
+use crate::routing::index::Index;
 use crate::runtime::RuntimeBuilder;
 use crate::structure::{Counting, calls_from};
-use crate::topology::{ContextPolicy, Graph, Instructions, Kind, Node, OnOverflow, Router, Topology, members, offered};
+use crate::topology::{ContextPolicy, Graph, Instructions, Kind, Node, OnOverflow, Topology, members, offered};
 
 pub(crate) const DEFAULT_ALIAS: &str = "default";
+/// Stands for an embedder that is a service.
+pub(crate) const EMBEDDER_ALIAS: &str = "(embedder)";
 const SUMMARY_ALIAS: &str = "summary";
 const SPARE_DEPTH: u32 = 10;
 const SPARE_CALLS: u64 = 100;
@@ -33,6 +36,7 @@ pub(crate) struct Plan {
     pub nodes: Vec<PlannedNode>,
     /// Only if some agent routes by it.
     pub embedder: Option<Arc<dyn DynEmbedder>>,
+    pub vector_cache: Option<std::path::PathBuf>,
     /// The runtime's own, which may leave depth and calls open.
     pub limits: Limits,
     pub default_depth: u32,
@@ -62,8 +66,8 @@ pub(crate) struct PlannedNode {
     pub implied_calls: u64,
     /// Those of them that no agent can avoid.
     pub forced_calls: u64,
-    /// The vectors of its edges' descriptions, once it has routed by embedding.
-    pub vectors: OnceCell<Vec<Vec<f32>>>,
+    /// What its edges are scored against, once they have been.
+    pub index: OnceCell<Arc<Index>>,
 }
 
 /// `instructions`, and the shape that the answer must have.
@@ -79,8 +83,10 @@ pub(crate) fn system_message(node: &Node, instructions: &str) -> Arc<str> {
 
 impl Plan {
     pub(crate) fn new(builder: RuntimeBuilder, problems: &mut Vec<Problem>) -> Self {
-        let RuntimeBuilder { topology, models: aliases, embedder, limits, store, origin } = builder;
+        let RuntimeBuilder { topology, models: mut aliases, embedder, vector_cache, limits, store, origin } = builder;
         let graph = topology.graph();
+        let embedder = embedder.filter(|_| graph.nodes().any(|(_, node)| node.data.embeds()));
+        aliases.extend(embedder.as_ref().and_then(as_model).map(|model| (EMBEDDER_ALIAS.into(), model)));
         let models = aliases.iter().map(|(alias, config)| PlannedModel {
             alias: alias.clone(),
             gate: Gate::of(config),
@@ -99,12 +105,13 @@ impl Plan {
             },
             implied_calls: implied[id.index()],
             forced_calls: forced[id.index()],
-            vectors: OnceCell::new(),
+            index: OnceCell::new(),
         });
         let mut plan = Self {
             models: models.collect(),
             nodes: nodes.collect(),
-            embedder: embedder.filter(|_| graph.nodes().any(|(_, node)| node.data.router == Router::Embedding)),
+            embedder,
+            vector_cache,
             default_depth: graph.natural_depth() + SPARE_DEPTH,
             default_calls: implied.iter().max().map_or(0, |calls| calls.saturating_add(SPARE_CALLS)),
             store: store.map(|store| (store, source_of(&topology, origin.as_deref()))),
@@ -143,7 +150,7 @@ impl Plan {
     /// Whether a node calls its model in the ordinary course of things.
     fn speaks(&self, id: NodeId) -> bool {
         let settings = &self.graph().node(id).data;
-        settings.router == Router::Model && (settings.is_agent() || offered(self.graph(), id).next().is_some())
+        settings.consults_model() && (settings.is_agent() || offered(self.graph(), id).next().is_some())
     }
 
     fn summarises(&self, id: NodeId) -> bool {
@@ -160,6 +167,7 @@ impl Plan {
             let answers = self.speaks(id) || (settings.is_agent() && !settings.must_handoff);
             first.insert(self.nodes[id.index()].model.filter(|_| answers));
             first.insert(self.summarizer(id).filter(|_| self.summarises(id)));
+            first.insert(self.alias(EMBEDDER_ALIAS).filter(|_| settings.embeds()));
             first.insert(settings.limits.as_deref().and_then(landing));
         }
         let mut models: Vec<usize> = first.into_iter().flat_map(|model| self.with_fallbacks(model)).collect();
@@ -308,7 +316,7 @@ impl Plan {
         if let Some(limits) = &settings.limits {
             self.check_landing(limits, &here().at("limits"), problems);
         }
-        if settings.router == Router::Embedding && self.embedder.is_none() {
+        if settings.embeds() && self.embedder.is_none() {
             let help = "give the runtime one with `RuntimeBuilder::embedder`; the built-in one needs the cargo feature `local`";
             problems.push(
                 here().at("router").error(format!("`{name}` routes by embedding, and there is no embedder"), help),
@@ -334,6 +342,20 @@ impl Plan {
                 "use a model that calls tools, or for handoffs alone `router: embedding`",
                 problems,
             );
+        }
+        let edges = offered(graph, id).count().min(settings.shortlist().unwrap_or(usize::MAX));
+        let count = edges + settings.own_tools().len();
+        let mut models =
+            self.with_fallbacks(model.filter(|_| self.speaks(id))).map(|model| &self.models[model].config.info);
+        if let Some((info, most)) = models.find_map(|info| Some((info, info.max_tools.filter(|&most| count > most)?))) {
+            let message =
+                format!("`{name}` would be offered {count} tools and handoffs, and `{}` takes {most}", info.label());
+            let help = if edges > most / 2 {
+                "set `router: shortlist`, which offers only the best few edges"
+            } else {
+                "give it fewer tools"
+            };
+            problems.push(here().at("handoffs").error(message, help));
         }
         if let Kind::Loop(passes) = &settings.kind
             && passes.is_phase

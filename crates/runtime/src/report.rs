@@ -64,6 +64,10 @@ pub enum ChosenBy {
     Model,
     /// The embedding router.
     Embedding,
+    /// The source's model, among the few edges that scored best.
+    Shortlist,
+    /// The embedding router was unsure, and this is its edge for that.
+    Default,
     /// Nothing did: it is the source's fixed edge.
     Fixed,
 }
@@ -74,6 +78,8 @@ impl ChosenBy {
         match self {
             Self::Model => "model",
             Self::Embedding => "embedding",
+            Self::Shortlist => "shortlist",
+            Self::Default => "default",
             Self::Fixed => "fixed",
         }
     }
@@ -164,7 +170,7 @@ impl Handoff {
         self.withheld.iter().map(|(name, why)| (&**name, *why))
     }
 
-    /// The router's score for each candidate, best first. A model gives none.
+    /// The router's twenty best scores, best first. A model alone gives none.
     pub fn scores(&self) -> impl Iterator<Item = (&str, f32)> {
         self.scores.iter().map(|(name, score)| (&**name, *score))
     }

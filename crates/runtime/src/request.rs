@@ -28,6 +28,7 @@ pub struct Request {
     pub(crate) session: Option<Name>,
     pub(crate) traceparent: Option<String>,
     pub(crate) depth: u32,
+    pub(crate) is_probe: bool,
 }
 
 impl Request {
@@ -101,6 +102,11 @@ impl Request {
     pub fn run_id(self, id: &str) -> Self {
         Self { run_id: Some(id.into()), ..self }
     }
+}
+
+/// A request that ends, as cancelled, once its entry has chosen an edge.
+pub fn probe(request: Request) -> Request {
+    Request { is_probe: true, ..request }
 }
 
 /// A stored run to go on with. Its id converts into the simplest one.

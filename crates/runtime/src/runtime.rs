@@ -7,14 +7,14 @@ use handoff_graph::Problem;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::embed::{DynEmbedder, Embedder};
+use crate::embed::{DynEmbedder, Embedder, Embeddings};
 use crate::error::SetupError;
-use crate::exec::Dispatcher;
+use crate::exec::{Dispatcher, warm_indexes};
 use crate::forecast::Forecast;
 use crate::journal::Intent;
 use crate::journal::backend::Backend;
 use crate::limits::Limits;
-use crate::model::{ModelConfig, ModelError};
+use crate::model::{ModelConfig, ModelError, ModelErrorKind};
 use crate::plan::{DEFAULT_ALIAS, Plan};
 use crate::request::{Request, Resume};
 use crate::run::Run;
@@ -31,6 +31,7 @@ pub struct RuntimeBuilder {
     pub(crate) topology: Topology,
     pub(crate) models: IndexMap<String, ModelConfig>,
     pub(crate) embedder: Option<Arc<dyn DynEmbedder>>,
+    pub(crate) vector_cache: Option<std::path::PathBuf>,
     pub(crate) limits: Limits,
     pub(crate) store: Option<Arc<dyn Backend>>,
     pub(crate) origin: Option<Arc<Value>>,
@@ -43,6 +44,7 @@ impl Runtime {
             topology,
             models: IndexMap::new(),
             embedder: None,
+            vector_cache: None,
             limits: Limits::new(),
             store: None,
             origin: None,
@@ -74,6 +76,7 @@ impl Runtime {
         }
         if let Some(embedder) = &self.0.embedder {
             embedder.warm_up().await?;
+            warm_indexes(&self.0).await.map_err(|stop| ModelError::new(ModelErrorKind::Rejected, stop.message()))?;
         }
         for model in self.0.models.iter().filter(|model| model.is_used) {
             model.config.model.warm_up().await?;
@@ -105,6 +108,11 @@ impl RuntimeBuilder {
     /// The embedder of agents that route by embedding.
     pub fn embedder(self, embedder: impl Embedder) -> Self {
         Self { embedder: Some(Arc::new(embedder)), ..self }
+    }
+
+    /// Keeps the vectors of descriptions and examples in this folder, so that a later process embeds only new texts.
+    pub fn vector_cache(self, folder: impl Into<std::path::PathBuf>) -> Self {
+        Self { vector_cache: Some(folder.into()), ..self }
     }
 
     /// The limits of every run.
@@ -154,6 +162,16 @@ pub fn dispatching(builder: RuntimeBuilder, dispatcher: impl Dispatcher) -> Resu
     let plan = Plan::new(builder, &mut problems);
     SetupError::unless_sound(problems)?;
     Ok(Runtime(Arc::new(Plan { dispatcher: Some(Arc::new(dispatcher)), ..plan })))
+}
+
+/// The vectors of some texts from the builder's embedder, if it has one that runs in this process.
+pub async fn embed_locally(builder: &RuntimeBuilder, texts: &[String]) -> Option<Result<Embeddings, ModelError>> {
+    Some(builder.embedder.as_ref().filter(|embedder| embedder.service().is_none())?.embed(texts).await)
+}
+
+/// The builder's topology.
+pub fn topology_of(builder: &RuntimeBuilder) -> &Topology {
+    &builder.topology
 }
 
 /// What a worker must share with a run's submitter.

@@ -2,7 +2,7 @@
 
 use handoff_graph::{EdgeKind, NodeId};
 
-use crate::topology::{ContextPolicy, Graph, Router, offered};
+use crate::topology::{ContextPolicy, Graph, offered};
 
 /// How to count calls.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub(crate) fn calls_from(graph: &Graph, counting: Counting<'_>) -> Vec<u64> {
         for &id in nodes {
             let settings = &graph.node(id).data;
             let routes = offered(graph, id).next().is_some() && (counting.follows)(EdgeKind::Chosen);
-            if settings.router == Router::Model && (settings.is_agent() || routes) {
+            if settings.consults_model() && (settings.is_agent() || routes) {
                 inside = inside.saturating_add((counting.visit)(id));
             }
             for (_, edge) in graph.edges_from(id).filter(|(_, edge)| (counting.follows)(edge.kind)) {

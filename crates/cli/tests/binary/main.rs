@@ -8,6 +8,7 @@ mod components;
 #[allow(dead_code, reason = "the library's tests use the rest")]
 #[path = "../../../../tests/library/support/mock.rs"]
 mod mock;
+mod routing;
 mod runs;
 mod scene;
 mod serve;

@@ -56,6 +56,12 @@ fn play(request: &Received, is_new: bool) -> Response {
         }
         "stall" => return mock::stalling(&[chunk(json!({"content": "Half a"}))]),
         "status" => return mock::json(rest.parse().unwrap(), json!({"error": {"message": format!("bad key {KEY}")}})),
+        "pick" => match messages[1]["content"].as_str().unwrap().split_once(':') {
+            Some((name, _)) => {
+                json!({"tool_calls": [{"index": 0, "id": "c1", "function": {"name": format!("transfer_to_{name}"), "arguments": "{}"}}]})
+            }
+            None => json!({"content": "Nobody."}),
+        },
         "call" => {
             let (name, arguments) = rest.split_once(' ').unwrap_or((rest, "{}"));
             json!({"tool_calls": [{"index": 0, "id": "c1", "function": {"name": name, "arguments": arguments}}]})

@@ -92,7 +92,7 @@ pub(crate) struct File {
     /// Models by alias. An agent that names none uses `default`.
     #[serde(default)]
     pub models: IndexMap<String, ModelEntry>,
-    /// The model of `router: embedding`: a name on the Hugging Face hub, or a folder.
+    /// What scores edges: a name on the Hugging Face hub, a folder, or the alias of an OpenAI-compatible endpoint.
     pub embedder: Option<String>,
     /// The limits of every run.
     pub limits: Option<Limits>,
@@ -291,6 +291,14 @@ pub(crate) struct Node {
     pub output_schema: Option<Value>,
     /// What chooses among its edges.
     pub router: Option<Router>,
+    /// What `router: embedding` does instead of guessing: `model`, or one of its handoffs.
+    pub when_unsure: Option<String>,
+    /// The score under which the router is unsure. The default is 0.25.
+    pub unsure_below: Option<f32>,
+    /// How many of the best edges the model is offered. The default is 10.
+    pub shortlist: Option<u32>,
+    /// Requests that belong to this agent, which routers that score edges learn from.
+    pub examples: Option<Vec<String>>,
     /// The children of a sequential, a parallel or a loop.
     pub children: Option<Vec<String>>,
     /// The most children or steps at a time.
@@ -429,7 +437,7 @@ words! {
     Per as Window: { Hour, Day, Month }
     Inherit as Inherit: { Model, Tools, Skills }
     OnOverflow as OnOverflow: { Fail, DropOldest, Summarize }
-    Router as Router: { Model, Embedding }
+    Router as Router: { Model, Embedding, Shortlist }
     OnError as OnError: { Fail, Continue }
     OnMax as OnMax: { Stop, Continue }
     ContextPolicy as ContextPolicy: { Full, Last, Input, Summary }

@@ -43,6 +43,8 @@ pub(super) struct RunState {
     pub account: Arc<Account>,
     /// The calls that the structure implies from where the run started.
     pub implied_calls: u64,
+    /// It ends at its first choice, and runs no tool.
+    pub is_probe: bool,
     pub calls: AtomicU64,
     pub visits: AtomicU32,
     pub edge_uses: Mutex<HashMap<EdgeId, u32>>,

@@ -81,6 +81,7 @@ impl Branch {
         arguments: &Value,
     ) -> Result<Option<Decision>, Stop> {
         let is_needed = match &edge.data.rules.approval {
+            _ if self.run.is_probe => false,
             Some(rule @ Approval::Closure(_)) => {
                 self.decide(&context.key.branch(0, 1), "approval", async { Ok(rule.is_needed(context, arguments)) })
                     .await?

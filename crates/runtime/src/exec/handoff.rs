@@ -87,6 +87,10 @@ impl Branch {
                 self.depth_stop(&format!("`{}` cannot pass control to `{}`", record.from, record.to), Some(edge.to))
             );
         }
+        if self.run.is_probe {
+            self.log.handed_off(record);
+            return Err(Stop::new(StopKind::Cancelled, "only the first choice was asked for"));
+        }
         self.depth += 1;
         if edge.kind == EdgeKind::Chosen {
             self.reached = Some(edge.to);

@@ -9,6 +9,7 @@ mod compose;
 mod compute;
 mod consent;
 mod dispatch;
+mod embedding;
 mod ending;
 mod fan_out;
 mod handoff;
@@ -37,6 +38,7 @@ use tokio::time::Instant;
 use self::branch::Branch;
 pub use self::branch::cancelled;
 pub use self::dispatch::Dispatcher;
+pub(crate) use self::embedding::warm_indexes;
 use self::handoff::Choice;
 pub(crate) use self::progress::CORRECTIONS;
 pub(crate) use self::start::{Launch, drive};
@@ -44,7 +46,7 @@ pub(crate) use self::summary::SUMMARY_BYTES;
 use crate::event::{DraftOutcome, Event};
 use crate::outputs::Output;
 use crate::stop::{Stop, StopKind};
-use crate::topology::{Guard, Kind, Node, Router, fixed, offered};
+use crate::topology::{Guard, Kind, Node, fixed, offered};
 use crate::trace::{self, Measurement};
 use crate::transcript::Entry;
 
@@ -91,7 +93,7 @@ impl Branch {
         let choice = match self.visit(arrival).await? {
             Next::Handoff(choice) => choice,
             Next::Silence => return Ok(Break(None)),
-            Next::Answer(output) if self.exits_loop => return Ok(Break(Some(output))),
+            Next::Answer(output) if self.exits_loop || self.run.is_probe => return Ok(Break(Some(output))),
             Next::Answer(output) => match self.fixed_choice(id).await? {
                 Some(choice) => choice,
                 None => return Ok(Break(Some(output))),
@@ -106,7 +108,7 @@ impl Branch {
         let (id, node, started) = (arrival.node, plan.graph().node(arrival.node), Instant::now());
         self.begin_visit(id, &node.name, arrival.payload.clone());
         self.note_visit()?;
-        let model = plan.nodes[id.index()].model.filter(|_| node.data.is_agent() && node.data.router == Router::Model);
+        let model = plan.nodes[id.index()].model.filter(|_| node.data.is_agent() && node.data.consults_model());
         let span = trace::agent_span(
             &self.span,
             node,

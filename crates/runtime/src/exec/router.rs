@@ -1,76 +1,97 @@
-//! Choosing an edge by embedding: the open edge whose description is nearest to the request.
+//! Choosing an edge by its score, or narrowing many edges to a few for the model.
 
 use handoff_graph::{EdgeId, NodeId};
+use indexmap::IndexMap;
 
 use super::branch::Branch;
 use super::handoff::Choice;
-use crate::plan::Plan;
+use super::offer::Offer;
+use crate::Name;
 use crate::report::ChosenBy;
-use crate::stop::{Stop, StopKind};
-use crate::topology::offered;
+use crate::routing::index::Score;
+use crate::stop::Stop;
+use crate::topology::{Graph, Router, WhenUnsure};
+
+/// A router is also unsure when its second edge scores within this of the first.
+const MARGIN: f32 = 0.01;
+/// A handoff's record has this many of the best scores.
+const MOST_RECORDED: usize = 20;
+
+/// The edges that were open when a request was scored, best first.
+#[derive(Default)]
+pub(super) struct Ranking {
+    edges: Vec<(EdgeId, Score)>,
+    /// The only edges that the model is offered.
+    shortlist: Option<Vec<EdgeId>>,
+}
+
+pub(super) enum Routed {
+    Chosen(Box<Choice>),
+    ToModel(Ranking),
+}
+
+impl Ranking {
+    pub(super) fn scores(&self, graph: &Graph) -> IndexMap<Name, f32> {
+        let named = self.edges.iter().map(|(edge, score)| (graph.node(graph.edge(*edge).to).name.clone(), score.best));
+        named.take(MOST_RECORDED).collect()
+    }
+
+    /// An edge that was closed when the list was made stays, in case it opens.
+    pub(super) fn narrow(&self, mut offer: Offer) -> Offer {
+        if let Some(shortlist) = &self.shortlist {
+            offer.0.retain(|(edge, closed)| {
+                shortlist.contains(edge) || (closed.is_some() && self.edges.iter().all(|(ranked, _)| ranked != edge))
+            });
+        }
+        offer
+    }
+
+    pub(super) fn chosen_by(&self) -> ChosenBy {
+        if self.shortlist.is_some() { ChosenBy::Shortlist } else { ChosenBy::Model }
+    }
+
+    fn shortened(self, length: Option<usize>) -> Self {
+        let mut broadly = self.edges.clone();
+        broadly.sort_by(|a, b| b.1.broad.total_cmp(&a.1.broad));
+        Self { shortlist: length.map(|length| broadly.iter().take(length).map(|(edge, _)| *edge).collect()), ..self }
+    }
+
+    fn is_unsure(&self, least: f32) -> bool {
+        let best = |at: usize| self.edges.get(at).map_or(f32::MIN, |(_, score)| score.best);
+        best(0) < least || best(0) - best(1) < MARGIN
+    }
+}
 
 impl Branch {
-    /// Nothing if no edge is open.
-    pub(super) async fn route(&mut self, id: NodeId) -> Result<Option<Box<Choice>>, Stop> {
+    pub(super) async fn route(&mut self, id: NodeId) -> Result<Routed, Stop> {
         let plan = self.run.plan.clone();
         let (graph, offer) = (plan.graph(), self.offer(id).await?);
+        let settings = &graph.node(id).data;
         if offer.open(graph).next().is_none() {
-            return Ok(None);
+            return Ok(Routed::ToModel(Ranking::default()));
         }
-        let key = self.keys.take();
-        let scores = self.decide(&key, "router", score(&plan, id, &self.input)).await?;
-        let mut ranked: Vec<(EdgeId, f32)> = offer
-            .0
-            .iter()
-            .zip(scores)
-            .filter(|((_, closed), _)| closed.is_none())
-            .map(|(&(edge, _), score)| (edge, score))
-            .collect();
-        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-        for &(best, _) in &ranked {
+        let open = offer.0.iter().zip(self.scores(id).await?).filter(|((_, closed), _)| closed.is_none());
+        let mut ranking = Ranking { edges: open.map(|(&(edge, _), score)| (edge, score)).collect(), shortlist: None };
+        ranking.edges.sort_by(|a, b| b.1.best.total_cmp(&a.1.best));
+        let unsure = settings.when_unsure.as_ref().filter(|_| ranking.is_unsure(settings.unsure_below()));
+        if settings.router == Router::Shortlist || unsure == Some(&WhenUnsure::Model) {
+            return Ok(Routed::ToModel(ranking.shortened(settings.shortlist())));
+        }
+        let is_default = |edge: EdgeId| matches!(unsure, Some(WhenUnsure::To(name)) if **name == *graph.node(graph.edge(edge).to).name);
+        let mut order: Vec<EdgeId> = ranking.edges.iter().map(|(edge, _)| *edge).collect();
+        order.sort_by_key(|&edge| !is_default(edge));
+        for best in order {
             let edge = graph.edge(best);
             if !self.progress.may_take(best) {
                 return Err(self.circling(edge.to));
             }
             if self.claim_edge(best, edge).await? {
-                let mut choice = Choice::new(best, ChosenBy::Embedding, offer);
-                choice.scores =
-                    ranked.iter().map(|&(edge, score)| (graph.node(graph.edge(edge).to).name.clone(), score)).collect();
-                return Ok(Some(choice));
+                let mut choice =
+                    Choice::new(best, if is_default(best) { ChosenBy::Default } else { ChosenBy::Embedding }, offer);
+                choice.scores = ranking.scores(graph);
+                return Ok(Routed::Chosen(choice));
             }
         }
-        Ok(None)
+        Ok(Routed::ToModel(ranking.shortened(settings.shortlist())))
     }
-}
-
-/// The cosine between the request and each edge's `name: description`, in declared order.
-async fn score(plan: &Plan, id: NodeId, request: &str) -> Result<Vec<f32>, Stop> {
-    let graph = plan.graph();
-    let failed = |fault: &dyn std::fmt::Display| {
-        Stop::new(StopKind::Provider, format!("the embedder failed for `{}`: {fault}", graph.node(id).name))
-    };
-    let embedder = plan.embedder.as_deref().ok_or_else(|| failed(&"there is none"))?;
-    let embed = async |texts: Vec<String>| {
-        let vectors =
-            embedder.embed(&texts).await.map_err(|error| failed(&error).passing(error.kind().is_passing()))?.0;
-        if vectors.len() != texts.len() || vectors.iter().flatten().any(|number| !number.is_finite()) {
-            return Err(failed(&"it did not give one vector of finite numbers for each text"));
-        }
-        Ok(vectors)
-    };
-    let descriptions = || {
-        let texts = offered(graph, id)
-            .map(|(_, edge)| format!("{}: {}", graph.node(edge.to).name.replace(['_', '-'], " "), edge.description));
-        embed(texts.collect())
-    };
-    let targets = plan.nodes[id.index()].vectors.get_or_try_init(descriptions).await?;
-    let request = embed(vec![request.into()]).await?.swap_remove(0);
-    if targets.iter().any(|target| target.len() != request.len()) {
-        return Err(failed(&"its vectors differ in length"));
-    }
-    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
-    let cosine = |target: &Vec<f32>| {
-        dot(&request, target) / (dot(&request, &request) * dot(target, target)).sqrt().max(f32::MIN_POSITIVE)
-    };
-    Ok(targets.iter().map(cosine).collect())
 }

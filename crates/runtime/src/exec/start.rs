@@ -113,8 +113,21 @@ pub(super) async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut 
 /// The stop is that of a pool which will not take the request.
 fn first_branch(launch: Launch, journal: Option<Arc<Journal>>) -> (Branch, Beginning, Option<Stop>) {
     let Launch { plan, request, intent, id, cancel, events, caller } = launch;
-    let Request { parts, history, start_at, vars, deps, owner, session, labels, limits, traceparent, depth, .. } =
-        request;
+    let Request {
+        parts,
+        history,
+        start_at,
+        vars,
+        deps,
+        owner,
+        session,
+        labels,
+        limits,
+        traceparent,
+        depth,
+        is_probe,
+        ..
+    } = request;
     let graph = plan.graph();
     let facts = Arc::new(RunFacts { id, topology: plan.topology.clone(), vars, deps, owner, session, labels });
     let span = trace::run_span(&Some(Span::current()).filter(|span| !span.is_none()).unwrap_or(caller), &facts);
@@ -148,6 +161,7 @@ fn first_branch(launch: Launch, journal: Option<Arc<Journal>>) -> (Branch, Begin
         journal,
         events,
         account,
+        is_probe,
         calls: Default::default(),
         visits: Default::default(),
         edge_uses: Default::default(),

@@ -19,7 +19,6 @@ use crate::context::Context;
 use crate::event::DraftOutcome;
 use crate::model::{Reply, Step, ToolCall, ToolUse};
 use crate::outputs::Output;
-use crate::report::ChosenBy;
 use crate::stop::Stop;
 use crate::tool::{ToolOutput, ToolSpec, is_legal};
 use crate::topology::transfer::REASON;
@@ -229,6 +228,10 @@ impl Branch {
         if let Err(fault) = tool.schema.check(&arguments) {
             return bad_arguments(&fault);
         }
+        if self.run.is_probe {
+            turn.owes_tool_call = false;
+            return Verdict::Settled("Not run: this is a test of routing alone. Hand off, or answer.".into());
+        }
         let print = fingerprint((&node.name, spec.name(), &arguments));
         self.refuse_repeat(spec, print).unwrap_or_else(|| {
             turn.owes_tool_call = false;
@@ -251,7 +254,8 @@ impl Branch {
             return Ok(Verdict::Settled(SUPERSEDED.into()));
         }
         let print = fingerprint((id, &arguments));
-        let mut choice = Choice::new(id, ChosenBy::Model, turn.offer.clone());
+        let mut choice = Choice::new(id, turn.ranking.chosen_by(), turn.offer.clone());
+        choice.scores = turn.ranking.scores(graph);
         if let Err(fault) = read_transfer(graph, &arguments, &mut choice) {
             return Ok(bad_arguments(&fault));
         }

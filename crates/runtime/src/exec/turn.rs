@@ -10,6 +10,7 @@ use super::branch::Branch;
 use super::call::Call;
 use super::offer::Offer;
 use super::progress::CORRECTIONS;
+use super::router::{Ranking, Routed};
 use crate::budget::Resource;
 use crate::event::DraftOutcome;
 use crate::outputs::Output;
@@ -17,7 +18,7 @@ use crate::plan::system_message;
 use crate::report::Closed;
 use crate::stop::{Stop, StopKind};
 use crate::tool::ToolSpec;
-use crate::topology::{Instructions, Node, Router, fixed};
+use crate::topology::{Instructions, Node, fixed};
 use crate::trace::TARGET;
 use crate::transcript::Entry;
 use crate::view::View;
@@ -63,6 +64,7 @@ pub(super) struct Turn {
     pub id: NodeId,
     pub call: Call,
     pub offer: Offer,
+    pub ranking: Ranking,
     /// Tools are withheld, to land softly.
     pub is_landing: bool,
     pub owes_tool_call: bool,
@@ -75,12 +77,12 @@ impl Branch {
     pub(super) async fn choose(&mut self, id: NodeId, shown: Option<Vec<Entry>>) -> Result<Next, Stop> {
         let plan = self.run.plan.clone();
         let node = plan.graph().node(id);
-        if node.data.router == Router::Embedding
-            && let Some(choice) = Box::pin(self.route(id)).await?
-        {
-            return Ok(Next::Handoff(choice));
-        }
-        let offer = self.offer(id).await?;
+        let ranking = match if node.data.embeds() { Some(Box::pin(self.route(id)).await?) } else { None } {
+            Some(Routed::Chosen(choice)) => return Ok(Next::Handoff(choice)),
+            Some(Routed::ToModel(ranking)) => ranking,
+            None => Ranking::default(),
+        };
+        let offer = ranking.narrow(self.offer(id).await?);
         self.refuse_dead_end(node, &offer)?;
         if !node.data.is_agent() && offer.open(plan.graph()).next().is_none() {
             self.note_withheld(&offer);
@@ -96,7 +98,15 @@ impl Branch {
         call.output_schema = node.data.output_schema.clone();
         self.converse(
             node,
-            Turn { id, call, offer, is_landing: false, owes_tool_call: node.data.require_tool_call, returned: None },
+            Turn {
+                id,
+                call,
+                offer,
+                ranking,
+                is_landing: false,
+                owes_tool_call: node.data.require_tool_call,
+                returned: None,
+            },
         )
         .await
     }
@@ -143,7 +153,7 @@ impl Branch {
                 }
                 tracing::info!(target: TARGET, parent: &self.span, fault = fault.as_str(), "model corrected");
             }
-            turn.offer = self.offer(turn.id).await?;
+            turn.offer = turn.ranking.narrow(self.offer(turn.id).await?);
             self.refuse_dead_end(node, &turn.offer)?;
         }
     }

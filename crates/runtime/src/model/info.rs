@@ -21,6 +21,8 @@ pub struct ModelInfo {
     pub(crate) account: Option<u64>,
     pub(crate) dear_cache_writes: bool,
     pub(crate) hosted: Vec<(String, Usd)>,
+    pub(crate) max_tools: Option<usize>,
+    pub(crate) embeds: bool,
 }
 
 impl ModelInfo {
@@ -39,12 +41,19 @@ impl ModelInfo {
             account: None,
             dear_cache_writes: false,
             hosted: Vec::new(),
+            max_tools: None,
+            embeds: false,
         }
     }
 
     /// Whether it can call tools. An agent that needs them is refused on a model that cannot.
     pub fn tools(self, tools: bool) -> Self {
         Self { tools, ..self }
+    }
+
+    /// The most tools in one request, if that is known. An agent with more is refused.
+    pub fn max_tools(self, max_tools: Option<usize>) -> Self {
+        Self { max_tools, ..self }
     }
 
     /// It reads images, each for at most this many tokens if that is known.

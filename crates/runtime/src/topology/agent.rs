@@ -25,9 +25,24 @@ pub enum Router {
     /// The agent's model, by calling a transfer tool.
     #[default]
     Model,
-    /// The runtime's embedder: the description nearest to the request wins, with no model call.
+    /// The runtime's embedder: the edge whose description and examples are nearest to the request wins, with no model call.
     Embedding,
+    /// The agent's model, among the few edges that the embedder finds nearest.
+    Shortlist,
 }
+
+/// What [`Router::Embedding`] does instead of guessing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenUnsure {
+    /// The agent's model chooses.
+    Model,
+    /// The edge to the agent of this name is taken.
+    To(String),
+}
+
+const SHORTLIST: usize = 10;
+const UNSURE_BELOW: f32 = 0.25;
 
 /// What an agent does when the conversation outgrows its model.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -75,6 +90,10 @@ pub(crate) struct Settings {
     /// A composite made this agent, which takes whatever there is to inherit.
     pub generated: bool,
     pub router: Router,
+    pub when_unsure: Option<WhenUnsure>,
+    pub unsure_below: Option<f32>,
+    pub shortlist: Option<usize>,
+    pub examples: Vec<String>,
     pub must_handoff: bool,
     pub require_tool_call: bool,
     pub on_overflow: OnOverflow,
@@ -88,6 +107,25 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn is_agent(&self) -> bool {
         matches!(self.kind, Kind::Agent)
+    }
+
+    /// Whether its edges are scored.
+    pub(crate) fn embeds(&self) -> bool {
+        self.router != Router::Model
+    }
+
+    /// Whether its model has a say in which edge is taken.
+    pub(crate) fn consults_model(&self) -> bool {
+        self.router != Router::Embedding || self.when_unsure == Some(WhenUnsure::Model)
+    }
+
+    /// The most edges that its model is offered.
+    pub(crate) fn shortlist(&self) -> Option<usize> {
+        self.shortlist.or((self.router == Router::Shortlist).then_some(SHORTLIST))
+    }
+
+    pub(crate) fn unsure_below(&self) -> f32 {
+        self.unsure_below.unwrap_or(UNSURE_BELOW)
     }
 
     /// The tools that it is offered. A composite only holds tools for its children.
@@ -183,6 +221,32 @@ impl Agent {
     /// What chooses among its edges.
     pub fn router(mut self, router: Router) -> Self {
         self.settings.router = router;
+        self
+    }
+
+    /// Adds requests that belong to it. Routers that score edges learn from them, and no model is shown them.
+    pub fn examples(mut self, requests: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings
+            .examples
+            .extend(requests.into_iter().map(Into::into).filter(|request: &String| !request.trim().is_empty()));
+        self
+    }
+
+    /// What its embedding router does when the best score is low, or the second is as good. By default the best wins.
+    pub fn when_unsure(mut self, when_unsure: WhenUnsure) -> Self {
+        self.settings.when_unsure = Some(when_unsure);
+        self
+    }
+
+    /// The score, from 0 to 1, under which its router is unsure: 0.25 by default, which suits the built-in embedder.
+    pub fn unsure_below(mut self, score: f32) -> Self {
+        self.settings.unsure_below = Some(score);
+        self
+    }
+
+    /// How many of the best edges its model is offered: 10 by default with [`Router::Shortlist`], and all when unsure.
+    pub fn shortlist(mut self, edges: usize) -> Self {
+        self.settings.shortlist = Some(edges);
         self
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use handoff_graph::{EdgeKind, NodeId, Place, Problem, Severity, suggest};
 
-use super::{Graph, GraphEdge, Instructions, Kind, Node, Router, members, offered};
+use super::{Graph, GraphEdge, Instructions, Kind, Node, Router, WhenUnsure, members, offered};
 use crate::Name;
 use crate::approval::Approval;
 use crate::template::{ARGUMENTS, BUILT_IN, Computed, Reference, Template};
@@ -109,6 +109,7 @@ impl Checker<'_> {
                 "add `handoffs`; a `then` or a delegation does not count",
             );
         }
+        self.scoring(id, node);
         if settings.router == Router::Embedding {
             if !can_hand_off {
                 self.refuse(
@@ -128,6 +129,39 @@ impl Checker<'_> {
                     "use `router: model`",
                 );
             }
+        }
+    }
+
+    fn scoring(&mut self, id: NodeId, node: &Node) {
+        let (settings, graph) = (&node.data, self.graph);
+        let idle = [
+            (
+                "when_unsure",
+                settings.when_unsure.is_some() && settings.router != Router::Embedding,
+                "set `router: embedding`",
+            ),
+            ("unsure_below", settings.unsure_below.is_some() && settings.when_unsure.is_none(), "set `when_unsure`"),
+            (
+                "shortlist",
+                settings.shortlist.is_some() && !(settings.embeds() && settings.consults_model()),
+                "set `router: shortlist`",
+            ),
+        ];
+        for (key, _, help) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {
+            self.refuse(node, key, &format!("has `{key}`, which would do nothing"), help);
+        }
+        if settings.shortlist == Some(0) {
+            self.refuse(node, "shortlist", "has a shortlist of 0", "give 1 or more");
+        }
+        if !(0.0..=1.0).contains(&settings.unsure_below()) {
+            self.refuse(node, "unsure_below", "has an `unsure_below` that is no score", "give 0 to 1, as in 0.25");
+        }
+        let targets = offered(graph, id).map(|(_, edge)| &*graph.node(edge.to).name);
+        if let Some(WhenUnsure::To(name)) = &settings.when_unsure
+            && !targets.clone().any(|target| target == name)
+        {
+            let fault = format!("goes to `{name}` when unsure, which is not among its handoffs");
+            self.refuse(node, "when_unsure", &fault, &suggest(name, targets.chain(["model"])));
         }
     }
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use handoff_graph::{Analysis, EdgeId, EdgeKind, NodeId, Place, Problem, suggest};
 
-pub use agent::{Agent, Inherit, OnOverflow, Router};
+pub use agent::{Agent, Inherit, OnOverflow, Router, WhenUnsure};
 pub(crate) use agent::{Guard, Instructions, Settings};
 pub use composite::{Child, Composite, Loop, OnError, OnMax, Parallel, Sequential, remote};
 pub(crate) use composite::{Fan, Kind, Member, Passes, Sees};
@@ -162,6 +162,14 @@ impl TopologyBuilder {
 /// As much of a topology as can be built, so that the checks of a runtime can add their problems. It must not run.
 pub fn draft_topology(builder: TopologyBuilder, problems: &mut Vec<Problem>) -> Option<Topology> {
     builder.assemble(problems).map(|inner| Topology(Arc::new(inner)))
+}
+
+/// Each node that chooses, with the name and the description of every edge that it chooses among.
+pub fn choices_of(topology: &Topology) -> Vec<(&str, Vec<(&str, &str)>)> {
+    let graph = topology.graph();
+    let edges =
+        |id| offered(graph, id).map(|(_, edge)| (&*graph.node(edge.to).name, &*edge.description)).collect::<Vec<_>>();
+    graph.nodes().map(|(id, node)| (&*node.name, edges(id))).filter(|(_, edges)| !edges.is_empty()).collect()
 }
 
 /// A topology's names and edges, for drawing.

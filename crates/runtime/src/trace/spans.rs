@@ -157,12 +157,12 @@ pub(crate) fn record_history(span: &Span, shown: &[crate::Entry]) {
 }
 
 pub(crate) fn chat_span(parent: &Span, model: &ModelConfig, max_tokens: u64, attempt: u32) -> Span {
-    let info = &model.info;
+    let (info, operation) = (&model.info, if model.info.embeds { "embeddings" } else { "chat" });
     info_span!(
         target: TARGET, parent: parent, "chat",
-        otel.name = format!("chat {}", info.name),
+        otel.name = format!("{operation} {}", info.name),
         otel.kind = "client",
-        gen_ai.operation.name = "chat",
+        gen_ai.operation.name = operation,
         gen_ai.provider.name = provider_name(&info.provider),
         gen_ai.request.model = info.name.as_str(),
         gen_ai.request.max_tokens = count(max_tokens),

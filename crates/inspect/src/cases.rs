@@ -1,0 +1,161 @@
+//! Labelled requests, from JSON Lines or CSV.
+
+use handoff_graph::suggest;
+use handoff_runtime::SetupError;
+use serde_json::Value;
+
+use crate::words::brief;
+
+const MOST_PROBLEMS: usize = 10;
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// A title and blank rows may stand above the header.
+const HEADER_WITHIN: usize = 20;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Case {
+    pub line: u64,
+    pub input: String,
+    pub expect: Option<String>,
+}
+
+/// Requests, each with the agent that should get it, or none.
+#[derive(Debug, Clone)]
+pub struct Cases {
+    source: String,
+    pub(crate) list: Vec<Case>,
+}
+
+type Row = (u64, Result<(String, String), String>);
+
+fn is(key: &str, name: &str) -> bool {
+    key.trim().eq_ignore_ascii_case(name)
+}
+
+fn json_rows(text: &str) -> Vec<Row> {
+    let read = |line: &str| {
+        let keys = match serde_json::from_str(line) {
+            Ok(Value::Object(keys)) => keys,
+            Ok(_) => return Err("is not a JSON object".into()),
+            Err(error) => return Err(format!("is not JSON, at column {}", error.column())),
+        };
+        let field = |name: &str| match keys.iter().find(|(key, _)| is(key, name)).map(|(_, value)| value) {
+            Some(Value::String(text)) => Ok(text.clone()),
+            Some(Value::Null) => Ok(String::new()),
+            Some(_) => Err(format!("has an `{name}` that is not text")),
+            None => Err(format!("has no `{name}`")),
+        };
+        Ok((field("input")?, field("expect")?))
+    };
+    (1..)
+        .zip(text.split('\n'))
+        .filter(|(_, line)| !line.trim().is_empty())
+        .map(|(number, line)| (number, read(line)))
+        .collect()
+}
+
+/// The separator is the one under which some early row names both columns.
+fn csv_rows(text: &str) -> Option<Vec<Row>> {
+    SEPARATORS.into_iter().find_map(|separator| {
+        let reader = csv::ReaderBuilder::new()
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(separator)
+            .from_reader(text.as_bytes());
+        let mut records = reader.into_records().filter_map(Result::ok);
+        let (input, expect, width) = records.by_ref().take(HEADER_WITHIN).find_map(|row| {
+            let column = |name| row.iter().position(|cell| is(cell.trim().trim_matches('"'), name));
+            Some((column("input")?, column("expect")?, row.len()))
+        })?;
+        let rows = records.filter(|row| row.iter().any(|cell| !cell.trim().is_empty())).map(|row| {
+            let (start, cell) = (row.position().map_or(0, |position| position.byte() as usize), |at| {
+                row.get(at).unwrap_or_default().to_owned()
+            });
+            // A position is that of any empty lines before the row.
+            let line = row.position().map_or(0, csv::Position::line)
+                + text[start..].bytes().take_while(|byte| *byte == b'\n').count() as u64;
+            let fault = || {
+                format!(
+                    "has more cells than the header, so put quotes around text with `{}` in it",
+                    char::from(separator).escape_default()
+                )
+            };
+            (
+                line,
+                if row.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
+                    Err(fault())
+                } else {
+                    Ok((cell(input), cell(expect)))
+                },
+            )
+        });
+        Some(rows.collect())
+    })
+}
+
+impl Cases {
+    /// JSON Lines or CSV with `input` and `expect`, where a null or empty `expect` means no agent.
+    ///
+    /// `source` names the text in errors, which give the line of every bad row.
+    pub fn parse(source: &str, text: &str) -> Result<Self, SetupError> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let has_objects = text.lines().take(HEADER_WITHIN).any(|line| line.trim_start().starts_with('{'));
+        let rows = csv_rows(&text).or_else(|| has_objects.then(|| json_rows(&text))).unwrap_or_default();
+        let (mut cases, mut faults) = (Self { source: source.into(), list: Vec::new() }, Vec::new());
+        for (line, row) in rows {
+            match row {
+                Ok((input, _)) if input.trim().is_empty() => {
+                    faults.push((line, "this row has an empty `input`".into()))
+                }
+                Ok((input, expect)) => cases.list.push(Case {
+                    line,
+                    input,
+                    expect: Some(expect.trim().into()).filter(|name: &String| !name.is_empty()),
+                }),
+                Err(fault) => faults.push((line, format!("this row {fault}"))),
+            }
+        }
+        let help = "write CSV under a header with `input` and `expect`, or one {\"input\": …, \"expect\": …} a line";
+        cases.refuse(&faults, help)?;
+        if cases.list.is_empty() { Err(SetupError::new(format!("{source} has no cases"), help)) } else { Ok(cases) }
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
+    fn refuse(&self, faults: &[(u64, String)], help: &str) -> Result<(), SetupError> {
+        let lines = faults.iter().take(MOST_PROBLEMS).map(|(line, fault)| format!("{}:{line}: {fault}", self.source));
+        let more = (faults.len() > MOST_PROBLEMS).then(|| format!("and {} more", faults.len() - MOST_PROBLEMS));
+        if faults.is_empty() {
+            Ok(())
+        } else {
+            Err(SetupError::new(Vec::from_iter(lines.chain(more)).join("\n"), help))
+        }
+    }
+
+    /// Spells each `expect` as the topology does. It fails on one that is not among `agents`.
+    pub(crate) fn resolve(&mut self, agents: &[&str], among: &str) -> Result<(), SetupError> {
+        let mut faults = Vec::new();
+        for case in &mut self.list {
+            let Some(name) = case.expect.take() else { continue };
+            let loosely: Vec<&str> =
+                agents.iter().copied().filter(|agent| agent.to_lowercase() == name.to_lowercase()).collect();
+            match *loosely {
+                _ if agents.contains(&&*name) => case.expect = Some(name),
+                [only] => case.expect = Some(only.into()),
+                _ if is(&name, "null") => {}
+                _ => {
+                    // Suggestions take time, and only the first few are shown.
+                    let near = if faults.len() < MOST_PROBLEMS {
+                        suggest(&name, agents.iter().copied())
+                    } else {
+                        String::new()
+                    };
+                    faults.push((case.line, format!("`{}` is not {among} ({near})", brief(&name, 60))));
+                }
+            }
+        }
+        self.refuse(&faults, "correct `expect`, or leave it empty where no agent should be chosen")
+    }
+}
