@@ -45,10 +45,7 @@ fn unreadable(name: &str, error: std::io::Error) -> SetupError {
 pub fn text(bytes: &[u8], name: &str) -> Result<String, SetupError> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.replace("\r\n", "\n").trim_end_matches('\n').into()),
-        _ => Err(SetupError::new(
-            format!("{name} is not UTF-8 text"),
-            "save it as UTF-8, or attach a PDF or a PNG, JPEG, GIF or WebP image",
-        )),
+        _ => Err(SetupError::new(format!("{name} is not UTF-8 text"), "save it as UTF-8")),
     }
 }
 
@@ -62,7 +59,11 @@ pub fn attachment(path: &Path) -> Result<Part, SetupError> {
     Ok(match mime_guess::from_path(path).first_raw().unwrap_or_default() {
         kind @ ("image/png" | "image/jpeg" | "image/gif" | "image/webp") => Part::image(kind, bytes),
         kind @ "application/pdf" => Part::document(&name, kind, bytes),
-        _ => Part::text(format!("The attached file {name}:\n{}", text(&bytes, &shown)?)),
+        _ => {
+            let help = "save it as UTF-8, or attach a PDF or a PNG, JPEG, GIF or WebP image";
+            let text = text(&bytes, &shown).map_err(|_| SetupError::new(format!("{shown} is not UTF-8 text"), help))?;
+            Part::text(format!("The attached file {name}:\n{text}"))
+        }
     })
 }
 

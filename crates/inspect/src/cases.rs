@@ -83,6 +83,9 @@ fn csv_rows(text: &str) -> Option<Vec<Row>> {
                 line,
                 if row.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
                     Err(fault())
+                } else if row.len() <= expect {
+                    // It may as well be a note under the table as a case for no agent.
+                    Err("has no cell for `expect`, which may be empty but not missing".into())
                 } else {
                     Ok((cell(input), cell(expect)))
                 },

@@ -57,6 +57,7 @@ async fn a_bad_row_is_named_by_its_line_and_a_budget_ends_it_with_what_was_found
         ),
         ("input,expect\nit, crashed,tech", "cases:2: this row has more cells than the header"),
         ("{\"input\": \"a\"}\n{", "cases:1: this row has no `expect`\ncases:2: this row is not JSON"),
+        ("input,expect\nok,tech\nExported on Monday", "cases:3: this row has no cell for `expect`"),
         ("text,label\na,b", "cases has no cases"),
     ] {
         scene.write("cases", cases);
