@@ -32,7 +32,8 @@
 //! | limit it | [`Limits`], [`Pool`] |
 //! | test it | [`testing`] |
 //!
-//! The features `providers` and `telemetry` are on by default. `local`, `config`, `tools`, `store`, `inspect` and `grpc` are not.
+//! The features `providers` and `telemetry` are on by default. The others are `tools`, `store`, `config`, `inspect`,
+//! `server`, `local`, `cluster` and `grpc`.
 
 pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
@@ -131,5 +132,5 @@ pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/budgets.md"))]
+struct Manual;

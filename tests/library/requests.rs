@@ -6,8 +6,8 @@ use std::time::Duration;
 use handoff::model::Message;
 use handoff::testing::{ScriptedModel, call, say, transfer, transfer_with};
 use handoff::{
-    Closed, ContextPolicy, DraftOutcome, Edge, Entry, Event, History, Limits, NextTurn, Part, Request,
-    Runtime, Status, StopKind, Topology, tool,
+    Closed, ContextPolicy, DraftOutcome, Edge, Entry, Event, History, Limits, NextTurn, Part, Request, Runtime, Status,
+    StopKind, Topology, tool,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;

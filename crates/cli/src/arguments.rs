@@ -110,6 +110,11 @@ pub enum Command {
     },
     /// Print the JSON Schema of a topology file
     Schema,
+    /// Print a shell's completion script
+    Completions {
+        #[arg(value_enum, ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

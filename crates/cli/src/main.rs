@@ -24,7 +24,7 @@ mod terminal;
 use std::io::Write;
 use std::path::Path;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use handoff::config::FileError;
 use handoff::store::{StoreError, StoreErrorKind};
 use handoff::{Decision, SetupError};
@@ -144,6 +144,11 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
             }
         }
         Command::Schema => out(&format!("{:#}", handoff::config::json_schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "handoff", &mut script);
+            out(&String::from_utf8_lossy(&script));
+        }
     }
     Ok(Exit::Completed)
 }

@@ -51,3 +51,11 @@ async fn the_schema_accepts_a_topology_and_refuses_an_unknown_key() {
     let file = |key: &str| json!({"limits": {"cost": 0.5}, "agents": {"a": {key: ["b", {"to": "c", "max": 1}]}}});
     assert!(schema.is_valid(&file("handoffs")) && !schema.is_valid(&file("handofs")));
 }
+
+#[tokio::test]
+async fn completions_name_the_commands_and_their_flags() {
+    let scene = Scene::new("").await;
+    for shell in ["bash", "zsh", "fish"] {
+        assert_has(scene.run(&["completions", shell]).await.exits(0).stdout, &["resume", "max-cost"], &[]);
+    }
+}
