@@ -80,7 +80,7 @@ impl Future for Run {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Ending> {
         if let Some(launch) = self.launch.take() {
-            self.running = Some(drive(*launch).boxed());
+            self.running = Some(drive(launch).boxed());
         }
         self.running.as_mut().map_or(Poll::Pending, |running| running.poll_unpin(context))
     }

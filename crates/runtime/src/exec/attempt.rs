@@ -80,8 +80,16 @@ impl Branch {
             (key.attempt(number), Box::new(row))
         });
         let mut flight = Flight { hold: None, span: Span::none(), first_text: None, row, has_begun: false };
-        let attempt =
-            self.interruptible(self.send(&mut request, model, &need, &mut flight, (number, streams, patience))).await;
+        // Pinned here, or each future that it passes through would keep room for a copy.
+        let attempt = self
+            .interruptible(std::pin::pin!(self.send(
+                &mut request,
+                model,
+                &need,
+                &mut flight,
+                (number, streams, patience)
+            )))
+            .await;
         call.view.messages = request.messages;
 
         let usage = match (&attempt, &flight.hold) {

@@ -61,21 +61,23 @@ impl Drop for Closing {
 #[derive(Clone, Copy)]
 struct Beginning(NodeId, bool);
 
-pub(crate) async fn drive(mut launch: Launch) -> Result<Report, RunError> {
+/// Whatever is large and not needed during a model call is boxed, since every waiting run holds this future.
+pub(crate) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
     if let (Some(dispatcher), Some((store, _))) = (launch.plan.dispatcher.clone(), launch.plan.store.clone()) {
-        return Box::pin(dispatch(launch, &*dispatcher, &*store)).await;
+        return Box::pin(dispatch(*launch, &*dispatcher, &*store)).await;
     }
     let (started, intent) = (Instant::now(), launch.intent);
     let mut refusal = if intent == Intent::Run { refuse(&launch).err() } else { None };
     let mut opened = None;
     if refusal.is_none() && (launch.plan.store.is_some() || intent != Intent::Run) {
         match Box::pin(open(&mut launch)).await {
-            Ok(found) => opened = Some(found),
+            Ok(found) => opened = Some((found.journal, found.ending.map(Box::new))),
             Err(stop) => refusal = Some(stop),
         }
     }
-    let (journal, recorded) = opened.map_or((None, None), |opened| (Some(opened.journal), opened.ending));
-    let answered = recorded.as_ref().filter(|report| report.status() == Status::Completed && intent != Intent::Replay);
+    let (journal, recorded) = opened.map_or((None, None), |(journal, ending)| (Some(journal), ending));
+    let answered =
+        recorded.as_deref().filter(|report| report.status() == Status::Completed && intent != Intent::Replay);
     if let (Some(journal), Some(report)) = (&journal, answered) {
         journal.release().await;
         return Ok(report.clone());
@@ -96,10 +98,10 @@ pub(crate) async fn drive(mut launch: Launch) -> Result<Report, RunError> {
     let is_driven = ready.is_ok() && intent != Intent::Replay;
     let result = match (ready, &journal) {
         (Err(stop), _) => Err(stop),
-        (Ok(()), Some(journal)) if !is_driven => Box::pin(branch.replay(journal, beginning, recorded.as_ref())).await,
+        (Ok(()), Some(journal)) if !is_driven => Box::pin(branch.replay(journal, beginning, recorded.as_deref())).await,
         (Ok(()), _) => branch.begin(beginning).await,
     };
-    branch.end(result, Ending { start: beginning.0, earlier, trace_id, started, is_driven }).await
+    Box::pin(branch.end(result, Ending { start: beginning.0, earlier, trace_id, started, is_driven })).await
 }
 
 pub(super) async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut Launch) -> Result<Opened, Stop> {
@@ -111,8 +113,9 @@ pub(super) async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut 
 }
 
 /// The stop is that of a pool which will not take the request.
-fn first_branch(launch: Launch, journal: Option<Arc<Journal>>) -> (Branch, Beginning, Option<Stop>) {
-    let Launch { plan, request, intent, id, cancel, events, caller } = launch;
+#[expect(clippy::boxed_local, reason = "the box is freed here, and not when the run ends")]
+fn first_branch(launch: Box<Launch>, journal: Option<Arc<Journal>>) -> (Branch, Beginning, Option<Stop>) {
+    let Launch { plan, request, intent, id, cancel, events, caller } = *launch;
     let Request {
         parts,
         history,

@@ -90,31 +90,21 @@ impl Branch {
         }
         let model = plan.nodes[id.index()].model.ok_or_else(|| self.modelless())?;
         let system = self.system(id, node).await?;
-        let mut call = Call::new(model, system, View::of(&node.name, shown.as_ref().unwrap_or(&self.entries)));
-        call.streams = node.data.is_agent() && node.data.output_guards.is_empty();
-        call.hostable =
+        let call = Call::new(model, system, View::of(&node.name, shown.as_ref().unwrap_or(&self.entries)));
+        let owes_tool_call = node.data.require_tool_call;
+        let mut turn = Turn { id, call, offer, ranking, is_landing: false, owes_tool_call, returned: None };
+        turn.call.streams = node.data.is_agent() && node.data.output_guards.is_empty();
+        turn.call.hostable =
             node.data.own_tools().iter().filter_map(|tool| Some((tool.spec.clone(), tool.hostable()?))).collect();
-        self.show_artefacts(&mut call);
-        call.output_schema = node.data.output_schema.clone();
-        self.converse(
-            node,
-            Turn {
-                id,
-                call,
-                offer,
-                ranking,
-                is_landing: false,
-                owes_tool_call: node.data.require_tool_call,
-                returned: None,
-            },
-        )
-        .await
+        self.show_artefacts(&mut turn.call);
+        turn.call.output_schema = node.data.output_schema.clone();
+        self.converse(node, &mut turn).await
     }
 
-    async fn converse(&mut self, node: &Node, mut turn: Turn) -> Result<Next, Stop> {
+    async fn converse(&mut self, node: &Node, turn: &mut Turn) -> Result<Next, Stop> {
         let mut corrections = 0;
         loop {
-            self.lay_out_tools(node, &mut turn);
+            self.lay_out_tools(node, turn);
             let is_verbatim = node.data.output.is_none() && node.data.output_schema.is_none();
             self.visit.writes_answer = self.is_last
                 && is_verbatim
@@ -129,7 +119,7 @@ impl Branch {
             };
             turn.owes_tool_call &= !reply.used_hosted_tool();
             let fault = if reply.calls.is_empty() {
-                match self.as_answer(node, &mut turn, &reply.text) {
+                match self.as_answer(node, turn, &reply.text) {
                     Ok(output) => {
                         self.note_withheld(&turn.offer);
                         return Ok(Next::Answer(output));
@@ -141,7 +131,7 @@ impl Branch {
                     }
                 }
             } else {
-                match self.run_calls(node, &mut turn, reply).await? {
+                match Box::pin(self.run_calls(node, turn, reply)).await? {
                     std::ops::ControlFlow::Break(next) => return Ok(next),
                     std::ops::ControlFlow::Continue(fault) => fault,
                 }
