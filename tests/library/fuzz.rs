@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use handoff::config::TopologyFile;
 use handoff::testing::{ScriptedModel, say};
-use handoff::{Agent, Request, Runtime, Topology};
+use handoff::{Agent, Request, Runtime, StopKind, Topology};
 
 const ODD_VALUES: &str = "0 -1 1e999 .nan 4294967295 18446744073709551616 ~ [] {} [[]] \"\" é🙂 \u{202e} &a *a !!binary ${ ${X:-} \
     {{ {% 1y 9999999999h $-1 <<: | > --- true loop parallel orchestrator experts chat_chain default input";
@@ -71,4 +71,12 @@ async fn a_random_template_is_rendered_or_refused() {
         outcomes[usize::from(ending.is_ok())] += 1;
     }
     assert!(outcomes.iter().all(|&count| count > 30), "both outcomes should be common: {outcomes:?}");
+}
+
+#[tokio::test]
+async fn a_slice_with_an_extreme_step_fails_the_run_and_not_the_process() {
+    let agent = Agent::new("a", "").output_template("{{ [][::-9223372036854775808] | join }}");
+    let model = ScriptedModel::new().on("a", [say("Done.")]);
+    let runtime = Runtime::builder(Topology::linear([agent]).unwrap()).model(model).build().unwrap();
+    assert_eq!(runtime.run("Go.").await.unwrap_err().kind(), StopKind::Topology);
 }

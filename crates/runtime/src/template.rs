@@ -62,7 +62,7 @@ impl Reference {
 
 impl Template {
     pub(crate) fn new(source: &str) -> Self {
-        Self(Arc::new(compile(source)))
+        Self(Arc::new(contained(|| compile(source))))
     }
 
     pub(crate) fn references(&self) -> Result<&BTreeSet<Reference>, &str> {
@@ -99,11 +99,8 @@ impl Template {
         let rendered = self.0.as_ref().as_ref().map_err(Clone::clone).and_then(|compiled| {
             let names =
                 Value::from_object(Names(context.clone(), skills.clone(), arguments.map(|json| Serde(json).into())));
-            compiled
-                .environment
-                .get_template(MAIN)
-                .and_then(|template| template.render(names))
-                .map_err(|error| explain(&error))
+            let template = compiled.environment.get_template(MAIN);
+            contained(|| template.and_then(|template| template.render(names)).map_err(|error| explain(&error)))
         });
         if let Some((name, arguments)) = skills.lock().unanswered.take() {
             return Ok(Rendering::Needs(name, arguments));
@@ -136,6 +133,12 @@ fn quoted(after: &str, opening: char) -> Option<(&str, &str)> {
     let inside = after.trim_start().strip_prefix(opening)?.trim_start();
     let quote = inside.chars().next().filter(|c| matches!(c, '"' | '\''))?;
     inside[1..].split_once(quote)
+}
+
+/// The engine panics on some extreme numbers, and works out constants already when it compiles.
+fn contained<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err("it could not be worked out; check the size of its numbers".into()))
 }
 
 fn explain(error: &minijinja::Error) -> String {

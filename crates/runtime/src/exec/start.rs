@@ -113,7 +113,6 @@ pub(super) async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut 
 }
 
 /// The stop is that of a pool which will not take the request.
-#[expect(clippy::boxed_local, reason = "the box is freed here, and not when the run ends")]
 fn first_branch(launch: Box<Launch>, journal: Option<Arc<Journal>>) -> (Branch, Beginning, Option<Stop>) {
     let Launch { plan, request, intent, id, cancel, events, caller } = *launch;
     let Request {
