@@ -68,8 +68,7 @@ pub async fn batch(arguments: BatchArguments, global: &Global) -> Result<Exit, R
         is_halted.set(is_halted.get() || halts(&report, &pool));
         (at, Some(report), false)
     };
-    let mut ended =
-        futures::stream::iter(requests.enumerate()).map(|job| one(job)).buffer_unordered(concurrency.into());
+    let mut ended = futures::stream::iter(requests.enumerate()).map(one).buffer_unordered(concurrency.into());
     let (bar, mut tally, mut early) = (progress_bar(lines.len()), Tally::default(), BTreeMap::new());
     loop {
         tokio::select! {

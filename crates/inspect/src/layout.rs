@@ -148,7 +148,7 @@ fn routes(outline: &Outline, slots: &[Slot], chains: &[Vec<usize>], bands: &[(f6
     }
     let side =
         |slot: &Slot, sign: f64| f64::midpoint(bands[slot.rank].0, bands[slot.rank].1) + sign * slot.size.0 / 2.0;
-    let route = |((chain, [start, end]), &(from, to, _)): ((&Vec<usize>, [f64; 2]), &(usize, usize, _))| {
+    let route = |chain: &[usize], [start, end]: [f64; 2], from: usize, to: usize| {
         let (first, last) = (&slots[chain[0]], &slots[chain[chain.len() - 1]]);
         let mut points = vec![(side(first, 1.0), start), (bands[first.rank].1, start)];
         for slot in chain[1..chain.len() - 1].iter().map(|&slot| &slots[slot]) {
@@ -161,5 +161,10 @@ fn routes(outline: &Outline, slots: &[Slot], chains: &[Vec<usize>], bands: &[(f6
         points.retain(|_| from != to);
         points
     };
-    chains.iter().zip(ports).zip(&outline.edges).map(route).collect()
+    chains
+        .iter()
+        .zip(ports)
+        .zip(&outline.edges)
+        .map(|((chain, ends), &(from, to, _))| route(chain, ends, from, to))
+        .collect()
 }

@@ -5,7 +5,7 @@ use handoff_runtime::Usage;
 pub(crate) fn time(milliseconds: u64) -> String {
     match milliseconds {
         ..1000 => format!("{milliseconds} ms"),
-        ..120_000 => format!("{:.1} s", milliseconds as f64 / 1000.0),
+        1000..120_000 => format!("{:.1} s", milliseconds as f64 / 1000.0),
         _ => format!("{} min {} s", milliseconds / 60_000, milliseconds / 1000 % 60),
     }
 }
