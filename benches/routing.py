@@ -22,6 +22,8 @@ LLAMA = os.environ.get("HANDOFF_TEST_LLAMA_URL")
 SETS = ["clinc-domains", "banking", "metatool"]
 SCRATCH = tempfile.TemporaryDirectory()
 SAMPLE = 20
+# A call takes half a minute on two cores.
+CHAT_SAMPLE = 8
 REWRITTEN = {"get_physical_card": "Where to find the PIN of a card, and when the PIN arrives."}
 
 
@@ -120,8 +122,8 @@ def main() -> None:
         print(f"input tokens of a routing call with router {router}: {used['input_tokens'] // used['calls']}", flush=True)
     llama = mock | {"model": "smollm2", "base_url": f"{LLAMA}/v1", "temperature": 0, "max_output_tokens": 100, "retries": 0}
     for router in ["embedding", "model"]:
-        found = handoff("eval", star("clinc-domains", False, llama, router=router), in_scope["clinc-domains"][:SAMPLE], *one_core)
-        print(f"first {SAMPLE} of clinc-domains with router {router}: {found['correct']} right, {len(found['errors'])} errors, {found['latency_ms']}")
+        found = handoff("eval", star("clinc-domains", False, llama, router=router), in_scope["clinc-domains"][:CHAT_SAMPLE], *one_core)
+        print(f"first {CHAT_SAMPLE} of clinc-domains with router {router}: {found['correct']} right, {len(found['errors'])} errors, {found['latency_ms']}")
 
 
 main()
