@@ -268,7 +268,7 @@ impl Model for HttpModel {
         let is_conversation = self.target.provider == Provider::Mistral && request.hosted_tools().next().is_some();
         tracing::Span::current().record("gen_ai.request.stream", self.target.stream && !is_conversation);
         let codec = if is_conversation { &Conversations } else { self.target.provider.codec() };
-        let body = codec.encode(&self.target, request).to_string();
+        let body = codec.encode(&self.target, request);
         let outgoing = Outgoing { path: codec.path(&self.target), header: codec.request_header(request), body };
         let reply = self.transport.send(codec, outgoing, draft).await?;
         Ok(if is_conversation { judge_length(reply, request) } else { reply })

@@ -100,7 +100,7 @@ impl Transport {
     /// The whole body of the reply to one request that is no chat.
     pub(crate) async fn post(&self, request: Outgoing<'_>) -> Result<Vec<u8>, ModelError> {
         let exchange = async {
-            let (mut response, mut bytes) = (self.begin(request).await?.0, Vec::new());
+            let (mut response, mut bytes) = (self.begin(request).await?, Vec::new());
             while let Some(piece) = self.within_idle(response.chunk()).await? {
                 bytes.extend_from_slice(&piece);
                 if bytes.len() > 2 * MOST_FILE_BYTES {
@@ -112,9 +112,7 @@ impl Transport {
         exchange.await.map_err(|error| self.advised(error))
     }
 
-    /// A successful response, and the headers that were sent.
-    async fn begin(&self, request: Outgoing<'_>) -> Result<(Response, HeaderMap), ModelError> {
-        let Outgoing { path, header, body } = request;
+    fn headers(&self, header: Option<(&str, &str)>) -> HeaderMap {
         let mut headers = self.headers.clone();
         let mut add = |name: &str, value: String| {
             if let (Ok(name), Ok(value)) = (reqwest::header::HeaderName::try_from(name), value.try_into()) {
@@ -123,8 +121,20 @@ impl Transport {
         };
         header.into_iter().for_each(|(name, value)| add(name, value.into()));
         trace_headers(add);
-        let mut response =
-            self.within_idle(self.client()?.post(self.at(&path)).headers(headers.clone()).body(body).send()).await?;
+        headers
+    }
+
+    /// Not an async function, so that a waiting call holds nothing but what is in flight.
+    fn dispatch(
+        &self,
+        Outgoing { path, header, body }: Outgoing<'_>,
+    ) -> Result<impl Future<Output = reqwest::Result<Response>> + use<>, ModelError> {
+        Ok(self.client()?.post(self.at(&path)).headers(self.headers(header)).body(body).send())
+    }
+
+    /// A successful response.
+    async fn begin(&self, request: Outgoing<'_>) -> Result<Response, ModelError> {
+        let mut response = self.within_idle(self.dispatch(request)?).await?;
         if response.headers().get(SERVER).is_some_and(|server| server == "llama.cpp") {
             self.hangs_up.store(true, Ordering::Relaxed);
         }
@@ -132,7 +142,7 @@ impl Transport {
             let text = self.error_body(&mut response).await;
             return Err(failure::of_status(response.status().as_u16(), response.headers(), &text));
         }
-        Ok((response, headers))
+        Ok(response)
     }
 
     async fn exchange(
@@ -141,7 +151,7 @@ impl Transport {
         request: Outgoing<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<Reply, ModelError> {
-        let (mut response, headers) = self.begin(request).await?;
+        let (header, mut response) = (request.header, self.begin(request).await?);
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let mut body = Body::new(codec, content_type.is_some_and(|value| value.starts_with("text/event-stream")));
         while let Some(piece) = self.within_idle(response.chunk()).await? {
@@ -155,7 +165,7 @@ impl Transport {
         files.dedup_by(|a, b| a.path == b.path);
         for file in files.iter().take(MOST_FILES) {
             // The reply is paid for, and is not given up for the sake of a file.
-            match timeout(FILE_TIMEOUT, self.fetch(file, &headers))
+            match timeout(FILE_TIMEOUT, Box::pin(self.fetch(file, &self.headers(header))))
                 .await
                 .unwrap_or_else(|_| Err("it took too long".into()))
             {

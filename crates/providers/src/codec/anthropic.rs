@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::ids::Ids;
 use super::{
     CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Target, append, are_counts, argument_object, argument_text,
-    count, cut_off, items, object_schema, set, set_list, string,
+    count, cut_off, items, json_text, object_schema, set, set_list, string,
 };
 use crate::failure;
 
@@ -43,7 +43,7 @@ impl Codec for Anthropic {
         ))
     }
 
-    fn encode(&self, target: &Target, request: &ModelRequest) -> Value {
+    fn encode(&self, target: &Target, request: &ModelRequest) -> String {
         let mut turns = turns(request);
         let mut system = json!({"type": "text", "text": request.system()});
         // One mark keeps the tools and instructions for other runs, and one the conversation for this agent's next call.
@@ -77,7 +77,7 @@ impl Codec for Anthropic {
         set(&mut body, "output_config", Some(output).filter(|output| *output != json!({})));
         set(&mut body, "temperature", request.temperature());
         set(&mut body, "top_p", request.top_p());
-        body
+        json_text(&body)
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

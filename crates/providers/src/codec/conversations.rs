@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::ids::Ids;
 use super::{
     BRIDGE, CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Target, are_counts, argument_text, chat, count,
-    cut_off, items, set, set_list, string,
+    cut_off, items, json_text, set, set_list, string,
 };
 use crate::failure;
 
@@ -17,7 +17,7 @@ impl Codec for Conversations {
         vec!["conversations".into()]
     }
 
-    fn encode(&self, target: &Target, request: &ModelRequest) -> Value {
+    fn encode(&self, target: &Target, request: &ModelRequest) -> String {
         let mut settings = json!({"max_tokens": request.max_output_tokens()});
         set(&mut settings, "temperature", request.temperature());
         set(&mut settings, "top_p", request.top_p());
@@ -29,7 +29,7 @@ impl Codec for Conversations {
             json!({"type": "function", "function": {"name": tool.name(), "description": tool.description(), "parameters": tool.parameters()}})
         });
         set_list(&mut body, "tools", functions.chain(request.hosted_tools().map(|(tool, _)| json!({"type": tool}))));
-        body
+        json_text(&body)
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
@@ -46,7 +46,7 @@ fn inputs(request: &ModelRequest) -> Vec<Value> {
                 if inputs.last().is_some_and(|last| last["type"] == "function.result") {
                     inputs.push(message("assistant", BRIDGE.into()));
                 }
-                inputs.push(message("user", chat::content(parts, true)));
+                inputs.push(message("user", json!(chat::content(parts, true))));
             }
             Message::Assistant(step) => {
                 inputs.extend((!step.text().is_empty()).then(|| message("assistant", step.text().into())));

@@ -10,7 +10,7 @@ use handoff_runtime::{
 use serde_json::{Value, json};
 
 use super::{
-    BRIDGE, CODE, Codec, Decoder, Gathered, SEARCH, Target, argument_object, argument_text, count, cut_off, items, set,
+    BRIDGE, CODE, Codec, Decoder, Gathered, SEARCH, Target, argument_object, argument_text, count, cut_off, items, json_text, set,
     set_list, string,
 };
 use crate::failure;
@@ -33,7 +33,7 @@ impl Codec for Gemini {
         key.map(|key| ("x-goog-api-key", key.to_owned())).into_iter().collect()
     }
 
-    fn encode(&self, target: &Target, request: &ModelRequest) -> Value {
+    fn encode(&self, target: &Target, request: &ModelRequest) -> String {
         let mut config = json!({"maxOutputTokens": request.max_output_tokens()});
         set(&mut config, "temperature", request.temperature());
         set(&mut config, "topP", request.top_p());
@@ -62,7 +62,7 @@ impl Codec for Gemini {
             .hosted_tools()
             .map(|(tool, _)| json!({(if tool == CODE { "codeExecution" } else { "googleSearch" }): {}}));
         set_list(&mut body, "tools", functions.into_iter().chain(hosted));
-        body
+        json_text(&body)
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

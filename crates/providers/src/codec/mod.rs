@@ -67,7 +67,7 @@ pub(crate) trait Codec: Sync {
         None
     }
 
-    fn encode(&self, target: &Target, request: &ModelRequest) -> Value;
+    fn encode(&self, target: &Target, request: &ModelRequest) -> String;
 
     fn decoder(&self) -> Box<dyn Decoder>;
 }
@@ -151,6 +151,11 @@ impl Gathered {
 /// Usage seen before a cut may be a running total, so none is trusted.
 fn cut_off() -> ModelError {
     ModelError::new(ModelErrorKind::Cut, "the reply stopped before its end marker")
+}
+
+/// Serialising fails only on a map whose keys are not text, and no body has one.
+fn json_text(body: &impl serde::Serialize) -> String {
+    serde_json::to_string(body).unwrap_or_default()
 }
 
 fn string(value: &Value) -> &str {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::ids::Ids;
 use super::{
     CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Target, are_counts, argument_text, count, cut_off, data_url,
-    items, object_schema, set, set_list, string,
+    items, json_text, object_schema, set, set_list, string,
 };
 use crate::failure;
 
@@ -19,7 +19,7 @@ impl Codec for Responses {
         vec!["responses".into()]
     }
 
-    fn encode(&self, target: &Target, request: &ModelRequest) -> Value {
+    fn encode(&self, target: &Target, request: &ModelRequest) -> String {
         let (mut input, mut ids) = (Vec::new(), Ids::common());
         for message in request.messages() {
             match message {
@@ -50,7 +50,7 @@ impl Codec for Responses {
         set(&mut body, "temperature", request.temperature());
         set(&mut body, "top_p", request.top_p());
         set(&mut body, "reasoning", request.effort().map(|effort| json!({"effort": effort})));
-        body
+        json_text(&body)
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

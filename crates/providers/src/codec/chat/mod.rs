@@ -1,148 +1,32 @@
 //! Chat Completions, as OpenAI, Mistral, Ollama and the many compatible servers speak it.
 
+mod request;
+
 use std::collections::HashMap;
 
-use handoff_runtime::{
-    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Step, Tokens, ToolCall,
-};
+use handoff_runtime::{Draft, Finish, ModelError, ModelErrorKind, ModelRequest, Reply, Tokens, ToolCall};
 use serde_json::{Value, json};
 
-use super::ids::Ids;
+pub(super) use self::request::content;
 use super::{
-    BRIDGE, Codec, Decoder, Gathered, Target, append, are_counts, argument_text, count, cut_off, data_url, items,
-    object_schema, set, string,
+    Codec, Decoder, Gathered, Target, append, are_counts, argument_text, count, cut_off, items, json_text, set, string,
 };
 use crate::failure;
-use crate::provider::Provider;
 
 pub(crate) struct Chat;
-
-/// Only OpenAI's own models insist on the newer cap field, and several other servers silently ignore it.
-fn is_openai(target: &Target) -> bool {
-    let is_its_model =
-        ["gpt-4", "gpt-5", "gpt-6", "o1", "o3", "o4"].iter().any(|family| target.model.starts_with(family));
-    let is_azure = target.host.ends_with(".azure.com") && !target.model.to_lowercase().contains("stral");
-    target.provider == Provider::OpenAiChat && (target.host == "api.openai.com" || is_azure || is_its_model)
-}
 
 impl Codec for Chat {
     fn path(&self, _: &Target) -> Vec<String> {
         vec!["chat".into(), "completions".into()]
     }
 
-    fn encode(&self, target: &Target, request: &ModelRequest) -> Value {
-        let (is_mistral, has_tools) = (target.provider == Provider::Mistral, !request.tools().is_empty());
-        let mut body = json!({"model": target.model});
-        body["messages"] = messages(target, request).into();
-        body[if is_openai(target) { "max_completion_tokens" } else { "max_tokens" }] =
-            request.max_output_tokens().into();
-        body["stream"] = target.stream.into();
-        set(&mut body, "stream_options", (target.stream && !is_mistral).then(|| json!({"include_usage": true})));
-        let tools = request.tools().iter().map(|tool| {
-            json!({"type": "function", "function": {"name": tool.name(), "description": tool.description(), "parameters": tool.parameters()}})
-        });
-        set(&mut body, "tools", has_tools.then(|| tools.collect::<Value>()));
-        set(&mut body, "tool_choice", (request.tool_required() && !target.is_deepseek()).then_some("required"));
-        // Elsewhere a response format is a grammar, which would rule out calling a tool.
-        let format = object_schema(request).filter(|_| !has_tools || is_openai(target)).map(|schema| {
-            match target.is_deepseek() {
-                true => json!({"type": "json_object"}),
-                false => {
-                    json!({"type": "json_schema", "json_schema": {"name": "output", "schema": schema, "strict": false}})
-                }
-            }
-        });
-        set(&mut body, "response_format", format);
-        set(&mut body, "temperature", request.temperature());
-        set(&mut body, "top_p", request.top_p());
-        set(&mut body, "reasoning_effort", request.effort());
-        body
+    fn encode(&self, target: &Target, request: &ModelRequest) -> String {
+        json_text(&request::body(target, request))
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::new(Reading { state: json!({}), ..Reading::default() })
     }
-}
-
-fn messages(target: &Target, request: &ModelRequest) -> Vec<Value> {
-    let is_mistral = target.provider == Provider::Mistral;
-    // Mistral's models bring their rules on ids and order to whoever hosts them.
-    let is_strict = is_mistral || target.model.to_lowercase().contains("stral");
-    let mut ids = if is_strict { Ids::mistral() } else { Ids::common() };
-    let mut messages = vec![json!({"role": "system", "content": request.system()})];
-    for message in request.messages() {
-        match message {
-            Message::User(parts) => {
-                if is_strict && messages.last().is_some_and(|last| last["role"] == "tool") {
-                    messages.push(json!({"role": "assistant", "content": BRIDGE}));
-                }
-                let mut user = json!({"role": "user"});
-                user["content"] = content(parts, is_mistral);
-                messages.push(user);
-            }
-            Message::Assistant(step) => {
-                let ids: Vec<String> = step.tools().iter().map(|tool| ids.next(tool.id())).collect();
-                let mut assistant = assistant(step, &ids, is_mistral);
-                if target.is_deepseek() && !request.tools().is_empty() && assistant.get("reasoning_content").is_none() {
-                    assistant["reasoning_content"] = "".into();
-                }
-                messages.push(assistant);
-                messages.extend(
-                    step.tools()
-                        .iter()
-                        .zip(ids)
-                        .map(|(tool, id)| json!({"role": "tool", "tool_call_id": id, "content": tool.result()})),
-                );
-            }
-        }
-    }
-    messages
-}
-
-/// Text alone goes as one string, which every server takes.
-pub(super) fn content(parts: &[Part], is_mistral: bool) -> Value {
-    if let Some(texts) = parts.iter().map(Part::as_text).collect::<Option<Vec<_>>>() {
-        return texts.join("\n\n").into();
-    }
-    let encoded = parts.iter().map(|part| match part {
-        Part::Image(media) => json!({"type": "image_url", "image_url": {"url": data_url(media)}}),
-        Part::Document(media) if is_mistral => {
-            json!({"type": "document_url", "document_url": data_url(media), "document_name": media.name()})
-        }
-        Part::Document(media) => {
-            json!({"type": "file", "file": {"filename": media.name(), "file_data": data_url(media)}})
-        }
-        text => json!({"type": "text", "text": text.as_text()}),
-    });
-    encoded.collect()
-}
-
-fn assistant(step: &Step, ids: &[String], is_mistral: bool) -> Value {
-    let state = step.reasoning().unwrap_or(&Value::Null);
-    let mut message = json!({"role": "assistant"});
-    let text = Some(step.text()).filter(|text| !text.is_empty());
-    match state["thinking"].as_str().filter(|_| is_mistral) {
-        Some(thinking) => {
-            let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": thinking}]});
-            message["content"] =
-                [thinking].into_iter().chain(text.map(|text| json!({"type": "text", "text": text}))).collect();
-        }
-        None => set(&mut message, "content", text),
-    }
-    let calls = step.tools().iter().zip(ids).enumerate().map(|(position, (tool, id))| {
-        let mut call =
-            json!({"id": id, "type": "function", "function": {"name": tool.name(), "arguments": tool.arguments()}});
-        set(&mut call, "extra_content", state.get(format!("call {position}")).cloned());
-        call
-    });
-    set(&mut message, "tool_calls", (!ids.is_empty()).then(|| calls.collect::<Value>()));
-    if !is_mistral {
-        let plain = if state.get("reasoning_details").is_some() { "" } else { "reasoning" };
-        for key in ["reasoning_content", "reasoning_details", "extra_content", plain] {
-            set(&mut message, key, state.get(key).cloned());
-        }
-    }
-    message
 }
 
 #[derive(Default)]
