@@ -75,7 +75,7 @@ def percent(share: float) -> str:
 
 def confusion_of_flagged(topology: Json, found: Json, *flags: str) -> str:
     """How many cases each flagged pair of agents mixed up, beside each other pair."""
-    flagged = {frozenset(doubt["agents"]) for doubt in handoff("check", topology, None, *flags)["descriptions"] if doubt["kind"] == "alike"}
+    flagged = {frozenset(doubt["agents"]) for doubt in handoff("check", topology, None, *flags)["doubts"] if doubt["kind"] == "alike"}
     others = len(list(itertools.combinations(topology["agents"]["hub"]["handoffs"], 2))) - len(flagged)
     wrong = [cell for cell in found["confusion"] if cell["expect"] and cell["expect"] != cell["got"]]
     inside = sum(cell["count"] for cell in wrong if frozenset((cell["expect"], cell["got"])) in flagged)
@@ -97,7 +97,7 @@ def main() -> None:
         print(f"{name}, {'examples' if examples else 'descriptions'}: {percent(found['accuracy'])}", flush=True)
         if not examples:
             print(f"  flagged by spelling: {confusion_of_flagged(topology, found)}")
-            print(f"  with --embedder: {confusion_of_flagged(topology, found, '--embedder')}")
+            print(f"  with --by-meaning: {confusion_of_flagged(topology, found, '--by-meaning')}")
         if (name, examples) == ("banking", False):
             topology["agents"] |= {agent: {"description": text} for agent, text in REWRITTEN.items()}
             for when, result in [("before", found), ("after", handoff("eval", topology, in_scope[name], RAYON_NUM_THREADS="1"))]:

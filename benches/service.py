@@ -117,7 +117,7 @@ async def cluster(provider: Provider) -> None:
     subprocess.run(["psql", server, "-qc", f"CREATE DATABASE {name}"], check=True)
     os.environ.update(HANDOFF_STORE=f"{server}/{name}", TEMPORAL_ADDRESS=os.environ["HANDOFF_TEST_TEMPORAL"])
     write_team(provider, 4)
-    provider.latency, worker = 0.2, ("worker", "team.json", "--slots", "4")
+    provider.latency, worker = 0.2, ("worker", "team.json", "--concurrency", "4")
 
     async def batch(runs: int) -> None:
         Path(SCRATCH.name, "inputs.jsonl").write_text('"Hello."\n' * runs)

@@ -37,24 +37,35 @@
 
 pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
-    Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation, Closed, Composite, Context,
-    ContextPolicy, Decision, Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events, Expert, Experts, FallbackOn,
-    Forecast, ForecastStep, GraphStep, Handoff, History, Inherit, Limits, Loop, Media, ModelConfig, NextTurn, OnDepth,
-    OnError, OnMax, OnOverflow, Orchestrator, Parallel, Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder,
-    Price, Report, Request, Resume, Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError,
-    SoftLanding, Status, Stop, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals,
-    Usage, Usd, WhenUnsure, Window, testing, tool,
+    Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation, Composite, Context, ContextPolicy,
+    Decision, Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events, Expert, Experts, FallbackOn, Forecast,
+    ForecastCall, Handoff, History, Inherit, Limits, Loop, Media, ModelConfig, NextTurn, OnDepth, OnError, OnMax,
+    OnOverflow, Orchestrator, Parallel, Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder, Price, Report,
+    Request, Resume, Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError, SoftLanding,
+    Status, Step, Stop, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage,
+    Usd, WhenUnsure, Window, Withheld, testing, tool,
 };
 
 /// What it takes to implement a model or an embedder of your own.
 pub mod model {
     pub use handoff_runtime::{
         Draft, Embedder, Embeddings, Finish, Message, Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest,
-        Reply, Step, Tokens, ToolCall, ToolUse,
+        Reply, Round, Tokens, ToolCall, ToolUse,
     };
 }
 
 /// Models behind HTTP APIs, for settings that [`model()`] leaves at their defaults.
+///
+/// ```
+/// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
+/// use handoff::ModelConfig;
+/// use handoff::providers::{HttpModel, Provider};
+///
+/// let model = HttpModel::builder(Provider::OpenAiChat, "qwen3").base_url("http://127.0.0.1:8080/v1").build()?;
+/// let runtime = builder.model(ModelConfig::new(model).max_output_tokens(512)).build()?;
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "providers")]
 pub mod providers {
     pub use handoff_providers::{HttpEmbedder, HttpModel, HttpModelBuilder, PRICES_AS_OF, Provider};
@@ -67,31 +78,78 @@ pub mod local {
 }
 
 /// Logs, and the export of spans and metrics.
+///
+/// ```
+/// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
+/// // Dropping it flushes, so it is kept until the end of `main`.
+/// let _telemetry = handoff::telemetry::init("support")?;
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "telemetry")]
 pub mod telemetry {
     pub use handoff_telemetry::{Telemetry, init, otel033, subscriber03};
 }
 
 /// Topologies from YAML or JSON files.
+///
+/// ```
+/// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
+/// let loaded = handoff::config::TopologyFile::read("team.yaml")?.build().await?;
+/// loaded.warnings().iter().for_each(|warning| eprintln!("{warning}"));
+/// let report = loaded.into_inner().run("I was charged twice.").await?;
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "config")]
 pub mod config {
     pub use handoff_config::{Diagnostic, FileError, Loaded, TopologyFile, json_schema};
 }
 
 /// Runs that survive: the journal, sessions and pools in SQLite or PostgreSQL.
+///
+/// ```
+/// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
+/// use handoff::store::{Filter, RunStatus, Store};
+///
+/// let store = Store::open("runs.db").await?;
+/// let runtime = builder.store(store.clone()).build()?;
+/// for run in store.runs(&Filter::new().status(RunStatus::Interrupted), 100).await? {
+///     runtime.resume(run.run_id()).await?;
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "store")]
 pub mod store {
-    pub use handoff_runtime::{RunState, RunSummary, StoreError, StoreErrorKind};
+    pub use handoff_runtime::{EdgeUse, RunStatus, RunSummary, StoreError, StoreErrorKind};
     pub use handoff_store::{Costs, Filter, Store, StoredRun};
 }
 
 /// A whole team as one agent: A2A, an OpenAI-compatible API and MCP on one port.
+///
+/// ```
+/// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
+/// let server = handoff::server::Server::new(runtime)?.token("acme", &std::env::var("ACME_TOKEN")?);
+/// let listening = server.listen("0.0.0.0:8080".parse()?).await?;
+/// listening.run(async { _ = tokio::signal::ctrl_c().await }).await;
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "server")]
 pub mod server {
     pub use handoff_server::{Listening, Server, serve_setup};
 }
 
 /// For an application with an `axum` 0.8 server of its own.
+///
+/// ```
+/// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
+/// let team = handoff::axum08::router(handoff::server::Server::new(runtime)?);
+/// let application = axum::Router::new().nest("/team", team);
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "server")]
 pub mod axum08 {
     pub use handoff_server::router;
@@ -104,6 +162,17 @@ pub mod cluster {
 }
 
 /// Routing measured, descriptions checked, topologies drawn, and stored runs as a tree or a page.
+///
+/// ```
+/// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
+/// use handoff::inspect::{Cases, Eval};
+///
+/// let cases = Cases::parse("cases.csv", "input,expect\nI was charged twice,billing")?;
+/// let found = Eval::new(&runtime).run(cases, || ()).await?;
+/// assert!(found.accuracy() >= 0.9, "{found}");
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "inspect")]
 pub mod inspect {
     pub use handoff_inspect::{
@@ -112,6 +181,20 @@ pub mod inspect {
 }
 
 /// Ready-made tools: MCP servers, commands, files, web pages, search and a Python sandbox.
+///
+/// ```
+/// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
+/// use handoff::Agent;
+/// use handoff::tools::{Files, McpServer, Shell};
+///
+/// let clock = McpServer::command("clock", ["uvx", "mcp-server-time"]).connect().await?;
+/// let coder = Agent::new("coder", "Writes and tests code.")
+///     .tools(clock.all())
+///     .tools(Files::new("project", "./project").write(true).build())
+///     .skill(Shell::new("tests_pass", ["cargo", "test"]).cwd("./project").build()?);
+/// # Ok(())
+/// # }
+/// ```
 #[cfg(feature = "tools")]
 pub mod tools {
     pub use handoff_tools::{

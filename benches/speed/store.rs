@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use handoff::store::{Filter, RunState, Store};
+use handoff::store::{Filter, RunStatus, Store};
 use handoff::{Limits, Request, Resume, Runtime};
 
 use crate::measure::{chain_of, report, timed};
@@ -44,7 +44,7 @@ pub fn many() {
     }));
     for (label, filter) in [
         ("all", Filter::new()),
-        ("by status", Filter::new().state(RunState::Failed)),
+        ("by status", Filter::new().status(RunStatus::Failed)),
         ("by agent", Filter::new().agent("a2")),
         ("by owner", Filter::new().owner("7")),
         ("by label and owner", Filter::new().label("tenth", "3").owner("13")),

@@ -18,7 +18,7 @@ fn usd(text: &str) -> Usd {
 }
 
 /// Input is free, and each token of output costs a hundredth of a cent.
-fn by_output(model: impl Into<ModelConfig>, max_output_tokens: u32) -> ModelConfig {
+fn by_output(model: impl Into<ModelConfig>, max_output_tokens: u64) -> ModelConfig {
     model.into().price(Price::new(Usd::ZERO, Usd::dollars(100))).max_output_tokens(max_output_tokens)
 }
 

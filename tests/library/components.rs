@@ -33,7 +33,7 @@ pub fn forecaster() -> Agent {
 }
 
 pub fn assert_forecast_was_fetched(report: &handoff::Report) {
-    let step = report.turn().entries().iter().find_map(|entry| entry.step()).unwrap_or_else(|| panic!("{report:?}"));
+    let step = report.turn().entries().iter().find_map(|entry| entry.round()).unwrap_or_else(|| panic!("{report:?}"));
     assert_eq!((step.tools()[0].name(), step.tools()[0].result()), ("get_weather", "It is 21 degrees in Paris."));
     assert!(
         report.usage().calls() >= 2 && !report.usage().estimated() && report.usage().overrun_tokens() == 0,

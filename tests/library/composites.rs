@@ -5,8 +5,8 @@ use std::time::Duration;
 use handoff::model::{ModelError, ModelErrorKind};
 use handoff::testing::{ScriptedModel, call, say, transfer};
 use handoff::{
-    Agent, ChatChain, Edge, Expert, Experts, GraphStep, Inherit, Limits, Loop, ModelConfig, OnError, OnMax,
-    Orchestrator, Parallel, Phase, Request, Runtime, Sequential, StopKind, Topology,
+    Agent, ChatChain, Edge, Expert, Experts, Inherit, Limits, Loop, ModelConfig, OnError, OnMax, Orchestrator,
+    Parallel, Phase, Request, Runtime, Sequential, Step, StopKind, Topology,
 };
 use serde_json::json;
 use tokio::time::Instant;
@@ -127,10 +127,10 @@ async fn repeats_and_the_tool_guard_start_afresh_in_each_pass_and_passes_raise_t
 #[tokio::test(start_paused = true)]
 async fn steps_are_ordered_by_what_they_name_and_independent_ones_run_at_once() {
     let steps = [
-        GraphStep::new("left-side", "worker").input_template("Left of {{ input }}"),
-        GraphStep::new("never", agent("skipped")).when_template("{{ right.output == 'no' }}"),
-        GraphStep::new("right", agent("other")),
-        GraphStep::new("join", "worker")
+        Step::new("left-side", "worker").input_template("Left of {{ input }}"),
+        Step::new("never", agent("skipped")).when_template("{{ right.output == 'no' }}"),
+        Step::new("right", agent("other")),
+        Step::new("join", "worker")
             .input_template("{{ outputs['left-side'] }}+{{ right.output }}+{{ never.output }}{# outputs['nobody'] #}"),
     ];
     let (model, started) = (named().on("other", [say("{{ 7 * 7 }}")]), Instant::now());
@@ -216,8 +216,8 @@ async fn a_child_inherits_from_the_nearest_composite_that_declares_the_setting()
 
 #[test]
 fn composites_that_cannot_work_are_refused_when_built() {
-    let steps = |steps: Vec<GraphStep>| refusal([agent("graph").runs(Orchestrator::new(steps)), agent("a")]);
-    let reads = |name, other: &str| GraphStep::new(name, "a").input_template(&format!("{{{{ {other} }}}}"));
+    let steps = |steps: Vec<Step>| refusal([agent("graph").runs(Orchestrator::new(steps)), agent("a")]);
+    let reads = |name, other: &str| Step::new(name, "a").input_template(&format!("{{{{ {other} }}}}"));
     assert_has(
         steps(vec![reads("x", "y.output"), reads("y", "outputs['x']")]),
         &["wait for each other: x -> y -> x"],
@@ -281,7 +281,7 @@ async fn a_template_has_bounded_work_and_output() {
     }
 }
 
-fn step_graph(steps: impl IntoIterator<Item = GraphStep>) -> Agent {
+fn step_graph(steps: impl IntoIterator<Item = Step>) -> Agent {
     agent("graph").runs(Orchestrator::new(steps))
 }
 
@@ -290,9 +290,9 @@ async fn a_step_waits_for_what_anything_in_it_reads_and_the_answer_is_the_step_t
     let model = named();
     let reader = agent("reader").instructions_template("Use {{ x.output }}.");
     let steps = [
-        GraphStep::new("final", agent("last")).input_template("{{ second.output }} {{ y.output }}"),
-        GraphStep::new("second", reader),
-        GraphStep::new("first", agent("panel").runs(Parallel::new(agents(["x", "y"])))),
+        Step::new("final", agent("last")).input_template("{{ second.output }} {{ y.output }}"),
+        Step::new("second", reader),
+        Step::new("first", agent("panel").runs(Parallel::new(agents(["x", "y"])))),
     ];
     assert_eq!(ask([step_graph(steps)], &model).await.unwrap().output(), "LAST");
     assert_eq!(model.requests_of("reader")[0].system(), "Use X.");
@@ -301,7 +301,7 @@ async fn a_step_waits_for_what_anything_in_it_reads_and_the_answer_is_the_step_t
 
 #[test]
 fn a_step_may_not_take_a_name_that_means_something_else() {
-    let steps = [GraphStep::new("review", agent("w")), GraphStep::new("output", agent("review"))];
+    let steps = [Step::new("review", agent("w")), Step::new("output", agent("review"))];
     assert_has(refusal([step_graph(steps)]), &["an agent that it does not run", "a name that every template has"], &[]);
 }
 
@@ -309,8 +309,8 @@ fn a_step_may_not_take_a_name_that_means_something_else() {
 async fn a_step_that_is_skipped_in_a_later_pass_has_no_output() {
     let model = named();
     let steps = [
-        GraphStep::new("once", agent("a")).when_template("{{ iteration == 1 }}"),
-        GraphStep::new("always", agent("b")).input_template("[{{ once.output }}]"),
+        Step::new("once", agent("a")).when_template("{{ iteration == 1 }}"),
+        Step::new("always", agent("b")).input_template("[{{ once.output }}]"),
     ];
     ask([agent("twice").runs(Loop::new([step_graph(steps)]).max_iterations(2))], &model).await.unwrap();
     assert_eq!(model.requests_of("b").iter().map(|request| request.text()).collect::<Vec<_>>(), ["[A]", "[]"]);
@@ -320,7 +320,7 @@ async fn a_step_that_is_skipped_in_a_later_pass_has_no_output() {
 async fn a_template_that_comes_out_empty_is_no_answer_and_no_request() {
     let silent = [agent("a").output_template("{{ b.output }}").handoff("b"), agent("b")];
     assert_has(ask(silent, &named()).await.unwrap_err(), &["`output` of `a` came out empty"], &[]);
-    let (model, blank) = (named(), GraphStep::new("s", agent("a")).input_template("{{ '' }}"));
+    let (model, blank) = (named(), Step::new("s", agent("a")).input_template("{{ '' }}"));
     assert_has(ask([step_graph([blank])], &model).await.unwrap_err(), &["`input` of step `s`"], &[]);
     assert!(model.requests().is_empty());
 }

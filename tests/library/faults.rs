@@ -176,7 +176,7 @@ async fn a_tool_beside_a_handoff_runs_once_as_the_sender_in_either_order() {
             let model = ScriptedModel::new().on("a", [calls(&order.map(|name| (name, "{}")))]).on("b", [say("B")]);
             let report =
                 mode.ask([agent("a").tool(save_note).handoff("b"), agent("b")], &model, Limits::new()).await.unwrap();
-            assert_eq!(report.turn().entries()[1].step().unwrap().tools().len(), 2);
+            assert_eq!(report.turn().entries()[1].round().unwrap().tools().len(), 2);
             assert_eq!(json!(report.turn()).to_string().matches("saved by a").count(), 1);
             assert_has(model.requests_of("b")[0].text(), &["saved by a"], &["transfer_to_b"]);
         }
@@ -197,7 +197,7 @@ async fn of_two_handoffs_in_one_reply_the_first_allowed_wins_and_counts_once() {
                 .await
                 .unwrap();
             assert_eq!((report.path().to_string(), report.handoffs().len()), ("a -> b".into(), 1));
-            let second = &report.turn().entries()[1].step().unwrap().tools()[1];
+            let second = &report.turn().entries()[1].round().unwrap().tools()[1];
             assert!(!second.is_error() && !second.result().contains("available"), "{second:?}");
         }
     }
@@ -454,7 +454,7 @@ async fn a_delegate_that_fails_stops_the_run_with_every_start_ended() {
             (error.kind(), error.stop().agent(), error.stop().retryable()),
             (StopKind::Provider, Some("b"), true)
         );
-        assert!(error.report().turn().entries()[1].step().unwrap().tools()[0].is_error());
+        assert!(error.report().turn().entries()[1].round().unwrap().tools()[0].is_error());
     }
 }
 

@@ -218,3 +218,24 @@ fn a_key_in_any_wrong_place_is_not_repeated() {
         assert_has(refusal(&text), &["team.yaml:2"], &["SECRET"]);
     }
 }
+
+#[tokio::test]
+async fn a_model_of_ones_own_supplies_or_replaces_an_alias_and_the_files_limits_hold() {
+    let model = crate::support::always(handoff::testing::say("Mine."));
+    for models in ["", "models: {default: {model: 'openai:gpt-4o', api_key_env: NOT_SET}}\n"] {
+        let text = format!("{models}limits: {{calls: 2}}\nagents: {{a: {{then: b}}, b: {{}}}}");
+        let file = TopologyFile::parse("team.yaml", &text).unwrap().alias("default", model.clone());
+        assert_eq!(file.builder().unwrap().into_inner().forecast(1).unwrap().call_cap(), 2);
+        assert_eq!(file.build().await.unwrap().into_inner().run("go").await.unwrap().output(), "Mine.");
+    }
+}
+
+#[test]
+fn a_drawing_names_each_composite_by_the_files_word() {
+    let text = "agents:
+  panel: {kind: experts, experts: [{name: x, specialty: Law.}], then: chain}
+  chain: {kind: chat_chain, phases: [{name: p, instructor: i, assistant: s}]}
+  i: {}
+  s: {}";
+    assert_has(&checked(&format!("{MODELS}{text}")).unwrap()[0], &["experts", "chat_chain"], &["sequential"]);
+}

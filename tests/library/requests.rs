@@ -6,8 +6,8 @@ use std::time::Duration;
 use handoff::model::Message;
 use handoff::testing::{ScriptedModel, call, say, transfer, transfer_with};
 use handoff::{
-    Closed, ContextPolicy, DraftOutcome, Edge, Entry, Event, History, Limits, NextTurn, Part, Request, Runtime, Status,
-    StopKind, Topology, tool,
+    ContextPolicy, DraftOutcome, Edge, Entry, Event, History, Limits, NextTurn, Part, Request, Runtime, Status,
+    StopKind, Topology, Withheld, tool,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -118,7 +118,10 @@ async fn a_closed_edge_is_withheld_refused_if_called_and_on_record() {
     let report = runtime.run(Request::new("go").var("tier", "HIDDEN")).await.unwrap();
     assert_eq!(report.path().to_string(), "a -> helper -> b");
     assert_eq!(tool_names(&model.requests()[0]), ["transfer_to_helper", "transfer_to_b"]);
-    assert_eq!(report.handoffs()[1].withheld().collect::<Vec<_>>(), [("vip", Closed::When), ("helper", Closed::Max)]);
+    assert_eq!(
+        report.handoffs()[1].withheld().collect::<Vec<_>>(),
+        [("vip", Withheld::When), ("helper", Withheld::Max)]
+    );
     assert_has(format!("{:?}", model.requests()), &[], &["HIDDEN"]);
 
     let error = runtime.run("no vars").await.unwrap_err();
@@ -154,7 +157,7 @@ async fn calls_in_one_reply_run_concurrently_and_a_bad_tool_never_ends_the_run()
     });
     let hangs = tool("hangs", "", |_, (): ()| std::future::pending::<Result<(), _>>()).timeout(Duration::from_secs(5));
     let panics = tool("panics", "", |_, (): ()| async { Ok(Vec::<u8>::new().remove(0)) });
-    let fails = tool("fails", "", |context, (): ()| async move { Ok(*context.dep::<u8>()?) });
+    let fails = tool("fails", "", |context, (): ()| async move { context.payload::<u8>() });
     let floods = tool("floods", "", |_, (): ()| async { Ok("é".repeat(1_000_000)) });
     let model = ScriptedModel::new().on(
         "a",
@@ -165,7 +168,7 @@ async fn calls_in_one_reply_run_concurrently_and_a_bad_tool_never_ends_the_run()
     assert_eq!(started.elapsed(), Duration::from_secs(10));
     let results = last_results(&model.requests()[1]);
     assert_ne!(results[0], results[1]);
-    assert_has(results[2..5].join("\n"), &["no result within 5s", "crashed", "no dependency of type `u8`"], &[]);
+    assert_has(results[2..5].join("\n"), &["no result within 5s", "crashed", "no payload came"], &[]);
     assert!(results[5].len() <= 128 * 1024 && results[5].ends_with("[cut from 2000000 bytes]"));
 }
 
@@ -205,10 +208,10 @@ async fn a_conversation_goes_on_with_the_active_agent_unless_told_to_start_at_th
 fn a_history_of_format_one_reads_whole_and_a_newer_one_is_refused() {
     let stored = json!({"version": 1, "active_agent": "b", "entries": [
         {"type": "user", "parts": [{"text": "hi"}, {"image": {"name": "image", "media_type": "image/png", "base64": "AQI="}}]},
-        {"type": "step", "agent": "a", "text": "", "tools": [{"id": "1", "name": "t", "arguments": "{}", "result": "r", "is_error": false, "control": true}]},
+        {"type": "round", "agent": "a", "text": "", "tools": [{"id": "1", "name": "t", "arguments": "{}", "result": "r", "is_error": false, "control": true}]},
         {"type": "handoff", "from": "a", "to": "b", "reason": "why", "payload": {"n": 1}, "summary": "short"},
         {"type": "trim", "agent": "b", "keep": 1, "summary": "shorter"},
-        {"type": "step", "agent": "b", "text": "hello"},
+        {"type": "round", "agent": "b", "text": "hello"},
     ]});
     assert_eq!(json!(serde_json::from_value::<History>(stored.clone()).unwrap()), stored);
     assert_has(

@@ -66,7 +66,7 @@ async fn examples_teach_the_router_and_no_model_is_shown_them() {
 async fn an_unsure_router_asks_the_model_or_takes_its_default_edge_and_a_sure_one_does_neither() {
     let model = always(say("answer")).on("hub", [transfer("billing")]);
     for (unsure, request, target, by, calls) in [
-        (WhenUnsure::To("human".into()), "weather", "human", ChosenBy::Default, 1),
+        (WhenUnsure::To("human".into()), "weather", "human", ChosenBy::Unsure, 1),
         (WhenUnsure::Model, "weather", "billing", ChosenBy::Model, 2),
         (WhenUnsure::Model, "tech", "tech", ChosenBy::Embedding, 1),
     ] {

@@ -12,7 +12,7 @@ use handoff::config::{FileError, TopologyFile};
 #[derive(Parser)]
 #[command(name = "handoff", version)]
 #[command(after_help = "Exit status: 0 completed, 1 failed, 2 bad arguments or file, 3 stopped by a limit, \
-    4 paused for approval, 130 interrupted.")]
+    4 paused for approval, 130 cancelled.")]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -51,7 +51,7 @@ pub enum Command {
         text_bytes: u32,
         /// Also compare descriptions by meaning, which downloads the embedder
         #[arg(long)]
-        embedder: bool,
+        by_meaning: bool,
     },
     /// Measure how often the entry agent chooses the right agent
     Eval(EvalArguments),
@@ -242,7 +242,7 @@ pub struct WorkerArguments {
     pub setup: Setup,
     /// The most runs at a time
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
-    pub slots: u16,
+    pub concurrency: u16,
     /// How long runs under way get after SIGTERM, before they move to another worker
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = TopologyFile::parse_duration)]
     pub drain: Duration,

@@ -17,7 +17,7 @@ use crate::terminal::{self, counted, note, out};
 use crate::{Exit, Refusal, artefacts, ending};
 
 /// The first of these that any run had is the batch's.
-const EXITS: [Exit; 5] = [Exit::Interrupted, Exit::BadInput, Exit::Failed, Exit::Stopped, Exit::Paused];
+const EXITS: [Exit; 5] = [Exit::Cancelled, Exit::BadInput, Exit::Failed, Exit::Stopped, Exit::Paused];
 
 fn short_hash(value: &Value) -> String {
     Sha256::digest(value.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
@@ -74,7 +74,7 @@ pub async fn batch(arguments: BatchArguments, global: &Global) -> Result<Exit, R
         tokio::select! {
             _ = runner.signals.recv() => {
                 is_halted.set(true);
-                tally.exits.push(Exit::Interrupted);
+                tally.exits.push(Exit::Cancelled);
                 running.borrow().values().for_each(Canceller::cancel);
             }
             next = ended.next() => {

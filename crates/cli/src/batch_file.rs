@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use handoff::{Request, SetupError};
+use handoff_inspect::{brief, json_lines, refuse_lines};
 use serde_json::{Map, Value};
 
 use crate::input;
 
 const KEYS: [&str; 5] = ["input", "id", "vars", "owner", "labels"];
-const MOST_PROBLEMS: usize = 10;
 
 pub struct Line {
-    pub number: usize,
+    pub number: u64,
     /// In one spelling however the line was typed, and with its keys in order.
     pub fields: Map<String, Value>,
 }
@@ -31,18 +31,17 @@ impl Line {
     }
 }
 
-fn fields(line: &str) -> Result<Map<String, Value>, String> {
-    let given = match serde_json::from_str(line) {
-        Ok(Value::Object(keys)) => keys,
-        Ok(text @ Value::String(_)) => Map::from_iter([("input".into(), text)]),
-        Ok(_) => return Err("is neither a string nor an object".into()),
-        Err(error) => return Err(format!("is not JSON, at column {}", error.column())),
+fn fields(line: Value) -> Result<Map<String, Value>, String> {
+    let given = match line {
+        Value::Object(keys) => keys,
+        Value::String(_) => Map::from_iter([("input".into(), line)]),
+        _ => return Err("is neither a string nor an object".into()),
     };
     let set = given.into_iter().filter(|(_, value)| !value.is_null());
     let mut fields: Map<_, _> = set.map(|(key, value)| (key.trim().to_lowercase(), value)).collect();
     fields.sort_keys();
     if let Some(key) = fields.keys().find(|key| !KEYS.contains(&key.as_str())) {
-        return Err(format!("has the unknown key `{}`", crate::live::brief(key)));
+        return Err(format!("has the unknown key `{}`", brief(key, 100)));
     }
     if let Some(key) =
         ["vars", "labels"].into_iter().find(|key| fields.get(*key).is_some_and(|value| !value.is_object()))
@@ -57,18 +56,14 @@ fn fields(line: &str) -> Result<Map<String, Value>, String> {
 
 pub fn read(path: &Path) -> Result<Vec<Line>, SetupError> {
     let (text, mut lines, mut faults) = (input::file(path)?, Vec::new(), Vec::new());
-    for (number, line) in (1..).zip(text.split(['\n', '\r'])).filter(|(_, line)| !line.trim().is_empty()) {
-        match fields(line) {
+    for (number, line) in json_lines(&text) {
+        match line.and_then(fields) {
             Ok(fields) => lines.push(Line { number, fields }),
-            Err(fault) if faults.len() < MOST_PROBLEMS => {
-                faults.push(format!("{}:{number}: this line {fault}", path.display()))
-            }
-            Err(_) => break,
+            Err(fault) => faults.push((number, format!("this line {fault}"))),
         }
     }
-    if lines.is_empty() && faults.is_empty() {
-        faults.push(format!("{} has no request in it", path.display()));
-    }
     let help = "write one request a line, with no title, as \"text\" or as {\"input\": \"text\"} with perhaps `id`, `vars`, `owner` and `labels`";
-    if faults.is_empty() { Ok(lines) } else { Err(SetupError::new(faults.join("\n"), help)) }
+    let source = path.display().to_string();
+    refuse_lines(&source, &faults, help)?;
+    if lines.is_empty() { Err(SetupError::new(format!("{source} has no request in it"), help)) } else { Ok(lines) }
 }

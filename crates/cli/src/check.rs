@@ -22,7 +22,7 @@ pub async fn check(setup: &Setup, text_bytes: u32, by_meaning: bool, json: bool)
         labelled("warning", &format!("and {} more about descriptions, which --json lists", doubts.len() - MOST_ROWS));
     }
     if json {
-        let mut report = json!({"valid": true, "name": topology.name(), "problems": problems, "descriptions": doubts, "forecast": forecast});
+        let mut report = json!({"valid": true, "topology": topology.name(), "problems": problems, "doubts": doubts, "forecast": forecast});
         report
             .as_object_mut()
             .into_iter()
@@ -45,8 +45,8 @@ fn describe(topology: &Topology, forecast: &Forecast) -> Vec<String> {
         format!(
             "shape:        {}, with {} and {}",
             analysis.shape(),
-            counted(analysis.agents() as u64, "agent"),
-            counted(analysis.edges() as u64, "edge")
+            counted(analysis.agent_count() as u64, "agent"),
+            counted(analysis.edge_count() as u64, "edge")
         ),
         format!("longest path: {} ({})", arrows(analysis.longest_path()), counted(analysis.depth().into(), "handoff")),
     ];

@@ -34,7 +34,7 @@ pub async fn worker(arguments: WorkerArguments, global: &Global) -> Result<Exit,
     let (file, cluster) = (arguments.setup.read()?, connect(global).await?);
     let global = Global { cluster: false, ..global.clone() };
     let mut runner = Runner::start(file, global.lasting_store().await?, OutputFlags::default(), &global).await?;
-    let worker = cluster.worker(runner.runtime.clone())?.slots(arguments.slots).drain(arguments.drain);
+    let worker = cluster.worker(runner.runtime.clone())?.concurrency(arguments.concurrency).drain(arguments.drain);
     if let Err(exit) = runner.warm_up().await {
         return Ok(runner.finish(exit).await);
     }

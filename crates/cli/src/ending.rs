@@ -69,7 +69,7 @@ pub fn as_json(report: &Report, saved: &[Option<PathBuf>]) -> Value {
 pub fn exit_of(report: &Report) -> Exit {
     match report.stop().map(|stop| stop.kind()) {
         None => Exit::Completed,
-        Some(StopKind::Cancelled) => Exit::Interrupted,
+        Some(StopKind::Cancelled) => Exit::Cancelled,
         Some(StopKind::Approval) => Exit::Paused,
         Some(StopKind::Invalid | StopKind::Diverged) if report.usage().calls() == 0 => Exit::BadInput,
         Some(kind) if kind.is_limit() => Exit::Stopped,

@@ -2,7 +2,7 @@
 
 use handoff::inspect::{Cases, Eval};
 use handoff::store::Store;
-use handoff::{Limits, Pool, Request};
+use handoff::{Limits, Pool, Request, SetupError};
 
 use crate::arguments::{EvalArguments, Global, OutputFlags};
 use crate::batch::progress_bar;
@@ -14,9 +14,11 @@ pub async fn eval(arguments: EvalArguments, global: &Global) -> Result<Exit, Ref
     let EvalArguments { setup, cases, whole_path, min_accuracy, html, concurrency, vars } = arguments;
     let ((file, caps), cases) =
         (setup.read_for_many()?, Cases::parse(&cases.display().to_string(), &input::file(&cases)?)?);
+    if global.cluster {
+        return Err(SetupError::new("`eval` runs its cases in this process", "leave out --cluster").into());
+    }
     // Trials are no runs to keep, so they stay out of the user's store and its pools.
-    let global = Global { cluster: false, ..global.clone() };
-    let mut runner = Runner::start(file, Store::in_memory().await?, OutputFlags::default(), &global).await?;
+    let mut runner = Runner::start(file, Store::in_memory().await?, OutputFlags::default(), global).await?;
     if let Err(exit) = runner.warm_up().await {
         return Ok(runner.finish(exit).await);
     }
@@ -26,7 +28,7 @@ pub async fn eval(arguments: EvalArguments, global: &Global) -> Result<Exit, Ref
     let (eval, bar) = (if whole_path { eval.whole_path() } else { eval }, progress_bar(cases.count()));
     let found = tokio::select! {
         found = eval.run(cases, || bar.inc(1)) => found.map_err(Refusal::from),
-        _ = runner.signals.recv() => Err(Refusal::Interrupted),
+        _ = runner.signals.recv() => Err(Refusal::Cancelled),
     };
     bar.finish_and_clear();
     runner.finish(Exit::Completed).await;

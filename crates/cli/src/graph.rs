@@ -17,7 +17,7 @@ pub async fn graph(file: &Path, format: Format, traffic: bool, global: &Global) 
     let drawing = match format {
         Format::Svg if traffic => {
             let costs = global.lasting_store().await?.costs(&Filter::new().topology(topology.name())).await?;
-            note(&format!("weighted by {} of {}", counted(costs.runs(), "stored run"), topology.name()));
+            note(&format!("weighted by {} of {}", counted(costs.run_count(), "stored run"), topology.name()));
             handoff::inspect::topology_svg(&topology, Some(&costs))
         }
         _ if traffic => return Err(SetupError::new("only SVG can show traffic", "add `--format svg`").into()),

@@ -119,7 +119,7 @@ fn why(handoff: &Handoff) -> String {
     let kind = if handoff.returns() { "delegated" } else { "" };
     let cause = match handoff.chosen_by() {
         ChosenBy::Fixed => "then".into(),
-        ChosenBy::Default => "unsure".into(),
+        ChosenBy::Unsure => "unsure".into(),
         ChosenBy::Embedding => {
             handoff.scores().take(3).map(|(name, score)| format!("{name} {score:.2}")).collect::<Vec<_>>().join(", ")
         }
@@ -129,8 +129,6 @@ fn why(handoff: &Handoff) -> String {
     if words.is_empty() { words } else { format!(" ({words})") }
 }
 
-/// The start of a text, on one line.
-pub fn brief(text: &str) -> String {
-    let start: String = text.chars().take(MOST_CHARACTERS).map(|c| if c.is_whitespace() { ' ' } else { c }).collect();
-    if text.chars().nth(MOST_CHARACTERS).is_some() { start + "…" } else { start }
+fn brief(text: &str) -> String {
+    handoff_inspect::brief(text, MOST_CHARACTERS)
 }

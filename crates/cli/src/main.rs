@@ -28,7 +28,7 @@ use clap::{CommandFactory, Parser};
 use handoff::config::FileError;
 use handoff::store::{StoreError, StoreErrorKind};
 use handoff::{Decision, SetupError};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::arguments::{Arguments, Command, Global};
 use crate::process::block_on;
@@ -44,7 +44,7 @@ enum Exit {
     BadInput = 2,
     Stopped = 3,
     Paused = 4,
-    Interrupted = 130,
+    Cancelled = 130,
 }
 
 /// Why a command could not start.
@@ -55,7 +55,7 @@ enum Refusal {
     /// Nothing is wrong with what was asked, and a service cannot be used.
     #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     Unreachable(SetupError),
-    Interrupted,
+    Cancelled,
 }
 
 impl From<FileError> for Refusal {
@@ -77,40 +77,44 @@ impl From<StoreError> for Refusal {
 }
 
 impl Refusal {
-    fn report(self, json: bool) -> Exit {
-        let (problems, exit) = match self {
-            Self::Interrupted => return Exit::Interrupted,
+    /// Says why on stderr, and gives the problems as JSON.
+    fn report(self) -> (Value, Exit) {
+        let told = |error: SetupError, exit| {
+            terminal::error(&error.to_string());
+            (json!(error.problems()), exit)
+        };
+        match self {
+            Self::Cancelled => told(SetupError::new("cancelled", "run it again for a result"), Exit::Cancelled),
             Self::File(error) => {
                 show_diagnostics(error.diagnostics());
                 (json!(error.diagnostics()), Exit::BadInput)
             }
-            Self::Setup(error) => {
-                terminal::error(&error.to_string());
-                (json!(error.problems()), Exit::BadInput)
-            }
-            Self::Unreachable(error) => {
-                Self::Setup(error).report(json);
-                return Exit::Failed;
-            }
+            Self::Setup(error) => told(error, Exit::BadInput),
+            Self::Unreachable(error) => told(error, Exit::Failed),
             Self::Store(error) => {
-                terminal::error(&error.to_string());
+                let words = error.to_string();
+                terminal::error(&words);
+                let (message, help) = words.rsplit_once("; ").unwrap_or((&words, ""));
                 let is_asked_amiss = matches!(error.kind(), StoreErrorKind::NotFound | StoreErrorKind::Refused);
-                (
-                    json!([{"severity": "error", "message": error.to_string()}]),
-                    if is_asked_amiss { Exit::BadInput } else { Exit::Failed },
-                )
+                let exit = if is_asked_amiss { Exit::BadInput } else { Exit::Failed };
+                (json!(SetupError::new(message, help).problems()), exit)
             }
-        };
-        if json {
-            out(&json!({"valid": false, "problems": problems}).to_string());
         }
-        exit
     }
 }
 
 fn main() {
     let Arguments { command, global } = Arguments::parse();
-    let exit = execute(command, &global).unwrap_or_else(|refusal| refusal.report(global.json));
+    let is_check = matches!(command, Command::Check { .. });
+    let exit = execute(command, &global).unwrap_or_else(|refusal| {
+        let (problems, exit) = refusal.report();
+        if global.json {
+            let report =
+                if is_check { json!({"valid": false, "problems": problems}) } else { json!({"problems": problems}) };
+            out(&report.to_string());
+        }
+        exit
+    });
     std::process::exit(exit as i32);
 }
 
@@ -127,8 +131,8 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Worker(arguments) => return block_on(cluster::worker(arguments, global)),
         Command::Setup => block_on(serve::setup())?,
         Command::Eval(arguments) => return block_on(eval::eval(arguments, global)),
-        Command::Check { setup, text_bytes, embedder } => {
-            block_on(check::check(&setup, text_bytes, embedder, global.json))?
+        Command::Check { setup, text_bytes, by_meaning } => {
+            block_on(check::check(&setup, text_bytes, by_meaning, global.json))?
         }
         Command::Graph { file, format, traffic } => block_on(graph::graph(&file, format, traffic, global))?,
         Command::Runs(arguments) => block_on(runs::runs(arguments, global))?,

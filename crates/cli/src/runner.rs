@@ -43,7 +43,7 @@ impl<'a> Runner<'a> {
         };
         let runtime = tokio::select! {
             runtime = building => runtime?,
-            _ = signals.recv() => return Err(Refusal::Interrupted),
+            _ = signals.recv() => return Err(Refusal::Cancelled),
         };
         let _telemetry = process::telemetry(runtime.topology().name())?;
         Ok(Self { runtime, store, signals, is_terminating: false, output, global, lines: None, _telemetry })
@@ -65,7 +65,7 @@ impl<'a> Runner<'a> {
             }),
             signal = self.signals.recv() => {
                 self.is_terminating |= signal == Some(Signal::Terminate);
-                Err(Exit::Interrupted)
+                Err(Exit::Cancelled)
             }
         }
     }
@@ -76,7 +76,7 @@ impl<'a> Runner<'a> {
             line = self.lines.get_or_insert_with(input::lines).recv() => Ok(line),
             signal = self.signals.recv() => {
                 self.is_terminating |= signal == Some(Signal::Terminate);
-                Err(Exit::Interrupted)
+                Err(Exit::Cancelled)
             }
         }
     }
@@ -84,7 +84,7 @@ impl<'a> Runner<'a> {
     /// One run, to its printed ending. A signal cancels it, and it still ends with its report.
     pub async fn turn(&mut self, mut run: Run) -> Exit {
         match self.warm_up().await {
-            Err(Exit::Interrupted) => run.canceller().cancel(),
+            Err(Exit::Cancelled) => run.canceller().cancel(),
             // With `--json` the run goes ahead, meets the same error, and reports it.
             Err(exit) if !self.global.json => return exit,
             _ => {}

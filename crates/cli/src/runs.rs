@@ -1,6 +1,6 @@
 //! `handoff runs`: many stored runs.
 
-use handoff::store::{Costs, Filter, RunState, RunSummary};
+use handoff::store::{Costs, Filter, RunStatus, RunSummary};
 use handoff::{SetupError, Usage};
 use serde_json::json;
 
@@ -11,15 +11,15 @@ use crate::terminal::{counted, grouped, money, note, out, table};
 impl RunsArguments {
     fn filter(&self) -> Filter {
         let state = self.status.map(|state| match state {
-            State::Queued => RunState::Queued,
-            State::Running => RunState::Running,
-            State::Interrupted => RunState::Interrupted,
-            State::Paused => RunState::Paused,
-            State::Stopped => RunState::Stopped,
-            State::Failed => RunState::Failed,
-            State::Completed => RunState::Completed,
+            State::Queued => RunStatus::Queued,
+            State::Running => RunStatus::Running,
+            State::Interrupted => RunStatus::Interrupted,
+            State::Paused => RunStatus::Paused,
+            State::Stopped => RunStatus::Stopped,
+            State::Failed => RunStatus::Failed,
+            State::Completed => RunStatus::Completed,
         });
-        let mut filter = state.into_iter().fold(Filter::new(), Filter::state);
+        let mut filter = state.into_iter().fold(Filter::new(), Filter::status);
         filter = self.label.iter().fold(filter, |filter, (name, value)| filter.label(name, value));
         filter = self.agent.iter().fold(filter, |filter, agent| filter.agent(agent));
         filter = self.owner.as_deref().into_iter().fold(filter, Filter::owner);
@@ -45,7 +45,7 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
             if runs.len() == arguments.limit as usize {
                 note(&format!("the latest {}; --limit shows more", arguments.limit));
             }
-            (json!(runs), if runs.is_empty() { "no run matches".into() } else { list(&runs) })
+            (json!({"runs": runs}), if runs.is_empty() { "no run matches".into() } else { list(&runs) })
         }
         Action::Cost => {
             let costs = store.costs(&filter).await?;
@@ -80,14 +80,14 @@ fn list(runs: &[RunSummary]) -> String {
             [first, _, _, .., last] => format!("{first} -> … -> {last}"),
             _ => run.path().to_string(),
         };
-        let stop = run.stop().filter(|_| run.state() != RunState::Paused).map(|kind| format!(" ({kind})"));
+        let stop = run.stop_kind().filter(|_| run.status() != RunStatus::Paused).map(|kind| format!(" ({kind})"));
         vec![
-            run.id().into(),
+            run.run_id().into(),
             started.strftime("%Y-%m-%d %H:%M").to_string(),
-            format!("{}{}", run.state().as_str(), stop.unwrap_or_default()),
+            format!("{}{}", run.status(), stop.unwrap_or_default()),
             money(run.usage()),
             path,
-            if run.is_erased() { "(erased)".into() } else { run.input().chars().take(40).collect() },
+            if run.is_erased() { "(erased)".into() } else { run.input_preview().chars().take(40).collect() },
         ]
     };
     let head = ["run", "started", "status", "cost", "path", "request"].map(Into::into).to_vec();
@@ -102,9 +102,10 @@ fn breakdown(costs: &Costs) -> String {
         let head = [name, count, "tokens in", "tokens out", "cost"].map(Into::into).to_vec();
         table(&[vec![head], rows].concat(), &[1, 2, 3, 4])
     };
-    let agents = costs.by_agent().map(|(agent, usage)| row(agent.into(), usage.calls(), usage));
-    let total = row(format!("all, in {}", counted(costs.runs(), "run")), costs.usage().calls(), costs.usage());
-    let edges = costs.by_edge().map(|(from, to, uses, usage)| row(format!("{from} -> {to}"), uses, usage));
+    let agents = costs.usage_by_agent().map(|(agent, usage)| row(agent.into(), usage.calls(), usage));
+    let total = row(format!("all, in {}", counted(costs.run_count(), "run")), costs.usage().calls(), costs.usage());
+    let edges =
+        costs.edges().iter().map(|edge| row(format!("{} -> {}", edge.from(), edge.to()), edge.uses(), edge.usage()));
     format!(
         "{}\n\n{}",
         section("agent", "calls", agents.chain([total]).collect()),

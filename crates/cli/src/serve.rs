@@ -45,8 +45,7 @@ pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, R
     server = arguments.allow_host.iter().fold(server, |server, host| server.allow_host(host));
     server = arguments.allow_origin.iter().fold(server, |server, origin| server.allow_origin(origin));
     server = arguments.public_url.as_deref().into_iter().fold(server, Server::public_url);
-    server =
-        arguments.keep.or(global.is_store_off().then_some(KEPT_IN_MEMORY)).into_iter().fold(server, Server::keep_for);
+    server = arguments.keep.or(global.is_store_off().then_some(KEPT_IN_MEMORY)).into_iter().fold(server, Server::keep);
     server = if arguments.allow_anonymous { server.allow_anonymous() } else { server };
     server = if arguments.operator_approves { server.operator_approves() } else { server };
     if arguments.stdio {

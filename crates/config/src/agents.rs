@@ -2,7 +2,7 @@
 
 use handoff_graph::{Place, Problem, Severity};
 use handoff_runtime::{
-    Agent, ChatChain, Composite, Edge, Expert, Experts, GraphStep, Loop, Orchestrator, Parallel, Phase, Sequential,
+    Agent, ChatChain, Composite, Edge, Expert, Experts, Loop, Orchestrator, Parallel, Phase, Sequential, Step,
     WhenUnsure,
 };
 use handoff_tools::RemoteAgent;
@@ -131,11 +131,11 @@ fn composite(node: &mut Node) -> Option<Composite> {
     })
 }
 
-fn step(step: format::Step) -> GraphStep {
-    let built = GraphStep::new(&step.name, step.agent)
-        .maybe(step.input.as_deref(), GraphStep::input_template)
-        .maybe(step.when.as_deref(), GraphStep::when_template);
-    OneOrMore::names(step.after).into_iter().fold(built, GraphStep::after)
+fn step(step: format::Step) -> Step {
+    let built = Step::new(&step.name, step.agent)
+        .maybe(step.input.as_deref(), Step::input_template)
+        .maybe(step.when.as_deref(), Step::when_template);
+    OneOrMore::names(step.after).into_iter().fold(built, Step::after)
 }
 
 fn phase(phase: format::Phase) -> Phase {

@@ -9,7 +9,9 @@ use std::time::Duration;
 use handoff_graph::{Place, Problem, place, problem_place};
 use handoff_runtime::internal::{draft_topology, remember, review};
 use handoff_runtime::testing::ScriptedModel;
-use handoff_runtime::{Forecast, Limits, Run, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd};
+use handoff_runtime::{
+    Forecast, Limits, ModelConfig, Run, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd,
+};
 use handoff_store::{Store, StoredRun, story_of};
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -37,6 +39,7 @@ pub struct TopologyFile {
     text: String,
     tree: Tree,
     tools: Vec<ToolConfig>,
+    models: IndexMap<String, ModelConfig>,
     overrides: Overrides,
     store: Option<Store>,
     /// What its MCP servers listed for the run that it was found by.
@@ -111,6 +114,7 @@ impl TopologyFile {
             text: text.into(),
             tree,
             tools: Vec::new(),
+            models: IndexMap::new(),
             overrides: Overrides::default(),
             store: None,
             listings: IndexMap::new(),
@@ -123,7 +127,7 @@ impl TopologyFile {
     pub fn of_run(run: &StoredRun, path: Option<&Path>) -> Result<Self, FileError> {
         let origin = story_of(run).origin.as_ref().and_then(|origin| Origin::deserialize(origin).ok());
         let Some(Origin { path: first, copy, overrides, listings }) = origin else {
-            let message = format!("run `{}` was built in Rust, and has no file", run.summary().id());
+            let message = format!("run `{}` was built in Rust, and has no file", run.summary().run_id());
             let help = "resume or replay it from that program";
             return Self::read(path.ok_or_else(|| whole_file(Path::new(""), message, help))?);
         };
@@ -145,7 +149,14 @@ impl TopologyFile {
         self
     }
 
-    /// Replaces every alias, with all its settings, by `provider:model`.
+    /// Supplies an alias, such as `default`, with a model of your own, in place of any that the file gives it.
+    pub fn alias(mut self, alias: impl Into<String>, model: impl Into<ModelConfig>) -> Self {
+        self.models.insert(alias.into(), model.into());
+        self
+    }
+
+    /// Replaces every alias of the file, with all its settings, by `provider:model`. This and the five methods below
+    /// are the command line's flags of the same names.
     pub fn model(mut self, spec: impl Into<String>) -> Self {
         self.overrides.model = Some(spec.into());
         self
@@ -186,7 +197,8 @@ impl TopologyFile {
         parse_duration(text)
     }
 
-    /// The topology alone. Its models are not looked at.
+    /// The graph alone, to draw or analyse. It has none of the file's models or run limits, and has stand-ins for the
+    /// tools of MCP servers. To run the file, use [`TopologyFile::build`].
     pub fn topology(&self) -> Result<Loaded<Topology>, FileError> {
         self.load(ModelsFor::Nothing, &Listed::new(), |topology, _| Ok(topology))
     }
@@ -238,7 +250,7 @@ impl TopologyFile {
         let file = self.conformed(ModelsFor::Nothing, &mut Vec::new());
         let servers = file.map(|file| wanted_servers(&file, self.folder())).unwrap_or_default();
         let listed = servers.into_iter().filter_map(|(name, server)| {
-            let tools = server.listed(self.listings.get(&name)?.clone()).ok()?;
+            let tools = handoff_tools::as_listed(server, self.listings.get(&name)?.clone()).ok()?;
             Some((name, tools))
         });
         self.load(ModelsFor::Nothing, &listed.collect(), |_, builder| Ok(builder.replay(run_id)))
@@ -251,7 +263,10 @@ impl TopologyFile {
             path: path.to_string_lossy().into_owned().into(),
             copy: self.store.as_ref().map(|_| copy_of(&self.tree)).unwrap_or_default(),
             overrides: self.overrides.clone(),
-            listings: listed.iter().map(|(name, tools)| (name.clone(), tools.listing().clone())).collect(),
+            listings: listed
+                .iter()
+                .map(|(name, tools)| (name.clone(), handoff_tools::listing_of(tools).clone()))
+                .collect(),
         })
     }
 
@@ -355,13 +370,14 @@ impl TopologyFile {
         let replacement = self.overrides.model.clone().map(|spec| {
             or_stand_in(Models::new(Path::new("")).model(ModelEntry::Spec(spec), &Place::default(), problems))
         });
-        for (alias, entry) in file.models {
+        for (alias, entry) in file.models.into_iter().filter(|(alias, _)| !self.models.contains_key(alias)) {
             let model = replacement
                 .clone()
                 .unwrap_or_else(|| or_stand_in(models.model(entry, &place(["models", &alias]), problems)));
             builder = builder.alias(alias, model);
         }
         builder = builder.maybe(replacement, RuntimeBuilder::model);
+        builder = self.models.iter().fold(builder, |builder, (alias, model)| builder.alias(alias, model.clone()));
         let mut found = Vec::new();
         review(&builder, purpose == ModelsFor::Running, &mut found);
         // A model from outside the file has no line in it.

@@ -16,5 +16,7 @@ mod tools;
 mod tree;
 
 pub use diagnostic::{Diagnostic, FileError};
-pub use file::{Loaded, TopologyFile, check_draft};
+#[doc(hidden)]
+pub use file::check_draft;
+pub use file::{Loaded, TopologyFile};
 pub use format::json_schema;

@@ -50,7 +50,7 @@ impl<'a> Models<'a> {
         };
         let config = config
             .maybe(model.price.map(|given| price(&given, &here.at("price"), problems)), ModelConfig::price)
-            .maybe(model.max_output_tokens, ModelConfig::max_output_tokens)
+            .maybe(model.max_output_tokens.map(u64::from), ModelConfig::max_output_tokens)
             .maybe(model.temperature, ModelConfig::temperature)
             .maybe(model.top_p, ModelConfig::top_p)
             .maybe(model.effort.as_deref(), ModelConfig::effort)

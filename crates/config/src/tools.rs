@@ -137,7 +137,7 @@ fn server(name: &str, entry: format::McpServer, folder: &Path, problems: &mut Ve
     };
     let server = entry.env.into_iter().fold(server, |server, (name, value)| server.env(name, value));
     let server = entry.headers.into_iter().fold(server, |server, (name, value)| server.header(name, value));
-    let server = server.folder(folder.join(entry.cwd.unwrap_or_default())).maybe(entry.tools, McpServer::allow);
+    let server = server.cwd(folder.join(entry.cwd.unwrap_or_default())).maybe(entry.tools, McpServer::tools);
     Some(server.maybe(duration(entry.timeout.as_ref(), here.at("timeout"), problems), McpServer::timeout))
 }
 
@@ -166,14 +166,14 @@ fn skill(name: &str, entry: format::Skill, folder: &Path, problems: &mut Vec<Pro
     let timeout = duration(entry.timeout.as_ref(), here.at("timeout"), problems);
     let tools = match (entry.shell, entry.file, entry.web) {
         (Some(words), None, None) => {
-            let shell = Shell::new(name, words).folder(folder.join(entry.cwd.unwrap_or_default()));
+            let shell = Shell::new(name, words).cwd(folder.join(entry.cwd.unwrap_or_default()));
             let shell = entry.env.into_iter().flatten().fold(shell, |shell, (name, value)| shell.env(name, value));
             let shell =
                 entry.args.into_iter().flatten().fold(shell, |shell, (name, kind)| shell.argument(name, schema(kind)));
             let shell = shell.maybe(entry.description, Shell::description).maybe(timeout, Shell::timeout);
             vec![placed(shell.build(), &here.at("shell"), problems)?]
         }
-        (None, Some(root), None) => Files::new(name, folder.join(root)).maybe(entry.write, Files::writable).build(),
+        (None, Some(root), None) => Files::new(name, folder.join(root)).maybe(entry.write, Files::write).build(),
         (None, None, Some(hosts)) => {
             vec![placed(
                 Web::new(name, hosts).maybe(entry.allow_private, Web::allow_private).build(),

@@ -39,8 +39,8 @@ impl fmt::Display for Shape {
 #[derive(Debug, Clone, Serialize)]
 pub struct Analysis {
     shape: Shape,
-    agents: usize,
-    edges: usize,
+    agent_count: usize,
+    edge_count: usize,
     cycles: Vec<Vec<String>>,
     longest_path: Vec<String>,
     depth: u32,
@@ -53,13 +53,13 @@ impl Analysis {
     }
 
     /// How many agents there are, composites included.
-    pub fn agents(&self) -> usize {
-        self.agents
+    pub fn agent_count(&self) -> usize {
+        self.agent_count
     }
 
     /// How many edges there are.
-    pub fn edges(&self) -> usize {
-        self.edges
+    pub fn edge_count(&self) -> usize {
+        self.edge_count
     }
 
     /// One shortest cycle for each group of agents that can all reach one another. Each ends where it starts.
@@ -195,8 +195,8 @@ impl<N, E> Graph<N, E> {
         let cycles: Vec<_> = components.cycles(self).iter().map(|cycle| self.named(cycle)).collect();
         Analysis {
             shape: self.shape(cycles.is_empty()),
-            agents: self.inner.node_count(),
-            edges: self.inner.edge_count(),
+            agent_count: self.inner.node_count(),
+            edge_count: self.inner.edge_count(),
             longest_path: self.named(&longest.path(self, self.entry)),
             depth: longest.from(self.entry),
             cycles,

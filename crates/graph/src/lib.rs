@@ -10,8 +10,13 @@ mod graph;
 mod outline;
 mod problem;
 
-pub use analysis::{Analysis, Shape, arrows};
-pub use build::{EdgeDraft, MAX_NESTING, NodeDraft, build, cycle_among};
-pub use graph::{Edge, EdgeId, EdgeKind, Graph, Node, NodeId};
-pub use outline::{Outline, OutlineNode};
-pub use problem::{Place, Problem, Severity, nearest, place, problem_place, suggest};
+pub use analysis::{Analysis, Shape};
+pub use problem::{Problem, Severity};
+#[doc(hidden)]
+pub use {
+    analysis::arrows,
+    build::{EdgeDraft, MAX_NESTING, NodeDraft, build, cycle_among},
+    graph::{Edge, EdgeId, EdgeKind, Graph, Node, NodeId},
+    outline::{Outline, OutlineNode},
+    problem::{Place, nearest, place, problem_place, suggest},
+};

@@ -4,9 +4,9 @@ use handoff_graph::suggest;
 use handoff_runtime::SetupError;
 use serde_json::Value;
 
+use crate::lines::{MOST_FAULTS, json_lines, refuse_lines};
 use crate::words::brief;
 
-const MOST_PROBLEMS: usize = 10;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// A title and blank rows may stand above the header.
 const HEADER_WITHIN: usize = 20;
@@ -32,12 +32,8 @@ fn is(key: &str, name: &str) -> bool {
 }
 
 fn json_rows(text: &str) -> Vec<Row> {
-    let read = |line: &str| {
-        let keys = match serde_json::from_str(line) {
-            Ok(Value::Object(keys)) => keys,
-            Ok(_) => return Err("is not a JSON object".into()),
-            Err(error) => return Err(format!("is not JSON, at column {}", error.column())),
-        };
+    let read = |line: Value| {
+        let keys = line.as_object().ok_or("is not a JSON object")?;
         let field = |name: &str| match keys.iter().find(|(key, _)| is(key, name)).map(|(_, value)| value) {
             Some(Value::String(text)) => Ok(text.clone()),
             Some(Value::Null) => Ok(String::new()),
@@ -46,11 +42,7 @@ fn json_rows(text: &str) -> Vec<Row> {
         };
         Ok((field("input")?, field("expect")?))
     };
-    (1..)
-        .zip(text.split('\n'))
-        .filter(|(_, line)| !line.trim().is_empty())
-        .map(|(number, line)| (number, read(line)))
-        .collect()
+    json_lines(text).map(|(number, line)| (number, line.and_then(read))).collect()
 }
 
 /// The separator is the one under which some early row names both columns.
@@ -118,23 +110,13 @@ impl Cases {
             }
         }
         let help = "write CSV under a header with `input` and `expect`, or one {\"input\": …, \"expect\": …} a line";
-        cases.refuse(&faults, help)?;
+        refuse_lines(source, &faults, help)?;
         if cases.list.is_empty() { Err(SetupError::new(format!("{source} has no cases"), help)) } else { Ok(cases) }
     }
 
     /// How many there are.
     pub fn count(&self) -> usize {
         self.list.len()
-    }
-
-    fn refuse(&self, faults: &[(u64, String)], help: &str) -> Result<(), SetupError> {
-        let lines = faults.iter().take(MOST_PROBLEMS).map(|(line, fault)| format!("{}:{line}: {fault}", self.source));
-        let more = (faults.len() > MOST_PROBLEMS).then(|| format!("and {} more", faults.len() - MOST_PROBLEMS));
-        if faults.is_empty() {
-            Ok(())
-        } else {
-            Err(SetupError::new(Vec::from_iter(lines.chain(more)).join("\n"), help))
-        }
     }
 
     /// Spells each `expect` as the topology does. It fails on one that is not among `agents`.
@@ -150,15 +132,12 @@ impl Cases {
                 _ if is(&name, "null") => {}
                 _ => {
                     // Suggestions take time, and only the first few are shown.
-                    let near = if faults.len() < MOST_PROBLEMS {
-                        suggest(&name, agents.iter().copied())
-                    } else {
-                        String::new()
-                    };
+                    let near =
+                        if faults.len() < MOST_FAULTS { suggest(&name, agents.iter().copied()) } else { String::new() };
                     faults.push((case.line, format!("`{}` is not {among} ({near})", brief(&name, 60))));
                 }
             }
         }
-        self.refuse(&faults, "correct `expect`, or leave it empty where no agent should be chosen")
+        refuse_lines(&self.source, &faults, "correct `expect`, or leave it empty where no agent should be chosen")
     }
 }

@@ -93,7 +93,7 @@ impl Eval {
             (report.handoffs().iter().filter(|handoff| handoff.chosen_by() != ChosenBy::Fixed), case.expect.as_deref());
         // Going to the edge for when it is unsure is a router's way of choosing no agent.
         let target = |handoff: &Handoff| {
-            (handoff.chosen_by() != ChosenBy::Default || Some(handoff.to()) == expect).then(|| handoff.to().to_owned())
+            (handoff.chosen_by() != ChosenBy::Unsure || Some(handoff.to()) == expect).then(|| handoff.to().to_owned())
         };
         let choice = chosen.clone().find(|handoff| Some(handoff.to()) == expect).or(chosen.clone().next_back());
         let stop = report

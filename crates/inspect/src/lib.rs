@@ -5,6 +5,7 @@
 mod cases;
 mod eval;
 mod layout;
+mod lines;
 mod lint;
 mod page;
 mod score;
@@ -19,3 +20,8 @@ pub use page::run_html;
 pub use score::Evaluation;
 pub use svg::topology_svg;
 pub use tree::run_tree;
+#[doc(hidden)]
+pub use {
+    lines::{json_lines, refuse_lines},
+    words::brief,
+};

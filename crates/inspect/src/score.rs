@@ -14,7 +14,7 @@ use crate::words::{self, brief};
 
 const NONE: &str = "(no agent)";
 const MOST_PAIRS: usize = 10;
-const MOST_EXAMPLES: usize = 3;
+const MOST_INPUTS: usize = 3;
 const MOST_ROWS: usize = 20;
 
 /// How well some cases were routed. It prints as a table, and serialises to what `handoff eval --json` prints.
@@ -25,7 +25,7 @@ pub struct Evaluation {
     correct: usize,
     accuracy: f64,
     /// Wilson's, at 95%.
-    interval: (f64, f64),
+    interval: Interval,
     /// Over the cases that expect an agent.
     accuracy_in_scope: Option<f64>,
     shortlist_recall: Option<f64>,
@@ -40,8 +40,15 @@ pub struct Evaluation {
 }
 
 #[derive(Debug, Clone, Serialize)]
+struct Interval {
+    low: f64,
+    high: f64,
+}
+
+#[derive(Debug, Clone, Serialize)]
 struct Recall {
     agent: Option<String>,
+    recall: Option<f64>,
     cases: usize,
     correct: usize,
 }
@@ -59,7 +66,7 @@ struct Confused {
     cell: Cell,
     expect_description: Option<String>,
     got_description: Option<String>,
-    examples: Vec<String>,
+    inputs: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -79,10 +86,10 @@ fn share(outcomes: impl Iterator<Item = bool>) -> Option<f64> {
     (all > 0).then(|| f64::from(right) / f64::from(all))
 }
 
-fn wilson(share: f64, cases: f64) -> (f64, f64) {
+fn wilson(share: f64, cases: f64) -> Interval {
     let z2 = 1.96_f64.powi(2);
     let (middle, half) = (share * cases + z2 / 2.0, (z2 * (share * (1.0 - share) * cases + z2 / 4.0)).sqrt());
-    (((middle - half) / (cases + z2)).max(0.0), ((middle + half) / (cases + z2)).min(1.0))
+    Interval { low: ((middle - half) / (cases + z2)).max(0.0), high: ((middle + half) / (cases + z2)).min(1.0) }
 }
 
 impl Evaluation {
@@ -105,13 +112,14 @@ impl Evaluation {
             cell: cell((pair, inputs)),
             expect_description: described(pair.0),
             got_description: described(pair.1),
-            examples: inputs.iter().take(MOST_EXAMPLES).map(|input| brief(input, 300)).collect(),
+            inputs: inputs.iter().take(MOST_INPUTS).map(|input| brief(input, 300)).collect(),
         });
         let confusion: Vec<Cell> = cells.iter().map(cell).collect();
         let recall = targets.iter().map(|(name, _)| Some(name.to_string())).chain([None]).map(|agent| {
             let row = confusion.iter().filter(|cell| cell.expect == agent);
             let correct = row.clone().filter(|cell| cell.got == agent).map(|cell| cell.count).sum();
-            Recall { cases: row.map(|cell| cell.count).sum(), correct, agent: agent.clone() }
+            let cases: usize = row.map(|cell| cell.count).sum();
+            Recall { recall: (cases > 0).then(|| correct as f64 / cases as f64), cases, correct, agent: agent.clone() }
         });
         let mut times: Vec<f64> = tried
             .clone()
@@ -131,10 +139,7 @@ impl Evaluation {
             shortlist_recall: share(tried.clone().filter_map(|(_, trial)| trial.was_offered)),
             recall: recall.collect(),
             confused: confused.collect(),
-            usage: tried.clone().fold(Usage::default(), |mut sum, (_, trial)| {
-                sum += trial.usage;
-                sum
-            }),
+            usage: tried.clone().map(|(_, trial)| trial.usage).sum(),
             latency_ms: Latency { median: within(50), p95: within(95) },
             is_stopped: tried.clone().any(|(_, trial)| trial.is_stopped && trial.got.is_err()),
             errors: tried
@@ -178,7 +183,7 @@ impl Evaluation {
 
     fn headline(&self) -> Vec<String> {
         let percent = |share: f64| format!("{:.1}%", 100.0 * share);
-        let (low, high) = self.interval;
+        let Interval { low, high } = self.interval;
         let lines = [
             Some(format!(
                 "accuracy {} ({} of {}; 95% interval {} to {})",
@@ -212,14 +217,13 @@ impl fmt::Display for Evaluation {
         let mut rows: Vec<&Recall> = self.recall.iter().filter(|recall| recall.cases > 0).collect();
         rows.sort_by(|a, b| (a.correct * b.cases).cmp(&(b.correct * a.cases)));
         write!(f, "{}\n\nrecall  cases  agent", self.headline().join("\n"))?;
-        for Recall { agent, cases, correct } in rows.iter().take(MOST_ROWS) {
-            write!(f, "\n{:5.0}%  {cases:5}  {}", 100.0 * *correct as f64 / *cases as f64, name(agent))?;
+        for Recall { agent, recall, cases, .. } in rows.iter().take(MOST_ROWS) {
+            write!(f, "\n{:5.0}%  {cases:5}  {}", 100.0 * recall.unwrap_or(0.0), name(agent))?;
         }
         if rows.len() > MOST_ROWS {
             write!(f, "\nand {} that did as well or better", rows.len() - MOST_ROWS)?;
         }
-        for Confused { cell, expect_description, got_description, examples } in
-            self.confused.iter().take(MOST_PAIRS / 2)
+        for Confused { cell, expect_description, got_description, inputs } in self.confused.iter().take(MOST_PAIRS / 2)
         {
             write!(f, "\n\n{} for {} went to {}", cell.count, name(&cell.expect), name(&cell.got))?;
             for (agent, description) in [(&cell.expect, expect_description), (&cell.got, got_description)] {
@@ -227,7 +231,7 @@ impl fmt::Display for Evaluation {
                     .iter()
                     .try_for_each(|description| write!(f, "\n  {}: {}", name(agent), brief(description, 200)))?;
             }
-            examples.iter().try_for_each(|example| write!(f, "\n  > {}", brief(example, 110)))?;
+            inputs.iter().try_for_each(|input| write!(f, "\n  > {}", brief(input, 110)))?;
         }
         Ok(())
     }

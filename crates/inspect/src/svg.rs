@@ -38,8 +38,8 @@ fn positions(outline: &Outline) -> HashMap<&str, usize> {
 pub fn topology_svg(topology: &Topology, traffic: Option<&Costs>) -> String {
     let outline = outline_of(topology);
     let at = positions(&outline);
-    let edges = traffic.into_iter().flat_map(Costs::by_edge);
-    let uses = edges.filter_map(|(from, to, uses, _)| Some(((*at.get(from)?, *at.get(to)?), uses))).collect();
+    let edges = traffic.into_iter().flat_map(Costs::edges);
+    let uses = edges.filter_map(|edge| Some(((*at.get(edge.from())?, *at.get(edge.to())?), edge.uses()))).collect();
     draw(&outline, &Marks { uses, is_traffic: traffic.is_some(), ..Marks::default() })
 }
 

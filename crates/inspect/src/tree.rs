@@ -13,14 +13,14 @@ pub fn run_tree(run: &StoredRun) -> String {
     let (story, summary) = (story_of(run), run.summary());
     let time = words::time(summary.time().as_millis().try_into().unwrap_or(u64::MAX));
     let mut lines = vec![
-        format!("run {} of {}: {}", summary.id(), summary.topology(), summary.state().as_str()),
+        format!("run {} of {}: {}", summary.run_id(), summary.topology(), summary.status()),
         format!("{}, {time}", words::usage(&summary.usage())),
     ];
     if summary.is_erased() {
         lines.push(format!("path: {}\nIts content has been erased.", summary.path()));
         return lines.join("\n");
     }
-    lines.push(format!("request: {}\n", brief(&story.request, 2 * MOST_CHARACTERS)));
+    lines.push(format!("request: {}\n", brief(&story.input, 2 * MOST_CHARACTERS)));
     for (number, visit) in (1..).zip(&story.visits) {
         let indent = "│  ".repeat(visit.level);
         lines.push(format!("{indent}{number}. {}", heading(visit)));

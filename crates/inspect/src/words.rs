@@ -27,7 +27,7 @@ pub(crate) fn usage(usage: &Usage) -> String {
 }
 
 /// The start of a text, on one line.
-pub(crate) fn brief(text: &str, most: usize) -> String {
+pub fn brief(text: &str, most: usize) -> String {
     let start: String = text.trim().chars().take(most).map(|c| if c.is_control() { ' ' } else { c }).collect();
     if text.trim().chars().nth(most).is_some() { start + "…" } else { start }
 }

@@ -57,9 +57,9 @@ impl Prompter {
                     messages.push(self.message("user", &texts.join("\n\n")));
                 }
                 // Calls can only be those of an earlier model of this agent, and read as plain text.
-                Message::Assistant(step) => {
-                    messages.extend((!step.text().is_empty()).then(|| self.message("assistant", step.text())));
-                    let results = step
+                Message::Assistant(round) => {
+                    messages.extend((!round.text().is_empty()).then(|| self.message("assistant", round.text())));
+                    let results = round
                         .tools()
                         .iter()
                         .map(|tool| format!("{}({}) returned: {}", tool.name(), tool.arguments(), tool.result()));

@@ -16,9 +16,12 @@ mod transport;
 pub use embedder::HttpEmbedder;
 pub use model::{HttpModel, HttpModelBuilder};
 pub use prices::PRICES_AS_OF;
-pub use provider::{Provider, is_local, split_spec};
+pub use provider::Provider;
+#[doc(hidden)]
+pub use provider::{is_local, split_spec};
 
 /// Decodes a successful reply's body, given in pieces, as the transport does. For benchmarks.
+#[doc(hidden)]
 pub fn decode<'a>(
     provider: Provider,
     is_stream: bool,

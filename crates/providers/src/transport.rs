@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use handoff_runtime::internal::{TARGET, cut, trace_headers};
+use handoff_runtime::internal::{TARGET, cut, reworded, trace_headers};
 use handoff_runtime::{BoxError, Draft, Finish, ModelError, ModelErrorKind, Reply};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, SERVER};
 use reqwest::{Client, Proxy, Response, Url, redirect};
@@ -94,7 +94,7 @@ impl Transport {
     fn advised(&self, error: ModelError) -> ModelError {
         let message =
             format!("{}; {}", self.redacted(&error.to_string()).trim_end_matches('.'), self.advice(error.kind()));
-        error.reworded(message.trim_end_matches("; "))
+        reworded(error, message.trim_end_matches("; "))
     }
 
     /// The whole body of the reply to one request that is no chat.

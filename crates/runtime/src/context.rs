@@ -17,6 +17,18 @@ use crate::topology::Topology;
 
 pub(crate) type Deps = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
 
+/// The name of a type that was asked for as a dependency.
+#[derive(Debug)]
+pub(crate) struct MissingDep(&'static str);
+
+impl fmt::Display for MissingDep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "there is no dependency of type `{}`; add it with `dep` on the runtime, request or resume", self.0)
+    }
+}
+
+impl std::error::Error for MissingDep {}
+
 /// What stays the same throughout a run.
 pub(crate) struct RunFacts {
     pub id: Name,
@@ -52,7 +64,7 @@ impl Context {
         &self.agent
     }
 
-    /// The text of the request, or of the step's `input` inside a step graph.
+    /// The text of the request, or of the step's `input` inside an orchestrator.
     pub fn input(&self) -> &str {
         &self.input
     }
@@ -62,12 +74,12 @@ impl Context {
         self.run.vars.get(name)
     }
 
-    /// The request's dependency of type `T`. Fails if it has none.
+    /// The dependency of type `T`: the request's, or else the runtime's.
+    ///
+    /// It fails if there is none. No model can mend that, so a tool that passes this error on ends the run.
     pub fn dep<T: Send + Sync + 'static>(&self) -> Result<&T, BoxError> {
         let found = self.run.deps.get(&TypeId::of::<T>()).and_then(|dep| dep.downcast_ref());
-        found.ok_or_else(|| {
-            format!("the request has no dependency of type `{}`; add it with `Request::dep`", type_name::<T>()).into()
-        })
+        found.ok_or_else(|| MissingDep(type_name::<T>()).into())
     }
 
     /// Who the run is for.
@@ -93,6 +105,11 @@ impl Context {
     /// The latest answer of an agent, a composite or a step, if it has given one.
     pub fn output(&self, name: &str) -> Option<&str> {
         self.outputs.get(name).map(|output| &*output.text)
+    }
+
+    /// [`Context::output`] of an agent with typed output. Fails if it has given none, or if that is no `T` in JSON.
+    pub fn output_as<T: DeserializeOwned>(&self, name: &str) -> Result<T, BoxError> {
+        Ok(serde_json::from_str(self.output(name).ok_or_else(|| format!("`{name}` has given no output"))?)?)
     }
 
     /// The files that tools have made so far, but for those of branches that run beside this one.

@@ -29,7 +29,7 @@ fn node(node: &Node) -> Value {
     let kind = match &settings.kind {
         Kind::Parallel(fan) => json!([fan.concurrency, fan.on_error as u8]),
         Kind::Loop(passes) => json!([computed(passes.until.as_ref()), passes.max, passes.on_max as u8]),
-        Kind::Agent | Kind::Sequence | Kind::Remote(_) => Value::Null,
+        Kind::Agent | Kind::Sequence(_) | Kind::Remote(_) => Value::Null,
     };
     let tools =
         settings.tools.iter().map(|tool| json!([tool.spec.name(), tool.spec.digest(), tool.approval.is_some()]));

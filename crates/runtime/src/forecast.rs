@@ -29,7 +29,7 @@ pub struct Forecast {
     text_bytes: u64,
     assumptions: Vec<String>,
     worst_case: Estimate,
-    longest_path: Vec<ForecastStep>,
+    longest_path: Vec<ForecastCall>,
 }
 
 /// So many calls and tokens, and their cost.
@@ -42,7 +42,7 @@ pub struct Estimate {
 
 /// One model call on the longest path, if every reply before it was as long as it may be.
 #[derive(Debug, Clone, Serialize)]
-pub struct ForecastStep {
+pub struct ForecastCall {
     agent: String,
     input_tokens: u64,
     output_tokens: u64,
@@ -95,7 +95,7 @@ impl Forecast {
     }
 
     /// How the input grows along the longest path, with one call for each agent. It is a guide and no bound.
-    pub fn longest_path(&self) -> &[ForecastStep] {
+    pub fn longest_path(&self) -> &[ForecastCall] {
         &self.longest_path
     }
 }
@@ -117,7 +117,7 @@ impl Estimate {
     }
 }
 
-impl ForecastStep {
+impl ForecastCall {
     /// The agent that calls.
     pub fn agent(&self) -> &str {
         &self.agent
@@ -237,7 +237,7 @@ fn worst_case(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Est
     Estimate { calls, tokens, cost_usd }
 }
 
-fn longest_path(plan: &Plan, text_bytes: u64) -> Vec<ForecastStep> {
+fn longest_path(plan: &Plan, text_bytes: u64) -> Vec<ForecastCall> {
     let graph = plan.graph();
     let request = text_bytes / USUAL_BYTES_A_TOKEN;
     let (mut steps, mut written, mut last_reply, mut previous) = (Vec::new(), 0, 0, None);
@@ -257,7 +257,7 @@ fn longest_path(plan: &Plan, text_bytes: u64) -> Vec<ForecastStep> {
             (fixed_bytes(plan, id) / USUAL_BYTES_A_TOKEN + request + history, config.max_output_tokens);
         let cost_usd =
             config.info.price.as_ref().map(|price| price.cost(&crate::Tokens::new(input_tokens, output_tokens)));
-        steps.push(ForecastStep { agent: node.name.to_string(), input_tokens, output_tokens, cost_usd });
+        steps.push(ForecastCall { agent: node.name.to_string(), input_tokens, output_tokens, cost_usd });
         (written, last_reply) = (written + output_tokens, output_tokens);
     }
     steps

@@ -44,31 +44,31 @@ pub use context::Context;
 pub use embed::{Embedder, Embeddings};
 pub use error::{BoxError, RunError, SetupError};
 pub use event::{DraftOutcome, Event};
-pub use forecast::{Estimate, Forecast, ForecastStep};
+pub use forecast::{Estimate, Forecast, ForecastCall};
 pub use journal::backend::{StoreError, StoreErrorKind};
-pub use journal::{RunState, RunSummary};
+pub use journal::{EdgeUse, RunStatus, RunSummary};
 pub use limits::{Limits, OnDepth, SoftLanding};
 pub use model::{
     Citation, Draft, FallbackOn, Finish, Message, Model, ModelConfig, ModelError, ModelErrorKind, ModelInfo,
-    ModelRequest, Reply, Step, Tokens, ToolCall, ToolUse,
+    ModelRequest, Reply, Round, Tokens, ToolCall, ToolUse,
 };
 pub use money::Usd;
 pub use price::Price;
-pub use report::{ChosenBy, Closed, Handoff, Path, Report, Status};
+pub use report::{ChosenBy, Handoff, Path, Report, Status, Withheld};
 pub use request::{Request, Resume};
 pub use run::{Canceller, Detached, Events, Run};
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use stop::{Scope, Stop, StopKind};
 pub use tool::{Tool, ToolConfig, ToolOutput, ToolSpec, tool};
 pub use topology::{
-    Agent, ChatChain, Child, Composite, ContextPolicy, Edge, Expert, Experts, GraphStep, Inherit, Loop, NextTurn,
-    OnError, OnMax, OnOverflow, Orchestrator, Parallel, Phase, Router, Sequential, Topology, TopologyBuilder,
-    WhenUnsure,
+    Agent, ChatChain, Child, Composite, ContextPolicy, Edge, Expert, Experts, Inherit, Loop, NextTurn, OnError, OnMax,
+    OnOverflow, Orchestrator, Parallel, Phase, Router, Sequential, Step, Topology, TopologyBuilder, WhenUnsure,
 };
 pub use transcript::{Entry, History};
 pub use usage::Usage;
 
 /// What Handoff's other crates need, and the facade does not offer.
+#[doc(hidden)]
 pub mod internal {
     pub use crate::budget::{Amount, reserve_and_settle, stored_balance};
     pub use crate::content::cut;
@@ -77,8 +77,9 @@ pub mod internal {
         Backend, Content, Draw, Ending, Kept, Lease, Ledger, NewRun, Source, Stored, Write, Written, store_error,
     };
     pub use crate::journal::{
-        Act, ActKind, Story, StoryVisit, SummaryFields, close_out, digest, summary_fields, summary_of,
+        Act, ActKind, Story, StoryVisit, SummaryFields, add_edge_use, close_out, digest, summary_fields, summary_of,
     };
+    pub use crate::model::reworded;
     pub use crate::price::price_changing;
     pub use crate::request::probe;
     pub use crate::routing::Lexicon;

@@ -43,6 +43,7 @@ pub(crate) struct Plan {
     pub default_calls: u64,
     pub store: Option<(Arc<dyn Backend>, Arc<Source>)>,
     pub origin: Option<Arc<serde_json::Value>>,
+    pub deps: crate::context::Deps,
     /// With one, workers drive its runs.
     pub dispatcher: Option<Arc<dyn Dispatcher>>,
     pub fingerprint: OnceLock<String>,
@@ -83,7 +84,8 @@ pub(crate) fn system_message(node: &Node, instructions: &str) -> Arc<str> {
 
 impl Plan {
     pub(crate) fn new(builder: RuntimeBuilder, problems: &mut Vec<Problem>) -> Self {
-        let RuntimeBuilder { topology, models: mut aliases, embedder, vector_cache, limits, store, origin } = builder;
+        let RuntimeBuilder { topology, models: mut aliases, embedder, vector_cache, limits, deps, store, origin } =
+            builder;
         let graph = topology.graph();
         let embedder = embedder.filter(|_| graph.nodes().any(|(_, node)| node.data.embeds()));
         aliases.extend(embedder.as_ref().and_then(as_model).map(|model| (EMBEDDER_ALIAS.into(), model)));
@@ -116,6 +118,7 @@ impl Plan {
             default_calls: implied.iter().max().map_or(0, |calls| calls.saturating_add(SPARE_CALLS)),
             store: store.map(|store| (store, source_of(&topology, origin.as_deref()))),
             origin,
+            deps,
             dispatcher: None,
             fingerprint: OnceLock::new(),
             limits,

@@ -22,9 +22,9 @@ impl Rendered {
             Body::User { parts } => parts.iter().filter_map(users_part).collect(),
             Body::Note { text } => vec![Part::Text(text.clone())],
             Body::Trim { .. } => Vec::new(),
-            Body::Step { agent, step } => {
-                let mut said = step.text.trim().to_owned();
-                for tool in step.tools.iter().filter(|tool| !tool.control) {
+            Body::Round { agent, round } => {
+                let mut said = round.text.trim().to_owned();
+                for tool in round.tools.iter().filter(|tool| !tool.control) {
                     let outcome = if tool.is_error { "failed" } else { "returned" };
                     let _ = write!(said, "\n{}({}) {outcome}: {}", tool.name(), tool.arguments(), tool.result);
                 }

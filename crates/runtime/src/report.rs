@@ -55,6 +55,12 @@ impl Status {
     }
 }
 
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
 /// What chose an edge.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -67,7 +73,7 @@ pub enum ChosenBy {
     /// The source's model, among the few edges that scored best.
     Shortlist,
     /// The embedding router was unsure, and this is its edge for that.
-    Default,
+    Unsure,
     /// Nothing did: it is the source's fixed edge.
     Fixed,
 }
@@ -79,7 +85,7 @@ impl ChosenBy {
             Self::Model => "model",
             Self::Embedding => "embedding",
             Self::Shortlist => "shortlist",
-            Self::Default => "default",
+            Self::Unsure => "unsure",
             Self::Fixed => "fixed",
         }
     }
@@ -89,7 +95,7 @@ impl ChosenBy {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Closed {
+pub enum Withheld {
     /// Its `when` did not hold.
     When,
     /// Its `max` was used up.
@@ -97,17 +103,17 @@ pub enum Closed {
     /// The depth cap was reached.
     Depth,
     /// The run was landing softly.
-    Budget,
+    SoftLanding,
 }
 
-impl Closed {
+impl Withheld {
     /// Its name in reports and spans.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::When => "when",
             Self::Max => "max",
             Self::Depth => "depth",
-            Self::Budget => "budget",
+            Self::SoftLanding => "soft_landing",
         }
     }
 }
@@ -122,7 +128,7 @@ pub struct Handoff {
     pub(crate) candidates: Vec<Name>,
     pub(crate) chosen_by: ChosenBy,
     pub(crate) returns: bool,
-    pub(crate) withheld: IndexMap<Name, Closed>,
+    pub(crate) withheld: IndexMap<Name, Withheld>,
     pub(crate) scores: IndexMap<Name, f32>,
     pub(crate) payload: Option<Arc<Value>>,
     pub(crate) history_tokens: Option<u64>,
@@ -166,7 +172,7 @@ impl Handoff {
     }
 
     /// The targets that were not on offer, and why.
-    pub fn withheld(&self) -> impl Iterator<Item = (&str, Closed)> {
+    pub fn withheld(&self) -> impl Iterator<Item = (&str, Withheld)> {
         self.withheld.iter().map(|(name, why)| (&**name, *why))
     }
 
@@ -200,6 +206,12 @@ impl Deref for Path {
 
     fn deref(&self) -> &Self::Target {
         &self.0
+    }
+}
+
+impl<const N: usize> PartialEq<[&str; N]> for &Path {
+    fn eq(&self, names: &[&str; N]) -> bool {
+        self.iter().map(|name| &**name).eq(names.iter().copied())
     }
 }
 
@@ -267,7 +279,7 @@ impl Fields {
 
 fn without_bytes<S: serde::Serializer>(files: &[Media], serializer: S) -> Result<S::Ok, S::Error> {
     let listed =
-        |file: &Media| serde_json::json!({"name": file.name(), "media_type": file.media_type(), "bytes": file.size()});
+        |file: &Media| serde_json::json!({"name": file.name(), "media_type": file.media_type(), "size": file.size()});
     serializer.collect_seq(files.iter().map(listed))
 }
 

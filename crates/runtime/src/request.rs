@@ -135,6 +135,9 @@ impl Resume {
     }
 
     /// Replaces each of the request's own limits that these set, and each of its pools by one of the same name.
+    ///
+    /// The runtime's limits still hold. To raise one of those, resume on a runtime that has the higher cap, or use
+    /// [`Pool::set_caps`](crate::Pool::set_caps).
     pub fn limits(self, limits: Limits) -> Self {
         Self(self.0.limits(limits))
     }
@@ -142,6 +145,18 @@ impl Resume {
 
 impl From<&str> for Resume {
     fn from(run_id: &str) -> Self {
+        Self::new(run_id)
+    }
+}
+
+impl From<String> for Resume {
+    fn from(run_id: String) -> Self {
+        Self::new(&run_id)
+    }
+}
+
+impl From<&String> for Resume {
+    fn from(run_id: &String) -> Self {
         Self::new(run_id)
     }
 }

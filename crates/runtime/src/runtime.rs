@@ -1,5 +1,6 @@
 //! A topology with its models and limits, ready to run.
 
+use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use handoff_graph::Problem;
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::context::Deps;
 use crate::embed::{DynEmbedder, Embedder, Embeddings};
 use crate::error::SetupError;
 use crate::exec::{Dispatcher, warm_indexes};
@@ -25,7 +27,7 @@ use crate::topology::Topology;
 #[derive(Clone)]
 pub struct Runtime(pub(crate) Arc<Plan>);
 
-/// The models, embedder and limits of a [`Runtime`].
+/// The models, embedder, limits, store and dependencies of a [`Runtime`].
 #[derive(Clone)]
 pub struct RuntimeBuilder {
     pub(crate) topology: Topology,
@@ -33,6 +35,7 @@ pub struct RuntimeBuilder {
     pub(crate) embedder: Option<Arc<dyn DynEmbedder>>,
     pub(crate) vector_cache: Option<std::path::PathBuf>,
     pub(crate) limits: Limits,
+    pub(crate) deps: Deps,
     pub(crate) store: Option<Arc<dyn Backend>>,
     pub(crate) origin: Option<Arc<Value>>,
 }
@@ -46,6 +49,7 @@ impl Runtime {
             embedder: None,
             vector_cache: None,
             limits: Limits::new(),
+            deps: Deps::new(),
             store: None,
             origin: None,
         }
@@ -115,7 +119,13 @@ impl RuntimeBuilder {
         Self { vector_cache: Some(folder.into()), ..self }
     }
 
-    /// The limits of every run.
+    /// Gives every run a dependency, such as a database pool, for [`Context::dep`](crate::Context::dep).
+    pub fn dep<T: Send + Sync + 'static>(mut self, dep: T) -> Self {
+        self.deps.insert(TypeId::of::<T>(), Arc::new(dep));
+        self
+    }
+
+    /// The limits of every run, in place of any set before. A request can only tighten them.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }

@@ -236,7 +236,7 @@ impl Stop {
         &self.0.scope
     }
 
-    /// Whether the same request may succeed later with nothing changed.
+    /// Whether trying again soon may succeed, as after an outage. A spent budget is not, even if its window will renew.
     pub fn retryable(&self) -> bool {
         self.0.retryable
     }
@@ -244,6 +244,12 @@ impl Stop {
     /// The agent that was at work.
     pub fn agent(&self) -> Option<&str> {
         self.0.agent.as_deref()
+    }
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())
     }
 }
 

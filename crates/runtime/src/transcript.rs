@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use crate::Name;
 use crate::content::{Part, joined};
-use crate::model::Step;
+use crate::model::Round;
 use crate::quote::Rendered;
 
 const FORMAT_VERSION: u32 = 1;
 
-/// One thing that happened in a conversation: a user's message, an agent's step, or a handoff. Cloning shares it.
+/// One thing that happened in a conversation: a user's message, an agent's round, or a handoff. Cloning shares it.
 #[derive(Clone)]
 pub struct Entry(Arc<Shared>);
 
@@ -30,10 +30,10 @@ pub(crate) enum Body {
     User {
         parts: Vec<Part>,
     },
-    Step {
+    Round {
         agent: Name,
         #[serde(flatten)]
-        step: Arc<Step>,
+        round: Arc<Round>,
     },
     Handoff {
         from: Name,
@@ -80,7 +80,7 @@ impl Entry {
     }
 
     pub(crate) fn said(agent: Name, text: Arc<str>) -> Self {
-        Self::new(Body::Step { agent, step: Arc::new(Step::new(text, Vec::new())) })
+        Self::new(Body::Round { agent, round: Arc::new(Round::new(text, Vec::new())) })
     }
 
     pub(crate) fn note(text: impl Into<Arc<str>>) -> Self {
@@ -112,12 +112,12 @@ impl Entry {
                 };
                 parts.iter().map(words).collect()
             }
-            Body::Step { step, .. } => {
-                let tools = step
+            Body::Round { round, .. } => {
+                let tools = round
                     .tools
                     .iter()
                     .map(|tool| format!("{} {} gave: {}", tool.name(), tool.arguments(), tool.result()));
-                std::iter::once(step.text.to_string()).chain(tools).collect()
+                std::iter::once(round.text.to_string()).chain(tools).collect()
             }
             Body::Handoff { to, reason, payload, .. } => {
                 let notes = reason.iter().map(ToString::to_string).chain(payload.iter().map(ToString::to_string));
@@ -137,7 +137,7 @@ impl Entry {
     /// The agent that wrote it, or that handed off.
     pub fn author(&self) -> Option<&str> {
         match self.body() {
-            Body::Step { agent, .. } | Body::Handoff { from: agent, .. } => Some(agent),
+            Body::Round { agent, .. } | Body::Handoff { from: agent, .. } => Some(agent),
             _ => None,
         }
     }
@@ -146,16 +146,16 @@ impl Entry {
     pub fn text(&self) -> Arc<str> {
         match self.body() {
             Body::User { parts } => joined(parts),
-            Body::Step { step, .. } => step.text.clone(),
+            Body::Round { round, .. } => round.text.clone(),
             Body::Handoff { reason, .. } => reason.clone().unwrap_or_default(),
             Body::Trim { .. } | Body::Note { .. } => Arc::default(),
         }
     }
 
-    /// The agent's text and tool calls, if this is an agent's step.
-    pub fn step(&self) -> Option<&Step> {
+    /// The agent's text and tool calls, if this is an agent's round.
+    pub fn round(&self) -> Option<&Round> {
         match self.body() {
-            Body::Step { step, .. } => Some(step),
+            Body::Round { round, .. } => Some(round),
             _ => None,
         }
     }
@@ -163,7 +163,7 @@ impl Entry {
     /// The same entry with no tool call and no tool result.
     pub fn without_tools(&self) -> Self {
         match self.body() {
-            Body::Step { agent, step } if !step.tools.is_empty() => Self::said(agent.clone(), step.text.clone()),
+            Body::Round { agent, round } if !round.tools.is_empty() => Self::said(agent.clone(), round.text.clone()),
             _ => self.clone(),
         }
     }

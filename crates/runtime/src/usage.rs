@@ -1,5 +1,6 @@
 //! What calls used and cost, added up.
 
+use std::iter::Sum;
 use std::ops::AddAssign;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ pub struct Usage {
     reasoning_tokens: u64,
     overrun_tokens: u64,
     #[serde(deserialize_with = "Usd::stored")]
-    overrun_usd: Usd,
+    overrun_cost_usd: Usd,
 }
 
 impl Default for Usage {
@@ -45,14 +46,14 @@ impl Usage {
             cache_write_tokens: tokens.cache_write(),
             reasoning_tokens: tokens.reasoning(),
             overrun_tokens: 0,
-            overrun_usd: Usd::ZERO,
+            overrun_cost_usd: Usd::ZERO,
         }
     }
 
     /// Notes by how much this one call passed its hold.
     pub(crate) fn against(self, hold: Amount) -> Self {
         let over = crate::Totals(self.amount(Duration::ZERO).zip(hold, u128::saturating_sub));
-        Self { overrun_tokens: over.tokens(), overrun_usd: over.cost(), ..self }
+        Self { overrun_tokens: over.tokens(), overrun_cost_usd: over.cost(), ..self }
     }
 
     pub(crate) fn amount(&self, time: Duration) -> Amount {
@@ -111,7 +112,15 @@ impl Usage {
 
     /// The money that providers reported beyond what was held. A cap can be passed by this much and no more.
     pub fn overrun_cost(&self) -> Usd {
-        self.overrun_usd
+        self.overrun_cost_usd
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let mut sum = Self::default();
+        parts.for_each(|part| sum += part);
+        sum
     }
 }
 
@@ -127,7 +136,7 @@ impl AddAssign for Usage {
             cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
             reasoning_tokens: self.reasoning_tokens.saturating_add(other.reasoning_tokens),
             overrun_tokens: self.overrun_tokens.saturating_add(other.overrun_tokens),
-            overrun_usd: self.overrun_usd + other.overrun_usd,
+            overrun_cost_usd: self.overrun_cost_usd + other.overrun_cost_usd,
         };
     }
 }

@@ -1,4 +1,4 @@
-//! One agent's view of the transcript: its own steps natively, and everyone else's as quoted text.
+//! One agent's view of the transcript: its own rounds natively, and everyone else's as quoted text.
 //!
 //! Messages are only ever appended, so that a request's prefix stays the same and prompt caches hit.
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::Name;
 use crate::content::{Part, weight};
-use crate::model::{Message, Step};
+use crate::model::{Message, Round};
 use crate::quote::quote;
 use crate::transcript::{Body, Entry};
 
@@ -71,13 +71,13 @@ impl View {
         &self.shown
     }
 
-    /// Adds one of the agent's own steps, with the reasoning state that only this visit may echo.
-    pub(crate) fn push_step(&mut self, entry: &Entry, reasoning: Option<Arc<Value>>) {
+    /// Adds one of the agent's own rounds, with the reasoning state that only this visit may echo.
+    pub(crate) fn push_round(&mut self, entry: &Entry, reasoning: Option<Arc<Value>>) {
         self.shown.push(entry.clone());
         self.render(entry);
-        if let (Some(state), Some(Message::Assistant(step))) = (reasoning, self.messages.last_mut()) {
+        if let (Some(state), Some(Message::Assistant(round))) = (reasoning, self.messages.last_mut()) {
             self.size.bytes += state.to_string().len() as u64;
-            Arc::make_mut(step).reasoning = Some(state);
+            Arc::make_mut(round).reasoning = Some(state);
         }
     }
 
@@ -85,7 +85,7 @@ impl View {
     pub(crate) fn push_paused(&mut self, text: Arc<str>, state: Option<Arc<Value>>) {
         let Some(state) = state else { return };
         self.size.bytes += ENVELOPE_BYTES + state.to_string().len() as u64;
-        self.messages.push(Message::Assistant(Arc::new(Step { text, tools: Vec::new(), reasoning: Some(state) })));
+        self.messages.push(Message::Assistant(Arc::new(Round { text, tools: Vec::new(), reasoning: Some(state) })));
     }
 
     /// Adds words of the runtime that stay out of the transcript.
@@ -101,13 +101,13 @@ impl View {
 
     /// Drops reasoning state, which is bound to one model and one set of tools. Says whether there was any.
     pub(crate) fn forget_reasoning(&mut self) -> bool {
-        let is_paused = |message: &Message| matches!(message, Message::Assistant(step) if step.reasoning.is_some() && step.tools.is_empty());
+        let is_paused = |message: &Message| matches!(message, Message::Assistant(round) if round.reasoning.is_some() && round.tools.is_empty());
         let mut had_any = self.messages.extract_if(.., |message| is_paused(message)).count() > 0;
         for message in &mut self.messages {
-            if let Message::Assistant(step) = message
-                && step.reasoning.is_some()
+            if let Message::Assistant(round) = message
+                && round.reasoning.is_some()
             {
-                Arc::make_mut(step).reasoning = None;
+                Arc::make_mut(round).reasoning = None;
                 had_any = true;
             }
         }
@@ -116,7 +116,7 @@ impl View {
 
     fn render(&mut self, entry: &Entry) {
         match entry.body() {
-            Body::Step { agent, step } if *agent == self.agent => self.own(step),
+            Body::Round { agent, round } if *agent == self.agent => self.own(round),
             Body::Handoff { from, to, .. } => {
                 if *from != self.agent {
                     self.heard(entry);
@@ -137,14 +137,14 @@ impl View {
         }
     }
 
-    fn own(&mut self, step: &Arc<Step>) {
-        if step.text.trim().is_empty() && step.tools.is_empty() {
+    fn own(&mut self, round: &Arc<Round>) {
+        if round.text.trim().is_empty() && round.tools.is_empty() {
             return;
         }
         self.give_the_floor();
-        self.size.bytes += step_weight(step);
-        self.messages.push(Message::Assistant(step.clone()));
-        self.ends_on_agent = step.tools.is_empty();
+        self.size.bytes += round_weight(round);
+        self.messages.push(Message::Assistant(round.clone()));
+        self.ends_on_agent = round.tools.is_empty();
     }
 
     fn heard(&mut self, entry: &Entry) {
@@ -165,12 +165,12 @@ impl View {
     }
 }
 
-fn step_weight(step: &Step) -> u64 {
-    let tools = step.tools.iter().map(|tool| {
+fn round_weight(round: &Round) -> u64 {
+    let tools = round.tools.iter().map(|tool| {
         let named = 2 * (weight(tool.id()) + weight(tool.name()) + ENVELOPE_BYTES);
         named + weight(tool.arguments()) + weight(&tool.result)
     });
-    ENVELOPE_BYTES + weight(&step.text) + tools.sum::<u64>()
+    ENVELOPE_BYTES + weight(&round.text) + tools.sum::<u64>()
 }
 
 /// A summary as an entry. A model wrote it, so it is quoted.

@@ -16,7 +16,7 @@ use axum::http::HeaderMap;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use handoff_runtime::internal::{TARGET, digest, is_dispatching};
-use handoff_runtime::{Report, Resume, RunState, StoreError, StoreErrorKind};
+use handoff_runtime::{Report, Resume, RunStatus, StoreError, StoreErrorKind};
 use handoff_store::{Filter, StoredRun};
 use serde_json::{Value, json};
 
@@ -93,7 +93,7 @@ impl Handler {
         let (task, pending) = (tasks::brief(run.summary()), Vec::from_iter(run.pending().cloned()));
         match run.report() {
             // It has been resumed, and the store has yet to hear of that.
-            Some(_) if run.summary().state() == RunState::Paused && self.0.job(&task.id).is_some() => {
+            Some(_) if run.summary().status() == RunStatus::Paused && self.0.job(&task.id).is_some() => {
                 tasks::working(&task.id, &task.context_id)
             }
             Some(report) => tasks::ended(task, report, &pending, self.0.server.callers_approve),
@@ -146,7 +146,7 @@ impl Handler {
         if context.is_some_and(|context| run.summary().session() != Some(&context)) {
             return Err(A2AError::invalid_params("the task is not in that context"));
         }
-        if run.summary().state() != RunState::Paused {
+        if run.summary().status() != RunStatus::Paused {
             return Err(A2AError::unsupported_operation(
                 "the task awaits no input; send the message with its context alone",
             ));

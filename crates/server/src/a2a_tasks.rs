@@ -6,7 +6,7 @@ use a2a::{
     A2AError, Artifact, Message, Part, PartContent, Role, StreamResponse, Task, TaskArtifactUpdateEvent, TaskState,
     TaskStatus, TaskStatusUpdateEvent,
 };
-use handoff_runtime::{Decision, Pending, Report, Request, RunState, RunSummary, Stop, StopKind};
+use handoff_runtime::{Decision, Pending, Report, Request, RunStatus, RunSummary, Stop, StopKind};
 use serde_json::{Value, json};
 
 use crate::chat_request::attachment;
@@ -57,11 +57,11 @@ pub(crate) fn decision(message: &Message, caller: &str) -> Option<(Decision, Opt
     Some((if reason.is_empty() { decision } else { decision.because(reason) }, item))
 }
 
-fn state(state: RunState, stop: Option<StopKind>) -> TaskState {
+fn state(state: RunStatus, stop: Option<StopKind>) -> TaskState {
     match (state, stop) {
-        (RunState::Queued, _) => TaskState::Submitted,
-        (RunState::Completed, _) => TaskState::Completed,
-        (RunState::Paused, _) => TaskState::InputRequired,
+        (RunStatus::Queued, _) => TaskState::Submitted,
+        (RunStatus::Completed, _) => TaskState::Completed,
+        (RunStatus::Paused, _) => TaskState::InputRequired,
         _ if !state.has_ended() => TaskState::Working,
         (_, Some(StopKind::Cancelled)) => TaskState::Canceled,
         (_, Some(StopKind::Invalid | StopKind::Guard | StopKind::Refusal)) => TaskState::Rejected,
@@ -93,11 +93,11 @@ pub(crate) fn working(id: &str, context: &str) -> Task {
 /// A task with its state alone.
 pub(crate) fn brief(run: &RunSummary) -> Task {
     let status = TaskStatus {
-        state: state(run.state(), run.stop()),
+        state: state(run.status(), run.stop_kind()),
         message: None,
         timestamp: Some((run.started() + run.time()).into()),
     };
-    Task { status, ..working(run.id(), run.session().unwrap_or_default()) }
+    Task { status, ..working(run.run_id(), run.session().unwrap_or_default()) }
 }
 
 /// `task` as it stands with this report. `asks` says that the caller may decide what is `pending`.

@@ -105,7 +105,7 @@ impl Server {
     }
 
     /// Prunes this topology's runs once they are this old. By default they stay.
-    pub fn keep_for(self, age: Duration) -> Self {
+    pub fn keep(self, age: Duration) -> Self {
         Self { keep: Some(age), ..self }
     }
 

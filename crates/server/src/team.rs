@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use handoff_runtime::internal::{TARGET, is_dispatching, outline_of};
-use handoff_runtime::{Canceller, DraftOutcome, Event, Report, Request, Run, RunState};
+use handoff_runtime::{Canceller, DraftOutcome, Event, Report, Request, Run, RunStatus};
 use handoff_store::Filter;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
@@ -185,13 +185,13 @@ async fn upkeep(team: Weak<Team>) {
         let (Server { runtime, store, keep, .. }, own) = (&team.server, Filter::new().topology(team.name()));
         if !is_dispatching(runtime) {
             let orphans = store
-                .runs(&own.clone().state(RunState::Interrupted).label(FRONT, "a2a"), 200)
+                .runs(&own.clone().status(RunStatus::Interrupted).label(FRONT, "a2a"), 200)
                 .await
                 .unwrap_or_default();
-            tried.retain(|id: &String| orphans.iter().any(|run| run.id() == id));
+            tried.retain(|id: &String| orphans.iter().any(|run| run.run_id() == id));
             for run in orphans {
-                if !tried.contains(run.id()) && team.launch(runtime.resume(run.id())).is_ok() {
-                    tried.insert(run.id().to_owned());
+                if !tried.contains(run.run_id()) && team.launch(runtime.resume(run.run_id())).is_ok() {
+                    tried.insert(run.run_id().to_owned());
                 }
             }
         }

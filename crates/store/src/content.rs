@@ -1,7 +1,7 @@
 //! Writing and reading what a run said and did.
 
 use handoff_runtime::internal::{Content, Kept, Source, SummaryFields, store_error, summary_of};
-use handoff_runtime::{Decision, Pending, RunState, RunSummary, StoreError, StoreErrorKind};
+use handoff_runtime::{Decision, Pending, RunStatus, RunSummary, StoreError, StoreErrorKind};
 use indexmap::IndexMap;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
@@ -82,7 +82,7 @@ pub(crate) fn state(database: &Database) -> String {
 }
 
 pub(crate) fn summary(state: &str, text: &str) -> Result<RunSummary, Fault> {
-    let status: RunState = parse(&json(&state))?;
+    let status: RunStatus = parse(&json(&state))?;
     Ok(summary_of(SummaryFields { status, ..parse(text)? }))
 }
 
@@ -122,7 +122,7 @@ pub(crate) async fn head(
 
 pub(crate) fn unless_erased(kept: Kept) -> Result<Kept, StoreError> {
     if kept.summary.is_erased() {
-        let message = format!("the content of run `{}` has been erased; start a new run", kept.summary.id());
+        let message = format!("the content of run `{}` has been erased; start a new run", kept.summary.run_id());
         return Err(store_error(StoreErrorKind::Refused, message));
     }
     Ok(kept)
@@ -143,7 +143,7 @@ pub(crate) async fn of_scope(sql: &mut AnyConnection, scope: &str) -> Result<Con
 
 /// Rows come before pieces, so that a run under way has every piece that its rows name.
 pub(crate) async fn fill(sql: &mut AnyConnection, scope: &str, kept: &mut Kept) -> Result<(), Fault> {
-    let run = kept.summary.id();
+    let run = kept.summary.run_id();
     kept.rows = pairs(sql, "SELECT step, body FROM handoff_steps WHERE run = $1", run).await?;
     kept.decisions = pairs(sql, "SELECT item, body FROM handoff_decisions WHERE run = $1", run).await?;
     kept.content = of_scope(sql, scope).await?;
@@ -162,7 +162,7 @@ pub(crate) async fn read(database: &Database, run: &str, owner: Option<&str>) ->
     reading.await.map_err(|fault| database.explain(fault))
 }
 
-pub(crate) async fn state_of(database: &Database, run: &str) -> Result<RunState, StoreError> {
+pub(crate) async fn state_of(database: &Database, run: &str) -> Result<RunStatus, StoreError> {
     let reading = async { head(&mut *database.reader.acquire().await?, database, run, None).await };
-    reading.await.map(|(_, kept)| kept.summary.state()).map_err(|fault| database.explain(fault))
+    reading.await.map(|(_, kept)| kept.summary.status()).map_err(|fault| database.explain(fault))
 }

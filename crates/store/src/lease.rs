@@ -148,7 +148,7 @@ impl Held {
             ),
         };
         let fence = write.ending.iter().fold(fence.bind(&self.run).bind(&self.token), |fence, ending| {
-            fence.bind(ending.summary.state().as_str()).bind(json(&ending.summary)).bind(&ending.text)
+            fence.bind(ending.summary.status().as_str()).bind(json(&ending.summary)).bind(&ending.text)
         });
         if fence.execute(&mut *sql).await?.rows_affected() == 0 {
             let message =

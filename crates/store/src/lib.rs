@@ -23,7 +23,7 @@ use futures::FutureExt;
 use handoff_runtime::internal::{
     Backend, Kept, Lease, NewRun, Stored, Story, cancelled, close_out, store_error, stored_balance,
 };
-use handoff_runtime::{Balance, Decision, Pending, Pool, Report, RunState, RunSummary, StoreError, StoreErrorKind};
+use handoff_runtime::{Balance, Decision, Pending, Pool, Report, RunStatus, RunSummary, StoreError, StoreErrorKind};
 use serde::Serialize;
 
 pub use self::costs::Costs;
@@ -52,7 +52,7 @@ impl StoredRun {
 
     /// What still awaits a decision.
     pub fn pending(&self) -> impl Iterator<Item = &Pending> {
-        let undecided = self.0.approvals.iter().filter(|(_, decision)| decision.is_none()).map(|(item, _)| item);
+        let undecided = self.0.approvals.iter().filter(|asked| asked.decision.is_none()).map(|asked| &asked.item);
         undecided.filter(|item| {
             self.report().is_none_or(|report| report.pending().iter().any(|open| open.id() == item.id()))
         })
@@ -60,11 +60,12 @@ impl StoredRun {
 
     /// What has been decided, by whom and why.
     pub fn decisions(&self) -> impl Iterator<Item = (&Pending, &Decision)> {
-        self.0.approvals.iter().filter_map(|(item, decision)| Some((item, decision.as_ref()?)))
+        self.0.approvals.iter().filter_map(|asked| Some((&asked.item, asked.decision.as_ref()?)))
     }
 }
 
 /// All that is on record of a run.
+#[doc(hidden)]
 pub fn story_of(run: &StoredRun) -> &Story {
     &run.0
 }
@@ -80,11 +81,6 @@ impl Store {
     /// A store that lasts as long as this value and its clones, for tests and for approvals within one process.
     pub async fn in_memory() -> Result<Self, StoreError> {
         connect::in_memory().await.map(Self)
-    }
-
-    /// Whether processes on other machines can share it.
-    pub fn is_postgres(&self) -> bool {
-        self.0.is_postgres
     }
 
     /// One run. With an `owner`, it is found only if it is theirs.
@@ -109,7 +105,7 @@ impl Store {
             let message = match run.decisions().filter(|(pending, _)| is_meant(pending)).last() {
                 Some((pending, decision)) => format!("item {} of run `{run_id}` was already {decision}", pending.id()),
                 None if open.is_empty() => {
-                    format!("run `{run_id}` is {}, with nothing pending", run.summary().state().as_str())
+                    format!("run `{run_id}` is {}, with nothing pending", run.summary().status())
                 }
                 None => format!("run `{run_id}` has no such item; those pending are {}", open.join(", ")),
             };
@@ -151,7 +147,7 @@ impl Backend for Store {
         lease::take(self.0.clone(), run, owner, new).boxed()
     }
 
-    fn state(&self, run: String) -> Stored<RunState> {
+    fn state(&self, run: String) -> Stored<RunStatus> {
         let database = self.0.clone();
         async move { content::state_of(&database, &run).await }.boxed()
     }
@@ -169,6 +165,13 @@ impl fmt::Debug for Store {
 }
 
 /// The store that a runtime was built with.
+#[doc(hidden)]
 pub fn store_of(runtime: &handoff_runtime::Runtime) -> Option<Store> {
     handoff_runtime::internal::store_of(runtime)?.downcast_ref().cloned()
+}
+
+/// Whether processes on other machines can share the store.
+#[doc(hidden)]
+pub fn is_shared(store: &Store) -> bool {
+    store.0.is_postgres
 }

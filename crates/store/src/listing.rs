@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use handoff_runtime::{RunState, RunSummary, StoreError};
+use handoff_runtime::{RunStatus, RunSummary, StoreError};
 use jiff::Timestamp;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{Arguments, AssertSqlSafe, FromRow};
@@ -13,7 +13,7 @@ use crate::{Store, content};
 /// Which runs are meant. Everything that is set must hold.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
-    state: Option<RunState>,
+    status: Option<RunStatus>,
     columns: Vec<(&'static str, String)>,
     tags: Vec<String>,
     since: Option<i64>,
@@ -32,8 +32,8 @@ impl Filter {
     }
 
     /// Runs that stand so.
-    pub fn state(self, state: RunState) -> Self {
-        Self { state: Some(state), ..self }
+    pub fn status(self, status: RunStatus) -> Self {
+        Self { status: Some(status), ..self }
     }
 
     /// Runs in which this agent had control.
@@ -74,7 +74,7 @@ impl Filter {
     }
 
     pub(crate) fn asks_for_paused(&self) -> bool {
-        self.state == Some(RunState::Paused)
+        self.status == Some(RunStatus::Paused)
     }
 
     fn column(mut self, column: &'static str, value: &str) -> Self {
@@ -109,9 +109,9 @@ impl Filter {
                 .push(format!("EXISTS (SELECT 1 FROM handoff_tags u WHERE u.run = r.id AND u.tag = {})", bound(tag)));
         }
         conditions.extend(self.columns.iter().map(|(column, value)| format!("r.{column} = {}", bound(value))));
-        conditions.extend(self.state.map(|state| match state {
-            RunState::Running => format!("r.status = 'running' AND {}", database.is_driven()),
-            RunState::Interrupted => format!("r.status = 'running' AND NOT {}", database.is_driven()),
+        conditions.extend(self.status.map(|status| match status {
+            RunStatus::Running => format!("r.status = 'running' AND {}", database.is_driven()),
+            RunStatus::Interrupted => format!("r.status = 'running' AND NOT {}", database.is_driven()),
             ended => format!("r.status = '{}'", ended.as_str()),
         }));
         conditions.extend(self.since.map(|since| format!("{time} >= {since}")));
@@ -152,6 +152,6 @@ impl Store {
 
     /// A run that has not ended has its totals only in its rows.
     pub(crate) async fn up_to_date(&self, summary: RunSummary) -> Result<RunSummary, StoreError> {
-        if summary.state().has_ended() { Ok(summary) } else { Ok(self.run(summary.id(), None).await?.0.summary) }
+        if summary.status().has_ended() { Ok(summary) } else { Ok(self.run(summary.run_id(), None).await?.0.summary) }
     }
 }

@@ -100,8 +100,9 @@ async fn prune(sql: &mut AnyConnection, database: &Database, filter: &Filter) ->
 }
 
 async fn erase(sql: &mut AnyConnection, summary: &RunSummary) -> Result<(), Fault> {
-    let (run, kept) = (summary.id(), summary_fields(summary).clone());
-    let kept = SummaryFields { input: String::new(), labels: Default::default(), session: None, erased: true, ..kept };
+    let (run, kept) = (summary.run_id(), summary_fields(summary).clone());
+    let kept =
+        SummaryFields { input_preview: String::new(), labels: Default::default(), session: None, erased: true, ..kept };
     let scope = sqlx::query_scalar("SELECT scope FROM handoff_runs WHERE id = $1").bind(run);
     let scope: String = scope.fetch_one(&mut *sql).await?;
     let blank = "UPDATE handoff_runs SET summary = $2, session = '', scope = '', driver = '', lease = '', request = '', \

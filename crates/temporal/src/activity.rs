@@ -14,12 +14,9 @@ use crate::workflow::Order;
 
 pub(crate) const BEAT: Duration = Duration::from_secs(1);
 
-pub(crate) type Prepare = Arc<dyn Fn(Resume) -> Resume + Send + Sync>;
-
 pub(crate) struct Driver {
     pub runtime: Runtime,
     pub store: Store,
-    pub prepare: Prepare,
 }
 
 /// Only this makes Temporal try again. Its words go into the history, so they are always the same few.
@@ -63,7 +60,7 @@ impl Driver {
             _ => {}
         }
         let resume = traceparent.as_deref().into_iter().fold(Resume::new(&run), Resume::traceparent);
-        let Err(error) = self.runtime.resume((self.prepare)(resume)).await else { return Ok("completed".into()) };
+        let Err(error) = self.runtime.resume(resume).await else { return Ok("completed".into()) };
         if error.kind() == StopKind::Store && error.stop().retryable() {
             tracing::warn!(target: TARGET, run, "{error}");
             return Err(unreachable());

@@ -70,7 +70,8 @@ impl Cluster {
 
     /// A runtime whose runs are driven by workers that were built alike. It needs a PostgreSQL store, and no key.
     ///
-    /// Cancelling one of its runs reaches the worker, and dropping one leaves it to go on. Dependencies do not travel.
+    /// Cancelling one of its runs reaches the worker, and dropping one leaves it to go on. A request's dependencies do not
+    /// travel, so give the worker's runtime its own.
     pub fn submitter(&self, builder: RuntimeBuilder) -> Result<Runtime, SetupError> {
         let runtime = dispatching(builder, submit::Submitter(self.clone()))?;
         shared_store(&runtime).map(|_| runtime)
@@ -92,7 +93,7 @@ impl Cluster {
 }
 
 fn shared_store(runtime: &Runtime) -> Result<Store, SetupError> {
-    handoff_store::store_of(runtime).filter(Store::is_postgres).ok_or_else(|| {
+    handoff_store::store_of(runtime).filter(handoff_store::is_shared).ok_or_else(|| {
         SetupError::new(
             "a cluster needs PostgreSQL as its store, since machines cannot share SQLite",
             "give the store a postgres:// URL",

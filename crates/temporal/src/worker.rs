@@ -1,48 +1,39 @@
 //! A process that takes runs from its topology's task queue.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_runtime::internal::fingerprint;
-use handoff_runtime::{BoxError, Resume, Runtime, SetupError};
+use handoff_runtime::{BoxError, Runtime, SetupError};
 use handoff_store::Store;
 use temporalio_sdk::WorkerOptions;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 
 use crate::Cluster;
-use crate::activity::{BEAT, Driver, Prepare};
+use crate::activity::{BEAT, Driver};
 use crate::workflow::HandoffRun;
 
 /// Drives the runs that are submitted for one topology.
 pub struct Worker {
     cluster: Cluster,
     driver: Driver,
-    slots: u16,
+    concurrency: u16,
     drain: Duration,
 }
 
 impl Worker {
     pub(crate) fn new(cluster: Cluster, store: Store, runtime: Runtime) -> Self {
-        let prepare: Prepare = Arc::new(|resume| resume);
-        Self { cluster, driver: Driver { runtime, store, prepare }, slots: 100, drain: Duration::from_secs(25) }
+        Self { cluster, driver: Driver { runtime, store }, concurrency: 100, drain: Duration::from_secs(25) }
     }
 
     /// The most runs at a time: 100 by default. A paused run takes none.
-    pub fn slots(self, slots: u16) -> Self {
-        Self { slots: slots.max(1), ..self }
+    pub fn concurrency(self, runs: u16) -> Self {
+        Self { concurrency: runs.max(1), ..self }
     }
 
     /// How long runs under way get at shutdown: 25 seconds by default. The rest go on at another worker.
     pub fn drain(self, time: Duration) -> Self {
         Self { drain: time, ..self }
-    }
-
-    /// Gives every run a dependency, such as a database pool.
-    pub fn dep<T: Clone + Send + Sync + 'static>(mut self, dep: T) -> Self {
-        let before = self.driver.prepare;
-        self.driver.prepare = Arc::new(move |resume: Resume| before(resume).dep(dep.clone()));
-        self
     }
 
     /// The task queue that it polls.
@@ -64,7 +55,7 @@ impl Worker {
     async fn work(self, shutdown: impl Future<Output = ()>) -> Result<(), BoxError> {
         let slots = FixedSizeSlotSupplier::new;
         let tuner = TunerHolder::builder()
-            .activity_task_slot_supplier(slots(self.slots.into()))
+            .activity_task_slot_supplier(slots(self.concurrency.into()))
             .workflow_task_slot_supplier(slots(50))
             .local_activity_task_slot_supplier(slots(1))
             .nexus_task_slot_supplier(slots(1));

@@ -47,7 +47,7 @@ impl Files {
     }
 
     /// Whether files may be written and edited.
-    pub fn writable(self, is_writable: bool) -> Self {
+    pub fn write(self, is_writable: bool) -> Self {
         Self { is_writable, ..self }
     }
 

@@ -18,12 +18,17 @@ mod web;
 pub use calculator::calculator;
 pub use files::Files;
 pub use mcp::{McpServer, McpTools};
-pub use remote::{DEPTH_HEADER, RemoteAgent};
+pub use remote::RemoteAgent;
 pub use sandbox::CodeInterpreter;
 pub use search::WebSearch;
-pub use secrets::is_secret_name;
 pub use shell::Shell;
 pub use web::Web;
+#[doc(hidden)]
+pub use {
+    mcp::{as_listed, listing_of},
+    remote::DEPTH_HEADER,
+    secrets::is_secret_name,
+};
 
 /// How often a provider may run a hosted tool in one model call, unless set.
 const HOSTED_USES: u32 = 5;

@@ -65,7 +65,7 @@ impl Shell {
     }
 
     /// The folder that it runs in.
-    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+    pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), ..self }
     }
 

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use fastrand::Rng;
 use handoff::model::{ModelRequest, Reply, ToolCall};
 use handoff::{
-    Agent, ChatChain, ContextPolicy, Edge, Expert, Experts, GraphStep, Limits, Loop, OnError, OnMax, Orchestrator,
-    Parallel, Phase, Sequential, Topology, tool,
+    Agent, ChatChain, ContextPolicy, Edge, Expert, Experts, Limits, Loop, OnError, OnMax, Orchestrator, Parallel,
+    Phase, Sequential, Step, Topology, tool,
 };
 use serde_json::{Map, Value};
 
@@ -97,8 +97,8 @@ fn composite(random: &mut Rng, name: &str, later: &[String]) -> Agent {
         ),
         4 => node.runs(Orchestrator::new(children.into_iter().enumerate().map(|(at, child)| {
             match at {
-                0 => GraphStep::new(&own("0"), child),
-                _ => GraphStep::new(&own(&at.to_string()), child)
+                0 => Step::new(&own("0"), child),
+                _ => Step::new(&own(&at.to_string()), child)
                     .input_template(&format!("After {{{{ {}.output[:40] if {0}.output is string }}}}", own("0"))),
             }
         }))),

@@ -18,7 +18,7 @@ async fn files_are_written_edited_listed_and_read_in_pages() {
         ("notes_read", json!({"path": "long.txt", "line": 2})),
         ("notes_read", json!({"path": "a"})),
     ];
-    let (_, results) = drive(Files::new("notes", root.path()).writable(true).build(), &calls).await;
+    let (_, results) = drive(Files::new("notes", root.path()).write(true).build(), &calls).await;
     assert_fails(&results[1], "occurs 2 times");
     assert_eq!(std::fs::read_to_string(root.path().join("dos.txt")).unwrap(), "\u{feff}1\r\n2\r\ntwo\r\n");
     assert_eq!([&results[3].0, &results[4].0, &results[6].0], ["a/\ndos.txt\nlong.txt", "héllo", "END"]);
@@ -40,7 +40,7 @@ async fn no_path_or_link_leaves_the_root_and_a_write_replaces_the_file_whole() {
     symlink(&secret, root.join("absolute")).unwrap();
     symlink("..", root.join("up")).unwrap();
     symlink("../made", root.join("dangling")).unwrap();
-    let tools = Files::new("f", &root).writable(true).build();
+    let tools = Files::new("f", &root).write(true).build();
     for path in ["../secret", secret.to_str().unwrap(), "absolute", "up/secret", "up/new/file", "dangling"] {
         let calls = [
             ("f_read", json!({"path": path})),

@@ -34,7 +34,7 @@ async fn components_an_old_servers_pages_are_all_read_and_each_legal_name_reache
     let (report, results) = drive(tools.all(), &[("old_picture", json!({}))]).await;
     assert_has(&results[0].0, &["image/png, which cannot be shown"], &[]);
     assert_eq!(report.artefacts()[0].bytes(), [0, 1, 2]);
-    assert_has(old().allow(["ecco"]).connect().await.unwrap_err(), &["no tool `ecco`", "`echo`"], &[]);
+    assert_has(old().tools(["ecco"]).connect().await.unwrap_err(), &["no tool `ecco`", "`echo`"], &[]);
 }
 
 #[tokio::test]
@@ -73,7 +73,7 @@ async fn components_a_server_on_the_python_sdk_answers_over_http() {
     assert_fails(&results[1], "the ledger is closed");
     assert_has(&results[2].0, &["blue"], &[]);
     assert_eq!(
-        McpServer::url("sums", url).allow(["add"]).connect().await.unwrap().names().collect::<Vec<_>>(),
+        McpServer::url("sums", url).tools(["add"]).connect().await.unwrap().names().collect::<Vec<_>>(),
         ["add"]
     );
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use handoff::testing::{ScriptedModel, call, say};
 use handoff::tools::CodeInterpreter;
-use handoff::{Context, GraphStep, Orchestrator, Runtime, Tool, ToolConfig, ToolOutput, ToolSpec};
+use handoff::{Context, Orchestrator, Runtime, Step, Tool, ToolConfig, ToolOutput, ToolSpec};
 use serde_json::{Value, json};
 
 use super::{assert_fails, drive, once};
@@ -36,7 +36,7 @@ impl Tool for Maker {
 
 #[tokio::test]
 async fn artefacts_reach_later_steps_and_no_step_beside_them_and_their_names_are_safe() {
-    let step = |name: &str| GraphStep::new(&format!("{name}_step"), agent(name).tool(ToolConfig::new(Maker)));
+    let step = |name: &str| Step::new(&format!("{name}_step"), agent(name).tool(ToolConfig::new(Maker)));
     let steps = [step("a"), step("b").after("a_step"), step("c").after("b_step"), step("d")];
     let made = [("a", "../../a.csv"), ("b", "/b/./b.png"), ("c", "c"), ("d", "C:\\d\n")];
     let model = made.iter().fold(ScriptedModel::new(), |model, (agent, name)| {

@@ -72,7 +72,7 @@ async fn a_timeout_or_an_exit_ends_the_whole_group() {
 #[tokio::test]
 async fn a_loop_runs_until_its_skill_passes_and_a_template_reads_the_output() {
     let folder = tempfile::tempdir().unwrap();
-    let third = sh("echo x >>count; wc -l <count; test $(wc -l <count) -ge 3").folder(folder.path()).build().unwrap();
+    let third = sh("echo x >>count; wc -l <count; test $(wc -l <count) -ge 3").cwd(folder.path()).build().unwrap();
     let echo = Shell::new("echo", ["echo", "{text}"]).argument("text", json!({"type": "string"})).build().unwrap();
     let looping = agent("loop").runs(Loop::new([agent("a")]).until_template("{{ skill('run').ok }}"));
     let looping = looping.output_template("{{ skill('echo', text=a.output).output }}!");

@@ -37,7 +37,7 @@ mod components {
     }
 
     async fn worker(scene: &Scene, file: &str, slots: &str) -> Child {
-        scene.start(&["worker", file, "--slots", slots], "task queue").await.0
+        scene.start(&["worker", file, "--concurrency", slots], "task queue").await.0
     }
 
     async fn ask_temporal(arguments: &[&str]) -> Value {
@@ -107,7 +107,8 @@ agents: {a: {instructions: slow A, then: b}, b: {instructions: slow B, then: c},
         calls(&scene, 260).await;
         database.control("restart");
         // It thaws once its runs have gone to others, which shows in calls that are made again.
-        let interrupted = async || scene.run(&["runs", "--status", "interrupted", "--json"]).await.json() == json!([]);
+        let interrupted =
+            async || scene.run(&["runs", "--status", "interrupted", "--json"]).await.json() == json!({"runs": []});
         calls(&scene, 450).await;
         until(async || interrupted().await.then_some(())).await;
         send("CONT", &workers[2]).await;

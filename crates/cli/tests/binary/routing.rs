@@ -82,6 +82,6 @@ async fn a_bad_row_is_named_by_its_line_and_a_budget_ends_it_with_what_was_found
 async fn check_warns_of_descriptions_that_cannot_be_told_apart() {
     let scene = Scene::new(&TEAM.replace("Errors.", "The charges.")).await;
     let checked = scene.run(&["check", "team.yaml", "--json"]).await.exits(0);
-    assert_eq!(checked.json()["descriptions"][0]["agents"], json!(["billing", "tech"]));
+    assert_eq!(checked.json()["doubts"][0]["agents"], json!(["billing", "tech"]));
     assert_has(checked.stderr, &["warning: `triage` chooses between `billing` and `tech`"], &[]);
 }

@@ -40,7 +40,7 @@ async fn sent(request: RequestBuilder) -> Response {
 }
 
 async fn status_of_latest(scene: &Scene) -> Value {
-    scene.run(&["runs", "--json"]).await.json()[0]["status"].take()
+    scene.run(&["runs", "--json"]).await.json()["runs"][0]["status"].take()
 }
 
 #[tokio::test]

@@ -107,7 +107,7 @@ async fn a_session_goes_on_in_a_new_process_and_runs_are_listed_added_up_erased_
     );
     scene.run(&["run", "team.yaml", "\u{1b}[2J", "--label", "tier=gold", "--max-calls", "1"]).await.exits(3);
     let count = async |flags: &[&str]| {
-        scene.run(&[&["runs", "--json"], flags].concat()).await.exits(0).json().as_array().unwrap().len()
+        scene.run(&[&["runs", "--json"], flags].concat()).await.exits(0).json()["runs"].as_array().unwrap().len()
     };
     assert_eq!(
         [

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use handoff_runtime::{
-    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Step, Tokens, ToolCall,
+    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Round, Tokens, ToolCall,
 };
 use serde_json::{Value, json};
 
@@ -96,10 +96,10 @@ fn turns(request: &ModelRequest) -> Vec<(&'static str, Vec<Value>)> {
     for message in request.messages() {
         match message {
             Message::User(parts) => add("user", parts.iter().map(block).collect()),
-            Message::Assistant(step) => {
-                let ids: Vec<String> = step.tools().iter().map(|tool| ids.next(tool.id())).collect();
-                add("assistant", own_blocks(step, &ids));
-                let results = step.tools().iter().zip(&ids).map(|(tool, id)| {
+            Message::Assistant(round) => {
+                let ids: Vec<String> = round.tools().iter().map(|tool| ids.next(tool.id())).collect();
+                add("assistant", own_blocks(round, &ids));
+                let results = round.tools().iter().zip(&ids).map(|(tool, id)| {
                     json!({"type": "tool_result", "tool_use_id": id, "content": tool.result(), "is_error": tool.is_error()})
                 });
                 add("user", results.collect());
@@ -119,13 +119,13 @@ fn block(part: &Part) -> Value {
 }
 
 /// With thinking or hosted tools, the reply's blocks go back unchanged and in order.
-fn own_blocks(step: &Step, ids: &[String]) -> Vec<Value> {
+fn own_blocks(round: &Round, ids: &[String]) -> Vec<Value> {
     let mut calls =
-        step.tools().iter().zip(ids).map(
+        round.tools().iter().zip(ids).map(
             |(tool, id)| json!({"type": "tool_use", "id": id, "name": tool.name(), "input": argument_object(tool)}),
         );
-    let plain = json!([{"type": "text", "text": step.text()}]);
-    let kept = items(step.reasoning().unwrap_or(&plain)).iter().filter_map(|block| match string(&block["type"]) {
+    let plain = json!([{"type": "text", "text": round.text()}]);
+    let kept = items(round.reasoning().unwrap_or(&plain)).iter().filter_map(|block| match string(&block["type"]) {
         "tool_use" => calls.next(),
         "text" if string(&block["text"]).trim().is_empty() => None,
         _ => Some(block.clone()),

@@ -48,9 +48,9 @@ fn inputs(request: &ModelRequest) -> Vec<Value> {
                 }
                 inputs.push(message("user", json!(chat::content(parts, true))));
             }
-            Message::Assistant(step) => {
-                inputs.extend((!step.text().is_empty()).then(|| message("assistant", step.text().into())));
-                let calls: Vec<_> = step.tools().iter().map(|tool| (ids.next(tool.id()), tool)).collect();
+            Message::Assistant(round) => {
+                inputs.extend((!round.text().is_empty()).then(|| message("assistant", round.text().into())));
+                let calls: Vec<_> = round.tools().iter().map(|tool| (ids.next(tool.id()), tool)).collect();
                 inputs.extend(calls.iter().map(|(id, tool)| {
                     json!({"type": "function.call", "tool_call_id": id, "name": tool.name(), "arguments": tool.arguments()})
                 }));

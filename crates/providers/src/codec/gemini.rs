@@ -5,13 +5,13 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use handoff_runtime::{
-    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Step, Tokens, ToolCall,
+    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Round, Tokens, ToolCall,
 };
 use serde_json::{Value, json};
 
 use super::{
-    BRIDGE, CODE, Codec, Decoder, Gathered, SEARCH, Target, argument_object, argument_text, count, cut_off, items, json_text, set,
-    set_list, string,
+    BRIDGE, CODE, Codec, Decoder, Gathered, SEARCH, Target, argument_object, argument_text, count, cut_off, items,
+    json_text, set, set_list, string,
 };
 use crate::failure;
 
@@ -80,14 +80,14 @@ fn contents(request: &ModelRequest) -> Vec<Value> {
                     .extend(std::mem::take(&mut after_results).then(|| turn("model", vec![json!({"text": BRIDGE})])));
                 contents.push(turn("user", parts.iter().map(part).collect()));
             }
-            Message::Assistant(step) => {
-                contents.push(turn("model", own_parts(step)));
-                let results = step.tools().iter().map(|tool| {
+            Message::Assistant(round) => {
+                contents.push(turn("model", own_parts(round)));
+                let results = round.tools().iter().map(|tool| {
                     let mut result = json!({"name": tool.name(), "response": {(if tool.is_error() { "error" } else { "output" }): tool.result()}});
                     set(&mut result, "id", Some(tool.id()).filter(|id| !id.is_empty()));
                     json!({"functionResponse": result})
                 });
-                after_results = !step.tools().is_empty();
+                after_results = !round.tools().is_empty();
                 contents.extend(after_results.then(|| turn("user", results.collect())));
             }
         }
@@ -105,14 +105,14 @@ fn part(part: &Part) -> Value {
 }
 
 /// Each signature goes back on the part that carried it.
-fn own_parts(step: &Step) -> Vec<Value> {
-    let mut calls = step.tools().iter().map(|tool| {
+fn own_parts(round: &Round) -> Vec<Value> {
+    let mut calls = round.tools().iter().map(|tool| {
         let mut call = json!({"name": tool.name(), "args": argument_object(tool)});
         set(&mut call, "id", Some(tool.id()).filter(|id| !id.is_empty()));
         json!({"functionCall": call})
     });
-    let plain = json!([{"text": step.text()}]);
-    let kept = items(step.reasoning().unwrap_or(&plain)).iter().filter_map(|part| {
+    let plain = json!([{"text": round.text()}]);
+    let kept = items(round.reasoning().unwrap_or(&plain)).iter().filter_map(|part| {
         if part.get("functionCall").is_none() {
             return (part.get(SIGNATURE).is_some() || (part["text"] != "" && part["thought"] != true))
                 .then(|| part.clone());

@@ -1,7 +1,7 @@
 //! OpenAI's Responses API, used without stored state.
 
 use handoff_runtime::{
-    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Step, Tokens, ToolCall,
+    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Round, Tokens, ToolCall,
 };
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ impl Codec for Responses {
                 Message::User(parts) => {
                     input.push(json!({"role": "user", "content": parts.iter().map(part).collect::<Value>()}))
                 }
-                Message::Assistant(step) => add_step(&mut input, step, &mut ids),
+                Message::Assistant(round) => add_round(&mut input, round, &mut ids),
             }
         }
         let mut body =
@@ -67,10 +67,10 @@ fn part(part: &Part) -> Value {
 }
 
 /// With reasoning state, the reply's items go back as they came. Without, they go with no item ids, which would need it.
-fn add_step(input: &mut Vec<Value>, step: &Step, ids: &mut Ids) {
-    let ids: Vec<String> = step.tools().iter().map(|tool| ids.next(tool.id())).collect();
-    let mut calls = step.tools().iter().zip(&ids).map(|(tool, id)| json!({"type": "function_call", "call_id": id, "name": tool.name(), "arguments": tool.arguments()}));
-    match step.reasoning() {
+fn add_round(input: &mut Vec<Value>, round: &Round, ids: &mut Ids) {
+    let ids: Vec<String> = round.tools().iter().map(|tool| ids.next(tool.id())).collect();
+    let mut calls = round.tools().iter().zip(&ids).map(|(tool, id)| json!({"type": "function_call", "call_id": id, "name": tool.name(), "arguments": tool.arguments()}));
+    match round.reasoning() {
         Some(echoed) => input.extend(items(echoed).iter().filter_map(|item| {
             if item["type"] != "function_call" {
                 return Some(item.clone());
@@ -79,14 +79,15 @@ fn add_step(input: &mut Vec<Value>, step: &Step, ids: &mut Ids) {
             set(&mut call, "id", item["id"].as_str());
             Some(call)
         })),
-        None if step.text().is_empty() => {}
+        None if round.text().is_empty() => {}
         None => input.push(
-            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step.text()}]}),
+            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": round.text()}]}),
         ),
     }
     input.extend(calls);
     input.extend(
-        step.tools()
+        round
+            .tools()
             .iter()
             .zip(&ids)
             .map(|(tool, id)| json!({"type": "function_call_output", "call_id": id, "output": tool.result()})),

@@ -162,6 +162,26 @@ impl Caps {
         Self { time: Some(time), ..self }
     }
 
+    /// The cap on money, if there is one.
+    pub fn cost_cap(&self) -> Option<Usd> {
+        self.cost
+    }
+
+    /// The cap on tokens, if there is one.
+    pub fn token_cap(&self) -> Option<u64> {
+        self.tokens
+    }
+
+    /// The cap on calls, if there is one.
+    pub fn call_cap(&self) -> Option<u64> {
+        self.calls
+    }
+
+    /// The cap on time, if there is one.
+    pub fn time_cap(&self) -> Option<Duration> {
+        self.time
+    }
+
     pub(crate) fn tightened(self, other: Self) -> Self {
         Self {
             cost: lower(self.cost, other.cost),

@@ -124,6 +124,8 @@ impl Pool {
     }
 
     /// What has been spent and is held in the current window, as this process last knew it.
+    ///
+    /// With a store, that is as of this process's latest call on the pool, and `Store::balance` is the true one.
     pub fn balance(&self) -> Balance {
         let unused = || self.shared.account_for(self.key.clone(), *self.shared.caps.read());
         let account = self.known().unwrap_or_else(unused);
@@ -137,6 +139,8 @@ impl Pool {
     }
 
     /// Replaces the caps at once, for runs under way too: one key's, or those of the pool and all keys without their own.
+    ///
+    /// A store keeps spend and not caps, so each process sets them.
     pub fn set_caps(&self, caps: Caps) {
         let apply = |account: &Account, own: bool| {
             let mut books = account.open();

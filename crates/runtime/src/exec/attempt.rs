@@ -244,7 +244,7 @@ impl Branch {
         if let Some(hold) = &mut flight.hold {
             for crossing in hold.settle(usage.amount(time.min(hold.amount.time())), self.bounds.limits.warn_at) {
                 let (kind, share) = (crossing.resource.kind(), crossing.share);
-                tracing::info!(target: TARGET, parent: &self.span, scope = %crossing.scope, kind = kind.as_str(), share, "budget warning");
+                tracing::info!(target: TARGET, parent: &self.span, { handoff.scope = %crossing.scope, handoff.resource = kind.as_str(), share }, "budget warning");
                 self.emit(|| Event::BudgetWarning { scope: crossing.scope, kind, share });
             }
         }

@@ -38,7 +38,8 @@ pub(super) struct Call {
     pub tool_required: bool,
     pub output_schema: Option<Schema>,
     pub streams: bool,
-    pub is_summary: bool,
+    /// A summary or an embedding, which says nothing of the history that the agent was handed.
+    pub is_aside: bool,
     pub layout: Layout,
     /// The latest reply was recalled, and is another model's.
     pub is_foreign: bool,
@@ -63,7 +64,7 @@ impl Call {
             tool_required: false,
             output_schema: None,
             streams: false,
-            is_summary: false,
+            is_aside: false,
             layout: Layout::default(),
             is_foreign: false,
             asked_at: Instant::now(),
@@ -245,7 +246,7 @@ impl Branch {
 
     fn meter(&mut self, call: &mut Call, reply: &Reply) {
         if let Some(usage) = reply.usage.as_ref().filter(|usage| usage.input() > 0) {
-            if !call.is_summary {
+            if !call.is_aside {
                 let share = u128::from(usage.input()) * u128::from(call.view.size.bytes) / u128::from(call.bytes());
                 self.log.was_handed(crate::budget::narrow(share));
             }

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::time::sleep;
-use tracing::Span;
 
 use super::branch::cancelled;
 use super::start::{Launch, open, refuse};
 use crate::error::RunError;
 use crate::event::Event;
 use crate::journal::backend::Backend;
-use crate::journal::{Intent, RunState, Story, close_out};
+use crate::journal::{Intent, RunStatus, Story, close_out};
 use crate::limits::Limits;
 use crate::report::{Fields, Report, Status};
 use crate::stop::{Stop, StopKind};
@@ -46,9 +45,9 @@ pub(super) async fn dispatch(
     dispatcher: &dyn Dispatcher,
     store: &dyn Backend,
 ) -> Result<Report, RunError> {
-    let (parent, name) = (Some(Span::current()).filter(|span| !span.is_none()), launch.plan.topology.name());
+    let (parent, name) = (launch.parent_span(), launch.plan.topology.name());
     let span = tracing::info_span!(
-        target: TARGET, parent: parent.as_ref().unwrap_or(&launch.caller), "submit",
+        target: TARGET, parent: &parent, "submit",
         otel.name = format!("submit {name}"), otel.kind = "producer", handoff.run.id = &*launch.id,
     );
     launch.request.traceparent.as_ref().inspect(|header| trace::continue_trace(&span, header));
@@ -66,12 +65,6 @@ pub(super) async fn dispatch(
     report.unwrap_or_else(refused).into_ending()
 }
 
-impl Launch {
-    fn emit(&self, event: Event) {
-        self.events.as_ref().inspect(|events| drop(events.send(event)));
-    }
-}
-
 /// Gives the report of a run that needs no worker.
 async fn submit(
     launch: &mut Launch,
@@ -87,7 +80,7 @@ async fn submit(
     if launch.plan.origin.is_some() {
         launch.request.limits = own.tightened(&launch.request.limits);
     }
-    if matches!(store.state(launch.id.to_string()).await, Ok(RunState::Queued | RunState::Running)) {
+    if matches!(store.state(launch.id.to_string()).await, Ok(RunStatus::Queued | RunStatus::Running)) {
         launch.intent = Intent::Join;
     }
     let opened = open(launch).await?;
@@ -121,7 +114,7 @@ async fn follow(launch: &Launch, dispatcher: &dyn Dispatcher, store: &dyn Backen
             Err(stop) if stop.retryable() => continue,
             state => state?,
         };
-        if state.has_ended() || (launch.events.is_some() && state == RunState::Running) {
+        if state.has_ended() || (launch.events.is_some() && state == RunStatus::Running) {
             let Ok(kept) = store.read(run.into(), None).await else { continue };
             let story = Story::of(kept)?;
             for (visit, number) in story.visits.iter().zip(1..).skip(told) {
@@ -134,7 +127,7 @@ async fn follow(launch: &Launch, dispatcher: &dyn Dispatcher, store: &dyn Backen
             if let Some(report) = story.report {
                 return Ok(report);
             }
-        } else if has_ended && state != RunState::Running {
+        } else if has_ended && state != RunStatus::Running {
             // Someone has cancelled or terminated its workflow.
             return Ok(close_out(store, run, cancelled()).await?);
         }

@@ -38,7 +38,7 @@ async fn embed(plan: &Plan, id: NodeId, texts: &[String], payer: Option<&mut Bra
             let parts: Vec<Part> =
                 texts.iter().map(|text| Part::text(&text[..text.floor_char_boundary(TEXT_BYTES)])).collect();
             let mut call = Call::new(model, "".into(), View::of(&"".into(), &[Entry::user_parts(parts.clone())]));
-            (call.is_summary, call.view.messages) = (true, vec![Message::User(parts)]);
+            (call.is_aside, call.view.messages) = (true, vec![Message::User(parts)]);
             payer.ask(&mut call).await?.vectors
         }
         None => {

@@ -189,9 +189,9 @@ fn narrowed(policy: ContextPolicy, allowed: Vec<Entry>, sender: &str, summary: O
         ContextPolicy::Last => {
             // A sender that passes on its delegate's answer has said that last.
             let passed_on =
-                since.iter().rev().nth(1).filter(|entry| entry.step().is_some_and(|step| step.tools.is_empty()));
+                since.iter().rev().nth(1).filter(|entry| entry.round().is_some_and(|round| round.tools.is_empty()));
             let spoke = |entry: &&Entry| {
-                entry.author() == Some(sender) && entry.step().is_some_and(|step| !step.text.is_empty())
+                entry.author() == Some(sender) && entry.round().is_some_and(|round| !round.text.is_empty())
             };
             [request, passed_on.or_else(|| since.iter().rfind(spoke)).map(Entry::without_tools), handoff]
         }

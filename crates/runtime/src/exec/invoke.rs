@@ -12,11 +12,11 @@ use super::branch::{Branch, panic_words};
 use super::consent::Question;
 use crate::approval::PendingKind;
 use crate::content::cut;
-use crate::context::Context;
+use crate::context::{Context, MissingDep};
 use crate::event::Event;
 use crate::journal::{Happened, What};
 use crate::model::ToolCall;
-use crate::stop::Stop;
+use crate::stop::{Stop, StopKind};
 use crate::tool::{ToolConfig, ToolOutput};
 use crate::trace::{self, Measurement};
 
@@ -130,7 +130,7 @@ impl Branch {
         fault: &mut Option<&'static str>,
     ) -> Result<ToolOutput, Stop> {
         self.may_go_on()?;
-        let Some(journal) = self.journal() else { return self.once_begun(bounded(invocation, fault).map(Ok)).await };
+        let Some(journal) = self.journal() else { return self.once_begun(bounded(invocation, fault)).await };
         let (key, started) = (invocation.context.key.attempt(number), Instant::now());
         let (name, arguments) = (invocation.tool.spec.name(), invocation.arguments.to_string());
         let write = async |output| {
@@ -139,7 +139,7 @@ impl Branch {
             journal.write(None).await
         };
         write(None).await?;
-        let output = self.once_begun(bounded(invocation, fault).map(Ok)).await?;
+        let output = self.once_begun(bounded(invocation, fault)).await?;
         write(Some(output.clone())).await.map(|_| output)
     }
 }
@@ -148,10 +148,13 @@ impl Branch {
 async fn bounded(
     Invocation { tool, arguments, context }: Invocation<'_>,
     fault: &mut Option<&'static str>,
-) -> ToolOutput {
+) -> Result<ToolOutput, Stop> {
     let failed = |words: String| ToolOutput::text(format!("Error: {words}")).failed(true);
     let output = match timeout(tool.timeout, AssertUnwindSafe(tool.tool.call(context, arguments)).catch_unwind()).await
     {
+        Ok(Ok(Err(error))) if error.is::<MissingDep>() => {
+            return Err(Stop::new(StopKind::Invalid, format!("the tool `{}` cannot run: {error}", tool.spec.name())));
+        }
         Ok(Ok(result)) => result.unwrap_or_else(|error| failed(error.to_string())),
         Ok(Err(panic)) => {
             *fault = Some("panic");
@@ -168,5 +171,5 @@ async fn bounded(
     for file in made.take(MOST_NAMED) {
         let _ = write!(text, "\n[saved {}, {} bytes]", file.name(), file.size());
     }
-    ToolOutput { text: text.into(), ..output }
+    Ok(ToolOutput { text: text.into(), ..output })
 }

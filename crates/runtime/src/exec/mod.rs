@@ -157,7 +157,7 @@ impl Branch {
             Kind::Parallel(fan) => Box::pin(self.fan_out(id, *fan, &given)).await?,
             Kind::Loop(passes) => Box::pin(self.repeat(id, passes, &given)).await?,
             Kind::Remote(tool) => Some(Box::pin(self.ask_remote(tool, &given)).await?),
-            Kind::Sequence | Kind::Agent => Box::pin(self.sequence(id, &given)).await?,
+            Kind::Sequence(_) | Kind::Agent => Box::pin(self.sequence(id, &given)).await?,
         };
         let Some(output) = output else { return Ok(Next::Silence) };
         let output = self.accept(id, output).await?;

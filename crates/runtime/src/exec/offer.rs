@@ -5,24 +5,24 @@ use handoff_graph::{EdgeId, NodeId};
 use super::branch::Branch;
 use crate::journal::Key;
 use crate::limits::OnDepth;
-use crate::report::Closed;
+use crate::report::Withheld;
 use crate::stop::Stop;
 use crate::topology::{Graph, GraphEdge, offered};
 
 /// A node's edges in declared order, each with the reason why it is closed, if it is.
 #[derive(Clone, Default)]
-pub(super) struct Offer(pub Vec<(EdgeId, Option<Closed>)>);
+pub(super) struct Offer(pub Vec<(EdgeId, Option<Withheld>)>);
 
 impl Offer {
     pub(super) fn open<'g>(&self, graph: &'g Graph) -> impl Iterator<Item = (EdgeId, &'g GraphEdge)> + Clone {
         self.0.iter().filter(|(_, closed)| closed.is_none()).map(|&(id, _)| (id, graph.edge(id)))
     }
 
-    pub(super) fn withholds(&self, why: Closed) -> bool {
+    pub(super) fn withholds(&self, why: Withheld) -> bool {
         self.0.iter().any(|(_, closed)| *closed == Some(why))
     }
 
-    pub(super) fn close_all(&mut self, why: Closed) {
+    pub(super) fn close_all(&mut self, why: Withheld) {
         self.0.iter_mut().for_each(|(_, closed)| *closed = closed.or(Some(why)));
     }
 }
@@ -35,7 +35,7 @@ impl Branch {
             offer.0.push((edge, self.closed(edge, plan.graph().edge(edge)).await?));
         }
         if self.is_at_depth_cap() && self.bounds.limits.on_depth != Some(OnDepth::Fail) {
-            offer.close_all(Closed::Depth);
+            offer.close_all(Withheld::Depth);
         }
         Ok(offer)
     }
@@ -45,18 +45,18 @@ impl Branch {
     }
 
     /// Why an edge's own rules close it.
-    pub(super) async fn closed(&mut self, id: EdgeId, edge: &GraphEdge) -> Result<Option<Closed>, Stop> {
+    pub(super) async fn closed(&mut self, id: EdgeId, edge: &GraphEdge) -> Result<Option<Withheld>, Stop> {
         let rules = &edge.data.rules;
         if let Some(max) = rules.max {
             let key = self.keys.take();
             let is_used_up = async { Ok(self.run.edge_uses.lock().get(&id).copied().unwrap_or(0) >= max) };
             if self.decide(&key, "max", is_used_up).await? {
-                return Ok(Some(Closed::Max));
+                return Ok(Some(Withheld::Max));
             }
         }
         let Some(when) = &rules.when else { return Ok(None) };
         let context = self.context();
-        Ok((!self.holds(when, context, "when").await?).then_some(Closed::When))
+        Ok((!self.holds(when, context, "when").await?).then_some(Withheld::When))
     }
 
     /// Takes one of an edge's uses, unless another call or branch has had the last.

@@ -87,7 +87,7 @@ impl Branch {
             }
             if self.claim_edge(best, edge).await? {
                 let mut choice =
-                    Choice::new(best, if is_default(best) { ChosenBy::Default } else { ChosenBy::Embedding }, offer);
+                    Choice::new(best, if is_default(best) { ChosenBy::Unsure } else { ChosenBy::Embedding }, offer);
                 choice.scores = ranking.scores(graph);
                 return Ok(Routed::Chosen(choice));
             }

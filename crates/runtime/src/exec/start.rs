@@ -47,6 +47,16 @@ pub(crate) struct Launch {
     pub caller: Span,
 }
 
+impl Launch {
+    pub(super) fn parent_span(&self) -> Span {
+        Some(Span::current()).filter(|span| !span.is_none()).unwrap_or_else(|| self.caller.clone())
+    }
+
+    pub(super) fn emit(&self, event: Event) {
+        self.events.as_ref().inspect(|events| drop(events.send(event)));
+    }
+}
+
 /// Stops the run's other tasks and frees its claims, also when its future is dropped.
 struct Closing(Purse, CancellationToken);
 
@@ -114,13 +124,14 @@ pub(super) async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut 
 
 /// The stop is that of a pool which will not take the request.
 fn first_branch(launch: Box<Launch>, journal: Option<Arc<Journal>>) -> (Branch, Beginning, Option<Stop>) {
-    let Launch { plan, request, intent, id, cancel, events, caller } = *launch;
+    let parent = launch.parent_span();
+    let Launch { plan, request, intent, id, cancel, events, .. } = *launch;
     let Request {
         parts,
         history,
         start_at,
         vars,
-        deps,
+        mut deps,
         owner,
         session,
         labels,
@@ -131,8 +142,9 @@ fn first_branch(launch: Box<Launch>, journal: Option<Arc<Journal>>) -> (Branch, 
         ..
     } = request;
     let graph = plan.graph();
+    plan.deps.iter().for_each(|(kind, dep)| _ = deps.entry(*kind).or_insert_with(|| dep.clone()));
     let facts = Arc::new(RunFacts { id, topology: plan.topology.clone(), vars, deps, owner, session, labels });
-    let span = trace::run_span(&Some(Span::current()).filter(|span| !span.is_none()).unwrap_or(caller), &facts);
+    let span = trace::run_span(&parent, &facts);
     let first_drive = journal.as_deref().filter(|_| intent != Intent::Replay).and_then(Journal::traceparent);
     traceparent.as_deref().or(first_drive).inspect(|traceparent| trace::continue_trace(&span, traceparent));
 

@@ -25,7 +25,7 @@ impl Branch {
         let model = self.run.plan.summarizer(id).ok_or_else(|| self.modelless())?;
         // No agent has the empty name, so every turn is quoted.
         let mut call = Call::new(model, SUMMARISE.into(), View::of(&"".into(), &entries));
-        call.is_summary = true;
+        call.is_aside = true;
         for _ in 0..=CORRECTIONS {
             let reply = self.ask(&mut call).await?;
             if !reply.text.trim().is_empty() {

@@ -17,7 +17,7 @@ use super::turn::{Fault, Turn};
 use crate::content::cut;
 use crate::context::Context;
 use crate::event::DraftOutcome;
-use crate::model::{Reply, Step, ToolCall, ToolUse};
+use crate::model::{Reply, Round, ToolCall, ToolUse};
 use crate::outputs::Output;
 use crate::stop::Stop;
 use crate::tool::{ToolOutput, ToolSpec, is_legal};
@@ -64,7 +64,7 @@ enum Leaving {
 }
 
 impl Branch {
-    /// Runs a reply's calls and records the step. Breaks if the turn is over, and otherwise tells of any fault.
+    /// Runs a reply's calls and records the round. Breaks if the turn is over, and otherwise tells of any fault.
     pub(super) async fn run_calls(
         &mut self,
         node: &Node,
@@ -151,7 +151,7 @@ impl Branch {
         turn.returned = returned.pop().filter(|_| tools.len() == 1);
         let said = Some(Output { agent: node.name.clone(), text: text.clone(), data: None })
             .filter(|_| !text.trim().is_empty() && node.data.is_agent() && !node.data.must_handoff);
-        let entry = Entry::new(Body::Step { agent: node.name.clone(), step: Arc::new(Step::new(text, tools)) });
+        let entry = Entry::new(Body::Round { agent: node.name.clone(), round: Arc::new(Round::new(text, tools)) });
         self.entries.push(entry.clone());
         if let Some(stop) = stop {
             return Err(stop);
@@ -179,7 +179,7 @@ impl Branch {
             }
             Some(Leaving::Undecided) | None => {}
         }
-        turn.call.view.push_step(&entry, reasoning);
+        turn.call.view.push_round(&entry, reasoning);
         Ok(ControlFlow::Continue(fault))
     }
 

@@ -15,7 +15,7 @@ use crate::budget::Resource;
 use crate::event::DraftOutcome;
 use crate::outputs::Output;
 use crate::plan::system_message;
-use crate::report::Closed;
+use crate::report::Withheld;
 use crate::stop::{Stop, StopKind};
 use crate::tool::ToolSpec;
 use crate::topology::{Instructions, Node, fixed};
@@ -184,9 +184,9 @@ impl Branch {
             self.loop_exit.as_ref().filter(|_| node.data.is_agent() && !self.exits_loop).map(|exit| exit.tool.clone());
         turn.is_landing = false;
         if recorded.is_some_and(|layout| layout.was_at_depth_cap) {
-            turn.offer.close_all(Closed::Depth);
+            turn.offer.close_all(Withheld::Depth);
         }
-        turn.call.layout.was_at_depth_cap = turn.offer.withholds(Closed::Depth);
+        turn.call.layout.was_at_depth_cap = turn.offer.withholds(Withheld::Depth);
         lay_out(turn, exit.as_ref());
         match recorded {
             Some(layout) => turn.call.layout = layout,
@@ -197,9 +197,9 @@ impl Branch {
         }
         if let Some(kind) = turn.call.layout.landing {
             self.log.degrade(kind);
-            tracing::info!(target: TARGET, parent: &self.span, kind = kind.as_str(), "landing softly");
+            tracing::info!(target: TARGET, parent: &self.span, { handoff.resource = kind.as_str() }, "landing softly");
             (turn.is_landing, turn.owes_tool_call) = (true, false);
-            turn.offer.close_all(Closed::Budget);
+            turn.offer.close_all(Withheld::SoftLanding);
             lay_out(turn, exit.as_ref());
         }
         turn.call.tool_required = (node.data.must_handoff || turn.owes_tool_call) && !turn.call.tools.is_empty();
@@ -264,9 +264,9 @@ impl Branch {
     }
 
     fn note_withheld(&mut self, offer: &Offer) {
-        if offer.withholds(Closed::Depth) {
+        if offer.withholds(Withheld::Depth) {
             self.log.degrade(StopKind::Depth);
-            tracing::info!(target: TARGET, parent: &self.span, depth_cap = i64::from(self.bounds.depth_cap.0), "handoffs withheld at the depth cap");
+            tracing::info!(target: TARGET, parent: &self.span, { handoff.depth_cap = i64::from(self.bounds.depth_cap.0) }, "handoffs withheld at the depth cap");
         }
     }
 
@@ -276,12 +276,13 @@ impl Branch {
         if !node.data.must_handoff || offer.open(graph).any(|(_, edge)| edge.kind == EdgeKind::Chosen) {
             return Ok(());
         }
-        if offer.withholds(Closed::Depth) {
+        if offer.withholds(Withheld::Depth) {
             let only = offer.0.first().filter(|_| offer.0.len() == 1).map(|&(edge, _)| graph.edge(edge).to);
             return Err(self.depth_stop(&format!("`{}` must hand off and cannot", node.name), only));
         }
         // A tool or a delegate may yet change what a `when` sees.
-        if offer.withholds(Closed::When) && (!node.data.own_tools().is_empty() || offer.open(graph).next().is_some()) {
+        if offer.withholds(Withheld::When) && (!node.data.own_tools().is_empty() || offer.open(graph).next().is_some())
+        {
             return Ok(());
         }
         Err(Stop::new(
@@ -331,7 +332,7 @@ impl Branch {
             Fault::BadArguments => {
                 "kept calling with arguments that do not meet the schema; simplify it, or use a stronger model".into()
             }
-            Fault::NotOffered if offer.withholds(Closed::Depth) => {
+            Fault::NotOffered if offer.withholds(Withheld::Depth) => {
                 format!(
                     "kept trying to hand off at the `depth` cap of {}; raise the cap, or tell it when to answer",
                     self.bounds.depth_cap.0

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::{RunState, RunSummary};
+use super::{RunStatus, RunSummary};
 use crate::budget::Amount;
 
 /// What a store could not do.
@@ -63,7 +63,7 @@ pub trait Backend: std::any::Any + Send + Sync {
     fn open(&self, run: String, owner: Option<String>, new: Option<Box<NewRun>>) -> Stored<(Box<dyn Lease>, Kept)>;
 
     /// Where a run stands.
-    fn state(&self, run: String) -> Stored<RunState>;
+    fn state(&self, run: String) -> Stored<RunStatus>;
 
     /// A run as it stands, with no right to drive it.
     fn read(&self, run: String, owner: Option<String>) -> Stored<Kept>;

@@ -28,7 +28,7 @@ pub(crate) use self::row::{CallRow, Happened, Layout, Print, Row, What};
 use self::shelf::Shelf;
 pub use self::shelf::digest;
 pub use self::story::{Act, ActKind, Story, StoryVisit};
-pub use self::summary::{RunState, RunSummary, SummaryFields, summary_fields, summary_of};
+pub use self::summary::{EdgeUse, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields, summary_of};
 use crate::Name;
 use crate::approval::Decision;
 use crate::stop::{Stop, StopKind};
@@ -141,7 +141,7 @@ impl Journal {
     pub(crate) fn diverge(&self, key: &str, difference: &str) -> Stop {
         let message = format!(
             "run `{}` does not match its record: {difference}; undo that change, or start a new run",
-            self.summary.id()
+            self.summary.run_id()
         );
         let stop = Stop::new(StopKind::Diverged, message);
         self.state.lock().divergences.push((key.into(), stop.clone()));

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::backend::{Backend, Ending, Kept, Lease, NewRun, Source, StoreError, StoreErrorKind, Write, store_error};
 use super::shelf::{Shelf, damaged, digest};
-use super::summary::{RunState, RunSummary, SummaryFields};
+use super::summary::{RunStatus, RunSummary, SummaryFields};
 use super::{Journal, Row, Stage, State, Story, milliseconds};
 use crate::Name;
 use crate::content::{Media, joined};
@@ -146,7 +146,7 @@ fn new_run(plan: &Plan, id: &str, request: &Request, source: &Arc<Source>) -> (B
         session: request.session.as_deref().map(Into::into),
         labels: request.labels.clone(),
         started: jiff::Timestamp::now(),
-        input: joined(&request.parts).chars().take(INPUT_CHARACTERS).collect(),
+        input_preview: joined(&request.parts).chars().take(INPUT_CHARACTERS).collect(),
         ..SummaryFields::default()
     });
     let (text, history) = (shelf.pack(&kept), shelf.pack(&history));
@@ -212,7 +212,7 @@ impl Journal {
         let same = (stored.input.clone(), stored.vars.clone(), request.owner.clone(), request.session.clone());
         if asked.is_some_and(|asked| asked != same) {
             let message =
-                format!("there is a run `{}` already, of another request; give this one another id", summary.id());
+                format!("there is a run `{}` already, of another request; give this one another id", summary.run_id());
             return Err(Stop::new(StopKind::Invalid, message));
         }
         if let [input] = &*shelf.list(&stored.input)?
@@ -246,7 +246,8 @@ impl Journal {
 
     /// Leaves the run for a worker to take, and gives the lease up.
     pub(crate) async fn queue(&self) -> Result<(), Stop> {
-        let summary = RunSummary(SummaryFields { status: RunState::Queued, stop: None, ..self.summary.0.clone() });
+        let summary =
+            RunSummary(SummaryFields { status: RunStatus::Queued, stop_kind: None, ..self.summary.0.clone() });
         self.send(|write| write.ending = Some(Box::new(Ending { summary, text: String::new(), history: None })))
             .await
             .map(drop)
@@ -258,7 +259,7 @@ impl Journal {
             status: report.status().into(),
             time_ms: milliseconds(self.elapsed()),
             path: report.path().clone(),
-            stop: report.stop().map(Stop::kind),
+            stop_kind: report.stop().map(Stop::kind),
             usage: report.usage(),
             usage_by_agent: report.usage_by_agent().map(|(agent, usage)| (agent.into(), usage)).collect(),
             ..self.summary.0.clone()
@@ -266,7 +267,7 @@ impl Journal {
         fields.count_edges(report.handoffs().iter());
         let ending = {
             let (shelf, turn) = (&mut self.state.lock().shelf, report.turn());
-            let goes_on = fields.status == RunState::Completed && fields.session.is_some();
+            let goes_on = fields.status == RunStatus::Completed && fields.session.is_some();
             let history = goes_on.then(|| {
                 let whole = KeptHistory::of(&[history, &turn.entries].concat(), turn.active_agent.clone(), shelf);
                 shelf.pack(&whole)

@@ -28,11 +28,18 @@ pub struct Story {
     pub outline: Outline,
     #[serde(skip)]
     pub origin: Option<Value>,
-    pub request: String,
+    pub input: String,
     pub report: Option<Report>,
     pub visits: Vec<StoryVisit>,
     /// Each item that has awaited a decision, with that decision.
-    pub approvals: Vec<(Pending, Option<Decision>)>,
+    pub approvals: Vec<Asked>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Asked {
+    #[serde(flatten)]
+    pub item: Pending,
+    pub decision: Option<Decision>,
 }
 
 /// One time that a node had control.
@@ -94,7 +101,7 @@ impl Story {
         let KeptSource { outline, origin } = serde_json::from_str(&kept.source).map_err(damaged)?;
         let shelf = Shelf::new(None, kept.content);
         let report = kept.ending.map(|ending| report_of(&ending, &shelf)).transpose()?;
-        let request = match kept.summary.is_erased() {
+        let input = match kept.summary.is_erased() {
             true => String::new(),
             false => {
                 shelf.list(&shelf.unpack::<KeptRequest>(&kept.request)?.input)?.iter().map(Entry::in_words).collect()
@@ -106,7 +113,7 @@ impl Story {
                 summary: kept.summary,
                 outline,
                 origin,
-                request,
+                input,
                 report,
                 visits: Vec::new(),
                 approvals: Vec::new(),
@@ -119,7 +126,7 @@ impl Story {
         rows.sort_by_cached_key(|(key, _)| in_order(key));
         rows.into_iter().try_for_each(|(key, row)| reader.read(&key, row, &shelf))?;
         let mut story = reader.story;
-        if !story.summary.state().has_ended() && !story.summary.is_erased() {
+        if !story.summary.status().has_ended() && !story.summary.is_erased() {
             story.sum_up();
         }
         Ok(story)
@@ -127,7 +134,7 @@ impl Story {
 
     /// What a report can say of a run that has no ending.
     pub(crate) fn partial_report(&self) -> Fields {
-        let (summary, mut fields) = (&self.summary.0, Fields::of(self.summary.id()));
+        let (summary, mut fields) = (&self.summary.0, Fields::of(self.summary.run_id()));
         let said = |visit: &StoryVisit| {
             let last =
                 visit.acts.last().filter(|act| act.kind == ActKind::Call && !act.is_error && act.detail.is_empty())?;
@@ -146,7 +153,7 @@ impl Story {
         let fields = &mut self.summary.0;
         fields.path = Path(self.visits.iter().map(|visit| visit.agent.clone()).collect());
         fields.time_ms = self.visits.iter().map(|visit| visit.at_ms.saturating_add(visit.time_ms)).max().unwrap_or(0);
-        (fields.usage, fields.usage_by_agent, fields.stop) = Default::default();
+        (fields.usage, fields.usage_by_agent, fields.stop_kind) = Default::default();
         for visit in self.visits.iter().filter(|visit| visit.usage.calls() > 0) {
             fields.usage += visit.usage;
             *fields.usage_by_agent.entry(visit.agent.to_string()).or_default() += visit.usage;
@@ -224,7 +231,7 @@ impl Reader {
                     None => Ok(format!("awaits a decision, as item {}", pending.id())),
                 };
                 let act = act(ActKind::Approval, pending.name(), pending.arguments().to_string(), outcome);
-                self.story.approvals.push((pending, decision));
+                self.story.approvals.push(Asked { item: pending, decision });
                 act
             }
             Happened::Visit { .. } | Happened::Decided { .. } | Happened::Abandoned(_) => return Ok(()),

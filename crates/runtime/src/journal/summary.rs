@@ -1,6 +1,7 @@
 //! The few facts of a stored run that a list shows. They outlive the erasure of its content.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use indexmap::IndexMap;
@@ -15,7 +16,7 @@ use crate::usage::Usage;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum RunState {
+pub enum RunStatus {
     /// It waits for a worker of a cluster.
     Queued,
     /// A live process drives it.
@@ -33,7 +34,7 @@ pub enum RunState {
     Completed,
 }
 
-impl RunState {
+impl RunStatus {
     /// Whether it has a report: it is paused, stopped, failed or completed.
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Queued | Self::Running | Self::Interrupted)
@@ -53,7 +54,13 @@ impl RunState {
     }
 }
 
-impl From<Status> for RunState {
+impl fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl From<Status> for RunStatus {
     fn from(status: Status) -> Self {
         match status {
             Status::Completed => Self::Completed,
@@ -64,7 +71,7 @@ impl From<Status> for RunState {
     }
 }
 
-/// A stored run in brief. It serialises to a line of `handoff runs --json`.
+/// A stored run in brief. It serialises to an item of `handoff runs --json`.
 #[derive(Debug, Clone, Serialize)]
 #[serde(transparent)]
 pub struct RunSummary(pub(super) SummaryFields);
@@ -73,16 +80,16 @@ pub struct RunSummary(pub(super) SummaryFields);
 #[allow(missing_docs, reason = "`RunSummary` documents them")]
 pub struct SummaryFields {
     pub run_id: String,
-    pub status: RunState,
+    pub status: RunStatus,
     pub topology: String,
     pub owner: Option<String>,
     pub session: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub started: Timestamp,
     pub time_ms: u64,
-    pub input: String,
+    pub input_preview: String,
     pub path: Path,
-    pub stop: Option<StopKind>,
+    pub stop_kind: Option<StopKind>,
     pub usage: Usage,
     pub usage_by_agent: IndexMap<String, Usage>,
     pub edges: Vec<EdgeUse>,
@@ -92,23 +99,52 @@ pub struct SummaryFields {
 /// How often an edge was taken, and what was used from there up to the next.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct EdgeUse {
-    pub from: String,
-    pub to: String,
-    pub uses: u64,
-    pub usage: Usage,
+    from: String,
+    to: String,
+    uses: u64,
+    usage: Usage,
+}
+
+impl EdgeUse {
+    /// The source.
+    pub fn from(&self) -> &str {
+        &self.from
+    }
+
+    /// The target.
+    pub fn to(&self) -> &str {
+        &self.to
+    }
+
+    /// How often it was taken.
+    pub fn uses(&self) -> u64 {
+        self.uses
+    }
+
+    /// What was used from there up to the next handoff.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+}
+
+/// Adds to `edges`, which stay in the order of their names.
+pub fn add_edge_use(edges: &mut Vec<EdgeUse>, more: &EdgeUse) {
+    match edges.binary_search_by_key(&(&more.from, &more.to), |edge| (&edge.from, &edge.to)) {
+        Ok(at) => {
+            edges[at].uses += more.uses;
+            edges[at].usage += more.usage;
+        }
+        Err(at) => edges.insert(at, more.clone()),
+    }
 }
 
 impl SummaryFields {
     pub(super) fn count_edges<'a>(&mut self, handoffs: impl Iterator<Item = &'a Handoff>) {
-        let mut edges: IndexMap<_, EdgeUse> = IndexMap::new();
-        for handoff in handoffs {
-            let unused =
-                || EdgeUse { from: handoff.from().into(), to: handoff.to().into(), uses: 0, usage: Usage::default() };
-            let edge = edges.entry((handoff.from(), handoff.to())).or_insert_with(unused);
-            edge.uses += 1;
-            edge.usage += handoff.usage();
+        self.edges.clear();
+        for Handoff { from, to, usage, .. } in handoffs {
+            let once = EdgeUse { from: from.to_string(), to: to.to_string(), uses: 1, usage: *usage };
+            add_edge_use(&mut self.edges, &once);
         }
-        self.edges = edges.into_values().collect();
     }
 }
 
@@ -124,12 +160,12 @@ pub fn summary_fields(summary: &RunSummary) -> &SummaryFields {
 
 impl RunSummary {
     /// The run's id.
-    pub fn id(&self) -> &str {
+    pub fn run_id(&self) -> &str {
         &self.0.run_id
     }
 
     /// Where it stands.
-    pub fn state(&self) -> RunState {
+    pub fn status(&self) -> RunStatus {
         self.0.status
     }
 
@@ -164,8 +200,8 @@ impl RunSummary {
     }
 
     /// The start of its request's text.
-    pub fn input(&self) -> &str {
-        &self.0.input
+    pub fn input_preview(&self) -> &str {
+        &self.0.input_preview
     }
 
     /// The agents that got control.
@@ -174,8 +210,8 @@ impl RunSummary {
     }
 
     /// What ended it without an answer.
-    pub fn stop(&self) -> Option<StopKind> {
-        self.0.stop
+    pub fn stop_kind(&self) -> Option<StopKind> {
+        self.0.stop_kind
     }
 
     /// Everything that it used.

@@ -63,8 +63,8 @@ impl ModelConfig {
     }
 
     /// The longest reply, reasoning included: 8,192 by default. Each call holds this much of the budget.
-    pub fn max_output_tokens(self, tokens: u32) -> Self {
-        Self { max_output_tokens: tokens.into(), ..self }
+    pub fn max_output_tokens(self, tokens: u64) -> Self {
+        Self { max_output_tokens: tokens.min(u32::MAX.into()), ..self }
     }
 
     /// States that the model reads images, and the most tokens that one can cost.

@@ -85,11 +85,6 @@ impl ModelError {
         Self { billed: true, usage: usage.map(Box::new), ..self }
     }
 
-    /// The same error in other words.
-    pub fn reworded(self, message: impl Into<String>) -> Self {
-        Self { message: message.into(), ..self }
-    }
-
     /// What went wrong.
     pub fn kind(&self) -> ModelErrorKind {
         self.kind
@@ -108,3 +103,8 @@ impl fmt::Display for ModelError {
 }
 
 impl std::error::Error for ModelError {}
+
+/// The same error in other words.
+pub fn reworded(error: ModelError, message: &str) -> ModelError {
+    ModelError { message: message.into(), ..error }
+}

@@ -12,10 +12,10 @@ use std::fmt;
 use futures::future::BoxFuture;
 
 pub use config::{FallbackOn, ModelConfig};
-pub use error::{ModelError, ModelErrorKind};
+pub use error::{ModelError, ModelErrorKind, reworded};
 pub use info::ModelInfo;
 pub use reply::{Citation, Finish, Reply, Tokens, ToolCall};
-pub use request::{Message, ModelRequest, Step, ToolUse};
+pub use request::{Message, ModelRequest, Round, ToolUse};
 
 use crate::error::SetupError;
 
@@ -44,11 +44,29 @@ pub trait Model: Send + Sync + 'static {
     }
 }
 
+impl<M: Model> Model for std::sync::Arc<M> {
+    fn info(&self) -> ModelInfo {
+        M::info(self)
+    }
+
+    async fn call(&self, request: &ModelRequest, draft: &mut Draft<'_>) -> Result<Reply, ModelError> {
+        <M as Model>::call(self, request, draft).await
+    }
+
+    fn ready(&self) -> Result<(), SetupError> {
+        <M as Model>::ready(self)
+    }
+
+    async fn warm_up(&self) -> Result<(), ModelError> {
+        <M as Model>::warm_up(self).await
+    }
+}
+
 /// Where a model passes its text while it is still writing.
 pub struct Draft<'a>(&'a mut (dyn FnMut(&str) + Send));
 
 impl<'a> Draft<'a> {
-    /// A draft that gives each piece to `listener`, for calling a model directly.
+    /// A draft that gives each piece to `listener`, for a model that wraps another and looks at its text.
     pub fn new(listener: &'a mut (dyn FnMut(&str) + Send)) -> Self {
         Self(listener)
     }

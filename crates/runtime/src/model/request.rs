@@ -12,7 +12,7 @@ use crate::tool::ToolSpec;
 
 /// One call to a model.
 ///
-/// The messages start with the user's, and end with the user's or with a step that is paused or whose tools have answered.
+/// The messages start with the user's, and end with the user's or with a round that is paused or whose tools have answered.
 #[derive(Debug, Clone)]
 pub struct ModelRequest {
     pub(crate) agent: Name,
@@ -95,9 +95,9 @@ impl ModelRequest {
         for message in &self.messages {
             match message {
                 Message::User(parts) => lines.extend(parts.iter().filter_map(Part::as_text)),
-                Message::Assistant(step) => {
-                    lines.extend(Some(step.text()).filter(|text| !text.is_empty()));
-                    lines.extend(step.tools.iter().flat_map(|tool| [tool.name(), tool.arguments(), tool.result()]));
+                Message::Assistant(round) => {
+                    lines.extend(Some(round.text()).filter(|text| !text.is_empty()));
+                    lines.extend(round.tools.iter().flat_map(|tool| [tool.name(), tool.arguments(), tool.result()]));
                 }
             }
         }
@@ -105,18 +105,18 @@ impl ModelRequest {
     }
 }
 
-/// One message of a request.
+/// One message of a request. No kind will be added, so a model that handles these two drops nothing.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
     /// The user's words, other agents' quoted turns, and the runtime's notes.
     User(Vec<Part>),
-    /// One of this agent's own steps.
-    Assistant(Arc<Step>),
+    /// One of this agent's own rounds.
+    Assistant(Arc<Round>),
 }
 
 /// One reply of an agent, with the result of every tool that it called.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Step {
+pub struct Round {
     pub(crate) text: Arc<str>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) tools: Vec<ToolUse>,
@@ -124,7 +124,7 @@ pub struct Step {
     pub(crate) reasoning: Option<Arc<Value>>,
 }
 
-impl Step {
+impl Round {
     pub(crate) fn new(text: Arc<str>, tools: Vec<ToolUse>) -> Self {
         let text = if text.trim().is_empty() { Arc::default() } else { text };
         Self { text, tools, reasoning: None }

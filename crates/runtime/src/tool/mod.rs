@@ -3,6 +3,7 @@
 mod config;
 mod spec;
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -79,11 +80,12 @@ impl ToolOutput {
 
 /// Makes a tool of an async function. The schema comes from the type of its arguments, doc comments included.
 ///
-/// A result that serialises to a string reaches the model as that string, and any other as JSON.
+/// A result that serialises to a string reaches the model as that string, and any other as JSON. Return a
+/// [`ToolOutput`] to add artefacts.
 pub fn tool<A, R, F, Fut>(name: &str, description: &str, function: F) -> ToolConfig
 where
     A: DeserializeOwned + JsonSchema + 'static,
-    R: Serialize,
+    R: Serialize + 'static,
     F: Fn(Context, A) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<R, BoxError>> + Send,
 {
@@ -103,7 +105,7 @@ struct Function<A, F> {
 impl<A, R, F, Fut> Tool for Function<A, F>
 where
     A: DeserializeOwned + 'static,
-    R: Serialize,
+    R: Serialize + 'static,
     F: Fn(Context, A) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<R, BoxError>> + Send,
 {
@@ -114,7 +116,11 @@ where
     async fn call(&self, context: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
         let arguments = if self.takes_nothing { Value::Null } else { arguments };
         let running = (self.function)(context, serde_json::from_value(arguments)?);
-        Ok(ToolOutput::text(match serde_json::to_value(running.await?)? {
+        let result = running.await?;
+        if let Some(output) = (&result as &dyn Any).downcast_ref::<ToolOutput>() {
+            return Ok(output.clone());
+        }
+        Ok(ToolOutput::text(match serde_json::to_value(result)? {
             Value::String(text) => text,
             other => other.to_string(),
         }))

@@ -217,7 +217,7 @@ impl Checker<'_> {
                     self.refuse(node, "max_iterations", "allows no pass", "give `max_iterations` 1 or more");
                 }
             }
-            Kind::Agent | Kind::Sequence | Kind::Remote(_) => {}
+            Kind::Agent | Kind::Sequence(_) | Kind::Remote(_) => {}
         }
     }
 

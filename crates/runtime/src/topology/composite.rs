@@ -18,7 +18,8 @@ pub(crate) const DEFAULT_PASSES: u32 = 10;
 pub(crate) enum Kind {
     #[default]
     Agent,
-    Sequence,
+    /// With the word for the pattern that it was lowered from.
+    Sequence(&'static str),
     Parallel(Fan),
     Loop(Passes),
     /// Another service answers, through this tool.
@@ -47,7 +48,7 @@ impl Kind {
         match self {
             Self::Agent => None,
             Self::Remote(_) => Some("remote"),
-            Self::Sequence => Some("sequential"),
+            Self::Sequence(pattern) => Some(pattern),
             Self::Parallel(fan) => Some(if fan.is_step_graph { "orchestrator" } else { "parallel" }),
             Self::Loop(passes) => Some(if passes.is_phase { "phase" } else { "loop" }),
         }
@@ -226,7 +227,7 @@ impl Loop {
 
 impl From<Sequential> for Composite {
     fn from(sequence: Sequential) -> Self {
-        Self(Pattern::Plain(Kind::Sequence, sequence.0))
+        Self(Pattern::Plain(Kind::Sequence("sequential"), sequence.0))
     }
 }
 

@@ -8,7 +8,7 @@ use super::Link;
 use super::agent::{Agent, Settings};
 use super::composite::{Child, Composite, Kind, Member, OnMax, Passes, Pattern, Sees};
 use super::edge::Edge;
-use super::patterns::{ChatChain, Experts, GraphStep, Phase};
+use super::patterns::{ChatChain, Experts, Phase, Step};
 use crate::Name;
 use crate::template::BUILT_IN;
 use crate::transcript::Entry;
@@ -113,8 +113,8 @@ impl Lowering<'_> {
                 (kind, placed.collect(), "children")
             }
             Pattern::Orchestrator(graph) => (Kind::Parallel(graph.fan), self.steps(name, graph.steps), "steps"),
-            Pattern::Experts(chain) => (Kind::Sequence, self.experts(name, chain), "experts"),
-            Pattern::ChatChain(chain) => (Kind::Sequence, self.phases(name, chain), "phases"),
+            Pattern::Experts(chain) => (Kind::Sequence("experts"), self.experts(name, chain), "experts"),
+            Pattern::ChatChain(chain) => (Kind::Sequence("chat_chain"), self.phases(name, chain), "phases"),
         };
         if children.is_empty() && !matches!(kind, Kind::Remote(_)) {
             self.problems
@@ -163,7 +163,7 @@ impl Lowering<'_> {
     }
 
     /// Each step waits for those that it comes `after`. `order` adds those that its templates name.
-    fn steps(&mut self, name: &str, steps: Vec<GraphStep>) -> Vec<Placed> {
+    fn steps(&mut self, name: &str, steps: Vec<Step>) -> Vec<Placed> {
         let here = |at: usize| Place::agent(name).at("steps").at(at);
         let mut by_label = HashMap::new();
         for (at, step) in steps.iter().enumerate() {

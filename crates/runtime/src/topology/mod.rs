@@ -22,7 +22,7 @@ pub use composite::{Child, Composite, Loop, OnError, OnMax, Parallel, Sequential
 pub(crate) use composite::{Fan, Kind, Member, Passes, Sees};
 pub(crate) use edge::Rules;
 pub use edge::{ContextPolicy, Edge};
-pub use patterns::{ChatChain, Expert, Experts, GraphStep, Orchestrator, Phase};
+pub use patterns::{ChatChain, Expert, Experts, Orchestrator, Phase, Step};
 
 use crate::Name;
 use crate::error::SetupError;

@@ -13,13 +13,13 @@ use crate::template::{Computed, Template};
 /// The answer is that of the last step that ran and that no other step built on.
 #[derive(Clone)]
 pub struct Orchestrator {
-    pub(super) steps: Vec<GraphStep>,
+    pub(super) steps: Vec<Step>,
     pub(super) fan: Fan,
 }
 
 impl Orchestrator {
     /// A graph of these steps.
-    pub fn new(steps: impl IntoIterator<Item = GraphStep>) -> Self {
+    pub fn new(steps: impl IntoIterator<Item = Step>) -> Self {
         Self {
             steps: steps.into_iter().collect(),
             fan: Fan { concurrency: None, on_error: OnError::Fail, is_step_graph: true },
@@ -35,14 +35,14 @@ impl Orchestrator {
 
 /// One step of an [`Orchestrator`].
 #[derive(Clone)]
-pub struct GraphStep {
+pub struct Step {
     pub(super) name: Name,
     pub(super) agent: Child,
     pub(super) member: Member,
     pub(super) after: Vec<String>,
 }
 
-impl GraphStep {
+impl Step {
     /// A step that runs `agent` on the request. Templates know its output as `<name>.output`.
     pub fn new(name: &str, agent: impl Into<Child>) -> Self {
         Self { name: name.into(), agent: agent.into(), member: Member::default(), after: Vec::new() }
@@ -54,7 +54,7 @@ impl GraphStep {
         self
     }
 
-    /// Skips the step unless this holds. Name the steps that the closure reads with [`GraphStep::after`].
+    /// Skips the step unless this holds. Name the steps that the closure reads with [`Step::after`].
     pub fn when(mut self, condition: impl Fn(&Context) -> bool + Send + Sync + 'static) -> Self {
         self.member.when = Some(Computed::Closure(Arc::new(condition)));
         self
@@ -194,4 +194,4 @@ impl From<ChatChain> for Composite {
     }
 }
 
-debug_by_name!(Orchestrator, GraphStep, Phase);
+debug_by_name!(Orchestrator, Step, Phase);

@@ -1,5 +1,5 @@
 use handoff_runtime::testing::{say, transfer};
-use handoff_runtime::{Decision, Edge, GraphStep, Orchestrator, Request, Status, StopKind};
+use handoff_runtime::{Decision, Edge, Orchestrator, Request, Resume, Status, Step, StopKind, tool};
 
 use crate::support::{Count, Place, agent, assert_says, builder, calls, naming};
 
@@ -10,6 +10,7 @@ on_both!(
     an_edge_removed_during_a_pause_is_never_taken,
     siblings_carry_on_past_a_pause_and_items_are_decided_one_at_a_time,
     an_edges_condition_is_asked_once_and_inheritance_never_drops_an_approval,
+    a_resume_that_lacks_a_dependency_does_not_use_up_the_approved_call,
 );
 
 fn go(id: &str) -> Request {
@@ -106,7 +107,7 @@ async fn an_edge_removed_during_a_pause_is_never_taken(place: Place) {
 
 async fn siblings_carry_on_past_a_pause_and_items_are_decided_one_at_a_time(place: Place) {
     let (count, store) = (Count::default(), place.open().await);
-    let step = |name| GraphStep::new(name, agent(name).tool(count.tool("t", 0).approval()));
+    let step = |name| Step::new(name, agent(name).tool(count.tool("t", 0).approval()));
     let steps = Orchestrator::new([step("x"), step("y"), step("free"), step("last").after("x")]);
     let model = naming().on("x", [calls(&[("t", "{}")])]).on("y", [calls(&[("t", "{}")])]);
     let runtime = place.runtime([agent("all").runs(steps)], &model).await;
@@ -134,4 +135,17 @@ async fn an_edges_condition_is_asked_once_and_inheritance_never_drops_an_approva
     let (tool, child) = (Count::default().tool("t", 0), agent("child").inherits(handoff_runtime::Inherit::Tools));
     let both = handoff_runtime::Topology::linear([parent("p", tool.clone()), parent("q", tool.approval()), child]);
     assert_says(both.unwrap_err(), "which differ");
+}
+
+async fn a_resume_that_lacks_a_dependency_does_not_use_up_the_approved_call(place: Place) {
+    let refund = tool("refund", "Refunds.", async |context, (): ()| Ok(*context.dep::<&str>()?));
+    let model = naming().on("a", [calls(&[("refund", "{}")])]);
+    let runtime = place.runtime([agent("a").tool(refund.approval().repeatable(true))], &model).await;
+    runtime.run(go("r").dep("paid")).await.unwrap_err();
+    place.open().await.decide("r", None, Decision::approve("bo")).await.unwrap();
+    let failed = runtime.resume("r").await.unwrap_err();
+    assert_eq!((failed.kind(), model.requests().len()), (StopKind::Invalid, 1));
+    assert_says(failed, "the tool `refund` cannot run: there is no dependency of type `&str`");
+    runtime.resume(Resume::new("r").dep("paid")).await.unwrap();
+    assert_says(model.requests()[1].text(), "paid");
 }

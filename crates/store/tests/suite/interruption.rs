@@ -38,7 +38,7 @@ impl Backend for Dying {
             .boxed()
     }
 
-    fn state(&self, run: String) -> Stored<handoff_runtime::RunState> {
+    fn state(&self, run: String) -> Stored<handoff_runtime::RunStatus> {
         self.store.state(run)
     }
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
 use handoff_runtime::{
-    Decision, Edge, Limits, ModelError, ModelErrorKind, OnError, OnOverflow, Parallel, Request, Resume, RunState,
+    Decision, Edge, Limits, ModelError, ModelErrorKind, OnError, OnOverflow, Parallel, Request, Resume, RunStatus,
     SoftLanding, StopKind, tool,
 };
 use serde_json::json;
@@ -102,7 +102,7 @@ async fn a_change_to_what_has_happened_is_refused_by_name_and_one_to_what_has_no
         let refused = place.runtime(agents, &model).await.resume("r").await.unwrap_err();
         assert_eq!((refused.kind(), model.requests().len()), (StopKind::Diverged, 2));
         assert_says(refused, words);
-        assert_eq!(place.open().await.run("r", None).await.unwrap().summary().state(), RunState::Stopped);
+        assert_eq!(place.open().await.run("r", None).await.unwrap().summary().status(), RunStatus::Stopped);
     }
     place.runtime([a(), b(), c().instructions("New.")], &model).await.resume("r").await.unwrap();
     assert_eq!(model.requests_of("c")[0].system(), "New.");
@@ -178,7 +178,7 @@ async fn two_processes_never_drive_one_run_and_a_fenced_out_one_writes_nothing(p
     assert_eq!(second.await.unwrap().output(), "a");
     thaw.notify_one();
     assert_says(first.await.unwrap_err(), "taken over by another process");
-    assert_eq!(place.open().await.run("r", None).await.unwrap().summary().state(), RunState::Completed);
+    assert_eq!(place.open().await.run("r", None).await.unwrap().summary().status(), RunStatus::Completed);
     assert!(model.requests().len() == 2 && !place.content().await.contains("STALE"));
 }
 

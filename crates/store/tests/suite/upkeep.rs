@@ -1,7 +1,7 @@
 use std::time::{Duration, SystemTime};
 
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
-use handoff_runtime::{Edge, Limits, Part, Request, RunState};
+use handoff_runtime::{Edge, Limits, Part, Request, RunStatus};
 use handoff_store::{Filter, Store};
 use serde_json::json;
 
@@ -40,7 +40,7 @@ async fn filled(place: &Place) -> Store {
 }
 
 async fn ids(store: &Store, filter: Filter) -> String {
-    store.runs(&filter, 10).await.unwrap().iter().map(|run| run.id()).collect::<Vec<_>>().join(" ")
+    store.runs(&filter, 10).await.unwrap().iter().map(|run| run.run_id()).collect::<Vec<_>>().join(" ")
 }
 
 async fn runs_are_filtered_and_added_up(place: Place) {
@@ -48,8 +48,8 @@ async fn runs_are_filtered_and_added_up(place: Place) {
     let third = store.run("three", None).await.unwrap().summary().started();
     for (filter, expected) in [
         (all(), "four three two one"),
-        (all().state(RunState::Completed), "two one"),
-        (all().state(RunState::Interrupted), ""),
+        (all().status(RunStatus::Completed), "two one"),
+        (all().status(RunStatus::Interrupted), ""),
         (all().agent("b").owner("bo"), "two"),
         (all().agent("a").label("tier", "gold").topology("a"), "two"),
         (all().since(third), "four three"),
@@ -59,9 +59,12 @@ async fn runs_are_filtered_and_added_up(place: Place) {
         assert_eq!(ids(&store, filter).await, expected);
     }
     let costs = store.costs(&all()).await.unwrap();
-    assert_eq!(Vec::from_iter(costs.by_agent().map(|(agent, usage)| (agent, usage.calls()))), [("a", 4), ("b", 2)]);
     assert_eq!(
-        Vec::from_iter(costs.by_edge().map(|(from, to, uses, usage)| (from, to, uses, usage.calls()))),
+        Vec::from_iter(costs.usage_by_agent().map(|(agent, usage)| (agent, usage.calls()))),
+        [("a", 4), ("b", 2)]
+    );
+    assert_eq!(
+        Vec::from_iter(costs.edges().iter().map(|edge| (edge.from(), edge.to(), edge.uses(), edge.usage().calls()))),
         [("a", "b", 3, 2)]
     );
     assert_says(store.run("one", Some("bo")).await.unwrap_err(), "there is no run `one`");
@@ -87,5 +90,5 @@ async fn pruning_spares_what_is_paused_and_leaves_nothing_else(place: Place) {
     let (store, old) = (filled(&place).await, Filter::new().before(SystemTime::now()));
     assert_eq!((store.prune(&old).await.unwrap(), ids(&store, Filter::new()).await), (3, "four".into()));
     assert_eq!(store.run("four", None).await.unwrap().pending().count(), 1);
-    assert_eq!((store.prune(&old.state(RunState::Paused)).await.unwrap(), place.content().await), (1, String::new()));
+    assert_eq!((store.prune(&old.status(RunStatus::Paused)).await.unwrap(), place.content().await), (1, String::new()));
 }

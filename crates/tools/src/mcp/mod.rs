@@ -64,7 +64,7 @@ impl McpServer {
     }
 
     /// The folder that the program runs in.
-    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+    pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), ..self }
     }
 
@@ -75,7 +75,7 @@ impl McpServer {
     }
 
     /// Keeps only these tools, by the server's names for them.
-    pub fn allow(self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn tools(self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { allowed: Some(tools.into_iter().map(Into::into).collect()), ..self }
     }
 
@@ -90,11 +90,16 @@ impl McpServer {
         let listing = link.list().await?;
         McpTools::of(link, listing)
     }
+}
 
-    /// The tools of an earlier [`McpTools::listing`]. The server is not reached until one is called.
-    pub fn listed(self, listing: Value) -> Result<McpTools, SetupError> {
-        McpTools::of(Link::new(self), listing)
-    }
+/// The tools of an earlier [`listing_of`]. The server is not reached until one is called.
+pub fn as_listed(server: McpServer, listing: Value) -> Result<McpTools, SetupError> {
+    McpTools::of(Link::new(server), listing)
+}
+
+/// What the server listed.
+pub fn listing_of(tools: &McpTools) -> &Value {
+    &tools.listing
 }
 
 impl McpTools {
@@ -138,11 +143,6 @@ impl McpTools {
     /// The server's names for the allowed tools.
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         self.tools.iter().map(|(name, _)| name.as_str())
-    }
-
-    /// What the server listed, for [`McpServer::listed`].
-    pub fn listing(&self) -> &Value {
-        &self.listing
     }
 }
 

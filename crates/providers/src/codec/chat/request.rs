@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use handoff_runtime::{Message, ModelRequest, Part, Step};
+use handoff_runtime::{Message, ModelRequest, Part, Round};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -144,10 +144,10 @@ fn messages<'a>(target: &Target, request: &'a ModelRequest) -> Vec<Said<'a>> {
                 }
                 messages.push(Said::User { content: content(parts, is_mistral) });
             }
-            Message::Assistant(step) => {
-                let ids: Vec<String> = step.tools().iter().map(|tool| ids.next(tool.id())).collect();
-                messages.push(assistant(step, &ids, is_mistral, must_reason));
-                let results = step.tools().iter().zip(ids);
+            Message::Assistant(round) => {
+                let ids: Vec<String> = round.tools().iter().map(|tool| ids.next(tool.id())).collect();
+                messages.push(assistant(round, &ids, is_mistral, must_reason));
+                let results = round.tools().iter().zip(ids);
                 messages.extend(results.map(|(tool, id)| Said::Tool { tool_call_id: id, content: tool.result() }));
             }
         }
@@ -176,9 +176,9 @@ pub(crate) fn content(parts: &[Part], is_mistral: bool) -> Content<'_> {
     Content::Parts(encoded.collect())
 }
 
-fn assistant<'a>(step: &'a Step, ids: &[String], is_mistral: bool, must_reason: bool) -> Said<'a> {
-    let state = step.reasoning().unwrap_or(&Value::Null);
-    let text = Some(step.text()).filter(|text| !text.is_empty());
+fn assistant<'a>(round: &'a Round, ids: &[String], is_mistral: bool, must_reason: bool) -> Said<'a> {
+    let state = round.reasoning().unwrap_or(&Value::Null);
+    let text = Some(round.text()).filter(|text| !text.is_empty());
     let content = match state["thinking"].as_str().filter(|_| is_mistral) {
         Some(thinking) => {
             let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": thinking}]});
@@ -187,7 +187,7 @@ fn assistant<'a>(step: &'a Step, ids: &[String], is_mistral: bool, must_reason: 
         }
         None => text.map(|text| Content::Text(text.into())),
     };
-    let calls = step.tools().iter().zip(ids).enumerate().map(|(position, (tool, id))| Called {
+    let calls = round.tools().iter().zip(ids).enumerate().map(|(position, (tool, id))| Called {
         id: id.clone(),
         function: Invocation { name: tool.name(), arguments: tool.arguments() },
         extra_content: state.get(format!("call {position}")),
