@@ -3,10 +3,9 @@
 use std::num::NonZeroUsize;
 
 use handoff_runtime::{Draft, ModelError, ModelErrorKind, Reply};
-use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
-use crate::codec::{Codec, Decoder, RemoteFile};
+use crate::codec::{Codec, Decoder, RemoteFile, Seen};
 
 const MOST_BYTES: NonZeroUsize = NonZeroUsize::new(64 * 1024 * 1024).unwrap();
 
@@ -17,13 +16,14 @@ pub(crate) struct Body {
 }
 
 enum Form {
-    Stream(SseDecoder),
+    Stream(Box<SseDecoder>),
     Whole(Vec<u8>),
 }
 
 impl Body {
     pub(crate) fn new(codec: &dyn Codec, is_stream: bool) -> Self {
-        let form = if is_stream { Form::Stream(SseDecoder::with_limit(MOST_BYTES)) } else { Form::Whole(Vec::new()) };
+        let form =
+            if is_stream { Form::Stream(SseDecoder::with_limit(MOST_BYTES).into()) } else { Form::Whole(Vec::new()) };
         Self { decoder: codec.decoder(), form, bytes: 0 }
     }
 
@@ -50,7 +50,7 @@ impl Body {
                             let event = parse(data.as_bytes(), "an event of the stream")?;
                             self.decoder.event(&event, draft)?;
                             if message.event == "error" {
-                                return Err(crate::failure::in_reply(&event, None));
+                                return Err(crate::failure::in_reply(&event.into(), None));
                             }
                         }
                     }
@@ -76,7 +76,7 @@ impl Body {
     }
 }
 
-fn parse(bytes: &[u8], what: &str) -> Result<Value, ModelError> {
+fn parse<'a>(bytes: &'a [u8], what: &str) -> Result<Seen<'a>, ModelError> {
     serde_json::from_slice(bytes)
         .map_err(|error| ModelError::new(ModelErrorKind::Cut, format!("{what} broke off, or is not JSON: {error}")))
 }

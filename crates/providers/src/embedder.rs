@@ -40,7 +40,8 @@ struct Item {
 impl Embedder for HttpEmbedder {
     async fn embed(&self, texts: &[String]) -> Result<Embeddings, ModelError> {
         let body = serde_json::json!({"model": self.0.target.model, "input": texts}).to_string();
-        let bytes = self.0.transport.post(Outgoing { path: vec!["embeddings".into()], header: None, body }).await?;
+        let url = self.0.transport.at(&["embeddings".into()]);
+        let bytes = self.0.transport.post(Outgoing { url, header: None, body }).await?;
         // The parser's own words could quote the body.
         let unreadable =
             |_| ModelError::new(ModelErrorKind::Other, "the reply is no list of embeddings; check the address");

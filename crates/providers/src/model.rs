@@ -18,6 +18,7 @@ pub struct HttpModel {
     pub(crate) target: Target,
     pub(crate) info: ModelInfo,
     pub(crate) transport: Transport,
+    endpoint: Url,
     /// The variable that should have held a key and does not.
     missing_key: Option<String>,
 }
@@ -157,7 +158,14 @@ impl HttpModelBuilder {
         };
         let transport =
             Transport::new(url, headers, proxy, (self.connect_timeout, self.idle_timeout), secrets, key_help);
-        Ok(HttpModel { target, info, transport, missing_key: (needs_key && key.is_none()).then_some(key_env) })
+        let endpoint = transport.at(&codec.path(&target));
+        Ok(HttpModel {
+            target,
+            info,
+            transport,
+            endpoint,
+            missing_key: (needs_key && key.is_none()).then_some(key_env),
+        })
     }
 
     /// `OLLAMA_HOST` is usually a bare host, with or without a port.
@@ -269,7 +277,8 @@ impl Model for HttpModel {
         tracing::Span::current().record("gen_ai.request.stream", self.target.stream && !is_conversation);
         let codec = if is_conversation { &Conversations } else { self.target.provider.codec() };
         let body = codec.encode(&self.target, request);
-        let outgoing = Outgoing { path: codec.path(&self.target), header: codec.request_header(request), body };
+        let url = if is_conversation { self.transport.at(&codec.path(&self.target)) } else { self.endpoint.clone() };
+        let outgoing = Outgoing { url, header: codec.request_header(request), body };
         let reply = self.transport.send(codec, outgoing, draft).await?;
         Ok(if is_conversation { judge_length(reply, request) } else { reply })
     }

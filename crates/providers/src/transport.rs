@@ -29,7 +29,7 @@ const FILE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One request, as a codec has made it.
 pub(crate) struct Outgoing<'a> {
-    pub path: Vec<String>,
+    pub url: Url,
     pub header: Option<(&'a str, &'a str)>,
     pub body: String,
 }
@@ -127,9 +127,9 @@ impl Transport {
     /// Not an async function, so that a waiting call holds nothing but what is in flight.
     fn dispatch(
         &self,
-        Outgoing { path, header, body }: Outgoing<'_>,
+        Outgoing { url, header, body }: Outgoing<'_>,
     ) -> Result<impl Future<Output = reqwest::Result<Response>> + use<>, ModelError> {
-        Ok(self.client()?.post(self.at(&path)).headers(self.headers(header)).body(body).send())
+        Ok(self.client()?.post(url).headers(self.headers(header)).body(body).send())
     }
 
     /// A successful response.
@@ -161,11 +161,15 @@ impl Transport {
                 break;
             }
         }
-        let (mut reply, mut files) = body.finish(draft)?;
+        let (reply, files) = body.finish(draft)?;
+        Ok(if files.is_empty() { reply } else { Box::pin(self.with_files(reply, files, header)).await })
+    }
+
+    async fn with_files(&self, mut reply: Reply, mut files: Vec<RemoteFile>, header: Option<(&str, &str)>) -> Reply {
         files.dedup_by(|a, b| a.path == b.path);
         for file in files.iter().take(MOST_FILES) {
             // The reply is paid for, and is not given up for the sake of a file.
-            match timeout(FILE_TIMEOUT, Box::pin(self.fetch(file, &self.headers(header))))
+            match timeout(FILE_TIMEOUT, self.fetch(file, &self.headers(header)))
                 .await
                 .unwrap_or_else(|_| Err("it took too long".into()))
             {
@@ -176,10 +180,11 @@ impl Transport {
                 }
             }
         }
-        Ok(reply)
+        reply
     }
 
-    fn at(&self, path: &[String]) -> Url {
+    /// The address of these path segments under the base URL.
+    pub(crate) fn at(&self, path: &[String]) -> Url {
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path);

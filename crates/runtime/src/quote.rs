@@ -31,7 +31,7 @@ impl Rendered {
                 quote(agent, &said).map(Part::Text).into_iter().collect()
             }
             Body::Handoff { from, reason, payload, .. } => {
-                let reason = reason.as_ref().map(|reason| format!("Handoff note: {reason}\n"));
+                let reason = reason.as_ref().map(|reason| ["Handoff note: ", reason, "\n"].concat());
                 let payload = payload.as_ref().map(|payload| format!("Handoff data: {payload}"));
                 let said = reason.unwrap_or_default() + &payload.unwrap_or_default();
                 quote(from, &said).map(Part::Text).into_iter().collect()
@@ -52,9 +52,12 @@ fn users_part(part: &Part) -> Option<Part> {
 
 /// `text` as the words of `author`, or nothing if it is blank.
 pub(crate) fn quote(author: &str, text: &str) -> Option<Arc<str>> {
-    let text = text.trim();
-    let author = author.replace('"', "&quot;").replace('<', "&lt;").replace('>', "&gt;");
-    (!text.is_empty()).then(|| format!("<{TAG} from=\"{author}\">\n{}\n</{TAG}>", defused(text)).into())
+    let text = defused(Some(text.trim()).filter(|text| !text.is_empty())?);
+    let author: Cow<'_, str> = match author.contains(['"', '<', '>']) {
+        true => author.replace('"', "&quot;").replace('<', "&lt;").replace('>', "&gt;").into(),
+        false => author.into(),
+    };
+    Some(["<", TAG, " from=\"", &author, "\">\n", &text, "\n</", TAG, ">"].concat().into())
 }
 
 /// `text` with anything that looks like the quoting tag made harmless. All else, such as HTML, stays as it is.

@@ -56,7 +56,11 @@ async fn complete(State(bill): Shared, body: Bytes) -> Response {
         // `hold N` keeps answers back until N runs are waiting for one.
         let crowd = mode.strip_prefix("hold ").map_or(0, |runs| runs.parse().unwrap());
         bill.lock().unwrap().held += 1;
+        let since = std::time::Instant::now();
         while bill.lock().unwrap().held < crowd {
+            if since.elapsed() > Duration::from_secs(300) {
+                return (axum::http::StatusCode::BAD_REQUEST, "the other runs never came").into_response();
+            }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         if mode == "dear" {

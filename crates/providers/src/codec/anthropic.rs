@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::ids::Ids;
 use super::{
-    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Target, append, are_counts, argument_object, argument_text,
-    count, cut_off, items, json_text, object_schema, set, set_list, string,
+    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, append, are_counts, argument_object,
+    argument_text, count, cut_off, items, json_text, object_schema, set, set_list, string,
 };
 use crate::failure;
 
@@ -174,68 +174,70 @@ struct Reading {
 }
 
 impl Reading {
-    fn start_block(&mut self, index: u64, block: &Value, draft: &mut Draft<'_>) {
-        if block["type"] == "text" {
-            self.gathered.say(&block["text"], draft);
+    fn start_block(&mut self, index: u64, block: &Seen<'_>, draft: &mut Draft<'_>) {
+        if string(block.get("type")) == "text" {
+            self.gathered.say(block.get("text"), draft);
         }
-        self.blocks.insert(index, (block.clone(), String::new()));
+        self.blocks.insert(index, (block.into(), String::new()));
     }
 
-    fn delta(&mut self, index: u64, delta: &Value, draft: &mut Draft<'_>) {
+    fn delta(&mut self, index: u64, delta: &Seen<'_>, draft: &mut Draft<'_>) {
         let (block, input) = self.blocks.entry(index).or_insert_with(|| (json!({"type": "text"}), String::new()));
-        match string(&delta["type"]) {
+        match string(delta.get("type")) {
             "text_delta" => {
-                append(block, "text", string(&delta["text"]));
-                self.gathered.say(&delta["text"], draft);
+                append(block, "text", string(delta.get("text")));
+                self.gathered.say(delta.get("text"), draft);
             }
-            "thinking_delta" => append(block, "thinking", string(&delta["thinking"])),
-            "signature_delta" => append(block, "signature", string(&delta["signature"])),
+            "thinking_delta" => append(block, "thinking", string(delta.get("thinking"))),
+            "signature_delta" => append(block, "signature", string(delta.get("signature"))),
             "citations_delta" => match block.get_mut("citations").and_then(Value::as_array_mut) {
-                Some(known) => known.push(delta["citation"].clone()),
-                None => set(block, "citations", Some(vec![delta["citation"].clone()])),
+                Some(known) => known.push(delta.get("citation").into()),
+                None => set(block, "citations", Some(vec![Value::from(delta.get("citation"))])),
             },
-            "input_json_delta" => input.push_str(string(&delta["partial_json"])),
+            "input_json_delta" => input.push_str(string(delta.get("partial_json"))),
             _ => {}
         }
     }
 
-    fn ending(&mut self, ending: &Value, usage: &Value) {
-        let known = usage.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        self.usage.extend(known.map(|(key, value)| (key.clone(), value.clone())));
-        if let Some(reason) = ending["stop_reason"].as_str() {
+    fn ending(&mut self, ending: &Seen<'_>, usage: &Seen<'_>) {
+        let known = usage.iter_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        self.usage.extend(known.map(|(key, value)| (key.into(), value.into())));
+        if let Some(reason) = ending.get("stop_reason").as_str() {
             (self.stop_reason, self.explanation) =
-                (reason.into(), string(&ending["stop_details"]["explanation"]).into());
+                (reason.into(), string(ending.get("stop_details").get("explanation")).into());
         }
     }
 }
 
 impl Decoder for Reading {
-    fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        match string(&event["type"]) {
+    fn event(&mut self, event: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        match string(event.get("type")) {
             "message_start" => {
-                self.gathered.origin(&event["message"]["id"], &event["message"]["model"]);
-                self.ending(&event["message"], &event["message"]["usage"]);
+                self.gathered.origin(event.get("message").get("id"), event.get("message").get("model"));
+                self.ending(event.get("message"), event.get("message").get("usage"));
                 // This early figure is a placeholder, and must not stand if no total follows.
                 self.usage.remove("output_tokens");
             }
-            "content_block_start" => self.start_block(count(&event["index"]), &event["content_block"], draft),
-            "content_block_delta" => self.delta(count(&event["index"]), &event["delta"], draft),
-            "message_delta" => self.ending(&event["delta"], &event["usage"]),
+            "content_block_start" => self.start_block(count(event.get("index")), event.get("content_block"), draft),
+            "content_block_delta" => self.delta(count(event.get("index")), event.get("delta"), draft),
+            "message_delta" => self.ending(event.get("delta"), event.get("usage")),
             "message_stop" => self.has_ended = true,
-            kind if kind == "error" || !event["error"].is_null() => return Err(failure::in_reply(event, None)),
+            kind if kind == "error" || !event.get("error").is_null() => {
+                return Err(failure::in_reply(&event.into(), None));
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn whole(&mut self, message: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        if !message["error"].is_null() {
-            return Err(failure::in_reply(message, None));
+    fn whole(&mut self, message: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        if !message.get("error").is_null() {
+            return Err(failure::in_reply(&message.into(), None));
         }
-        self.gathered.origin(&message["id"], &message["model"]);
-        (0..).zip(items(&message["content"])).for_each(|(index, block)| self.start_block(index, block, draft));
-        self.ending(message, &message["usage"]);
-        self.has_ended = message["content"].is_array();
+        self.gathered.origin(message.get("id"), message.get("model"));
+        (0..).zip(items(message.get("content"))).for_each(|(index, block)| self.start_block(index, block, draft));
+        self.ending(message, message.get("usage"));
+        self.has_ended = message.get("content").is_array();
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::ids::Ids;
 use super::{
-    BRIDGE, CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Target, are_counts, argument_text, chat, count,
+    BRIDGE, CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, are_counts, argument_text, chat, count,
     cut_off, items, json_text, set, set_list, string,
 };
 use crate::failure;
@@ -78,32 +78,32 @@ impl Reading {
 
 impl Decoder for Reading {
     /// No stream was asked for, so one ends as a reply that broke off.
-    fn event(&mut self, _: &Value, _: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn event(&mut self, _: &Seen<'_>, _: &mut Draft<'_>) -> Result<(), ModelError> {
         Ok(())
     }
 
-    fn whole(&mut self, body: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        let Some(outputs) = body["outputs"].as_array() else { return Err(failure::in_reply(body, None)) };
-        for message in outputs.iter().filter(|entry| entry["type"] == "message.output") {
-            self.gathered.origin(&body["conversation_id"], &message["model"]);
-            self.gathered.say(&message["content"], draft);
-            for chunk in items(&message["content"]) {
-                match string(&chunk["type"]) {
-                    "text" => self.gathered.say(&chunk["text"], draft),
-                    "tool_reference" => self.gathered.cite(&chunk["url"], &chunk["title"]),
+    fn whole(&mut self, body: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        let Some(outputs) = body.get("outputs").as_array() else { return Err(failure::in_reply(&body.into(), None)) };
+        for message in outputs.iter().filter(|entry| string(entry.get("type")) == "message.output") {
+            self.gathered.origin(body.get("conversation_id"), message.get("model"));
+            self.gathered.say(message.get("content"), draft);
+            for chunk in items(message.get("content")) {
+                match string(chunk.get("type")) {
+                    "text" => self.gathered.say(chunk.get("text"), draft),
+                    "tool_reference" => self.gathered.cite(chunk.get("url"), chunk.get("title")),
                     _ => {}
                 }
             }
         }
-        self.outputs = Some(outputs.clone());
-        let usage = &body["usage"];
-        if are_counts(&usage["prompt_tokens"], &usage["completion_tokens"]) {
-            let input = count(&usage["prompt_tokens"]).saturating_add(count(&usage["connector_tokens"]));
+        self.outputs = Some(outputs.iter().map(Into::into).collect());
+        let usage = body.get("usage");
+        if are_counts(usage.get("prompt_tokens"), usage.get("completion_tokens")) {
+            let input = count(usage.get("prompt_tokens")).saturating_add(count(usage.get("connector_tokens")));
             let uses = |tool: &str| {
                 let seen = self.of_kind("tool.execution").filter(|entry| entry["name"] == tool).count();
-                count(&usage["connectors"][tool]).max(seen as u64)
+                count(usage.get("connectors").get(tool)).max(seen as u64)
             };
-            let tokens = Tokens::new(input, count(&usage["completion_tokens"]))
+            let tokens = Tokens::new(input, count(usage.get("completion_tokens")))
                 .with_uses(SEARCH, uses(SEARCH))
                 .with_uses(CODE, uses(CODE));
             self.gathered.meter(tokens);

@@ -10,8 +10,8 @@ use handoff_runtime::{
 use serde_json::{Value, json};
 
 use super::{
-    BRIDGE, CODE, Codec, Decoder, Gathered, SEARCH, Target, argument_object, argument_text, count, cut_off, items,
-    json_text, set, set_list, string,
+    BRIDGE, CODE, Codec, Decoder, Gathered, SEARCH, Seen, Target, argument_object, argument_text, count, cut_off,
+    items, json_text, set, set_list, string,
 };
 use crate::failure;
 
@@ -142,31 +142,32 @@ struct Reading {
 }
 
 impl Decoder for Reading {
-    fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        if !event["error"].is_null() {
-            return Err(failure::in_reply(event, None));
+    fn event(&mut self, event: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        if !event.get("error").is_null() {
+            return Err(failure::in_reply(&event.into(), None));
         }
-        self.gathered.origin(&event["responseId"], &event["modelVersion"]);
-        let candidate = &event["candidates"][0];
-        for part in items(&candidate["content"]["parts"]) {
-            if part["thought"] != true {
-                self.gathered.say(&part["text"], draft);
+        self.gathered.origin(event.get("responseId"), event.get("modelVersion"));
+        let candidate = event.get("candidates").get(0);
+        for part in items(candidate.get("content").get("parts")) {
+            if part.get("thought").as_bool() != Some(true) {
+                self.gathered.say(part.get("text"), draft);
             }
             // A finish reason can come early, and more content takes it back.
-            if part["text"] != "" {
+            if part.get("text").as_str() != Some("") {
                 self.finish_reason = None;
             }
-            self.ran_code |= part.get("executableCode").is_some();
-            self.parts.push(part.clone());
+            self.ran_code |= !part.get("executableCode").is_null();
+            self.parts.push(part.into());
         }
-        self.finish_reason = candidate["finishReason"].as_str().map(Into::into).or(self.finish_reason.take());
-        self.blocked = event["promptFeedback"]["blockReason"].as_str().map(Into::into).or(self.blocked.take());
-        self.searches = self.searches.max(items(&candidate["groundingMetadata"]["webSearchQueries"]).len() as u64);
-        for source in items(&candidate["groundingMetadata"]["groundingChunks"]) {
-            self.gathered.cite(&source["web"]["uri"], &source["web"]["title"]);
+        self.finish_reason = candidate.get("finishReason").as_str().map(Into::into).or(self.finish_reason.take());
+        self.blocked = event.get("promptFeedback").get("blockReason").as_str().map(Into::into).or(self.blocked.take());
+        self.searches =
+            self.searches.max(items(candidate.get("groundingMetadata").get("webSearchQueries")).len() as u64);
+        for source in items(candidate.get("groundingMetadata").get("groundingChunks")) {
+            self.gathered.cite(source.get("web").get("uri"), source.get("web").get("title"));
         }
         // Thinking is counted beside the output, and a hosted tool's prompt beside the input.
-        let usage = |key: &str| count(&event["usageMetadata"][key]);
+        let usage = |key: &str| count(event.get("usageMetadata").get(key));
         let (input, thoughts) =
             (usage("promptTokenCount").saturating_add(usage("toolUsePromptTokenCount")), usage("thoughtsTokenCount"));
         let tokens = Tokens::new(input, usage("candidatesTokenCount").saturating_add(thoughts))
@@ -177,7 +178,7 @@ impl Decoder for Reading {
         Ok(())
     }
 
-    fn whole(&mut self, body: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn whole(&mut self, body: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
         self.event(body, draft)
     }
 

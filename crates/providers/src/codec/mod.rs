@@ -5,6 +5,7 @@ pub(crate) mod chat;
 pub(crate) mod conversations;
 pub(crate) mod gemini;
 mod ids;
+mod json;
 pub(crate) mod responses;
 
 use handoff_runtime::{
@@ -12,6 +13,8 @@ use handoff_runtime::{
 };
 use serde_json::Value;
 
+pub(crate) use self::json::Seen;
+use self::json::{Json, append, are_counts, argument_text, count, items, json_text, kept, set, set_list, string};
 use crate::provider::Provider;
 
 /// Some APIs refuse a user's turn straight after a tool's result, so the outgoing copy gets this between them.
@@ -75,13 +78,13 @@ pub(crate) trait Codec: Sync {
 /// Reads one reply. Fields, events and values that it does not know are passed over.
 pub(crate) trait Decoder: Send {
     /// One event of a stream.
-    fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError>;
+    fn event(&mut self, event: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError>;
 
     /// The stream's `[DONE]`.
     fn done(&mut self) {}
 
     /// A reply that was not streamed.
-    fn whole(&mut self, body: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError>;
+    fn whole(&mut self, body: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError>;
 
     /// Whether nothing more is to come.
     fn has_ended(&self) -> bool;
@@ -107,12 +110,12 @@ struct Gathered {
 }
 
 impl Gathered {
-    fn say(&mut self, text: &Value, draft: &mut Draft<'_>) {
+    fn say(&mut self, text: &Seen<'_>, draft: &mut Draft<'_>) {
         self.text.push_str(string(text));
         draft.push(string(text));
     }
 
-    fn origin(&mut self, id: &Value, model: &Value) {
+    fn origin(&mut self, id: &Seen<'_>, model: &Seen<'_>) {
         for (known, given) in [(&mut self.id, id), (&mut self.model, model)] {
             if known.is_none() {
                 *known = given.as_str().filter(|given| (1..=256).contains(&given.len())).map(Into::into);
@@ -120,8 +123,8 @@ impl Gathered {
         }
     }
 
-    fn cite(&mut self, url: &Value, title: &Value) {
-        self.citations.extend(url.as_str().map(|url| (url.into(), string(title).into())));
+    fn cite(&mut self, url: &impl Json, title: &impl Json) {
+        self.citations.extend(url.text().map(|url| (url.into(), string(title).into())));
     }
 
     /// A report of no input is a server's way of reporting nothing, and must not pass for a free call.
@@ -153,64 +156,12 @@ fn cut_off() -> ModelError {
     ModelError::new(ModelErrorKind::Cut, "the reply stopped before its end marker")
 }
 
-/// Serialising fails only on a map whose keys are not text, and no body has one.
-fn json_text(body: &impl serde::Serialize) -> String {
-    serde_json::to_string(body).unwrap_or_default()
-}
-
-fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A count, which saturates if it is absurd. The cast takes what is negative to 0.
-fn count(value: &Value) -> u64 {
-    value.as_u64().or_else(|| value.as_f64().map(|number| number as u64)).unwrap_or(0)
-}
-
-/// Whether both counts are there and make sense. Half a report is none, since the other half would pass for zero.
-fn are_counts(input: &Value, output: &Value) -> bool {
-    [input, output].iter().all(|value| value.as_f64().is_some_and(|number| number >= 0.0))
-}
-
-/// A call's arguments as text, whether they came as text or as an object.
-fn argument_text(arguments: &Value) -> String {
-    match arguments {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
 fn argument_object(tool: &ToolUse) -> Value {
     serde_json::from_str(tool.arguments()).unwrap_or_else(|_| serde_json::json!({}))
 }
 
 fn data_url(media: &Media) -> String {
     format!("data:{};base64,{}", media.media_type(), media.base64())
-}
-
-/// Sets a key only if there is a value, since some servers refuse null.
-fn set(object: &mut Value, key: &str, value: Option<impl Into<Value>>) {
-    if let (Some(keys), Some(value)) = (object.as_object_mut(), value) {
-        keys.insert(key.into(), value.into());
-    }
-}
-
-/// Sets a key to a list, unless that would be empty.
-fn set_list(object: &mut Value, key: &str, list: impl Iterator<Item = Value>) {
-    set(object, key, Some(list.collect::<Vec<_>>()).filter(|list| !list.is_empty()));
-}
-
-/// Adds streamed text to a key of an object.
-fn append(object: &mut Value, key: &str, more: &str) {
-    match object.get_mut(key) {
-        Some(Value::String(text)) => text.push_str(more),
-        _ => set(object, key, Some(more)),
-    }
 }
 
 /// The output schema, if it has the object at its root that providers insist on. The system message has it anyway.

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::ids::Ids;
 use super::{
-    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Target, are_counts, argument_text, count, cut_off, data_url,
-    items, json_text, object_schema, set, set_list, string,
+    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, are_counts, argument_text, count, cut_off,
+    data_url, items, json_text, object_schema, set, set_list, string,
 };
 use crate::failure;
 
@@ -108,46 +108,49 @@ struct Reading {
 }
 
 impl Decoder for Reading {
-    fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        match string(&event["type"]) {
-            "response.output_text.delta" => self.gathered.say(&event["delta"], draft),
-            "response.output_item.done" => self.output.push(event["item"].clone()),
+    fn event(&mut self, event: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        match string(event.get("type")) {
+            "response.output_text.delta" => self.gathered.say(event.get("delta"), draft),
+            "response.output_item.done" => self.output.push(event.get("item").into()),
             kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
-                self.whole(&event["response"], draft)?;
+                self.whole(event.get("response"), draft)?;
                 self.ending = Some((
                     kind.trim_start_matches("response.").into(),
-                    string(&event["response"]["incomplete_details"]["reason"]).into(),
+                    string(event.get("response").get("incomplete_details").get("reason")).into(),
                 ));
             }
-            kind if kind == "error" || !event["error"].is_null() => return Err(failure::in_reply(event, None)),
+            kind if kind == "error" || !event.get("error").is_null() => {
+                return Err(failure::in_reply(&event.into(), None));
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn whole(&mut self, response: &Value, _: &mut Draft<'_>) -> Result<(), ModelError> {
-        self.gathered.origin(&response["id"], &response["model"]);
-        if self.output.len() < items(&response["output"]).len() {
-            self.output = items(&response["output"]).to_vec();
+    fn whole(&mut self, response: &Seen<'_>, _: &mut Draft<'_>) -> Result<(), ModelError> {
+        self.gathered.origin(response.get("id"), response.get("model"));
+        if self.output.len() < items(response.get("output")).len() {
+            self.output = items(response.get("output")).iter().map(Into::into).collect();
         }
-        let usage = &response["usage"];
-        if are_counts(&usage["input_tokens"], &usage["output_tokens"]) {
-            let cache = &usage["input_tokens_details"];
+        let usage = response.get("usage");
+        if are_counts(usage.get("input_tokens"), usage.get("output_tokens")) {
+            let cache = usage.get("input_tokens_details");
             let uses = |kind: &str| self.output.iter().filter(|item| item["type"] == kind).count() as u64;
-            let tokens = Tokens::new(count(&usage["input_tokens"]), count(&usage["output_tokens"]))
-                .with_cache(count(&cache["cached_tokens"]), count(&cache["cache_write_tokens"]))
-                .with_reasoning(count(&usage["output_tokens_details"]["reasoning_tokens"]))
+            let tokens = Tokens::new(count(usage.get("input_tokens")), count(usage.get("output_tokens")))
+                .with_cache(count(cache.get("cached_tokens")), count(cache.get("cache_write_tokens")))
+                .with_reasoning(count(usage.get("output_tokens_details").get("reasoning_tokens")))
                 .with_uses(SEARCH, uses("web_search_call"))
                 // The fee is for the container, however often code runs in it.
                 .with_uses(CODE, uses("code_interpreter_call").min(1));
             self.gathered.meter(tokens);
         }
-        if !response["error"].is_null() {
-            return Err(failure::in_reply(response, self.gathered.usage.take()));
+        if !response.get("error").is_null() {
+            return Err(failure::in_reply(&response.into(), self.gathered.usage.take()));
         }
-        self.ending = response["status"]
+        self.ending = response
+            .get("status")
             .as_str()
-            .map(|status| (status.into(), string(&response["incomplete_details"]["reason"]).into()));
+            .map(|status| (status.into(), string(response.get("incomplete_details").get("reason")).into()));
         Ok(())
     }
 

@@ -24,9 +24,12 @@ use crate::usage::Usage;
 const POLL_STEP: Duration = Duration::from_millis(20);
 const MOST_POLL_STEPS: u32 = 12;
 
+/// A reply is boxed, since each future that it passes through keeps room for it.
+type Answer = Result<Box<Reply>, ModelError>;
+
 /// An attempt that ran its course.
 struct Attempt {
-    result: Result<Reply, ModelError>,
+    result: Answer,
     usage: Usage,
     /// How long a rate limit has shut the gate for.
     pause: Option<Duration>,
@@ -51,7 +54,7 @@ impl Branch {
         model: &PlannedModel,
         key: &Key,
         number: u32,
-    ) -> Result<(Result<Reply, ModelError>, Option<Duration>), Stop> {
+    ) -> Result<(Answer, Option<Duration>), Stop> {
         let (need, streams, patience) = (self.need(call), call.streams, (call.asked_at, self.patience(call, model)));
         let hosted = call.hosted(&model.config.info);
         let is_hosted = |tool: &ToolSpec| hosted.iter().any(|(spec, _)| spec.is(tool));
@@ -183,7 +186,8 @@ impl Branch {
                     ModelErrorKind::Timeout,
                     format!("no whole reply within {}; raise the model's `timeout`", humantime::format_duration(time)),
                 ))
-            });
+            })
+            .map(Box::new);
         let pause = match &result {
             Err(error) if error.kind() == ModelErrorKind::RateLimit => Some(pass.throttled(error.retry_after)),
             _ => {
@@ -209,12 +213,12 @@ impl Branch {
         flight: &mut Flight,
         usage: Usage,
         time: Duration,
-        result: Result<&Result<Reply, ModelError>, &Stop>,
+        result: Result<&Answer, &Stop>,
     ) -> Result<(), Stop> {
         let (Some(journal), Some((key, mut row))) = (self.journal(), flight.row.take()) else { return Ok(()) };
         match result {
             Ok(Ok(reply)) => match &reply.finish {
-                Finish::Complete | Finish::Paused => row.reply = Some(reply.clone()),
+                Finish::Complete | Finish::Paused => row.reply = Some(Reply::clone(reply)),
                 Finish::Length => row.error = Some("The reply was cut at its output cap.".into()),
                 Finish::Refusal(words) => row.error = Some(format!("Refused: {words}")),
             },
@@ -238,7 +242,7 @@ impl Branch {
         model: &PlannedModel,
         flight: &mut Flight,
         (usage, time): (Usage, Duration),
-        result: Result<&Result<Reply, ModelError>, &Stop>,
+        result: Result<&Answer, &Stop>,
     ) {
         let sent = flight.hold.as_ref().and_then(|hold| hold.sent);
         if let Some(hold) = &mut flight.hold {
@@ -253,7 +257,7 @@ impl Branch {
             return;
         }
         let span = std::mem::replace(&mut flight.span, Span::none());
-        trace::end_chat(&span, result.ok().and_then(|result| result.as_ref().ok()), &usage, flight.first_text);
+        trace::end_chat(&span, result.ok().and_then(|result| result.as_deref().ok()), &usage, flight.first_text);
         let error = match result {
             Ok(Ok(_)) => None,
             Ok(Err(error)) => Some((error.kind().as_str(), error.to_string())),

@@ -268,7 +268,7 @@ impl Branch {
             let child = if let Start::At(node) = start { Some(node) } else { None };
             let arrival = match start {
                 Start::At(node) => Ok(Arrival { node, shown: None, payload: self.visit.payload.clone() }),
-                Start::Along(choice) => self.take(*choice).await,
+                Start::Along(choice) => self.take(choice).await,
             };
             let result = match arrival {
                 Ok(arrival) => self.walk(arrival).await,

@@ -148,10 +148,10 @@ impl Branch {
     }
 
     /// A complete reply. A cut, refused or failed one is retried, sent to a fallback, or a stop.
-    pub(super) async fn ask(&mut self, call: &mut Call) -> Result<Reply, Stop> {
+    pub(super) async fn ask(&mut self, call: &mut Call) -> Result<Box<Reply>, Stop> {
         let (plan, key) = (self.run.plan.clone(), self.keys.take());
         let (mut attempts, mut retries, mut throttled_since) = (0, 0, None);
-        let (mut paused, mut pauses) = (None::<Reply>, 0);
+        let (mut paused, mut pauses) = (None::<Box<Reply>>, 0);
         call.asked_at = Instant::now();
         loop {
             let model = &plan.models[call.model];
@@ -167,12 +167,14 @@ impl Branch {
                 }
             };
             let (error, pause) = match attempt {
-                (Ok(reply), _) if matches!(reply.finish, Finish::Complete | Finish::Paused) => {
+                (Ok(mut reply), _) if matches!(reply.finish, Finish::Complete | Finish::Paused) => {
                     self.meter(call, &reply);
                     if reply.finish == Finish::Paused {
                         call.view.push_paused(reply.text.clone(), reply.reasoning.clone());
                     }
-                    let mut reply = paused.take().into_iter().fold(reply, Reply::after);
+                    if let Some(start) = paused.take() {
+                        *reply = reply.after(*start);
+                    }
                     if reply.finish == Finish::Complete {
                         self.keep_findings(call, &mut reply);
                         return Ok(reply);
@@ -184,7 +186,7 @@ impl Branch {
                     }
                     continue;
                 }
-                (Ok(Reply { finish: Finish::Refusal(words), .. }), _) => (Err(words), None),
+                (Ok(ref reply), _) if let Finish::Refusal(words) = &reply.finish => (Err(words.clone()), None),
                 (Ok(_), _) => {
                     let cap = model.config.max_output_tokens;
                     let fault = format!(

@@ -16,7 +16,6 @@ use crate::stop::Stop;
 use crate::topology::NextTurn;
 use crate::trace::{self, Measurement};
 use crate::transcript::History;
-use crate::usage::Usage;
 
 pub(super) struct Ending {
     pub start: NodeId,
@@ -87,10 +86,7 @@ impl Branch {
             path: Path(log.path),
             handoffs: log.handoffs,
             outputs: self.outputs.own.iter().map(|(name, output)| (name.clone(), output.text.clone())).collect(),
-            usage: log.by_agent.values().fold(Usage::default(), |mut total, usage| {
-                total += *usage;
-                total
-            }),
+            usage: log.by_agent.values().copied().sum(),
             usage_by_agent: log.by_agent,
             degraded: log.degraded,
             errors: log.errors,

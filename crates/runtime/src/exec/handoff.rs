@@ -44,7 +44,7 @@ impl Branch {
     }
 
     /// The only way that control moves between agents.
-    pub(super) async fn take(&mut self, choice: Choice) -> Result<Arrival, Stop> {
+    pub(super) async fn take(&mut self, choice: Box<Choice>) -> Result<Arrival, Stop> {
         let plan = self.run.plan.clone();
         let (graph, edge) = (plan.graph(), plan.graph().edge(choice.edge));
         let target = |id: EdgeId| graph.node(graph.edge(id).to).name.clone();

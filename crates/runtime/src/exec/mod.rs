@@ -99,7 +99,7 @@ impl Branch {
                 None => return Ok(Break(Some(output))),
             },
         };
-        Box::pin(self.take(*choice)).await.map(Continue)
+        self.take(choice).await.map(Continue)
     }
 
     /// Gives a node control, inside its span and between its two events.

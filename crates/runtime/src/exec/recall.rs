@@ -28,8 +28,8 @@ impl Branch {
         key: &Key,
         made: &mut u32,
         call: &mut Call,
-        paused: &mut Option<Reply>,
-    ) -> Result<Option<Reply>, Stop> {
+        paused: &mut Option<Box<Reply>>,
+    ) -> Result<Option<Box<Reply>>, Stop> {
         let Some(journal) = self.run.journal.clone() else { return Ok(None) };
         let (mut overflow, has_gone_on) = (None, journal.peek(&self.keys.clone().take().attempt(1)).is_some());
         while let Some(Happened::Call(row)) = journal.recall(&key.attempt(*made + 1), &self.visit.agent, What::Call)? {
@@ -53,7 +53,7 @@ impl Branch {
             if call.streams && !reply.text.is_empty() {
                 self.draft(&reply.text);
             }
-            return Ok(Some(reply));
+            return Ok(Some(Box::new(reply)));
         }
         call.is_foreign = false;
         overflow.map_or(Ok(None), |words| Err(Stop::new(StopKind::ContextOverflow, words)))

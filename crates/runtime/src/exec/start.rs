@@ -251,7 +251,7 @@ impl Branch {
         if self.depth > self.bounds.depth_cap.0 {
             return Err(self.depth_stop("the request has come through too many services to start", None));
         }
-        let shown = if was_handed_to { self.shown_since_handoff(start).await? } else { None };
+        let shown = if was_handed_to { Box::pin(self.shown_since_handoff(start)).await? } else { None };
         match self.walk(Arrival { node: start, shown, payload: None }).await? {
             Some(output) if output.text.trim().is_empty() => {
                 let fault = format!("the `output` of `{}` came out empty, so there is no answer", output.agent);

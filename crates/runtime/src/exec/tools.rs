@@ -69,9 +69,9 @@ impl Branch {
         &mut self,
         node: &Node,
         turn: &mut Turn,
-        reply: Reply,
+        reply: Box<Reply>,
     ) -> Result<ControlFlow<Next, Option<Fault>>, Stop> {
-        let Reply { text, mut calls, reasoning, .. } = reply;
+        let Reply { text, mut calls, reasoning, .. } = *reply;
         self.end_draft(DraftOutcome::Kept);
         self.progress.said(&node.name, &text);
         let (mut leaving, mut verdicts) = (None, Vec::with_capacity(calls.len()));

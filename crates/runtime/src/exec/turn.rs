@@ -131,7 +131,7 @@ impl Branch {
                     }
                 }
             } else {
-                match Box::pin(self.run_calls(node, turn, reply)).await? {
+                match self.run_calls(node, turn, reply).await? {
                     std::ops::ControlFlow::Break(next) => return Ok(next),
                     std::ops::ControlFlow::Continue(fault) => fault,
                 }

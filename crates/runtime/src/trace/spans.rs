@@ -157,6 +157,9 @@ pub(crate) fn record_history(span: &Span, shown: &[crate::Entry]) {
 }
 
 pub(crate) fn chat_span(parent: &Span, model: &ModelConfig, max_tokens: u64, attempt: u32) -> Span {
+    if parent.is_disabled() {
+        return Span::none();
+    }
     let (info, operation) = (&model.info, if model.info.embeds { "embeddings" } else { "chat" });
     info_span!(
         target: TARGET, parent: parent, "chat",

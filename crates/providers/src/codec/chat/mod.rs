@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 pub(super) use self::request::content;
 use super::{
-    Codec, Decoder, Gathered, Target, append, are_counts, argument_text, count, cut_off, items, json_text, set, string,
+    Codec, Decoder, Gathered, Seen, Target, append, are_counts, argument_text, count, cut_off, items, json_text, kept,
+    set, string,
 };
 use crate::failure;
 
@@ -43,28 +44,30 @@ struct Reading {
 }
 
 impl Reading {
-    fn message(&mut self, message: &Value, is_whole: bool, draft: &mut Draft<'_>) {
-        self.gathered.say(&message["content"], draft);
-        for chunk in items(&message["content"]) {
-            match string(&chunk["type"]) {
-                "text" => self.gathered.say(&chunk["text"], draft),
+    fn message(&mut self, message: &Seen<'_>, is_whole: bool, draft: &mut Draft<'_>) {
+        self.gathered.say(message.get("content"), draft);
+        for chunk in items(message.get("content")) {
+            match string(chunk.get("type")) {
+                "text" => self.gathered.say(chunk.get("text"), draft),
                 "thinking" => {
-                    let pieces =
-                        items(&chunk["thinking"]).iter().map(|piece| &piece["text"]).chain([&chunk["thinking"]]);
+                    let pieces = items(chunk.get("thinking"))
+                        .iter()
+                        .map(|piece| piece.get("text"))
+                        .chain([chunk.get("thinking")]);
                     pieces.for_each(|piece| append(&mut self.state, "thinking", string(piece)));
                 }
                 _ => {}
             }
         }
-        self.refusal.push_str(string(&message["refusal"]));
+        self.refusal.push_str(string(message.get("refusal")));
         for key in ["reasoning_content", "reasoning"] {
-            if let Some(more) = message[key].as_str().filter(|more| !more.is_empty()) {
+            if let Some(more) = message.get(key).as_str().filter(|more| !more.is_empty()) {
                 append(&mut self.state, key, more);
             }
         }
-        set(&mut self.state, "extra_content", message.get("extra_content").cloned());
-        items(&message["reasoning_details"]).iter().for_each(|detail| self.reasoning_detail(detail));
-        items(&message["tool_calls"]).iter().for_each(|fragment| self.call(fragment, is_whole));
+        set(&mut self.state, "extra_content", kept(message.get("extra_content")));
+        items(message.get("reasoning_details")).iter().for_each(|detail| self.reasoning_detail(&detail.into()));
+        items(message.get("tool_calls")).iter().for_each(|fragment| self.call(fragment, is_whole));
     }
 
     /// OpenRouter streams one block of reasoning text in pieces, and wants it back whole, with its signature.
@@ -84,9 +87,9 @@ impl Reading {
         }
     }
 
-    fn call(&mut self, fragment: &Value, is_whole: bool) {
-        let (id, name) = (string(&fragment["id"]), string(&fragment["function"]["name"]));
-        let index = fragment["index"].as_u64();
+    fn call(&mut self, fragment: &Seen<'_>, is_whole: bool) {
+        let (id, name) = (string(fragment.get("id")), string(fragment.get("function").get("name")));
+        let index = fragment.get("index").as_u64();
         let known = match index {
             Some(index) => self.by_index.get(&index).copied(),
             None => self.calls.len().checked_sub(1).filter(|_| name.is_empty()),
@@ -107,30 +110,32 @@ impl Reading {
         if known_name != name {
             known_name.push_str(name);
         }
-        arguments.push_str(&argument_text(&fragment["function"]["arguments"]));
-        if let Some(extra) = fragment.get("extra_content") {
-            set(&mut self.state, &format!("call {at}"), Some(extra.clone()));
+        arguments.push_str(&argument_text(fragment.get("function").get("arguments")));
+        if let Some(extra) = kept(fragment.get("extra_content")) {
+            set(&mut self.state, &format!("call {at}"), Some(extra));
         }
     }
 
-    fn read(&mut self, body: &Value, is_whole: bool, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        self.gathered.origin(&body["id"], &body["model"]);
-        let usage = &body["usage"];
-        if are_counts(&usage["prompt_tokens"], &usage["completion_tokens"]) {
-            let (input, cache) = (count(&usage["prompt_tokens"]), &usage["prompt_tokens_details"]);
-            let read = count(&cache["cached_tokens"]).max(count(&usage["prompt_cache_hit_tokens"]));
-            let tokens = Tokens::new(input, count(&usage["completion_tokens"]))
-                .with_cache(read, count(&cache["cache_write_tokens"]));
-            self.gathered.meter(tokens.with_reasoning(count(&usage["completion_tokens_details"]["reasoning_tokens"])));
+    fn read(&mut self, body: &Seen<'_>, is_whole: bool, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        self.gathered.origin(body.get("id"), body.get("model"));
+        let usage = body.get("usage");
+        if are_counts(usage.get("prompt_tokens"), usage.get("completion_tokens")) {
+            let (input, cache) = (count(usage.get("prompt_tokens")), usage.get("prompt_tokens_details"));
+            let read = count(cache.get("cached_tokens")).max(count(usage.get("prompt_cache_hit_tokens")));
+            let tokens = Tokens::new(input, count(usage.get("completion_tokens")))
+                .with_cache(read, count(cache.get("cache_write_tokens")));
+            self.gathered
+                .meter(tokens.with_reasoning(count(usage.get("completion_tokens_details").get("reasoning_tokens"))));
         }
-        let choice = &body["choices"][0];
-        if let Some(failed) =
-            [body, choice].into_iter().find(|part| !part["error"].is_null() || part["object"] == "error")
+        let choice = body.get("choices").get(0);
+        if let Some(failed) = [body, choice]
+            .into_iter()
+            .find(|part| !part.get("error").is_null() || string(part.get("object")) == "error")
         {
-            return Err(failure::in_reply(failed, self.gathered.usage.take()));
+            return Err(failure::in_reply(&failed.into(), self.gathered.usage.take()));
         }
-        self.message(&choice[if is_whole { "message" } else { "delta" }], is_whole, draft);
-        if let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
+        self.message(choice.get(if is_whole { "message" } else { "delta" }), is_whole, draft);
+        if let Some(reason) = choice.get("finish_reason").as_str().filter(|reason| !reason.is_empty()) {
             self.finish_reason = Some(reason.into());
         }
         Ok(())
@@ -138,7 +143,7 @@ impl Reading {
 }
 
 impl Decoder for Reading {
-    fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn event(&mut self, event: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
         self.read(event, false, draft)
     }
 
@@ -146,8 +151,8 @@ impl Decoder for Reading {
         self.has_ended = true;
     }
 
-    fn whole(&mut self, body: &Value, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        self.has_ended = body["choices"][0].is_object();
+    fn whole(&mut self, body: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        self.has_ended = body.get("choices").get(0).is_object();
         self.read(body, true, draft)
     }
 
@@ -169,6 +174,10 @@ impl Decoder for Reading {
             _ => Finish::Complete,
         };
         let calls = self.calls.into_iter().map(|[id, name, arguments]| ToolCall::new(id, name, arguments));
-        Ok(self.gathered.reply(calls, finish, Some(self.state).filter(|state| *state != json!({}))))
+        Ok(self.gathered.reply(
+            calls,
+            finish,
+            Some(self.state).filter(|state| state.as_object().is_some_and(|keys| !keys.is_empty())),
+        ))
     }
 }
