@@ -24,7 +24,7 @@ pub fn validation() {
         targets.fold(agent, |agent, target| agent.handoff(format!("a{target}")))
     });
     let builder = Topology::builder().agents(agents);
-    assert_eq!(builder.clone().build().unwrap().analysis().edges(), 100_000);
+    assert_eq!(builder.clone().build().unwrap().analysis().edge_count(), 100_000);
     report("10,000 agents and 100,000 edges", || {
         let builder = builder.clone();
         timed(|| builder.build().unwrap())
