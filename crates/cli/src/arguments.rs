@@ -8,6 +8,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use handoff::Usd;
 use handoff::config::{FileError, TopologyFile};
 
+use crate::values::{address, moment, pair, share};
+
 /// Runs teams of LLM agents that stay on the graph and within their limits.
 #[derive(Parser)]
 #[command(name = "handoff", version)]
@@ -230,12 +232,6 @@ pub struct EvalArguments {
     pub vars: Vec<(String, String)>,
 }
 
-fn share(text: &str) -> Result<f64, &'static str> {
-    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
-    let share = number.trim().parse::<f64>().ok().map(|number| number / whole);
-    share.filter(|share| (0.0..=1.0).contains(share)).ok_or("give 0 to 1, or a percentage with its sign")
-}
-
 #[derive(Args)]
 pub struct WorkerArguments {
     #[command(flatten)]
@@ -246,14 +242,6 @@ pub struct WorkerArguments {
     /// How long runs under way get after SIGTERM, before they move to another worker
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = TopologyFile::parse_duration)]
     pub drain: Duration,
-}
-
-/// A port alone is on loopback.
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
-    port.map(|port| ([127, 0, 0, 1], port).into())
-        .or_else(|_| text.parse())
-        .or(Err("write it like 127.0.0.1:8080 or [::]:8080"))
 }
 
 #[derive(Args)]
@@ -421,21 +409,4 @@ pub struct OutputFlags {
     /// Where Jaeger's UI is, to print a link to the trace
     #[arg(long, value_name = "URL", env = "HANDOFF_JAEGER_URL")]
     pub jaeger_url: Option<String>,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) =
-        text.split_once('=').filter(|(name, _)| !name.trim().is_empty()).ok_or("write it as NAME=VALUE")?;
-    Ok((name.trim().into(), value.into()))
-}
-
-/// A date or a time with no offset is local.
-fn moment(text: &str) -> Result<SystemTime, &'static str> {
-    let local = || text.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(jiff::tz::TimeZone::system()).ok();
-    let exact = text.parse::<jiff::Timestamp>().ok().or_else(|| Some(local()?.timestamp()));
-    let ago = || TopologyFile::parse_duration(text).ok().and_then(|ago| SystemTime::now().checked_sub(ago));
-    exact
-        .and_then(|time| time.try_into().ok())
-        .or_else(ago)
-        .ok_or("write it like 2h, 30d, 2026-12-01 or 2026-12-01T09:00")
 }

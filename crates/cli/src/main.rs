@@ -20,6 +20,7 @@ mod runs;
 mod serve;
 mod stored;
 mod terminal;
+mod values;
 
 use std::io::Write;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Panels and step graphs: children at once, each as soon as those that it waits for are done.
+//! Panels and orchestrators: children at once, each as soon as those that it waits for are done.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -124,7 +124,7 @@ impl Branch {
         }
         let outputs: Vec<Option<Output>> = results.into_iter().map(|result| result.ok().flatten()).collect();
         let (node, agent) = (plan.graph().node(id), self.visit.agent.clone());
-        if fan.is_step_graph {
+        if fan.is_orchestrator {
             let has_run = |position: &usize| outputs[*position].is_some();
             let is_final = |position: &usize| !schedule.needed_by[*position].iter().any(has_run);
             return match (0..outputs.len()).filter(has_run).rfind(is_final).and_then(|last| outputs[last].clone()) {

@@ -12,6 +12,7 @@ mod dispatch;
 mod embedding;
 mod ending;
 mod fan_out;
+mod fault;
 mod handoff;
 mod hosted;
 mod invoke;

@@ -10,10 +10,11 @@ use tracing::Span;
 
 use super::Next;
 use super::branch::{Branch, Finished, Start};
+use super::fault::Fault;
 use super::handoff::Choice;
 use super::invoke::{INTERRUPTED, Invocation};
 use super::progress::{DEFAULT_REPEATS, fingerprint};
-use super::turn::{Fault, Turn};
+use super::turn::Turn;
 use crate::content::cut;
 use crate::context::Context;
 use crate::event::DraftOutcome;

@@ -192,7 +192,7 @@ impl Checker<'_> {
             Kind::Parallel(fan) if fan.concurrency == Some(0) => {
                 self.refuse(node, "concurrency", "has a concurrency of 0", "give 1 or more")
             }
-            Kind::Parallel(fan) if fan.is_step_graph => self.steps(id, node),
+            Kind::Parallel(fan) if fan.is_orchestrator => self.steps(id, node),
             Kind::Parallel(_) => {
                 let mut seen = HashSet::new();
                 if let Some((twice, _)) = members(self.graph, id).find(|(edge, _)| !seen.insert(edge.to)) {

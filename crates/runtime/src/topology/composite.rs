@@ -30,8 +30,8 @@ pub(crate) enum Kind {
 pub(crate) struct Fan {
     pub concurrency: Option<usize>,
     pub on_error: OnError,
-    /// A step graph answers with its last step, and a panel with a map of all its children.
-    pub is_step_graph: bool,
+    /// An orchestrator answers with its last step, and a panel with a map of all its children.
+    pub is_orchestrator: bool,
 }
 
 #[derive(Clone)]
@@ -49,7 +49,7 @@ impl Kind {
             Self::Agent => None,
             Self::Remote(_) => Some("remote"),
             Self::Sequence(pattern) => Some(pattern),
-            Self::Parallel(fan) => Some(if fan.is_step_graph { "orchestrator" } else { "parallel" }),
+            Self::Parallel(fan) => Some(if fan.is_orchestrator { "orchestrator" } else { "parallel" }),
             Self::Loop(passes) => Some(if passes.is_phase { "phase" } else { "loop" }),
         }
     }

@@ -1,4 +1,4 @@
-//! The order of a step graph: a step waits for whichever steps produce the outputs that it, or anything in it, reads.
+//! The order of an orchestrator: a step waits for whichever steps produce the outputs that it, or anything in it, reads.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +9,7 @@ use crate::template::{BUILT_IN, Computed, Reference, Template};
 
 pub(super) fn order_steps(graph: &mut Graph, problems: &mut Vec<Problem>) {
     let step_graphs =
-        graph.nodes().filter(|(_, node)| matches!(node.data.kind, Kind::Parallel(fan) if fan.is_step_graph));
+        graph.nodes().filter(|(_, node)| matches!(node.data.kind, Kind::Parallel(fan) if fan.is_orchestrator));
     for id in step_graphs.map(|(id, _)| id).collect::<Vec<_>>() {
         let (needs, name) = (needs(graph, id), &graph.node(id).name);
         if let Some(cycle) = cycle_among(&needs) {

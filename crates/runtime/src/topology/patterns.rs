@@ -1,4 +1,4 @@
-//! Step graphs, expert chains and chat chains, as a user declares them. `lower` turns them into the executing kinds.
+//! Orchestrators, expert chains and chat chains, as a user declares them. `lower` turns them into the executing kinds.
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ impl Orchestrator {
     pub fn new(steps: impl IntoIterator<Item = Step>) -> Self {
         Self {
             steps: steps.into_iter().collect(),
-            fan: Fan { concurrency: None, on_error: OnError::Fail, is_step_graph: true },
+            fan: Fan { concurrency: None, on_error: OnError::Fail, is_orchestrator: true },
         }
     }
 

@@ -1,0 +1,146 @@
+//! The record of one edge taken: what chose it, among what, and what followed.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Name;
+use crate::usage::Usage;
+
+/// What chose an edge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ChosenBy {
+    /// The source's model.
+    Model,
+    /// The embedding router.
+    Embedding,
+    /// The source's model, among the few edges that scored best.
+    Shortlist,
+    /// The embedding router was unsure, and this is its edge for that.
+    Unsure,
+    /// Nothing did: it is the source's fixed edge.
+    Fixed,
+}
+
+impl ChosenBy {
+    /// Its name in reports and spans.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Model => "model",
+            Self::Embedding => "embedding",
+            Self::Shortlist => "shortlist",
+            Self::Unsure => "unsure",
+            Self::Fixed => "fixed",
+        }
+    }
+}
+
+/// Why an edge was not on offer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Withheld {
+    /// Its `when` did not hold.
+    When,
+    /// Its `max` was used up.
+    Max,
+    /// The depth cap was reached.
+    Depth,
+    /// The run was landing softly.
+    SoftLanding,
+}
+
+impl Withheld {
+    /// Its name in reports and spans.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::When => "when",
+            Self::Max => "max",
+            Self::Depth => "depth",
+            Self::SoftLanding => "soft_landing",
+        }
+    }
+}
+
+/// The record of one edge taken.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Handoff {
+    pub(crate) from: Name,
+    pub(crate) to: Name,
+    pub(crate) depth: u32,
+    pub(crate) reason: Option<Arc<str>>,
+    pub(crate) candidates: Vec<Name>,
+    pub(crate) chosen_by: ChosenBy,
+    pub(crate) returns: bool,
+    pub(crate) withheld: IndexMap<Name, Withheld>,
+    pub(crate) scores: IndexMap<Name, f32>,
+    pub(crate) payload: Option<Arc<Value>>,
+    pub(crate) history_tokens: Option<u64>,
+    pub(crate) usage: Usage,
+}
+
+impl Handoff {
+    /// The source.
+    pub fn from(&self) -> &str {
+        &self.from
+    }
+
+    /// The target.
+    pub fn to(&self) -> &str {
+        &self.to
+    }
+
+    /// The depth on arrival.
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
+
+    /// The reason that the model gave, if any.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    /// The targets that were on offer.
+    pub fn candidates(&self) -> impl Iterator<Item = &str> {
+        self.candidates.iter().map(|name| &**name)
+    }
+
+    /// What chose it.
+    pub fn chosen_by(&self) -> ChosenBy {
+        self.chosen_by
+    }
+
+    /// Whether it was a delegation.
+    pub fn returns(&self) -> bool {
+        self.returns
+    }
+
+    /// The targets that were not on offer, and why.
+    pub fn withheld(&self) -> impl Iterator<Item = (&str, Withheld)> {
+        self.withheld.iter().map(|(name, why)| (&**name, *why))
+    }
+
+    /// The router's twenty best scores, best first. A model alone gives none.
+    pub fn scores(&self) -> impl Iterator<Item = (&str, f32)> {
+        self.scores.iter().map(|(name, score)| (&**name, *score))
+    }
+
+    /// The transfer's typed arguments.
+    pub fn payload(&self) -> Option<&Value> {
+        self.payload.as_deref()
+    }
+
+    /// The tokens of history that the target was handed: its first call's input, times the history's share of the bytes.
+    pub fn history_tokens(&self) -> Option<u64> {
+        self.history_tokens
+    }
+
+    /// What was used from this handoff up to the next on the same path.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+}
