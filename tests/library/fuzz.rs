@@ -80,3 +80,18 @@ async fn a_slice_with_an_extreme_step_fails_the_run_and_not_the_process() {
     let runtime = Runtime::builder(Topology::linear([agent]).unwrap()).model(model).build().unwrap();
     assert_eq!(runtime.run("Go.").await.unwrap_err().kind(), StopKind::Topology);
 }
+
+#[tokio::test]
+async fn json_with_an_extreme_indent_fails_the_run_and_takes_no_memory() {
+    let rendered = async |filter: &str| {
+        let agent = Agent::new("a", "").output_template(&format!("{{{{ [1] | {filter} }}}}"));
+        let model = ScriptedModel::new().on("a", [say("Done.")]);
+        Runtime::builder(Topology::linear([agent]).unwrap()).model(model).build().unwrap().run("Go.").await
+    };
+    for filter in ["tojson(9223372036854775807)", "tojson(indent=99999999999)", "tojson(1e15)"] {
+        assert!(rendered(filter).await.unwrap_err().to_string().contains("an indent of at most 16"), "{filter}");
+    }
+    for (filter, json) in [("tojson", "[1]"), ("tojson(indent=1)", "[\n 1\n]"), ("tojson(true)", "[\n  1\n]")] {
+        assert_eq!(rendered(filter).await.unwrap().output(), json);
+    }
+}

@@ -17,6 +17,7 @@ const FUEL: u64 = 1_000_000;
 const MAX_SOURCE_BYTES: usize = 1024 * 1024;
 /// The engine recurses once for each term of a chain.
 const MOST_TERMS: usize = 200;
+const MOST_INDENT: i64 = 16;
 const MAIN: &str = "template";
 
 /// The names that every template sees, beside those of agents and steps.
@@ -141,6 +142,16 @@ fn contained<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
         .unwrap_or_else(|_| Err("it could not be worked out; check the size of its numbers".into()))
 }
 
+/// The engine's own filter writes an indent of any size before it counts the fuel.
+fn tojson(value: &Value, indent: Option<Value>, options: Kwargs) -> Result<Value, minijinja::Error> {
+    let given = indent.clone().or_else(|| options.peek("indent").ok());
+    if given.is_some_and(|indent| indent.is_number() && indent > Value::from(MOST_INDENT)) {
+        let fault = format!("`tojson` takes an indent of at most {MOST_INDENT}");
+        return Err(minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, fault));
+    }
+    minijinja::filters::tojson(value, indent, options)
+}
+
 fn explain(error: &minijinja::Error) -> String {
     let advice = match error.kind() {
         minijinja::ErrorKind::UndefinedError => "; set the variable, or add `| default(...)`",
@@ -161,6 +172,7 @@ fn compile(source: &str) -> Result<Compiled, String> {
     let mut environment = Environment::new();
     // A loop could nest a value in it without end, and dropping that would overflow the stack.
     environment.remove_global("namespace");
+    environment.add_filter("tojson", tojson);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_fuel(Some(FUEL));
