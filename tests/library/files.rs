@@ -222,7 +222,7 @@ fn a_key_in_any_wrong_place_is_not_repeated() {
 #[tokio::test]
 async fn a_model_of_ones_own_supplies_or_replaces_an_alias_and_the_files_limits_hold() {
     let model = crate::support::always(handoff::testing::say("Mine."));
-    for models in ["", "models: {default: {model: 'openai:gpt-4o', api_key_env: NOT_SET}}\n"] {
+    for models in ["", "models: {default: {model: 'openai:gpt-4o', base_url: '${NOT_SET}'}}\n"] {
         let text = format!("{models}limits: {{calls: 2}}\nagents: {{a: {{then: b}}, b: {{}}}}");
         let file = TopologyFile::parse("team.yaml", &text).unwrap().alias("default", model.clone());
         assert_eq!(file.builder().unwrap().into_inner().forecast(1).unwrap().call_cap(), 2);

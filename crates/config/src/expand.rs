@@ -41,15 +41,20 @@ pub(crate) fn expand_tools(root: &mut Tree, purpose: ModelsFor, findings: &mut V
     sections.for_each(|section| visit(&mut section.value, purpose, findings));
 }
 
-/// Where the models `are_replaced`, only the embedder's entry is still needed.
-pub(crate) fn expand_models(root: &mut Tree, purpose: ModelsFor, are_replaced: bool, findings: &mut Vec<Finding>) {
+/// The entry of an alias that `is_replaced` is not needed, unless it is the embedder's.
+pub(crate) fn expand_models(
+    root: &mut Tree,
+    purpose: ModelsFor,
+    is_replaced: impl Fn(&str) -> bool,
+    findings: &mut Vec<Finding>,
+) {
     let Shape::Map(pairs) = &mut root.shape else { return };
     let embedder =
         pairs.iter().find(|pair| pair.key == "embedder").map(|pair| pair.value.to_json()).unwrap_or_default();
     for models in pairs.iter_mut().filter(|pair| pair.key == "models") {
         let Shape::Map(aliases) = &mut models.value.shape else { continue };
         for alias in aliases {
-            if purpose == ModelsFor::Nothing || (are_replaced && embedder != alias.key) {
+            if purpose == ModelsFor::Nothing || (is_replaced(&alias.key) && embedder != alias.key) {
                 alias.value.shape = Shape::Scalar("".into());
             } else {
                 expand(&mut alias.value, false, purpose, findings);

@@ -76,7 +76,7 @@ impl Context {
 
     /// The dependency of type `T`: the request's, or else the runtime's.
     ///
-    /// It fails if there is none. No model can mend that, so a tool that passes this error on ends the run.
+    /// It fails if there is none. No model can mend that, so when a tool passes this error on, its agent fails.
     pub fn dep<T: Send + Sync + 'static>(&self) -> Result<&T, BoxError> {
         let found = self.run.deps.get(&TypeId::of::<T>()).and_then(|dep| dep.downcast_ref());
         found.ok_or_else(|| MissingDep(type_name::<T>()).into())

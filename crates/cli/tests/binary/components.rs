@@ -57,7 +57,8 @@ mod local {
     async fn run(file: &str, arguments: &[&str]) -> Ended {
         let scene = std::env::vars().fold(Scene::new("").await, |scene, (name, value)| scene.with(&name, &value));
         scene.write("team.yaml", file);
-        scene.run(&[&["run", "team.yaml", "--json"], arguments].concat()).await
+        // That `HOME` is the user's, and so is the default store under it.
+        scene.run(&[&["run", "team.yaml", "--json", "--store", "runs.db"], arguments].concat()).await
     }
 
     #[tokio::test]

@@ -54,7 +54,8 @@ impl TopologyFile {
         let mut tree = self.tree.clone();
         crate::mcp_block::drop_foreign_keys(&mut tree, &SCHEMA, findings);
         expand_tools(&mut tree, purpose, findings);
-        expand_models(&mut tree, purpose, self.overrides.model.is_some(), findings);
+        let is_replaced = |alias: &str| self.overrides.model.is_some() || self.models.contains_key(alias);
+        expand_models(&mut tree, purpose, is_replaced, findings);
         let is_broken = findings.iter().any(Finding::is_error);
         let mut conformer = Conformer { schema: &SCHEMA, text: &self.text, findings, is_broken };
         let value = Some(conformer.root(&tree)).filter(|_| !conformer.is_broken)?;

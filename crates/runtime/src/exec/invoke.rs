@@ -153,7 +153,7 @@ async fn bounded(
     let output = match timeout(tool.timeout, AssertUnwindSafe(tool.tool.call(context, arguments)).catch_unwind()).await
     {
         Ok(Ok(Err(error))) if error.is::<MissingDep>() => {
-            return Err(Stop::new(StopKind::Invalid, format!("the tool `{}` cannot run: {error}", tool.spec.name())));
+            return Err(Stop::new(StopKind::Topology, format!("the tool `{}` cannot run: {error}", tool.spec.name())));
         }
         Ok(Ok(result)) => result.unwrap_or_else(|error| failed(error.to_string())),
         Ok(Err(panic)) => {

@@ -144,7 +144,7 @@ async fn a_resume_that_lacks_a_dependency_does_not_use_up_the_approved_call(plac
     runtime.run(go("r").dep("paid")).await.unwrap_err();
     place.open().await.decide("r", None, Decision::approve("bo")).await.unwrap();
     let failed = runtime.resume("r").await.unwrap_err();
-    assert_eq!((failed.kind(), model.requests().len()), (StopKind::Invalid, 1));
+    assert_eq!((failed.kind(), model.requests().len()), (StopKind::Topology, 1));
     assert_says(failed, "the tool `refund` cannot run: there is no dependency of type `&str`");
     runtime.resume(Resume::new("r").dep("paid")).await.unwrap();
     assert_says(model.requests()[1].text(), "paid");
