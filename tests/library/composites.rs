@@ -271,6 +271,7 @@ async fn a_template_has_bounded_work_and_output() {
     for greedy in [
         "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
         "{% for a in range(99999) %}{{ 'x' * 9999 }}{% endfor %}",
+        "{% set text = 'x' * 99999 %}{% for a in range(99) %}{% set json = text | tojson %}{% endfor %}done",
     ] {
         let error = runtime([agent("a").output_template(greedy)], ModelConfig::new(named()), Limits::new())
             .run(Request::new("go"))

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use minijinja::value::{Enumerator, Kwargs, Object, Serde};
-use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
+use minijinja::{AutoEscape, Environment, State, UndefinedBehavior, Value};
 use parking_lot::Mutex;
 
 use crate::context::Context;
@@ -143,13 +143,16 @@ fn contained<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
 }
 
 /// The engine's own filter writes an indent of any size before it counts the fuel.
-fn tojson(value: &Value, indent: Option<Value>, options: Kwargs) -> Result<Value, minijinja::Error> {
+fn tojson(state: &State, value: &Value, indent: Option<Value>, options: Kwargs) -> Result<Value, minijinja::Error> {
     let given = indent.clone().or_else(|| options.peek("indent").ok());
     if given.is_some_and(|indent| indent.is_number() && indent > Value::from(MOST_INDENT)) {
         let fault = format!("`tojson` takes an indent of at most {MOST_INDENT}");
         return Err(minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, fault));
     }
-    minijinja::filters::tojson(value, indent, options)
+    let json = minijinja::filters::tojson(value, indent, options)?;
+    // As in the engine's own filter, a serialised byte costs 15 plain ones more, of which 64 make a unit.
+    state.consume_fuel((15 * json.as_str().map_or(0, str::len) as u64).div_ceil(64))?;
+    Ok(json)
 }
 
 fn explain(error: &minijinja::Error) -> String {
