@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use handoff::{Request, SetupError};
-use handoff_inspect::{brief, json_lines, refuse_lines};
+use handoff_inspect::{MOST_FAULTS, brief, json_lines, refuse_lines};
 use serde_json::{Map, Value};
 
 use crate::input;
@@ -59,7 +59,8 @@ pub fn read(path: &Path) -> Result<Vec<Line>, SetupError> {
     for (number, line) in json_lines(&text) {
         match line.and_then(fields) {
             Ok(fields) => lines.push(Line { number, fields }),
-            Err(fault) => faults.push((number, format!("this line {fault}"))),
+            Err(fault) if faults.len() < MOST_FAULTS => faults.push((number, format!("this line {fault}"))),
+            Err(_) => break,
         }
     }
     let help = "write one request a line, with no title, as \"text\" or as {\"input\": \"text\"} with perhaps `id`, `vars`, `owner` and `labels`";

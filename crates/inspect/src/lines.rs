@@ -4,7 +4,7 @@ use handoff_runtime::SetupError;
 use serde_json::Value;
 
 /// The most faults that an error spells out.
-pub(crate) const MOST_FAULTS: usize = 10;
+pub const MOST_FAULTS: usize = 10;
 
 /// Each line that is not blank, by its number: its JSON, or how it fails to be that.
 pub fn json_lines(text: &str) -> impl Iterator<Item = (u64, Result<Value, String>)> {
