@@ -81,13 +81,12 @@ pub(crate) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
     let mut opened = None;
     if refusal.is_none() && (launch.plan.store.is_some() || intent != Intent::Run) {
         match Box::pin(open(&mut launch)).await {
-            Ok(found) => opened = Some((found.journal, found.ending.map(Box::new))),
+            Ok(found) => opened = Some(found),
             Err(stop) => refusal = Some(stop),
         }
     }
-    let (journal, recorded) = opened.map_or((None, None), |(journal, ending)| (Some(journal), ending));
-    let answered =
-        recorded.as_deref().filter(|report| report.status() == Status::Completed && intent != Intent::Replay);
+    let (journal, recorded) = opened.map_or((None, None), |opened| (Some(opened.journal), opened.ending));
+    let answered = recorded.as_ref().filter(|report| report.status() == Status::Completed && intent != Intent::Replay);
     if let (Some(journal), Some(report)) = (&journal, answered) {
         journal.release().await;
         return Ok(report.clone());
@@ -108,7 +107,7 @@ pub(crate) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
     let is_driven = ready.is_ok() && intent != Intent::Replay;
     let result = match (ready, &journal) {
         (Err(stop), _) => Err(stop),
-        (Ok(()), Some(journal)) if !is_driven => Box::pin(branch.replay(journal, beginning, recorded.as_deref())).await,
+        (Ok(()), Some(journal)) if !is_driven => Box::pin(branch.replay(journal, beginning, recorded.as_ref())).await,
         (Ok(()), _) => branch.begin(beginning).await,
     };
     Box::pin(branch.end(result, Ending { start: beginning.0, earlier, trace_id, started, is_driven })).await

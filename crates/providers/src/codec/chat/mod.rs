@@ -66,14 +66,14 @@ impl Reading {
             }
         }
         set(&mut self.state, "extra_content", kept(message.get("extra_content")));
-        items(message.get("reasoning_details")).iter().for_each(|detail| self.reasoning_detail(&detail.into()));
+        items(message.get("reasoning_details")).iter().for_each(|detail| self.reasoning_detail(detail.into()));
         items(message.get("tool_calls")).iter().for_each(|fragment| self.call(fragment, is_whole));
     }
 
     /// OpenRouter streams one block of reasoning text in pieces, and wants it back whole, with its signature.
-    fn reasoning_detail(&mut self, detail: &Value) {
+    fn reasoning_detail(&mut self, detail: Value) {
         let Some(Value::Array(details)) = self.state.get_mut("reasoning_details") else {
-            return set(&mut self.state, "reasoning_details", Some(vec![detail.clone()]));
+            return set(&mut self.state, "reasoning_details", Some(vec![detail]));
         };
         let continues = |last: &&mut Value| {
             detail["type"] == "reasoning.text" && last["type"] == detail["type"] && last["index"] == detail["index"]
@@ -83,7 +83,7 @@ impl Reading {
                 append(last, "text", string(&detail["text"]));
                 set(last, "signature", detail["signature"].as_str().filter(|signature| !signature.is_empty()));
             }
-            None => details.push(detail.clone()),
+            None => details.push(detail),
         }
     }
 
