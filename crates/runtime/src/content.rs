@@ -47,16 +47,21 @@ impl Part {
 
 /// The bytes of an image, a document or an artefact. Cloning shares them.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Media {
-    name: Arc<str>,
-    media_type: Arc<str>,
+#[serde(transparent)]
+pub struct Media(Arc<File>);
+
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename = "Media", expecting = "struct Media")]
+struct File {
+    name: Box<str>,
+    media_type: Box<str>,
     // Encoded once, since every provider and the stored form want it so.
-    base64: Arc<str>,
+    base64: Box<str>,
 }
 
 impl Media {
     fn new(name: &str, media_type: &str, bytes: &[u8]) -> Self {
-        Self { name: name.into(), media_type: media_type.into(), base64: STANDARD.encode(bytes).into() }
+        Self(Arc::new(File { name: name.into(), media_type: media_type.into(), base64: STANDARD.encode(bytes).into() }))
     }
 
     /// A file under a safe name, with the type that its name suggests.
@@ -67,33 +72,33 @@ impl Media {
 
     /// The bytes.
     pub fn bytes(&self) -> Vec<u8> {
-        STANDARD.decode(&*self.base64).unwrap_or_default()
+        STANDARD.decode(&*self.0.base64).unwrap_or_default()
     }
 
     /// How many bytes there are.
     pub fn size(&self) -> usize {
-        self.base64.trim_end_matches('=').len() * 3 / 4
+        self.0.base64.trim_end_matches('=').len() * 3 / 4
     }
 
     /// The file name that the model is told. An artefact's is a relative path that stays inside its folder.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.0.name
     }
 
     /// The media type.
     pub fn media_type(&self) -> &str {
-        &self.media_type
+        &self.0.media_type
     }
 
     /// The bytes in standard base64.
     pub fn base64(&self) -> &str {
-        &self.base64
+        &self.0.base64
     }
 }
 
 impl fmt::Debug for Media {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Media({:?}, {:?}, {} bytes encoded)", self.name, self.media_type, self.base64.len())
+        write!(f, "Media({:?}, {:?}, {} bytes encoded)", self.0.name, self.0.media_type, self.0.base64.len())
     }
 }
 

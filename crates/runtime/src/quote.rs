@@ -12,7 +12,7 @@ const TAG: &str = "agent_turn";
 /// An entry as parts of a user message.
 #[derive(Debug, Default)]
 pub(crate) struct Rendered {
-    pub parts: Vec<Part>,
+    pub parts: Box<[Part]>,
     pub weight: u64,
 }
 
@@ -37,7 +37,7 @@ impl Rendered {
                 quote(from, &said).map(Part::Text).into_iter().collect()
             }
         };
-        Self { weight: parts.iter().filter_map(Part::as_text).map(weight).sum(), parts }
+        Self { weight: parts.iter().filter_map(Part::as_text).map(weight).sum(), parts: parts.into() }
     }
 }
 

@@ -159,7 +159,7 @@ impl View {
         }
         match self.messages.last_mut() {
             Some(Message::User(parts)) => parts.extend_from_slice(&rendered.parts),
-            _ => self.messages.push(Message::User(rendered.parts.clone())),
+            _ => self.messages.push(Message::User(rendered.parts.to_vec())),
         }
         self.ends_on_agent = entry.author().is_some();
     }

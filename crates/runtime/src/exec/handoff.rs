@@ -48,6 +48,7 @@ impl Branch {
         let plan = self.run.plan.clone();
         let (graph, edge) = (plan.graph(), plan.graph().edge(choice.edge));
         let target = |id: EdgeId| graph.node(graph.edge(id).to).name.clone();
+        let withheld = choice.among.0.iter().filter_map(|&(id, closed)| closed.map(|why| (target(id), why)));
         let record = Handoff {
             from: graph.node(edge.from).name.clone(),
             to: target(choice.edge),
@@ -56,8 +57,8 @@ impl Branch {
             candidates: choice.among.open(graph).map(|(id, _)| target(id)).collect(),
             chosen_by: choice.chosen_by,
             returns: edge.kind == EdgeKind::Delegate,
-            withheld: choice.among.0.iter().filter_map(|&(id, closed)| closed.map(|why| (target(id), why))).collect(),
-            scores: choice.scores,
+            withheld: IndexMap::from_iter(withheld).into(),
+            scores: choice.scores.into(),
             payload: choice.payload,
             history_tokens: None,
             usage: Default::default(),

@@ -22,9 +22,15 @@ pub(super) struct Log {
     before_first_leg: Usage,
 }
 
+/// The room to add to a list. Its items are large and every open run has one, so it grows by a quarter and not twofold.
+fn growth(length: usize, capacity: usize) -> usize {
+    if length < capacity { 0 } else { (length / 4).max(4) }
+}
+
 impl Log {
     pub(super) fn handed_off(&mut self, handoff: Handoff) {
         self.leg = Some(self.handoffs.len());
+        self.handoffs.reserve_exact(growth(self.handoffs.len(), self.handoffs.capacity()));
         self.handoffs.push(handoff);
     }
 
@@ -34,6 +40,7 @@ impl Log {
     }
 
     pub(super) fn charge(&mut self, agent: &Name, usage: Usage) {
+        self.by_agent.reserve_exact(growth(self.by_agent.len(), self.by_agent.capacity()));
         *self.by_agent.entry(agent.clone()).or_default() += usage;
         self.charge_leg(usage);
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::Name;
@@ -66,6 +66,34 @@ impl Withheld {
     }
 }
 
+/// A map that is only ever listed. It is mostly empty, and then takes a quarter of the room of an `IndexMap`.
+#[derive(Debug, Clone)]
+pub(crate) struct ByName<T>(Box<[(Name, T)]>);
+
+impl<T> ByName<T> {
+    pub(crate) fn iter(&self) -> std::slice::Iter<'_, (Name, T)> {
+        self.0.iter()
+    }
+}
+
+impl<T> From<IndexMap<Name, T>> for ByName<T> {
+    fn from(map: IndexMap<Name, T>) -> Self {
+        Self(map.into_iter().collect())
+    }
+}
+
+impl<T: Serialize> Serialize for ByName<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter().map(|(name, value)| (name, value)))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for ByName<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        IndexMap::deserialize(deserializer).map(Self::from)
+    }
+}
+
 /// The record of one edge taken.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Handoff {
@@ -73,11 +101,11 @@ pub struct Handoff {
     pub(crate) to: Name,
     pub(crate) depth: u32,
     pub(crate) reason: Option<Arc<str>>,
-    pub(crate) candidates: Vec<Name>,
+    pub(crate) candidates: Box<[Name]>,
     pub(crate) chosen_by: ChosenBy,
     pub(crate) returns: bool,
-    pub(crate) withheld: IndexMap<Name, Withheld>,
-    pub(crate) scores: IndexMap<Name, f32>,
+    pub(crate) withheld: ByName<Withheld>,
+    pub(crate) scores: ByName<f32>,
     pub(crate) payload: Option<Arc<Value>>,
     pub(crate) history_tokens: Option<u64>,
     pub(crate) usage: Usage,
