@@ -20,7 +20,7 @@ fn main() {
     {
         return telemetry::child(work);
     }
-    let groups: [(&str, fn()); 10] = [
+    let groups: [(&str, fn()); 11] = [
         ("handoffs", executor::handoffs),
         ("validation", executor::validation),
         ("panels", executor::panels),
@@ -30,6 +30,7 @@ fn main() {
         ("telemetry", telemetry::run),
         ("tools", tools::run),
         ("store", store::run),
+        ("shared", store::shared),
         ("stored", store::many),
     ];
     for (name, run) in groups.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name)) {

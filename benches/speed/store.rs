@@ -35,6 +35,24 @@ pub fn run() {
     }
 }
 
+/// Two stores on one file contend for its lock as two processes do.
+pub fn shared() {
+    let (tokio, folder) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
+    let [busy, other] = [40, 1].map(|agents| {
+        let store = tokio.block_on(Store::open(folder.path().join("shared.db"))).unwrap();
+        chain_of(agents, Some(Duration::ZERO)).store(store).build().unwrap()
+    });
+    let load = tokio.spawn(async move { fill(&busy, 1500, |_| "go".into()).await });
+    let (mut slowest, mut runs, mut failed) = (Duration::ZERO, 0, 0);
+    while !load.is_finished() {
+        slowest = slowest.max(timed(|| failed += u32::from(tokio.block_on(other.run("go")).is_err())));
+        runs += 1;
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    tokio.block_on(load).unwrap();
+    println!("  beside a writer that never rests: {failed} of {runs} runs failed, and the slowest took {slowest:.2?}");
+}
+
 pub fn many() {
     let (tokio, folder) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
     let store = tokio.block_on(Store::open(folder.path().join("many.db"))).unwrap();

@@ -124,8 +124,8 @@ async fn connect(name: String, options: AnyConnectOptions, is_postgres: bool) ->
 }
 
 async fn ready(name: String, writer: AnyPool, reader: AnyPool, is_postgres: bool) -> Result<Arc<Database>, StoreError> {
-    let database =
-        Arc::new(Database { writer, reader, is_postgres, name, driver: Driver::new(), sources: Default::default() });
+    let (driver, queue, sources) = (Driver::new(), Default::default(), Default::default());
+    let database = Arc::new(Database { writer, reader, is_postgres, name, driver, queue, sources });
     if !schema::is_current(&database).await {
         transact!(database, |sql| schema::migrate(sql, &database))?;
     }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Transaction};
 use tokio::time::{Instant, sleep};
 
+use crate::commit::Queue;
 use crate::driver::Driver;
 
 /// How long a database may be away, as in a restart, before a write fails.
@@ -25,6 +26,7 @@ pub(crate) struct Database {
     /// Where it is, without a password.
     pub name: String,
     pub driver: Driver,
+    pub queue: Queue,
     /// The sources that are known to be stored. None is ever deleted.
     pub sources: Mutex<HashSet<String>>,
 }

@@ -11,7 +11,8 @@ use sqlx::AnyConnection;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use crate::database::{Database, Fault, json, refuse, transact};
+use crate::commit::Author;
+use crate::database::{Database, Fault, transact};
 use crate::{content, ledger, opening};
 
 /// How long to wait for another process to let go, which is longer than a dead one's lease.
@@ -70,7 +71,7 @@ pub(crate) async fn take(
         match held.acquire(owner, new, || sender.is_closed()).await {
             Ok((filing, kept)) => {
                 drop(sender.send(Ok(kept)));
-                held.serve(&filing, orders).await;
+                held.serve(filing, orders).await;
             }
             Err(error) => drop(sender.send(Err(error))),
         }
@@ -104,24 +105,26 @@ impl Held {
         }
     }
 
-    async fn serve(&self, filing: &Filing, mut orders: mpsc::UnboundedReceiver<Order>) {
+    async fn serve(&self, filing: Filing, mut orders: mpsc::UnboundedReceiver<Order>) {
+        let author = Arc::new(Author { run: self.run.clone(), token: self.token.clone(), filing });
         let (mut failure, mut waiting) = (None::<StoreError>, None);
         while let Some((write, answer)) = orders.recv().await {
             let Some(write) = write else {
                 waiting = Some(answer);
                 break;
             };
+            let is_last = write.ending.is_some();
             // After a lost write, a later one would leave a gap in the record.
             let written = match failure.clone() {
                 Some(error) => Err(error),
-                None => transact!(self.database, |sql| self.apply(sql, filing, &write)),
+                None => self.database.commit(author.clone(), write).await,
             };
             failure = written.as_ref().err().cloned();
             if written.as_ref().is_ok_and(|written| written.is_refused) {
                 let _ = self.database.reap().await;
             }
             drop(answer.send(written));
-            match (write.ending.is_some(), &failure) {
+            match (is_last, &failure) {
                 (true, None) => return,
                 (true, Some(_)) => break,
                 (false, _) => {}
@@ -137,44 +140,6 @@ impl Held {
             }
             sleep(10 * POLL).await;
         }
-    }
-
-    async fn apply(&self, sql: &mut AnyConnection, filing: &Filing, write: &Write) -> Result<Written, Fault> {
-        let fence = match &write.ending {
-            None => sqlx::query("UPDATE handoff_runs SET status = 'running', ending = '' WHERE id = $1 AND lease = $2"),
-            // The token stays, so that a commit that went through unseen can be made again.
-            Some(_) => sqlx::query(
-                "UPDATE handoff_runs SET driver = '', status = $3, summary = $4, ending = $5 WHERE id = $1 AND lease = $2",
-            ),
-        };
-        let fence = write.ending.iter().fold(fence.bind(&self.run).bind(&self.token), |fence, ending| {
-            fence.bind(ending.summary.status().as_str()).bind(json(&ending.summary)).bind(&ending.text)
-        });
-        if fence.execute(&mut *sql).await?.rows_affected() == 0 {
-            let message =
-                format!("run `{}` has been taken over by another process, so this one wrote no more", self.run);
-            return refuse(StoreErrorKind::Busy, message);
-        }
-        if let Some((source, request)) = &write.amended {
-            content::keep_source(sql, &self.database, source).await?;
-            let amend = sqlx::query("UPDATE handoff_runs SET source = $2, request = $3 WHERE id = $1");
-            amend.bind(&self.run).bind(&source.id).bind(request).execute(&mut *sql).await?;
-        }
-        content::keep(sql, &filing.scope, &write.content).await?;
-        content::tag(
-            sql,
-            &self.run,
-            filing.started,
-            write.agents.iter().map(|agent| content::agent_tag(agent)).collect(),
-        )
-        .await?;
-        if let Some(history) = write.ending.as_ref().and_then(|ending| ending.history.as_ref()) {
-            let turn = sqlx::query("UPDATE handoff_sessions SET history = $3 WHERE scope = $1 AND run = $2");
-            turn.bind(&filing.scope).bind(&self.run).bind(history).execute(&mut *sql).await?;
-        }
-        let (written, begun) = ledger::apply(sql, &self.run, write.ledger.as_ref()).await?;
-        content::keep_rows(sql, &self.run, write.rows.iter().chain(begun).collect()).await?;
-        Ok(written)
     }
 }
 

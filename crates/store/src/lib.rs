@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
+mod commit;
 mod connect;
 mod content;
 mod costs;

@@ -71,7 +71,7 @@ pub trait Backend: std::any::Any + Send + Sync {
 
 /// The right to drive one run. Dropping it gives that up, and charges the calls in flight at their holds.
 pub trait Lease: Send + Sync {
-    /// One transaction. It takes place, after all earlier ones, whether or not the future is awaited.
+    /// All of it or none. It takes place, after all earlier ones, whether or not the future is awaited.
     fn write(&self, write: Write) -> Stored<Written>;
 
     /// Gives the lease up, and leaves the run as the last write left it.

@@ -15,6 +15,7 @@ macro_rules! on_both {
 }
 
 mod approvals;
+mod commits;
 mod format;
 mod interruption;
 mod pools;
