@@ -24,6 +24,7 @@ def answer(method, params):
     if params["name"] == "picture":
         return {"content": [{"type": "image", "mimeType": "image/png", "data": "AAEC"}]}
     facts = {"name": params["name"], "pids": [os.getpid(), helper.pid], "env": dict(os.environ), "cancelled": len(cancelled)}
+    facts["meta"] = params.get("_meta")
     return {"content": [{"type": "text", "text": json.dumps(facts)}]}
 
 

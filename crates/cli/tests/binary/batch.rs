@@ -46,5 +46,7 @@ async fn every_bad_line_is_named_before_anything_is_spent() {
     scene.write("inputs.jsonl", "My inputs\n\"fine\"\n{\"text\": \"x\"}\n[1]\n{\"input\": \" \"}");
     let said = ["inputs.jsonl:1: this line is not JSON", ":3: this line has the unknown key `text`", ":4:", ":5:"];
     assert_has(scene.run(&BATCH).await.exits(2).stderr, &said, &[":2:"]);
+    scene.write("inputs.jsonl", "No JSON.\n".repeat(1000));
+    assert_has(scene.run(&BATCH).await.exits(2).stderr, &["inputs.jsonl:10:"], &[":11:"]);
     assert!(scene.model.received().is_empty());
 }

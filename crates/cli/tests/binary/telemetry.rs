@@ -58,6 +58,18 @@ async fn a_provider_call_carries_its_own_spans_traceparent() {
 }
 
 #[tokio::test]
+#[ignore = "components: needs Python"]
+async fn components_an_mcp_call_carries_its_own_spans_traceparent() {
+    let team = "mcp_servers: {old: {command: python3, args: [old.py]}}
+agents: {a: {tools: [old.echo], instructions: call old_echo ; echo}}";
+    let (scene, collector) = Collector::of(team).await;
+    scene.write("old.py", include_str!("../../../../tests/servers/old_mcp.py"));
+    let answer = scene.run(&["run", "team.yaml", "Go."]).await.exits(0).json();
+    let (call, sent) = (collector.span("execute_tool old_echo"), answer["meta"]["traceparent"].as_str().unwrap());
+    assert!(sent.starts_with(&format!("00-{}-{}-", hex(&call.trace_id), hex(&call.span_id))), "{sent}");
+}
+
+#[tokio::test]
 async fn a_stop_marks_where_it_happened_and_is_counted() {
     let (scene, collector) = Collector::of(&format!("pools: {{day: {{calls: 2}}}}\nlimits: {{pool: day}}{DESK}")).await;
     scene.run(&RUN).await.exits(3);
