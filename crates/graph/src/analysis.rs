@@ -3,7 +3,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
 
-use petgraph::visit::EdgeFiltered;
 use serde::Serialize;
 
 use crate::graph::{Edge, EdgeKind, Graph, NodeId};
@@ -101,8 +100,9 @@ pub(crate) struct Longest<'a> {
 
 impl Components {
     pub(crate) fn of<N, E>(graph: &Graph<N, E>, follows: fn(EdgeKind) -> bool) -> Self {
-        let filtered = EdgeFiltered::from_fn(&graph.inner, |edge| follows(edge.weight().kind));
-        let members = petgraph::algo::kosaraju_scc(&filtered);
+        // The search jumps from edge to edge, and a copy without their data fits the processor's cache.
+        let bare = graph.inner.filter_map(|_, _| Some(()), |_, edge| follows(edge.kind).then_some(()));
+        let members = petgraph::algo::kosaraju_scc(&bare);
         let mut of = vec![0; graph.inner.node_count()];
         for (component, nodes) in members.iter().enumerate() {
             for node in nodes {
