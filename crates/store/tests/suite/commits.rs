@@ -47,7 +47,7 @@ async fn a_locked_file_stops_them_all_and_each_can_be_resumed() {
     let place = Place::sqlite();
     place.open().await;
     let mut other = place.connect().await;
-    let (runtime, errors) = crowd(&place, async { drop(other.execute("BEGIN IMMEDIATE").await.unwrap()) }).await;
+    let (runtime, errors) = crowd(&place, async { _ = other.execute("BEGIN IMMEDIATE").await.unwrap() }).await;
     other.execute("ROLLBACK").await.unwrap();
     for (at, error) in errors.into_iter().enumerate() {
         assert_says(error.unwrap(), "is locked");
