@@ -4,7 +4,7 @@
 FROM rust:1.95-trixie AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked -p handoff-cli --no-default-features --features grpc,cluster
+RUN cargo build --release --locked -p handoff-cli --no-default-features --features clouds,grpc,cluster
 
 FROM debian:trixie-slim
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates tzdata \

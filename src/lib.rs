@@ -33,7 +33,7 @@
 //! | test it | [`testing`] |
 //!
 //! The features `providers` and `telemetry` are on by default. The others are `tools`, `store`, `config`, `inspect`,
-//! `server`, `local`, `cluster` and `grpc`.
+//! `server`, `local`, `cluster` and `grpc`, and `azure`, `bedrock` and `vertex` for those clouds' own credentials.
 
 pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
@@ -68,7 +68,9 @@ pub mod model {
 /// ```
 #[cfg(feature = "providers")]
 pub mod providers {
-    pub use handoff_providers::{HttpEmbedder, HttpModel, HttpModelBuilder, PRICES_AS_OF, Provider};
+    pub use handoff_providers::{
+        Credentials, HttpEmbedder, HttpModel, HttpModelBuilder, PRICES_AS_OF, Provider, UnsignedRequest,
+    };
 }
 
 /// Models that run in this process, with no key and no server.
@@ -216,4 +218,5 @@ pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
 
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/budgets.md"))]
+#[doc = include_str!("../docs/clouds.md")]
 struct Manual;

@@ -2,7 +2,10 @@
 //!
 //! Tests named `components` need real servers and models, and those named `hosted` need a key. Both are ignored by default.
 
+mod bills;
 mod budgets;
+mod catalogue;
+mod clouds;
 mod components;
 mod composites;
 mod delegates;
@@ -14,6 +17,9 @@ mod fuzz;
 mod hosted;
 mod properties;
 mod providers;
+mod refusals;
+mod replies;
+mod request_forms;
 mod requests;
 mod resilience;
 mod routing;

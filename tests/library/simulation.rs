@@ -16,10 +16,14 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::support::generate::{self, Features, misbehave};
+use crate::support::odd;
 
 /// Millionths of a dollar for each token: input, cache read, cache write and output, and the same above `LONG` tokens.
 const RATES: [[u64; 4]; 2] = [[3, 1, 4, 15], [6, 2, 8, 22]];
 const LONG: u64 = 3000;
+/// The fee for a use of the hosted tool, and the tokens of its result.
+const FEE: u64 = 500;
+const RESULT: u64 = 10_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 struct Bill {
@@ -45,6 +49,8 @@ struct Provider {
     /// By run.
     bills: Arc<Mutex<HashMap<u64, Bill>>>,
     run: u64,
+    /// It runs the tool `look` itself.
+    hosts: bool,
 }
 
 impl Model for Provider {
@@ -54,7 +60,8 @@ impl Model for Provider {
                 .cache_read(Usd::dollars(read))
                 .cache_write(Usd::dollars(write))
         };
-        ModelInfo::new("simulated", "dearest").price(Some(price(RATES[0]).above(LONG, price(RATES[1]))))
+        let info = ModelInfo::new("simulated", "dearest").price(Some(price(RATES[0]).above(LONG, price(RATES[1]))));
+        if self.hosts { info.hosts("look", Usd::micros(FEE)) } else { info }
     }
 
     async fn call(&self, request: &ModelRequest, _: &mut Draft<'_>) -> Result<Reply, ModelError> {
@@ -64,6 +71,9 @@ impl Model for Provider {
             [ModelErrorKind::RateLimit, ModelErrorKind::Server, ModelErrorKind::Unreachable].get(usize::from(fault))
         {
             return Err(ModelError::new(*kind, "refused"));
+        }
+        if fault == 8 {
+            return odd::refusal_to_start(&mut random);
         }
         // A token for every byte, and all of the framing that is allowed for.
         let tools: usize = request
@@ -76,26 +86,33 @@ impl Model for Provider {
             .iter()
             .map(|message| if let Message::User(parts) = message { parts.len() } else { 1 })
             .sum();
-        let input = (1024 + request.system().len() + request.text().len() + tools + 40 * parts) as u64;
+        let prompt = (1024 + request.system().len() + request.text().len() + tools + 40 * parts) as u64;
+        // Each pass reads the prompt and every result so far.
+        let uses: u64 = request.hosted_tools().map(|(_, uses)| u64::from(uses)).sum();
+        let input = (0..=uses).map(|results| prompt + results * RESULT).sum();
         let output =
             if random.bool() { request.max_output_tokens() } else { random.u64(1..=request.max_output_tokens()) };
         let (read, written) =
             if random.bool() { (0, input) } else { (random.u64(..input / 2), random.u64(..input / 2)) };
         let rates = RATES[usize::from(input > LONG)];
-        let micros =
-            [input - read - written, read, written, output].iter().zip(rates).map(|(tokens, rate)| tokens * rate).sum();
+        let counts = [input - read - written, read, written, output];
+        let micros = counts.iter().zip(rates).map(|(tokens, rate)| tokens * rate).sum::<u64>() + uses * FEE;
         self.bills
             .lock()
             .entry(self.run)
             .and_modify(|bill| *bill = bill.plus(Bill { micros, tokens: input + output, calls: 1 }));
 
         sleep(Duration::from_millis(if fault == 3 { 1_000_000 } else { random.u64(..3000) })).await;
-        let (reply, usage) = (misbehave(&mut random, request), Tokens::new(input, output).with_cache(read, written));
+        let (reply, usage) = (
+            misbehave(&mut random, request),
+            Tokens::new(input, output).with_cache(read, written).with_uses("look", uses),
+        );
         match fault {
             4 => Err(ModelError::new(ModelErrorKind::Cut, "cut")),
             5 => Err(ModelError::new(ModelErrorKind::Server, "failed late").billed(Some(usage))),
             6 => Ok(reply),
             7 => Ok(reply.with_finish(Finish::Length).with_usage(usage)),
+            9..18 if uses == 0 => odd::over_the_wire(&mut random, &reply, &usage),
             _ => Ok(reply.with_usage(usage)),
         }
     }
@@ -130,8 +147,13 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
 
     let endings = (0..runs).map(|run| {
         let (mut random, cap) = (random.fork(), caps(&mut random, 1));
-        let provider = ModelConfig::new(Provider { random: shared.clone(), bills: bills.clone(), run })
-            .max_output_tokens(max_output_tokens);
+        let provider = ModelConfig::new(Provider {
+            random: shared.clone(),
+            bills: bills.clone(),
+            run,
+            hosts: seed.is_multiple_of(4),
+        })
+        .max_output_tokens(max_output_tokens);
         let mut limits = if admission { limits(cap) } else { Limits::new() }.pool(&pool);
         if random.u8(..4) == 0 {
             limits = limits.soft_landing(SoftLanding::answer());
@@ -219,7 +241,12 @@ fn no_run_within_its_terms_exceeds_the_forecast() {
         let mut random = Rng::with_seed(seed);
         let features = Features { tools: seed % 3 == 0, cycles: seed % 2 == 0, limits: |_| Limits::new() };
         let topology = generate::topology(&mut random, features).topology;
-        let provider = Provider { random: Arc::new(Mutex::new(random.fork())), bills: Arc::default(), run: 0 };
+        let provider = Provider {
+            random: Arc::new(Mutex::new(random.fork())),
+            bills: Arc::default(),
+            run: 0,
+            hosts: seed % 6 == 0,
+        };
         let model = ModelConfig::new(Verbose(provider)).max_output_tokens(300).retries(random.u32(..2));
         let builder = Runtime::builder(topology).model(model).limits(if seed % 5 == 0 {
             limits(caps(&mut random, 3)).calls(40)

@@ -1,6 +1,7 @@
 //! `handoff check`: what a file is, and what a run of it could cost.
 
 use handoff::inspect::{doubts, doubts_by_meaning};
+use handoff::providers::PRICES_AS_OF;
 use handoff::{Forecast, Topology, Usd};
 use serde_json::json;
 
@@ -22,7 +23,14 @@ pub async fn check(setup: &Setup, text_bytes: u32, by_meaning: bool, json: bool)
         labelled("warning", &format!("and {} more about descriptions, which --json lists", doubts.len() - MOST_ROWS));
     }
     if json {
-        let mut report = json!({"valid": true, "topology": topology.name(), "problems": problems, "doubts": doubts, "forecast": forecast});
+        let mut report = json!({
+            "valid": true,
+            "topology": topology.name(),
+            "problems": problems,
+            "doubts": doubts,
+            "forecast": forecast,
+            "prices_as_of": PRICES_AS_OF,
+        });
         report
             .as_object_mut()
             .into_iter()
@@ -52,6 +60,7 @@ fn describe(topology: &Topology, forecast: &Forecast) -> Vec<String> {
     ];
     lines.extend(analysis.cycles().iter().take(MOST_ROWS).map(|cycle| format!("cycle:        {}", arrows(cycle))));
     lines.push(format!("caps:         depth {}, {}", forecast.depth_cap(), counted(forecast.call_cap(), "call")));
+    lines.push(format!("prices:       as listed on {PRICES_AS_OF}, where a model has no `price`"));
     let cost = worst.cost().map_or("cost unknown, since a model has no price".into(), |cost| cost.to_string());
     lines.push(format!(
         "worst case:   {}, {}, {cost}",

@@ -51,6 +51,7 @@ impl<'a> Models<'a> {
         let config = config
             .maybe(model.price.map(|given| price(&given, &here.at("price"), problems)), ModelConfig::price)
             .maybe(model.max_output_tokens.map(u64::from), ModelConfig::max_output_tokens)
+            .maybe(model.context_window, ModelConfig::context_window)
             .maybe(model.temperature, ModelConfig::temperature)
             .maybe(model.top_p, ModelConfig::top_p)
             .maybe(model.effort.as_deref(), ModelConfig::effort)
@@ -142,6 +143,9 @@ fn http(
     let (connect, idle) = (time(&model.connect_timeout, "connect_timeout"), time(&model.idle_timeout, "idle_timeout"));
     let builder = HttpModel::builder(placed(provider.parse(), &here.at("provider"), problems)?, name)
         .maybe(model.base_url.as_ref(), |builder, url| builder.base_url(url))
+        .maybe(model.region.as_ref(), |builder, region| builder.region(region))
+        .maybe(model.project.as_ref(), |builder, project| builder.project(project))
+        .maybe(model.service_tier.as_ref(), |builder, tier| builder.service_tier(tier))
         .maybe(model.api_key_env.as_ref(), |builder, name| builder.api_key_env(name))
         .maybe(model.proxy.as_ref(), |builder, url| builder.proxy(url))
         .maybe(connect, |builder, time| builder.connect_timeout(time))

@@ -1,18 +1,20 @@
 //! From the bytes of a successful response, however they are split, to a reply. There is no I/O here.
 
+use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
-use handoff_runtime::{Draft, ModelError, ModelErrorKind, Reply};
+use handoff_runtime::internal::{Half, half_characters, without_half_characters};
+use handoff_runtime::{ModelError, ModelErrorKind, Reply};
 use sse_core::{SseDecoder, SseEvent};
 
-use crate::codec::{Codec, Decoder, RemoteFile, Seen};
+use crate::codec::{Codec, Decoder, Gathered, RemoteFile, Seen};
 
-const MOST_BYTES: NonZeroUsize = NonZeroUsize::new(64 * 1024 * 1024).unwrap();
+const MAX_BYTES: NonZeroUsize = NonZeroUsize::new(64 * 1024 * 1024).unwrap();
 
-pub(crate) struct Body {
-    decoder: Box<dyn Decoder>,
+pub(crate) struct Body<'a, 'draft> {
     form: Form,
     bytes: usize,
+    reader: Reader<'a, 'draft>,
 }
 
 enum Form {
@@ -20,40 +22,38 @@ enum Form {
     Whole(Vec<u8>),
 }
 
-impl Body {
-    pub(crate) fn new(codec: &dyn Codec, is_stream: bool) -> Self {
+/// Takes a body's JSON to its decoder.
+struct Reader<'a, 'draft> {
+    decoder: Box<dyn Decoder>,
+    gathered: Gathered<'a, 'draft>,
+    /// An event whose text ends in the first half of a character, and where. The next event may have the other half.
+    withheld: Option<(String, usize)>,
+}
+
+impl<'a, 'draft> Body<'a, 'draft> {
+    pub(crate) fn new(codec: &dyn Codec, is_stream: bool, gathered: Gathered<'a, 'draft>) -> Self {
         let form =
-            if is_stream { Form::Stream(SseDecoder::with_limit(MOST_BYTES).into()) } else { Form::Whole(Vec::new()) };
-        Self { decoder: codec.decoder(), form, bytes: 0 }
+            if is_stream { Form::Stream(SseDecoder::with_limit(MAX_BYTES).into()) } else { Form::Whole(Vec::new()) };
+        Self { form, bytes: 0, reader: Reader { decoder: codec.decoder(), gathered, withheld: None } }
     }
 
-    pub(crate) fn feed(&mut self, mut piece: &[u8], draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    pub(crate) fn feed(&mut self, mut piece: &[u8]) -> Result<(), ModelError> {
         let too_long = || ModelError::new(ModelErrorKind::Other, "the reply is over 64 MiB");
         self.bytes += piece.len();
-        if self.bytes > MOST_BYTES.get() {
+        if self.bytes > MAX_BYTES.get() {
             return Err(too_long());
         }
         match &mut self.form {
             Form::Whole(bytes) => bytes.extend_from_slice(piece),
             Form::Stream(events) => {
-                while !self.decoder.has_ended()
+                while !self.reader.decoder.has_ended()
                     && let Some(event) = events.next(&mut piece)
                 {
                     let SseEvent::Message(message) = event.map_err(|_| too_long())? else { continue };
-                    match message.data.trim() {
-                        "" => {}
-                        "[DONE]" => self.decoder.done(),
-                        data if message.event == "error" && !data.starts_with('{') => {
-                            return Err(crate::failure::in_reply(&data.into(), None));
-                        }
-                        data => {
-                            let event = parse(data.as_bytes(), "an event of the stream")?;
-                            self.decoder.event(&event, draft)?;
-                            if message.event == "error" {
-                                return Err(crate::failure::in_reply(&event.into(), None));
-                            }
-                        }
+                    if message.event == "error" {
+                        return Err(self.reader.error_event(message.data.trim()));
                     }
+                    self.reader.event(message.data.trim())?;
                 }
             }
         }
@@ -62,21 +62,89 @@ impl Body {
 
     /// Whether the stream's end marker has come.
     pub(crate) fn has_ended(&self) -> bool {
-        self.decoder.has_ended()
+        self.reader.decoder.has_ended()
     }
 
-    pub(crate) fn finish(mut self, draft: &mut Draft<'_>) -> Result<(Reply, Vec<RemoteFile>), ModelError> {
+    /// Whether nothing but the end marker is still to come.
+    pub(crate) fn lacks_only_its_marker(&self) -> bool {
+        self.reader.decoder.lacks_only_its_marker(&self.reader.gathered)
+    }
+
+    pub(crate) fn finish(mut self) -> Result<(Reply, Vec<RemoteFile>), ModelError> {
         match &self.form {
-            Form::Whole(bytes) => self.decoder.whole(&parse(bytes, "the reply")?, draft)?,
-            // Some servers leave out the blank line after their last event.
-            Form::Stream(_) => self.feed(b"\n\n", draft)?,
+            Form::Whole(bytes) => self.reader.whole(&String::from_utf8_lossy(bytes))?,
+            Form::Stream(_) => {
+                // Some servers leave out the blank line after their last event.
+                self.feed(b"\n\n")?;
+                self.reader.release_withheld("")?;
+            }
         }
-        let files = self.decoder.files();
-        Ok((self.decoder.finish()?, files))
+        let Reader { decoder, gathered, .. } = self.reader;
+        let files = decoder.files();
+        Ok((decoder.finish(gathered)?, files))
     }
 }
 
-fn parse<'a>(bytes: &'a [u8], what: &str) -> Result<Seen<'a>, ModelError> {
-    serde_json::from_slice(bytes)
+impl Reader<'_, '_> {
+    fn whole(&mut self, text: &str) -> Result<(), ModelError> {
+        let text = without_half_characters(text.trim_start_matches('\u{feff}'));
+        self.decoder.whole(&parse(&text, "the reply")?, &mut self.gathered)
+    }
+
+    fn event(&mut self, data: &str) -> Result<(), ModelError> {
+        if data.is_empty() {
+            return Ok(());
+        }
+        let data = self.release_withheld(data)?;
+        if data == "[DONE]" {
+            self.decoder.done();
+            return Ok(());
+        }
+        if let Ok(event) = serde_json::from_str(&data) {
+            return self.decode(&event);
+        }
+        match half_characters(&data).last() {
+            Some((escape, Half::High)) if data[escape.end..].starts_with('"') => {
+                self.withheld = Some((data.into_owned(), escape.end));
+                Ok(())
+            }
+            _ => self.decode_mended(&data),
+        }
+    }
+
+    /// Decodes the withheld event, with the half that it lacks if `next` has that, and gives the rest of `next`.
+    fn release_withheld<'n>(&mut self, next: &'n str) -> Result<Cow<'n, str>, ModelError> {
+        let mut rest = Cow::Borrowed(next);
+        let Some((mut withheld, at)) = self.withheld.take() else { return Ok(rest) };
+        if let Some((escape, Half::Low)) = half_characters(next).next() {
+            withheld.insert_str(at, &next[escape.clone()]);
+            rest.to_mut().replace_range(escape, "");
+        }
+        self.decode_mended(&withheld)?;
+        Ok(rest)
+    }
+
+    fn decode_mended(&mut self, data: &str) -> Result<(), ModelError> {
+        self.decode(&parse(&without_half_characters(data), "an event of the stream")?)
+    }
+
+    fn decode(&mut self, event: &Seen<'_>) -> Result<(), ModelError> {
+        self.gathered.next_event();
+        self.decoder.event(event, &mut self.gathered)
+    }
+
+    /// The error of an event that is marked as one, whatever its data looks like.
+    fn error_event(&mut self, data: &str) -> ModelError {
+        if let Err(error) = self.release_withheld("") {
+            return error;
+        }
+        let data = without_half_characters(data);
+        let event = serde_json::from_str(&data).unwrap_or(Seen::Str(Cow::Borrowed(&data)));
+        self.decode(&event).err().unwrap_or_else(|| self.gathered.failure(&event))
+    }
+}
+
+fn parse<'a>(text: &'a str, what: &str) -> Result<Seen<'a>, ModelError> {
+    serde_json::from_str(text)
         .map_err(|error| ModelError::new(ModelErrorKind::Cut, format!("{what} broke off, or is not JSON: {error}")))
 }

@@ -1,5 +1,6 @@
 //! An embedder behind an OpenAI-compatible `/embeddings` endpoint.
 
+use handoff_runtime::internal::with_own_price;
 use handoff_runtime::{Embedder, Embeddings, Model, ModelError, ModelErrorKind, ModelInfo, Price, SetupError};
 use serde::Deserialize;
 
@@ -16,9 +17,9 @@ impl HttpEmbedder {
         Self(model)
     }
 
-    /// Its price, which a cost cap needs. Only the price of input counts.
+    /// Replaces the built-in price. Only the price of input counts.
     pub fn price(mut self, price: Price) -> Self {
-        self.0.info = self.0.info.price(Some(price));
+        self.0.info = with_own_price(self.0.info, price);
         self
     }
 }
@@ -52,7 +53,7 @@ impl Embedder for HttpEmbedder {
     }
 
     fn id(&self) -> Option<String> {
-        Some(format!("{} {}", self.0.target.host, self.0.target.model))
+        Some(format!("{} {}", self.0.target.server, self.0.target.model))
     }
 
     fn service(&self) -> Option<ModelInfo> {

@@ -133,7 +133,10 @@ fn components_a_body_that_is_cut_anywhere_never_gives_part_of_a_reply() {
     {
         let whole = recording.decode(&[&recording.body]).ok();
         for at in (0..recording.body.len()).step_by(1 + recording.body.len() / 500) {
-            if let Ok(reply) = recording.decode(&[&recording.body[..at]]) {
+            // Nothing in a reply that reached its output cap is used.
+            if let Ok(reply) = recording.decode(&[&recording.body[..at]])
+                && (whole.is_some() || *reply.finish() != Finish::Length)
+            {
                 assert_eq!(
                     Some((reply.text(), reply.calls())),
                     whole.as_ref().map(|whole| (whole.text(), whole.calls())),

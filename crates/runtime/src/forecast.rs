@@ -3,7 +3,7 @@
 use handoff_graph::{EdgeKind, NodeId};
 use serde::Serialize;
 
-use crate::budget::{Caps, FRAMING_TOKENS, with_hosted_uses};
+use crate::budget::{Caps, FRAMING_TOKENS, Passes};
 use crate::content::weight;
 use crate::exec::{CORRECTIONS, SUMMARY_BYTES};
 use crate::money::Usd;
@@ -62,7 +62,8 @@ impl Forecast {
                 .map(|text| format!("{text} no bound, and taken as at most {text_bytes} bytes at each step")),
         );
         assumptions.push(format!("a reply has at most {BYTES_A_TOKEN} bytes for each token"));
-        assumptions.extend((hosted_allowance(plan).0 > 0).then(|| "hosted tools keep to their allowance".into()));
+        assumptions
+            .extend((hosted_allowance(plan).0 != Passes::ONE).then(|| "hosted tools keep to their allowance".into()));
         assumptions.extend(plan.alias(EMBEDDER_ALIAS).map(|_| "the embedder's calls are left out".into()));
         Self {
             depth_cap: plan.limits.depth.unwrap_or(plan.default_depth),
@@ -163,18 +164,21 @@ fn fixed_bytes(plan: &Plan, id: NodeId) -> u64 {
     weight(&plan.nodes[id.index()].system) + tools + schema
 }
 
-/// The most uses of hosted tools that any one call allows, and the most fees.
-fn hosted_allowance(plan: &Plan) -> (u64, Usd) {
-    let each = plan.graph().nodes().flat_map(|(id, node)| {
-        plan.with_fallbacks(plan.nodes[id.index()].model).map(|model| {
+/// The most passes that any one call allows its hosted tools, and the most fees.
+fn hosted_allowance(plan: &Plan) -> (Passes, Usd) {
+    let mut most_passes = Passes::ONE;
+    let mut most_fees = Usd::ZERO;
+    for (id, node) in plan.graph().nodes() {
+        for model in plan.with_fallbacks(plan.nodes[id.index()].model) {
             let info = &plan.models[model].config.info;
-            let hosted =
-                node.data.own_tools().iter().filter_map(|tool| tool.hosted_uses.zip(info.hosted_fee(tool.spec.name())));
-            hosted
-                .fold((0, Usd::ZERO), |(all, fees), (uses, fee)| (all + u64::from(uses), fees + fee.times(uses.into())))
-        })
-    });
-    each.fold((0, Usd::ZERO), |most, call| (most.0.max(call.0), most.1.max(call.1)))
+            let tools = node.data.own_tools().iter();
+            let hosted = tools.filter_map(|tool| tool.hosted_uses.zip(info.hosted_fee(tool.spec.name())));
+            let uses = hosted.clone().map(|(uses, _)| u64::from(uses)).sum();
+            most_passes = most_passes.max(Passes::of(info.details.hosted_billing, uses));
+            most_fees = most_fees.max(hosted.map(|(uses, fee)| fee.times(uses.into())).sum());
+        }
+    }
+    (most_passes, most_fees)
 }
 
 fn worst_case(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Estimate {
@@ -218,18 +222,21 @@ fn worst_case(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Est
     let replies_read = ramp * ramp.saturating_sub(1) / 2 + (all - ramp) * ramp.saturating_sub(1);
     let input =
         crate::budget::narrow((all * u128::from(first)).saturating_add(replies_read.saturating_mul(growth.into())));
-    let (uses, fees) = hosted_allowance(plan);
-    let input = input.saturating_mul(uses + 1).saturating_add(calls.saturating_mul(with_hosted_uses(0, uses)));
-    let tokens = input.saturating_add(calls.saturating_mul(output)).min(caps.tokens.unwrap_or(u64::MAX));
+    let (passes, fees) = hosted_allowance(plan);
+    let beside_the_request = passes.billed(0, output);
+    let input =
+        input.saturating_mul(passes.request_reads).saturating_add(calls.saturating_mul(beside_the_request.input()));
+    let all_output = calls.saturating_mul(beside_the_request.output());
+    let tokens = input.saturating_add(all_output).min(caps.tokens.unwrap_or(u64::MAX));
 
-    let largest = with_hosted_uses(first.saturating_add(growth.saturating_mul(replies.min(calls))), uses);
+    let largest = passes.billed(first.saturating_add(growth.saturating_mul(replies.min(calls))), output).input();
     let rates = models.iter().try_fold(Rates::default(), |most, model| {
-        let rates = model.info.price.as_ref()?.dearest(largest);
+        let rates = model.info.dearest_rates(largest)?;
         Some(Rates { input: most.input.max(rates.input), output: most.output.max(rates.output) })
     });
     let cost_usd = rates.map(|rates| {
         // Under a token cap, the dearer kind of token is taken to use it first.
-        let written = calls.saturating_mul(output).min(tokens);
+        let written = all_output.min(tokens);
         let read = input.min(tokens);
         let cost = rates.cost(tokens - written, written).max(rates.cost(read, tokens - read)) + fees.times(calls);
         caps.cost.map_or(cost, |cap| cap.min(cost))

@@ -79,8 +79,12 @@ pub mod internal {
     pub use crate::journal::{
         Act, ActKind, Story, StoryVisit, SummaryFields, add_edge_use, close_out, digest, summary_fields, summary_of,
     };
-    pub use crate::model::reworded;
-    pub use crate::price::price_changing;
+    pub use crate::model::mend::{Half, half_characters, without_half_characters};
+    pub use crate::model::{
+        Adviser, HostedBilling, IntendedUse, ModelDetails, ModelWarning, Reuse, reuse_of, reworded, with_details,
+        with_output_room, with_own_price,
+    };
+    pub use crate::price::{dearer_price, price_changing, price_in_percent};
     pub use crate::request::probe;
     pub use crate::routing::Lexicon;
     pub use crate::routing::index::{cosine, in_words};

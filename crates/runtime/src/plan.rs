@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use handoff_graph::{EdgeKind, NodeId, Place, Problem, place, suggest};
+use handoff_graph::{EdgeKind, NodeId, Place, Problem, Severity, place, suggest};
 use tokio::sync::OnceCell;
 
 use crate::embed::{DynEmbedder, as_model};
@@ -13,8 +13,8 @@ use crate::exec::Dispatcher;
 use crate::journal::backend::{Backend, Source};
 use crate::journal::source_of;
 use crate::limits::Limits;
-use crate::model::ModelConfig;
 use crate::model::gate::Gate;
+use crate::model::{IntendedUse, ModelConfig, ModelWarning};
 use crate::routing::index::Index;
 use crate::runtime::RuntimeBuilder;
 use crate::structure::{Counting, calls_from};
@@ -184,15 +184,15 @@ impl Plan {
         let unpriced =
             models.into_iter().map(|model| &self.models[model]).filter(|model| model.config.info.price.is_none());
         problems.extend(unpriced.map(|model| {
-            place(["models", &model.alias]).error(
-                format!(
-                    "a cost cap covers `{}` (alias `{}`), which has no price",
-                    model.config.info.label(),
-                    model.alias
-                ),
-                "give it one in USD for a million tokens, as in `price: {input: 0.10, output: 0.40}` or with \
-                 `ModelConfig::price`; zero is allowed",
-            )
+            let info = &model.config.info;
+            let message = format!("a cost cap covers `{}` (alias `{}`), which has no price", info.label(), model.alias);
+            let help = "give it one in USD for a million tokens, as in `price: {input: 0.10, output: 0.40}` or with \
+                 `ModelConfig::price`; zero is allowed";
+            let help = match info.details.adviser.as_ref().and_then(|adviser| adviser.like_name()) {
+                Some(name) => format!("did you mean `{name}`? If not, {help}"),
+                None => help.into(),
+            };
+            place(["models", &model.alias]).error(message, help)
         }));
     }
 
@@ -246,6 +246,38 @@ impl Plan {
         if !capped.is_empty() {
             self.unpriced(self.models_of(capped), problems);
         }
+        self.warn_of_models(problems);
+    }
+
+    /// Adds what each model's provider knows against the way in which the team uses it.
+    fn warn_of_models(&self, problems: &mut Vec<Problem>) {
+        let graph = self.graph();
+        let has_tools = |id: NodeId| !graph.node(id).data.own_tools().is_empty() || offered(graph, id).next().is_some();
+        let first_models: HashSet<_> = graph
+            .nodes()
+            .filter(|(id, _)| self.speaks(*id) && has_tools(*id))
+            .map(|(id, _)| self.nodes[id.index()].model)
+            .collect();
+        let with_tools: HashSet<usize> =
+            first_models.into_iter().flat_map(|first| self.with_fallbacks(first)).collect();
+
+        for (index, model) in self.models.iter().enumerate().filter(|(_, model)| model.is_used) {
+            let ModelConfig { info, sampling, max_output_tokens, .. } = &model.config;
+            let Some(adviser) = &info.details.adviser else { continue };
+            let intended = IntendedUse {
+                has_tools: with_tools.contains(&index),
+                sampling_key: sampling.temperature.map(|_| "temperature").or(sampling.top_p.map(|_| "top_p")),
+                effort: sampling.effort.as_deref(),
+                max_output_tokens: *max_output_tokens,
+                has_own_price: info.has_own_price,
+            };
+            for ModelWarning { key, fault, help } in adviser.warnings(&intended) {
+                let message = format!("`{}` {fault}", info.label());
+                if problems.iter().all(|known| known.message() != message) {
+                    problems.push(place(["models", &model.alias, key]).problem(Severity::Warning, message, help));
+                }
+            }
+        }
     }
 
     /// The nodes with a cost cap of their own, and all that run inside them.
@@ -294,6 +326,7 @@ impl Plan {
         }
         let zeros = [
             ("max_output_tokens", config.max_output_tokens == 0),
+            ("context_window", config.info.details.context_window == Some(0)),
             ("concurrency", config.concurrency == Some(0)),
             ("requests_per_minute", config.requests_per_minute == Some(0)),
             ("timeout", config.timeout.is_zero()),

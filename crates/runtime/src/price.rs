@@ -113,6 +113,25 @@ pub fn price_changing(price: Price, from: Timestamp, next: Price) -> Price {
     Price { change: Some((from, Box::new(next))), ..price }
 }
 
+/// `price` with every rate at this percentage of itself, rounded up. Fees stay as they are.
+pub fn price_in_percent(price: &Price, percent: u64) -> Price {
+    let scaled = |rate: Usd| Usd(rate.times(percent).0.div_ceil(100));
+    Price {
+        input: scaled(price.input),
+        output: scaled(price.output),
+        cache_read: scaled(price.cache_read),
+        cache_write: price.cache_write.map(scaled),
+        long_context: price.long_context.as_ref().map(|(above, long)| (*above, price_in_percent(long, percent).into())),
+        change: price.change.as_ref().map(|(from, next)| (*from, price_in_percent(next, percent).into())),
+        fees: price.fees.clone(),
+    }
+}
+
+/// The one of two tiers of a model's price that costs more.
+pub fn dearer_price(one: Price, other: Price) -> Price {
+    std::cmp::max_by_key(one, other, |price| (price.output, price.input))
+}
+
 impl Rates {
     pub(crate) fn cost(self, input: u64, output: u64) -> Usd {
         Usd((self.input.times(input) + self.output.times(output)).0.div_ceil(MILLION))

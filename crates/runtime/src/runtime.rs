@@ -157,11 +157,19 @@ impl RuntimeBuilder {
     }
 
     /// Fails, with every problem at once, on a missing model, key or price, or a model that cannot do its agent's work.
+    ///
+    /// It logs a warning for each setting that a provider is known to refuse.
     pub fn build(self) -> Result<Runtime, SetupError> {
         let mut problems = Vec::new();
         let plan = Plan::new(self, &mut problems);
         plan.unready(&mut problems);
-        SetupError::unless_sound(problems)?;
+        let warnings = SetupError::unless_sound(problems)?;
+        // A file's loader gives these with their lines.
+        if plan.origin.is_none() {
+            for warning in warnings {
+                tracing::warn!(target: crate::trace::TARGET, "{warning}");
+            }
+        }
         Ok(Runtime(Arc::new(plan)))
     }
 }

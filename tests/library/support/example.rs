@@ -45,9 +45,11 @@ impl Example {
             reply(Provider::Mistral, request, &script.remove(at).1, number)
         })
         .await;
+        // As a proxy, the mock gets every request, and the prices are still those of Mistral's own host.
+        let at_mistral = format!("base_url: 'http://api.mistral.ai/v1', proxy: '{}'", mock.url);
         let text = text
             .replace("default: mistral:mistral-large-latest", r#"default: {model: "mistral:mistral-large-latest"}"#)
-            .replace("{model: \"mistral", &format!("{{base_url: '{}', model: \"openai-chat", mock.url));
+            .replace("{model: \"mistral", &format!("{{{at_mistral}, model: \"openai-chat"));
         let loaded = TopologyFile::parse(folder.join("team.yaml"), &text).unwrap().build().await.unwrap();
         assert!(loaded.warnings().is_empty(), "{:?}", loaded.warnings());
         let runtime = loaded.into_inner();

@@ -56,11 +56,12 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
             node = node.must_handoff();
         }
         if features.tools && !is_composite && random.bool() {
-            node = node.tool(tool("look", "Looks.", |context, _: Map<String, Value>| async move {
+            let look = tool("look", "Looks.", |context, _: Map<String, Value>| async move {
                 tokio::time::sleep(std::time::Duration::from_millis(context.idempotency_key().len() as u64 % 4 * 900))
                     .await;
                 if context.idempotency_key().ends_with('7') { Err("it broke".into()) } else { Ok("seen") }
-            }));
+            });
+            node = node.tool(look.hosted(Some(3)));
         }
         agents.push(if random.u8(..6) == 0 { node.limits((features.limits)(random)) } else { node });
     }

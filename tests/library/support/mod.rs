@@ -4,8 +4,10 @@ pub mod dialects;
 pub mod example;
 pub mod generate;
 pub mod mock;
+pub mod odd;
 pub mod recorder;
 mod text;
+pub mod wire;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -100,9 +100,16 @@ async fn the_allowance_is_held_before_the_call_and_is_in_the_forecast() {
     let mock = Mock::start(|request, _| findings(Provider::Anthropic, request)).await;
     let searcher = |uses| [agent("a").tool(WebSearch::new().build().hosted(Some(uses)))];
     let (model, limits) = (free(Provider::Anthropic, &mock).retries(0), Limits::new().cost(Usd::cents(4)).calls(1));
-    let error = runtime(searcher(5), model.clone(), limits.clone()).run("Rain?").await.unwrap_err();
+    let error =
+        runtime(searcher(5), model.clone(), Limits::new().cost(Usd::micros(9999))).run("Rain?").await.unwrap_err();
     assert_eq!((error.kind(), mock.received().len()), (StopKind::Cost, 0));
-    assert_has(error, &["needs $0.05"], &[]);
+    assert_has(error, &["needs $0.01"], &[]);
+    runtime(searcher(5), model.clone(), limits.clone()).run("Rain?").await.unwrap();
+    assert_eq!(mock.received()[0].body["tools"][0]["max_uses"], 4);
+
+    // Gemini cannot be told a limit, so its whole allowance must fit.
+    let error = runtime(searcher(5), free(Provider::Gemini, &mock), limits.clone()).run("Rain?").await.unwrap_err();
+    assert_has(error, &["needs $0.07"], &[]);
 
     let builder = Runtime::builder(team(searcher(1))).model(model).limits(limits);
     assert_eq!(builder.forecast(100).unwrap().worst_case().cost(), Some(Usd::cents(1)));

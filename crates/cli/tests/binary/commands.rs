@@ -1,5 +1,6 @@
 //! The commands that call no model.
 
+use handoff::providers::PRICES_AS_OF;
 use serde_json::json;
 
 use crate::scene::{DESK, Scene};
@@ -8,8 +9,9 @@ use crate::text::assert_has;
 #[tokio::test]
 async fn check_forecasts_with_no_key_and_no_call() {
     let scene = Scene::new(&format!("limits: {{calls: 6}}{DESK}")).await.with("MODEL_KEY", "");
-    insta::assert_snapshot!(scene.run(&["check", "team.yaml"]).await.exits(0).stdout);
+    insta::assert_snapshot!(scene.run(&["check", "team.yaml"]).await.exits(0).stdout.replace(PRICES_AS_OF, "DATE"));
     let report = scene.run(&["check", "team.yaml", "--json"]).await.exits(0).json();
+    assert_eq!(report["prices_as_of"], PRICES_AS_OF);
     assert_eq!(report["longest_path"], json!(["triage", "billing", "writer"]));
     assert_eq!((&report["forecast"]["worst_case"]["calls"], scene.model.received().len()), (&json!(6), 0));
 }

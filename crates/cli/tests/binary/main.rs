@@ -1,6 +1,7 @@
 //! Tests that run the `handoff` binary. Those named `components` need real servers or models, and are ignored by default.
 
 mod batch;
+mod clouds;
 mod cluster;
 mod collector;
 mod commands;

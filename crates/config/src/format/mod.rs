@@ -122,12 +122,20 @@ pub(crate) enum ModelEntry {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Model {
-    /// One of openai, openai-chat, anthropic, gemini, mistral, ollama and local.
+    /// One of openai, openai-chat, anthropic, gemini, mistral, azure, bedrock, vertex, ollama and local.
     pub provider: Option<String>,
     /// The provider's name for the model, or with no `provider`, `provider:model`.
     pub model: String,
-    /// Another server that speaks the provider's API.
+    /// Another server that speaks the provider's API, or the address of an Azure resource.
     pub base_url: Option<String>,
+    /// The region on Bedrock or Vertex, or the data zone of a deployment on Azure.
+    pub region: Option<String>,
+    /// The id of the project on Vertex.
+    pub project: Option<String>,
+    /// The service tier, in the provider's own word, such as `flex` or `priority`.
+    pub service_tier: Option<String>,
+    /// The most tokens in one call, input and output together.
+    pub context_window: Option<u64>,
     /// The environment variable that holds the key.
     pub api_key_env: Option<String>,
     /// Extra headers for every request.
@@ -135,7 +143,7 @@ pub(crate) struct Model {
     pub headers: IndexMap<String, String>,
     /// An HTTP proxy.
     pub proxy: Option<String>,
-    /// The longest reply. The default is 8192.
+    /// The longest reply. The default is 8192, or the model's limit if that is less.
     pub max_output_tokens: Option<u32>,
     /// USD for a million tokens. It replaces the built-in price.
     pub price: Option<Price>,

@@ -1,14 +1,14 @@
 //! Mistral's Conversations API, the only one of its own that runs hosted tools. Nothing is stored or streamed.
 
-use handoff_runtime::{Draft, Finish, Message, ModelError, ModelRequest, Reply, Tokens, ToolCall};
+use handoff_runtime::{Message, ModelError, ModelRequest, Reply, Tokens, ToolCall};
 use serde_json::{Value, json};
 
+use super::ending::Ending;
 use super::ids::Ids;
 use super::{
     BRIDGE, CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, are_counts, argument_text, chat, count,
-    cut_off, items, json_text, set, set_list, string,
+    cut_off, items, json_text, schema, set, set_list, string,
 };
-use crate::failure;
 
 pub(crate) struct Conversations;
 
@@ -26,7 +26,9 @@ impl Codec for Conversations {
             json!({"model": target.model, "instructions": request.system(), "store": false, "stream": false});
         (body["inputs"], body["completion_args"]) = (inputs(request).into(), settings);
         let functions = request.tools().iter().map(|tool| {
-            json!({"type": "function", "function": {"name": tool.name(), "description": tool.description(), "parameters": tool.parameters()}})
+            let parameters = schema::parameters(tool.parameters());
+            let function = json!({"name": tool.name(), "description": tool.description(), "parameters": parameters});
+            json!({"type": "function", "function": function})
         });
         set_list(&mut body, "tools", functions.chain(request.hosted_tools().map(|(tool, _)| json!({"type": tool}))));
         json_text(&body)
@@ -66,7 +68,6 @@ fn inputs(request: &ModelRequest) -> Vec<Value> {
 
 #[derive(Default)]
 struct Reading {
-    gathered: Gathered,
     outputs: Option<Vec<Value>>,
 }
 
@@ -78,19 +79,19 @@ impl Reading {
 
 impl Decoder for Reading {
     /// No stream was asked for, so one ends as a reply that broke off.
-    fn event(&mut self, _: &Seen<'_>, _: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn event(&mut self, _: &Seen<'_>, _: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
         Ok(())
     }
 
-    fn whole(&mut self, body: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        let Some(outputs) = body.get("outputs").as_array() else { return Err(failure::in_reply(&body.into(), None)) };
+    fn whole(&mut self, body: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+        let Some(outputs) = body.get("outputs").as_array() else { return Err(gathered.failure(body)) };
         for message in outputs.iter().filter(|entry| string(entry.get("type")) == "message.output") {
-            self.gathered.origin(body.get("conversation_id"), message.get("model"));
-            self.gathered.say(message.get("content"), draft);
+            gathered.origin(body.get("conversation_id"), message.get("model"));
+            gathered.say(message.get("content"));
             for chunk in items(message.get("content")) {
                 match string(chunk.get("type")) {
-                    "text" => self.gathered.say(chunk.get("text"), draft),
-                    "tool_reference" => self.gathered.cite(chunk.get("url"), chunk.get("title")),
+                    "text" => gathered.say(chunk.get("text")),
+                    "tool_reference" => gathered.cite(chunk.get("url"), chunk.get("title")),
                     _ => {}
                 }
             }
@@ -106,7 +107,7 @@ impl Decoder for Reading {
             let tokens = Tokens::new(input, count(usage.get("completion_tokens")))
                 .with_uses(SEARCH, uses(SEARCH))
                 .with_uses(CODE, uses(CODE));
-            self.gathered.meter(tokens);
+            gathered.meter(tokens);
         }
         Ok(())
     }
@@ -124,18 +125,13 @@ impl Decoder for Reading {
         chunks.filter(|chunk| chunk["type"] == "tool_file").map(file).collect()
     }
 
-    fn finish(self: Box<Self>) -> Result<Reply, ModelError> {
+    fn finish(self: Box<Self>, gathered: Gathered<'_, '_>) -> Result<Reply, ModelError> {
         self.outputs.as_ref().ok_or_else(cut_off)?;
         let call = |entry: &Value| {
             ToolCall::new(string(&entry["tool_call_id"]), string(&entry["name"]), argument_text(&entry["arguments"]))
         };
         let calls: Vec<_> = self.of_kind("function.call").map(call).collect();
-        Ok(self.gathered.reply(calls, Finish::Complete, None))
+        // This API gives no finish reason.
+        gathered.reply(Ending::Unstated, calls, None)
     }
-}
-
-/// This API gives no finish reason, so a reply that used its whole output cap counts as cut.
-pub(crate) fn judge_length(reply: Reply, request: &ModelRequest) -> Reply {
-    let is_cut = reply.usage().is_some_and(|usage| usage.output() >= request.max_output_tokens());
-    if is_cut { reply.with_finish(Finish::Length) } else { reply }
 }

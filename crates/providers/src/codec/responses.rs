@@ -1,16 +1,15 @@
 //! OpenAI's Responses API, used without stored state.
 
-use handoff_runtime::{
-    Draft, Finish, Message, ModelError, ModelErrorKind, ModelRequest, Part, Reply, Round, Tokens, ToolCall,
-};
+use handoff_runtime::{Finish, Message, ModelError, ModelRequest, Part, Reply, Round, ToolCall};
 use serde_json::{Value, json};
 
+use super::ending::Ending;
 use super::ids::Ids;
+use super::usage::openai_usage;
 use super::{
-    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, are_counts, argument_text, count, cut_off,
-    data_url, items, json_text, object_schema, set, set_list, string,
+    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, argument_text, cut_off, data_url, items,
+    json_text, schema, set, set_list, string,
 };
-use crate::failure;
 
 pub(crate) struct Responses;
 
@@ -35,7 +34,13 @@ impl Codec for Responses {
         body["max_output_tokens"] = request.max_output_tokens().into();
         // Strict schemas may have no optional key, so the runtime checks arguments and output itself.
         let tools = request.tools().iter().map(|tool| {
-            json!({"type": "function", "name": tool.name(), "description": tool.description(), "parameters": tool.parameters(), "strict": false})
+            json!({
+                "type": "function",
+                "name": tool.name(),
+                "description": tool.description(),
+                "parameters": schema::parameters(tool.parameters()),
+                "strict": false,
+            })
         });
         let hosted = request.hosted_tools().map(|(tool, _)| match tool {
             CODE => json!({"type": tool, "container": {"type": "auto"}}),
@@ -46,10 +51,11 @@ impl Codec for Responses {
         set(&mut body, "tool_choice", request.tool_required().then_some("required"));
         let format =
             |schema| json!({"format": {"type": "json_schema", "name": "output", "schema": schema, "strict": false}});
-        set(&mut body, "text", object_schema(request).map(format));
+        set(&mut body, "text", schema::output(request).map(format));
         set(&mut body, "temperature", request.temperature());
         set(&mut body, "top_p", request.top_p());
         set(&mut body, "reasoning", request.effort().map(|effort| json!({"effort": effort})));
+        set(&mut body, "service_tier", target.service_tier.as_deref());
         json_text(&body)
     }
 
@@ -80,9 +86,8 @@ fn add_round(input: &mut Vec<Value>, round: &Round, ids: &mut Ids) {
             Some(call)
         })),
         None if round.text().is_empty() => {}
-        None => input.push(
-            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": round.text()}]}),
-        ),
+        // As a list of output parts it would need an id and a status.
+        None => input.push(json!({"type": "message", "role": "assistant", "content": round.text()})),
     }
     input.extend(calls);
     input.extend(
@@ -100,58 +105,83 @@ fn annotations(output: &[Value]) -> impl Iterator<Item = &Value> {
 
 #[derive(Default)]
 struct Reading {
-    gathered: Gathered,
     /// The finished items. Only these carry reasoning state that can be sent back.
     output: Vec<Value>,
-    /// The final status, and why it is not `completed`.
-    ending: Option<(String, String)>,
+    ending: Option<Ending>,
+}
+
+impl Reading {
+    /// The whole response. `outcome` is the name of the event that holds it, if one does.
+    fn response(
+        &mut self,
+        response: &Seen<'_>,
+        outcome: Option<&str>,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError> {
+        gathered.origin(response.get("id"), response.get("model"));
+        gathered.served_at(response.get("service_tier"));
+        if self.output.len() < items(response.get("output")).len() {
+            self.output = items(response.get("output")).iter().map(Into::into).collect();
+        }
+        if response.get("status").as_str().is_some() {
+            gathered.accepted();
+        }
+        if !self.output.is_empty() {
+            gathered.wrote();
+        }
+
+        if let Some(tokens) = openai_usage(response.get("usage"), gathered) {
+            let uses = |kind: &str| self.output.iter().filter(|item| item["type"] == kind).count() as u64;
+            // The fee is for the container, however often code runs in it.
+            let containers = uses("code_interpreter_call").min(1);
+            gathered.meter(tokens.with_uses(SEARCH, uses("web_search_call")).with_uses(CODE, containers));
+        }
+        if !response.get("error").is_null() {
+            return Err(gathered.failure(response));
+        }
+
+        // Some servers send `response.completed` whatever the response's own status.
+        let status =
+            response.get("status").as_str().filter(|status| matches!(*status, "incomplete" | "failed" | "cancelled"));
+        let Some(status) = status.or(outcome).or(response.get("status").as_str()) else { return Ok(()) };
+        let why = string(response.get("incomplete_details").get("reason"));
+        let is_cut = |item: &Value| {
+            item["status"] == "incomplete" && matches!(string(&item["type"]), "message" | "function_call")
+        };
+        let endings = [Ending::of(why), Ending::of(status)];
+        self.ending = Some(match endings.into_iter().find(|ending| !ending.is_sound()) {
+            Some(unsound) => unsound,
+            None if self.output.iter().any(is_cut) => Ending::Finished(Finish::Length),
+            None => Ending::of(status),
+        });
+        Ok(())
+    }
 }
 
 impl Decoder for Reading {
-    fn event(&mut self, event: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        match string(event.get("type")) {
-            "response.output_text.delta" => self.gathered.say(event.get("delta"), draft),
-            "response.output_item.done" => self.output.push(event.get("item").into()),
-            kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
-                self.whole(event.get("response"), draft)?;
-                self.ending = Some((
-                    kind.trim_start_matches("response.").into(),
-                    string(event.get("response").get("incomplete_details").get("reason")).into(),
-                ));
+    fn event(&mut self, event: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+        let kind = string(event.get("type"));
+        if kind == "error" || !event.get("error").is_null() {
+            return Err(gathered.failure(event));
+        }
+        match kind.strip_prefix("response.") {
+            Some("output_text.delta") => gathered.say(event.get("delta")),
+            Some("output_item.done") => {
+                gathered.wrote();
+                self.output.push(event.get("item").into());
             }
-            kind if kind == "error" || !event.get("error").is_null() => {
-                return Err(failure::in_reply(&event.into(), None));
+            Some(outcome @ ("completed" | "incomplete" | "failed")) => {
+                self.response(event.get("response"), Some(outcome), gathered)?;
             }
-            _ => {}
+            Some("created" | "queued" | "in_progress") => gathered.accepted(),
+            Some(_) => gathered.wrote(),
+            None => {}
         }
         Ok(())
     }
 
-    fn whole(&mut self, response: &Seen<'_>, _: &mut Draft<'_>) -> Result<(), ModelError> {
-        self.gathered.origin(response.get("id"), response.get("model"));
-        if self.output.len() < items(response.get("output")).len() {
-            self.output = items(response.get("output")).iter().map(Into::into).collect();
-        }
-        let usage = response.get("usage");
-        if are_counts(usage.get("input_tokens"), usage.get("output_tokens")) {
-            let cache = usage.get("input_tokens_details");
-            let uses = |kind: &str| self.output.iter().filter(|item| item["type"] == kind).count() as u64;
-            let tokens = Tokens::new(count(usage.get("input_tokens")), count(usage.get("output_tokens")))
-                .with_cache(count(cache.get("cached_tokens")), count(cache.get("cache_write_tokens")))
-                .with_reasoning(count(usage.get("output_tokens_details").get("reasoning_tokens")))
-                .with_uses(SEARCH, uses("web_search_call"))
-                // The fee is for the container, however often code runs in it.
-                .with_uses(CODE, uses("code_interpreter_call").min(1));
-            self.gathered.meter(tokens);
-        }
-        if !response.get("error").is_null() {
-            return Err(failure::in_reply(&response.into(), self.gathered.usage.take()));
-        }
-        self.ending = response
-            .get("status")
-            .as_str()
-            .map(|status| (status.into(), string(response.get("incomplete_details").get("reason")).into()));
-        Ok(())
+    fn whole(&mut self, response: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+        self.response(response, None, gathered)
     }
 
     fn has_ended(&self) -> bool {
@@ -169,9 +199,9 @@ impl Decoder for Reading {
         cited.map(file).collect()
     }
 
-    fn finish(self: Box<Self>) -> Result<Reply, ModelError> {
-        let Self { mut gathered, mut output, ending } = *self;
-        let (status, why) = ending.ok_or_else(cut_off)?;
+    fn finish(self: Box<Self>, mut gathered: Gathered<'_, '_>) -> Result<Reply, ModelError> {
+        let Self { mut output, ending } = *self;
+        let ending = ending.ok_or_else(cut_off)?;
         annotations(&output).for_each(|note| gathered.cite(&note["url"], &note["title"]));
         let of_kind = |kind: &'static str| output.iter().filter(move |item| item["type"] == kind);
         let said = |key: &str| {
@@ -184,15 +214,7 @@ impl Decoder for Reading {
         if !text.is_empty() {
             gathered.text = text;
         }
-        let finish = match (status.as_str(), why.as_str()) {
-            _ if !refusal.is_empty() => Finish::Refusal(refusal),
-            ("completed", _) => Finish::Complete,
-            ("incomplete", "max_output_tokens") => Finish::Length,
-            ("incomplete", "content_filter") => {
-                Finish::Refusal("the provider's content filter stopped the reply".into())
-            }
-            _ => return Err(gathered.fault(ModelErrorKind::Server, format!("the reply ended as `{status}` {why}"))),
-        };
+        let ending = if refusal.is_empty() { ending } else { Ending::refused(&refusal) };
         let call = |item: &Value| {
             ToolCall::new(string(&item["call_id"]), string(&item["name"]), argument_text(&item["arguments"]))
         };
@@ -201,6 +223,6 @@ impl Decoder for Reading {
         let can_echo = of_kind("reasoning").all(|item| item["encrypted_content"].is_string());
         let has_state = output.iter().any(|item| item["type"] == "reasoning" || item["phase"].is_string());
         while output.pop_if(|last| last["type"] == "reasoning").is_some() {}
-        Ok(gathered.reply(calls, finish, (has_state && can_echo).then(|| output.into())))
+        gathered.reply(ending, calls, (has_state && can_echo).then(|| output.into()))
     }
 }

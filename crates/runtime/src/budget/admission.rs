@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use super::account::{Account, Books, Claim, IDLE, serial};
 use super::amount::{Amount, Resource};
-use super::need::Need;
+use super::need::{Need, Needs};
 use crate::journal::backend::Draw;
 use crate::stop::{Scope, Stop, StopKind};
 
@@ -37,6 +37,8 @@ pub(crate) struct Hold {
     /// The window of each account in which the hold was taken. Empty once settled.
     windows: Vec<Option<Timestamp>>,
     pub amount: Amount,
+    /// The call that it is for.
+    pub need: Need,
     /// The output cap that it pays for.
     pub output: u64,
     /// The account and resource that shrank the output cap.
@@ -71,6 +73,7 @@ impl Drop for Waiting {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 enum Verdict {
     Admitted(Hold),
     /// Only other calls are in the way, at this account.
@@ -103,10 +106,10 @@ impl Purse {
         self.run.pools.lock().iter().for_each(|pool| pool.release(self.run.age));
     }
 
-    /// Holds `need`, once other holds allow. `caller` starts the sentence of a refusal.
+    /// Holds the largest of `needs` that fits, once other holds allow. `caller` starts the sentence of a refusal.
     pub(crate) async fn reserve(
         &self,
-        need: &Need,
+        needs: &Needs,
         caller: impl Fn() -> String,
         mut on_wait: impl FnMut(&Scope),
     ) -> Result<Hold, Stop> {
@@ -115,7 +118,7 @@ impl Purse {
         loop {
             let (turn, is_first, left) = {
                 let mut books: Vec<_> = self.accounts.iter().map(|account| account.open()).collect();
-                let at = match self.admit(&mut books, need, place, &caller)? {
+                let at = match self.admit(&mut books, needs, place, &caller)? {
                     Verdict::Admitted(hold) => return Ok(hold),
                     Verdict::Wait(at) => at,
                 };
@@ -141,10 +144,15 @@ impl Purse {
     fn admit(
         &self,
         books: &mut [MutexGuard<'_, Books>],
-        need: &Need,
+        needs: &Needs,
         place: (u64, u64),
         caller: &impl Fn() -> String,
     ) -> Result<Verdict, Stop> {
+        let need = if needs.reduced.is_empty() {
+            &needs.whole
+        } else {
+            needs.within(books.iter().map(|books| books.room()).reduce(Amount::min).unwrap_or_default())
+        };
         let (run, least) = (self.run.age, need.least());
         let (mut output, mut shrunk_by, mut hurried_by, mut tightest) = (need.output, None, None, need.full());
         for (at, (account, books)) in self.accounts.iter().zip(&*books).enumerate() {
@@ -201,6 +209,7 @@ impl Purse {
             purse: self.clone(),
             windows,
             amount,
+            need: *need,
             output,
             shrunk_by,
             hurried_by,
@@ -329,22 +338,27 @@ impl Hold {
         crossings
     }
 
+    /// Whether the window, and no budget, keeps its output below `cap`.
+    pub(crate) fn is_all_that_fits(&self, cap: u64) -> bool {
+        self.shrunk_by.is_none() && self.output < cap
+    }
+
     /// The budget stop for a reply that was cut because the budget had shrunk its output cap.
-    pub(crate) fn cut_short(&self, need: &Need, caller: &str) -> Option<Stop> {
+    pub(crate) fn cut_short(&self, caller: &str) -> Option<Stop> {
         let (at, resource) = self.shrunk_by?;
         let lead =
             format!("{caller} was cut at the {} output tokens that were left to pay for. In full it", self.output);
-        Some(self.refusal(at, resource, need, &lead))
+        Some(self.refusal(at, resource, &lead))
     }
 
     /// The budget stop for a call that timed out because a pool had little time left.
-    pub(crate) fn out_of_time(&self, need: &Need, caller: &str) -> Option<Stop> {
-        Some(self.refusal(self.hurried_by?, Resource::Time, need, &format!("{caller} ran out of time. At worst it")))
+    pub(crate) fn out_of_time(&self, caller: &str) -> Option<Stop> {
+        Some(self.refusal(self.hurried_by?, Resource::Time, &format!("{caller} ran out of time. At worst it")))
     }
 
-    fn refusal(&self, at: usize, resource: Resource, need: &Need, lead: &str) -> Stop {
+    fn refusal(&self, at: usize, resource: Resource, lead: &str) -> Stop {
         let account = &self.purse.accounts[at];
-        account.refusal(&account.open(), resource, need.full()[resource], lead)
+        account.refusal(&account.open(), resource, self.need.full()[resource], lead)
     }
 
     /// What to charge when nothing is known of the outcome.
@@ -377,16 +391,18 @@ mod tests {
     async fn a_hold_belongs_to_the_window_that_it_was_taken_in() {
         let calendar = Calendar { window: Window::Day, zone: jiff::tz::TimeZone::UTC };
         let pool = Account::keyed(Scope::Pool("team".into()), None, Caps::new().tokens(1000), Some(Arc::new(calendar)));
-        let need = Need {
+        let need = Needs::from(Need {
             input: 700,
             unbounded: false,
             output: 100,
             rates: None,
+            max_uses: 0,
+            passes: crate::budget::Passes::ONE,
             fees: Usd::ZERO,
             time: Duration::from_secs(1),
             ahead: 0,
             is_first: true,
-        };
+        });
         let reserve = async || Purse::new([pool.clone()]).reserve(&need, String::new, |_| panic!("waited")).await;
         let mut yesterdays = reserve().await.unwrap();
 

@@ -11,7 +11,7 @@ pub(crate) use account::Account;
 pub(crate) use admission::{Hold, Purse};
 pub use amount::{Amount, Caps, Totals};
 pub(crate) use amount::{Resource, narrow};
-pub(crate) use need::{FRAMING_TOKENS, Need, with_hosted_uses};
+pub(crate) use need::{FRAMING_TOKENS, HOSTED_TOKENS, Need, Needs, OUTPUT_FLOOR, Passes};
 pub(crate) use pool::KeptPool;
 pub use pool::{Balance, Pool, PoolBuilder, stored_balance};
 pub use window::Window;
@@ -20,16 +20,18 @@ pub use window::Window;
 pub async fn reserve_and_settle(pool: &Pool, times: u32) -> Result<(), crate::Stop> {
     let purse = Purse::new([pool.account(None)?, Account::new(crate::Scope::Run, Caps::new())]);
     let (rates, time) = (Some(Default::default()), std::time::Duration::from_secs(1));
-    let need = Need {
+    let need = Needs::from(Need {
         input: 2000,
         unbounded: false,
         output: 500,
         rates,
+        max_uses: 0,
+        passes: Passes::ONE,
         fees: crate::Usd::ZERO,
         time,
         ahead: 1,
         is_first: false,
-    };
+    });
     for _ in 0..times {
         let mut hold = purse.reserve(&need, String::new, |_| ()).await?;
         hold.settle(Amount::new(crate::Usd::ZERO, 100, 1, time), None);

@@ -7,11 +7,13 @@ use tracing::{Instrument, Span};
 
 use super::branch::Branch;
 use super::call::Call;
-use crate::budget::{Amount, Hold, Need, Resource, Totals};
-use crate::event::Event;
+use crate::budget::{Amount, Hold, Needs, Resource, Totals};
+use crate::event::{DraftOutcome, Event};
 use crate::journal::backend::Ledger;
 use crate::journal::{CallRow, Happened, Key};
 use crate::model::gate::Shut;
+use crate::model::mend::{Shown, mend};
+use crate::model::thought::ThoughtFilter;
 use crate::model::{Draft, Finish, ModelError, ModelErrorKind, ModelRequest, Reply, Tokens};
 use crate::money::Usd;
 use crate::plan::PlannedModel;
@@ -40,6 +42,9 @@ struct Flight {
     hold: Option<Hold>,
     span: Span,
     first_text: Option<Duration>,
+    shown: Shown,
+    /// The output cap that the settings allow. A smaller one is all that the window has room for.
+    output_cap: u64,
     /// Its row and that row's key, where the run has a journal.
     row: Option<(String, Box<CallRow>)>,
     /// The row may have been written.
@@ -55,8 +60,8 @@ impl Branch {
         key: &Key,
         number: u32,
     ) -> Result<(Answer, Option<Duration>), Stop> {
-        let (need, streams, patience) = (self.need(call), call.streams, (call.asked_at, self.patience(call, model)));
-        let hosted = call.hosted(&model.config.info);
+        let (needs, streams, patience) = (self.needs(call), call.streams, (call.asked_at, self.patience(call, model)));
+        let hosted = call.hosted(&model.config.info, u32::MAX);
         let is_hosted = |tool: &ToolSpec| hosted.iter().any(|(spec, _)| spec.is(tool));
         let mut request = ModelRequest {
             agent: self.visit.agent.clone(),
@@ -67,7 +72,8 @@ impl Branch {
             tool_required: call.tool_required && hosted.is_empty(),
             hosted,
             output_schema: call.output_schema.as_ref().map(|schema| schema.json.clone()),
-            max_output_tokens: need.output,
+            max_output_tokens: needs.whole.output,
+            reuse: call.reuse,
             sampling: model.config.sampling.clone(),
         };
         let row = self.journal().map(|journal| {
@@ -82,13 +88,21 @@ impl Branch {
             };
             (key.attempt(number), Box::new(row))
         });
-        let mut flight = Flight { hold: None, span: Span::none(), first_text: None, row, has_begun: false };
+        let mut flight = Flight {
+            hold: None,
+            span: Span::none(),
+            first_text: None,
+            shown: Shown::Stands,
+            output_cap: call.output_cap(&model.config),
+            row,
+            has_begun: false,
+        };
         // Pinned here, or each future that it passes through would keep room for a copy.
         let attempt = self
             .interruptible(std::pin::pin!(self.send(
                 &mut request,
                 model,
-                &need,
+                &needs,
                 &mut flight,
                 (number, streams, patience)
             )))
@@ -97,7 +111,7 @@ impl Branch {
 
         let usage = match (&attempt, &flight.hold) {
             (Ok(attempt), _) => attempt.usage,
-            (Err(_), Some(hold)) if hold.sent.is_some() => at_the_hold(hold, &need),
+            (Err(_), Some(hold)) if hold.sent.is_some() => at_the_hold(hold),
             (Err(_), _) => Usage::default(),
         };
         let result = attempt.as_ref().map(|attempt| &attempt.result);
@@ -109,14 +123,17 @@ impl Branch {
         recorded?;
         let Attempt { result, pause, .. } = attempt?;
         let budget_stop = flight.hold.as_ref().and_then(|hold| match &result {
-            Ok(reply) if reply.finish == Finish::Length => hold.cut_short(&need, &self.caller(model)),
+            Ok(reply) if reply.finish == Finish::Length => hold.cut_short(&self.caller(model)),
             Err(error) if error.kind() == ModelErrorKind::Timeout && hold.sent?.elapsed() >= hold.amount.time() => {
-                hold.out_of_time(&need, &self.caller(model))
+                hold.out_of_time(&self.caller(model))
             }
             _ => None,
         });
         if let Some(stop) = budget_stop {
             return Err(stop);
+        }
+        if flight.shown == Shown::IsWrong {
+            self.end_draft(DraftOutcome::Discarded);
         }
         if let Some(reply) =
             result.as_ref().ok().filter(|reply| streams && !self.visit.has_draft && !reply.text.is_empty())
@@ -130,7 +147,7 @@ impl Branch {
         &self,
         request: &mut ModelRequest,
         model: &PlannedModel,
-        need: &Need,
+        needs: &Needs,
         flight: &mut Flight,
         (number, streams, patience): (u32, bool, (Instant, Duration)),
     ) -> Result<Attempt, Stop> {
@@ -140,7 +157,7 @@ impl Branch {
         };
         let (hold, pass) = loop {
             flight.hold = None;
-            let hold = flight.hold.insert(self.bounds.purse.reserve(need, || self.caller(model), &mut on_wait).await?);
+            let hold = flight.hold.insert(self.bounds.purse.reserve(needs, || self.caller(model), &mut on_wait).await?);
             let pass = match model.gate.enter(patience).await {
                 Ok(pass) => pass,
                 Err(Shut(pause)) => {
@@ -153,7 +170,7 @@ impl Branch {
                 }
             };
             let (Some(journal), Some((key, row))) = (self.journal(), &mut flight.row) else { break (hold, pass) };
-            (row.usage, flight.has_begun) = (at_the_hold(hold, need), true);
+            (row.usage, flight.has_begun) = (at_the_hold(hold), true);
             let row = journal.row(key.clone(), &self.visit.agent, Duration::ZERO, Happened::Call(row.clone()));
             let written = journal.write(Some(Ledger::Hold { row, amount: hold.amount, pools: hold.draws() })).await?;
             let has_news = self.bounds.purse.learn(&written.spent);
@@ -169,14 +186,24 @@ impl Branch {
         };
         drop(waiting);
         request.max_output_tokens = hold.output;
+        for (tool, uses) in &mut request.hosted {
+            if !model.config.info.details.unlimited_tools.contains(&tool.name()) {
+                *uses = hold.need.max_uses.min(*uses);
+            }
+        }
         flight.span = trace::chat_span(&self.span, &model.config, hold.output, number);
         trace::record_request(&flight.span, request);
         let (sent, time, first_text) = (*hold.sent.insert(Instant::now()), hold.amount.time(), &mut flight.first_text);
-        let mut listener = |text: &str| {
-            first_text.get_or_insert_with(|| sent.elapsed());
-            if streams {
-                self.emit_text(text);
-            }
+        let mut filter = ThoughtFilter::new(&model.config.info.name);
+        let mut has_written = false;
+        let mut listener = |piece: &str| {
+            has_written = true;
+            filter.push(piece, |text| {
+                first_text.get_or_insert_with(|| sent.elapsed());
+                if streams {
+                    self.emit_text(text);
+                }
+            });
         };
         let mut draft = Draft::new(&mut listener);
         let result = timeout(time, model.config.model.call(request, &mut draft).instrument(flight.span.clone()))
@@ -188,6 +215,18 @@ impl Branch {
                 ))
             })
             .map(Box::new);
+        let result = match result {
+            Ok(reply) if reply.finish == Finish::Length && hold.is_all_that_fits(flight.output_cap) => {
+                let message = format!("its reply filled the {} tokens that the window had room for", hold.output);
+                Err(ModelError::new(ModelErrorKind::ContextOverflow, message).billed(reply.usage))
+            }
+            Ok(mut reply) => {
+                flight.shown = mend(&mut reply, &model.config.info.name, request);
+                Ok(reply)
+            }
+            Err(error) if has_written && !error.billed => Err(error.billed(None)),
+            Err(error) => Err(error),
+        };
         let pause = match &result {
             Err(error) if error.kind() == ModelErrorKind::RateLimit => Some(pass.throttled(error.retry_after)),
             _ => {
@@ -198,10 +237,9 @@ impl Branch {
         let metered =
             |tokens: &Tokens| Usage::of_call(tokens, model.config.info.cost(tokens), false).against(hold.amount);
         let usage = match &result {
-            Ok(reply) => reply.usage.as_ref().map_or_else(|| at_the_hold(hold, need), metered),
-            // Some gateways put a rate limit inside a successful response, before any work is done.
-            Err(error) if pause.is_some() && error.usage().is_none() && flight.first_text.is_none() => Usage::default(),
-            Err(error) if error.billed => error.usage().map_or_else(|| at_the_hold(hold, need), metered),
+            Ok(reply) => reply.usage.as_ref().map_or_else(|| at_the_hold(hold), metered),
+            Err(error) if error.billed => error.usage().map_or_else(|| at_the_hold(hold), metered),
+            Err(_) if pause.is_some() => Usage::default(),
             Err(_) => Usage::of_call(&Tokens::default(), Some(Usd::ZERO), false),
         };
         Ok(Attempt { result, usage, pause })
@@ -285,6 +323,7 @@ impl Branch {
 }
 
 /// The charge for a call whose usage nobody knows.
-fn at_the_hold(hold: &Hold, need: &Need) -> Usage {
-    Usage::of_call(&Tokens::new(need.input, hold.output), need.rates.map(|_| Totals(hold.amount).cost()), true)
+fn at_the_hold(hold: &Hold) -> Usage {
+    let need = &hold.need;
+    Usage::of_call(&need.passes.billed(need.input, hold.output), need.rates.map(|_| Totals(hold.amount).cost()), true)
 }

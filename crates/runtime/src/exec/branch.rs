@@ -45,6 +45,8 @@ pub(super) struct RunState {
     pub implied_calls: u64,
     /// It ends at its first choice, and runs no tool.
     pub is_probe: bool,
+    /// It is a turn of a session, or follows earlier turns.
+    pub is_conversation: bool,
     pub calls: AtomicU64,
     pub visits: AtomicU32,
     pub edge_uses: Mutex<HashMap<EdgeId, u32>>,

@@ -8,12 +8,12 @@ use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::branch::Branch;
-use crate::budget::{FRAMING_TOKENS, Need, with_hosted_uses};
+use crate::budget::{HOSTED_TOKENS, OUTPUT_FLOOR};
 use crate::content::{cut, weight};
 use crate::event::{DraftOutcome, Event};
 use crate::journal::{Layout, What};
 use crate::model::gate::backoff;
-use crate::model::{FallbackOn, Finish, ModelError, ModelErrorKind, Reply};
+use crate::model::{FallbackOn, Finish, ModelError, ModelErrorKind, Reply, Reuse};
 use crate::plan::PlannedModel;
 use crate::schema::Schema;
 use crate::stop::{Stop, StopKind};
@@ -38,6 +38,7 @@ pub(super) struct Call {
     pub tool_required: bool,
     pub output_schema: Option<Schema>,
     pub streams: bool,
+    pub reuse: Reuse,
     /// A summary or an embedding, which says nothing of the history that the agent was handed.
     pub is_aside: bool,
     pub layout: Layout,
@@ -47,7 +48,11 @@ pub(super) struct Call {
     pub asked_at: Instant,
     system_bytes: u64,
     /// The tokens that the provider counted for a prefix of this request, and that prefix's size.
-    metered: Option<(u64, Size)>,
+    pub metered: Option<(u64, Size)>,
+    /// The output cap for which the provider has said that its window has room beside this request.
+    pub window_room: Option<u64>,
+    /// The longest reply that the provider has said that this model writes.
+    pub output_limit: Option<u64>,
     /// The models that have been given up on.
     abandoned: Vec<usize>,
 }
@@ -64,11 +69,14 @@ impl Call {
             tool_required: false,
             output_schema: None,
             streams: false,
+            reuse: Reuse::Nothing,
             is_aside: false,
             layout: Layout::default(),
             is_foreign: false,
             asked_at: Instant::now(),
             metered: None,
+            window_room: None,
+            output_limit: None,
             abandoned: Vec::new(),
         }
     }
@@ -83,12 +91,16 @@ impl Call {
     pub(super) fn switch_to(&mut self, model: usize) {
         if model != self.model && !self.abandoned.contains(&model) {
             self.abandoned.push(std::mem::replace(&mut self.model, model));
+            self.window_room = None;
+            self.output_limit = None;
             self.prefix_changed();
         }
     }
 
     pub(super) fn replace_view(&mut self, view: View) {
-        (self.view, self.metered) = (view, None);
+        self.view = view;
+        self.metered = None;
+        self.window_room = None;
     }
 
     /// Says whether there was reasoning state to drop.
@@ -109,44 +121,24 @@ impl Call {
         }
     }
 
-    fn bytes(&self) -> u64 {
+    /// Lowers the output cap to what the provider says that it would take, if that is enough for a reply.
+    fn shrink_output(&mut self, error: &ModelError) -> bool {
+        let Some(room) = error.output_room.filter(|&room| room >= OUTPUT_FLOOR) else { return false };
+        if error.kind() == ModelErrorKind::ContextOverflow {
+            self.window_room = Some(room);
+        } else {
+            self.output_limit = Some(room);
+        }
+        true
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
         let schema = self.output_schema.as_ref().map_or(0, |schema| schema.bytes);
         self.system_bytes + self.tools.iter().map(ToolSpec::weight).sum::<u64>() + schema + self.view.size.bytes
     }
 }
 
 impl Branch {
-    /// The worst case of the call as it stands.
-    pub(super) fn need(&self, call: &Call) -> Need {
-        let (config, size) = (&self.run.plan.models[call.model].config, call.view.size);
-        let (known, text, since) = match call.metered {
-            Some((tokens, then)) => (tokens, size.bytes - then.bytes, then),
-            None => (FRAMING_TOKENS, call.bytes(), Size::default()),
-        };
-        let media = [
-            (size.images - since.images, config.info.image_tokens),
-            (size.documents - since.documents, config.info.document_tokens),
-        ];
-        let input = media.iter().fold(known.saturating_add(text), |sum, (count, each)| {
-            sum.saturating_add(count.saturating_mul(each.unwrap_or(0)))
-        });
-        let hosted = call.hosted(&config.info);
-        let input = with_hosted_uses(input, hosted.iter().map(|(_, uses)| u64::from(*uses)).sum());
-        let fee =
-            |(spec, uses): &(ToolSpec, u32)| config.info.hosted_fee(spec.name()).map(|fee| fee.times((*uses).into()));
-        let made = self.run.calls.load(Ordering::Relaxed);
-        Need {
-            input,
-            unbounded: media.iter().any(|(count, each)| *count > 0 && each.is_none()),
-            output: config.max_output_tokens,
-            rates: config.info.price.as_ref().map(|price| price.dearest(input)),
-            fees: hosted.iter().filter_map(fee).filter(|_| config.info.price.is_some()).sum(),
-            time: config.timeout,
-            ahead: self.run.implied_calls.saturating_sub(made + 1),
-            is_first: made == 0,
-        }
-    }
-
     /// A complete reply. A cut, refused or failed one is retried, sent to a fallback, or a stop.
     pub(super) async fn ask(&mut self, call: &mut Call) -> Result<Box<Reply>, Stop> {
         let (plan, key) = (self.run.plan.clone(), self.keys.take());
@@ -168,10 +160,7 @@ impl Branch {
             };
             let (error, pause) = match attempt {
                 (Ok(mut reply), _) if matches!(reply.finish, Finish::Complete | Finish::Paused) => {
-                    self.meter(call, &reply);
-                    if reply.finish == Finish::Paused {
-                        call.view.push_paused(reply.text.clone(), reply.reasoning.clone());
-                    }
+                    self.take_in(call, model, &reply);
                     if let Some(start) = paused.take() {
                         *reply = reply.after(*start);
                     }
@@ -188,20 +177,27 @@ impl Branch {
                 }
                 (Ok(ref reply), _) if let Finish::Refusal(words) = &reply.finish => (Err(words.clone()), None),
                 (Ok(_), _) => {
-                    let cap = model.config.max_output_tokens;
+                    let cap = call.output_limit.unwrap_or(model.config.max_output_tokens);
                     let fault = format!(
                         "was cut at its output cap of {cap} tokens; raise `max_output_tokens`, or ask for less"
                     );
                     return Err(Stop::new(StopKind::Length, format!("{} {fault}", self.caller(model))));
                 }
+                (Err(error), _) if error.kind() == ModelErrorKind::Refusal => (Err(error.to_string()), None),
                 (Err(error), pause) => (Ok(error), pause),
             };
             self.end_draft(DraftOutcome::Discarded);
             let wait = match (&error, pause) {
-                // The gate does the waiting, and a throttled call uses no retry.
-                (_, Some(pause)) => {
+                // The gate does the waiting, and a throttled call uses no retry unless it was paid for.
+                (Ok(error), Some(pause)) => {
                     let waited = throttled_since.get_or_insert_with(Instant::now).elapsed();
-                    (waited + pause <= self.patience(call, model)).then_some((pause, false))
+                    retries += u32::from(error.billed);
+                    let may_retry = retries <= model.config.retries && waited + pause <= self.patience(call, model);
+                    may_retry.then_some((pause, false))
+                }
+                (Ok(error), None) if retries < model.config.retries && call.shrink_output(error) => {
+                    retries += 1;
+                    Some((Duration::ZERO, false))
                 }
                 (Ok(error), None)
                     if error.kind().is_passing()
@@ -246,15 +242,36 @@ impl Branch {
         if fallback(call, model, Some(FallbackOn::RateLimit)).is_some() { Duration::ZERO } else { PATIENCE }
     }
 
-    fn meter(&mut self, call: &mut Call, reply: &Reply) {
-        if let Some(usage) = reply.usage.as_ref().filter(|usage| usage.input() > 0) {
-            if !call.is_aside {
-                let share = u128::from(usage.input()) * u128::from(call.view.size.bytes) / u128::from(call.bytes());
-                self.log.was_handed(crate::budget::narrow(share));
-            }
+    /// Learns the size of the request from a reply's usage, and adds a paused reply for the provider to go on from.
+    fn take_in(&mut self, call: &mut Call, model: &PlannedModel, reply: &Reply) {
+        let usage = reply.usage.as_ref().filter(|usage| usage.input() > 0);
+        let passes = usage.map_or(1, |usage| usage.all_uses().saturating_add(1));
+        if let Some(usage) = usage.filter(|_| !call.is_aside) {
+            let share =
+                u128::from(usage.input() / passes) * u128::from(call.view.size.bytes) / u128::from(call.bytes());
+            self.log.was_handed(crate::budget::narrow(share));
+        }
+
+        // After hosted tools the usage is a sum over the model's passes, and so not the size of the request.
+        if let Some(usage) = usage.filter(|_| passes == 1) {
             // Echoed reasoning is billed as input again, and may be more tokens than its encrypted bytes.
             let echoed = if reply.reasoning.is_some() { usage.output() } else { 0 };
-            call.metered = Some((usage.input().saturating_add(echoed), call.view.size)).filter(|_| !call.is_foreign);
+            call.metered = Some((usage.input().saturating_add(echoed), call.view.size));
+        }
+
+        if reply.finish == Finish::Paused {
+            let request = call.input_bound(&model.config.info).0;
+            call.view.push_paused(reply.text.clone(), reply.reasoning.clone());
+            if let Some(usage) = usage.filter(|_| passes > 1) {
+                // The results go back encrypted, at many times their tokens, so the last pass is the better measure.
+                // It was within its allowance, or else, as passes only grow, about twice their average.
+                let allowed = request.saturating_add(HOSTED_TOKENS.saturating_mul(passes - 1));
+                let last_pass = allowed.max(usage.input() / passes * 2).min(usage.input());
+                call.metered = Some((last_pass.saturating_add(usage.output()), call.view.size));
+            }
+        }
+        if call.is_foreign {
+            call.metered = None;
         }
     }
 
@@ -289,8 +306,8 @@ impl Branch {
                 ),
             ),
             Ok(error) if error.kind() == ModelErrorKind::ContextOverflow => {
-                let advice =
-                    "set `on_overflow` on the agent, hand it less with `context`, or use a model with a longer window";
+                let advice = "set `on_overflow` on the agent, hand it less with `context`, lower `max_output_tokens`, \
+                    or use a model with a longer window";
                 Stop::new(StopKind::ContextOverflow, format!("{caller} is too long: {error}; {advice}"))
             }
             Ok(error) => {
@@ -304,7 +321,7 @@ impl Branch {
 fn trigger(error: Option<&ModelError>) -> Option<FallbackOn> {
     use ModelErrorKind as Kind;
     match error.map(ModelError::kind) {
-        None => Some(FallbackOn::Refusal),
+        None | Some(Kind::Refusal) => Some(FallbackOn::Refusal),
         Some(Kind::Unreachable | Kind::Server | Kind::Timeout | Kind::Cut) => Some(FallbackOn::Unavailable),
         Some(Kind::RateLimit) => Some(FallbackOn::RateLimit),
         Some(Kind::Quota) => Some(FallbackOn::Quota),

@@ -12,11 +12,15 @@ use crate::tool::ToolSpec;
 const MOST_SHOWN_BYTES: usize = 64 * 1024;
 
 impl Call {
-    /// The tools on offer that this model's provider runs, each with its most uses.
-    pub(super) fn hosted(&self, info: &ModelInfo) -> Vec<(ToolSpec, u32)> {
+    /// The tools on offer that this model's provider runs, each with its most uses: `max_uses` where it can be told so.
+    pub(super) fn hosted(&self, info: &ModelInfo, max_uses: u32) -> Vec<(ToolSpec, u32)> {
         let is_hosted =
             |spec: &ToolSpec| info.hosted_fee(spec.name()).is_some() && self.tools.iter().any(|tool| tool.is(spec));
-        self.hostable.iter().filter(|(spec, _)| is_hosted(spec)).cloned().collect()
+        let limited = |(spec, uses): &(ToolSpec, u32)| {
+            let is_unlimited = info.details.unlimited_tools.contains(&spec.name());
+            (spec.clone(), if is_unlimited { *uses } else { max_uses.min(*uses) })
+        };
+        self.hostable.iter().filter(|(spec, _)| is_hosted(spec)).map(limited).collect()
     }
 }
 

@@ -27,6 +27,7 @@ mod start;
 mod summary;
 mod tools;
 mod turn;
+mod worst_case;
 
 use std::sync::Arc;
 

@@ -170,6 +170,7 @@ fn first_branch(launch: Box<Launch>, journal: Option<Arc<Journal>>) -> (Branch, 
     let run = RunState {
         implied_calls: plan.nodes[start.index()].implied_calls,
         plan: plan.clone(),
+        is_conversation: facts.session.is_some() || !history.entries.is_empty(),
         facts,
         journal,
         events,

@@ -14,6 +14,7 @@ use super::progress::CORRECTIONS;
 use super::router::{Ranking, Routed};
 use crate::budget::Resource;
 use crate::event::DraftOutcome;
+use crate::model::Reuse;
 use crate::outputs::Output;
 use crate::plan::system_message;
 use crate::report::Withheld;
@@ -59,6 +60,7 @@ impl Branch {
         let owes_tool_call = node.data.require_tool_call;
         let mut turn = Turn { id, call, offer, ranking, is_landing: false, owes_tool_call, returned: None };
         turn.call.streams = node.data.is_agent() && node.data.output_guards.is_empty();
+        turn.call.reuse = self.reuse(node, &turn.offer);
         turn.call.hostable =
             node.data.own_tools().iter().filter_map(|tool| Some((tool.spec.clone(), tool.hostable()?))).collect();
         self.show_artefacts(&mut turn.call);
@@ -111,6 +113,20 @@ impl Branch {
             turn.offer = turn.ranking.narrow(self.offer(turn.id).await?);
             self.refuse_dead_end(node, &turn.offer)?;
         }
+    }
+
+    /// How much of this agent's requests a later call is likely to send again.
+    fn reuse(&self, node: &Node, offer: &Offer) -> Reuse {
+        let delegates = offer.open(self.run.plan.graph()).any(|(_, edge)| edge.kind == EdgeKind::Delegate);
+        if delegates || !node.data.own_tools().is_empty() {
+            return Reuse::Conversation;
+        }
+        if matches!(node.data.instructions, Some(Instructions::Template(_) | Instructions::Closure(_))) {
+            // They may differ at the next visit, and all else follows them. Only a conversation is worth that risk.
+            return if self.run.is_conversation { Reuse::Conversation } else { Reuse::Nothing };
+        }
+        let has_next_turn = self.run.is_conversation && !node.data.must_handoff;
+        if has_next_turn || self.iteration > 0 { Reuse::Conversation } else { Reuse::Instructions }
     }
 
     async fn system(&mut self, id: NodeId, node: &Node) -> Result<Arc<str>, Stop> {
@@ -176,14 +192,14 @@ impl Branch {
         let landing = bounds.limits.soft_landing.as_ref()?;
         // This call, the one that a tool or a handoff would lead to, and those that cannot be avoided.
         let calls = self.calls_owed_after(turn.id).saturating_add(2);
-        let mut short = bounds.purse.short_of(&self.need(&turn.call), calls, landing.at)?;
+        let mut short = bounds.purse.short_of(self.needs(&turn.call).smallest(), calls, landing.at)?;
         let cheaper = landing.model.as_deref().and_then(|alias| plan.alias(alias));
         if let (Resource::Cost, Some(cheaper)) =
             (short, cheaper.filter(|&model| plan.models[model].config.info.tools || turn.call.tools.is_empty()))
         {
             turn.call.switch_to(cheaper);
             turn.call.layout.is_cheaper = true;
-            short = bounds.purse.short_of(&self.need(&turn.call), calls, 1.0)?;
+            short = bounds.purse.short_of(self.needs(&turn.call).smallest(), calls, 1.0)?;
         }
         let has_more = !node.data.own_tools().is_empty() || turn.offer.open(plan.graph()).next().is_some();
         (has_more && !node.data.must_handoff).then_some(short)

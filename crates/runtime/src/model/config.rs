@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::request::Sampling;
-use super::{DynModel, Model, ModelInfo};
+use super::{DynModel, Model, ModelInfo, with_own_price};
 use crate::price::Price;
+
+const DEFAULT_OUTPUT_TOKENS: u64 = 8192;
 
 /// What sends a call to the fallback model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,10 +44,12 @@ pub struct ModelConfig {
 impl ModelConfig {
     /// A model with the default settings.
     pub fn new(model: impl Model) -> Self {
+        let info = model.info();
+        let output_limit = info.details.output_limit.unwrap_or(u64::MAX);
         Self {
-            info: model.info(),
+            info,
             model: Arc::new(model),
-            max_output_tokens: 8192,
+            max_output_tokens: DEFAULT_OUTPUT_TOKENS.min(output_limit),
             sampling: Sampling::default(),
             retries: 2,
             timeout: Duration::from_secs(600),
@@ -56,15 +60,22 @@ impl ModelConfig {
         }
     }
 
-    /// Replaces the built-in price.
-    pub fn price(mut self, price: Price) -> Self {
-        self.info.price = Some(if self.info.dear_cache_writes { price.with_dear_writes() } else { price });
-        self
+    /// Replaces the built-in price, and any cost that the provider reports.
+    pub fn price(self, price: Price) -> Self {
+        Self { info: with_own_price(self.info, price), ..self }
     }
 
-    /// The longest reply, reasoning included: 8,192 by default. Each call holds this much of the budget.
+    /// The longest reply, reasoning included: by default 8,192, or the model's limit if that is less. Each call
+    /// holds this much of the budget.
     pub fn max_output_tokens(self, tokens: u64) -> Self {
         Self { max_output_tokens: tokens.min(u32::MAX.into()), ..self }
+    }
+
+    /// The most tokens in one call, input and output together, in place of what the catalogue says. The output cap
+    /// shrinks to fit it, and no image or document is held at more.
+    pub fn context_window(mut self, tokens: u64) -> Self {
+        self.info.details.context_window = Some(tokens);
+        self
     }
 
     /// States that the model reads images, and the most tokens that one can cost.

@@ -33,6 +33,8 @@ pub enum ModelErrorKind {
     Cut,
     /// Anything else. Charged at the hold.
     Other,
+    /// The provider's policy or filter stopped the request. Never retried, and free.
+    Refusal,
 }
 
 impl ModelErrorKind {
@@ -50,6 +52,7 @@ impl ModelErrorKind {
             Self::Timeout => "timeout",
             Self::Cut => "cut",
             Self::Other => "other",
+            Self::Refusal => "refusal",
         }
     }
 
@@ -66,13 +69,15 @@ pub struct ModelError {
     pub(crate) retry_after: Option<Duration>,
     pub(crate) billed: bool,
     pub(crate) usage: Option<Box<Tokens>>,
+    /// The output cap with which the provider says that it would take the request.
+    pub(crate) output_room: Option<u64>,
 }
 
 impl ModelError {
     /// An error whose message says what happened and what to try.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
         let billed = matches!(kind, ModelErrorKind::Timeout | ModelErrorKind::Cut | ModelErrorKind::Other);
-        Self { kind, message: message.into(), retry_after: None, billed, usage: None }
+        Self { kind, message: message.into(), retry_after: None, billed, usage: None, output_room: None }
     }
 
     /// How long the provider asked to be left alone.
@@ -107,4 +112,9 @@ impl std::error::Error for ModelError {}
 /// The same error in other words.
 pub fn reworded(error: ModelError, message: &str) -> ModelError {
     ModelError { message: message.into(), ..error }
+}
+
+/// The same error, from a provider that would take the request with an output cap of `tokens`.
+pub fn with_output_room(error: ModelError, tokens: Option<u64>) -> ModelError {
+    ModelError { output_room: tokens, ..error }
 }

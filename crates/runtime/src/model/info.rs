@@ -2,9 +2,10 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::Tokens;
+use super::{ModelDetails, Tokens};
+use crate::content::Media;
 use crate::money::Usd;
-use crate::price::Price;
+use crate::price::{Price, Rates};
 
 /// What a model is and what it can do.
 #[derive(Debug, Clone)]
@@ -17,12 +18,15 @@ pub struct ModelInfo {
     pub(crate) image_tokens: Option<u64>,
     pub(crate) document_tokens: Option<u64>,
     pub(crate) price: Option<Price>,
+    /// The user has set the price, so it holds whatever the provider reports.
+    pub(crate) has_own_price: bool,
     pub(crate) server: Option<(String, u16)>,
     pub(crate) account: Option<u64>,
     pub(crate) dear_cache_writes: bool,
     pub(crate) hosted: Vec<(String, Usd)>,
     pub(crate) max_tools: Option<usize>,
     pub(crate) embeds: bool,
+    pub(crate) details: ModelDetails,
 }
 
 impl ModelInfo {
@@ -37,12 +41,14 @@ impl ModelInfo {
             image_tokens: None,
             document_tokens: None,
             price: None,
+            has_own_price: false,
             server: None,
             account: None,
             dear_cache_writes: false,
             hosted: Vec::new(),
             max_tools: None,
             embeds: false,
+            details: ModelDetails::default(),
         }
     }
 
@@ -87,8 +93,30 @@ impl ModelInfo {
         Some(self.price.as_ref().and_then(|price| price.fee_of(tool)).unwrap_or(*list_fee))
     }
 
-    /// What a call cost, if the model has a price.
+    /// The dearest rates for a call of at most `input` tokens, if the model has a price.
+    pub(crate) fn dearest_rates(&self, input: u64) -> Option<Rates> {
+        let dearer = self.details.dearest_price.as_ref().filter(|_| !self.has_own_price);
+        Some(dearer.or(self.price.as_ref())?.dearest(input))
+    }
+
+    /// The most tokens that one image can cost. Nothing that a provider accepts is larger than the window.
+    pub(crate) fn image_bound(&self) -> Option<u64> {
+        self.image_tokens.or(self.details.context_window)
+    }
+
+    /// The most tokens that this document can cost.
+    pub(crate) fn document_bound(&self, document: &Media) -> Option<u64> {
+        self.document_tokens.or_else(|| {
+            let counted = self.details.adviser.as_ref().map(|adviser| adviser.document_tokens(document));
+            counted.into_iter().chain(self.details.context_window).min()
+        })
+    }
+
+    /// What a call cost: by the user's price, or else as the provider reported, or else by the list price.
     pub(crate) fn cost(&self, tokens: &Tokens) -> Option<Usd> {
+        if !self.has_own_price && tokens.cost().is_some() {
+            return tokens.cost();
+        }
         let price = self.price.as_ref()?;
         let at_list = self.hosted.iter().filter(|(tool, _)| price.fee_of(tool).is_none());
         Some(price.cost(tokens) + at_list.map(|(tool, fee)| fee.times(tokens.uses(tool))).sum())

@@ -1,21 +1,26 @@
 //! The seam to language models: the trait that a provider implements, and what passes through it.
 
 mod config;
+mod details;
 mod error;
 pub(crate) mod gate;
 mod info;
+pub(crate) mod mend;
 mod reply;
 mod request;
+mod text_calls;
+pub(crate) mod thought;
 
 use std::fmt;
 
 use futures::future::BoxFuture;
 
 pub use config::{FallbackOn, ModelConfig};
-pub use error::{ModelError, ModelErrorKind, reworded};
+pub use details::{Adviser, HostedBilling, IntendedUse, ModelDetails, ModelWarning, with_details, with_own_price};
+pub use error::{ModelError, ModelErrorKind, reworded, with_output_room};
 pub use info::ModelInfo;
 pub use reply::{Citation, Finish, Reply, Tokens, ToolCall};
-pub use request::{Message, ModelRequest, Round, ToolUse};
+pub use request::{Message, ModelRequest, Reuse, Round, ToolUse, reuse_of};
 
 use crate::error::SetupError;
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::content::Media;
+use crate::money::Usd;
 
 const MOST_CITATIONS: usize = 200;
 
@@ -18,6 +19,9 @@ pub struct Tokens {
     cache_write: u64,
     reasoning: u64,
     uses: Vec<(String, u64)>,
+    /// The journal keeps what the call was charged instead.
+    #[serde(skip)]
+    cost: Option<Usd>,
 }
 
 impl Tokens {
@@ -42,6 +46,21 @@ impl Tokens {
             self.uses.push((tool.into(), uses));
         }
         self
+    }
+
+    /// What the provider says that the call cost, fees included. It replaces a list price, but not one that the user set.
+    pub fn with_cost(self, cost: Usd) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    /// What the provider says that the call cost.
+    pub fn cost(&self) -> Option<Usd> {
+        self.cost
+    }
+
+    /// How often the provider ran any of its own tools.
+    pub(crate) fn all_uses(&self) -> u64 {
+        self.uses.iter().fold(0, |total, (_, uses)| total.saturating_add(*uses))
     }
 
     /// All input tokens.
@@ -117,7 +136,7 @@ pub enum Finish {
     Length,
     /// It, or the provider's filter, refused, in these words. Nothing in the reply is used.
     Refusal(String),
-    /// The provider broke off its own tools' work, and goes on when it is sent the reply's reasoning state.
+    /// The provider broke off its work, and goes on when it is sent the reply's reasoning state.
     Paused,
 }
 
@@ -213,6 +232,7 @@ impl Reply {
     /// This reply as the end of one that was paused.
     pub(crate) fn after(mut self, mut start: Self) -> Self {
         self.text = format!("{}{}", start.text, self.text).into();
+        self.calls.splice(..0, start.calls);
         self.files.splice(..0, start.files);
         std::mem::swap(&mut self.citations, &mut start.citations);
         if let (Some(usage), Some(before)) = (&mut self.usage, start.usage) {

@@ -24,6 +24,24 @@ pub struct ModelRequest {
     pub(crate) output_schema: Option<Arc<Value>>,
     pub(crate) max_output_tokens: u64,
     pub(crate) sampling: Sampling,
+    pub(crate) reuse: Reuse,
+}
+
+/// How much of a request a later one is likely to repeat, and so is worth the price of writing to a prompt cache.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reuse {
+    /// None of it.
+    #[default]
+    Nothing,
+    /// The tools and instructions, which are the same in other runs.
+    Instructions,
+    /// All of it, since this agent is likely to be called again in this conversation.
+    Conversation,
+}
+
+/// How much of this request a later one is likely to repeat.
+pub fn reuse_of(request: &ModelRequest) -> Reuse {
+    request.reuse
 }
 
 #[derive(Debug, Clone, Default)]

@@ -200,6 +200,9 @@ pub(crate) fn provider_name(provider: &str) -> &str {
         "openai-chat" => "openai",
         "mistral" => "mistral_ai",
         "gemini" => "gcp.gemini",
+        "vertex" => "gcp.vertex_ai",
+        "bedrock" => "aws.bedrock",
+        "azure" => "azure.ai.openai",
         other => other,
     }
 }

@@ -1,23 +1,25 @@
 //! Chat Completions, as OpenAI, Mistral, Ollama and the many compatible servers speak it.
 
+mod calls;
 mod request;
 
-use std::collections::HashMap;
-
-use handoff_runtime::{Draft, Finish, ModelError, ModelErrorKind, ModelRequest, Reply, Tokens, ToolCall};
+use handoff_runtime::{ModelError, ModelRequest, Reply};
 use serde_json::{Value, json};
 
+use self::calls::{Calls, Fragment};
 pub(super) use self::request::content;
-use super::{
-    Codec, Decoder, Gathered, Seen, Target, append, are_counts, argument_text, count, cut_off, items, json_text, kept,
-    set, string,
-};
-use crate::failure;
+use super::ending::{Ending, is_stated};
+use super::usage::openai_usage;
+use super::{Codec, Decoder, Gathered, Seen, Target, append, cut_off, items, json_text, kept, set, string};
+use crate::provider::Provider;
 
 pub(crate) struct Chat;
 
 impl Codec for Chat {
-    fn path(&self, _: &Target) -> Vec<String> {
+    fn path(&self, target: &Target) -> Vec<String> {
+        if target.provider == Provider::Vertex && target.is_mistral_api() {
+            return target.raw_predict_path();
+        }
         vec!["chat".into(), "completions".into()]
     }
 
@@ -30,44 +32,117 @@ impl Codec for Chat {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Whole,
+    Chunk,
+}
+
 #[derive(Default)]
 struct Reading {
-    gathered: Gathered,
-    /// Each call's id, name and arguments so far.
-    calls: Vec<[String; 3]>,
-    by_index: HashMap<u64, usize>,
+    calls: Calls,
     refusal: String,
     /// Reasoning, under whichever keys the server uses.
     state: Value,
-    finish_reason: Option<String>,
-    has_ended: bool,
+    ending: Option<Ending>,
+    /// Nothing has been written since the ending was stated.
+    ending_is_last: bool,
+    has_marker: bool,
 }
 
 impl Reading {
-    fn message(&mut self, message: &Seen<'_>, is_whole: bool, draft: &mut Draft<'_>) {
-        self.gathered.say(message.get("content"), draft);
+    fn read(&mut self, body: &Seen<'_>, form: Form, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+        gathered.origin(body.get("id"), body.get("model"));
+        let choice = body.get("choices").get(0);
+        if self.message(choice.get(if form == Form::Whole { "message" } else { "delta" }), form, gathered) {
+            gathered.wrote();
+            self.ending_is_last = false;
+        }
+
+        // Groq and Moonshot have places of their own for it.
+        let places = [body, body.get("x_groq"), choice];
+        if let Some(usage) = places.iter().map(|place| place.get("usage")).find(|usage| usage.is_object()) {
+            gathered.served_at(usage.get("service_tier"));
+            if let Some(tokens) = openai_usage(usage, gathered) {
+                gathered.meter(tokens);
+            }
+        }
+        gathered.served_at(body.get("service_tier"));
+
+        let is_error = |part: &&Seen<'_>| !part.get("error").is_null() || string(part.get("object")) == "error";
+        if let Some(failed) = [body, choice].into_iter().find(is_error) {
+            return Err(gathered.failure(failed));
+        }
+        if choice.is_object() {
+            gathered.accepted();
+        }
+        self.note_ending(choice);
+        Ok(())
+    }
+
+    fn note_ending(&mut self, choice: &Seen<'_>) {
+        let reason = string(choice.get("finish_reason"));
+        if !is_stated(reason) {
+            return;
+        }
+        self.ending_is_last = true;
+        // OpenRouter gives `stop` for an ending that it does not know, and the provider's own word beside it.
+        let native = Ending::known(string(choice.get("native_finish_reason"))).filter(|native| !native.is_sound());
+        // A proxy may close a reply that had gone wrong with a `stop` of its own.
+        if self.ending.as_ref().is_none_or(Ending::is_sound) {
+            self.ending = Some(native.unwrap_or_else(|| Ending::of(reason)));
+        }
+    }
+
+    /// Says whether the model wrote anything in it.
+    fn message(&mut self, message: &Seen<'_>, form: Form, gathered: &mut Gathered<'_, '_>) -> bool {
+        let said_before = gathered.text.len() + self.refusal.len();
+        let mut has_more = false;
+
+        gathered.say(message.get("content"));
         for chunk in items(message.get("content")) {
             match string(chunk.get("type")) {
-                "text" => self.gathered.say(chunk.get("text"), draft),
+                "text" => gathered.say(chunk.get("text")),
                 "thinking" => {
-                    let pieces = items(chunk.get("thinking"))
-                        .iter()
-                        .map(|piece| piece.get("text"))
-                        .chain([chunk.get("thinking")]);
-                    pieces.for_each(|piece| append(&mut self.state, "thinking", string(piece)));
+                    self.thinking(chunk);
+                    has_more = true;
                 }
                 _ => {}
             }
         }
         self.refusal.push_str(string(message.get("refusal")));
+
         for key in ["reasoning_content", "reasoning"] {
             if let Some(more) = message.get(key).as_str().filter(|more| !more.is_empty()) {
                 append(&mut self.state, key, more);
+                has_more = true;
             }
         }
         set(&mut self.state, "extra_content", kept(message.get("extra_content")));
-        items(message.get("reasoning_details")).iter().for_each(|detail| self.reasoning_detail(detail.into()));
-        items(message.get("tool_calls")).iter().for_each(|fragment| self.call(fragment, is_whole));
+        for detail in items(message.get("reasoning_details")) {
+            self.reasoning_detail(detail.into());
+            has_more = true;
+        }
+
+        let listed = items(message.get("tool_calls")).iter().map(|call| Fragment::of(call, call.get("function")));
+        let oldest_form = Some(message.get("function_call")).filter(|call| call.is_object() && listed.len() == 0);
+        for fragment in listed.chain(oldest_form.map(|call| Fragment::of(call, call))) {
+            has_more |= !fragment.is_empty();
+            match form {
+                Form::Whole => self.calls.add_whole(fragment),
+                Form::Chunk => self.calls.add_fragment(fragment, gathered.asked.tools),
+            }
+        }
+        has_more || gathered.text.len() + self.refusal.len() > said_before
+    }
+
+    /// Mistral's form of reasoning.
+    fn thinking(&mut self, chunk: &Seen<'_>) {
+        let pieces = items(chunk.get("thinking")).iter().map(|piece| piece.get("text"));
+        for piece in pieces.chain([chunk.get("thinking")]) {
+            append(&mut self.state, "thinking", string(piece));
+        }
+        set(&mut self.state, "signature", chunk.get("signature").as_str().filter(|signature| !signature.is_empty()));
     }
 
     /// OpenRouter streams one block of reasoning text in pieces, and wants it back whole, with its signature.
@@ -86,98 +161,42 @@ impl Reading {
             None => details.push(detail),
         }
     }
-
-    fn call(&mut self, fragment: &Seen<'_>, is_whole: bool) {
-        let (id, name) = (string(fragment.get("id")), string(fragment.get("function").get("name")));
-        let index = fragment.get("index").as_u64();
-        let known = match index {
-            Some(index) => self.by_index.get(&index).copied(),
-            None => self.calls.len().checked_sub(1).filter(|_| name.is_empty()),
-        };
-        // Some servers send whole calls that all have the index 0, and only their ids tell them apart.
-        let is_same = |&at: &usize| {
-            !is_whole && (name.is_empty() || id.is_empty() || self.calls[at][0].is_empty() || self.calls[at][0] == id)
-        };
-        let at = known.filter(is_same).unwrap_or(self.calls.len());
-        if at == self.calls.len() {
-            self.calls.push(Default::default());
-            self.by_index.extend(index.map(|index| (index, at)));
-        }
-        let [known_id, known_name, arguments] = &mut self.calls[at];
-        if known_id.is_empty() {
-            known_id.push_str(id);
-        }
-        if known_name != name {
-            known_name.push_str(name);
-        }
-        arguments.push_str(&argument_text(fragment.get("function").get("arguments")));
-        if let Some(extra) = kept(fragment.get("extra_content")) {
-            set(&mut self.state, &format!("call {at}"), Some(extra));
-        }
-    }
-
-    fn read(&mut self, body: &Seen<'_>, is_whole: bool, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        self.gathered.origin(body.get("id"), body.get("model"));
-        let usage = body.get("usage");
-        if are_counts(usage.get("prompt_tokens"), usage.get("completion_tokens")) {
-            let (input, cache) = (count(usage.get("prompt_tokens")), usage.get("prompt_tokens_details"));
-            let read = count(cache.get("cached_tokens")).max(count(usage.get("prompt_cache_hit_tokens")));
-            let tokens = Tokens::new(input, count(usage.get("completion_tokens")))
-                .with_cache(read, count(cache.get("cache_write_tokens")));
-            self.gathered
-                .meter(tokens.with_reasoning(count(usage.get("completion_tokens_details").get("reasoning_tokens"))));
-        }
-        let choice = body.get("choices").get(0);
-        if let Some(failed) = [body, choice]
-            .into_iter()
-            .find(|part| !part.get("error").is_null() || string(part.get("object")) == "error")
-        {
-            return Err(failure::in_reply(&failed.into(), self.gathered.usage.take()));
-        }
-        self.message(choice.get(if is_whole { "message" } else { "delta" }), is_whole, draft);
-        if let Some(reason) = choice.get("finish_reason").as_str().filter(|reason| !reason.is_empty()) {
-            self.finish_reason = Some(reason.into());
-        }
-        Ok(())
-    }
 }
 
 impl Decoder for Reading {
-    fn event(&mut self, event: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        self.read(event, false, draft)
+    fn event(&mut self, event: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+        self.read(event, Form::Chunk, gathered)
     }
 
     fn done(&mut self) {
-        self.has_ended = true;
+        self.has_marker = true;
     }
 
-    fn whole(&mut self, body: &Seen<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        self.has_ended = body.get("choices").get(0).is_object();
-        self.read(body, true, draft)
+    fn whole(&mut self, body: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+        self.has_marker = body.get("choices").get(0).is_object();
+        self.read(body, Form::Whole, gathered)
     }
 
     fn has_ended(&self) -> bool {
-        self.has_ended
+        self.has_marker
     }
 
-    fn finish(self: Box<Self>) -> Result<Reply, ModelError> {
-        let finish = match self.finish_reason.as_deref() {
-            _ if !self.has_ended => return Err(cut_off()),
-            _ if !self.refusal.is_empty() => Finish::Refusal(self.refusal),
-            Some("content_filter") => Finish::Refusal("the provider's content filter stopped the reply".into()),
-            Some("length" | "model_length") => Finish::Length,
-            Some(reason @ ("error" | "abort" | "insufficient_system_resource")) => {
-                return Err(self
-                    .gathered
-                    .fault(ModelErrorKind::Server, format!("the reply ended with the finish reason `{reason}`")));
-            }
-            _ => Finish::Complete,
-        };
-        let calls = self.calls.into_iter().map(|[id, name, arguments]| ToolCall::new(id, name, arguments));
-        Ok(self.gathered.reply(
-            calls,
-            finish,
-            Some(self.state).filter(|state| state.as_object().is_some_and(|keys| !keys.is_empty())),
-        ))
+    fn lacks_only_its_marker(&self, gathered: &Gathered<'_, '_>) -> bool {
+        self.ending_is_last && gathered.is_metered()
+    }
+
+    fn finish(self: Box<Self>, gathered: Gathered<'_, '_>) -> Result<Reply, ModelError> {
+        let Self { calls, refusal, mut state, ending, ending_is_last, has_marker } = *self;
+        if !has_marker && !ending_is_last {
+            return Err(cut_off());
+        }
+        let ending = if refusal.is_empty() { ending.unwrap_or(Ending::Unstated) } else { Ending::refused(&refusal) };
+
+        let (calls, extras): (Vec<_>, Vec<_>) = calls.finish().into_iter().unzip();
+        for (position, extra) in extras.into_iter().enumerate().filter(|(_, extra)| extra.is_some()) {
+            set(&mut state, &format!("call {position}"), extra);
+        }
+        let has_state = state.as_object().is_some_and(|keys| !keys.is_empty());
+        gathered.reply(ending, calls, has_state.then_some(state))
     }
 }

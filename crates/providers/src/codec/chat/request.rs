@@ -6,8 +6,9 @@ use handoff_runtime::{Message, ModelRequest, Part, Round};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::catalogue::Host;
 use crate::codec::ids::Ids;
-use crate::codec::{BRIDGE, Target, data_url, object_schema, set};
+use crate::codec::{BRIDGE, Target, data_url, schema, set};
 use crate::provider::Provider;
 
 #[derive(Serialize)]
@@ -70,7 +71,7 @@ struct Offered<'a> {
 struct Signature<'a> {
     name: &'a str,
     description: &'a str,
-    parameters: &'a Value,
+    parameters: Cow<'a, Value>,
 }
 
 #[derive(Serialize)]
@@ -90,20 +91,21 @@ struct Invocation<'a> {
 
 /// Only OpenAI's own models insist on the newer cap field, and several other servers silently ignore it.
 fn is_openai(target: &Target) -> bool {
-    let is_its_model =
-        ["gpt-4", "gpt-5", "gpt-6", "o1", "o3", "o4"].iter().any(|family| target.model.starts_with(family));
-    let is_azure = target.host.ends_with(".azure.com") && !target.model.to_lowercase().contains("stral");
-    target.provider == Provider::OpenAiChat && (target.host == "api.openai.com" || is_azure || is_its_model)
+    let is_azure = target.server.ends_with(".azure.com") && !target.is_mistral_model();
+    match target.provider {
+        Provider::OpenAiChat if target.host == Some(Host::OpenAi) || is_azure => true,
+        _ => target.is_openai_model() && !target.model.starts_with("gpt-3"),
+    }
 }
 
 pub(super) fn body<'a>(target: &'a Target, request: &'a ModelRequest) -> Body<'a> {
-    let (is_mistral, has_tools) = (target.provider == Provider::Mistral, !request.tools().is_empty());
+    let (is_mistral, has_tools) = (target.is_mistral_api(), !request.tools().is_empty());
     let mut settings = json!({});
     set(&mut settings, "stream_options", (target.stream && !is_mistral).then(|| json!({"include_usage": true})));
     set(&mut settings, "tool_choice", (request.tool_required() && !target.is_deepseek()).then_some("required"));
     // Elsewhere a response format is a grammar, which would rule out calling a tool.
     let format =
-        object_schema(request).filter(|_| !has_tools || is_openai(target)).map(|schema| match target.is_deepseek() {
+        schema::output(request).filter(|_| !has_tools || is_openai(target)).map(|schema| match target.is_deepseek() {
             true => json!({"type": "json_object"}),
             false => {
                 json!({"type": "json_schema", "json_schema": {"name": "output", "schema": schema, "strict": false}})
@@ -113,12 +115,18 @@ pub(super) fn body<'a>(target: &'a Target, request: &'a ModelRequest) -> Body<'a
     set(&mut settings, "temperature", request.temperature());
     set(&mut settings, "top_p", request.top_p());
     set(&mut settings, "reasoning_effort", request.effort());
+    set(&mut settings, "service_tier", target.service_tier.as_deref());
     let tools = request.tools().iter().map(|tool| Offered {
-        function: Signature { name: tool.name(), description: tool.description(), parameters: tool.parameters() },
+        function: Signature {
+            name: tool.name(),
+            description: tool.description(),
+            parameters: schema::parameters(tool.parameters()),
+        },
     });
     let cap = if is_openai(target) { Cap::MaxCompletionTokens } else { Cap::MaxTokens };
     Body {
-        model: &target.model,
+        // Vertex has a model's version in the address, and refuses it here.
+        model: if is_mistral { target.model.split('@').next().unwrap_or_default() } else { &target.model },
         messages: messages(target, request),
         cap: cap(request.max_output_tokens()),
         stream: target.stream,
@@ -128,9 +136,9 @@ pub(super) fn body<'a>(target: &'a Target, request: &'a ModelRequest) -> Body<'a
 }
 
 fn messages<'a>(target: &Target, request: &'a ModelRequest) -> Vec<Said<'a>> {
-    let is_mistral = target.provider == Provider::Mistral;
+    let is_mistral = target.is_mistral_api();
     // Mistral's models bring their rules on ids and order to whoever hosts them.
-    let is_strict = is_mistral || target.model.to_lowercase().contains("stral");
+    let is_strict = is_mistral || target.is_mistral_model();
     let must_reason = target.is_deepseek() && !request.tools().is_empty();
     let mut ids = if is_strict { Ids::mistral() } else { Ids::common() };
     let mut messages = Vec::with_capacity(request.messages().len() + 1);
@@ -181,7 +189,8 @@ fn assistant<'a>(round: &'a Round, ids: &[String], is_mistral: bool, must_reason
     let text = Some(round.text()).filter(|text| !text.is_empty());
     let content = match state["thinking"].as_str().filter(|_| is_mistral) {
         Some(thinking) => {
-            let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": thinking}]});
+            let mut thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": thinking}]});
+            set(&mut thinking, "signature", state["signature"].as_str());
             let text = text.map(|text| json!({"type": "text", "text": text}));
             Some(Content::Parts([thinking].into_iter().chain(text).collect()))
         }
