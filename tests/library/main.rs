@@ -22,6 +22,7 @@ mod replies;
 mod request_forms;
 mod requests;
 mod resilience;
+mod resuming;
 mod routing;
 mod simulation;
 mod spans;

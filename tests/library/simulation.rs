@@ -127,7 +127,8 @@ fn limits(cap: Bill) -> Limits {
     Limits::new().cost(Usd::micros(cap.micros)).tokens(cap.tokens).calls(cap.calls)
 }
 
-const FEATURES: Features = Features { tools: true, cycles: true, limits: |random| limits(caps(random, 1)) };
+const FEATURES: Features =
+    Features { tools: true, cycles: true, stored: false, limits: |random| limits(caps(random, 1)) };
 
 /// One case: its runs and their calls, or what was violated. Without `admission`, the runtime is not told the caps.
 async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
@@ -239,7 +240,8 @@ fn no_run_within_its_terms_exceeds_the_forecast() {
     let mut nearest: f64 = 0.0;
     for seed in 0..600 {
         let mut random = Rng::with_seed(seed);
-        let features = Features { tools: seed % 3 == 0, cycles: seed % 2 == 0, limits: |_| Limits::new() };
+        let features =
+            Features { tools: seed % 3 == 0, cycles: seed % 2 == 0, stored: false, limits: |_| Limits::new() };
         let topology = generate::topology(&mut random, features).topology;
         let provider = Provider {
             random: Arc::new(Mutex::new(random.fork())),

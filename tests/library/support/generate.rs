@@ -17,17 +17,22 @@ pub struct Generated {
     pub edges: HashSet<(String, String)>,
 }
 
+/// With this as a dependency, tools take no time and note their idempotency keys in it.
+pub type ToolRuns = std::sync::Arc<parking_lot::Mutex<Vec<String>>>;
+
 /// What a generated topology may hold.
 #[derive(Clone, Copy)]
 pub struct Features {
     pub tools: bool,
     pub cycles: bool,
+    /// Some tools and edges need approval, for which a store is needed.
+    pub stored: bool,
     /// The limits of some of the agents.
     pub limits: fn(&mut Rng) -> Limits,
 }
 
 pub const EVERYTHING: Features =
-    Features { tools: true, cycles: true, limits: |random| Limits::new().calls(random.u64(1..20)) };
+    Features { tools: true, cycles: true, stored: false, limits: |random| Limits::new().calls(random.u64(1..20)) };
 
 /// Children and fixed edges only ever point to a later node, so that neither forms a cycle.
 pub fn topology(random: &mut Rng, features: Features) -> Generated {
@@ -44,6 +49,7 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
                 let returns = features.tools && !is_composite && random.u8(..4) == 0;
                 can_hand_off |= !returns;
                 let edge = edge(random, &target);
+                let edge = if features.stored && random.u8(..5) == 0 { edge.approval() } else { edge };
                 node = node.handoff(if returns { edge.returns() } else { edge });
                 edges.insert((name.clone(), target));
             }
@@ -56,11 +62,15 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
             node = node.must_handoff();
         }
         if features.tools && !is_composite && random.bool() {
-            let look = tool("look", "Looks.", |context, _: Map<String, Value>| async move {
-                tokio::time::sleep(std::time::Duration::from_millis(context.idempotency_key().len() as u64 % 4 * 900))
-                    .await;
-                if context.idempotency_key().ends_with('7') { Err("it broke".into()) } else { Ok("seen") }
+            let look = tool("look", "Looks.", move |context, _: Map<String, Value>| async move {
+                let key = context.idempotency_key();
+                match context.dep::<ToolRuns>() {
+                    Ok(runs) => runs.lock().push(key.clone()),
+                    Err(_) => tokio::time::sleep(std::time::Duration::from_millis(key.len() as u64 % 4 * 900)).await,
+                }
+                if key.ends_with('7') { Err("it broke".into()) } else { Ok("seen") }
             });
+            let look = if features.stored && random.u8(..3) == 0 { look.approval() } else { look };
             node = node.tool(look.hosted(Some(3)));
         }
         agents.push(if random.u8(..6) == 0 { node.limits((features.limits)(random)) } else { node });

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod dialects;
+pub mod dying;
 pub mod example;
 pub mod generate;
 pub mod mock;

@@ -3,67 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::FutureExt;
-use handoff_runtime::internal::{Backend, Kept, Lease, NewRun, Stored, Write, Written};
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
 use handoff_runtime::{
     Agent, Caps, Decision, Edge, Limits, Loop, Message, Parallel, PendingKind, Pool, Report, Request, Sequential,
     Totals, tool,
 };
-use handoff_store::Store;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
-use tokio::sync::Notify;
 
-use crate::support::{Count, Place, agent, builder, calls};
+use crate::dying::Dying;
+use crate::support::{Place, agent, builder, calls};
 
 on_both!(each_resume_gives_the_uninterrupted_answer_and_repeats_only_what_was_in_flight);
-
-/// A store for a process that dies at its `fatal`th write, just before or just after that is committed.
-#[derive(Clone)]
-struct Dying {
-    store: Store,
-    fatal: u32,
-    commits: bool,
-    writes: Count,
-    dead: Arc<Notify>,
-}
-
-struct DyingLease(Dying, Box<dyn Lease>);
-
-impl Backend for Dying {
-    fn open(&self, run: String, owner: Option<String>, new: Option<Box<NewRun>>) -> Stored<(Box<dyn Lease>, Kept)> {
-        let (dying, opened) = (self.clone(), Backend::open(&self.store, run, owner, new));
-        async move { opened.await.map(|(lease, kept)| (Box::new(DyingLease(dying, lease)) as Box<dyn Lease>, kept)) }
-            .boxed()
-    }
-
-    fn state(&self, run: String) -> Stored<handoff_runtime::RunStatus> {
-        self.store.state(run)
-    }
-
-    fn read(&self, run: String, owner: Option<String>) -> Stored<Kept> {
-        self.store.read(run, owner)
-    }
-}
-
-impl Lease for DyingLease {
-    fn write(&self, write: Write) -> Stored<Written> {
-        let number = self.0.writes.add();
-        if number < self.0.fatal {
-            return self.1.write(write);
-        }
-        if number == self.0.fatal {
-            drop(self.0.commits.then(|| self.1.write(write)));
-            self.0.dead.notify_one();
-        }
-        std::future::pending().boxed()
-    }
-
-    fn release(&self) -> Stored<()> {
-        self.1.release()
-    }
-}
 
 type Keys = Arc<Mutex<Vec<String>>>;
 
@@ -107,8 +58,7 @@ fn course(report: &Report) -> Value {
 
 async fn each_resume_gives_the_uninterrupted_answer_and_repeats_only_what_was_in_flight(place: Place) {
     let (store, whole) = (place.open().await, model());
-    let dying =
-        |fatal, commits| Dying { store: store.clone(), fatal, commits, writes: Count::default(), dead: Arc::default() };
+    let dying = |fatal, commits| Dying::new(&store, fatal, commits);
     let counting = dying(u32::MAX, true);
     let expected = builder(team(&Keys::default()))
         .model(whole.clone())
@@ -118,7 +68,7 @@ async fn each_resume_gives_the_uninterrupted_answer_and_repeats_only_what_was_in
         .run("go")
         .await
         .unwrap();
-    assert_eq!((whole.requests().len(), counting.writes.get()), (12, 31));
+    assert_eq!((whole.requests().len(), counting.writes()), (12, 31));
 
     let mut reruns = 0;
     for (fatal, commits) in (1..=31).flat_map(|fatal| [(fatal, false), (fatal, true)]) {
@@ -127,7 +77,7 @@ async fn each_resume_gives_the_uninterrupted_answer_and_repeats_only_what_was_in
         let first = builder(team(&mails)).model(model.clone()).store(dying.clone()).build().unwrap();
         tokio::select! {
             _ = first.run(Request::new("go").run_id(&id).limits(Limits::new().pool(&pool))) => panic!("{id} was not cut off"),
-            () = dying.dead.notified() => {}
+            () = dying.death() => {}
         }
         let second = builder(team(&mails)).model(model.clone()).store(store.clone()).build().unwrap();
         let (mut ending, mut approved) = (second.resume(&*id).await, 0);

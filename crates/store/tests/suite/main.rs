@@ -16,8 +16,11 @@ macro_rules! on_both {
 
 mod approvals;
 mod commits;
+#[path = "../../../../tests/library/support/dying.rs"]
+mod dying;
 mod format;
 mod interruption;
+mod keys;
 mod pools;
 mod resume;
 mod sessions;

@@ -1,0 +1,166 @@
+//! Any run on a store, with faults, fallbacks and pauses, resumes from any write and replays to the same report.
+//!
+//! `HANDOFF_RESUME_CASES` sets the number of topologies.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use handoff::model::{ModelError, ModelErrorKind, ModelRequest};
+use handoff::store::Store;
+use handoff::testing::ScriptedModel;
+use handoff::{
+    Decision, FallbackOn, Limits, ModelConfig, PendingKind, Report, Request, Runtime, RuntimeBuilder, Status, StopKind,
+    Topology,
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::support::dying::Dying;
+use crate::support::generate::{self, Features, ToolRuns, misbehave};
+use crate::support::{report_of, tool_names};
+
+/// A run with more writes than this is cut off at a sample of them.
+const CUTS: u32 = 10;
+
+/// One topology with its models and tools, as every process that drives one run of it finds them.
+struct World {
+    topology: Topology,
+    primary: ScriptedModel,
+    spare: ScriptedModel,
+    tool_runs: ToolRuns,
+}
+
+fn seed_of(seed: u64, request: &ModelRequest) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (seed, request.agent(), request.text(), tool_names(request)).hash(&mut hasher);
+    hasher.finish()
+}
+
+impl World {
+    /// A reply depends on nothing but its request. The primary model fails on some, once or for good.
+    fn new(seed: u64, faults: &'static [ModelErrorKind]) -> Self {
+        let features = Features { tools: true, cycles: true, stored: true, limits: |_| Limits::new().depth(6) };
+        let topology = generate::topology(&mut Rng::with_seed(seed), features).topology;
+        let reply = move |request: &ModelRequest| Ok(misbehave(&mut Rng::with_seed(seed_of(seed, request)), request));
+
+        let failed = Arc::new(Mutex::new(HashSet::new()));
+        let primary = ScriptedModel::new().otherwise(move |request| {
+            let mut random = Rng::with_seed(!seed_of(seed, request));
+            let is_first_time = failed.lock().insert(seed_of(seed, request));
+            match random.choice(faults).filter(|_| random.u8(..4) == 0 && (is_first_time || random.bool())) {
+                Some(&kind) => Err(ModelError::new(kind, "a fault").retry_after(Some(Duration::ZERO))),
+                None => reply(request),
+            }
+        });
+        Self { topology, primary, spare: ScriptedModel::new().otherwise(reply), tool_runs: ToolRuns::default() }
+    }
+
+    fn builder(&self) -> RuntimeBuilder {
+        let triggers = [FallbackOn::Unavailable, FallbackOn::Quota, FallbackOn::RateLimit, FallbackOn::Refusal];
+        Runtime::builder(self.topology.clone())
+            .model(ModelConfig::new(self.primary.clone()).retries(1).fallback("spare").fallback_on(triggers))
+            .alias("spare", self.spare.clone())
+            .limits(Limits::new().depth(8).calls(10_000))
+            .dep(self.tool_runs.clone())
+    }
+
+    fn calls(&self) -> usize {
+        self.primary.requests().len() + self.spare.requests().len()
+    }
+}
+
+/// Drives the run to its end, deciding whatever it asks by that item's id. Gives the report and how many reruns it asked for.
+async fn finish(runtime: &Runtime, store: &Store, id: &str) -> (Report, usize) {
+    let mut reruns = 0;
+    loop {
+        let report = report_of(&runtime.run(Request::new("go").run_id(id)).await).clone();
+        if report.status() != Status::Paused {
+            return (report, reruns);
+        }
+        for item in report.pending() {
+            let is_rerun = item.kind() == PendingKind::Rerun;
+            reruns += usize::from(is_rerun);
+            let decision = if is_rerun || item.id() < "c" { Decision::approve("ana") } else { Decision::reject("ana") };
+            store.decide(id, Some(item.id()), decision).await.unwrap();
+        }
+    }
+}
+
+fn course(report: &Report) -> Value {
+    let report = json!(report);
+    json!([report["status"], report["output"], report["path"], report["outputs"], report["stop"]["kind"]])
+}
+
+/// Whether branches that ran at once may have raced for an edge's last use, or been cancelled by a sibling's failure.
+fn may_have_raced(report: &Report) -> bool {
+    let report = json!(report);
+    report["status"] != "completed" || report["errors"] != json!([]) || report.to_string().contains(r#":"max""#)
+}
+
+async fn assert_replays(world: &World, store: &Store, id: &str, report: &Report) {
+    let calls = world.calls();
+    let replayed = world.builder().store(store.clone()).replay(id).await;
+    assert_eq!(json!(report_of(&replayed)), json!(report), "{id}");
+    assert_eq!(world.calls(), calls, "{id}");
+}
+
+/// Gives the number of cuts that were tried.
+async fn check(seed: u64, faults: &'static [ModelErrorKind], endings: &mut HashMap<&'static str, u32>) -> usize {
+    let store = Store::in_memory().await.unwrap();
+    let (whole, counting) = (World::new(seed, faults), Dying::new(&store, u32::MAX, true));
+    let id = format!("{seed}");
+    let (expected, _) = finish(&whole.builder().store(counting.clone()).build().unwrap(), &store, &id).await;
+    assert_replays(&whole, &store, &id, &expected).await;
+    *endings.entry(expected.stop().map_or("completed", |stop| stop.kind().as_str())).or_default() += 1;
+
+    let mut random = Rng::with_seed(seed);
+    let cuts = random.choose_multiple(1..=counting.writes(), CUTS as usize);
+    for &cut in &cuts {
+        let (world, dying) = (World::new(seed, faults), Dying::new(&store, cut, random.bool()));
+        let id = format!("{seed}-{cut}");
+        let first = world.builder().store(dying.clone()).build().unwrap();
+        // With fewer faults than the whole run met, it may end before that write.
+        let ended = tokio::select! {
+            ended = finish(&first, &store, &id) => Some(ended),
+            () = dying.death() => None,
+        };
+        let (report, reruns) = match ended {
+            Some(ended) => ended,
+            None => finish(&world.builder().store(store.clone()).build().unwrap(), &store, &id).await,
+        };
+
+        let kind = report.stop().map(|stop| stop.kind());
+        assert!(!matches!(kind, Some(StopKind::Diverged | StopKind::Store)), "{id}: {:?}", report.stop());
+        if !may_have_raced(&expected) && !may_have_raced(&report) || expected.path().len() == 1 {
+            assert_eq!(course(&report), course(&expected), "{id}");
+        }
+        let runs = world.tool_runs.lock().clone();
+        assert!(runs.len() <= HashSet::<&String>::from_iter(&runs).len() + reruns, "{id}: {runs:?}");
+        assert_replays(&world, &store, &id, &report).await;
+    }
+    cuts.len()
+}
+
+async fn check_seeds(first: u64) {
+    use ModelErrorKind::{Cut, Quota, Refusal, Server};
+    let cases: u64 = std::env::var("HANDOFF_RESUME_CASES").map_or(12, |cases| cases.parse().unwrap());
+    let (mut cuts, mut endings) = (0, HashMap::new());
+    for seed in first..first + cases {
+        cuts += check(seed, &[Server, Cut, Quota, Refusal], &mut endings).await;
+    }
+    println!("{cases} topologies, {cuts} cuts, {endings:?}");
+    assert!(cuts as u64 > 4 * cases && endings.len() > 1 && endings["completed"] as u64 > cases / 4);
+}
+
+#[tokio::test]
+async fn any_run_resumes_from_any_write_and_replays_to_the_same_report() {
+    check_seeds(0).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn the_same_holds_on_many_threads() {
+    check_seeds(1_000_000).await;
+}
