@@ -13,7 +13,8 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use handoff::{
-    Agent, BoxError, Caps, Context, History, Limits, ModelConfig, Pool, Request, Runtime, Topology, Usd, Window, tool,
+    Agent, BoxError, Caps, Context, History, Limits, ModelConfig, Pool, Request, Runtime, Topology,
+    Usd, Window, tool,
 };
 use tokio::sync::Mutex;
 
@@ -36,7 +37,10 @@ async fn list_invoices(context: Context, (): ()) -> Result<&'static [&'static st
 }
 
 async fn billing_instructions(context: Context) -> Result<String, BoxError> {
-    Ok(format!("You work at the billing desk, and are talking to {}.", context.dep::<Arc<Customer>>()?.name))
+    Ok(format!(
+        "You work at the billing desk, and are talking to {}.",
+        context.dep::<Arc<Customer>>()?.name
+    ))
 }
 
 /// The service's routes.
@@ -46,33 +50,65 @@ pub fn app(model: ModelConfig) -> Result<Router, BoxError> {
         [
             Agent::new("billing", "Invoices, refunds and payment methods.")
                 .instructions_with(billing_instructions)
-                .tool(tool("list_invoices", "Lists this customer's invoices.", list_invoices))
+                .tool(tool(
+                    "list_invoices",
+                    "Lists this customer's invoices.",
+                    list_invoices,
+                ))
                 .handoff("triage"),
             Agent::new("tech", "Errors, outages and set-up.").handoff("triage"),
         ],
     )?;
-    let daily = Pool::builder("customers", Caps::new().cost(Usd::dollars(1))).per(Window::Day).by_owner().build()?;
-    let runtime =
-        Runtime::builder(topology).model(model).limits(Limits::new().cost(Usd::cents(10)).pool(&daily)).build()?;
-    let customer = |name, invoices| Arc::new(Customer { name, invoices, history: Mutex::default() });
+    let daily = Pool::builder("customers", Caps::new().cost(Usd::dollars(1)))
+        .per(Window::Day)
+        .by_owner()
+        .build()?;
+    let runtime = Runtime::builder(topology)
+        .model(model)
+        .limits(Limits::new().cost(Usd::cents(10)).pool(&daily))
+        .build()?;
+    let customer = |name, invoices| {
+        Arc::new(Customer {
+            name,
+            invoices,
+            history: Mutex::default(),
+        })
+    };
     let by_token = HashMap::from([
         ("demo-ada", customer("Ada", &["A-1: $40, paid"][..])),
         ("demo-bo", customer("Bo", &["B-7: $95, overdue"])),
     ]);
-    Ok(Router::new().route("/chat", post(chat)).with_state(Arc::new(Desk { runtime, by_token })))
+    Ok(Router::new()
+        .route("/chat", post(chat))
+        .with_state(Arc::new(Desk { runtime, by_token })))
 }
 
-async fn chat(State(desk): State<Arc<Desk>>, headers: HeaderMap, message: String) -> Result<String, StatusCode> {
-    let token = headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let customer = token.and_then(|token| desk.by_token.get(token)).ok_or(StatusCode::UNAUTHORIZED)?;
+async fn chat(
+    State(desk): State<Arc<Desk>>,
+    headers: HeaderMap,
+    message: String,
+) -> Result<String, StatusCode> {
+    let token = headers
+        .get("authorization")
+        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let customer = token
+        .and_then(|token| desk.by_token.get(token))
+        .ok_or(StatusCode::UNAUTHORIZED)?;
     let mut history = customer.history.lock().await;
-    let request = Request::new(message).history(history.clone()).dep(customer.clone()).owner(customer.name);
+    let request = Request::new(message)
+        .history(history.clone())
+        .dep(customer.clone())
+        .owner(customer.name);
     // If the caller hangs up, axum drops this future, which ends the run and its spending.
-    let report = desk.runtime.run(request).await.map_err(|error| match error.kind() {
-        handoff::StopKind::Invalid => StatusCode::BAD_REQUEST,
-        kind if kind.is_limit() => StatusCode::TOO_MANY_REQUESTS,
-        _ => StatusCode::BAD_GATEWAY,
-    })?;
+    let report = desk
+        .runtime
+        .run(request)
+        .await
+        .map_err(|error| match error.kind() {
+            handoff::StopKind::Invalid => StatusCode::BAD_REQUEST,
+            kind if kind.is_limit() => StatusCode::TOO_MANY_REQUESTS,
+            _ => StatusCode::BAD_GATEWAY,
+        })?;
     history.append(report.turn());
     Ok(report.output().into())
 }
@@ -80,8 +116,12 @@ async fn chat(State(desk): State<Arc<Desk>>, headers: HeaderMap, message: String
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let _telemetry = handoff::telemetry::init("desk")?;
-    let app = app(handoff::model(&std::env::args().nth(1).ok_or("give provider:model")?)?)?;
+    let app = app(handoff::model(
+        &std::env::args().nth(1).ok_or("give provider:model")?,
+    )?)?;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
     // Returning from `main` on a signal, and not dying of it, lets the last spans out.
-    Ok(axum::serve(listener, app).with_graceful_shutdown(async { drop(tokio::signal::ctrl_c().await) }).await?)
+    Ok(axum::serve(listener, app)
+        .with_graceful_shutdown(async { drop(tokio::signal::ctrl_c().await) })
+        .await?)
 }

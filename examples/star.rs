@@ -21,7 +21,14 @@ struct Sum {
     right: f64,
 }
 
-async fn calculate(_: Context, Sum { left, operation, right }: Sum) -> Result<f64, BoxError> {
+async fn calculate(
+    _: Context,
+    Sum {
+        left,
+        operation,
+        right,
+    }: Sum,
+) -> Result<f64, BoxError> {
     match operation {
         Operation::Add => Ok(left + right),
         Operation::Subtract => Ok(left - right),
@@ -34,14 +41,21 @@ async fn calculate(_: Context, Sum { left, operation, right }: Sum) -> Result<f6
 /// The team.
 pub fn topology() -> Result<Topology, handoff::SetupError> {
     Topology::star(
-        Agent::new("router", "Sends each request to the specialist that fits it.").must_handoff(),
+        Agent::new(
+            "router",
+            "Sends each request to the specialist that fits it.",
+        )
+        .must_handoff(),
         [
             Agent::new("mathematician", "Sums, percentages and interest.").tool(tool(
                 "calculator",
                 "Does one step of arithmetic.",
                 calculate,
             )),
-            Agent::new("writer", "Drafts and rewrites letters, posts and other prose."),
+            Agent::new(
+                "writer",
+                "Drafts and rewrites letters, posts and other prose.",
+            ),
             Agent::new("explainer", "Explains how things work and what words mean."),
         ],
     )
@@ -49,9 +63,18 @@ pub fn topology() -> Result<Topology, handoff::SetupError> {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let [_, model, request] =
-        <[String; 3]>::try_from(Vec::from_iter(std::env::args())).or(Err("give provider:model and a request"))?;
-    let report = Runtime::builder(topology()?).model(handoff::model(&model)?).build()?.run(request).await?;
-    println!("{}\n\n{} for {}", report.output(), report.path(), report.cost());
+    let [_, model, request] = <[String; 3]>::try_from(Vec::from_iter(std::env::args()))
+        .or(Err("give provider:model and a request"))?;
+    let report = Runtime::builder(topology()?)
+        .model(handoff::model(&model)?)
+        .build()?
+        .run(request)
+        .await?;
+    println!(
+        "{}\n\n{} for {}",
+        report.output(),
+        report.path(),
+        report.cost()
+    );
     Ok(())
 }

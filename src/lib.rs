@@ -37,20 +37,21 @@
 
 pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
-    Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation, Composite, Context, ContextPolicy,
-    Decision, Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events, Expert, Experts, FallbackOn, Forecast,
-    ForecastCall, Handoff, History, Inherit, Limits, Loop, Media, ModelConfig, NextTurn, OnDepth, OnError, OnMax,
-    OnOverflow, Orchestrator, Parallel, Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder, Price, Report,
-    Request, Resume, Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError, SoftLanding,
-    Status, Step, Stop, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage,
-    Usd, WhenUnsure, Window, Withheld, testing, tool,
+    Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation, Composite,
+    Context, ContextPolicy, Decision, Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events,
+    Expert, Experts, FallbackOn, Forecast, ForecastCall, Handoff, History, Inherit, Limits, Loop,
+    Media, ModelConfig, NextTurn, OnDepth, OnError, OnMax, OnOverflow, Orchestrator, Parallel,
+    Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder, Price, Report, Request, Resume,
+    Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError, SoftLanding,
+    Status, Step, Stop, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology,
+    TopologyBuilder, Totals, Usage, Usd, WhenUnsure, Window, Withheld, testing, tool,
 };
 
 /// What it takes to implement a model or an embedder of your own.
 pub mod model {
     pub use handoff_runtime::{
-        Draft, Embedder, Embeddings, Finish, Message, Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest,
-        Reply, Round, Tokens, ToolCall, ToolUse,
+        Draft, Embedder, Embeddings, Finish, Message, Model, ModelError, ModelErrorKind, ModelInfo,
+        ModelRequest, Reply, Round, Tokens, ToolCall, ToolUse,
     };
 }
 
@@ -69,7 +70,8 @@ pub mod model {
 #[cfg(feature = "providers")]
 pub mod providers {
     pub use handoff_providers::{
-        Credentials, HttpEmbedder, HttpModel, HttpModelBuilder, PRICES_AS_OF, Provider, UnsignedRequest,
+        Credentials, HttpEmbedder, HttpModel, HttpModelBuilder, PRICES_AS_OF, Provider,
+        UnsignedRequest,
     };
 }
 
@@ -211,8 +213,12 @@ pub mod tools {
 pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
     match handoff_providers::split_spec(spec)? {
         #[cfg(feature = "local")]
-        (provider, model) if handoff_providers::is_local(provider) => Ok(local::LocalModel::new(model)?.into()),
-        (provider, model) => Ok(providers::HttpModel::builder(provider.parse()?, model).build()?.into()),
+        (provider, model) if handoff_providers::is_local(provider) => {
+            Ok(local::LocalModel::new(model)?.into())
+        }
+        (provider, model) => Ok(providers::HttpModel::builder(provider.parse()?, model)
+            .build()?
+            .into()),
     }
 }
 

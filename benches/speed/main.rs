@@ -14,7 +14,10 @@ mod wire;
 static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
 
 fn main() {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     if let [role, work] = &*wanted
         && role == "child"
     {
@@ -33,7 +36,10 @@ fn main() {
         ("shared", store::shared),
         ("stored", store::many),
     ];
-    for (name, run) in groups.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name)) {
+    for (name, run) in groups
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name))
+    {
         println!("\n{name}");
         run();
     }

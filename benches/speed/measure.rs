@@ -11,7 +11,12 @@ const SAMPLES: usize = 9;
 pub fn report(label: &str, mut sample: impl FnMut() -> Duration) {
     let mut times: Vec<Duration> = (0..=SAMPLES).map(|_| sample()).skip(1).collect();
     times.sort();
-    println!("  {label:<58} {:>9.2?}  ({:.2?} to {:.2?})", times[SAMPLES / 2], times[0], times[SAMPLES - 1]);
+    println!(
+        "  {label:<58} {:>9.2?}  ({:.2?} to {:.2?})",
+        times[SAMPLES / 2],
+        times[0],
+        times[SAMPLES - 1]
+    );
 }
 
 pub fn timed<T>(work: impl FnOnce() -> T) -> Duration {
@@ -23,7 +28,10 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> Duration {
 }
 
 pub fn tokio() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
 }
 
 /// Takes the first transfer on offer, or else answers, after this long. Zero yields to other tasks once.
@@ -31,7 +39,8 @@ pub struct Obliging(pub Option<Duration>);
 
 impl Model for Obliging {
     fn info(&self) -> ModelInfo {
-        ModelInfo::new("bench", "obliging").price(Some(Price::new(Usd::dollars(1), Usd::dollars(2))))
+        ModelInfo::new("bench", "obliging")
+            .price(Some(Price::new(Usd::dollars(1), Usd::dollars(2))))
     }
 
     async fn call(&self, request: &ModelRequest, _: &mut Draft<'_>) -> Result<Reply, ModelError> {
@@ -40,7 +49,10 @@ impl Model for Obliging {
             Some(latency) => tokio::time::sleep(latency).await,
             None => {}
         }
-        let transfer = request.tools().first().map(|tool| ToolCall::new("1", tool.name(), r#"{"reason":"It fits."}"#));
+        let transfer = request
+            .tools()
+            .first()
+            .map(|tool| ToolCall::new("1", tool.name(), r#"{"reason":"It fits."}"#));
         Ok(Reply::new(if transfer.is_some() { "" } else { "Done." })
             .with_calls(transfer)
             .with_usage(Tokens::new(100, 10)))
@@ -54,7 +66,11 @@ pub fn chain(agents: u32, latency: Option<Duration>) -> Runtime {
 
 pub fn chain_of(agents: u32, latency: Option<Duration>) -> RuntimeBuilder {
     let agent = |at: u32| Agent::new(format!("a{at}"), "Does its part.");
-    let linked = (1..agents).map(|at| agent(at).handoff(format!("a{}", at + 1))).chain([agent(agents)]);
+    let linked = (1..agents)
+        .map(|at| agent(at).handoff(format!("a{}", at + 1)))
+        .chain([agent(agents)]);
     let builder = Runtime::builder(Topology::builder().agents(linked).build().unwrap());
-    builder.model(Obliging(latency)).limits(Limits::new().cost(Usd::dollars(1)))
+    builder
+        .model(Obliging(latency))
+        .limits(Limits::new().cost(Usd::dollars(1)))
 }

@@ -16,8 +16,14 @@ const TABLE: &str = include_str!("../../crates/providers/src/catalogue/models.ts
 /// The price of a million tokens of output, as a forecast has it.
 fn output_price(model: HttpModelBuilder) -> Option<Usd> {
     let cost = |output| {
-        let model = handoff::ModelConfig::new(model.clone().build().unwrap()).max_output_tokens(output);
-        Runtime::builder(team([agent("a")])).model(model).forecast(0).unwrap().longest_path()[0].cost()
+        let model =
+            handoff::ModelConfig::new(model.clone().build().unwrap()).max_output_tokens(output);
+        Runtime::builder(team([agent("a")]))
+            .model(model)
+            .forecast(0)
+            .unwrap()
+            .longest_path()[0]
+            .cost()
     };
     let difference = cost(1_000_001)?.to_f64() - cost(1)?.to_f64();
     format!("{difference:.6}").parse().ok()
@@ -31,7 +37,11 @@ async fn every_name_that_had_a_price_in_the_first_release_has_one_on_any_host() 
         gemini-3.5-flash-lite gemini-3.1-pro-preview mistral-large-4 mistral-large-latest mistral-medium-3-5 \
         mistral-medium-latest mistral-small-2603 mistral-small-latest deepseek-flash deepseek-v4-pro";
     for name in names.split_whitespace() {
-        for url in ["https://api.openai.com/v1", "https://api.groq.com/openai/v1", "https://llm.example.com/v1"] {
+        for url in [
+            "https://api.openai.com/v1",
+            "https://api.groq.com/openai/v1",
+            "https://llm.example.com/v1",
+        ] {
             let price = output_price(HttpModel::builder(Provider::OpenAiChat, name).base_url(url));
             assert!(price > Some(Usd::ZERO), "{name} at {url}");
         }
@@ -49,8 +59,18 @@ async fn list_prices_cover_caches_and_long_contexts() {
         let mut reported = usage(input, output);
         reported["prompt_cache_hit_tokens"] = cached.into();
         let mock = serving([Wire::chat("Hi.", "stop", reported)]).await;
-        let model = HttpModel::builder(Provider::OpenAiChat, name).base_url(&mock.url).build().unwrap();
-        assert_eq!(runtime([agent("a")], model, Limits::new()).run("go").await.unwrap().cost(), cost.parse().unwrap());
+        let model = HttpModel::builder(Provider::OpenAiChat, name)
+            .base_url(&mock.url)
+            .build()
+            .unwrap();
+        assert_eq!(
+            runtime([agent("a")], model, Limits::new())
+                .run("go")
+                .await
+                .unwrap()
+                .cost(),
+            cost.parse().unwrap()
+        );
     }
 }
 
@@ -77,20 +97,50 @@ fn dated_names_aliases_and_the_big_hosts_have_prices_of_their_own() {
         (bedrock("global.anthropic.claude-sonnet-5-6"), Some("10")),
         (bedrock("us.anthropic.claude-sonnet-5-6"), Some("11")),
         (
-            bedrock("arn:aws:bedrock:us-east-1:123456789012:inference-profile/us.anthropic.claude-sonnet-5-6"),
+            bedrock(
+                "arn:aws:bedrock:us-east-1:123456789012:inference-profile/us.anthropic.claude-sonnet-5-6",
+            ),
             Some("11"),
         ),
-        (on(Bedrock, "anthropic.claude-sonnet-5-5").region("us-gov-west-1"), Some("12")),
+        (
+            on(Bedrock, "anthropic.claude-sonnet-5-5").region("us-gov-west-1"),
+            Some("12"),
+        ),
         (on(Vertex, "claude-sonnet-5-6").region("global"), Some("10")),
-        (on(Vertex, "claude-sonnet-5-6@20261221").region("europe-west1"), Some("11")),
-        (at("https://openrouter.ai/api/v1", "anthropic/claude-sonnet-5.6"), Some("10")),
-        (at("https://api.groq.com/openai/v1", "openai/gpt-oss-120b"), Some("0.71")),
-        (at("https://api.together.xyz/v1", "openai/gpt-oss-120b"), Some("0.6")),
+        (
+            on(Vertex, "claude-sonnet-5-6@20261221").region("europe-west1"),
+            Some("11"),
+        ),
+        (
+            at(
+                "https://openrouter.ai/api/v1",
+                "anthropic/claude-sonnet-5.6",
+            ),
+            Some("10"),
+        ),
+        (
+            at("https://api.groq.com/openai/v1", "openai/gpt-oss-120b"),
+            Some("0.71"),
+        ),
+        (
+            at("https://api.together.xyz/v1", "openai/gpt-oss-120b"),
+            Some("0.6"),
+        ),
         (at("https://api.x.ai/v1", "grok-4.3"), Some("2.5")),
-        (at("https://api.deepseek.com", "deepseek-flash"), Some("1.2")),
-        (at("https://api.groq.com.example.com/v1", "openai/gpt-oss-120b"), None),
+        (
+            at("https://api.deepseek.com", "deepseek-flash"),
+            Some("1.2"),
+        ),
+        (
+            at("https://api.groq.com.example.com/v1", "openai/gpt-oss-120b"),
+            None,
+        ),
     ] {
-        assert_eq!(output_price(model.clone()), price.map(|price| price.parse().unwrap()), "{model:?}");
+        assert_eq!(
+            output_price(model.clone()),
+            price.map(|price| price.parse().unwrap()),
+            "{model:?}"
+        );
     }
 }
 
@@ -99,24 +149,48 @@ async fn every_current_first_party_chat_model_runs_under_a_cap_with_no_price() {
     let makers = [
         ("openai", Provider::OpenAi, "http://api.openai.com/v1"),
         ("anthropic", Provider::Anthropic, "http://api.anthropic.com"),
-        ("gemini", Provider::Gemini, "http://generativelanguage.googleapis.com"),
+        (
+            "gemini",
+            Provider::Gemini,
+            "http://generativelanguage.googleapis.com",
+        ),
         ("mistral", Provider::Mistral, "http://api.mistral.ai"),
         ("xai", Provider::OpenAiChat, "http://api.x.ai/v1"),
         ("deepseek", Provider::OpenAiChat, "http://api.deepseek.com"),
     ];
     let mut ran = 0;
     for (maker, provider, url) in makers {
-        let mock = Mock::start(move |request, _| dialects::reply(provider, request, &Says("Hi.", Vec::new()), 0)).await;
-        for (name, entry) in
-            TABLE.lines().filter_map(|line| line.strip_prefix(maker)?.strip_prefix('\t')?.split_once('\t'))
-        {
+        let mock = Mock::start(move |request, _| {
+            dialects::reply(provider, request, &Says("Hi.", Vec::new()), 0)
+        })
+        .await;
+        for (name, entry) in TABLE.lines().filter_map(|line| {
+            line.strip_prefix(maker)?
+                .strip_prefix('\t')?
+                .split_once('\t')
+        }) {
             let entry: Value = serde_json::from_str(entry).unwrap();
-            if entry["image"].is_null() || entry["retires"].as_str().is_some_and(|day| day <= PRICES_AS_OF) {
+            if entry["image"].is_null()
+                || entry["retires"]
+                    .as_str()
+                    .is_some_and(|day| day <= PRICES_AS_OF)
+            {
                 continue;
             }
-            let model = hosted_at(url, provider, name, &mock).prompt_cache(false).build().unwrap();
-            let report = runtime([agent("a")], model, Limits::new().cost(Usd::cents(50))).run("go").await;
-            assert!(report.unwrap_or_else(|error| panic!("{name}: {error}")).usage().cost().is_some());
+            let model = hosted_at(url, provider, name, &mock)
+                .prompt_cache(false)
+                .build()
+                .unwrap();
+            let report = runtime([agent("a")], model, Limits::new().cost(Usd::cents(50)))
+                .run("go")
+                .await;
+            assert!(
+                report
+                    .unwrap_or_else(|error| panic!("{name}: {error}"))
+                    .usage()
+                    .cost()
+                    .is_some()
+            );
             ran += 1;
         }
     }
@@ -127,8 +201,16 @@ async fn every_current_first_party_chat_model_runs_under_a_cap_with_no_price() {
 #[tokio::test]
 async fn the_output_cap_is_within_the_models_limit() {
     let mock = serving([Wire::says("Hi.")]).await;
-    let model = hosted_at("http://api.openai.com/v1", Provider::OpenAiChat, "gpt-4-turbo", &mock);
-    Mode::Plain.call([agent("a")], Mode::Plain.config(model), Limits::new()).await.unwrap();
+    let model = hosted_at(
+        "http://api.openai.com/v1",
+        Provider::OpenAiChat,
+        "gpt-4-turbo",
+        &mock,
+    );
+    Mode::Plain
+        .call([agent("a")], Mode::Plain.config(model), Limits::new())
+        .await
+        .unwrap();
     assert_eq!(mock.received()[0].body["max_completion_tokens"], 4096);
 }
 
@@ -136,9 +218,17 @@ async fn the_output_cap_is_within_the_models_limit() {
 fn pdf(pages: i64) -> Vec<u8> {
     let mut document = Document::with_version("1.5");
     let tree = document.new_object_id();
-    let kids: Vec<Object> =
-        (0..pages).map(|_| document.add_object(dictionary! {"Type" => "Page", "Parent" => tree}).into()).collect();
-    document.objects.insert(tree, dictionary! {"Type" => "Pages", "Kids" => kids, "Count" => pages}.into());
+    let kids: Vec<Object> = (0..pages)
+        .map(|_| {
+            document
+                .add_object(dictionary! {"Type" => "Page", "Parent" => tree})
+                .into()
+        })
+        .collect();
+    document.objects.insert(
+        tree,
+        dictionary! {"Type" => "Pages", "Kids" => kids, "Count" => pages}.into(),
+    );
     let root = document.add_object(dictionary! {"Type" => "Catalog", "Pages" => tree});
     document.trailer.set("Root", root);
     let mut bytes = Vec::new();
@@ -148,32 +238,75 @@ fn pdf(pages: i64) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_document_is_held_by_its_pages_with_no_setting_and_never_above_the_window() {
-    let unmetered = Wire::claude(serde_json::json!([{"type": "text", "text": "Read."}]), "end_turn", Value::Null);
+    let unmetered = Wire::claude(
+        serde_json::json!([{"type": "text", "text": "Read."}]),
+        "end_turn",
+        Value::Null,
+    );
     let mock = serving([unmetered]).await;
-    let model =
-        || Mode::Plain.config(hosted_at("http://api.anthropic.com", Provider::Anthropic, "claude-sonnet-5-6", &mock));
+    let model = || {
+        Mode::Plain.config(hosted_at(
+            "http://api.anthropic.com",
+            Provider::Anthropic,
+            "claude-sonnet-5-6",
+            &mock,
+        ))
+    };
     let ask = async |model: handoff::ModelConfig, cap: u64, media_type: &str, bytes: Vec<u8>| {
         let request = Request::new("Read it.").part(Part::document("file", media_type, bytes));
-        runtime([agent("a")], model, Limits::new().cost(Usd::cents(cap))).run(request).await
+        runtime([agent("a")], model, Limits::new().cost(Usd::cents(cap)))
+            .run(request)
+            .await
     };
     for (model, media_type, bytes, tokens) in [
         (model(), "application/pdf", pdf(3), 24_000),
         (model(), "application/pdf", pdf(100), 800_000),
         (model(), "application/pdf", pdf(500), 1_000_000),
-        (model(), "application/pdf", b"%PDF-1.4 and nothing else".to_vec(), 8000),
+        (
+            model(),
+            "application/pdf",
+            b"%PDF-1.4 and nothing else".to_vec(),
+            8000,
+        ),
         (model(), "text/csv", vec![b'1'; 5000], 5000),
         (model().document_tokens(70), "application/pdf", pdf(3), 70),
-        (model().context_window(50_000), "application/pdf", pdf(100), 50_000),
+        (
+            model().context_window(50_000),
+            "application/pdf",
+            pdf(100),
+            50_000,
+        ),
     ] {
-        let held = ask(model, 500, media_type, bytes).await.unwrap().usage().input_tokens();
-        assert!((tokens + 1024..tokens + 2000).contains(&held), "{held} for {tokens}");
+        let held = ask(model, 500, media_type, bytes)
+            .await
+            .unwrap()
+            .usage()
+            .input_tokens();
+        assert!(
+            (tokens + 1024..tokens + 2000).contains(&held),
+            "{held} for {tokens}"
+        );
     }
-    assert_eq!(ask(model(), 25, "application/pdf", pdf(3)).await.unwrap().output(), "Read.");
-    assert_eq!(ask(model(), 25, "application/pdf", pdf(100)).await.unwrap_err().kind(), StopKind::Cost);
+    assert_eq!(
+        ask(model(), 25, "application/pdf", pdf(3))
+            .await
+            .unwrap()
+            .output(),
+        "Read."
+    );
+    assert_eq!(
+        ask(model(), 25, "application/pdf", pdf(100))
+            .await
+            .unwrap_err()
+            .kind(),
+        StopKind::Cost
+    );
 }
 
 fn checked(model: &str, rest: &str) -> String {
-    let text = format!("models:\n  default: {model}\nagents:\n  a: {{description: A., tools: [calculator]}}\n{rest}");
+    let text = format!(
+        "models:\n  default: {model}\nagents:\n  a: {{description: A., tools: [calculator]}}\n{rest}"
+    );
     match TopologyFile::parse("team.yaml", &text).unwrap().check(100) {
         Ok(loaded) => loaded.warnings().iter().map(ToString::to_string).collect(),
         Err(error) => error.to_string(),
@@ -183,20 +316,54 @@ fn checked(model: &str, rest: &str) -> String {
 #[test]
 fn check_warns_of_requests_that_are_known_to_be_refused() {
     for (model, warning) in [
-        ("openai-chat:gpt-6-luna", "refuses tools and handoffs on Chat Completions while it reasons"),
-        ("{model: 'openai-chat:gpt-5.4', effort: low}", "or set `effort: none`"),
-        ("openai-chat:gpt-5.5-pro", "is not served on Chat Completions"),
-        ("{model: 'openai:gpt-6-luna', temperature: 0.2}", "refuses `temperature` while it reasons"),
-        ("{model: 'anthropic:claude-sonnet-5-6', top_p: 0.9}", "refuses `top_p`"),
-        ("{model: 'vertex:claude-sonnet-5-6', temperature: 1}", "refuses `temperature`"),
-        ("{model: 'openai:gpt-6.2-sol', effort: none}", "always reasons"),
+        (
+            "openai-chat:gpt-6-luna",
+            "refuses tools and handoffs on Chat Completions while it reasons",
+        ),
+        (
+            "{model: 'openai-chat:gpt-5.4', effort: low}",
+            "or set `effort: none`",
+        ),
+        (
+            "openai-chat:gpt-5.5-pro",
+            "is not served on Chat Completions",
+        ),
+        (
+            "{model: 'openai:gpt-6-luna', temperature: 0.2}",
+            "refuses `temperature` while it reasons",
+        ),
+        (
+            "{model: 'anthropic:claude-sonnet-5-6', top_p: 0.9}",
+            "refuses `top_p`",
+        ),
+        (
+            "{model: 'vertex:claude-sonnet-5-6', temperature: 1}",
+            "refuses `temperature`",
+        ),
+        (
+            "{model: 'openai:gpt-6.2-sol', effort: none}",
+            "always reasons",
+        ),
         ("{model: 'openai:gpt-4.1', effort: low}", "does not reason"),
-        ("{model: 'openai:gpt-6-luna', max_output_tokens: 200000}", "writes at most 128000 tokens"),
+        (
+            "{model: 'openai:gpt-6-luna', max_output_tokens: 200000}",
+            "writes at most 128000 tokens",
+        ),
         ("openai:o3", "was due to be shut down on 2026-12-11"),
-        ("anthropic:claude-sonnet-5.6", "did you mean `claude-sonnet-5-6`?"),
-        ("{model: 'mistral:mistral-large-latest', base_url: 'https://llm.example.com'}", "list price of `mistral`"),
+        (
+            "anthropic:claude-sonnet-5.6",
+            "did you mean `claude-sonnet-5-6`?",
+        ),
+        (
+            "{model: 'mistral:mistral-large-latest', base_url: 'https://llm.example.com'}",
+            "list price of `mistral`",
+        ),
     ] {
-        assert_has(checked(model, ""), &["warning", "team.yaml:2", warning], &["error"]);
+        assert_has(
+            checked(model, ""),
+            &["warning", "team.yaml:2", warning],
+            &["error"],
+        );
     }
     for model in [
         "openai:gpt-6-luna",
@@ -214,6 +381,14 @@ fn check_warns_of_requests_that_are_known_to_be_refused() {
 #[test]
 fn an_unknown_name_under_a_cap_gets_the_nearest_listed_one() {
     let capped = "limits: {cost: 1}";
-    assert_has(checked("openai:gpt-6-lunna", capped), &["has no price", "did you mean `gpt-6-luna`? If not"], &[]);
-    assert_has(checked("openai:something-else", capped), &["has no price"], &["did you mean"]);
+    assert_has(
+        checked("openai:gpt-6-lunna", capped),
+        &["has no price", "did you mean `gpt-6-luna`? If not"],
+        &[],
+    );
+    assert_has(
+        checked("openai:something-else", capped),
+        &["has no price"],
+        &["did you mean"],
+    );
 }

@@ -11,12 +11,16 @@ use crate::support::mock::Mock;
 use crate::support::{agent, runtime};
 
 fn address(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run this through .ci/components"))
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set; run this through .ci/components"))
 }
 
 fn llama(provider: Provider) -> ModelConfig {
-    let model = HttpModel::builder(provider, "smollm2").base_url(format!("{}/v1", address("HANDOFF_TEST_LLAMA_URL")));
-    ModelConfig::new(model.build().unwrap()).temperature(0.0).max_output_tokens(300)
+    let model = HttpModel::builder(provider, "smollm2")
+        .base_url(format!("{}/v1", address("HANDOFF_TEST_LLAMA_URL")));
+    ModelConfig::new(model.build().unwrap())
+        .temperature(0.0)
+        .max_output_tokens(300)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -26,17 +30,32 @@ struct Place {
 
 /// An agent with one real tool, which leaves the report to tell whether the model called it.
 pub fn forecaster() -> Agent {
-    let weather = tool("get_weather", "Gets the weather in a city.", |_, place: Place| async move {
-        Ok(format!("It is 21 degrees in {}.", place.city))
-    });
-    Agent::new("forecaster", "").instructions("You are a helpful assistant.").tool(weather).require_tool_call()
+    let weather = tool(
+        "get_weather",
+        "Gets the weather in a city.",
+        |_, place: Place| async move { Ok(format!("It is 21 degrees in {}.", place.city)) },
+    );
+    Agent::new("forecaster", "")
+        .instructions("You are a helpful assistant.")
+        .tool(weather)
+        .require_tool_call()
 }
 
 pub fn assert_forecast_was_fetched(report: &handoff::Report) {
-    let step = report.turn().entries().iter().find_map(|entry| entry.round()).unwrap_or_else(|| panic!("{report:?}"));
-    assert_eq!((step.tools()[0].name(), step.tools()[0].result()), ("get_weather", "It is 21 degrees in Paris."));
+    let step = report
+        .turn()
+        .entries()
+        .iter()
+        .find_map(|entry| entry.round())
+        .unwrap_or_else(|| panic!("{report:?}"));
+    assert_eq!(
+        (step.tools()[0].name(), step.tools()[0].result()),
+        ("get_weather", "It is 21 degrees in Paris.")
+    );
     assert!(
-        report.usage().calls() >= 2 && !report.usage().estimated() && report.usage().overrun_tokens() == 0,
+        report.usage().calls() >= 2
+            && !report.usage().estimated()
+            && report.usage().overrun_tokens() == 0,
         "{report:?}"
     );
 }
@@ -45,12 +64,18 @@ pub fn assert_forecast_was_fetched(report: &handoff::Report) {
 #[ignore = "components: needs llama-server"]
 async fn a_real_models_own_tool_call_takes_an_edge_of_a_star() {
     let desk = |name, description| {
-        Agent::new(name, description).instructions("You are a support agent. Reply in one short sentence.")
+        Agent::new(name, description)
+            .instructions("You are a support agent. Reply in one short sentence.")
     };
-    let triage = Agent::new("triage", "").instructions("Transfer the customer to the right desk.").must_handoff();
+    let triage = Agent::new("triage", "")
+        .instructions("Transfer the customer to the right desk.")
+        .must_handoff();
     let star = Topology::star(
         triage,
-        [desk("billing", "Invoices, charges and refunds."), desk("tech", "Errors, crashes and outages.")],
+        [
+            desk("billing", "Invoices, charges and refunds."),
+            desk("tech", "Errors, crashes and outages."),
+        ],
     )
     .unwrap();
     let report = Runtime::builder(star)
@@ -73,7 +98,9 @@ async fn a_real_models_own_tool_call_takes_an_edge_of_a_star() {
 async fn the_chat_responses_and_anthropic_codecs_each_complete_a_real_tool_call() {
     for provider in [Provider::OpenAiChat, Provider::OpenAi, Provider::Anthropic] {
         // This model calls a tool whenever it has one, so the second call is made without.
-        let limits = Limits::new().calls(2).soft_landing(handoff::SoftLanding::answer());
+        let limits = Limits::new()
+            .calls(2)
+            .soft_landing(handoff::SoftLanding::answer());
         let report = runtime([forecaster()], llama(provider), limits)
             .run("What is the weather in Paris?")
             .await
@@ -87,18 +114,31 @@ async fn the_chat_responses_and_anthropic_codecs_each_complete_a_real_tool_call(
 #[ignore = "components: needs Ollama"]
 async fn ollama_answers_and_keeps_to_the_output_cap() {
     let model = ModelConfig::new(
-        HttpModel::builder(Provider::Ollama, "smollm2").base_url(address("HANDOFF_TEST_OLLAMA_URL")).build().unwrap(),
+        HttpModel::builder(Provider::Ollama, "smollm2")
+            .base_url(address("HANDOFF_TEST_OLLAMA_URL"))
+            .build()
+            .unwrap(),
     )
     .temperature(0.0);
     let ask = async |model| {
-        runtime([agent("a").instructions("Answer in one sentence.")], model, Limits::new())
-            .run("What is the capital of France?")
-            .await
+        runtime(
+            [agent("a").instructions("Answer in one sentence.")],
+            model,
+            Limits::new(),
+        )
+        .run("What is the capital of France?")
+        .await
     };
     let report = ask(model.clone()).await.unwrap();
-    assert!(report.output().contains("Paris") && !report.usage().estimated(), "{report:?}");
+    assert!(
+        report.output().contains("Paris") && !report.usage().estimated(),
+        "{report:?}"
+    );
     let error = ask(model.max_output_tokens(2)).await.unwrap_err();
-    assert_eq!((error.kind(), error.report().usage().output_tokens()), (handoff::StopKind::Length, 2));
+    assert_eq!(
+        (error.kind(), error.report().usage().output_tokens()),
+        (handoff::StopKind::Length, 2)
+    );
 }
 
 #[tokio::test]
@@ -119,9 +159,16 @@ async fn the_input_bound_holds_against_a_real_tokenizer() {
             .unwrap()
     };
     let texts = [
-        ("English", "The invoice was paid twice, and the customer would like one payment back. ".repeat(300)),
+        (
+            "English",
+            "The invoice was paid twice, and the customer would like one payment back. "
+                .repeat(300),
+        ),
         ("code", include_str!("components.rs").repeat(4)),
-        ("CJK", "請求書が二重に支払われました。退款请退回原卡。환불을 원합니다. 𠮷𩸽".repeat(300)),
+        (
+            "CJK",
+            "請求書が二重に支払われました。退款请退回原卡。환불을 원합니다. 𠮷𩸽".repeat(300),
+        ),
         ("emoji", "👩‍👩‍👧‍👦🏳️‍🌈🫠🇯🇵🧬".repeat(300)),
         ("digits", "1 2\t3,4".repeat(3000)),
     ];
@@ -136,13 +183,17 @@ async fn the_input_bound_holds_against_a_real_tokenizer() {
         .await;
         let runtime = runtime(
             [agent("a").handoff("b"), agent("b")],
-            dialects::model(Provider::OpenAiChat, &mock).build().unwrap(),
+            dialects::model(Provider::OpenAiChat, &mock)
+                .build()
+                .unwrap(),
             Limits::new(),
         );
         let bound = runtime.run(text).await.unwrap().usage().input_tokens();
         let prompt = post("apply-template", mock.received()[0].body.clone()).await;
-        let tokens =
-            post("tokenize", json!({"content": prompt["prompt"]})).await["tokens"].as_array().unwrap().len() as u64;
+        let tokens = post("tokenize", json!({"content": prompt["prompt"]})).await["tokens"]
+            .as_array()
+            .unwrap()
+            .len() as u64;
         println!("{kind}: {tokens} tokens, bound {bound}");
         assert!((1000..=bound).contains(&tokens));
     }

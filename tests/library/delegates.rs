@@ -9,25 +9,44 @@ use crate::support::{agent, ask, assert_has, calls, counting};
 
 #[tokio::test]
 async fn what_is_withheld_from_an_agent_is_withheld_from_its_delegate() {
-    let model =
-        ScriptedModel::new().on("a", [say("MARKER-7")]).on("b", [transfer("c"), say("done")]).on("c", [say("C")]);
+    let model = ScriptedModel::new()
+        .on("a", [say("MARKER-7")])
+        .on("b", [transfer("c"), say("done")])
+        .on("c", [say("C")]);
     let a = agent("a").then(Edge::to("b").context(ContextPolicy::Input));
-    ask([a, agent("b").handoff(Edge::to("c").returns()), agent("c")], &model).await.unwrap();
-    assert_has(model.requests_of("c")[0].text(), &["REQUEST"], &["MARKER-7"]);
+    ask(
+        [a, agent("b").handoff(Edge::to("c").returns()), agent("c")],
+        &model,
+    )
+    .await
+    .unwrap();
+    assert_has(
+        model.requests_of("c")[0].text(),
+        &["REQUEST"],
+        &["MARKER-7"],
+    );
 }
 
 #[tokio::test]
 async fn agents_that_only_delegate_to_each_other_stop_within_eight_calls() {
-    let model = ScriptedModel::new().otherwise(|request| Ok(transfer(if request.agent() == "a" { "b" } else { "a" })));
-    let agents = [agent("a").handoff(Edge::to("b").returns()), agent("b").handoff(Edge::to("a").returns())];
+    let model = ScriptedModel::new()
+        .otherwise(|request| Ok(transfer(if request.agent() == "a" { "b" } else { "a" })));
+    let agents = [
+        agent("a").handoff(Edge::to("b").returns()),
+        agent("b").handoff(Edge::to("a").returns()),
+    ];
     let error = ask(agents, &model).await.unwrap_err();
-    assert!(error.kind() == StopKind::NoProgress && model.requests().len() <= 8, "{error}");
+    assert!(
+        error.kind() == StopKind::NoProgress && model.requests().len() <= 8,
+        "{error}"
+    );
 }
 
 #[tokio::test]
 async fn the_same_call_many_times_in_one_reply_keeps_to_the_repeat_limit() {
     let (add_row, runs) = counting("add_row", "ok");
-    let model = ScriptedModel::new().on("a", [calls(&[("add_row", r#"{"id":1}"#); 10]), say("done")]);
+    let model =
+        ScriptedModel::new().on("a", [calls(&[("add_row", r#"{"id":1}"#); 10]), say("done")]);
     ask([agent("a").tool(add_row)], &model).await.unwrap();
     assert_eq!(runs.load(Ordering::SeqCst), 3);
 }

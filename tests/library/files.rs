@@ -9,7 +9,9 @@ use crate::support::assert_has;
 const MODELS: &str = "models: {default: 'mistral:mistral-large-latest'}\n";
 
 fn checked(text: &str) -> Result<Value, FileError> {
-    let (topology, forecast) = TopologyFile::parse("team.yaml", text)?.check(100)?.into_inner();
+    let (topology, forecast) = TopologyFile::parse("team.yaml", text)?
+        .check(100)?
+        .into_inner();
     Ok(json!([topology.to_mermaid(), forecast]))
 }
 
@@ -40,7 +42,10 @@ agents:
 #[test]
 fn a_wrong_value_is_named_with_what_it_should_be() {
     for (agent, words) in [
-        ("{handoffs: [{to: a, context: lsat}]}", "did you mean `last`?"),
+        (
+            "{handoffs: [{to: a, context: lsat}]}",
+            "did you mean `last`?",
+        ),
         ("{handoffs: [{context: last}]}", "has no `to`"),
         ("{must_handoff: maybe}", "true or false"),
         ("{limits: {tokens: '200,000'}}", "digits only"),
@@ -55,12 +60,28 @@ fn a_wrong_value_is_named_with_what_it_should_be() {
         ("Just text", "must be a map"),
         ("{when_unsure: model}", "would do nothing"),
     ] {
-        assert_has(refusal(&format!("{MODELS}agents:\n  a: {agent}\n")), &[words, "team.yaml:3:"], &[]);
+        assert_has(
+            refusal(&format!("{MODELS}agents:\n  a: {agent}\n")),
+            &[words, "team.yaml:3:"],
+            &[],
+        );
     }
     assert_has(refusal(""), &["has no `agents`"], &[]);
-    assert_has(refusal("agents:\n\ta: {}\n"), &["not valid YAML", "team.yaml:2"], &[]);
-    assert_has(refusal("# 請求請求請求\nagents:\n  a:\n    description: Bills: all\n"), &["team.yaml:4:23"], &[]);
-    assert_has(refusal("agents:\n  - name: a\n"), &["map from names to agents"], &[]);
+    assert_has(
+        refusal("agents:\n\ta: {}\n"),
+        &["not valid YAML", "team.yaml:2"],
+        &[],
+    );
+    assert_has(
+        refusal("# 請求請求請求\nagents:\n  a:\n    description: Bills: all\n"),
+        &["team.yaml:4:23"],
+        &[],
+    );
+    assert_has(
+        refusal("agents:\n  - name: a\n"),
+        &["map from names to agents"],
+        &[],
+    );
 }
 
 #[test]
@@ -75,13 +96,22 @@ fn a_file_as_people_type_it_reads_as_the_clean_one() {
         format!("# My team\n---\n\n{}", clean.replace('\n', "  \n\n")),
         clean.replace("0.5", "\"0.50\""),
         clean.replace("0.5", "$0.50").replace("90s", "90"),
-        clean.replace("true", "Yes").replace("last", "LAST").replace("mistral:", "Mistral: "),
+        clean
+            .replace("true", "Yes")
+            .replace("last", "LAST")
+            .replace("mistral:", "Mistral: "),
         clean.replace("'404'", "404").replace("'1.10'", "1.10"),
         clean.replace("[{to", "{to").replace("last}]", "last}"),
-        clean.replace("[{to", "\n      -\n      - {to").replace("last}]", "last}"),
+        clean
+            .replace("[{to", "\n      -\n      - {to")
+            .replace("last}]", "last}"),
     ];
     for variant in variants {
-        assert_eq!(checked(&variant).unwrap(), checked(&clean).unwrap(), "{variant:?}");
+        assert_eq!(
+            checked(&variant).unwrap(),
+            checked(&clean).unwrap(),
+            "{variant:?}"
+        );
     }
     let folder = tempfile::tempdir().unwrap();
     let read = |bytes: Vec<u8>| {
@@ -89,13 +119,18 @@ fn a_file_as_people_type_it_reads_as_the_clean_one() {
         TopologyFile::read(folder.path().join("team.yaml"))
     };
     assert_eq!(
-        read(format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect())
-            .unwrap()
-            .topology()
-            .unwrap()
-            .into_inner()
-            .analysis()
-            .shape(),
+        read(
+            format!("\u{feff}{clean}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect()
+        )
+        .unwrap()
+        .topology()
+        .unwrap()
+        .into_inner()
+        .analysis()
+        .shape(),
         Shape::Linear
     );
     assert_has(
@@ -110,16 +145,22 @@ fn the_other_spellings_and_json_are_accepted() {
     let yaml = format!(
         "{MODELS}agents:\n  l: {{kind: loop, children: [a], max_iterations: 2}}\n  a: {{tools: [calculator], guards: [require_tool_call]}}\n"
     );
-    let camel = yaml.replace("max_iterations", "maxIterations").replace("require_tool_call", "requireToolCall");
+    let camel = yaml
+        .replace("max_iterations", "maxIterations")
+        .replace("require_tool_call", "requireToolCall");
     let json = json!({"models": {"default": "mistral:mistral-large-latest"}, "agents": {"l": {"kind": "loop", "children": ["a"], "maxIterations": 2}, "a": {"tools": ["calculator"], "requireToolCall": true}}});
     assert_eq!(
-        [checked(&camel).unwrap(), checked(&json.to_string()).unwrap()],
+        [
+            checked(&camel).unwrap(),
+            checked(&json.to_string()).unwrap()
+        ],
         [(); 2].map(|()| checked(&yaml).unwrap())
     );
 }
 
 #[tokio::test]
-async fn variables_expand_under_models_and_not_under_agents_and_checking_needs_none_of_the_optional_ones() {
+async fn variables_expand_under_models_and_not_under_agents_and_checking_needs_none_of_the_optional_ones()
+ {
     let text = "\
 models:
   default:
@@ -132,18 +173,27 @@ agents: {'${CARGO_PKG_NAME}': {}}
 ";
     assert_has(
         refusal(text),
-        &["`openai-chat:handoff-rs`", "warning: the variable HANDOFF_TEST_UNSET is not set"],
+        &[
+            "`openai-chat:handoff-rs`",
+            "warning: the variable HANDOFF_TEST_UNSET is not set",
+        ],
         &[],
     );
     let file = TopologyFile::parse("team.yaml", &text.replace("cost", "calls")).unwrap();
     let forecast = file.check(100).unwrap().into_inner().1;
     assert_eq!(
-        (forecast.longest_path()[0].agent(), forecast.longest_path()[0].output_tokens()),
+        (
+            forecast.longest_path()[0].agent(),
+            forecast.longest_path()[0].output_tokens()
+        ),
         ("${CARGO_PKG_NAME}", 77)
     );
     assert_has(
         file.build().await.unwrap_err(),
-        &["error: the variable HANDOFF_TEST_UNSET is not set", "team.yaml:6"],
+        &[
+            "error: the variable HANDOFF_TEST_UNSET is not set",
+            "team.yaml:6",
+        ],
         &[],
     );
     file.model("ollama:small").build().await.unwrap();
@@ -158,7 +208,9 @@ fn a_key_that_was_pasted_into_the_file_is_not_repeated() {
         "headers: {'bad name': SECRET}",
     ] {
         assert_has(
-            refusal(&format!("models:\n  default:\n    model: 'openai:m'\n    {setting}\nagents: {{a: }}\n")),
+            refusal(&format!(
+                "models:\n  default:\n    model: 'openai:m'\n    {setting}\nagents: {{a: }}\n"
+            )),
             &["team.yaml:"],
             &["SECRET"],
         );
@@ -175,24 +227,55 @@ limits: {cost: 0.001, pool: team, soft_landing: {at: 0.9}}
 agents: {a: }
 ";
     let file = TopologyFile::parse("team.yaml", text).unwrap();
-    let worst = |file: TopologyFile| file.check(100).unwrap().into_inner().1.worst_case().cost().unwrap();
+    let worst = |file: TopologyFile| {
+        file.check(100)
+            .unwrap()
+            .into_inner()
+            .1
+            .worst_case()
+            .cost()
+            .unwrap()
+    };
     assert_eq!(
-        [worst(file.clone()), worst(file.clone().max_cost(Usd::dollars(5)))],
+        [
+            worst(file.clone()),
+            worst(file.clone().max_cost(Usd::dollars(5)))
+        ],
         [Usd::micros(1000), Usd::micros(12_000)]
     );
-    assert_eq!(file.build().await.unwrap().pool("team").unwrap().key("ada").balance().left().cost(), Usd::dollars(20));
+    assert_eq!(
+        file.build()
+            .await
+            .unwrap()
+            .pool("team")
+            .unwrap()
+            .key("ada")
+            .balance()
+            .left()
+            .cost(),
+        Usd::dollars(20)
+    );
 }
 
 #[test]
 fn a_file_that_is_too_large_too_deep_or_explodes_is_refused() {
     assert_has(refusal(&"#".repeat(16 * 1024 * 1024 + 1)), &["16 MiB"], &[]);
     let laughs = (1..12).fold("a0: &a0 [x, x]\n".to_owned(), |text, level| {
-        format!("{text}a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9))
+        format!(
+            "{text}a{level}: &a{level} [{}]\n",
+            format!("*a{},", level - 1).repeat(9)
+        )
     });
-    let long_laughs = format!("a: &a {}\nb: [{}]\n", "x".repeat(1 << 20), "*a,".repeat(5000));
+    let long_laughs = format!(
+        "a: &a {}\nb: [{}]\n",
+        "x".repeat(1 << 20),
+        "*a,".repeat(5000)
+    );
     for text in [
         format!("agents: {}", "[".repeat(100_000)),
-        (0..200).map(|level| format!("{}a:\n", " ".repeat(level))).collect(),
+        (0..200)
+            .map(|level| format!("{}a:\n", " ".repeat(level)))
+            .collect(),
         laughs,
         long_laughs,
     ] {
@@ -202,7 +285,9 @@ fn a_file_that_is_too_large_too_deep_or_explodes_is_refused() {
 
 #[test]
 fn a_thousand_agents_may_share_one_anchor() {
-    let agents: String = (1..1000).map(|at| format!("  a{at}: {{<<: *base, then: a{}}}\n", at - 1)).collect();
+    let agents: String = (1..1000)
+        .map(|at| format!("  a{at}: {{<<: *base, then: a{}}}\n", at - 1))
+        .collect();
     checked(&format!(
         "{MODELS}entry: a999\nagents:\n  a0: &base {{description: Shared., instructions: Help.}}\n{agents}"
     ))
@@ -211,10 +296,14 @@ fn a_thousand_agents_may_share_one_anchor() {
 
 #[test]
 fn a_key_in_any_wrong_place_is_not_repeated() {
-    for setting in
-        ["api_key_env: Zx9SECRETzx9", "key: SECRET", "token: SECRET", "base_url: 'http://h/?k=SECRET', typo: 1"]
-    {
-        let text = format!("models:\n  default: {{model: 'openai:m', {setting}}}\nagents: {{a: {{}}}}");
+    for setting in [
+        "api_key_env: Zx9SECRETzx9",
+        "key: SECRET",
+        "token: SECRET",
+        "base_url: 'http://h/?k=SECRET', typo: 1",
+    ] {
+        let text =
+            format!("models:\n  default: {{model: 'openai:m', {setting}}}\nagents: {{a: {{}}}}");
         assert_has(refusal(&text), &["team.yaml:2"], &["SECRET"]);
     }
 }
@@ -222,11 +311,34 @@ fn a_key_in_any_wrong_place_is_not_repeated() {
 #[tokio::test]
 async fn a_model_of_ones_own_supplies_or_replaces_an_alias_and_the_files_limits_hold() {
     let model = crate::support::always(handoff::testing::say("Mine."));
-    for models in ["", "models: {default: {model: 'openai:gpt-4o', base_url: '${NOT_SET}'}}\n"] {
+    for models in [
+        "",
+        "models: {default: {model: 'openai:gpt-4o', base_url: '${NOT_SET}'}}\n",
+    ] {
         let text = format!("{models}limits: {{calls: 2}}\nagents: {{a: {{then: b}}, b: {{}}}}");
-        let file = TopologyFile::parse("team.yaml", &text).unwrap().alias("default", model.clone());
-        assert_eq!(file.builder().unwrap().into_inner().forecast(1).unwrap().call_cap(), 2);
-        assert_eq!(file.build().await.unwrap().into_inner().run("go").await.unwrap().output(), "Mine.");
+        let file = TopologyFile::parse("team.yaml", &text)
+            .unwrap()
+            .alias("default", model.clone());
+        assert_eq!(
+            file.builder()
+                .unwrap()
+                .into_inner()
+                .forecast(1)
+                .unwrap()
+                .call_cap(),
+            2
+        );
+        assert_eq!(
+            file.build()
+                .await
+                .unwrap()
+                .into_inner()
+                .run("go")
+                .await
+                .unwrap()
+                .output(),
+            "Mine."
+        );
     }
 }
 
@@ -237,5 +349,9 @@ fn a_drawing_names_each_composite_by_the_files_word() {
   chain: {kind: chat_chain, phases: [{name: p, instructor: i, assistant: s}]}
   i: {}
   s: {}";
-    assert_has(&checked(&format!("{MODELS}{text}")).unwrap()[0], &["experts", "chat_chain"], &["sequential"]);
+    assert_has(
+        &checked(&format!("{MODELS}{text}")).unwrap()[0],
+        &["experts", "chat_chain"],
+        &["sequential"],
+    );
 }

@@ -14,11 +14,14 @@ const OPERATIONS: &str = "@+@ @-@ @*@ @/@ @//@ @%@ @**@ @~@ @<@ -@ @[@] @[@:@] @
     @|sum @|title @|tojson(@) @|unique @|zip(@) @|chain(@) range(@,@,@) skill(@) [@,@] {@:@}";
 
 fn seeds() -> impl Iterator<Item = Rng> {
-    (0..std::env::var("HANDOFF_FUZZ_CASES").map_or(300, |cases| cases.parse().unwrap())).map(Rng::with_seed)
+    (0..std::env::var("HANDOFF_FUZZ_CASES").map_or(300, |cases| cases.parse().unwrap()))
+        .map(Rng::with_seed)
 }
 
 fn word<'a>(random: &mut Rng, words: &'a str) -> &'a str {
-    random.choice(words.split_whitespace().collect::<Vec<_>>()).unwrap()
+    random
+        .choice(words.split_whitespace().collect::<Vec<_>>())
+        .unwrap()
 }
 
 #[test]
@@ -29,25 +32,46 @@ fn a_mutated_file_is_loaded_or_refused() {
     paths.sort();
     let mut outcomes = [0, 0];
     for mut random in seeds() {
-        let (path, other) = (random.choice(&paths).unwrap(), random.choice(&paths).unwrap());
+        let (path, other) = (
+            random.choice(&paths).unwrap(),
+            random.choice(&paths).unwrap(),
+        );
         let [text, other] = [path, other].map(|path| std::fs::read_to_string(path).unwrap());
         let mut lines: Vec<String> = text.lines().map(String::from).collect();
         for _ in 0..random.usize(1..4) {
             let at = random.usize(..lines.len());
-            let old = random.choice(lines[at].split([' ', ',', '[', ']', '{', '}']).collect::<Vec<_>>()).unwrap();
+            let old = random
+                .choice(
+                    lines[at]
+                        .split([' ', ',', '[', ']', '{', '}'])
+                        .collect::<Vec<_>>(),
+                )
+                .unwrap();
             lines[at] = match random.u8(..5) {
                 0 => String::new(),
-                1 => format!("{}\n{}", lines[at], random.choice(other.lines().collect::<Vec<_>>()).unwrap()),
-                2 => lines[at].replacen(old, word(&mut random, &text).trim_matches([':', ',', '[', ']']), 1),
+                1 => format!(
+                    "{}\n{}",
+                    lines[at],
+                    random.choice(other.lines().collect::<Vec<_>>()).unwrap()
+                ),
+                2 => lines[at].replacen(
+                    old,
+                    word(&mut random, &text).trim_matches([':', ',', '[', ']']),
+                    1,
+                ),
                 _ => lines[at].replacen(old, word(&mut random, ODD_VALUES), 1),
             };
         }
         let mutated = lines.join("\n");
         let check = || TopologyFile::parse(path, &mutated)?.check(4000);
-        let outcome = std::panic::catch_unwind(|| check().map(drop).map_err(|error| error.to_string()));
+        let outcome =
+            std::panic::catch_unwind(|| check().map(drop).map_err(|error| error.to_string()));
         outcomes[usize::from(outcome.unwrap_or_else(|_| panic!("{mutated}")).is_ok())] += 1;
     }
-    assert!(outcomes.iter().all(|&count| count > 30), "both outcomes should be common: {outcomes:?}");
+    assert!(
+        outcomes.iter().all(|&count| count > 30),
+        "both outcomes should be common: {outcomes:?}"
+    );
 }
 
 fn expression(random: &mut Rng, depth: u32) -> String {
@@ -56,7 +80,9 @@ fn expression(random: &mut Rng, depth: u32) -> String {
     }
     let mut pieces = word(random, OPERATIONS).split('@');
     let first = pieces.next().unwrap().to_owned();
-    pieces.fold(first, |text, piece| format!("{text}({}){piece}", expression(random, depth - 1)))
+    pieces.fold(first, |text, piece| {
+        format!("{text}({}){piece}", expression(random, depth - 1))
+    })
 }
 
 #[tokio::test]
@@ -64,21 +90,38 @@ async fn a_random_template_is_rendered_or_refused() {
     let mut outcomes = [0, 0];
     for mut random in seeds() {
         let template = format!("{{{{ {} }}}}", expression(&mut random, 2));
-        let Ok(topology) = Topology::linear([Agent::new("a", "").output_template(&template)]) else { continue };
-        let runtime = Runtime::builder(topology).model(ScriptedModel::new().on("a", [say("Done.")])).build().unwrap();
+        let Ok(topology) = Topology::linear([Agent::new("a", "").output_template(&template)])
+        else {
+            continue;
+        };
+        let runtime = Runtime::builder(topology)
+            .model(ScriptedModel::new().on("a", [say("Done.")]))
+            .build()
+            .unwrap();
         let run = runtime.run(Request::new("Hé llo").var("list", vec![3, 1, 2]));
-        let ending = tokio::spawn(run).await.unwrap_or_else(|_| panic!("{template}"));
+        let ending = tokio::spawn(run)
+            .await
+            .unwrap_or_else(|_| panic!("{template}"));
         outcomes[usize::from(ending.is_ok())] += 1;
     }
-    assert!(outcomes.iter().all(|&count| count > 30), "both outcomes should be common: {outcomes:?}");
+    assert!(
+        outcomes.iter().all(|&count| count > 30),
+        "both outcomes should be common: {outcomes:?}"
+    );
 }
 
 #[tokio::test]
 async fn a_slice_with_an_extreme_step_fails_the_run_and_not_the_process() {
     let agent = Agent::new("a", "").output_template("{{ [][::-9223372036854775808] | join }}");
     let model = ScriptedModel::new().on("a", [say("Done.")]);
-    let runtime = Runtime::builder(Topology::linear([agent]).unwrap()).model(model).build().unwrap();
-    assert_eq!(runtime.run("Go.").await.unwrap_err().kind(), StopKind::Topology);
+    let runtime = Runtime::builder(Topology::linear([agent]).unwrap())
+        .model(model)
+        .build()
+        .unwrap();
+    assert_eq!(
+        runtime.run("Go.").await.unwrap_err().kind(),
+        StopKind::Topology
+    );
 }
 
 #[tokio::test]
@@ -86,12 +129,32 @@ async fn json_with_an_extreme_indent_fails_the_run_and_takes_no_memory() {
     let rendered = async |filter: &str| {
         let agent = Agent::new("a", "").output_template(&format!("{{{{ [1] | {filter} }}}}"));
         let model = ScriptedModel::new().on("a", [say("Done.")]);
-        Runtime::builder(Topology::linear([agent]).unwrap()).model(model).build().unwrap().run("Go.").await
+        Runtime::builder(Topology::linear([agent]).unwrap())
+            .model(model)
+            .build()
+            .unwrap()
+            .run("Go.")
+            .await
     };
-    for filter in ["tojson(9223372036854775807)", "tojson(indent=99999999999)", "tojson(1e15)"] {
-        assert!(rendered(filter).await.unwrap_err().to_string().contains("an indent of at most 16"), "{filter}");
+    for filter in [
+        "tojson(9223372036854775807)",
+        "tojson(indent=99999999999)",
+        "tojson(1e15)",
+    ] {
+        assert!(
+            rendered(filter)
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("an indent of at most 16"),
+            "{filter}"
+        );
     }
-    for (filter, json) in [("tojson", "[1]"), ("tojson(indent=1)", "[\n 1\n]"), ("tojson(true)", "[\n  1\n]")] {
+    for (filter, json) in [
+        ("tojson", "[1]"),
+        ("tojson(indent=1)", "[\n 1\n]"),
+        ("tojson(true)", "[\n  1\n]"),
+    ] {
         assert_eq!(rendered(filter).await.unwrap().output(), json);
     }
 }

@@ -6,7 +6,9 @@ use axum::body::Body;
 use futures::StreamExt;
 use handoff::providers::Provider::{self, Anthropic, Gemini, OpenAi, OpenAiChat};
 use handoff::testing::{ScriptedModel, say};
-use handoff::{Agent, DraftOutcome, Event, Limits, Loop, OnMax, Report, RunError, StopKind, ToolConfig, tool};
+use handoff::{
+    Agent, DraftOutcome, Event, Limits, Loop, OnMax, Report, RunError, StopKind, ToolConfig, tool,
+};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
@@ -15,7 +17,12 @@ use crate::support::wire::{Wire, delta, finish, serving, usage};
 use crate::support::{MODES, Mode, agent, assert_has, events_of, runtime};
 
 async fn answer(mode: Mode, provider: Provider, mock: &Mock) -> Result<Report, RunError> {
-    mode.call([agent("a")], mode.model(provider, mock).retries(0), Limits::new()).await
+    mode.call(
+        [agent("a")],
+        mode.model(provider, mock).retries(0),
+        Limits::new(),
+    )
+    .await
 }
 
 /// An agent with these tools, and each call that they get.
@@ -24,11 +31,15 @@ fn with_tools(names: &[&'static str]) -> (Agent, Arc<Mutex<Vec<String>>>) {
     let noting = |&name: &&'static str| -> ToolConfig {
         let runs = runs.clone();
         tool(name, "A tool.", move |_, arguments: Map<String, Value>| {
-            runs.lock().push(format!("{name} {}", Value::from(arguments)));
+            runs.lock()
+                .push(format!("{name} {}", Value::from(arguments)));
             async { Ok("done") }
         })
     };
-    (agent("a").tools(names.iter().map(noting).collect::<Vec<_>>()), runs)
+    (
+        agent("a").tools(names.iter().map(noting).collect::<Vec<_>>()),
+        runs,
+    )
 }
 
 #[tokio::test]
@@ -43,15 +54,35 @@ async fn a_whole_stream_needs_no_end_marker() {
         json!({"input_tokens": 100, "output_tokens": 10}),
     );
     for mode in MODES {
-        for (provider, wire) in [(OpenAiChat, Wire::says("All.")), (Anthropic, claude.clone())] {
+        for (provider, wire) in [
+            (OpenAiChat, Wire::says("All.")),
+            (Anthropic, claude.clone()),
+        ] {
             let mock = serving([without_marker(wire)]).await;
             let report = answer(mode, provider, &mock).await.unwrap();
-            assert_eq!((report.output(), report.usage().calls(), report.usage().estimated()), ("All.", 1, false));
+            assert_eq!(
+                (
+                    report.output(),
+                    report.usage().calls(),
+                    report.usage().estimated()
+                ),
+                ("All.", 1, false)
+            );
         }
     }
 
-    let mock = serving([Wire::stream([delta(json!({"content": "All."})), finish("stop")])]).await;
-    assert!(answer(Mode::Streamed, OpenAiChat, &mock).await.unwrap().usage().estimated());
+    let mock = serving([Wire::stream([
+        delta(json!({"content": "All."})),
+        finish("stop"),
+    ])])
+    .await;
+    assert!(
+        answer(Mode::Streamed, OpenAiChat, &mock)
+            .await
+            .unwrap()
+            .usage()
+            .estimated()
+    );
 
     let text = mock::event_text(&without_marker(Wire::says("All.")).events);
     let reset = Mock::start(move |_, _| {
@@ -59,10 +90,18 @@ async fn a_whole_stream_needs_no_end_marker() {
             tokio::task::yield_now().await;
             Err(std::io::Error::other("reset"))
         };
-        mock::stream(Body::from_stream(futures::stream::iter([Ok(text.clone())]).chain(futures::stream::once(lost))))
+        mock::stream(Body::from_stream(
+            futures::stream::iter([Ok(text.clone())]).chain(futures::stream::once(lost)),
+        ))
     })
     .await;
-    assert_eq!(answer(Mode::Streamed, OpenAiChat, &reset).await.unwrap().output(), "All.");
+    assert_eq!(
+        answer(Mode::Streamed, OpenAiChat, &reset)
+            .await
+            .unwrap()
+            .output(),
+        "All."
+    );
 }
 
 #[tokio::test]
@@ -73,8 +112,17 @@ async fn a_stream_with_no_marker_is_cut_unless_its_finish_reason_came_last() {
         vec![half(), finish("stop"), half()],
         vec![half(), finish("")],
     ] {
-        let error = answer(Mode::Streamed, OpenAiChat, &serving([Wire::stream(events)]).await).await.unwrap_err();
-        assert_eq!((error.kind(), error.report().usage().estimated()), (StopKind::Provider, true));
+        let error = answer(
+            Mode::Streamed,
+            OpenAiChat,
+            &serving([Wire::stream(events)]).await,
+        )
+        .await
+        .unwrap_err();
+        assert_eq!(
+            (error.kind(), error.report().usage().estimated()),
+            (StopKind::Provider, true)
+        );
     }
 }
 
@@ -82,52 +130,192 @@ async fn a_stream_with_no_marker_is_cut_unless_its_finish_reason_came_last() {
 async fn each_call_runs_once_however_its_fragments_are_cut_or_repeated() {
     type Fragment = (Option<u64>, &'static str, &'static str, &'static str);
     let (zero, one) = (Some(0), Some(1));
-    let (first, both) = (&[r#"one {"a":1}"#][..], &[r#"one {"a":1}"#, r#"two {"b":2}"#][..]);
+    let (first, both) = (
+        &[r#"one {"a":1}"#][..],
+        &[r#"one {"a":1}"#, r#"two {"b":2}"#][..],
+    );
     let (a, b) = (r#"{"a":1}"#, r#"{"b":2}"#);
     let cases: &[(&str, &[Fragment], &[&str])] = &[
-        ("one index, no ids", &[(zero, "", "one", a), (zero, "", "two", b)], both),
-        ("the same with no arguments", &[(zero, "", "one", ""), (zero, "", "two", "")], &["one {}", "two {}"]),
         (
-            "the same in pieces",
-            &[(zero, "", "one", ""), (zero, "", "", a), (zero, "", "two", ""), (zero, "", "", b)],
+            "one index, no ids",
+            &[(zero, "", "one", a), (zero, "", "two", b)],
             both,
         ),
-        ("one tool twice", &[(zero, "", "one", a), (zero, "", "one", b)], &[r#"one {"a":1}"#, r#"one {"b":2}"#]),
+        (
+            "the same with no arguments",
+            &[(zero, "", "one", ""), (zero, "", "two", "")],
+            &["one {}", "two {}"],
+        ),
+        (
+            "the same in pieces",
+            &[
+                (zero, "", "one", ""),
+                (zero, "", "", a),
+                (zero, "", "two", ""),
+                (zero, "", "", b),
+            ],
+            both,
+        ),
+        (
+            "one tool twice",
+            &[(zero, "", "one", a), (zero, "", "one", b)],
+            &[r#"one {"a":1}"#, r#"one {"b":2}"#],
+        ),
         (
             "a name that starts another",
             &[(zero, "", "one", ""), (zero, "", "one_more", "")],
             &["one {}", "one_more {}"],
         ),
-        ("one index, own ids", &[(zero, "x", "one", a), (zero, "y", "two", b)], both),
-        ("one id, own indexes", &[(zero, "x", "one", a), (one, "x", "two", b)], both),
-        ("one id and one index", &[(zero, "x", "one", a), (zero, "x", "two", b)], both),
-        ("no index", &[(None, "", "one", r#"{"a""#), (None, "", "", ":1}"), (None, "", "two", b)], both),
-        ("by id alone", &[(zero, "x", "one", ""), (one, "y", "two", ""), (None, "x", "", a), (None, "y", "", b)], both),
-        ("interleaved", &[(zero, "x", "one", r#"{"a""#), (one, "y", "two", b), (zero, "", "", ":1}")], both),
+        (
+            "one index, own ids",
+            &[(zero, "x", "one", a), (zero, "y", "two", b)],
+            both,
+        ),
+        (
+            "one id, own indexes",
+            &[(zero, "x", "one", a), (one, "x", "two", b)],
+            both,
+        ),
+        (
+            "one id and one index",
+            &[(zero, "x", "one", a), (zero, "x", "two", b)],
+            both,
+        ),
+        (
+            "no index",
+            &[
+                (None, "", "one", r#"{"a""#),
+                (None, "", "", ":1}"),
+                (None, "", "two", b),
+            ],
+            both,
+        ),
+        (
+            "by id alone",
+            &[
+                (zero, "x", "one", ""),
+                (one, "y", "two", ""),
+                (None, "x", "", a),
+                (None, "y", "", b),
+            ],
+            both,
+        ),
+        (
+            "interleaved",
+            &[
+                (zero, "x", "one", r#"{"a""#),
+                (one, "y", "two", b),
+                (zero, "", "", ":1}"),
+            ],
+            both,
+        ),
         (
             "the name each time",
-            &[(zero, "x", "one", r#"{"a""#), (zero, "x", "one", ":1}"), (zero, "x", "one", "")],
+            &[
+                (zero, "x", "one", r#"{"a""#),
+                (zero, "x", "one", ":1}"),
+                (zero, "x", "one", ""),
+            ],
             first,
         ),
-        ("a split name", &[(zero, "x", "on", ""), (zero, "", "e", ""), (zero, "", "", a)], first),
-        ("a split name that starts as another", &[(zero, "x", "one", ""), (zero, "", "_more", "")], &["one_more {}"]),
-        ("the name last", &[(zero, "x", "", a), (zero, "", "one", "")], first),
-        ("a new id each time", &[(zero, "x", "one", r#"{"a""#), (zero, "y", "", ":1"), (zero, "z", "one", "}")], first),
-        ("a new index each time", &[(zero, "x", "one", r#"{"a""#), (one, "", "", ":1}")], first),
-        ("all so far each time", &[(zero, "x", "one", "{"), (zero, "", "", r#"{"a":"#), (zero, "", "", a)], first),
+        (
+            "a split name",
+            &[
+                (zero, "x", "on", ""),
+                (zero, "", "e", ""),
+                (zero, "", "", a),
+            ],
+            first,
+        ),
+        (
+            "a split name that starts as another",
+            &[(zero, "x", "one", ""), (zero, "", "_more", "")],
+            &["one_more {}"],
+        ),
+        (
+            "the name last",
+            &[(zero, "x", "", a), (zero, "", "one", "")],
+            first,
+        ),
+        (
+            "a new id each time",
+            &[
+                (zero, "x", "one", r#"{"a""#),
+                (zero, "y", "", ":1"),
+                (zero, "z", "one", "}"),
+            ],
+            first,
+        ),
+        (
+            "a new index each time",
+            &[(zero, "x", "one", r#"{"a""#), (one, "", "", ":1}")],
+            first,
+        ),
+        (
+            "all so far each time",
+            &[
+                (zero, "x", "one", "{"),
+                (zero, "", "", r#"{"a":"#),
+                (zero, "", "", a),
+            ],
+            first,
+        ),
         (
             "pieces and then the whole",
-            &[(zero, "x", "one", r#"{"a""#), (zero, "", "", ":1}"), (zero, "", "", r#"{"a": 1}"#)],
+            &[
+                (zero, "x", "one", r#"{"a""#),
+                (zero, "", "", ":1}"),
+                (zero, "", "", r#"{"a": 1}"#),
+            ],
             first,
         ),
-        ("the whole call again", &[(zero, "x", "one", a), (zero, "x", "one", a)], first),
-        ("again with no id", &[(zero, "", "one", a), (zero, "", "one", a)], first),
-        ("again under a new index", &[(zero, "x", "one", a), (one, "x", "one", a)], first),
-        ("a stand-in first", &[(zero, "x", "one", "{}"), (zero, "", "", r#"{"a""#), (zero, "", "", ":1}")], first),
-        ("a stand-in last", &[(zero, "x", "one", a), (zero, "", "", "{}")], first),
-        ("a blank call", &[(zero, "x", "one", a), (one, "", "", "")], first),
-        ("twice on purpose", &[(zero, "x", "one", a), (one, "y", "one", a)], &[r#"one {"a":1}"#, r#"one {"a":1}"#]),
-        ("nested alike", &[(zero, "x", "one", r#"{"a":"#), (zero, "", "", r#"{"a":1}}"#)], &[r#"one {"a":{"a":1}}"#]),
+        (
+            "the whole call again",
+            &[(zero, "x", "one", a), (zero, "x", "one", a)],
+            first,
+        ),
+        (
+            "again with no id",
+            &[(zero, "", "one", a), (zero, "", "one", a)],
+            first,
+        ),
+        (
+            "again under a new index",
+            &[(zero, "x", "one", a), (one, "x", "one", a)],
+            first,
+        ),
+        (
+            "a stand-in first",
+            &[
+                (zero, "x", "one", "{}"),
+                (zero, "", "", r#"{"a""#),
+                (zero, "", "", ":1}"),
+            ],
+            first,
+        ),
+        (
+            "a stand-in last",
+            &[(zero, "x", "one", a), (zero, "", "", "{}")],
+            first,
+        ),
+        (
+            "a blank call",
+            &[(zero, "x", "one", a), (one, "", "", "")],
+            first,
+        ),
+        (
+            "twice on purpose",
+            &[(zero, "x", "one", a), (one, "y", "one", a)],
+            &[r#"one {"a":1}"#, r#"one {"a":1}"#],
+        ),
+        (
+            "nested alike",
+            &[
+                (zero, "x", "one", r#"{"a":"#),
+                (zero, "", "", r#"{"a":1}}"#),
+            ],
+            &[r#"one {"a":{"a":1}}"#],
+        ),
     ];
     for (case, fragments, wanted) in cases {
         let chunks = fragments.iter().map(|(index, id, name, arguments)| {
@@ -135,10 +323,20 @@ async fn each_call_runs_once_however_its_fragments_are_cut_or_repeated() {
                 json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]}),
             )
         });
-        let mock =
-            serving([Wire::stream(chunks.chain([finish("tool_calls"), json!("[DONE]")])), Wire::says("Done.")]).await;
+        let mock = serving([
+            Wire::stream(chunks.chain([finish("tool_calls"), json!("[DONE]")])),
+            Wire::says("Done."),
+        ])
+        .await;
         let (agent, runs) = with_tools(&["one", "two", "one_more"]);
-        Mode::Streamed.call([agent], Mode::Streamed.model(OpenAiChat, &mock), Limits::new()).await.unwrap();
+        Mode::Streamed
+            .call(
+                [agent],
+                Mode::Streamed.model(OpenAiChat, &mock),
+                Limits::new(),
+            )
+            .await
+            .unwrap();
         assert_eq!(*runs.lock(), *wanted, "{case}");
     }
 }
@@ -147,15 +345,27 @@ async fn each_call_runs_once_however_its_fragments_are_cut_or_repeated() {
 async fn whole_calls_with_one_index_or_in_the_oldest_form_run_once() {
     let call = |name: &str| json!({"index": 0, "function": {"name": name, "arguments": "{}"}});
     for (message, wanted) in [
-        (json!({"tool_calls": [call("one"), call("two")]}), &["one {}", "two {}"][..]),
-        (json!({"function_call": {"name": "one", "arguments": "{}"}}), &["one {}"]),
+        (
+            json!({"tool_calls": [call("one"), call("two")]}),
+            &["one {}", "two {}"][..],
+        ),
+        (
+            json!({"function_call": {"name": "one", "arguments": "{}"}}),
+            &["one {}"],
+        ),
     ] {
         for mode in MODES {
             let whole = json!({"choices": [{"message": message}]});
-            let wire = Wire { status: 200, whole, events: vec![delta(message.clone()), json!("[DONE]")] };
+            let wire = Wire {
+                status: 200,
+                whole,
+                events: vec![delta(message.clone()), json!("[DONE]")],
+            };
             let mock = serving([wire, Wire::says("Done.")]).await;
             let (agent, runs) = with_tools(&["one", "two"]);
-            mode.call([agent], mode.model(OpenAiChat, &mock), Limits::new()).await.unwrap();
+            mode.call([agent], mode.model(OpenAiChat, &mock), Limits::new())
+                .await
+                .unwrap();
             assert_eq!(*runs.lock(), wanted);
         }
     }
@@ -207,10 +417,22 @@ async fn a_call_in_a_form_that_is_not_json_is_corrected() {
         r#"<tool_call>{"name": "one", "arguments": {"a": 1}</tool_call>"#,
     ] {
         for mode in MODES {
-            let mock = serving([Wire::says(text), Wire::says(r#"one({"a": 1})"#), Wire::says("Done.")]).await;
+            let mock = serving([
+                Wire::says(text),
+                Wire::says(r#"one({"a": 1})"#),
+                Wire::says("Done."),
+            ])
+            .await;
             let (agent, runs) = with_tools(&["one"]);
-            let report = mode.call([agent], mode.model(OpenAiChat, &mock), Limits::new()).await.unwrap();
-            assert_eq!((report.output(), &runs.lock()[..]), ("Done.", &[r#"one {"a":1}"#.to_owned()][..]), "{text}");
+            let report = mode
+                .call([agent], mode.model(OpenAiChat, &mock), Limits::new())
+                .await
+                .unwrap();
+            assert_eq!(
+                (report.output(), &runs.lock()[..]),
+                ("Done.", &[r#"one {"a":1}"#.to_owned()][..]),
+                "{text}"
+            );
             assert_has(&mock.received()[1].body, &["Call it again"], &[]);
         }
     }
@@ -236,7 +458,10 @@ async fn prose_that_quotes_a_call_and_json_that_is_no_call_are_answers() {
         for mode in MODES {
             let (agent, runs) = with_tools(&["one"]);
             let mock = serving([Wire::says(&text)]).await;
-            let report = mode.call([agent], mode.model(OpenAiChat, &mock), Limits::new()).await.unwrap();
+            let report = mode
+                .call([agent], mode.model(OpenAiChat, &mock), Limits::new())
+                .await
+                .unwrap();
             assert_eq!((report.output(), runs.lock().len()), (&*text, 0));
         }
     }
@@ -244,7 +469,14 @@ async fn prose_that_quotes_a_call_and_json_that_is_no_call_are_answers() {
     let plan = json!({"type": "object", "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}}});
     let planner = with_tools(&["one"]).0.output_schema(plan);
     let model = ScriptedModel::new().on("a", [say(call)]);
-    assert_eq!(Mode::Plain.ask([planner], &model, Limits::new()).await.unwrap().output(), call);
+    assert_eq!(
+        Mode::Plain
+            .ask([planner], &model, Limits::new())
+            .await
+            .unwrap()
+            .output(),
+        call
+    );
 }
 
 /// The text of the drafts that were kept.
@@ -254,7 +486,10 @@ fn kept_text(events: &[Event]) -> String {
     for event in events {
         match event {
             Event::Text { text, .. } => draft.push_str(text),
-            Event::DraftEnded { outcome: DraftOutcome::Discarded, .. } => draft.clear(),
+            Event::DraftEnded {
+                outcome: DraftOutcome::Discarded,
+                ..
+            } => draft.clear(),
             Event::DraftEnded { .. } => kept.push_str(&std::mem::take(&mut draft)),
             _ => {}
         }
@@ -276,14 +511,25 @@ async fn a_leading_think_block_is_reasoning_and_reaches_nobody() {
     ] {
         for mode in MODES {
             let mock = serving([Wire::says(&format!(r#"{thought}{{"n": 1}}"#))]).await;
-            let (events, ending) =
-                events_of(runtime([counter()], mode.model(OpenAiChat, &mock), Limits::new()).run("go")).await;
-            assert_eq!((ending.unwrap().output(), &*kept_text(&events)), (r#"{"n": 1}"#, r#"{"n": 1}"#), "{thought}");
+            let (events, ending) = events_of(
+                runtime([counter()], mode.model(OpenAiChat, &mock), Limits::new()).run("go"),
+            )
+            .await;
+            assert_eq!(
+                (ending.unwrap().output(), &*kept_text(&events)),
+                (r#"{"n": 1}"#, r#"{"n": 1}"#),
+                "{thought}"
+            );
             assert_has(format!("{events:?}"), &[], &["APPROVED"]);
 
-            let review = Loop::new([counter()]).max_iterations(2).on_max(OnMax::Continue);
+            let review = Loop::new([counter()])
+                .max_iterations(2)
+                .on_max(OnMax::Continue);
             let looping = agent("review").runs(review.until_template("{{ 'APPROVED' in output }}"));
-            let report = mode.call([looping], mode.model(OpenAiChat, &mock), Limits::new()).await.unwrap();
+            let report = mode
+                .call([looping], mode.model(OpenAiChat, &mock), Limits::new())
+                .await
+                .unwrap();
             assert_eq!(report.usage().calls(), 2);
         }
     }
@@ -293,49 +539,99 @@ async fn a_leading_think_block_is_reasoning_and_reaches_nobody() {
 async fn only_reasoning_at_the_start_is_taken_out() {
     for (text, wanted) in [
         ("Let me see.\n</think>\n\nFour.", "Four."),
-        ("Write <think>x</think> first.", "Write <think>x</think> first."),
-        ("It ends in </think> as a rule.", "It ends in </think> as a rule."),
+        (
+            "Write <think>x</think> first.",
+            "Write <think>x</think> first.",
+        ),
+        (
+            "It ends in </think> as a rule.",
+            "It ends in </think> as a rule.",
+        ),
         ("```\nx\n</think>\n```", "```\nx\n</think>\n```"),
         ("<thin ice>", "<thin ice>"),
         ("<th", "<th"),
-        ("<reasoning>Asked for.</reasoning> Four.", "<reasoning>Asked for.</reasoning> Four."),
+        (
+            "<reasoning>Asked for.</reasoning> Four.",
+            "<reasoning>Asked for.</reasoning> Four.",
+        ),
     ] {
         for mode in MODES {
             let mock = serving([Wire::says(text)]).await;
-            let (events, ending) =
-                events_of(runtime([agent("a")], mode.model(OpenAiChat, &mock), Limits::new()).run("go")).await;
-            assert_eq!((ending.unwrap().output(), &*kept_text(&events)), (wanted, wanted));
+            let (events, ending) = events_of(
+                runtime([agent("a")], mode.model(OpenAiChat, &mock), Limits::new()).run("go"),
+            )
+            .await;
+            assert_eq!(
+                (ending.unwrap().output(), &*kept_text(&events)),
+                (wanted, wanted)
+            );
         }
     }
     for mode in MODES {
         let mock = serving([Wire::says("<think>It never ends")]).await;
-        assert_eq!(answer(mode, OpenAiChat, &mock).await.unwrap_err().kind(), StopKind::NoProgress);
+        assert_eq!(
+            answer(mode, OpenAiChat, &mock).await.unwrap_err().kind(),
+            StopKind::NoProgress
+        );
     }
 }
 
 #[tokio::test]
 async fn half_an_emoji_is_replaced_and_two_halves_are_joined() {
-    let chunk = |text: &str| format!(r#"data: {{"choices": [{{"delta": {{"content": "{text}"}}}}]}}"#) + "\n\n";
+    let chunk = |text: &str| {
+        format!(r#"data: {{"choices": [{{"delta": {{"content": "{text}"}}}}]}}"#) + "\n\n"
+    };
     for (pieces, wanted) in [
         (&[r"Hi \ud83d"][..], "Hi \u{fffd}"),
         (&[r"Hi \ud83d", r"\ude00!"], "Hi 😀!"),
         (&[r"Hi \ud83d", r"\ude00\ud83d", r"\ude00"], "Hi 😀😀"),
         (&[r"Hi \ud83d", "there"], "Hi \u{fffd}there"),
-        (&[r"\ude00 \ud83d. \ud83d\ude00 \\ud83d"], "\u{fffd} \u{fffd}. 😀 \\ud83d"),
+        (
+            &[r"\ude00 \ud83d. \ud83d\ude00 \\ud83d"],
+            "\u{fffd} \u{fffd}. 😀 \\ud83d",
+        ),
     ] {
         let text = pieces.iter().map(|piece| chunk(piece)).collect::<String>() + "data: [DONE]\n\n";
         let streamed = Mock::start(move |_, _| mock::stream(text.clone().into())).await;
-        assert_eq!(answer(Mode::Streamed, OpenAiChat, &streamed).await.unwrap().output(), wanted);
+        assert_eq!(
+            answer(Mode::Streamed, OpenAiChat, &streamed)
+                .await
+                .unwrap()
+                .output(),
+            wanted
+        );
 
-        let body = format!(r#"{{"choices": [{{"message": {{"content": "{}"}}}}]}}"#, pieces.concat());
-        let whole = Mock::start(move |_, _| axum::response::Response::new(body.clone().into())).await;
-        assert_eq!(answer(Mode::Plain, OpenAiChat, &whole).await.unwrap().output(), wanted);
+        let body = format!(
+            r#"{{"choices": [{{"message": {{"content": "{}"}}}}]}}"#,
+            pieces.concat()
+        );
+        let whole =
+            Mock::start(move |_, _| axum::response::Response::new(body.clone().into())).await;
+        assert_eq!(
+            answer(Mode::Plain, OpenAiChat, &whole)
+                .await
+                .unwrap()
+                .output(),
+            wanted
+        );
     }
 
-    let call = json!({"tool_calls": [{"function": {"name": "one", "arguments": r#"{"a": "\ud83d"}"#}}]});
-    let mock = serving([Wire::stream([delta(call), json!("[DONE]")]), Wire::says("Done.")]).await;
+    let call =
+        json!({"tool_calls": [{"function": {"name": "one", "arguments": r#"{"a": "\ud83d"}"#}}]});
+    let mock = serving([
+        Wire::stream([delta(call), json!("[DONE]")]),
+        Wire::says("Done."),
+    ])
+    .await;
     let (agent, runs) = with_tools(&["one"]);
-    Mode::Streamed.call([agent], Mode::Streamed.model(OpenAiChat, &mock), Limits::new()).await.unwrap();
+    Mode::Streamed
+        .call(
+            [agent],
+            Mode::Streamed.model(OpenAiChat, &mock),
+            Limits::new(),
+        )
+        .await
+        .unwrap();
     assert_eq!(*runs.lock(), ["one {\"a\":\"\u{fffd}\"}"]);
 }
 
@@ -359,24 +655,52 @@ fn ending_in(provider: Provider, reason: &str) -> Wire {
 async fn only_an_ending_known_to_mean_complete_is_complete() {
     for mode in MODES {
         for provider in [OpenAiChat, Anthropic, Gemini] {
-            for reason in ["stop", "STOP", "eos", "end_turn", "stop_sequence", "COMPLETE"] {
-                let report = answer(mode, provider, &serving([ending_in(provider, reason)]).await).await;
+            for reason in [
+                "stop",
+                "STOP",
+                "eos",
+                "end_turn",
+                "stop_sequence",
+                "COMPLETE",
+            ] {
+                let report = answer(
+                    mode,
+                    provider,
+                    &serving([ending_in(provider, reason)]).await,
+                )
+                .await;
                 assert_eq!(report.unwrap().output(), "Half", "{provider} {reason}");
             }
             for (reason, kind) in [
                 ("network_error", StopKind::Provider),
                 ("something_new", StopKind::Provider),
-                ("function_call_filter: MALFORMED_FUNCTION_CALL", StopKind::Provider),
+                (
+                    "function_call_filter: MALFORMED_FUNCTION_CALL",
+                    StopKind::Provider,
+                ),
                 ("MAX_TOKENS", StopKind::Length),
                 ("Length", StopKind::Length),
                 ("sensitive", StopKind::Refusal),
                 ("content_filter: PROHIBITED_CONTENT", StopKind::Refusal),
                 ("model_context_window_exceeded", StopKind::ContextOverflow),
             ] {
-                let error = answer(mode, provider, &serving([ending_in(provider, reason)]).await).await.unwrap_err();
+                let error = answer(
+                    mode,
+                    provider,
+                    &serving([ending_in(provider, reason)]).await,
+                )
+                .await
+                .unwrap_err();
                 let report = error.report();
-                assert_eq!((error.kind(), report.output()), (kind, ""), "{provider} {reason}");
-                assert_eq!((report.usage().output_tokens(), report.usage().estimated()), (10, false));
+                assert_eq!(
+                    (error.kind(), report.output()),
+                    (kind, ""),
+                    "{provider} {reason}"
+                );
+                assert_eq!(
+                    (report.usage().output_tokens(), report.usage().estimated()),
+                    (10, false)
+                );
             }
         }
     }
@@ -387,20 +711,34 @@ async fn an_empty_ending_is_absent_and_a_bad_one_is_not_covered_up() {
     for mode in MODES {
         for reason in ["", "null"] {
             assert_eq!(
-                answer(mode, OpenAiChat, &serving([ending_in(OpenAiChat, reason)]).await).await.unwrap().output(),
+                answer(
+                    mode,
+                    OpenAiChat,
+                    &serving([ending_in(OpenAiChat, reason)]).await
+                )
+                .await
+                .unwrap()
+                .output(),
                 "Half"
             );
         }
         let full = serving([Wire::chat("Half", "", usage(100, 8192))]).await;
-        assert_eq!(answer(mode, OpenAiChat, &full).await.unwrap_err().kind(), StopKind::Length);
+        assert_eq!(
+            answer(mode, OpenAiChat, &full).await.unwrap_err().kind(),
+            StopKind::Length
+        );
 
         let text = json!({"content": "Half"});
-        let choice =
-            json!({"message": text, "delta": text, "finish_reason": "stop", "native_finish_reason": "network_error"});
+        let choice = json!({"message": text, "delta": text, "finish_reason": "stop", "native_finish_reason": "network_error"});
         let covered = serving([Wire::event(json!({"choices": [choice]}))]).await;
-        assert_has(answer(mode, OpenAiChat, &covered).await.unwrap_err(), &["network_error"], &[]);
+        assert_has(
+            answer(mode, OpenAiChat, &covered).await.unwrap_err(),
+            &["network_error"],
+            &[],
+        );
 
-        let message = json!({"type": "message", "content": [{"type": "output_text", "text": "Half"}]});
+        let message =
+            json!({"type": "message", "content": [{"type": "output_text", "text": "Half"}]});
         for (status, why, kind) in [
             ("incomplete", "max_output_tokens", StopKind::Length),
             ("incomplete", "", StopKind::Provider),
@@ -411,9 +749,17 @@ async fn an_empty_ending_is_absent_and_a_bad_one_is_not_covered_up() {
             assert_eq!(answer(mode, OpenAi, &mock).await.unwrap_err().kind(), kind);
         }
     }
-    let closed = Wire::stream([delta(json!({"content": "Half"})), finish("length"), finish("stop"), json!("[DONE]")]);
+    let closed = Wire::stream([
+        delta(json!({"content": "Half"})),
+        finish("length"),
+        finish("stop"),
+        json!("[DONE]"),
+    ]);
     assert_eq!(
-        answer(Mode::Streamed, OpenAiChat, &serving([closed]).await).await.unwrap_err().kind(),
+        answer(Mode::Streamed, OpenAiChat, &serving([closed]).await)
+            .await
+            .unwrap_err()
+            .kind(),
         StopKind::Length
     );
 }

@@ -12,8 +12,8 @@ use handoff::model::{ModelError, ModelErrorKind, ModelRequest};
 use handoff::store::Store;
 use handoff::testing::ScriptedModel;
 use handoff::{
-    Decision, FallbackOn, Limits, ModelConfig, PendingKind, Report, Request, Runtime, RuntimeBuilder, Status, StopKind,
-    Topology,
+    Decision, FallbackOn, Limits, ModelConfig, PendingKind, Report, Request, Runtime,
+    RuntimeBuilder, Status, StopKind, Topology,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -42,26 +42,56 @@ fn seed_of(seed: u64, request: &ModelRequest) -> u64 {
 impl World {
     /// A reply depends on nothing but its request. The primary model fails on some, once or for good.
     fn new(seed: u64, faults: &'static [ModelErrorKind]) -> Self {
-        let features = Features { tools: true, cycles: true, stored: true, limits: |_| Limits::new().depth(6) };
+        let features = Features {
+            tools: true,
+            cycles: true,
+            stored: true,
+            limits: |_| Limits::new().depth(6),
+        };
         let topology = generate::topology(&mut Rng::with_seed(seed), features).topology;
-        let reply = move |request: &ModelRequest| Ok(misbehave(&mut Rng::with_seed(seed_of(seed, request)), request));
+        let reply = move |request: &ModelRequest| {
+            Ok(misbehave(
+                &mut Rng::with_seed(seed_of(seed, request)),
+                request,
+            ))
+        };
 
         let failed = Arc::new(Mutex::new(HashSet::new()));
         let primary = ScriptedModel::new().otherwise(move |request| {
             let mut random = Rng::with_seed(!seed_of(seed, request));
             let is_first_time = failed.lock().insert(seed_of(seed, request));
-            match random.choice(faults).filter(|_| random.u8(..4) == 0 && (is_first_time || random.bool())) {
-                Some(&kind) => Err(ModelError::new(kind, "a fault").retry_after(Some(Duration::ZERO))),
+            match random
+                .choice(faults)
+                .filter(|_| random.u8(..4) == 0 && (is_first_time || random.bool()))
+            {
+                Some(&kind) => {
+                    Err(ModelError::new(kind, "a fault").retry_after(Some(Duration::ZERO)))
+                }
                 None => reply(request),
             }
         });
-        Self { topology, primary, spare: ScriptedModel::new().otherwise(reply), tool_runs: ToolRuns::default() }
+        Self {
+            topology,
+            primary,
+            spare: ScriptedModel::new().otherwise(reply),
+            tool_runs: ToolRuns::default(),
+        }
     }
 
     fn builder(&self) -> RuntimeBuilder {
-        let triggers = [FallbackOn::Unavailable, FallbackOn::Quota, FallbackOn::RateLimit, FallbackOn::Refusal];
+        let triggers = [
+            FallbackOn::Unavailable,
+            FallbackOn::Quota,
+            FallbackOn::RateLimit,
+            FallbackOn::Refusal,
+        ];
         Runtime::builder(self.topology.clone())
-            .model(ModelConfig::new(self.primary.clone()).retries(1).fallback("spare").fallback_on(triggers))
+            .model(
+                ModelConfig::new(self.primary.clone())
+                    .retries(1)
+                    .fallback("spare")
+                    .fallback_on(triggers),
+            )
             .alias("spare", self.spare.clone())
             .limits(Limits::new().depth(8).calls(10_000))
             .dep(self.tool_runs.clone())
@@ -83,7 +113,11 @@ async fn finish(runtime: &Runtime, store: &Store, id: &str) -> (Report, usize) {
         for item in report.pending() {
             let is_rerun = item.kind() == PendingKind::Rerun;
             reruns += usize::from(is_rerun);
-            let decision = if is_rerun || item.id() < "c" { Decision::approve("ana") } else { Decision::reject("ana") };
+            let decision = if is_rerun || item.id() < "c" {
+                Decision::approve("ana")
+            } else {
+                Decision::reject("ana")
+            };
             store.decide(id, Some(item.id()), decision).await.unwrap();
         }
     }
@@ -91,13 +125,21 @@ async fn finish(runtime: &Runtime, store: &Store, id: &str) -> (Report, usize) {
 
 fn course(report: &Report) -> Value {
     let report = json!(report);
-    json!([report["status"], report["output"], report["path"], report["outputs"], report["stop"]["kind"]])
+    json!([
+        report["status"],
+        report["output"],
+        report["path"],
+        report["outputs"],
+        report["stop"]["kind"]
+    ])
 }
 
 /// Whether branches that ran at once may have raced for an edge's last use, or been cancelled by a sibling's failure.
 fn may_have_raced(report: &Report) -> bool {
     let report = json!(report);
-    report["status"] != "completed" || report["errors"] != json!([]) || report.to_string().contains(r#":"max""#)
+    report["status"] != "completed"
+        || report["errors"] != json!([])
+        || report.to_string().contains(r#":"max""#)
 }
 
 async fn assert_replays(world: &World, store: &Store, id: &str, report: &Report) {
@@ -108,18 +150,36 @@ async fn assert_replays(world: &World, store: &Store, id: &str, report: &Report)
 }
 
 /// Gives the number of cuts that were tried.
-async fn check(seed: u64, faults: &'static [ModelErrorKind], endings: &mut HashMap<&'static str, u32>) -> usize {
+async fn check(
+    seed: u64,
+    faults: &'static [ModelErrorKind],
+    endings: &mut HashMap<&'static str, u32>,
+) -> usize {
     let store = Store::in_memory().await.unwrap();
     let (whole, counting) = (World::new(seed, faults), Dying::new(&store, u32::MAX, true));
     let id = format!("{seed}");
-    let (expected, _) = finish(&whole.builder().store(counting.clone()).build().unwrap(), &store, &id).await;
+    let (expected, _) = finish(
+        &whole.builder().store(counting.clone()).build().unwrap(),
+        &store,
+        &id,
+    )
+    .await;
     assert_replays(&whole, &store, &id, &expected).await;
-    *endings.entry(expected.stop().map_or("completed", |stop| stop.kind().as_str())).or_default() += 1;
+    *endings
+        .entry(
+            expected
+                .stop()
+                .map_or("completed", |stop| stop.kind().as_str()),
+        )
+        .or_default() += 1;
 
     let mut random = Rng::with_seed(seed);
     let cuts = random.choose_multiple(1..=counting.writes(), CUTS as usize);
     for &cut in &cuts {
-        let (world, dying) = (World::new(seed, faults), Dying::new(&store, cut, random.bool()));
+        let (world, dying) = (
+            World::new(seed, faults),
+            Dying::new(&store, cut, random.bool()),
+        );
         let id = format!("{seed}-{cut}");
         let first = world.builder().store(dying.clone()).build().unwrap();
         // With fewer faults than the whole run met, it may end before that write.
@@ -129,16 +189,30 @@ async fn check(seed: u64, faults: &'static [ModelErrorKind], endings: &mut HashM
         };
         let (report, reruns) = match ended {
             Some(ended) => ended,
-            None => finish(&world.builder().store(store.clone()).build().unwrap(), &store, &id).await,
+            None => {
+                finish(
+                    &world.builder().store(store.clone()).build().unwrap(),
+                    &store,
+                    &id,
+                )
+                .await
+            }
         };
 
         let kind = report.stop().map(|stop| stop.kind());
-        assert!(!matches!(kind, Some(StopKind::Diverged | StopKind::Store)), "{id}: {:?}", report.stop());
+        assert!(
+            !matches!(kind, Some(StopKind::Diverged | StopKind::Store)),
+            "{id}: {:?}",
+            report.stop()
+        );
         if !may_have_raced(&expected) && !may_have_raced(&report) || expected.path().len() == 1 {
             assert_eq!(course(&report), course(&expected), "{id}");
         }
         let runs = world.tool_runs.lock().clone();
-        assert!(runs.len() <= HashSet::<&String>::from_iter(&runs).len() + reruns, "{id}: {runs:?}");
+        assert!(
+            runs.len() <= HashSet::<&String>::from_iter(&runs).len() + reruns,
+            "{id}: {runs:?}"
+        );
         assert_replays(&world, &store, &id, &report).await;
     }
     cuts.len()
@@ -146,13 +220,16 @@ async fn check(seed: u64, faults: &'static [ModelErrorKind], endings: &mut HashM
 
 async fn check_seeds(first: u64) {
     use ModelErrorKind::{Cut, Quota, Refusal, Server};
-    let cases: u64 = std::env::var("HANDOFF_RESUME_CASES").map_or(12, |cases| cases.parse().unwrap());
+    let cases: u64 =
+        std::env::var("HANDOFF_RESUME_CASES").map_or(12, |cases| cases.parse().unwrap());
     let (mut cuts, mut endings) = (0, HashMap::new());
     for seed in first..first + cases {
         cuts += check(seed, &[Server, Cut, Quota, Refusal], &mut endings).await;
     }
     println!("{cases} topologies, {cuts} cuts, {endings:?}");
-    assert!(cuts as u64 > 4 * cases && endings.len() > 1 && endings["completed"] as u64 > cases / 4);
+    assert!(
+        cuts as u64 > 4 * cases && endings.len() > 1 && endings["completed"] as u64 > cases / 4
+    );
 }
 
 #[tokio::test]

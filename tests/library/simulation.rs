@@ -9,9 +9,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::future::join_all;
 use handoff::model::{
-    Draft, Finish, Message, Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, Reply, Tokens,
+    Draft, Finish, Message, Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, Reply,
+    Tokens,
 };
-use handoff::{Caps, Limits, ModelConfig, Pool, Price, Report, Request, Runtime, SoftLanding, Totals, Usd};
+use handoff::{
+    Caps, Limits, ModelConfig, Pool, Price, Report, Request, Runtime, SoftLanding, Totals, Usd,
+};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -34,7 +37,11 @@ struct Bill {
 
 impl Bill {
     fn plus(self, other: Self) -> Self {
-        Self { micros: self.micros + other.micros, tokens: self.tokens + other.tokens, calls: self.calls + other.calls }
+        Self {
+            micros: self.micros + other.micros,
+            tokens: self.tokens + other.tokens,
+            calls: self.calls + other.calls,
+        }
     }
 
     fn is_within(self, cap: Self) -> bool {
@@ -60,15 +67,24 @@ impl Model for Provider {
                 .cache_read(Usd::dollars(read))
                 .cache_write(Usd::dollars(write))
         };
-        let info = ModelInfo::new("simulated", "dearest").price(Some(price(RATES[0]).above(LONG, price(RATES[1]))));
-        if self.hosts { info.hosts("look", Usd::micros(FEE)) } else { info }
+        let info = ModelInfo::new("simulated", "dearest")
+            .price(Some(price(RATES[0]).above(LONG, price(RATES[1]))));
+        if self.hosts {
+            info.hosts("look", Usd::micros(FEE))
+        } else {
+            info
+        }
     }
 
     async fn call(&self, request: &ModelRequest, _: &mut Draft<'_>) -> Result<Reply, ModelError> {
         let mut random = self.random.lock().fork();
         let fault = random.u8(..24);
-        if let Some(kind) =
-            [ModelErrorKind::RateLimit, ModelErrorKind::Server, ModelErrorKind::Unreachable].get(usize::from(fault))
+        if let Some(kind) = [
+            ModelErrorKind::RateLimit,
+            ModelErrorKind::Server,
+            ModelErrorKind::Unreachable,
+        ]
+        .get(usize::from(fault))
         {
             return Err(ModelError::new(*kind, "refused"));
         }
@@ -79,33 +95,66 @@ impl Model for Provider {
         let tools: usize = request
             .tools()
             .iter()
-            .map(|tool| tool.name().len() + tool.description().len() + tool.parameters().to_string().len())
+            .map(|tool| {
+                tool.name().len() + tool.description().len() + tool.parameters().to_string().len()
+            })
             .sum();
         let parts: usize = request
             .messages()
             .iter()
-            .map(|message| if let Message::User(parts) = message { parts.len() } else { 1 })
+            .map(|message| {
+                if let Message::User(parts) = message {
+                    parts.len()
+                } else {
+                    1
+                }
+            })
             .sum();
-        let prompt = (1024 + request.system().len() + request.text().len() + tools + 40 * parts) as u64;
+        let prompt =
+            (1024 + request.system().len() + request.text().len() + tools + 40 * parts) as u64;
         // Each pass reads the prompt and every result so far.
-        let uses: u64 = request.hosted_tools().map(|(_, uses)| u64::from(uses)).sum();
+        let uses: u64 = request
+            .hosted_tools()
+            .map(|(_, uses)| u64::from(uses))
+            .sum();
         let input = (0..=uses).map(|results| prompt + results * RESULT).sum();
-        let output =
-            if random.bool() { request.max_output_tokens() } else { random.u64(1..=request.max_output_tokens()) };
-        let (read, written) =
-            if random.bool() { (0, input) } else { (random.u64(..input / 2), random.u64(..input / 2)) };
+        let output = if random.bool() {
+            request.max_output_tokens()
+        } else {
+            random.u64(1..=request.max_output_tokens())
+        };
+        let (read, written) = if random.bool() {
+            (0, input)
+        } else {
+            (random.u64(..input / 2), random.u64(..input / 2))
+        };
         let rates = RATES[usize::from(input > LONG)];
         let counts = [input - read - written, read, written, output];
-        let micros = counts.iter().zip(rates).map(|(tokens, rate)| tokens * rate).sum::<u64>() + uses * FEE;
-        self.bills
-            .lock()
-            .entry(self.run)
-            .and_modify(|bill| *bill = bill.plus(Bill { micros, tokens: input + output, calls: 1 }));
+        let micros = counts
+            .iter()
+            .zip(rates)
+            .map(|(tokens, rate)| tokens * rate)
+            .sum::<u64>()
+            + uses * FEE;
+        self.bills.lock().entry(self.run).and_modify(|bill| {
+            *bill = bill.plus(Bill {
+                micros,
+                tokens: input + output,
+                calls: 1,
+            })
+        });
 
-        sleep(Duration::from_millis(if fault == 3 { 1_000_000 } else { random.u64(..3000) })).await;
+        sleep(Duration::from_millis(if fault == 3 {
+            1_000_000
+        } else {
+            random.u64(..3000)
+        }))
+        .await;
         let (reply, usage) = (
             misbehave(&mut random, request),
-            Tokens::new(input, output).with_cache(read, written).with_uses("look", uses),
+            Tokens::new(input, output)
+                .with_cache(read, written)
+                .with_uses("look", uses),
         );
         match fault {
             4 => Err(ModelError::new(ModelErrorKind::Cut, "cut")),
@@ -119,16 +168,33 @@ impl Model for Provider {
 }
 
 fn caps(random: &mut Rng, scale: u64) -> Bill {
-    let mut cap = |most: u64| if random.u8(..3) == 0 { u64::MAX } else { random.u64(..most * scale) };
-    Bill { micros: cap(300_000), tokens: cap(40_000), calls: cap(20) }
+    let mut cap = |most: u64| {
+        if random.u8(..3) == 0 {
+            u64::MAX
+        } else {
+            random.u64(..most * scale)
+        }
+    };
+    Bill {
+        micros: cap(300_000),
+        tokens: cap(40_000),
+        calls: cap(20),
+    }
 }
 
 fn limits(cap: Bill) -> Limits {
-    Limits::new().cost(Usd::micros(cap.micros)).tokens(cap.tokens).calls(cap.calls)
+    Limits::new()
+        .cost(Usd::micros(cap.micros))
+        .tokens(cap.tokens)
+        .calls(cap.calls)
 }
 
-const FEATURES: Features =
-    Features { tools: true, cycles: true, stored: false, limits: |random| limits(caps(random, 1)) };
+const FEATURES: Features = Features {
+    tools: true,
+    cycles: true,
+    stored: false,
+    limits: |random| limits(caps(random, 1)),
+};
 
 /// One case: its runs and their calls, or what was violated. Without `admission`, the runtime is not told the caps.
 async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
@@ -139,12 +205,21 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
         _ => random.u64(1..12),
     };
     let pool_cap = caps(&mut random, runs.div_ceil(3));
-    let pool_caps = Caps::new().cost(Usd::micros(pool_cap.micros)).tokens(pool_cap.tokens).calls(pool_cap.calls);
+    let pool_caps = Caps::new()
+        .cost(Usd::micros(pool_cap.micros))
+        .tokens(pool_cap.tokens)
+        .calls(pool_cap.calls);
     let pool = Pool::new("pool", if admission { pool_caps } else { Caps::new() });
     let topology = generate::topology(&mut random, FEATURES).topology;
-    let bills = Arc::new(Mutex::new((0..runs).map(|run| (run, Bill::default())).collect::<HashMap<_, _>>()));
-    let (shared, max_output_tokens) =
-        (Arc::new(Mutex::new(random.fork())), random.choice([64, 300, 2000, 8192]).unwrap());
+    let bills = Arc::new(Mutex::new(
+        (0..runs)
+            .map(|run| (run, Bill::default()))
+            .collect::<HashMap<_, _>>(),
+    ));
+    let (shared, max_output_tokens) = (
+        Arc::new(Mutex::new(random.fork())),
+        random.choice([64, 300, 2000, 8192]).unwrap(),
+    );
 
     let endings = (0..runs).map(|run| {
         let (mut random, cap) = (random.fork(), caps(&mut random, 1));
@@ -155,7 +230,12 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
             hosts: seed.is_multiple_of(4),
         })
         .max_output_tokens(max_output_tokens);
-        let mut limits = if admission { limits(cap) } else { Limits::new() }.pool(&pool);
+        let mut limits = if admission {
+            limits(cap)
+        } else {
+            Limits::new()
+        }
+        .pool(&pool);
         if random.u8(..4) == 0 {
             limits = limits.soft_landing(SoftLanding::answer());
         }
@@ -167,70 +247,110 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
             .unwrap();
         async move {
             sleep(Duration::from_millis(random.u64(..2) * random.u64(..5000))).await;
-            let started = runtime.run(Request::new("go ".repeat(random.usize(1..300))).run_id("run"));
-            let (canceller, soon) = (started.canceller(), Duration::from_millis(random.u64(..8000)));
+            let started =
+                runtime.run(Request::new("go ".repeat(random.usize(1..300))).run_id("run"));
+            let (canceller, soon) = (
+                started.canceller(),
+                Duration::from_millis(random.u64(..8000)),
+            );
             let ending = match random.u8(..8) {
                 0 => timeout(soon, started).await.ok(),
-                1 => Some(tokio::join!(started, async { (sleep(soon).await, canceller.cancel()) }).0),
+                1 => {
+                    Some(tokio::join!(started, async { (sleep(soon).await, canceller.cancel()) }).0)
+                }
                 _ => Some(started.await),
             };
-            (cap, ending.map(|ending| ending.unwrap_or_else(|error| error.report().clone())))
+            (
+                cap,
+                ending.map(|ending| ending.unwrap_or_else(|error| error.report().clone())),
+            )
         }
     });
-    let endings: Vec<(Bill, Option<Report>)> =
-        timeout(Duration::from_secs(30 * 86_400), join_all(endings.collect::<Vec<_>>()))
-            .await
-            .map_err(|_| "a run never ended")?;
+    let endings: Vec<(Bill, Option<Report>)> = timeout(
+        Duration::from_secs(30 * 86_400),
+        join_all(endings.collect::<Vec<_>>()),
+    )
+    .await
+    .map_err(|_| "a run never ended")?;
     sleep(Duration::from_secs(1)).await;
 
     let (bills, balance) = (bills.lock(), pool.balance());
     let total = bills.values().copied().fold(Bill::default(), Bill::plus);
     let check = |holds: bool, violation: &str| {
-        holds.then_some(()).ok_or_else(|| format!("seed {seed}: {violation}; billed {total:?}, {balance:?}"))
+        holds
+            .then_some(())
+            .ok_or_else(|| format!("seed {seed}: {violation}; billed {total:?}, {balance:?}"))
     };
     check(total.is_within(pool_cap), "the pool's cap was passed")?;
     check(balance.held() == Totals::default(), "a hold was left")?;
     check(
-        balance.spent().cost() >= Usd::micros(total.micros) && balance.spent().tokens() >= total.tokens,
+        balance.spent().cost() >= Usd::micros(total.micros)
+            && balance.spent().tokens() >= total.tokens,
         "the pool was charged less than the bill",
     )?;
     for (run, (cap, report)) in (0..).zip(endings) {
         let bill = bills[&run];
         check(bill.is_within(cap), "a run's cap was passed")?;
-        let Some(usage) = report.map(|report| report.usage()) else { continue };
+        let Some(usage) = report.map(|report| report.usage()) else {
+            continue;
+        };
         let (reported, billed) = (
-            (usage.cost().unwrap(), usage.input_tokens() + usage.output_tokens()),
+            (
+                usage.cost().unwrap(),
+                usage.input_tokens() + usage.output_tokens(),
+            ),
             (Usd::micros(bill.micros), bill.tokens),
         );
         check(
-            if usage.estimated() { reported.0 >= billed.0 && reported.1 >= billed.1 } else { reported == billed },
+            if usage.estimated() {
+                reported.0 >= billed.0 && reported.1 >= billed.1
+            } else {
+                reported == billed
+            },
             "a report differs from the bill",
         )?;
-        check(usage.overrun_tokens() == 0 && usage.overrun_cost() == Usd::ZERO, "a legal reply passed its hold")?;
+        check(
+            usage.overrun_tokens() == 0 && usage.overrun_cost() == Usd::ZERO,
+            "a legal reply passed its hold",
+        )?;
     }
     Ok((runs, total.calls))
 }
 
 fn paused<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
+        .block_on(work)
 }
 
 #[test]
 fn no_cap_is_passed_no_hold_is_left_and_reports_equal_the_bill() {
-    let cases = std::env::var("HANDOFF_SIMULATION_CASES").map_or(400, |cases| cases.parse().unwrap());
+    let cases =
+        std::env::var("HANDOFF_SIMULATION_CASES").map_or(400, |cases| cases.parse().unwrap());
     let (runs, calls) = (0..cases)
         .map(|seed| paused(simulate(seed, true)).unwrap())
         .fold((0, 0), |sum, case| (sum.0 + case.0, sum.1 + case.1));
     println!("{cases} cases, {runs} runs, {calls} billed calls");
-    assert!(calls > cases * 5, "too few calls were admitted for this to show anything");
+    assert!(
+        calls > cases * 5,
+        "too few calls were admitted for this to show anything"
+    );
 }
 
 #[test]
 fn the_simulation_fails_when_admission_is_switched_off() {
-    let violations: Vec<String> = (10..110).filter_map(|seed| paused(simulate(seed, false)).err()).collect();
+    let violations: Vec<String> = (10..110)
+        .filter_map(|seed| paused(simulate(seed, false)).err())
+        .collect();
     println!("{} of 100 cases pass a cap", violations.len());
     assert!(
-        violations.len() > 50 && violations.iter().all(|violation| violation.contains("cap was passed")),
+        violations.len() > 50
+            && violations
+                .iter()
+                .all(|violation| violation.contains("cap was passed")),
         "{violations:#?}"
     );
 }
@@ -240,8 +360,12 @@ fn no_run_within_its_terms_exceeds_the_forecast() {
     let mut nearest: f64 = 0.0;
     for seed in 0..600 {
         let mut random = Rng::with_seed(seed);
-        let features =
-            Features { tools: seed % 3 == 0, cycles: seed % 2 == 0, stored: false, limits: |_| Limits::new() };
+        let features = Features {
+            tools: seed % 3 == 0,
+            cycles: seed % 2 == 0,
+            stored: false,
+            limits: |_| Limits::new(),
+        };
         let topology = generate::topology(&mut random, features).topology;
         let provider = Provider {
             random: Arc::new(Mutex::new(random.fork())),
@@ -249,23 +373,32 @@ fn no_run_within_its_terms_exceeds_the_forecast() {
             run: 0,
             hosts: seed % 6 == 0,
         };
-        let model = ModelConfig::new(Verbose(provider)).max_output_tokens(300).retries(random.u32(..2));
-        let builder = Runtime::builder(topology).model(model).limits(if seed % 5 == 0 {
-            limits(caps(&mut random, 3)).calls(40)
-        } else {
-            Limits::new()
-        });
+        let model = ModelConfig::new(Verbose(provider))
+            .max_output_tokens(300)
+            .retries(random.u32(..2));
+        let builder = Runtime::builder(topology)
+            .model(model)
+            .limits(if seed % 5 == 0 {
+                limits(caps(&mut random, 3)).calls(40)
+            } else {
+                Limits::new()
+            });
         let worst = builder.forecast(2000).unwrap().worst_case();
         let usage = paused(builder.build().unwrap().run("x".repeat(2000)))
             .map_or_else(|error| error.report().usage(), |report| report.usage());
         let tokens = usage.input_tokens() + usage.output_tokens();
         assert!(
-            usage.calls() <= worst.calls() && tokens <= worst.tokens() && usage.cost() <= worst.cost(),
+            usage.calls() <= worst.calls()
+                && tokens <= worst.tokens()
+                && usage.cost() <= worst.cost(),
             "seed {seed}: {usage:?} is over {worst:?}"
         );
         nearest = nearest.max(tokens as f64 / worst.tokens() as f64);
     }
-    assert!(nearest > 0.5, "the forecast is never within a factor of two: {nearest}");
+    assert!(
+        nearest > 0.5,
+        "the forecast is never within a factor of two: {nearest}"
+    );
 }
 
 /// The same provider, with any text as long as the forecast's terms allow.
@@ -276,13 +409,19 @@ impl Model for Verbose {
         self.0.info()
     }
 
-    async fn call(&self, request: &ModelRequest, draft: &mut Draft<'_>) -> Result<Reply, ModelError> {
+    async fn call(
+        &self,
+        request: &ModelRequest,
+        draft: &mut Draft<'_>,
+    ) -> Result<Reply, ModelError> {
         let reply = self.0.call(request, draft).await?;
         let text = if reply.text().trim().is_empty() {
             String::new()
         } else {
             format!("{:x<1500}", self.0.random.lock().u32(..))
         };
-        Ok(Reply::new(text).with_calls(reply.calls().to_vec()).with_usage(reply.usage().cloned()))
+        Ok(Reply::new(text)
+            .with_calls(reply.calls().to_vec())
+            .with_usage(reply.usage().cloned()))
     }
 }

@@ -34,15 +34,27 @@ impl Job {
     /// Prints what the runs took. A run gives its tokens, or nothing if it failed.
     ///
     /// With `checks_cap`, a run starts only while the tokens reported so far are under the job's cap.
-    pub async fn time<F: Future<Output = Option<u64>> + Send + 'static>(&self, checks_cap: bool, run: impl Fn() -> F) {
-        let (spent, cap) = (Arc::new(AtomicU64::new(0)), self.0["cap"].as_u64().filter(|_| checks_cap));
+    pub async fn time<F: Future<Output = Option<u64>> + Send + 'static>(
+        &self,
+        checks_cap: bool,
+        run: impl Fn() -> F,
+    ) {
+        let (spent, cap) = (
+            Arc::new(AtomicU64::new(0)),
+            self.0["cap"].as_u64().filter(|_| checks_cap),
+        );
         let all = async |runs: usize| {
             let tasks = futures::stream::iter(0..runs).map(|_| {
                 let (spent, run) = (spent.clone(), run());
                 tokio::spawn(async move {
-                    let tokens =
-                        if cap.is_some_and(|cap| spent.load(Ordering::Relaxed) >= cap) { None } else { run.await };
-                    tokens.inspect(|tokens| _ = spent.fetch_add(*tokens, Ordering::Relaxed)).is_some()
+                    let tokens = if cap.is_some_and(|cap| spent.load(Ordering::Relaxed) >= cap) {
+                        None
+                    } else {
+                        run.await
+                    };
+                    tokens
+                        .inspect(|tokens| _ = spent.fetch_add(*tokens, Ordering::Relaxed))
+                        .is_some()
                 })
             });
             tasks
@@ -53,6 +65,9 @@ impl Job {
         all(self.number("warm_up")).await;
         let (cpu, wall) = (cpu_time::ProcessTime::now(), Instant::now());
         let ok = all(self.number("runs")).await;
-        println!("{}", json!({"ok": ok, "cpu": cpu.elapsed().as_secs_f64(), "wall": wall.elapsed().as_secs_f64()}));
+        println!(
+            "{}",
+            json!({"ok": ok, "cpu": cpu.elapsed().as_secs_f64(), "wall": wall.elapsed().as_secs_f64()})
+        );
     }
 }

@@ -13,8 +13,10 @@ use crate::values::{address, moment, pair, share};
 /// Runs teams of LLM agents that stay on the graph and within their limits.
 #[derive(Parser)]
 #[command(name = "handoff", version)]
-#[command(after_help = "Exit status: 0 completed, 1 failed, 2 bad arguments or file, 3 stopped by a limit, \
-    4 paused for approval, 130 cancelled.")]
+#[command(
+    after_help = "Exit status: 0 completed, 1 failed, 2 bad arguments or file, 3 stopped by a limit, \
+    4 paused for approval, 130 cancelled."
+)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -29,7 +31,13 @@ pub struct Global {
     #[arg(long, global = true)]
     pub json: bool,
     /// Where runs are kept: a SQLite file, a postgres:// URL, or `off`. The default is in your data folder
-    #[arg(long, global = true, value_name = "PATH_OR_URL", env = "HANDOFF_STORE", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "PATH_OR_URL",
+        env = "HANDOFF_STORE",
+        hide_env_values = true
+    )]
     pub store: Option<String>,
     /// Have workers drive the runs, through Temporal. It needs a PostgreSQL store
     #[arg(long, global = true)]
@@ -155,8 +163,10 @@ pub struct ChatArguments {
 }
 
 #[derive(Args)]
-#[command(after_help = "--max-cost, --max-tokens and --max-calls cap the whole batch, over all its reruns. \
-    The file's own limits still hold for each run.")]
+#[command(
+    after_help = "--max-cost, --max-tokens and --max-calls cap the whole batch, over all its reruns. \
+    The file's own limits still hold for each run."
+)]
 pub struct BatchArguments {
     #[command(flatten)]
     pub setup: Setup,
@@ -172,7 +182,9 @@ pub struct BatchArguments {
 }
 
 #[derive(Args)]
-#[command(after_help = "Bearer tokens are read from HANDOFF_TOKENS, as caller=token, separated by commas.")]
+#[command(
+    after_help = "Bearer tokens are read from HANDOFF_TOKENS, as caller=token, separated by commas."
+)]
 pub struct ServeArguments {
     #[command(flatten)]
     pub setup: Setup,
@@ -358,10 +370,19 @@ pub struct Overrides {
 impl Overrides {
     pub fn apply(&self, mut file: TopologyFile) -> TopologyFile {
         file = self.model.iter().fold(file, TopologyFile::model);
-        file = self.max_depth.into_iter().fold(file, TopologyFile::max_depth);
+        file = self
+            .max_depth
+            .into_iter()
+            .fold(file, TopologyFile::max_depth);
         file = self.max_cost.into_iter().fold(file, TopologyFile::max_cost);
-        file = self.max_tokens.into_iter().fold(file, TopologyFile::max_tokens);
-        file = self.max_calls.into_iter().fold(file, TopologyFile::max_calls);
+        file = self
+            .max_tokens
+            .into_iter()
+            .fold(file, TopologyFile::max_tokens);
+        file = self
+            .max_calls
+            .into_iter()
+            .fold(file, TopologyFile::max_calls);
         self.timeout.into_iter().fold(file, TopologyFile::timeout)
     }
 }
@@ -376,8 +397,16 @@ impl Setup {
         use handoff::Caps;
         let flags = &self.overrides;
         let caps = flags.max_cost.into_iter().fold(Caps::new(), Caps::cost);
-        let caps = flags.max_calls.into_iter().fold(flags.max_tokens.into_iter().fold(caps, Caps::tokens), Caps::calls);
-        let each = Overrides { max_cost: None, max_tokens: None, max_calls: None, ..flags.clone() };
+        let caps = flags.max_calls.into_iter().fold(
+            flags.max_tokens.into_iter().fold(caps, Caps::tokens),
+            Caps::calls,
+        );
+        let each = Overrides {
+            max_cost: None,
+            max_tokens: None,
+            max_calls: None,
+            ..flags.clone()
+        };
         Ok((each.apply(TopologyFile::read(&self.file)?), caps))
     }
 }

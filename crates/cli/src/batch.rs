@@ -17,36 +17,73 @@ use crate::terminal::{self, counted, note, out};
 use crate::{Exit, Refusal, artefacts, ending};
 
 /// The first of these that any run had is the batch's.
-const EXITS: [Exit; 5] = [Exit::Cancelled, Exit::BadInput, Exit::Failed, Exit::Stopped, Exit::Paused];
+const EXITS: [Exit; 5] = [
+    Exit::Cancelled,
+    Exit::BadInput,
+    Exit::Failed,
+    Exit::Stopped,
+    Exit::Paused,
+];
 
 fn short_hash(value: &Value) -> String {
-    Sha256::digest(value.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(value.to_string())[..8]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 pub fn progress_bar(total: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}");
-    ProgressBar::new(total as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+    ProgressBar::new(total as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 /// Whether later runs would only meet the same end.
 fn halts(report: &Report, pool: &Pool) -> bool {
-    report.stop().is_some_and(|stop| stop.kind() == StopKind::Store || *stop.scope() == Scope::Pool(pool.name().into()))
+    report.stop().is_some_and(|stop| {
+        stop.kind() == StopKind::Store || *stop.scope() == Scope::Pool(pool.name().into())
+    })
 }
 
 pub async fn batch(arguments: BatchArguments, global: &Global) -> Result<Exit, Refusal> {
-    let BatchArguments { setup, inputs, concurrency, request: flags, output } = arguments;
-    let ((file, caps), lines, attachments) = (setup.read_for_many()?, batch_file::read(&inputs)?, flags.attachments()?);
-    let place = |path: &Path| path.canonicalize().unwrap_or_default().to_string_lossy().into_owned();
-    let name = flags
-        .run_id
-        .clone()
-        .unwrap_or_else(|| format!("batch-{}", &short_hash(&json!([place(&setup.file), place(&inputs)]))[..8]));
-    let (pool, shared) = (Pool::new(&name, caps), short_hash(&json!([flags.vars, flags.owner, attachments])));
+    let BatchArguments {
+        setup,
+        inputs,
+        concurrency,
+        request: flags,
+        output,
+    } = arguments;
+    let ((file, caps), lines, attachments) = (
+        setup.read_for_many()?,
+        batch_file::read(&inputs)?,
+        flags.attachments()?,
+    );
+    let place = |path: &Path| {
+        path.canonicalize()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    let name = flags.run_id.clone().unwrap_or_else(|| {
+        format!(
+            "batch-{}",
+            &short_hash(&json!([place(&setup.file), place(&inputs)]))[..8]
+        )
+    });
+    let (pool, shared) = (
+        Pool::new(&name, caps),
+        short_hash(&json!([flags.vars, flags.owner, attachments])),
+    );
     let mut twins = HashMap::<String, u32>::new();
     let requests = lines.iter().map(|line| {
-        let twin = twins.entry(json!(line.fields).to_string()).and_modify(|count| *count += 1).or_default();
+        let twin = twins
+            .entry(json!(line.fields).to_string())
+            .and_modify(|count| *count += 1)
+            .or_default();
         let id = format!("{name}-{}", short_hash(&json!([shared, line.fields, twin])));
-        let request = line.complete(flags.request(line.input(), &attachments)).label("batch", &name);
+        let request = line
+            .complete(flags.request(line.input(), &attachments))
+            .label("batch", &name);
         (request.run_id(&id).limits(Limits::new().pool(&pool)), id)
     });
 
@@ -55,21 +92,38 @@ pub async fn batch(arguments: BatchArguments, global: &Global) -> Result<Exit, R
         return Ok(runner.finish(exit).await);
     }
     let (runtime, store) = (runner.runtime.clone(), runner.store.clone());
-    let (is_halted, running) = (Cell::new(false), RefCell::new(HashMap::<usize, Canceller>::new()));
+    let (is_halted, running) = (
+        Cell::new(false),
+        RefCell::new(HashMap::<usize, Canceller>::new()),
+    );
     let one = async |(at, (request, id)): (usize, (Request, String))| {
-        let earlier = store.run(&id, None).await.ok().and_then(|run| run.report().cloned());
-        if is_halted.get() || earlier.as_ref().is_some_and(|report| report.stop().is_none()) {
+        let earlier = store
+            .run(&id, None)
+            .await
+            .ok()
+            .and_then(|run| run.report().cloned());
+        if is_halted.get()
+            || earlier
+                .as_ref()
+                .is_some_and(|report| report.stop().is_none())
+        {
             return (at, earlier, true);
         }
         let run = runtime.run(request);
         running.borrow_mut().insert(at, run.canceller());
-        let report = run.detach().await.unwrap_or_else(|error| error.report().clone());
+        let report = run
+            .detach()
+            .await
+            .unwrap_or_else(|error| error.report().clone());
         running.borrow_mut().remove(&at);
         is_halted.set(is_halted.get() || halts(&report, &pool));
         (at, Some(report), false)
     };
-    let mut ended = futures::stream::iter(requests.enumerate()).map(one).buffer_unordered(concurrency.into());
-    let (bar, mut tally, mut early) = (progress_bar(lines.len()), Tally::default(), BTreeMap::new());
+    let mut ended = futures::stream::iter(requests.enumerate())
+        .map(one)
+        .buffer_unordered(concurrency.into());
+    let (bar, mut tally, mut early) =
+        (progress_bar(lines.len()), Tally::default(), BTreeMap::new());
     loop {
         tokio::select! {
             _ = runner.signals.recv() => {
@@ -90,10 +144,26 @@ pub async fn batch(arguments: BatchArguments, global: &Global) -> Result<Exit, R
         }
     }
     bar.finish_and_clear();
-    let spent = store.balance(&pool).await.unwrap_or_else(|_| pool.balance()).spent();
-    let counts: Vec<String> = tally.statuses.iter().map(|(status, count)| format!("{count} {status}")).collect();
-    note(&format!("{name}: {} | {} and {} in all", counts.join(", "), counted(spent.calls(), "call"), spent.cost()));
-    let exit = EXITS.into_iter().find(|exit| tally.exits.contains(exit)).unwrap_or(Exit::Completed);
+    let spent = store
+        .balance(&pool)
+        .await
+        .unwrap_or_else(|_| pool.balance())
+        .spent();
+    let counts: Vec<String> = tally
+        .statuses
+        .iter()
+        .map(|(status, count)| format!("{count} {status}"))
+        .collect();
+    note(&format!(
+        "{name}: {} | {} and {} in all",
+        counts.join(", "),
+        counted(spent.calls(), "call"),
+        spent.cost()
+    ));
+    let exit = EXITS
+        .into_iter()
+        .find(|exit| tally.exits.contains(exit))
+        .unwrap_or(Exit::Completed);
     if exit != Exit::Completed && !global.is_store_off() {
         note("the same command skips what is done and goes on with the rest");
     }
@@ -109,24 +179,50 @@ struct Tally {
 
 impl Tally {
     /// One line on stdout for each line of the file, in its order. The first stop of each kind is explained on stderr.
-    fn print(&mut self, line: &Line, report: Option<&Report>, is_old: bool, folder: Option<&Path>, global: &Global) {
+    fn print(
+        &mut self,
+        line: &Line,
+        report: Option<&Report>,
+        is_old: bool,
+        folder: Option<&Path>,
+        global: &Global,
+    ) {
         let status = report.map_or("not_started", |report| report.status().as_str());
         let mut result = json!({"line": line.number, "id": line.fields.get("id"), "status": status, "output": null});
         if let Some(report) = report {
-            let Value::Object(mut fields) = ending::as_json(report, &artefacts::save(report, folder)) else { return };
+            let Value::Object(mut fields) =
+                ending::as_json(report, &artefacts::save(report, folder))
+            else {
+                return;
+            };
             fields.retain(|key, _| global.json || matches!(key.as_str(), "run_id" | "output"));
-            result.as_object_mut().into_iter().for_each(|result| result.append(&mut fields));
+            result
+                .as_object_mut()
+                .into_iter()
+                .for_each(|result| result.append(&mut fields));
             let exit = ending::exit_of(report);
             if let Some(stop) = report.stop().filter(|_| !self.exits.contains(&exit)) {
                 terminal::labelled(
                     status,
-                    &format!("line {}, run {}: {}", line.number, report.run_id(), stop.message()),
+                    &format!(
+                        "line {}, run {}: {}",
+                        line.number,
+                        report.run_id(),
+                        stop.message()
+                    ),
                 );
                 self.exits.push(exit);
             }
         }
         out(&result.to_string());
-        *self.statuses.entry(if is_old && status == "completed" { "done before" } else { status }).or_default() += 1;
+        *self
+            .statuses
+            .entry(if is_old && status == "completed" {
+                "done before"
+            } else {
+                status
+            })
+            .or_default() += 1;
         self.printed += 1;
     }
 }

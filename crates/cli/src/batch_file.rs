@@ -23,11 +23,24 @@ impl Line {
 
     /// `request` with what this line sets.
     pub fn complete(&self, mut request: Request) -> Request {
-        let pairs = |key: &str| self.fields.get(key).and_then(Value::as_object).into_iter().flatten();
+        let pairs = |key: &str| {
+            self.fields
+                .get(key)
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten()
+        };
         let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-        request = pairs("vars").fold(request, |request, (name, value)| request.var(name, value.clone()));
-        request = pairs("labels").fold(request, |request, (name, value)| request.label(name, words(value)));
-        self.fields.get("owner").into_iter().fold(request, |request, owner| request.owner(&words(owner)))
+        request = pairs("vars").fold(request, |request, (name, value)| {
+            request.var(name, value.clone())
+        });
+        request = pairs("labels").fold(request, |request, (name, value)| {
+            request.label(name, words(value))
+        });
+        self.fields
+            .get("owner")
+            .into_iter()
+            .fold(request, |request, owner| request.owner(&words(owner)))
     }
 }
 
@@ -38,13 +51,16 @@ fn fields(line: Value) -> Result<Map<String, Value>, String> {
         _ => return Err("is neither a string nor an object".into()),
     };
     let set = given.into_iter().filter(|(_, value)| !value.is_null());
-    let mut fields: Map<_, _> = set.map(|(key, value)| (key.trim().to_lowercase(), value)).collect();
+    let mut fields: Map<_, _> = set
+        .map(|(key, value)| (key.trim().to_lowercase(), value))
+        .collect();
     fields.sort_keys();
     if let Some(key) = fields.keys().find(|key| !KEYS.contains(&key.as_str())) {
         return Err(format!("has the unknown key `{}`", brief(key, 100)));
     }
-    if let Some(key) =
-        ["vars", "labels"].into_iter().find(|key| fields.get(*key).is_some_and(|value| !value.is_object()))
+    if let Some(key) = ["vars", "labels"]
+        .into_iter()
+        .find(|key| fields.get(*key).is_some_and(|value| !value.is_object()))
     {
         return Err(format!("has `{key}` that are no object"));
     }
@@ -59,12 +75,21 @@ pub fn read(path: &Path) -> Result<Vec<Line>, SetupError> {
     for (number, line) in json_lines(&text) {
         match line.and_then(fields) {
             Ok(fields) => lines.push(Line { number, fields }),
-            Err(fault) if faults.len() < MOST_FAULTS => faults.push((number, format!("this line {fault}"))),
+            Err(fault) if faults.len() < MOST_FAULTS => {
+                faults.push((number, format!("this line {fault}")))
+            }
             Err(_) => break,
         }
     }
     let help = "write one request a line, with no title, as \"text\" or as {\"input\": \"text\"} with perhaps `id`, `vars`, `owner` and `labels`";
     let source = path.display().to_string();
     refuse_lines(&source, &faults, help)?;
-    if lines.is_empty() { Err(SetupError::new(format!("{source} has no request in it"), help)) } else { Ok(lines) }
+    if lines.is_empty() {
+        Err(SetupError::new(
+            format!("{source} has no request in it"),
+            help,
+        ))
+    } else {
+        Ok(lines)
+    }
 }

@@ -10,10 +10,20 @@ use crate::terminal::{self, BOLD, note, say};
 use crate::{Exit, Refusal};
 
 pub async fn chat(arguments: ChatArguments, global: &Global) -> Result<Exit, Refusal> {
-    let ChatArguments { setup, request: flags, session, output } = arguments;
+    let ChatArguments {
+        setup,
+        request: flags,
+        session,
+        output,
+    } = arguments;
     let (file, attachments) = (setup.read()?, flags.attachments()?);
-    let store = if session.is_some() { global.lasting_store().await? } else { global.any_store().await? };
-    let session = session.unwrap_or_else(|| format!("chat-{}", jiff::Timestamp::now().as_microsecond()));
+    let store = if session.is_some() {
+        global.lasting_store().await?
+    } else {
+        global.any_store().await?
+    };
+    let session =
+        session.unwrap_or_else(|| format!("chat-{}", jiff::Timestamp::now().as_microsecond()));
     let mut runner = Runner::start(file, store, output, global).await?;
     if std::io::stdin().is_terminal() {
         let later = if global.is_store_off() {
@@ -21,13 +31,20 @@ pub async fn chat(arguments: ChatArguments, global: &Global) -> Result<Exit, Ref
         } else {
             format!(" `--session {session}` goes on with it later.")
         };
-        note(&format!("Ctrl-C interrupts a turn. Ctrl-D or /exit ends the chat.{later}"));
+        note(&format!(
+            "Ctrl-C interrupts a turn. Ctrl-D or /exit ends the chat.{later}"
+        ));
     }
     let exit = converse(&mut runner, &flags, &session, attachments).await;
     Ok(runner.finish(exit).await)
 }
 
-async fn converse(runner: &mut Runner<'_>, flags: &RequestFlags, session: &str, mut attachments: Vec<Part>) -> Exit {
+async fn converse(
+    runner: &mut Runner<'_>,
+    flags: &RequestFlags,
+    session: &str,
+    mut attachments: Vec<Part>,
+) -> Exit {
     let (is_interactive, mut turns) = (std::io::stdin().is_terminal(), 0);
     loop {
         if is_interactive {
@@ -36,7 +53,9 @@ async fn converse(runner: &mut Runner<'_>, flags: &RequestFlags, session: &str, 
         let exit = match runner.line().await {
             Err(exit) => return exit,
             Ok(None) => return Exit::Completed,
-            Ok(Some(Ok(line))) if matches!(line.trim(), "/exit" | "/quit") => return Exit::Completed,
+            Ok(Some(Ok(line))) if matches!(line.trim(), "/exit" | "/quit") => {
+                return Exit::Completed;
+            }
             Ok(Some(Ok(line))) if line.trim().is_empty() => continue,
             Ok(Some(Err(error))) => {
                 terminal::error(&error.to_string());
@@ -45,7 +64,9 @@ async fn converse(runner: &mut Runner<'_>, flags: &RequestFlags, session: &str, 
             Ok(Some(Ok(line))) => {
                 turns += 1;
                 let request = flags.request(&line, &attachments).session(session);
-                let request = flags.run_id.iter().fold(request, |request, id| request.run_id(&format!("{id}-{turns}")));
+                let request = flags.run_id.iter().fold(request, |request, id| {
+                    request.run_id(&format!("{id}-{turns}"))
+                });
                 runner.turn(runner.runtime.run(request)).await
             }
         };
@@ -54,7 +75,10 @@ async fn converse(runner: &mut Runner<'_>, flags: &RequestFlags, session: &str, 
             attachments.clear();
         }
         // In a script, later lines would answer a reply that never came. A paused turn holds the session.
-        if runner.is_terminating || exit == Exit::Paused || (exit != Exit::Completed && !is_interactive) {
+        if runner.is_terminating
+            || exit == Exit::Paused
+            || (exit != Exit::Completed && !is_interactive)
+        {
             return exit;
         }
     }

@@ -11,16 +11,34 @@ use crate::terminal::{arrows, counted, grouped, inert, labelled, out, show_diagn
 
 const MOST_ROWS: usize = 40;
 
-pub async fn check(setup: &Setup, text_bytes: u32, by_meaning: bool, json: bool) -> Result<(), Refusal> {
+pub async fn check(
+    setup: &Setup,
+    text_bytes: u32,
+    by_meaning: bool,
+    json: bool,
+) -> Result<(), Refusal> {
     let file = setup.read()?;
     let loaded = file.check(text_bytes)?;
     show_diagnostics(loaded.warnings());
     let problems = json!(loaded.warnings());
     let (topology, forecast) = loaded.into_inner();
-    let doubts = if by_meaning { doubts_by_meaning(&file.builder()?.into_inner()).await? } else { doubts(&topology) };
-    doubts.iter().take(MOST_ROWS).for_each(|doubt| labelled("warning", &doubt.to_string()));
+    let doubts = if by_meaning {
+        doubts_by_meaning(&file.builder()?.into_inner()).await?
+    } else {
+        doubts(&topology)
+    };
+    doubts
+        .iter()
+        .take(MOST_ROWS)
+        .for_each(|doubt| labelled("warning", &doubt.to_string()));
     if doubts.len() > MOST_ROWS {
-        labelled("warning", &format!("and {} more about descriptions, which --json lists", doubts.len() - MOST_ROWS));
+        labelled(
+            "warning",
+            &format!(
+                "and {} more about descriptions, which --json lists",
+                doubts.len() - MOST_ROWS
+            ),
+        );
     }
     if json {
         let mut report = json!({
@@ -31,10 +49,14 @@ pub async fn check(setup: &Setup, text_bytes: u32, by_meaning: bool, json: bool)
             "forecast": forecast,
             "prices_as_of": PRICES_AS_OF,
         });
-        report
-            .as_object_mut()
-            .into_iter()
-            .for_each(|keys| keys.extend(json!(topology.analysis()).as_object().cloned().unwrap_or_default()));
+        report.as_object_mut().into_iter().for_each(|keys| {
+            keys.extend(
+                json!(topology.analysis())
+                    .as_object()
+                    .cloned()
+                    .unwrap_or_default(),
+            )
+        });
         out(&report.to_string());
     } else {
         out(&inert(&describe(&topology, &forecast).join("\n")));
@@ -56,33 +78,74 @@ fn describe(topology: &Topology, forecast: &Forecast) -> Vec<String> {
             counted(analysis.agent_count() as u64, "agent"),
             counted(analysis.edge_count() as u64, "edge")
         ),
-        format!("longest path: {} ({})", arrows(analysis.longest_path()), counted(analysis.depth().into(), "handoff")),
+        format!(
+            "longest path: {} ({})",
+            arrows(analysis.longest_path()),
+            counted(analysis.depth().into(), "handoff")
+        ),
     ];
-    lines.extend(analysis.cycles().iter().take(MOST_ROWS).map(|cycle| format!("cycle:        {}", arrows(cycle))));
-    lines.push(format!("caps:         depth {}, {}", forecast.depth_cap(), counted(forecast.call_cap(), "call")));
-    lines.push(format!("prices:       as listed on {PRICES_AS_OF}, where a model has no `price`"));
-    let cost = worst.cost().map_or("cost unknown, since a model has no price".into(), |cost| cost.to_string());
+    lines.extend(
+        analysis
+            .cycles()
+            .iter()
+            .take(MOST_ROWS)
+            .map(|cycle| format!("cycle:        {}", arrows(cycle))),
+    );
+    lines.push(format!(
+        "caps:         depth {}, {}",
+        forecast.depth_cap(),
+        counted(forecast.call_cap(), "call")
+    ));
+    lines.push(format!(
+        "prices:       as listed on {PRICES_AS_OF}, where a model has no `price`"
+    ));
+    let cost = worst
+        .cost()
+        .map_or("cost unknown, since a model has no price".into(), |cost| {
+            cost.to_string()
+        });
     lines.push(format!(
         "worst case:   {}, {}, {cost}",
         counted(worst.calls(), "call"),
         counted(worst.tokens(), "token")
     ));
     lines.push("              with every correction and retry used, in a first turn with no attachment, where".into());
-    lines.extend(forecast.assumptions().iter().map(|assumption| format!("              - {assumption}")));
+    lines.extend(
+        forecast
+            .assumptions()
+            .iter()
+            .map(|assumption| format!("              - {assumption}")),
+    );
     let steps = forecast.longest_path();
     if !steps.is_empty() {
-        let width = steps.iter().map(|step| step.agent().chars().count()).max().unwrap_or(0).max(5);
+        let width = steps
+            .iter()
+            .map(|step| step.agent().chars().count())
+            .max()
+            .unwrap_or(0)
+            .max(5);
         let row = |agent: &str, input: &str, output: &str, cost: &str| {
             format!("  {agent:width$}  {input:>12}  {output:>10}  {cost}")
         };
-        lines.push("\nHow input grows along the longest path, if every reply reaches its output cap:".into());
+        lines.push(
+            "\nHow input grows along the longest path, if every reply reaches its output cap:"
+                .into(),
+        );
         lines.push(row("agent", "input tokens", "output cap", "cost"));
         lines.extend(steps.iter().take(MOST_ROWS).map(|step| {
-            row(step.agent(), &grouped(step.input_tokens()), &grouped(step.output_tokens()), &money(step.cost()))
+            row(
+                step.agent(),
+                &grouped(step.input_tokens()),
+                &grouped(step.output_tokens()),
+                &money(step.cost()),
+            )
         }));
-        lines.extend(
-            (steps.len() > MOST_ROWS).then(|| format!("  … and {} more, which --json lists", steps.len() - MOST_ROWS)),
-        );
+        lines.extend((steps.len() > MOST_ROWS).then(|| {
+            format!(
+                "  … and {} more, which --json lists",
+                steps.len() - MOST_ROWS
+            )
+        }));
     }
     lines
 }

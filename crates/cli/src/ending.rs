@@ -12,7 +12,8 @@ use crate::{Exit, artefacts};
 
 /// `shown_final` says that the answer has just been streamed to stderr.
 pub fn print(report: &Report, shown_final: bool, flags: &OutputFlags, global: &Global) -> Exit {
-    let is_on_screen = shown_final && std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
+    let is_on_screen =
+        shown_final && std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
     let saved = artefacts::save(report, flags.artefacts.as_deref());
     if global.json {
         out(&as_json(report, &saved).to_string());
@@ -26,11 +27,18 @@ pub fn print(report: &Report, shown_final: bool, flags: &OutputFlags, global: &G
         terminal::labelled("pending", &format!("{item} (item {})", item.id()));
     }
     if let Some(stop) = report.stop().filter(|_| report.status() != Status::Paused) {
-        let label = if report.status() == Status::Failed { "error" } else { "stopped" };
+        let label = if report.status() == Status::Failed {
+            "error"
+        } else {
+            "stopped"
+        };
         terminal::labelled(label, &format!("{} ({})", stop.message(), stop.kind()));
         let finished: Vec<&str> = report.outputs().map(|(name, _)| name).take(20).collect();
         if !finished.is_empty() && !global.json {
-            note(&format!("finished: {} (--json gives their outputs)", finished.join(", ")));
+            note(&format!(
+                "finished: {} (--json gives their outputs)",
+                finished.join(", ")
+            ));
         }
     }
     if !report.path().is_empty() {
@@ -42,25 +50,45 @@ pub fn print(report: &Report, shown_final: bool, flags: &OutputFlags, global: &G
             None => format!("trace: {trace}"),
         });
     }
-    if report.stop().is_none() && saved.contains(&None) { Exit::Failed } else { exit_of(report) }
+    if report.stop().is_none() && saved.contains(&None) {
+        Exit::Failed
+    } else {
+        exit_of(report)
+    }
 }
 
 /// Names the run, and how to go on with it.
 pub fn advise(report: &Report, global: &Global) {
-    let run =
-        format!("{}{}", report.run_id(), if global.cluster && report.stop().is_some() { " --cluster" } else { "" });
+    let run = format!(
+        "{}{}",
+        report.run_id(),
+        if global.cluster && report.stop().is_some() {
+            " --cluster"
+        } else {
+            ""
+        }
+    );
     match report.status() {
-        Status::Paused if global.is_store_off() => note("the store is off, so this run cannot be resumed"),
+        Status::Paused if global.is_store_off() => {
+            note("the store is off, so this run cannot be resumed")
+        }
         _ if global.is_store_off() || report.path().is_empty() => {}
         Status::Completed => note(&format!("run: {run}")),
-        Status::Paused => note(&format!("paused: `handoff approve {run}` or `reject`, then `handoff resume {run}`")),
+        Status::Paused => note(&format!(
+            "paused: `handoff approve {run}` or `reject`, then `handoff resume {run}`"
+        )),
         _ => note(&format!("to go on from here: handoff resume {run}")),
     }
 }
 
 pub fn as_json(report: &Report, saved: &[Option<PathBuf>]) -> Value {
     let mut json = serde_json::json!(report);
-    for (listed, path) in json["artefacts"].as_array_mut().into_iter().flatten().zip(saved) {
+    for (listed, path) in json["artefacts"]
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .zip(saved)
+    {
         listed["path"] = path.as_ref().map(|path| path.to_string_lossy()).into();
     }
     json
@@ -71,7 +99,9 @@ pub fn exit_of(report: &Report) -> Exit {
         None => Exit::Completed,
         Some(StopKind::Cancelled) => Exit::Cancelled,
         Some(StopKind::Approval) => Exit::Paused,
-        Some(StopKind::Invalid | StopKind::Diverged) if report.usage().calls() == 0 => Exit::BadInput,
+        Some(StopKind::Invalid | StopKind::Diverged) if report.usage().calls() == 0 => {
+            Exit::BadInput
+        }
         Some(kind) if kind.is_limit() => Exit::Stopped,
         Some(_) => Exit::Failed,
     }
@@ -82,15 +112,28 @@ fn summary(report: &Report) -> String {
     let mut facts = vec![
         arrows(report.path()),
         counted(usage.calls(), "call"),
-        format!("{} tokens in, {} out", grouped(usage.input_tokens()), grouped(usage.output_tokens())),
-        usage.cost().map_or("cost unknown".into(), |cost| cost.to_string()),
+        format!(
+            "{} tokens in, {} out",
+            grouped(usage.input_tokens()),
+            grouped(usage.output_tokens())
+        ),
+        usage
+            .cost()
+            .map_or("cost unknown".into(), |cost| cost.to_string()),
     ];
     facts.extend(usage.estimated().then(|| "estimated".into()));
+    facts.extend((usage.overrun_tokens() > 0).then(|| {
+        format!(
+            "{} over what was held",
+            counted(usage.overrun_tokens(), "token")
+        )
+    }));
     facts.extend(
-        (usage.overrun_tokens() > 0)
-            .then(|| format!("{} over what was held", counted(usage.overrun_tokens(), "token"))),
+        report
+            .degraded()
+            .iter()
+            .map(|kind| format!("degraded by {kind}")),
     );
-    facts.extend(report.degraded().iter().map(|kind| format!("degraded by {kind}")));
     facts.retain(|fact| !fact.is_empty());
     facts.join(" | ")
 }

@@ -29,11 +29,18 @@ pub struct Live {
 impl Live {
     /// For the same run after a pause, which goes over what has been shown on its way to what is new.
     pub fn going_on(self) -> Self {
-        Self { stale: self.seen, ..Self::default() }
+        Self {
+            stale: self.seen,
+            ..Self::default()
+        }
     }
 
     fn is_stale(&mut self, text: &str) -> bool {
-        self.stale.iter().position(|stale| stale == text).map(|at| self.stale.swap_remove(at)).is_some()
+        self.stale
+            .iter()
+            .position(|stale| stale == text)
+            .map(|at| self.stale.swap_remove(at))
+            .is_some()
     }
 
     /// Keeps track of drafts, and says whether this event is of one that has been shown.
@@ -59,11 +66,20 @@ impl Live {
             return;
         }
         match event {
-            Event::AgentStarted { agent, .. } if !std::mem::replace(&mut self.has_started, true) => {
+            Event::AgentStarted { agent, .. }
+                if !std::mem::replace(&mut self.has_started, true) =>
+            {
                 self.line(format!("> {agent}"))
             }
-            Event::Handoff(handoff) => self.line(format!("> {} -> {}{}", handoff.from(), handoff.to(), why(handoff))),
-            Event::Text { visit, agent, text, .. } => {
+            Event::Handoff(handoff) => self.line(format!(
+                "> {} -> {}{}",
+                handoff.from(),
+                handoff.to(),
+                why(handoff)
+            )),
+            Event::Text {
+                visit, agent, text, ..
+            } => {
                 if self.streaming.is_none() {
                     self.streaming = Some(*visit);
                     say(BOLD, &format!("{agent}: "));
@@ -75,35 +91,68 @@ impl Live {
                     self.others.entry(*visit).or_default().push_str(text);
                 }
             }
-            Event::DraftEnded { visit, agent, outcome, .. } => {
-                let mark = if *outcome == DraftOutcome::Discarded { " [discarded]\n" } else { "\n" };
+            Event::DraftEnded {
+                visit,
+                agent,
+                outcome,
+                ..
+            } => {
+                let mark = if *outcome == DraftOutcome::Discarded {
+                    " [discarded]\n"
+                } else {
+                    "\n"
+                };
                 self.shown_final = *outcome == DraftOutcome::Final;
-                if self.streaming.take_if(|streaming| streaming == visit).is_some() {
+                if self
+                    .streaming
+                    .take_if(|streaming| streaming == visit)
+                    .is_some()
+                {
                     say(DIM, mark);
                 } else {
                     let text = self.others.remove(visit).unwrap_or_default();
-                    self.waiting.extend([(BOLD, format!("{agent}: ")), (Style::new(), text), (DIM, mark.into())]);
+                    self.waiting.extend([
+                        (BOLD, format!("{agent}: ")),
+                        (Style::new(), text),
+                        (DIM, mark.into()),
+                    ]);
                 }
             }
-            Event::ToolStarted { agent, tool, arguments, .. } => {
-                self.line(format!("  {agent} calls {tool} {}", brief(arguments)))
+            Event::ToolStarted {
+                agent,
+                tool,
+                arguments,
+                ..
+            } => self.line(format!("  {agent} calls {tool} {}", brief(arguments))),
+            Event::ToolFinished { tool, result, .. } => {
+                self.line(format!("  {tool} gave {}", brief(result)))
             }
-            Event::ToolFinished { tool, result, .. } => self.line(format!("  {tool} gave {}", brief(result))),
-            Event::Retry { model, error, wait, .. } => {
-                self.line(format!("  trying {model} in {:.1} s, after: {}", wait.as_secs_f64(), brief(error)))
-            }
-            Event::BudgetWarning { scope, kind, share, .. } => {
+            Event::Retry {
+                model, error, wait, ..
+            } => self.line(format!(
+                "  trying {model} in {:.1} s, after: {}",
+                wait.as_secs_f64(),
+                brief(error)
+            )),
+            Event::BudgetWarning {
+                scope, kind, share, ..
+            } => {
                 let owner = match scope {
                     Scope::Agent(name) => format!("agent {name}"),
                     Scope::Pool(name) => format!("pool {name}"),
                     _ => "the run".into(),
                 };
-                self.line(format!("warning: {owner} has used {:.0}% of its {kind} cap", share * 100.0));
+                self.line(format!(
+                    "warning: {owner} has used {:.0}% of its {kind} cap",
+                    share * 100.0
+                ));
             }
             _ => {}
         }
         if self.streaming.is_none() {
-            self.waiting.drain(..).for_each(|(style, text)| say(style, &text));
+            self.waiting
+                .drain(..)
+                .for_each(|(style, text)| say(style, &text));
         }
     }
 
@@ -120,13 +169,24 @@ fn why(handoff: &Handoff) -> String {
     let cause = match handoff.chosen_by() {
         ChosenBy::Fixed => "then".into(),
         ChosenBy::Unsure => "unsure".into(),
-        ChosenBy::Embedding => {
-            handoff.scores().take(3).map(|(name, score)| format!("{name} {score:.2}")).collect::<Vec<_>>().join(", ")
-        }
+        ChosenBy::Embedding => handoff
+            .scores()
+            .take(3)
+            .map(|(name, score)| format!("{name} {score:.2}"))
+            .collect::<Vec<_>>()
+            .join(", "),
         _ => brief(handoff.reason().unwrap_or_default()),
     };
-    let words = [kind, &cause].into_iter().filter(|words| !words.is_empty()).collect::<Vec<_>>().join(": ");
-    if words.is_empty() { words } else { format!(" ({words})") }
+    let words = [kind, &cause]
+        .into_iter()
+        .filter(|words| !words.is_empty())
+        .collect::<Vec<_>>()
+        .join(": ");
+    if words.is_empty() {
+        words
+    } else {
+        format!(" ({words})")
+    }
 }
 
 fn brief(text: &str) -> String {

@@ -85,7 +85,10 @@ impl Refusal {
             (json!(error.problems()), exit)
         };
         match self {
-            Self::Cancelled => told(SetupError::new("cancelled", "run it again for a result"), Exit::Cancelled),
+            Self::Cancelled => told(
+                SetupError::new("cancelled", "run it again for a result"),
+                Exit::Cancelled,
+            ),
             Self::File(error) => {
                 show_diagnostics(error.diagnostics());
                 (json!(error.diagnostics()), Exit::BadInput)
@@ -96,8 +99,15 @@ impl Refusal {
                 let words = error.to_string();
                 terminal::error(&words);
                 let (message, help) = words.rsplit_once("; ").unwrap_or((&words, ""));
-                let is_asked_amiss = matches!(error.kind(), StoreErrorKind::NotFound | StoreErrorKind::Refused);
-                let exit = if is_asked_amiss { Exit::BadInput } else { Exit::Failed };
+                let is_asked_amiss = matches!(
+                    error.kind(),
+                    StoreErrorKind::NotFound | StoreErrorKind::Refused
+                );
+                let exit = if is_asked_amiss {
+                    Exit::BadInput
+                } else {
+                    Exit::Failed
+                };
                 (json!(SetupError::new(message, help).problems()), exit)
             }
         }
@@ -110,8 +120,11 @@ fn main() {
     let exit = execute(command, &global).unwrap_or_else(|refusal| {
         let (problems, exit) = refusal.report();
         if global.json {
-            let report =
-                if is_check { json!({"valid": false, "problems": problems}) } else { json!({"problems": problems}) };
+            let report = if is_check {
+                json!({"valid": false, "problems": problems})
+            } else {
+                json!({"problems": problems})
+            };
             out(&report.to_string());
         }
         exit
@@ -124,7 +137,11 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Run(arguments) => return block_on(run::run(arguments, global)),
         Command::Chat(arguments) => return block_on(chat::chat(arguments, global)),
         Command::Batch(arguments) => return block_on(batch::batch(arguments, global)),
-        Command::Resume { stored, overrides, output } => {
+        Command::Resume {
+            stored,
+            overrides,
+            output,
+        } => {
             return block_on(run::resume(stored, overrides, output, global));
         }
         Command::Replay { stored, output } => return block_on(run::replay(stored, output, global)),
@@ -132,18 +149,30 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Worker(arguments) => return block_on(cluster::worker(arguments, global)),
         Command::Setup => block_on(serve::setup())?,
         Command::Eval(arguments) => return block_on(eval::eval(arguments, global)),
-        Command::Check { setup, text_bytes, by_meaning } => {
-            block_on(check::check(&setup, text_bytes, by_meaning, global.json))?
-        }
-        Command::Graph { file, format, traffic } => block_on(graph::graph(&file, format, traffic, global))?,
+        Command::Check {
+            setup,
+            text_bytes,
+            by_meaning,
+        } => block_on(check::check(&setup, text_bytes, by_meaning, global.json))?,
+        Command::Graph {
+            file,
+            format,
+            traffic,
+        } => block_on(graph::graph(&file, format, traffic, global))?,
         Command::Runs(arguments) => block_on(runs::runs(arguments, global))?,
         Command::Show { run, html } => block_on(stored::show(&run, html.as_deref(), global))?,
-        Command::Approve(arguments) => block_on(stored::decide(arguments, Decision::approve, global))?,
-        Command::Reject(arguments) => block_on(stored::decide(arguments, Decision::reject, global))?,
+        Command::Approve(arguments) => {
+            block_on(stored::decide(arguments, Decision::approve, global))?
+        }
+        Command::Reject(arguments) => {
+            block_on(stored::decide(arguments, Decision::reject, global))?
+        }
         Command::Init { file } => {
             init(&file)?;
             let name = file.display();
-            terminal::note(&format!("Wrote {name}. Try: handoff run {name} \"I was charged twice\""));
+            terminal::note(&format!(
+                "Wrote {name}. Try: handoff run {name} \"I was charged twice\""
+            ));
             if global.json {
                 out(&json!({"file": name.to_string()}).to_string());
             }
@@ -159,10 +188,12 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
 }
 
 fn init(path: &Path) -> Result<(), SetupError> {
-    std::fs::File::create_new(path).and_then(|mut file| file.write_all(STARTER.as_bytes())).map_err(|error| {
-        SetupError::new(
-            format!("cannot create {}: {error}", path.display()),
-            "name a file that does not exist yet, in a folder that does",
-        )
-    })
+    std::fs::File::create_new(path)
+        .and_then(|mut file| file.write_all(STARTER.as_bytes()))
+        .map_err(|error| {
+            SetupError::new(
+                format!("cannot create {}: {error}", path.display()),
+                "name a file that does not exist yet, in a folder that does",
+            )
+        })
 }

@@ -15,7 +15,10 @@ pub enum Signal {
 }
 
 fn cannot_start(error: std::io::Error) -> SetupError {
-    SetupError::new(format!("cannot start: {error}"), "check the system's limits on threads and files")
+    SetupError::new(
+        format!("cannot start: {error}"),
+        "check the system's limits on threads and files",
+    )
 }
 
 pub fn block_on<T>(work: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
@@ -25,7 +28,13 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Refusal>>) -> Result<T, 
         // Each run has a connection or two, and the usual limit is 1,024 files.
         let limit = getrlimit(Resource::Nofile);
         let wanted = limit.maximum.unwrap_or(u64::MAX).min(65_536);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|now| now.max(wanted)), ..limit });
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: limit.current.map(|now| now.max(wanted)),
+                ..limit
+            },
+        );
     }
     let tokio = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let outcome = tokio.block_on(Box::pin(work));
@@ -41,27 +50,43 @@ pub fn telemetry(service: &str) -> Result<Telemetry, SetupError> {
 
 impl Global {
     pub fn is_store_off(&self) -> bool {
-        self.store.as_deref().is_some_and(|place| ["off", "none", "false"].contains(&&*place.trim().to_lowercase()))
+        self.store
+            .as_deref()
+            .is_some_and(|place| ["off", "none", "false"].contains(&&*place.trim().to_lowercase()))
     }
 
     /// The store that outlives this process. It fails if that is turned off.
     pub async fn lasting_store(&self) -> Result<Store, Refusal> {
         if self.is_store_off() {
-            return Err(SetupError::new("the store is off, and this needs one", "name one with --store").into());
+            return Err(SetupError::new(
+                "the store is off, and this needs one",
+                "name one with --store",
+            )
+            .into());
         }
         let no_folder = || {
-            SetupError::new("there is no data folder for the store", "name a file with --store, or give `--store off`")
+            SetupError::new(
+                "there is no data folder for the store",
+                "name a file with --store, or give `--store off`",
+            )
         };
         let place = match self.store.as_deref().filter(|place| !place.is_empty()) {
             Some(place) => place.into(),
-            None => dirs::data_local_dir().ok_or_else(no_folder)?.join("handoff").join("runs.db"),
+            None => dirs::data_local_dir()
+                .ok_or_else(no_folder)?
+                .join("handoff")
+                .join("runs.db"),
         };
         Ok(Store::open(place).await?)
     }
 
     /// With the store off, one in memory, so that approvals on a terminal still work.
     pub async fn any_store(&self) -> Result<Store, Refusal> {
-        if self.is_store_off() { Ok(Store::in_memory().await?) } else { self.lasting_store().await }
+        if self.is_store_off() {
+            Ok(Store::in_memory().await?)
+        } else {
+            self.lasting_store().await
+        }
     }
 }
 
@@ -72,16 +97,30 @@ pub fn signals() -> Result<UnboundedReceiver<Signal>, SetupError> {
     let sources = {
         use tokio::signal::unix::{SignalKind, signal};
         [
-            (signal(SignalKind::interrupt()).map_err(cannot_start)?, Signal::Interrupt),
-            (signal(SignalKind::terminate()).map_err(cannot_start)?, Signal::Terminate),
-            (signal(SignalKind::hangup()).map_err(cannot_start)?, Signal::Terminate),
+            (
+                signal(SignalKind::interrupt()).map_err(cannot_start)?,
+                Signal::Interrupt,
+            ),
+            (
+                signal(SignalKind::terminate()).map_err(cannot_start)?,
+                Signal::Terminate,
+            ),
+            (
+                signal(SignalKind::hangup()).map_err(cannot_start)?,
+                Signal::Terminate,
+            ),
         ]
     };
     #[cfg(windows)]
-    let sources = [(tokio::signal::windows::ctrl_c().map_err(cannot_start)?, Signal::Interrupt)];
+    let sources = [(
+        tokio::signal::windows::ctrl_c().map_err(cannot_start)?,
+        Signal::Interrupt,
+    )];
     for (mut source, meaning) in sources {
         let sender = sender.clone();
-        tokio::spawn(async move { while source.recv().await.is_some() && sender.send(meaning).is_ok() {} });
+        tokio::spawn(async move {
+            while source.recv().await.is_some() && sender.send(meaning).is_ok() {}
+        });
     }
     Ok(signals)
 }

@@ -12,7 +12,13 @@ use crate::terminal::note;
 use crate::{Exit, Refusal, ending, input};
 
 pub async fn run(arguments: RunArguments, global: &Global) -> Result<Exit, Refusal> {
-    let RunArguments { setup, input, request: flags, session, output } = arguments;
+    let RunArguments {
+        setup,
+        input,
+        request: flags,
+        session,
+        output,
+    } = arguments;
     let (file, attachments) = (setup.read()?, flags.attachments()?);
     let text = match input.filter(|input| input != "-") {
         Some(text) => text,
@@ -26,10 +32,21 @@ pub async fn run(arguments: RunArguments, global: &Global) -> Result<Exit, Refus
         }
     };
     if text.trim().is_empty() && attachments.is_empty() {
-        return Err(SetupError::new("the request is empty", "give it after the file's name, or on stdin").into());
+        return Err(SetupError::new(
+            "the request is empty",
+            "give it after the file's name, or on stdin",
+        )
+        .into());
     }
-    let request = session.as_deref().into_iter().fold(flags.request(&text, &attachments), Request::session);
-    let store = if session.is_some() { global.lasting_store().await? } else { global.any_store().await? };
+    let request = session
+        .as_deref()
+        .into_iter()
+        .fold(flags.request(&text, &attachments), Request::session);
+    let store = if session.is_some() {
+        global.lasting_store().await?
+    } else {
+        global.any_store().await?
+    };
     let mut runner = Runner::start(file, store, output, global).await?;
     let exit = runner.turn(runner.runtime.run(request)).await;
     Ok(runner.finish(exit).await)
@@ -52,10 +69,17 @@ pub async fn resume(
     Ok(runner.finish(exit).await)
 }
 
-pub async fn replay(stored: StoredFile, output: OutputFlags, global: &Global) -> Result<Exit, Refusal> {
+pub async fn replay(
+    stored: StoredFile,
+    output: OutputFlags,
+    global: &Global,
+) -> Result<Exit, Refusal> {
     let store = global.lasting_store().await?;
     let file = TopologyFile::of_run(&store.run(&stored.run, None).await?, stored.file.as_deref())?;
-    let (mut events, mut live) = (file.store(store).replay(&stored.run)?.stream(), Live::default());
+    let (mut events, mut live) = (
+        file.store(store).replay(&stored.run)?.stream(),
+        Live::default(),
+    );
     while let Some(event) = events.next().await {
         let Event::Finished(ended) = event else {
             live.show(&event);
@@ -63,7 +87,10 @@ pub async fn replay(stored: StoredFile, output: OutputFlags, global: &Global) ->
         };
         let report = ended.unwrap_or_else(|error| error.report().clone());
         let exit = ending::print(&report, live.shown_final, &output, global);
-        if report.stop().is_some_and(|stop| stop.kind() == handoff::StopKind::Diverged) {
+        if report
+            .stop()
+            .is_some_and(|stop| stop.kind() == handoff::StopKind::Diverged)
+        {
             return Ok(Exit::Failed);
         }
         note("replayed from the record: nothing was called or spent");

@@ -38,7 +38,12 @@ impl<'a> Runner<'a> {
                 return crate::cluster::submitter(&file, global).await;
             }
             let loaded = file.build().await?;
-            show_diagnostics(loaded.warnings().iter().filter(|warning| warning.line().is_some()));
+            show_diagnostics(
+                loaded
+                    .warnings()
+                    .iter()
+                    .filter(|warning| warning.line().is_some()),
+            );
             Ok(loaded.into_inner())
         };
         let runtime = tokio::select! {
@@ -46,7 +51,16 @@ impl<'a> Runner<'a> {
             _ = signals.recv() => return Err(Refusal::Cancelled),
         };
         let _telemetry = process::telemetry(runtime.topology().name())?;
-        Ok(Self { runtime, store, signals, is_terminating: false, output, global, lines: None, _telemetry })
+        Ok(Self {
+            runtime,
+            store,
+            signals,
+            is_terminating: false,
+            output,
+            global,
+            lines: None,
+            _telemetry,
+        })
     }
 
     /// Ends the tools' servers, closes the store and flushes spans.
@@ -91,7 +105,9 @@ impl<'a> Runner<'a> {
         }
         let mut live = Live::default();
         loop {
-            let Some(report) = self.watch(run, &mut live).await else { return Exit::Failed };
+            let Some(report) = self.watch(run, &mut live).await else {
+                return Exit::Failed;
+            };
             if report.status() != Status::Paused || !self.ask(&report).await {
                 let exit = ending::print(&report, live.shown_final, &self.output, self.global);
                 ending::advise(&report, self.global);
@@ -125,9 +141,17 @@ impl<'a> Runner<'a> {
         }
         for item in report.pending() {
             let decision = loop {
-                say(BOLD, &format!("{item}\nApprove? [y]es, [n]o and a reason, or [l]ater: "));
-                let Ok(Some(Ok(line))) = self.line().await else { return false };
-                let (word, reason) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
+                say(
+                    BOLD,
+                    &format!("{item}\nApprove? [y]es, [n]o and a reason, or [l]ater: "),
+                );
+                let Ok(Some(Ok(line))) = self.line().await else {
+                    return false;
+                };
+                let (word, reason) = line
+                    .trim()
+                    .split_once([' ', ',', ':'])
+                    .unwrap_or((line.trim(), ""));
                 let decision = match &*word.to_lowercase() {
                     "y" | "yes" => Decision::approve(stored::login()),
                     "n" | "no" => Decision::reject(stored::login()),
@@ -139,7 +163,11 @@ impl<'a> Runner<'a> {
                     .into_iter()
                     .fold(decision, Decision::because);
             };
-            if let Err(error) = self.store.decide(report.run_id(), Some(item.id()), decision).await {
+            if let Err(error) = self
+                .store
+                .decide(report.run_id(), Some(item.id()), decision)
+                .await
+            {
                 terminal::error(&error.to_string());
                 return false;
             }

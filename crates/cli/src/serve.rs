@@ -19,14 +19,20 @@ const KEPT_IN_MEMORY: Duration = Duration::from_secs(300);
 fn tokens() -> Result<Vec<(String, String)>, SetupError> {
     let given = std::env::var_os("HANDOFF_TOKENS").unwrap_or_default();
     let mut tokens: Vec<(String, String)> = Vec::new();
-    for (number, entry) in
-        (1..).zip(given.to_string_lossy().split([',', '\n'])).filter(|(_, entry)| !entry.trim().is_empty())
+    for (number, entry) in (1..)
+        .zip(given.to_string_lossy().split([',', '\n']))
+        .filter(|(_, entry)| !entry.trim().is_empty())
     {
         let refuse = |fault| {
-            SetupError::new(format!("entry {number} of HANDOFF_TOKENS {fault}"), "write it like ana=TOKEN,bo=OTHER")
+            SetupError::new(
+                format!("entry {number} of HANDOFF_TOKENS {fault}"),
+                "write it like ana=TOKEN,bo=OTHER",
+            )
         };
-        let (caller, token) =
-            entry.split_once('=').map(|(caller, token)| (caller.trim(), token.trim())).unwrap_or_default();
+        let (caller, token) = entry
+            .split_once('=')
+            .map(|(caller, token)| (caller.trim(), token.trim()))
+            .unwrap_or_default();
         if caller.is_empty() || token.trim_matches('=').is_empty() {
             return Err(refuse("is not caller=token"));
         } else if tokens.iter().any(|(_, known)| known == token) {
@@ -39,17 +45,51 @@ fn tokens() -> Result<Vec<(String, String)>, SetupError> {
 
 pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, Refusal> {
     let (file, tokens) = (arguments.setup.read()?, tokens()?);
-    let mut runner = Runner::start(file, global.any_store().await?, OutputFlags::default(), global).await?;
-    let mut server = Server::new(runner.runtime.clone())?.concurrency(arguments.concurrency).drain(arguments.drain);
-    server = tokens.iter().fold(server, |server, (caller, token)| server.token(caller, token));
-    server = arguments.allow_host.iter().fold(server, |server, host| server.allow_host(host));
-    server = arguments.allow_origin.iter().fold(server, |server, origin| server.allow_origin(origin));
-    server = arguments.public_url.as_deref().into_iter().fold(server, Server::public_url);
-    server = arguments.keep.or(global.is_store_off().then_some(KEPT_IN_MEMORY)).into_iter().fold(server, Server::keep);
-    server = if arguments.allow_anonymous { server.allow_anonymous() } else { server };
-    server = if arguments.operator_approves { server.operator_approves() } else { server };
+    let mut runner = Runner::start(
+        file,
+        global.any_store().await?,
+        OutputFlags::default(),
+        global,
+    )
+    .await?;
+    let mut server = Server::new(runner.runtime.clone())?
+        .concurrency(arguments.concurrency)
+        .drain(arguments.drain);
+    server = tokens.iter().fold(server, |server, (caller, token)| {
+        server.token(caller, token)
+    });
+    server = arguments
+        .allow_host
+        .iter()
+        .fold(server, |server, host| server.allow_host(host));
+    server = arguments
+        .allow_origin
+        .iter()
+        .fold(server, |server, origin| server.allow_origin(origin));
+    server = arguments
+        .public_url
+        .as_deref()
+        .into_iter()
+        .fold(server, Server::public_url);
+    server = arguments
+        .keep
+        .or(global.is_store_off().then_some(KEPT_IN_MEMORY))
+        .into_iter()
+        .fold(server, Server::keep);
+    server = if arguments.allow_anonymous {
+        server.allow_anonymous()
+    } else {
+        server
+    };
+    server = if arguments.operator_approves {
+        server.operator_approves()
+    } else {
+        server
+    };
     if arguments.stdio {
-        server.serve_stdio(async { _ = runner.signals.recv().await }).await?;
+        server
+            .serve_stdio(async { _ = runner.signals.recv().await })
+            .await?;
         return Ok(runner.finish(Exit::Completed).await);
     }
     let listening = server.listen(arguments.listen).await?;

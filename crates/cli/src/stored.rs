@@ -25,7 +25,10 @@ pub async fn show(run: &str, html: Option<&Path>, global: &Global) -> Result<(),
 }
 
 pub fn login() -> String {
-    ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok()).unwrap_or("unknown".into())
+    ["USER", "LOGNAME", "USERNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok())
+        .unwrap_or("unknown".into())
 }
 
 pub async fn decide(
@@ -33,13 +36,26 @@ pub async fn decide(
     verdict: fn(String) -> Decision,
     global: &Global,
 ) -> Result<(), Refusal> {
-    let DecisionArguments { run, item, by, reason } = arguments;
-    let decision = reason.into_iter().fold(verdict(by.unwrap_or_else(login)), Decision::because);
-    let items = global.lasting_store().await?.decide(&run, item.as_deref(), decision.clone()).await?;
+    let DecisionArguments {
+        run,
+        item,
+        by,
+        reason,
+    } = arguments;
+    let decision = reason
+        .into_iter()
+        .fold(verdict(by.unwrap_or_else(login)), Decision::because);
+    let items = global
+        .lasting_store()
+        .await?
+        .decide(&run, item.as_deref(), decision.clone())
+        .await?;
     if global.json {
         out(&json!({"run_id": run, "decision": decision, "items": items}).to_string());
     } else {
-        items.iter().for_each(|item| out(&inert(&format!("{item}\n  {decision}"))));
+        items
+            .iter()
+            .for_each(|item| out(&inert(&format!("{item}\n  {decision}"))));
     }
     if global.cluster {
         return crate::cluster::wake(&run, global).await;

@@ -15,20 +15,33 @@ const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 /// `text` with control codes, and those that reorder a line, spelled out.
 pub fn inert(text: &str) -> String {
     let is_control = |c: char| {
-        (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        (c.is_control() && !matches!(c, '\n' | '\t'))
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     text.replace("\r\n", "\n")
         .chars()
-        .map(|c| if is_control(c) { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| {
+            if is_control(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
         .collect()
 }
 
 /// A line on stdout: exactly as it is into a pipe or a file, and inert on a terminal.
 pub fn out(text: &str) {
     let mut stdout = std::io::stdout().lock();
-    let written = if stdout.is_terminal() { writeln!(stdout, "{}", inert(text)) } else { writeln!(stdout, "{text}") };
-    if let Some(failure) =
-        written.and_then(|()| stdout.flush()).err().filter(|failure| failure.kind() != ErrorKind::BrokenPipe)
+    let written = if stdout.is_terminal() {
+        writeln!(stdout, "{}", inert(text))
+    } else {
+        writeln!(stdout, "{text}")
+    };
+    if let Some(failure) = written
+        .and_then(|()| stdout.flush())
+        .err()
+        .filter(|failure| failure.kind() != ErrorKind::BrokenPipe)
     {
         error(&format!("cannot write to stdout: {failure}"));
         std::process::exit(crate::Exit::Failed as i32);
@@ -69,12 +82,22 @@ pub fn show_diagnostics<'a>(diagnostics: impl IntoIterator<Item = &'a Diagnostic
 
 /// A count with its noun, as in `1 call` and `1,200 tokens`.
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 pub fn grouped(count: u64) -> String {
     let digits = count.to_string();
-    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
+    digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 /// Names joined by arrows, with the middle left out of a long list.
@@ -83,28 +106,55 @@ pub fn arrows(names: &[impl AsRef<str>]) -> String {
     match names.len() {
         ..=24 => names.join(" -> "),
         count => {
-            format!("{} -> … {} more … -> {}", names[..8].join(" -> "), count - 16, names[count - 8..].join(" -> "))
+            format!(
+                "{} -> … {} more … -> {}",
+                names[..8].join(" -> "),
+                count - 16,
+                names[count - 8..].join(" -> ")
+            )
         }
     }
 }
 
 /// Rows in columns, as lines. The columns at the positions in `right` are figures.
 pub fn table(rows: &[Vec<String>], right: &[usize]) -> String {
-    let rows: Vec<Vec<String>> =
-        rows.iter().map(|row| row.iter().map(|cell| inert(cell).replace(['\n', '\t'], " ")).collect()).collect();
+    let rows: Vec<Vec<String>> = rows
+        .iter()
+        .map(|row| {
+            row.iter()
+                .map(|cell| inert(cell).replace(['\n', '\t'], " "))
+                .collect()
+        })
+        .collect();
     let columns = 0..rows.first().map_or(0, Vec::len);
-    let widths: Vec<usize> =
-        columns.map(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0)).collect();
+    let widths: Vec<usize> = columns
+        .map(|column| {
+            rows.iter()
+                .map(|row| row[column].width())
+                .max()
+                .unwrap_or(0)
+        })
+        .collect();
     let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
-            let room = " ".repeat(width - cell.width());
-            if right.contains(&column) { room + cell } else { format!("{cell}{room}") }
-        });
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .enumerate()
+            .map(|(column, (cell, width))| {
+                let room = " ".repeat(width - cell.width());
+                if right.contains(&column) {
+                    room + cell
+                } else {
+                    format!("{cell}{room}")
+                }
+            });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 pub fn money(usage: Usage) -> String {
-    usage.cost().map_or("unknown".into(), |cost| format!("{}{cost}", if usage.estimated() { "~" } else { "" }))
+    usage.cost().map_or("unknown".into(), |cost| {
+        format!("{}{cost}", if usage.estimated() { "~" } else { "" })
+    })
 }

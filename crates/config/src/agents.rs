@@ -2,8 +2,8 @@
 
 use handoff_graph::{Place, Problem, Severity};
 use handoff_runtime::{
-    Agent, ChatChain, Composite, Edge, Expert, Experts, Loop, Orchestrator, Parallel, Phase, Sequential, Step,
-    WhenUnsure,
+    Agent, ChatChain, Composite, Edge, Expert, Experts, Loop, Orchestrator, Parallel, Phase,
+    Sequential, Step, WhenUnsure,
 };
 use handoff_tools::RemoteAgent;
 
@@ -20,45 +20,91 @@ pub(crate) fn agent(
 ) -> Agent {
     let here = Place::agent(name);
     refuse_foreign_keys(name, &node, problems);
-    let needs_tool_call =
-        node.require_tool_call == Some(true) || node.guards.as_ref().is_some_and(|guards| !guards.is_empty());
+    let needs_tool_call = node.require_tool_call == Some(true)
+        || node
+            .guards
+            .as_ref()
+            .is_some_and(|guards| !guards.is_empty());
     let mut agent = Agent::new(name, node.description.take().unwrap_or_default().trim())
         .maybe(composite(&mut node), Agent::runs)
-        .maybe(node.a2a.and_then(|entry| remote(entry, &here.at("a2a"), problems)), Agent::runs)
+        .maybe(
+            node.a2a
+                .and_then(|entry| remote(entry, &here.at("a2a"), problems)),
+            Agent::runs,
+        )
         .maybe(node.instructions, Agent::instructions)
-        .maybe(node.instructions_template.as_deref(), Agent::instructions_template)
+        .maybe(
+            node.instructions_template.as_deref(),
+            Agent::instructions_template,
+        )
         .maybe(node.model, Agent::model)
         .maybe(node.output.as_deref(), Agent::output_template)
         .maybe(node.output_schema, Agent::output_schema)
         .maybe(node.router.map(Into::into), Agent::router)
         .maybe(
-            node.when_unsure
-                .map(|word| if word.eq_ignore_ascii_case("model") { WhenUnsure::Model } else { WhenUnsure::To(word) }),
+            node.when_unsure.map(|word| {
+                if word.eq_ignore_ascii_case("model") {
+                    WhenUnsure::Model
+                } else {
+                    WhenUnsure::To(word)
+                }
+            }),
             Agent::when_unsure,
         )
         .maybe(node.unsure_below, Agent::unsure_below)
         .maybe(node.shortlist.map(|edges| edges as usize), Agent::shortlist)
         .maybe(node.examples, Agent::examples)
         .maybe(node.on_overflow.map(Into::into), Agent::on_overflow)
-        .maybe(node.must_handoff.filter(|&must| must), |agent, _| agent.must_handoff())
-        .maybe(needs_tool_call.then_some(()), |agent, ()| agent.require_tool_call())
-        .maybe(node.limits.map(|own| limits(own, pools, &here.at("limits"), problems)), Agent::limits)
+        .maybe(node.must_handoff.filter(|&must| must), |agent, _| {
+            agent.must_handoff()
+        })
+        .maybe(needs_tool_call.then_some(()), |agent, ()| {
+            agent.require_tool_call()
+        })
+        .maybe(
+            node.limits
+                .map(|own| limits(own, pools, &here.at("limits"), problems)),
+            Agent::limits,
+        )
         .maybe(node.then.map(edge), Agent::then);
-    agent = node.handoffs.into_iter().flatten().map(edge).fold(agent, Agent::handoff);
-    agent = node.inherits.into_iter().flatten().map(Into::into).fold(agent, Agent::inherits);
+    agent = node
+        .handoffs
+        .into_iter()
+        .flatten()
+        .map(edge)
+        .fold(agent, Agent::handoff);
+    agent = node
+        .inherits
+        .into_iter()
+        .flatten()
+        .map(Into::into)
+        .fold(agent, Agent::inherits);
     for (word, entries) in [("tool", node.tools), ("skill", node.skills)] {
         for (position, entry) in entries.into_iter().flatten().enumerate() {
             let (entry, approval) = entry.parts();
-            match if word == "tool" { catalogue.tool(entry) } else { catalogue.skill(entry) } {
+            match if word == "tool" {
+                catalogue.tool(entry)
+            } else {
+                catalogue.skill(entry)
+            } {
                 Ok(tools) => {
-                    agent = tools
-                        .into_iter()
-                        .map(|tool| approved(tool, approval))
-                        .fold(agent, if word == "tool" { Agent::tool } else { Agent::skill })
+                    agent = tools.into_iter().map(|tool| approved(tool, approval)).fold(
+                        agent,
+                        if word == "tool" {
+                            Agent::tool
+                        } else {
+                            Agent::skill
+                        },
+                    )
                 }
                 Err(help) => {
-                    let message = format!("`{name}` names the {word} `{entry}`, which is not defined");
-                    problems.push(here.at(format!("{word}s")).at(position).error(message, help));
+                    let message =
+                        format!("`{name}` names the {word} `{entry}`, which is not defined");
+                    problems.push(
+                        here.at(format!("{word}s"))
+                            .at(position)
+                            .error(message, help),
+                    );
                 }
             }
         }
@@ -68,7 +114,10 @@ pub(crate) fn agent(
 
 fn remote(entry: RemoteEntry, here: &Place, problems: &mut Vec<Problem>) -> Option<RemoteAgent> {
     let remote = match entry {
-        RemoteEntry::Url(url) => format::Remote { url, ..Default::default() },
+        RemoteEntry::Url(url) => format::Remote {
+            url,
+            ..Default::default()
+        },
         RemoteEntry::Full(remote) => remote,
     };
     let token = remote.token_env.map(std::env::var);
@@ -81,23 +130,31 @@ fn remote(entry: RemoteEntry, here: &Place, problems: &mut Vec<Problem>) -> Opti
             "put the token in a variable, and give its name",
         ));
     }
-    let agent =
-        placed(RemoteAgent::new(&remote.url), here, problems)?.maybe(token.and_then(Result::ok), RemoteAgent::token);
-    Some(agent.maybe(duration(remote.timeout.as_ref(), here.at("timeout"), problems), RemoteAgent::timeout))
+    let agent = placed(RemoteAgent::new(&remote.url), here, problems)?
+        .maybe(token.and_then(Result::ok), RemoteAgent::token);
+    Some(agent.maybe(
+        duration(remote.timeout.as_ref(), here.at("timeout"), problems),
+        RemoteAgent::timeout,
+    ))
 }
 
 fn edge(entry: EdgeEntry) -> Edge {
     match entry {
         EdgeEntry::Name(name) => Edge::to(name),
-        EdgeEntry::Full(edge) => {
-            Approval::on(edge.approval.as_ref(), Edge::to(edge.to), Edge::approval, Edge::approval_template)
-                .maybe(edge.description, Edge::description)
-                .maybe(edge.context.map(Into::into), Edge::context)
-                .maybe(edge.payload, Edge::payload_schema)
-                .maybe(edge.when.as_deref(), Edge::when_template)
-                .maybe(edge.max, Edge::max)
-                .maybe(edge.returns.filter(|&returns| returns), |edge, _| edge.returns())
-        }
+        EdgeEntry::Full(edge) => Approval::on(
+            edge.approval.as_ref(),
+            Edge::to(edge.to),
+            Edge::approval,
+            Edge::approval_template,
+        )
+        .maybe(edge.description, Edge::description)
+        .maybe(edge.context.map(Into::into), Edge::context)
+        .maybe(edge.payload, Edge::payload_schema)
+        .maybe(edge.when.as_deref(), Edge::when_template)
+        .maybe(edge.max, Edge::max)
+        .maybe(edge.returns.filter(|&returns| returns), |edge, _| {
+            edge.returns()
+        }),
     }
 }
 
@@ -113,7 +170,10 @@ fn composite(node: &mut Node) -> Option<Composite> {
             .into(),
         Kind::Loop => Loop::new(children)
             .maybe(node.until.as_deref(), Loop::until_template)
-            .maybe(node.max_iterations.or(node.max_iterations_camel), Loop::max_iterations)
+            .maybe(
+                node.max_iterations.or(node.max_iterations_camel),
+                Loop::max_iterations,
+            )
             .maybe(node.on_max.map(Into::into), Loop::on_max)
             .into(),
         Kind::Orchestrator => Orchestrator::new(node.steps.take().into_iter().flatten().map(step))
@@ -121,13 +181,16 @@ fn composite(node: &mut Node) -> Option<Composite> {
             .into(),
         Kind::Experts => {
             let expert = |expert: format::Expert| {
-                Expert::new(expert.name, expert.specialty).maybe(expert.system_prompt, Expert::system_prompt)
+                Expert::new(expert.name, expert.specialty)
+                    .maybe(expert.system_prompt, Expert::system_prompt)
             };
             Experts::new(node.experts.take().into_iter().flatten().map(expert))
                 .maybe(node.synthesizer.take(), Experts::synthesizer)
                 .into()
         }
-        Kind::ChatChain => ChatChain::new(node.phases.take().into_iter().flatten().map(phase)).into(),
+        Kind::ChatChain => {
+            ChatChain::new(node.phases.take().into_iter().flatten().map(phase)).into()
+        }
     })
 }
 
@@ -135,7 +198,9 @@ fn step(step: format::Step) -> Step {
     let built = Step::new(&step.name, step.agent)
         .maybe(step.input.as_deref(), Step::input_template)
         .maybe(step.when.as_deref(), Step::when_template);
-    OneOrMore::names(step.after).into_iter().fold(built, Step::after)
+    OneOrMore::names(step.after)
+        .into_iter()
+        .fold(built, Step::after)
 }
 
 fn phase(phase: format::Phase) -> Phase {
@@ -143,7 +208,9 @@ fn phase(phase: format::Phase) -> Phase {
         .maybe(phase.output.as_deref(), Phase::output)
         .maybe(phase.done.as_deref(), Phase::done_template)
         .maybe(phase.max_turns, Phase::max_turns);
-    OneOrMore::names(phase.input).into_iter().fold(built, Phase::input)
+    OneOrMore::names(phase.input)
+        .into_iter()
+        .fold(built, Phase::input)
 }
 
 /// Keys that belong to another kind would otherwise do nothing, unnoticed.
@@ -156,30 +223,89 @@ fn refuse_foreign_keys(name: &str, node: &Node, problems: &mut Vec<Problem>) {
             &[Kind::Sequential, Kind::Parallel, Kind::Loop],
             "sequential, parallel or loop",
         ),
-        ("concurrency", node.concurrency.is_some(), &[Kind::Parallel, Kind::Orchestrator], "parallel or orchestrator"),
-        ("on_error", node.on_error.is_some(), &[Kind::Parallel], "parallel"),
+        (
+            "concurrency",
+            node.concurrency.is_some(),
+            &[Kind::Parallel, Kind::Orchestrator],
+            "parallel or orchestrator",
+        ),
+        (
+            "on_error",
+            node.on_error.is_some(),
+            &[Kind::Parallel],
+            "parallel",
+        ),
         ("until", node.until.is_some(), &[Kind::Loop], "loop"),
-        ("max_iterations", node.max_iterations.is_some(), &[Kind::Loop], "loop"),
-        ("maxIterations", node.max_iterations_camel.is_some(), &[Kind::Loop], "loop"),
+        (
+            "max_iterations",
+            node.max_iterations.is_some(),
+            &[Kind::Loop],
+            "loop",
+        ),
+        (
+            "maxIterations",
+            node.max_iterations_camel.is_some(),
+            &[Kind::Loop],
+            "loop",
+        ),
         ("on_max", node.on_max.is_some(), &[Kind::Loop], "loop"),
-        ("steps", node.steps.is_some(), &[Kind::Orchestrator], "orchestrator"),
-        ("experts", node.experts.is_some(), &[Kind::Experts], "experts"),
-        ("synthesizer", node.synthesizer.is_some(), &[Kind::Experts], "experts"),
-        ("phases", node.phases.is_some(), &[Kind::ChatChain], "chat_chain"),
-        ("on_overflow", node.on_overflow.is_some(), &[Kind::Autonomous], "autonomous"),
+        (
+            "steps",
+            node.steps.is_some(),
+            &[Kind::Orchestrator],
+            "orchestrator",
+        ),
+        (
+            "experts",
+            node.experts.is_some(),
+            &[Kind::Experts],
+            "experts",
+        ),
+        (
+            "synthesizer",
+            node.synthesizer.is_some(),
+            &[Kind::Experts],
+            "experts",
+        ),
+        (
+            "phases",
+            node.phases.is_some(),
+            &[Kind::ChatChain],
+            "chat_chain",
+        ),
+        (
+            "on_overflow",
+            node.on_overflow.is_some(),
+            &[Kind::Autonomous],
+            "autonomous",
+        ),
     ];
     let (here, kind) = (Place::agent(name), node.kind.unwrap_or(Kind::Autonomous));
-    for (key, .., owners) in keys.into_iter().filter(|(_, is_set, kinds, _)| *is_set && !kinds.contains(&kind)) {
+    for (key, .., owners) in keys
+        .into_iter()
+        .filter(|(_, is_set, kinds, _)| *is_set && !kinds.contains(&kind))
+    {
         problems.push(here.at(key).error(
             format!("`{name}` has `{key}`, which is not for its kind"),
             format!("set its `kind` to {owners}, or remove the key"),
         ));
     }
     let twins = [
-        ("instructions", "instructions_template", node.instructions.is_some() && node.instructions_template.is_some()),
-        ("max_iterations", "maxIterations", node.max_iterations.is_some() && node.max_iterations_camel.is_some()),
+        (
+            "instructions",
+            "instructions_template",
+            node.instructions.is_some() && node.instructions_template.is_some(),
+        ),
+        (
+            "max_iterations",
+            "maxIterations",
+            node.max_iterations.is_some() && node.max_iterations_camel.is_some(),
+        ),
     ];
     for (first, second, _) in twins.into_iter().filter(|(.., has_both)| *has_both) {
-        problems.push(here.at(second).error(format!("`{name}` has both `{first}` and `{second}`"), "keep one of them"));
+        problems.push(here.at(second).error(
+            format!("`{name}` has both `{first}` and `{second}`"),
+            "keep one of them",
+        ));
     }
 }

@@ -22,7 +22,10 @@ pub(crate) struct Conformer<'a> {
 }
 
 fn allows(schema: &Value, kind: &str) -> bool {
-    schema["type"] == kind || schema["type"].as_array().is_some_and(|kinds| kinds.iter().any(|allowed| allowed == kind))
+    schema["type"] == kind
+        || schema["type"]
+            .as_array()
+            .is_some_and(|kinds| kinds.iter().any(|allowed| allowed == kind))
 }
 
 pub(crate) fn folded(word: &str) -> String {
@@ -36,7 +39,10 @@ impl<'a> Conformer<'a> {
 
     /// The plain schemas that one stands for, through references and unions.
     fn forms(&self, schema: &'a Value) -> Vec<&'a Value> {
-        if let Some(target) = schema["$ref"].as_str().and_then(|path| self.schema.pointer(path.strip_prefix('#')?)) {
+        if let Some(target) = schema["$ref"]
+            .as_str()
+            .and_then(|path| self.schema.pointer(path.strip_prefix('#')?))
+        {
             return self.forms(target);
         }
         match schema["anyOf"].as_array() {
@@ -52,7 +58,10 @@ impl<'a> Conformer<'a> {
     }
 
     fn report(&mut self, span: &Span, message: String, help: impl Into<String>) {
-        self.findings.push(Finding::at(Some(span.clone()), Place::default().error(message, help)));
+        self.findings.push(Finding::at(
+            Some(span.clone()),
+            Place::default().error(message, help),
+        ));
     }
 
     /// `what` names the value in a message, and `owner` is where its key stands.
@@ -62,14 +71,20 @@ impl<'a> Conformer<'a> {
         if forms.iter().any(|form| form.get("type").is_none()) {
             return tree.to_json();
         }
-        let scalar = ["string", "integer", "number", "boolean"].into_iter().find_map(|kind| Some((kind, form(kind)?)));
+        let scalar = ["string", "integer", "number", "boolean"]
+            .into_iter()
+            .find_map(|kind| Some((kind, form(kind)?)));
         match (&tree.shape, form("object"), form("array"), scalar) {
             (Shape::Map(pairs), Some(object), ..) => self.map(pairs, object, what, owner),
             (Shape::Scalar(Value::Null), Some(object), ..) => self.map(&[], object, what, owner),
-            (Shape::List(items), _, Some(list), _) => {
-                items.iter().filter(|item| !item.is_null()).map(|item| self.item(item, list, what)).collect()
+            (Shape::List(items), _, Some(list), _) => items
+                .iter()
+                .filter(|item| !item.is_null())
+                .map(|item| self.item(item, list, what))
+                .collect(),
+            (Shape::Scalar(value), .., Some((kind, scalar))) => {
+                self.scalar(tree, value, kind, scalar, what)
             }
-            (Shape::Scalar(value), .., Some((kind, scalar))) => self.scalar(tree, value, kind, scalar, what),
             (_, _, Some(list), None) => vec![self.item(tree, list, what)].into(),
             (_, Some(_), ..) if what == "`agents`" => self.refuse(
                 owner,
@@ -77,9 +92,13 @@ impl<'a> Conformer<'a> {
                 "write `name:` on a line, and its keys indented under it",
             ),
             (_, Some(object), _, None) => {
-                let example = object["required"][0]
-                    .as_str()
-                    .or_else(|| object["properties"].as_object()?.keys().next().map(String::as_str));
+                let example = object["required"][0].as_str().or_else(|| {
+                    object["properties"]
+                        .as_object()?
+                        .keys()
+                        .next()
+                        .map(String::as_str)
+                });
                 self.refuse(
                     &tree.span,
                     format!("{what} must be a map of keys and values"),
@@ -95,17 +114,39 @@ impl<'a> Conformer<'a> {
     }
 
     fn item(&mut self, item: &Tree, list: &'a Value, what: &str) -> Value {
-        self.value(item, &list["items"], &format!("an item of {what}"), &item.span)
+        self.value(
+            item,
+            &list["items"],
+            &format!("an item of {what}"),
+            &item.span,
+        )
     }
 
     fn map(&mut self, pairs: &[Pair], schema: &'a Value, what: &str, owner: &Span) -> Value {
         let (mut map, mut seen) = (Map::new(), HashSet::new());
-        for Pair { key, key_span, value } in pairs {
+        for Pair {
+            key,
+            key_span,
+            value,
+        } in pairs
+        {
             let named = format!("`{}`", cut(key, 80));
             let known = schema["properties"].get(key);
-            let Some(inner) = known.or(schema.get("additionalProperties").filter(|inner| **inner != false)) else {
-                let keys = schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
-                self.unknown(key, key_span, format!("{what} has an unknown key, {named}"), keys);
+            let Some(inner) = known.or(schema
+                .get("additionalProperties")
+                .filter(|inner| **inner != false))
+            else {
+                let keys = schema["properties"]
+                    .as_object()
+                    .into_iter()
+                    .flat_map(Map::keys)
+                    .map(String::as_str);
+                self.unknown(
+                    key,
+                    key_span,
+                    format!("{what} has an unknown key, {named}"),
+                    keys,
+                );
                 continue;
             };
             if !seen.insert(key) {
@@ -116,7 +157,11 @@ impl<'a> Conformer<'a> {
                 };
                 self.report(key_span, message, "rename or remove the duplicate");
             } else if value.is_null() && known.is_some() && CAPS.contains(&key.as_str()) {
-                self.refuse(key_span, format!("{named} has no value"), "give one, or remove the key to have no cap");
+                self.refuse(
+                    key_span,
+                    format!("{named} has no value"),
+                    "give one, or remove the key to have no cap",
+                );
             } else if !(value.is_null() && known.is_some()) {
                 map.insert(key.clone(), self.value(value, inner, &named, key_span));
             }
@@ -128,20 +173,43 @@ impl<'a> Conformer<'a> {
             .filter_map(Value::as_str)
             .filter(|key| !map.contains_key(*key))
         {
-            self.refuse(owner, format!("{what} has no `{missing}`"), format!("add `{missing}:`"));
+            self.refuse(
+                owner,
+                format!("{what} has no `{missing}`"),
+                format!("add `{missing}:`"),
+            );
         }
         map.into()
     }
 
-    fn unknown<'k>(&mut self, word: &str, span: &Span, message: String, known: impl Iterator<Item = &'k str> + Clone) {
+    fn unknown<'k>(
+        &mut self,
+        word: &str,
+        span: &Span,
+        message: String,
+        known: impl Iterator<Item = &'k str> + Clone,
+    ) {
         self.report(span, message, suggest(word, known));
     }
 
-    fn scalar(&mut self, tree: &Tree, value: &Value, kind: &str, schema: &'a Value, what: &str) -> Value {
+    fn scalar(
+        &mut self,
+        tree: &Tree,
+        value: &Value,
+        kind: &str,
+        schema: &'a Value,
+        what: &str,
+    ) -> Value {
         // As it was typed, so that `0.10` and `007` keep their digits, and an expanded variable is never shown.
         let typed = self.text.get(tree.span.clone()).unwrap_or_default();
         let text = value.as_str().unwrap_or(typed);
-        let number = || text.trim().replace('_', "").parse::<f64>().ok().filter(|number| number.is_finite());
+        let number = || {
+            text.trim()
+                .replace('_', "")
+                .parse::<f64>()
+                .ok()
+                .filter(|number| number.is_finite())
+        };
         let (read, wanted, help) = match kind {
             "string" => match schema["enum"].as_array() {
                 None => return if value.is_null() { "" } else { text }.into(),
@@ -150,13 +218,22 @@ impl<'a> Conformer<'a> {
                     let found = words.clone().find(|word| folded(word) == folded(text));
                     if found.is_none() {
                         self.is_broken = true;
-                        self.unknown(text, &tree.span, format!("{what} cannot be `{}`", cut(typed, 60)), words);
+                        self.unknown(
+                            text,
+                            &tree.span,
+                            format!("{what} cannot be `{}`", cut(typed, 60)),
+                            words,
+                        );
                     }
                     return found.into();
                 }
             },
             "integer" => {
-                let most = if schema["format"] == "uint32" { u32::MAX.into() } else { u64::MAX };
+                let most = if schema["format"] == "uint32" {
+                    u32::MAX.into()
+                } else {
+                    u64::MAX
+                };
                 let whole = value.as_u64().or_else(|| {
                     number()
                         .filter(|number| number.fract() == 0.0 && (0.0..1e19).contains(number))
@@ -168,18 +245,30 @@ impl<'a> Conformer<'a> {
                     "write digits only, as in 200000",
                 )
             }
-            "number" => (number().map(Value::from), "a number".into(), "write it with a point, as in 0.8"),
+            "number" => (
+                number().map(Value::from),
+                "a number".into(),
+                "write it with a point, as in 0.8",
+            ),
             _ => {
                 let switch = match folded(text).as_str() {
                     "true" | "yes" | "on" => Some(true),
                     "false" | "no" | "off" => Some(false),
                     _ => None,
                 };
-                (switch.map(Value::from), "true or false".into(), "write `true` or `false`")
+                (
+                    switch.map(Value::from),
+                    "true or false".into(),
+                    "write `true` or `false`",
+                )
             }
         };
         read.unwrap_or_else(|| {
-            self.refuse(&tree.span, format!("{what} is `{}`, and must be {wanted}", cut(typed, 60)), help)
+            self.refuse(
+                &tree.span,
+                format!("{what} is `{}`, and must be {wanted}", cut(typed, 60)),
+                help,
+            )
         })
     }
 }

@@ -48,7 +48,12 @@ pub struct Diagnostic {
 }
 
 /// The findings with their lines, errors first.
-pub(crate) fn locate(mut findings: Vec<Finding>, file: &str, text: &str, tree: Option<&Tree>) -> Vec<Diagnostic> {
+pub(crate) fn locate(
+    mut findings: Vec<Finding>,
+    file: &str,
+    text: &str,
+    tree: Option<&Tree>,
+) -> Vec<Diagnostic> {
     findings.sort_by_key(|finding| finding.problem.severity());
     let left_out = findings.split_off(findings.len().min(MOST_SHOWN)).len();
     let located = findings.into_iter().map(|Finding { span, problem }| {
@@ -56,7 +61,12 @@ pub(crate) fn locate(mut findings: Vec<Finding>, file: &str, text: &str, tree: O
         Diagnostic::new(problem, file, text, span)
     });
     let mut diagnostics: Vec<_> = located.collect();
-    diagnostics.sort_by_key(|diagnostic| (diagnostic.problem.severity(), diagnostic.line.unwrap_or(usize::MAX)));
+    diagnostics.sort_by_key(|diagnostic| {
+        (
+            diagnostic.problem.severity(),
+            diagnostic.line.unwrap_or(usize::MAX),
+        )
+    });
     let more = || {
         handoff_graph::Place::default().problem(
             Severity::Note,
@@ -71,14 +81,23 @@ pub(crate) fn locate(mut findings: Vec<Finding>, file: &str, text: &str, tree: O
 impl Diagnostic {
     fn new(problem: Problem, file: &str, text: &str, span: Option<Span>) -> Self {
         let Some(span) = span else {
-            return Self { problem, file: file.into(), line: None, column: None, excerpt: None };
+            return Self {
+                problem,
+                file: file.into(),
+                line: None,
+                column: None,
+                excerpt: None,
+            };
         };
         let (before, rest) = text.split_at(text.floor_char_boundary(span.start));
         let (lead, rest) = (
             before.rsplit(['\n', '\r']).next().unwrap_or_default(),
             rest.split(['\n', '\r']).next().unwrap_or_default(),
         );
-        let line = 1 + before.matches('\n').count().max(before.matches('\r').count());
+        let line = 1 + before
+            .matches('\n')
+            .count()
+            .max(before.matches('\r').count());
         let column = lead.chars().count();
         let skipped = column.saturating_sub(EXCERPT.0);
         let shown: String = lead
@@ -88,7 +107,11 @@ impl Diagnostic {
             .take(EXCERPT.1)
             .map(|c| if c.is_control() { ' ' } else { c })
             .collect();
-        let length = rest[..rest.floor_char_boundary(span.len())].chars().take(EXCERPT.1 - EXCERPT.0).count().max(1);
+        let length = rest[..rest.floor_char_boundary(span.len())]
+            .chars()
+            .take(EXCERPT.1 - EXCERPT.0)
+            .count()
+            .max(1);
         // A key that was pasted into the file must not be copied into a log.
         let is_sensitive = |text: &str| {
             [
@@ -113,10 +136,19 @@ impl Diagnostic {
             .iter()
             .any(|word| text.to_lowercase().contains(word))
         };
-        let may_hold_key =
-            is_sensitive(&shown) || problem_place(&problem).keys().iter().any(|key| key == "headers" || key == "env");
+        let may_hold_key = is_sensitive(&shown)
+            || problem_place(&problem)
+                .keys()
+                .iter()
+                .any(|key| key == "headers" || key == "env");
         let excerpt = (!may_hold_key).then(|| (shown, column - skipped, length));
-        Self { problem, file: file.into(), line: Some(line), column: Some(column + 1), excerpt }
+        Self {
+            problem,
+            file: file.into(),
+            line: Some(line),
+            column: Some(column + 1),
+            excerpt,
+        }
     }
 
     /// What is wrong, and what to try.
@@ -137,7 +169,12 @@ impl fmt::Display for Diagnostic {
             Severity::Warning => "warning",
             _ => "note",
         };
-        write!(f, "{severity}: {}\n  --> {}", self.problem.message(), self.file)?;
+        write!(
+            f,
+            "{severity}: {}\n  --> {}",
+            self.problem.message(),
+            self.file
+        )?;
         if let (Some(line), Some(column)) = (self.line, self.column) {
             write!(f, ":{line}:{column}")?;
             if let Some((text, offset, length)) = &self.excerpt {
@@ -168,7 +205,14 @@ impl FileError {
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n\n"))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(Diagnostic::to_string)
+                .collect::<Vec<_>>()
+                .join("\n\n"),
+        )
     }
 }
 

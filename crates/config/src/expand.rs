@@ -21,23 +21,37 @@ pub(crate) enum ModelsFor {
 
 pub(crate) fn expand_tools(root: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
     fn visit(tree: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
-        let severity = if purpose == ModelsFor::Running { Severity::Error } else { Severity::Warning };
+        let severity = if purpose == ModelsFor::Running {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
         match &mut tree.shape {
-            Shape::Map(pairs) => pairs.iter_mut().for_each(|pair| visit(&mut pair.value, purpose, findings)),
-            Shape::List(items) => items.iter_mut().for_each(|item| visit(item, purpose, findings)),
+            Shape::Map(pairs) => pairs
+                .iter_mut()
+                .for_each(|pair| visit(&mut pair.value, purpose, findings)),
+            Shape::List(items) => items
+                .iter_mut()
+                .for_each(|item| visit(item, purpose, findings)),
             Shape::Scalar(Value::String(text)) => match expanded(text, purpose) {
                 Ok(new) => *text = new,
                 Err((message, help)) => {
-                    findings
-                        .push(Finding::at(Some(tree.span.clone()), Place::default().problem(severity, message, help)));
+                    findings.push(Finding::at(
+                        Some(tree.span.clone()),
+                        Place::default().problem(severity, message, help),
+                    ));
                     *text = "unset".into();
                 }
             },
             Shape::Scalar(_) => {}
         }
     }
-    let Shape::Map(pairs) = &mut root.shape else { return };
-    let sections = pairs.iter_mut().filter(|pair| matches!(pair.key.as_str(), "mcp_servers" | "skills"));
+    let Shape::Map(pairs) = &mut root.shape else {
+        return;
+    };
+    let sections = pairs
+        .iter_mut()
+        .filter(|pair| matches!(pair.key.as_str(), "mcp_servers" | "skills"));
     sections.for_each(|section| visit(&mut section.value, purpose, findings));
 }
 
@@ -48,11 +62,18 @@ pub(crate) fn expand_models(
     is_replaced: impl Fn(&str) -> bool,
     findings: &mut Vec<Finding>,
 ) {
-    let Shape::Map(pairs) = &mut root.shape else { return };
-    let embedder =
-        pairs.iter().find(|pair| pair.key == "embedder").map(|pair| pair.value.to_json()).unwrap_or_default();
+    let Shape::Map(pairs) = &mut root.shape else {
+        return;
+    };
+    let embedder = pairs
+        .iter()
+        .find(|pair| pair.key == "embedder")
+        .map(|pair| pair.value.to_json())
+        .unwrap_or_default();
     for models in pairs.iter_mut().filter(|pair| pair.key == "models") {
-        let Shape::Map(aliases) = &mut models.value.shape else { continue };
+        let Shape::Map(aliases) = &mut models.value.shape else {
+            continue;
+        };
         for alias in aliases {
             if purpose == ModelsFor::Nothing || (is_replaced(&alias.key) && embedder != alias.key) {
                 alias.value.shape = Shape::Scalar("".into());
@@ -64,19 +85,33 @@ pub(crate) fn expand_models(
 }
 
 /// Says whether the value can stay.
-fn expand(tree: &mut Tree, is_optional: bool, purpose: ModelsFor, findings: &mut Vec<Finding>) -> bool {
+fn expand(
+    tree: &mut Tree,
+    is_optional: bool,
+    purpose: ModelsFor,
+    findings: &mut Vec<Finding>,
+) -> bool {
     match &mut tree.shape {
         Shape::Map(pairs) => pairs.retain_mut(|pair| {
-            let is_optional = !matches!(pair.key.as_str(), "provider" | "model" | "input" | "output" | "above");
+            let is_optional = !matches!(
+                pair.key.as_str(),
+                "provider" | "model" | "input" | "output" | "above"
+            );
             expand(&mut pair.value, is_optional, purpose, findings)
         }),
         Shape::List(items) => items.retain_mut(|item| expand(item, true, purpose, findings)),
         Shape::Scalar(Value::String(text)) => match expanded(text, purpose) {
             Ok(new) => *text = new,
             Err((message, help)) => {
-                let severity =
-                    if is_optional && purpose != ModelsFor::Running { Severity::Warning } else { Severity::Error };
-                findings.push(Finding::at(Some(tree.span.clone()), Place::default().problem(severity, message, help)));
+                let severity = if is_optional && purpose != ModelsFor::Running {
+                    Severity::Warning
+                } else {
+                    Severity::Error
+                };
+                findings.push(Finding::at(
+                    Some(tree.span.clone()),
+                    Place::default().problem(severity, message, help),
+                ));
                 return !is_optional;
             }
         },
@@ -92,11 +127,15 @@ fn expanded(text: &str, purpose: ModelsFor) -> Result<String, (String, String)> 
             (out, rest) = (out + before + "${", after);
             continue;
         }
-        let (inside, after) =
-            after.split_once('}').ok_or(("a `${` is not closed".to_owned(), "end it with `}`".to_owned()))?;
+        let (inside, after) = after.split_once('}').ok_or((
+            "a `${` is not closed".to_owned(),
+            "end it with `}`".to_owned(),
+        ))?;
         // Editors' MCP files write it so.
         let inside = inside.strip_prefix("env:").unwrap_or(inside);
-        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        let (name, default) = inside
+            .split_once(":-")
+            .map_or((inside, None), |(name, default)| (name, Some(default)));
         let value = std::env::var(name)
             .ok()
             .filter(|_| purpose != ModelsFor::Drafting)
@@ -105,7 +144,9 @@ fn expanded(text: &str, purpose: ModelsFor) -> Result<String, (String, String)> 
         let unset = || {
             (
                 format!("the variable {name} is not set"),
-                format!("set it, or give a default, as in `${{{name}:-value}}`; `$${{` stands for `${{` itself"),
+                format!(
+                    "set it, or give a default, as in `${{{name}:-value}}`; `$${{` stands for `${{` itself"
+                ),
             )
         };
         out = out + before + &value.ok_or_else(unset)?;

@@ -10,12 +10,21 @@ const KEY: &str = "mcp_servers";
 
 /// Gives the block this file's key, and takes off the outer key of a whole pasted file.
 pub(crate) fn rename(root: &mut Tree) {
-    let Shape::Map(pairs) = &mut root.shape else { return };
-    for block in pairs.iter_mut().filter(|pair| matches!(pair.key.as_str(), KEY | "mcpServers")) {
+    let Shape::Map(pairs) = &mut root.shape else {
+        return;
+    };
+    for block in pairs
+        .iter_mut()
+        .filter(|pair| matches!(pair.key.as_str(), KEY | "mcpServers"))
+    {
         block.key = KEY.into();
-        let Shape::Map(servers) = &mut block.value.shape else { continue };
-        if let Some(Shape::Map(inner)) =
-            servers.iter().find(|pair| is_wrapper(pair)).map(|pair| pair.value.shape.clone())
+        let Shape::Map(servers) = &mut block.value.shape else {
+            continue;
+        };
+        if let Some(Shape::Map(inner)) = servers
+            .iter()
+            .find(|pair| is_wrapper(pair))
+            .map(|pair| pair.value.shape.clone())
         {
             servers.retain(|pair| !is_wrapper(pair));
             servers.extend(inner);
@@ -28,11 +37,17 @@ pub(crate) fn drop_foreign_keys(root: &mut Tree, schema: &Value, findings: &mut 
         .as_object()
         .into_iter()
         .flat_map(|keys| keys.keys().map(String::as_str));
-    let Shape::Map(pairs) = &mut root.shape else { return };
+    let Shape::Map(pairs) = &mut root.shape else {
+        return;
+    };
     for block in pairs.iter_mut().filter(|pair| pair.key == KEY) {
-        let Shape::Map(servers) = &mut block.value.shape else { continue };
+        let Shape::Map(servers) = &mut block.value.shape else {
+            continue;
+        };
         for server in servers {
-            let Shape::Map(keys) = &mut server.value.shape else { continue };
+            let Shape::Map(keys) = &mut server.value.shape else {
+                continue;
+            };
             keys.retain_mut(|pair| {
                 if matches!(pair.key.as_str(), "serverUrl" | "httpUrl") {
                     pair.key = "url".into();
@@ -44,7 +59,8 @@ pub(crate) fn drop_foreign_keys(root: &mut Tree, schema: &Value, findings: &mut 
                     pair.key, server.key
                 );
                 let warning = Place::default().problem(Severity::Warning, message, "remove it");
-                findings.extend((!stays).then(|| Finding::at(Some(pair.key_span.clone()), warning)));
+                findings
+                    .extend((!stays).then(|| Finding::at(Some(pair.key_span.clone()), warning)));
                 stays
             });
         }

@@ -49,14 +49,24 @@ impl<'a> Models<'a> {
             None => http(&model, (provider, name), here, problems)?.into(),
         };
         let config = config
-            .maybe(model.price.map(|given| price(&given, &here.at("price"), problems)), ModelConfig::price)
-            .maybe(model.max_output_tokens.map(u64::from), ModelConfig::max_output_tokens)
+            .maybe(
+                model
+                    .price
+                    .map(|given| price(&given, &here.at("price"), problems)),
+                ModelConfig::price,
+            )
+            .maybe(
+                model.max_output_tokens.map(u64::from),
+                ModelConfig::max_output_tokens,
+            )
             .maybe(model.context_window, ModelConfig::context_window)
             .maybe(model.temperature, ModelConfig::temperature)
             .maybe(model.top_p, ModelConfig::top_p)
             .maybe(model.effort.as_deref(), ModelConfig::effort)
             .maybe(model.fallback, ModelConfig::fallback)
-            .maybe(model.fallback_on, |config, triggers| config.fallback_on(triggers.into_iter().map(Into::into)))
+            .maybe(model.fallback_on, |config, triggers| {
+                config.fallback_on(triggers.into_iter().map(Into::into))
+            })
             .maybe(model.retries, ModelConfig::retries)
             .maybe(timeout, ModelConfig::timeout)
             .maybe(model.concurrency, ModelConfig::concurrency)
@@ -79,7 +89,8 @@ impl Models<'_> {
     fn local(&mut self, provider: &str, name: &str) -> Option<Result<ModelConfig, SetupError>> {
         let name = self.resolved(name);
         is_local(provider).then(|| {
-            handoff_local::LocalModel::new(&name).map(|model| self.loaded.entry(name).or_insert(model).clone().into())
+            handoff_local::LocalModel::new(&name)
+                .map(|model| self.loaded.entry(name).or_insert(model).clone().into())
         })
     }
 
@@ -103,7 +114,14 @@ impl Models<'_> {
 #[cfg(not(feature = "local"))]
 impl Models<'_> {
     fn local(&mut self, provider: &str, _: &str) -> Option<Result<ModelConfig, SetupError>> {
-        is_local(provider).then(|| provider.parse::<handoff_providers::Provider>().err().map(Err)).flatten()
+        is_local(provider)
+            .then(|| {
+                provider
+                    .parse::<handoff_providers::Provider>()
+                    .err()
+                    .map(Err)
+            })
+            .flatten()
     }
 
     pub(crate) fn with_embedder(
@@ -119,14 +137,21 @@ impl Models<'_> {
 impl format::ModelEntry {
     fn in_full(self) -> format::Model {
         match self {
-            Self::Spec(model) => format::Model { model, ..Default::default() },
+            Self::Spec(model) => format::Model {
+                model,
+                ..Default::default()
+            },
             Self::Full(model) => *model,
         }
     }
 }
 
 /// The provider, and its name for the model.
-fn named<'m>(model: &'m format::Model, here: &Place, problems: &mut Vec<Problem>) -> Option<(&'m str, &'m str)> {
+fn named<'m>(
+    model: &'m format::Model,
+    here: &Place,
+    problems: &mut Vec<Problem>,
+) -> Option<(&'m str, &'m str)> {
     match &model.provider {
         Some(provider) => Some((provider, &model.model)),
         None => placed(split_spec(&model.model), &here.at("model"), problems),
@@ -139,56 +164,111 @@ fn http(
     here: &Place,
     problems: &mut Vec<Problem>,
 ) -> Option<HttpModel> {
-    let mut time = |text: &Option<Quantity>, key: &str| duration(text.as_ref(), here.at(key), problems);
-    let (connect, idle) = (time(&model.connect_timeout, "connect_timeout"), time(&model.idle_timeout, "idle_timeout"));
-    let builder = HttpModel::builder(placed(provider.parse(), &here.at("provider"), problems)?, name)
-        .maybe(model.base_url.as_ref(), |builder, url| builder.base_url(url))
-        .maybe(model.region.as_ref(), |builder, region| builder.region(region))
-        .maybe(model.project.as_ref(), |builder, project| builder.project(project))
-        .maybe(model.service_tier.as_ref(), |builder, tier| builder.service_tier(tier))
-        .maybe(model.api_key_env.as_ref(), |builder, name| builder.api_key_env(name))
-        .maybe(model.proxy.as_ref(), |builder, url| builder.proxy(url))
-        .maybe(connect, |builder, time| builder.connect_timeout(time))
-        .maybe(idle, |builder, time| builder.idle_timeout(time))
-        .maybe(model.stream, |builder, is_on| builder.stream(is_on))
-        .maybe(model.prompt_cache, |builder, is_on| builder.prompt_cache(is_on))
-        .maybe(model.text_only, |builder, is_on| builder.text_only(is_on));
+    let mut time =
+        |text: &Option<Quantity>, key: &str| duration(text.as_ref(), here.at(key), problems);
+    let (connect, idle) = (
+        time(&model.connect_timeout, "connect_timeout"),
+        time(&model.idle_timeout, "idle_timeout"),
+    );
+    let builder = HttpModel::builder(
+        placed(provider.parse(), &here.at("provider"), problems)?,
+        name,
+    )
+    .maybe(model.base_url.as_ref(), |builder, url| {
+        builder.base_url(url)
+    })
+    .maybe(model.region.as_ref(), |builder, region| {
+        builder.region(region)
+    })
+    .maybe(model.project.as_ref(), |builder, project| {
+        builder.project(project)
+    })
+    .maybe(model.service_tier.as_ref(), |builder, tier| {
+        builder.service_tier(tier)
+    })
+    .maybe(model.api_key_env.as_ref(), |builder, name| {
+        builder.api_key_env(name)
+    })
+    .maybe(model.proxy.as_ref(), |builder, url| builder.proxy(url))
+    .maybe(connect, |builder, time| builder.connect_timeout(time))
+    .maybe(idle, |builder, time| builder.idle_timeout(time))
+    .maybe(model.stream, |builder, is_on| builder.stream(is_on))
+    .maybe(model.prompt_cache, |builder, is_on| {
+        builder.prompt_cache(is_on)
+    })
+    .maybe(model.text_only, |builder, is_on| builder.text_only(is_on));
     placed(
-        model.headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value)).build(),
+        model
+            .headers
+            .iter()
+            .fold(builder, |builder, (name, value)| {
+                builder.header(name, value)
+            })
+            .build(),
         here,
         problems,
     )
 }
 
 /// The embedder that an entry of `models` stands for.
-pub(crate) fn endpoint(entry: format::ModelEntry, here: &Place, problems: &mut Vec<Problem>) -> Option<HttpEmbedder> {
+pub(crate) fn endpoint(
+    entry: format::ModelEntry,
+    here: &Place,
+    problems: &mut Vec<Problem>,
+) -> Option<HttpEmbedder> {
     let model = entry.in_full();
     let named = named(&model, here, problems)?;
     let embedder = HttpEmbedder::new(http(&model, named, here, problems)?);
-    Some(embedder.maybe(model.price.map(|given| price(&given, &here.at("price"), problems)), HttpEmbedder::price))
+    Some(
+        embedder.maybe(
+            model
+                .price
+                .map(|given| price(&given, &here.at("price"), problems)),
+            HttpEmbedder::price,
+        ),
+    )
 }
 
 fn price(price: &format::Price, here: &Place, problems: &mut Vec<Problem>) -> Price {
     let mut rates = |here: &Place, rates: [Option<&Quantity>; 4]| {
         let [input, output, read, write] = std::array::from_fn(|at| {
-            amount(rates[at], here.at(["input", "output", "cache_read", "cache_write"][at]), problems)
+            amount(
+                rates[at],
+                here.at(["input", "output", "cache_read", "cache_write"][at]),
+                problems,
+            )
         });
         Price::new(input.unwrap_or_default(), output.unwrap_or_default())
             .maybe(read, Price::cache_read)
             .maybe(write, Price::cache_write)
     };
-    let built =
-        rates(here, [Some(&price.input), Some(&price.output), price.cache_read.as_ref(), price.cache_write.as_ref()])
-            .maybe(price.long_context.as_ref(), |built, long| {
-                built.above(
-                    long.above,
-                    rates(
-                        &here.at("long_context"),
-                        [Some(&long.input), Some(&long.output), long.cache_read.as_ref(), long.cache_write.as_ref()],
-                    ),
-                )
-            });
+    let built = rates(
+        here,
+        [
+            Some(&price.input),
+            Some(&price.output),
+            price.cache_read.as_ref(),
+            price.cache_write.as_ref(),
+        ],
+    )
+    .maybe(price.long_context.as_ref(), |built, long| {
+        built.above(
+            long.above,
+            rates(
+                &here.at("long_context"),
+                [
+                    Some(&long.input),
+                    Some(&long.output),
+                    long.cache_read.as_ref(),
+                    long.cache_write.as_ref(),
+                ],
+            ),
+        )
+    });
     price.fees.iter().fold(built, |built, (tool, fee)| {
-        built.fee(tool, amount(Some(fee), here.at("fees").at(tool), problems).unwrap_or_default())
+        built.fee(
+            tool,
+            amount(Some(fee), here.at("fees").at(tool), problems).unwrap_or_default(),
+        )
     })
 }

@@ -33,39 +33,61 @@ pub(crate) struct Origin {
 }
 
 /// Words that stand beside a key, in any letter case.
-const TELLTALES: [&str; 9] =
-    ["bearer ", "basic ", "authorization:", "password", "passwd", "secret", "token=", "key=", "key:"];
+const TELLTALES: [&str; 9] = [
+    "bearer ",
+    "basic ",
+    "authorization:",
+    "password",
+    "passwd",
+    "secret",
+    "token=",
+    "key=",
+    "key:",
+];
 
 /// The file as JSON, unexpanded and without comments. A value that may hold a typed-in secret becomes a variable.
 pub(crate) fn copy_of(tree: &Tree) -> Value {
     let mut copy = tree.to_json();
     for section in ["models", "mcp_servers", "skills", "tools"] {
-        copy.get_mut(section).into_iter().for_each(|value| scrub(value, &mut vec![section.into()], false));
+        copy.get_mut(section)
+            .into_iter()
+            .for_each(|value| scrub(value, &mut vec![section.into()], false));
     }
     copy
 }
 
 /// A digest of what each skill and MCP server of a copy does, to which approvals are bound.
 pub(crate) fn definition(copy: &Value, section: &str, name: &str) -> String {
-    let keys = ["shell", "file", "web", "write", "cwd", "command", "args", "url"];
+    let keys = [
+        "shell", "file", "web", "write", "cwd", "command", "args", "url",
+    ];
     digest(&[&Value::from_iter(keys.map(|key| copy[section][name][key].clone())).to_string()])
 }
 
 /// `text` without its variables' defaults, and what is left of it without its variables.
 fn parted(text: &str) -> (String, String) {
     let (mut bare, mut typed, mut rest) = (String::new(), String::new(), text);
-    while let Some((before, (inside, after))) =
-        rest.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+    while let Some((before, (inside, after))) = rest
+        .split_once("${")
+        .and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
     {
-        bare += &format!("{before}${{{}}}", inside.split(":-").next().unwrap_or_default());
+        bare += &format!(
+            "{before}${{{}}}",
+            inside.split(":-").next().unwrap_or_default()
+        );
         (typed, rest) = (typed + before, after);
     }
     (bare + rest, typed + rest)
 }
 
 fn has_login(text: &str) -> bool {
-    text.split_once("://")
-        .is_some_and(|(_, rest)| rest.contains('?') || rest.split('/').next().is_some_and(|host| host.contains('@')))
+    text.split_once("://").is_some_and(|(_, rest)| {
+        rest.contains('?')
+            || rest
+                .split('/')
+                .next()
+                .is_some_and(|host| host.contains('@'))
+    })
 }
 
 fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
@@ -76,14 +98,14 @@ fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
     };
     match value {
         Value::Object(keys) => {
-            for (key, inner) in keys
-                .iter_mut()
-                .filter(|(key, _)| is_secret || !matches!(key.as_str(), "description" | "approval" | "api_key_env"))
-            {
+            for (key, inner) in keys.iter_mut().filter(|(key, _)| {
+                is_secret || !matches!(key.as_str(), "description" | "approval" | "api_key_env")
+            }) {
                 let holds_secrets = matches!(key.as_str(), "headers" | "env")
-                    && inner
-                        .as_object()
-                        .is_some_and(|keys| keys.values().all(|value| !value.is_object() && !value.is_array()));
+                    && inner.as_object().is_some_and(|keys| {
+                        keys.values()
+                            .all(|value| !value.is_object() && !value.is_array())
+                    });
                 inside(inner, key.clone(), is_secret || holds_secrets);
             }
         }
@@ -92,21 +114,35 @@ fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
             for (at, word) in words.iter_mut().enumerate() {
                 let text = word.as_str().unwrap_or_default().to_owned();
                 let follows_secret = is_secret_name(&option)
-                    || (matches!(&*option, "-H" | "--header" | "-u" | "--user") && text.contains(':'));
+                    || (matches!(&*option, "-H" | "--header" | "-u" | "--user")
+                        && text.contains(':'));
                 inside(word, at.to_string(), follows_secret);
-                option = if text.starts_with('-') && !text.contains('=') { text } else { String::new() };
+                option = if text.starts_with('-') && !text.contains('=') {
+                    text
+                } else {
+                    String::new()
+                };
             }
         }
         Value::String(_) | Value::Number(_) => {
             let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
             let is_option = text.starts_with('-') && !text.contains(['=', ' ']);
-            let is_telling = !is_option && TELLTALES.iter().any(|word| text.to_lowercase().contains(word));
+            let is_telling = !is_option
+                && TELLTALES
+                    .iter()
+                    .any(|word| text.to_lowercase().contains(word));
             if is_secret || is_telling || has_login(&text) {
                 let (bare, typed) = parted(&text);
-                let name = path.join("_").to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-                *value =
-                    if matches!(typed.trim(), "" | "Bearer" | "Basic") { bare } else { format!("${{HANDOFF_{name}}}") }
-                        .into();
+                let name = path
+                    .join("_")
+                    .to_uppercase()
+                    .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                *value = if matches!(typed.trim(), "" | "Bearer" | "Basic") {
+                    bare
+                } else {
+                    format!("${{HANDOFF_{name}}}")
+                }
+                .into();
             }
         }
         _ => {}

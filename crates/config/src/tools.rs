@@ -35,16 +35,36 @@ impl<'a> Catalogue<'a> {
         (listed, copy): (&'a Listed, Value),
         problems: &mut Vec<Problem>,
     ) -> Self {
-        let tools =
-            built_in(file.tools.take().unwrap_or_default(), folder, problems).into_iter().chain(given.iter().cloned());
-        let skills = std::mem::take(&mut file.skills).into_iter().map(|(name, entry)| {
-            let tools = skill(&name, entry, folder, problems).unwrap_or_else(|| vec![stand_in(&name)]);
-            let defined = definition(&copy, "skills", &name);
-            (name, tools.into_iter().map(|tool| defined_as(tool, &defined)).collect())
-        });
+        let tools = built_in(file.tools.take().unwrap_or_default(), folder, problems)
+            .into_iter()
+            .chain(given.iter().cloned());
+        let skills = std::mem::take(&mut file.skills)
+            .into_iter()
+            .map(|(name, entry)| {
+                let tools =
+                    skill(&name, entry, folder, problems).unwrap_or_else(|| vec![stand_in(&name)]);
+                let defined = definition(&copy, "skills", &name);
+                (
+                    name,
+                    tools
+                        .into_iter()
+                        .map(|tool| defined_as(tool, &defined))
+                        .collect(),
+                )
+            });
         let (skills, servers) = (skills.collect(), std::mem::take(&mut file.mcp_servers));
-        servers.iter().for_each(|(name, entry)| drop(server(name, entry.clone(), folder, problems)));
-        Self { tools: tools.map(|tool| (tool.spec().name().into(), tool)).collect(), skills, servers, listed, copy }
+        servers
+            .iter()
+            .for_each(|(name, entry)| drop(server(name, entry.clone(), folder, problems)));
+        Self {
+            tools: tools
+                .map(|tool| (tool.spec().name().into(), tool))
+                .collect(),
+            skills,
+            servers,
+            listed,
+            copy,
+        }
     }
 
     pub(crate) fn skills(&self) -> impl Iterator<Item = ToolConfig> {
@@ -53,17 +73,27 @@ impl<'a> Catalogue<'a> {
 
     /// The tools that an entry of an agent's `skills` stands for, or what to try.
     pub(crate) fn skill(&self, name: &str) -> Result<Vec<ToolConfig>, String> {
-        let one = || self.skills().find(|tool| tool.spec().name() == name).map(|tool| vec![tool]);
-        self.skills.get(name).cloned().or_else(one).ok_or_else(|| match self.tools.contains_key(name) {
-            true => "list it under `tools`".into(),
-            false => suggest(name, self.skills.keys().map(String::as_str)),
+        let one = || {
+            self.skills()
+                .find(|tool| tool.spec().name() == name)
+                .map(|tool| vec![tool])
+        };
+        self.skills.get(name).cloned().or_else(one).ok_or_else(|| {
+            match self.tools.contains_key(name) {
+                true => "list it under `tools`".into(),
+                false => suggest(name, self.skills.keys().map(String::as_str)),
+            }
         })
     }
 
     /// The tools that an entry of an agent's `tools` stands for, or what to try.
     pub(crate) fn tool(&self, name: &str) -> Result<Vec<ToolConfig>, String> {
         let Some((server, wanted)) = split(&self.servers, name) else {
-            let known = self.tools.keys().chain(self.servers.keys()).map(String::as_str);
+            let known = self
+                .tools
+                .keys()
+                .chain(self.servers.keys())
+                .map(String::as_str);
             let found = self.tools.get(name).map(|tool| vec![tool.clone()]);
             return found
                 .or_else(|| self.skill(name).ok())
@@ -73,90 +103,169 @@ impl<'a> Catalogue<'a> {
         if entry.disabled == Some(true) {
             return Err(format!("take `disabled` off the server `{server}`"));
         }
-        if wanted.zip(entry.tools.as_ref()).is_some_and(|(wanted, allowed)| !allowed.iter().any(|tool| tool == wanted))
+        if wanted
+            .zip(entry.tools.as_ref())
+            .is_some_and(|(wanted, allowed)| !allowed.iter().any(|tool| tool == wanted))
         {
             return Err(format!("add it to the `tools` of the server `{server}`"));
         }
         let tools = match (self.listed.get(server), wanted) {
             (None, _) => vec![stand_in(name)],
             (Some(listed), None) => listed.all(),
-            (Some(listed), Some(wanted)) => vec![listed.get(wanted).ok_or_else(|| suggest(wanted, listed.names()))?],
+            (Some(listed), Some(wanted)) => vec![
+                listed
+                    .get(wanted)
+                    .ok_or_else(|| suggest(wanted, listed.names()))?,
+            ],
         };
         let defined = definition(&self.copy, "mcp_servers", server);
         Ok(tools
             .into_iter()
             .map(|tool| defined_as(tool, &defined))
-            .map(|tool| approved(tool, entry.approval.as_ref()).maybe(entry.repeatable, ToolConfig::repeatable))
+            .map(|tool| {
+                approved(tool, entry.approval.as_ref())
+                    .maybe(entry.repeatable, ToolConfig::repeatable)
+            })
             .collect())
     }
 }
 
 pub(crate) fn approved(tool: ToolConfig, rule: Option<&Approval>) -> ToolConfig {
-    Approval::on(rule, tool, ToolConfig::approval, ToolConfig::approval_template)
+    Approval::on(
+        rule,
+        tool,
+        ToolConfig::approval,
+        ToolConfig::approval_template,
+    )
 }
 
 /// Stands for tools that are not known, so that the other checks go on. A topology that holds one never runs.
 fn stand_in(name: &str) -> ToolConfig {
-    tool(&legal_name("", name, false), "", |_, (): ()| async { Err::<(), _>("this tool is not set up".into()) })
+    tool(&legal_name("", name, false), "", |_, (): ()| async {
+        Err::<(), _>("this tool is not set up".into())
+    })
 }
 
 /// The server of `server` or `server.tool`, and the tool. Either may have dots in its name.
-fn split<'n>(servers: &IndexMap<String, format::McpServer>, entry: &'n str) -> Option<(&'n str, Option<&'n str>)> {
-    let ways = entry.match_indices('.').map(|(at, _)| (&entry[..at], Some(&entry[at + 1..])));
-    std::iter::once((entry, None)).chain(ways).find(|(server, _)| servers.contains_key(*server))
+fn split<'n>(
+    servers: &IndexMap<String, format::McpServer>,
+    entry: &'n str,
+) -> Option<(&'n str, Option<&'n str>)> {
+    let ways = entry
+        .match_indices('.')
+        .map(|(at, _)| (&entry[..at], Some(&entry[at + 1..])));
+    std::iter::once((entry, None))
+        .chain(ways)
+        .find(|(server, _)| servers.contains_key(*server))
 }
 
 /// The servers that some agent names. No other is started.
 pub(crate) fn wanted_servers(file: &format::File, folder: &Path) -> Vec<(String, McpServer)> {
-    let entries = file.agents.values().flat_map(|node| node.tools.iter().flatten());
-    let named: HashSet<&str> = entries.filter_map(|entry| Some(split(&file.mcp_servers, entry.parts().0)?.0)).collect();
-    let wanted =
-        file.mcp_servers.iter().filter(|(name, entry)| named.contains(name.as_str()) && entry.disabled != Some(true));
+    let entries = file
+        .agents
+        .values()
+        .flat_map(|node| node.tools.iter().flatten());
+    let named: HashSet<&str> = entries
+        .filter_map(|entry| Some(split(&file.mcp_servers, entry.parts().0)?.0))
+        .collect();
+    let wanted = file
+        .mcp_servers
+        .iter()
+        .filter(|(name, entry)| named.contains(name.as_str()) && entry.disabled != Some(true));
     wanted
-        .filter_map(|(name, entry)| Some((name.clone(), server(name, entry.clone(), folder, &mut Vec::new())?)))
+        .filter_map(|(name, entry)| {
+            Some((
+                name.clone(),
+                server(name, entry.clone(), folder, &mut Vec::new())?,
+            ))
+        })
         .collect()
 }
 
-fn server(name: &str, entry: format::McpServer, folder: &Path, problems: &mut Vec<Problem>) -> Option<McpServer> {
+fn server(
+    name: &str,
+    entry: format::McpServer,
+    folder: &Path,
+    problems: &mut Vec<Problem>,
+) -> Option<McpServer> {
     let here = place(["mcp_servers", name]);
     let mut refuse = |here: Place, fault: &str, help: &str| {
         problems.push(here.error(format!("the MCP server `{name}` {fault}"), help));
         None
     };
     let server = match (entry.command, entry.url) {
-        _ if entry.r#type.is_some_and(|kind| kind.eq_ignore_ascii_case("sse")) => {
+        _ if entry
+            .r#type
+            .is_some_and(|kind| kind.eq_ignore_ascii_case("sse")) =>
+        {
             return refuse(
                 here.at("type"),
                 "uses the old HTTP+SSE transport, which is not supported",
                 "give its streamable HTTP address, which usually ends in /mcp",
             );
         }
-        (Some(program), None) => McpServer::command(name, std::iter::once(program).chain(entry.args)),
+        (Some(program), None) => {
+            McpServer::command(name, std::iter::once(program).chain(entry.args))
+        }
         (None, Some(url)) => McpServer::url(name, url),
-        _ => return refuse(here, "must have either `command` or `url`", "give exactly one of them"),
+        _ => {
+            return refuse(
+                here,
+                "must have either `command` or `url`",
+                "give exactly one of them",
+            );
+        }
     };
-    let server = entry.env.into_iter().fold(server, |server, (name, value)| server.env(name, value));
-    let server = entry.headers.into_iter().fold(server, |server, (name, value)| server.header(name, value));
-    let server = server.cwd(folder.join(entry.cwd.unwrap_or_default())).maybe(entry.tools, McpServer::tools);
-    Some(server.maybe(duration(entry.timeout.as_ref(), here.at("timeout"), problems), McpServer::timeout))
+    let server = entry
+        .env
+        .into_iter()
+        .fold(server, |server, (name, value)| server.env(name, value));
+    let server = entry
+        .headers
+        .into_iter()
+        .fold(server, |server, (name, value)| server.header(name, value));
+    let server = server
+        .cwd(folder.join(entry.cwd.unwrap_or_default()))
+        .maybe(entry.tools, McpServer::tools);
+    Some(server.maybe(
+        duration(entry.timeout.as_ref(), here.at("timeout"), problems),
+        McpServer::timeout,
+    ))
 }
 
-fn skill(name: &str, entry: format::Skill, folder: &Path, problems: &mut Vec<Problem>) -> Option<Vec<ToolConfig>> {
+fn skill(
+    name: &str,
+    entry: format::Skill,
+    folder: &Path,
+    problems: &mut Vec<Problem>,
+) -> Option<Vec<ToolConfig>> {
     let here = place(["skills", name]);
-    let [is_shell, is_file, is_web] = [entry.shell.is_some(), entry.file.is_some(), entry.web.is_some()];
+    let [is_shell, is_file, is_web] = [
+        entry.shell.is_some(),
+        entry.file.is_some(),
+        entry.web.is_some(),
+    ];
     let keys = [
-        ("description", entry.description.is_some() && !is_shell, "shell"),
+        (
+            "description",
+            entry.description.is_some() && !is_shell,
+            "shell",
+        ),
         ("args", entry.args.is_some() && !is_shell, "shell"),
         ("env", entry.env.is_some() && !is_shell, "shell"),
         ("cwd", entry.cwd.is_some() && !is_shell, "shell"),
         ("write", entry.write.is_some() && !is_file, "file"),
-        ("allow_private", entry.allow_private.is_some() && !is_web, "web"),
+        (
+            "allow_private",
+            entry.allow_private.is_some() && !is_web,
+            "web",
+        ),
     ];
     for (key, _, kind) in keys.into_iter().filter(|(_, is_foreign, _)| *is_foreign) {
-        problems.push(
-            here.at(key)
-                .error(format!("the skill `{name}` has `{key}`, which is for a `{kind}` skill"), "remove the key"),
-        );
+        problems.push(here.at(key).error(
+            format!("the skill `{name}` has `{key}`, which is for a `{kind}` skill"),
+            "remove the key",
+        ));
     }
     if legal_name("", name, false) != name {
         let help = "use up to 58 letters, digits, `_` and `-`, starting with a letter";
@@ -167,25 +276,41 @@ fn skill(name: &str, entry: format::Skill, folder: &Path, problems: &mut Vec<Pro
     let tools = match (entry.shell, entry.file, entry.web) {
         (Some(words), None, None) => {
             let shell = Shell::new(name, words).cwd(folder.join(entry.cwd.unwrap_or_default()));
-            let shell = entry.env.into_iter().flatten().fold(shell, |shell, (name, value)| shell.env(name, value));
-            let shell =
-                entry.args.into_iter().flatten().fold(shell, |shell, (name, kind)| shell.argument(name, schema(kind)));
-            let shell = shell.maybe(entry.description, Shell::description).maybe(timeout, Shell::timeout);
+            let shell = entry
+                .env
+                .into_iter()
+                .flatten()
+                .fold(shell, |shell, (name, value)| shell.env(name, value));
+            let shell = entry
+                .args
+                .into_iter()
+                .flatten()
+                .fold(shell, |shell, (name, kind)| {
+                    shell.argument(name, schema(kind))
+                });
+            let shell = shell
+                .maybe(entry.description, Shell::description)
+                .maybe(timeout, Shell::timeout);
             vec![placed(shell.build(), &here.at("shell"), problems)?]
         }
-        (None, Some(root), None) => Files::new(name, folder.join(root)).maybe(entry.write, Files::write).build(),
+        (None, Some(root), None) => Files::new(name, folder.join(root))
+            .maybe(entry.write, Files::write)
+            .build(),
         (None, None, Some(hosts)) => {
             vec![placed(
-                Web::new(name, hosts).maybe(entry.allow_private, Web::allow_private).build(),
+                Web::new(name, hosts)
+                    .maybe(entry.allow_private, Web::allow_private)
+                    .build(),
                 &here.at("web"),
                 problems,
             )?]
         }
         _ => {
             let help = "write it like `{shell: [cargo, test]}`, `{file: ./notes}` or `{web: [example.com]}`";
-            problems.push(
-                here.error(format!("the skill `{name}` must have exactly one of `shell`, `file` and `web`"), help),
-            );
+            problems.push(here.error(
+                format!("the skill `{name}` must have exactly one of `shell`, `file` and `web`"),
+                help,
+            ));
             return None;
         }
     };
@@ -201,29 +326,53 @@ fn skill(name: &str, entry: format::Skill, folder: &Path, problems: &mut Vec<Pro
 fn schema(kind: Value) -> Value {
     match kind {
         Value::Null => json!({"type": "string"}),
-        Value::String(word) if word == "array" => json!({"type": "array", "items": {"type": "string"}}),
+        Value::String(word) if word == "array" => {
+            json!({"type": "array", "items": {"type": "string"}})
+        }
         Value::String(word) => json!({"type": word}),
         schema => schema,
     }
 }
 
-fn built_in(settings: format::BuiltIn, folder: &Path, problems: &mut Vec<Problem>) -> [ToolConfig; 3] {
-    let (search, code) = (settings.web_search.unwrap_or_default(), settings.code_interpreter.unwrap_or_default());
+fn built_in(
+    settings: format::BuiltIn,
+    folder: &Path,
+    problems: &mut Vec<Problem>,
+) -> [ToolConfig; 3] {
+    let (search, code) = (
+        settings.web_search.unwrap_or_default(),
+        settings.code_interpreter.unwrap_or_default(),
+    );
     let hosted = |tool: ToolConfig, Hosting { hosted, max_uses }| match hosted {
         Some(false) => tool.hosted(None),
         _ => tool.maybe(max_uses.map(Some), ToolConfig::hosted),
     };
-    let python = code.python.map(|python| if python.contains('/') { folder.join(python) } else { python.into() });
+    let python = code.python.map(|python| {
+        if python.contains('/') {
+            folder.join(python)
+        } else {
+            python.into()
+        }
+    });
     let sandbox = CodeInterpreter::new()
         .maybe(python, CodeInterpreter::python)
         .maybe(
-            duration(code.timeout.as_ref(), place(["tools", "code_interpreter", "timeout"]), problems),
+            duration(
+                code.timeout.as_ref(),
+                place(["tools", "code_interpreter", "timeout"]),
+                problems,
+            ),
             CodeInterpreter::timeout,
         )
         .maybe(code.memory_mib, CodeInterpreter::memory_mib);
     [
         handoff_tools::calculator(),
-        hosted(WebSearch::new().maybe(search.searxng, WebSearch::searxng).build(), search.hosting),
+        hosted(
+            WebSearch::new()
+                .maybe(search.searxng, WebSearch::searxng)
+                .build(),
+            search.hosting,
+        ),
         hosted(sandbox.build(), code.hosting),
     ]
 }

@@ -7,7 +7,9 @@ use handoff_graph::Place;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Location, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
+use serde_saphyr::{
+    DuplicateKeyPolicy, Location, NonFiniteFloatPolicy, Spanned, UserMessageFormatter,
+};
 
 use crate::diagnostic::Finding;
 
@@ -47,9 +49,19 @@ fn span(location: Location) -> Span {
 /// Parses on a thread of its own, since the deepest legal file needs more stack than the caller's may have.
 pub(crate) fn parse(text: &str) -> Result<Tree, Finding> {
     std::thread::scope(|scope| {
-        let parser = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse_here(text));
-        let no_thread = |error| Place::default().error(format!("cannot start a thread: {error}"), "free some memory");
-        parser.map_err(no_thread)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let parser = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || parse_here(text));
+        let no_thread = |error| {
+            Place::default().error(
+                format!("cannot start a thread: {error}"),
+                "free some memory",
+            )
+        };
+        parser
+            .map_err(no_thread)?
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
@@ -104,9 +116,10 @@ impl Tree {
         let (mut tree, mut found) = (self, None);
         for key in place.keys() {
             let next = match &tree.shape {
-                Shape::Map(pairs) => {
-                    pairs.iter().find(|pair| pair.key == *key).map(|pair| (&pair.value, &pair.key_span))
-                }
+                Shape::Map(pairs) => pairs
+                    .iter()
+                    .find(|pair| pair.key == *key)
+                    .map(|pair| (&pair.value, &pair.key_span)),
                 Shape::List(items) => key
                     .parse()
                     .ok()
@@ -127,14 +140,20 @@ impl Tree {
         match &self.shape {
             Shape::Scalar(value) => value.clone(),
             Shape::List(items) => items.iter().map(Self::to_json).collect(),
-            Shape::Map(pairs) => pairs.iter().map(|pair| (pair.key.clone(), pair.value.to_json())).collect(),
+            Shape::Map(pairs) => pairs
+                .iter()
+                .map(|pair| (pair.key.clone(), pair.value.to_json()))
+                .collect(),
         }
     }
 }
 
 impl<'de> Deserialize<'de> for Tree {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Spanned::<Shape>::deserialize(deserializer).map(|shape| Self { span: span(shape.defined), shape: shape.value })
+        Spanned::<Shape>::deserialize(deserializer).map(|shape| Self {
+            span: span(shape.defined),
+            shape: shape.value,
+        })
     }
 }
 
@@ -180,7 +199,9 @@ impl<'de> Visitor<'de> for Shapes {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Shape, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Shape::List)
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Shape::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Shape, A::Error> {
@@ -197,7 +218,11 @@ impl<'de> Visitor<'de> for Shapes {
                     ));
                 }
             };
-            pairs.push(Pair { key, key_span, value });
+            pairs.push(Pair {
+                key,
+                key_span,
+                value,
+            });
         }
         Ok(Shape::Map(pairs))
     }

@@ -101,7 +101,9 @@ pub(crate) struct Longest<'a> {
 impl Components {
     pub(crate) fn of<N, E>(graph: &Graph<N, E>, follows: fn(EdgeKind) -> bool) -> Self {
         // The search jumps from edge to edge, and a copy without their data fits the processor's cache.
-        let bare = graph.inner.filter_map(|_, _| Some(()), |_, edge| follows(edge.kind).then_some(()));
+        let bare = graph
+            .inner
+            .filter_map(|_, _| Some(()), |_, edge| follows(edge.kind).then_some(()));
         let members = petgraph::algo::kosaraju_scc(&bare);
         let mut of = vec![0; graph.inner.node_count()];
         for (component, nodes) in members.iter().enumerate() {
@@ -109,16 +111,32 @@ impl Components {
                 of[node.index()] = component;
             }
         }
-        Self { members, of, follows }
+        Self {
+            members,
+            of,
+            follows,
+        }
     }
 
-    fn edges<'g, N, E>(&self, graph: &'g Graph<N, E>, from: NodeId) -> impl Iterator<Item = &'g Edge<E>> {
-        graph.edges_from(from).map(|(_, edge)| edge).filter(|edge| (self.follows)(edge.kind))
+    fn edges<'g, N, E>(
+        &self,
+        graph: &'g Graph<N, E>,
+        from: NodeId,
+    ) -> impl Iterator<Item = &'g Edge<E>> {
+        graph
+            .edges_from(from)
+            .map(|(_, edge)| edge)
+            .filter(|edge| (self.follows)(edge.kind))
     }
 
     pub(crate) fn cycles<N, E>(&self, graph: &Graph<N, E>) -> Vec<Vec<NodeId>> {
-        let firsts = self.members.iter().filter_map(|nodes| nodes.iter().min().copied());
-        let mut cycles: Vec<_> = firsts.filter_map(|first| self.route(graph, first, first)).collect();
+        let firsts = self
+            .members
+            .iter()
+            .filter_map(|nodes| nodes.iter().min().copied());
+        let mut cycles: Vec<_> = firsts
+            .filter_map(|first| self.route(graph, first, first))
+            .collect();
         cycles.sort();
         cycles
     }
@@ -128,7 +146,10 @@ impl Components {
         let mut came_from = HashMap::new();
         let mut queue = VecDeque::from([from]);
         while let Some(node) = queue.pop_front() {
-            for edge in self.edges(graph, node).filter(|edge| self.of[edge.to.index()] == self.of[from.index()]) {
+            for edge in self
+                .edges(graph, node)
+                .filter(|edge| self.of[edge.to.index()] == self.of[from.index()])
+            {
                 if edge.to == to {
                     let back = std::iter::successors(Some(node), |at| came_from.get(at).copied());
                     let mut walk: Vec<NodeId> = std::iter::once(to).chain(back).collect();
@@ -144,7 +165,11 @@ impl Components {
         None
     }
 
-    pub(crate) fn longest<N, E>(&self, graph: &Graph<N, E>, weight: fn(EdgeKind) -> u32) -> Longest<'_> {
+    pub(crate) fn longest<N, E>(
+        &self,
+        graph: &Graph<N, E>,
+        weight: fn(EdgeKind) -> u32,
+    ) -> Longest<'_> {
         let mut best: Vec<(u32, Option<(NodeId, NodeId)>)> = Vec::with_capacity(self.members.len());
         for (component, nodes) in self.members.iter().enumerate() {
             let mut heaviest = (0, None);
@@ -159,7 +184,10 @@ impl Components {
             }
             best.push(heaviest);
         }
-        Longest { components: self, best }
+        Longest {
+            components: self,
+            best,
+        }
     }
 }
 
@@ -171,14 +199,23 @@ impl Longest<'_> {
     /// The greatest weight from any node, and that node.
     pub(crate) fn deepest(&self) -> (u32, NodeId) {
         let nodes = (0..self.components.of.len()).map(NodeId::new);
-        nodes.map(|node| (self.from(node), node)).max().unwrap_or_default()
+        nodes
+            .map(|node| (self.from(node), node))
+            .max()
+            .unwrap_or_default()
     }
 
     fn path<N, E>(&self, graph: &Graph<N, E>, start: NodeId) -> Vec<NodeId> {
         let (mut path, mut at) = (vec![start], start);
         while let Some((exit, next)) = self.best[self.components.of[at.index()]].1 {
             if exit != at {
-                path.extend(self.components.route(graph, at, exit).into_iter().flatten().skip(1));
+                path.extend(
+                    self.components
+                        .route(graph, at, exit)
+                        .into_iter()
+                        .flatten()
+                        .skip(1),
+                );
             }
             path.push(next);
             at = next;
@@ -192,7 +229,11 @@ impl<N, E> Graph<N, E> {
     pub fn analysis(&self) -> Analysis {
         let components = Components::of(self, |_| true);
         let longest = components.longest(self, EdgeKind::depth);
-        let cycles: Vec<_> = components.cycles(self).iter().map(|cycle| self.named(cycle)).collect();
+        let cycles: Vec<_> = components
+            .cycles(self)
+            .iter()
+            .map(|cycle| self.named(cycle))
+            .collect();
         Analysis {
             shape: self.shape(cycles.is_empty()),
             agent_count: self.inner.node_count(),
@@ -205,9 +246,14 @@ impl<N, E> Graph<N, E> {
 
     fn shape(&self, acyclic: bool) -> Shape {
         let edges = || self.inner.edge_weights();
-        let is_spoke =
-            |edge: &Edge<E>| edge.kind != EdgeKind::Contains && (edge.from == self.entry) != (edge.to == self.entry);
-        if acyclic && self.nodes().all(|(id, node)| node.edges.len() <= 1 && self.edges_to(id).count() <= 1) {
+        let is_spoke = |edge: &Edge<E>| {
+            edge.kind != EdgeKind::Contains && (edge.from == self.entry) != (edge.to == self.entry)
+        };
+        if acyclic
+            && self
+                .nodes()
+                .all(|(id, node)| node.edges.len() <= 1 && self.edges_to(id).count() <= 1)
+        {
             Shape::Linear
         } else if self.node(self.entry).edges.len() > 1 && edges().all(is_spoke) {
             Shape::Star
@@ -218,8 +264,14 @@ impl<N, E> Graph<N, E> {
 
     /// The most handoffs that a run from any node can take without going round a cycle of its own choice.
     pub fn natural_depth(&self) -> u32 {
-        let collapsed = Components::of(self, |_| true).longest(self, EdgeKind::depth).deepest().0;
-        let fixed = Components::of(self, |kind| !kind.is_offered()).longest(self, EdgeKind::depth).deepest().0;
+        let collapsed = Components::of(self, |_| true)
+            .longest(self, EdgeKind::depth)
+            .deepest()
+            .0;
+        let fixed = Components::of(self, |kind| !kind.is_offered())
+            .longest(self, EdgeKind::depth)
+            .deepest()
+            .0;
         collapsed.max(fixed)
     }
 

@@ -63,13 +63,27 @@ pub fn build<N, E>(
         entry: NodeId::new(0),
     };
     let mut edges = Vec::with_capacity(drafts.len());
-    for NodeDraft { name, description, data, edges: outgoing } in drafts {
+    for NodeDraft {
+        name,
+        description,
+        data,
+        edges: outgoing,
+    } in drafts
+    {
         problems.extend(name_problem(&name));
         if graph.by_name.contains_key(&name) {
-            problems.push(Place::agent(&name).error(format!("two agents are named `{name}`"), "rename one of them"));
+            problems.push(Place::agent(&name).error(
+                format!("two agents are named `{name}`"),
+                "rename one of them",
+            ));
             continue;
         }
-        let node = Node { name: name.clone(), description, data, edges: Vec::with_capacity(outgoing.len()) };
+        let node = Node {
+            name: name.clone(),
+            description,
+            data,
+            edges: Vec::with_capacity(outgoing.len()),
+        };
         let id = graph.inner.add_node(node);
         graph.by_name.insert(name, id);
         edges.push((id, outgoing));
@@ -79,8 +93,10 @@ pub fn build<N, E>(
         connect(&mut graph, from, outgoing, &mut undescribed, problems);
     }
     match entry.map(|name| (name, graph.find(name))) {
-        Some((name, None)) => problems
-            .push(place(["entry"]).error(format!("the entry `{name}` is not an agent"), suggest(name, graph.names()))),
+        Some((name, None)) => problems.push(place(["entry"]).error(
+            format!("the entry `{name}` is not an agent"),
+            suggest(name, graph.names()),
+        )),
         found => {
             graph.entry = found.and_then(|(_, id)| id).unwrap_or(graph.entry);
             warn_of_unreachable(&graph, problems);
@@ -101,7 +117,10 @@ fn name_problem(name: &str) -> Option<Problem> {
         return None;
     };
     let shown: String = name.chars().take(40).flat_map(char::escape_debug).collect();
-    Some(Place::agent(name).error(format!("the agent name `{shown}` {fault}"), "use a short name on one line"))
+    Some(Place::agent(name).error(
+        format!("the agent name `{shown}` {fault}"),
+        "use a short name on one line",
+    ))
 }
 
 fn connect<N, E>(
@@ -113,22 +132,42 @@ fn connect<N, E>(
 ) {
     let source = graph.node(from).name.clone();
     let mut offered = HashSet::with_capacity(outgoing.len());
-    for EdgeDraft { to: name, kind, description, declared: (setting, position), data } in outgoing {
+    for EdgeDraft {
+        to: name,
+        kind,
+        description,
+        declared: (setting, position),
+        data,
+    } in outgoing
+    {
         let here = || {
             let setting = Place::agent(&source).at(setting);
             position.map_or(setting.clone(), |position| setting.at(position))
         };
         let Some(to) = graph.find(&name) else {
-            let help =
-                if problems.len() < MAX_SUGGESTIONS { suggest(&name, graph.names()) } else { "define it".into() };
-            let verb = if kind == EdgeKind::Contains { "contains" } else { "hands off to" };
-            problems.push(here().error(format!("`{source}` {verb} `{name}`, which is not an agent"), help));
+            let help = if problems.len() < MAX_SUGGESTIONS {
+                suggest(&name, graph.names())
+            } else {
+                "define it".into()
+            };
+            let verb = if kind == EdgeKind::Contains {
+                "contains"
+            } else {
+                "hands off to"
+            };
+            problems.push(here().error(
+                format!("`{source}` {verb} `{name}`, which is not an agent"),
+                help,
+            ));
             continue;
         };
         let description = description.unwrap_or_else(|| graph.node(to).description.clone());
         if kind.is_offered() {
             if !offered.insert(to) {
-                problems.push(here().error(format!("`{source}` has two edges to `{name}`"), "keep one of them"));
+                problems.push(here().error(
+                    format!("`{source}` has two edges to `{name}`"),
+                    "keep one of them",
+                ));
                 continue;
             }
             if description.trim().is_empty() && undescribed.insert(to) {
@@ -138,7 +177,17 @@ fn connect<N, E>(
                 ));
             }
         }
-        let id = graph.inner.add_edge(from, to, Edge { from, to, kind, description, data });
+        let id = graph.inner.add_edge(
+            from,
+            to,
+            Edge {
+                from,
+                to,
+                kind,
+                description,
+                data,
+            },
+        );
         graph.inner[from].edges.push(id);
     }
 }
@@ -147,10 +196,16 @@ fn warn_of_unreachable<N, E>(graph: &Graph<N, E>, problems: &mut Vec<Problem>) {
     let mut search = Dfs::new(&graph.inner, graph.entry);
     while search.next(&graph.inner).is_some() {}
     let entry = &graph.node(graph.entry).name;
-    for (_, node) in graph.nodes().filter(|(id, _)| !search.discovered.contains(id.index())) {
+    for (_, node) in graph
+        .nodes()
+        .filter(|(id, _)| !search.discovered.contains(id.index()))
+    {
         problems.push(Place::agent(&node.name).problem(
             Severity::Warning,
-            format!("`{}` cannot be reached from the entry, `{entry}`", node.name),
+            format!(
+                "`{}` cannot be reached from the entry, `{entry}`",
+                node.name
+            ),
             "add an edge to it, or remove it",
         ));
     }
@@ -162,17 +217,24 @@ fn refuse_endless<N, E>(graph: &Graph<N, E>, problems: &mut Vec<Problem>) {
     for cycle in forced.cycles(graph) {
         let first = &graph.node(cycle[0]).name;
         let path = arrows(&graph.named(&cycle));
-        let is_fixed = graph.edges_from(cycle[0]).any(|(_, edge)| edge.kind == EdgeKind::Fixed && edge.to == cycle[1]);
+        let is_fixed = graph
+            .edges_from(cycle[0])
+            .any(|(_, edge)| edge.kind == EdgeKind::Fixed && edge.to == cycle[1]);
         problems.push(if is_fixed {
             Place::agent(first).at("then").error(
                 format!("the fixed edges {path} form a cycle that never ends"),
                 "make one of them a handoff that the agent may choose",
             )
         } else {
-            Place::agent(first).error(format!("`{first}` contains itself: {path}"), "remove one of these children")
+            Place::agent(first).error(
+                format!("`{first}` contains itself: {path}"),
+                "remove one of these children",
+            )
         });
     }
-    let (nesting, outermost) = Components::of(graph, |kind| kind == EdgeKind::Contains).longest(graph, |_| 1).deepest();
+    let (nesting, outermost) = Components::of(graph, |kind| kind == EdgeKind::Contains)
+        .longest(graph, |_| 1)
+        .deepest();
     if nesting > MAX_NESTING {
         let name = &graph.node(outermost).name;
         problems.push(Place::agent(name).error(
@@ -197,7 +259,14 @@ pub fn cycle_among(needs: &[Vec<usize>]) -> Option<Vec<usize>> {
         data: (),
         edges: needed.iter().map(edge).collect(),
     };
-    let graph = build(needs.iter().enumerate().map(node).collect(), None, &mut Vec::new())?;
-    let cycle = Components::of(&graph, |_| true).cycles(&graph).into_iter().next()?;
+    let graph = build(
+        needs.iter().enumerate().map(node).collect(),
+        None,
+        &mut Vec::new(),
+    )?;
+    let cycle = Components::of(&graph, |_| true)
+        .cycles(&graph)
+        .into_iter()
+        .next()?;
     Some(cycle.into_iter().map(NodeId::index).collect())
 }

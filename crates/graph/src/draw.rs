@@ -35,10 +35,24 @@ impl<N, E> Graph<N, E> {
         out.push_str("    edge [fontname=Helvetica, fontsize=10];\n");
         for (id, node) in self.nodes() {
             // Graphviz resolves entities before it reads backslash escapes.
-            let name = escaped(&node.name, |c| if c == '\\' { r"\\".into() } else { format!("&#{};", u32::from(c)) });
-            let entry = if id == self.entry { ", penwidth=2.5" } else { "" };
+            let name = escaped(&node.name, |c| {
+                if c == '\\' {
+                    r"\\".into()
+                } else {
+                    format!("&#{};", u32::from(c))
+                }
+            });
+            let entry = if id == self.entry {
+                ", penwidth=2.5"
+            } else {
+                ""
+            };
             let _ = match kind(&node.data) {
-                Some(kind) => writeln!(out, "    n{} [label=\"{name}\\n({kind})\", peripheries=2{entry}];", id.index()),
+                Some(kind) => writeln!(
+                    out,
+                    "    n{} [label=\"{name}\\n({kind})\", peripheries=2{entry}];",
+                    id.index()
+                ),
                 None => writeln!(out, "    n{} [label=\"{name}\"{entry}];", id.index()),
             };
         }
@@ -69,5 +83,13 @@ impl<N, E> Graph<N, E> {
 /// `text` with every character that could be syntax replaced by its code.
 fn escaped(text: &str, code: fn(char) -> String) -> String {
     let plain = |c: char| c.is_alphanumeric() || matches!(c, ' ' | '-' | '_');
-    text.chars().map(|c| if plain(c) || !c.is_ascii() { c.to_string() } else { code(c) }).collect()
+    text.chars()
+        .map(|c| {
+            if plain(c) || !c.is_ascii() {
+                c.to_string()
+            } else {
+                code(c)
+            }
+        })
+        .collect()
 }

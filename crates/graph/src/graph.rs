@@ -105,12 +105,17 @@ impl<N, E> Graph<N, E> {
 
     /// The edges that leave a node, in declared order.
     pub fn edges_from(&self, id: NodeId) -> impl Iterator<Item = (EdgeId, &Edge<E>)> + Clone {
-        self.inner[id].edges.iter().map(|&edge| (edge, &self.inner[edge]))
+        self.inner[id]
+            .edges
+            .iter()
+            .map(|&edge| (edge, &self.inner[edge]))
     }
 
     /// The edges that arrive at a node.
     pub fn edges_to(&self, id: NodeId) -> impl Iterator<Item = &Edge<E>> {
-        self.inner.edges_directed(id, petgraph::Incoming).map(|edge| edge.weight())
+        self.inner
+            .edges_directed(id, petgraph::Incoming)
+            .map(|edge| edge.weight())
     }
 
     /// What a node carries, to complete it before the graph is shared.
@@ -124,6 +129,8 @@ impl<N, E> Graph<N, E> {
     }
 
     pub(crate) fn named(&self, path: &[NodeId]) -> Vec<String> {
-        path.iter().map(|&id| self.inner[id].name.to_string()).collect()
+        path.iter()
+            .map(|&id| self.inner[id].name.to_string())
+            .collect()
     }
 }

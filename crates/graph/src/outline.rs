@@ -38,7 +38,9 @@ impl<N, E> Graph<N, E> {
         Outline {
             entry: self.entry.index(),
             nodes: nodes.collect(),
-            edges: edges.map(|(_, edge)| (edge.from.index(), edge.to.index(), edge.kind)).collect(),
+            edges: edges
+                .map(|(_, edge)| (edge.from.index(), edge.to.index(), edge.kind))
+                .collect(),
         }
     }
 }

@@ -50,8 +50,18 @@ impl Place {
     }
 
     /// A problem of any severity here.
-    pub fn problem(&self, severity: Severity, message: impl Into<String>, help: impl Into<String>) -> Problem {
-        Problem { severity, message: message.into(), help: help.into(), place: self.clone() }
+    pub fn problem(
+        &self,
+        severity: Severity,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Problem {
+        Problem {
+            severity,
+            message: message.into(),
+            help: help.into(),
+            place: self.clone(),
+        }
     }
 }
 
@@ -95,7 +105,12 @@ impl fmt::Display for Problem {
 
 /// The known name that `wrong` most likely misspells, if any is close.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let fold = |name: &str| name.chars().take(64).flat_map(char::to_lowercase).collect::<String>();
+    let fold = |name: &str| {
+        name.chars()
+            .take(64)
+            .flat_map(char::to_lowercase)
+            .collect::<String>()
+    };
     let wrong = fold(wrong);
     known
         .into_iter()
@@ -106,13 +121,19 @@ pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 }
 
 /// Advice for an unknown name: the nearest known one, or else the first few.
-pub fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str, IntoIter: Clone>) -> String {
+pub fn suggest<'a>(
+    wrong: &str,
+    known: impl IntoIterator<Item = &'a str, IntoIter: Clone>,
+) -> String {
     const LISTED: usize = 24;
     let known = known.into_iter();
     if let Some(name) = nearest(wrong, known.clone()) {
         return format!("did you mean `{name}`?");
     }
-    let mut names: Vec<String> = known.take(LISTED + 1).map(|name| format!("`{name}`")).collect();
+    let mut names: Vec<String> = known
+        .take(LISTED + 1)
+        .map(|name| format!("`{name}`"))
+        .collect();
     if names.is_empty() {
         return "none is defined, so define it first".into();
     }

@@ -34,7 +34,11 @@ fn is(key: &str, name: &str) -> bool {
 fn json_rows(text: &str) -> Vec<Row> {
     let read = |line: Value| {
         let keys = line.as_object().ok_or("is not a JSON object")?;
-        let field = |name: &str| match keys.iter().find(|(key, _)| is(key, name)).map(|(_, value)| value) {
+        let field = |name: &str| match keys
+            .iter()
+            .find(|(key, _)| is(key, name))
+            .map(|(_, value)| value)
+        {
             Some(Value::String(text)) => Ok(text.clone()),
             Some(Value::Null) => Ok(String::new()),
             Some(_) => Err(format!("has an `{name}` that is not text")),
@@ -42,7 +46,9 @@ fn json_rows(text: &str) -> Vec<Row> {
         };
         Ok((field("input")?, field("expect")?))
     };
-    json_lines(text).map(|(number, line)| (number, line.and_then(read))).collect()
+    json_lines(text)
+        .map(|(number, line)| (number, line.and_then(read)))
+        .collect()
 }
 
 /// The separator is the one under which some early row names both columns.
@@ -55,34 +61,44 @@ fn csv_rows(text: &str) -> Option<Vec<Row>> {
             .from_reader(text.as_bytes());
         let mut records = reader.into_records().filter_map(Result::ok);
         let (input, expect, width) = records.by_ref().take(HEADER_WITHIN).find_map(|row| {
-            let column = |name| row.iter().position(|cell| is(cell.trim().trim_matches('"'), name));
+            let column = |name| {
+                row.iter()
+                    .position(|cell| is(cell.trim().trim_matches('"'), name))
+            };
             Some((column("input")?, column("expect")?, row.len()))
         })?;
-        let rows = records.filter(|row| row.iter().any(|cell| !cell.trim().is_empty())).map(|row| {
-            let (start, cell) = (row.position().map_or(0, |position| position.byte() as usize), |at| {
-                row.get(at).unwrap_or_default().to_owned()
-            });
-            // A position is that of any empty lines before the row.
-            let line = row.position().map_or(0, csv::Position::line)
-                + text[start..].bytes().take_while(|byte| *byte == b'\n').count() as u64;
-            let fault = || {
-                format!(
-                    "has more cells than the header, so put quotes around text with `{}` in it",
-                    char::from(separator).escape_default()
+        let rows = records
+            .filter(|row| row.iter().any(|cell| !cell.trim().is_empty()))
+            .map(|row| {
+                let (start, cell) = (
+                    row.position()
+                        .map_or(0, |position| position.byte() as usize),
+                    |at| row.get(at).unwrap_or_default().to_owned(),
+                );
+                // A position is that of any empty lines before the row.
+                let line = row.position().map_or(0, csv::Position::line)
+                    + text[start..]
+                        .bytes()
+                        .take_while(|byte| *byte == b'\n')
+                        .count() as u64;
+                let fault = || {
+                    format!(
+                        "has more cells than the header, so put quotes around text with `{}` in it",
+                        char::from(separator).escape_default()
+                    )
+                };
+                (
+                    line,
+                    if row.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
+                        Err(fault())
+                    } else if row.len() <= expect {
+                        // It may as well be a note under the table as a case for no agent.
+                        Err("has no cell for `expect`, which may be empty but not missing".into())
+                    } else {
+                        Ok((cell(input), cell(expect)))
+                    },
                 )
-            };
-            (
-                line,
-                if row.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
-                    Err(fault())
-                } else if row.len() <= expect {
-                    // It may as well be a note under the table as a case for no agent.
-                    Err("has no cell for `expect`, which may be empty but not missing".into())
-                } else {
-                    Ok((cell(input), cell(expect)))
-                },
-            )
-        });
+            });
         Some(rows.collect())
     })
 }
@@ -92,10 +108,24 @@ impl Cases {
     ///
     /// `source` names the text in errors, which give the line of every bad row.
     pub fn parse(source: &str, text: &str) -> Result<Self, SetupError> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        let has_objects = text.lines().take(HEADER_WITHIN).any(|line| line.trim_start().starts_with('{'));
-        let rows = csv_rows(&text).or_else(|| has_objects.then(|| json_rows(&text))).unwrap_or_default();
-        let (mut cases, mut faults) = (Self { source: source.into(), list: Vec::new() }, Vec::new());
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
+        let has_objects = text
+            .lines()
+            .take(HEADER_WITHIN)
+            .any(|line| line.trim_start().starts_with('{'));
+        let rows = csv_rows(&text)
+            .or_else(|| has_objects.then(|| json_rows(&text)))
+            .unwrap_or_default();
+        let (mut cases, mut faults) = (
+            Self {
+                source: source.into(),
+                list: Vec::new(),
+            },
+            Vec::new(),
+        );
         for (line, row) in rows {
             match row {
                 Ok((input, _)) if input.trim().is_empty() => {
@@ -111,7 +141,11 @@ impl Cases {
         }
         let help = "write CSV under a header with `input` and `expect`, or one {\"input\": …, \"expect\": …} a line";
         refuse_lines(source, &faults, help)?;
-        if cases.list.is_empty() { Err(SetupError::new(format!("{source} has no cases"), help)) } else { Ok(cases) }
+        if cases.list.is_empty() {
+            Err(SetupError::new(format!("{source} has no cases"), help))
+        } else {
+            Ok(cases)
+        }
     }
 
     /// How many there are.
@@ -123,21 +157,36 @@ impl Cases {
     pub(crate) fn resolve(&mut self, agents: &[&str], among: &str) -> Result<(), SetupError> {
         let mut faults = Vec::new();
         for case in &mut self.list {
-            let Some(name) = case.expect.take() else { continue };
-            let loosely: Vec<&str> =
-                agents.iter().copied().filter(|agent| agent.to_lowercase() == name.to_lowercase()).collect();
+            let Some(name) = case.expect.take() else {
+                continue;
+            };
+            let loosely: Vec<&str> = agents
+                .iter()
+                .copied()
+                .filter(|agent| agent.to_lowercase() == name.to_lowercase())
+                .collect();
             match *loosely {
                 _ if agents.contains(&&*name) => case.expect = Some(name),
                 [only] => case.expect = Some(only.into()),
                 _ if is(&name, "null") => {}
                 _ => {
                     // Suggestions take time, and only the first few are shown.
-                    let near =
-                        if faults.len() < MOST_FAULTS { suggest(&name, agents.iter().copied()) } else { String::new() };
-                    faults.push((case.line, format!("`{}` is not {among} ({near})", brief(&name, 60))));
+                    let near = if faults.len() < MOST_FAULTS {
+                        suggest(&name, agents.iter().copied())
+                    } else {
+                        String::new()
+                    };
+                    faults.push((
+                        case.line,
+                        format!("`{}` is not {among} ({near})", brief(&name, 60)),
+                    ));
                 }
             }
         }
-        refuse_lines(&self.source, &faults, "correct `expect`, or leave it empty where no agent should be chosen")
+        refuse_lines(
+            &self.source,
+            &faults,
+            "correct `expect`, or leave it empty where no agent should be chosen",
+        )
     }
 }

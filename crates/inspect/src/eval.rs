@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use handoff_runtime::internal::{choices_of, outline_of, probe};
-use handoff_runtime::{ChosenBy, Handoff, Report, Request, Runtime, Scope, SetupError, StopKind, Usage};
+use handoff_runtime::{
+    ChosenBy, Handoff, Report, Request, Runtime, Scope, SetupError, StopKind, Usage,
+};
 
 use crate::cases::{Case, Cases};
 use crate::score::Evaluation;
@@ -33,17 +35,28 @@ pub(crate) struct Trial {
 impl Eval {
     /// Eight cases at a time.
     pub fn new(runtime: &Runtime) -> Self {
-        Self { runtime: runtime.clone(), concurrency: 8, is_whole_path: false, request: Request::default() }
+        Self {
+            runtime: runtime.clone(),
+            concurrency: 8,
+            is_whole_path: false,
+            request: Request::default(),
+        }
     }
 
     /// The most cases at a time.
     pub fn concurrency(self, cases: usize) -> Self {
-        Self { concurrency: cases.max(1), ..self }
+        Self {
+            concurrency: cases.max(1),
+            ..self
+        }
     }
 
     /// Runs each case to its end, tools included. It is right if a choice anywhere on its path is the expected agent.
     pub fn whole_path(self) -> Self {
-        Self { is_whole_path: true, ..self }
+        Self {
+            is_whole_path: true,
+            ..self
+        }
     }
 
     /// What each case's text is added to, such as variables, or limits with a pool that caps all cases together.
@@ -52,8 +65,15 @@ impl Eval {
     }
 
     /// Calls `on_case` as each ends. It fails before any call if a case expects an agent that could never be chosen.
-    pub async fn run(self, mut cases: Cases, mut on_case: impl FnMut()) -> Result<Evaluation, SetupError> {
-        let (outline, choices) = (outline_of(self.runtime.topology()), choices_of(self.runtime.topology()));
+    pub async fn run(
+        self,
+        mut cases: Cases,
+        mut on_case: impl FnMut(),
+    ) -> Result<Evaluation, SetupError> {
+        let (outline, choices) = (
+            outline_of(self.runtime.topology()),
+            choices_of(self.runtime.topology()),
+        );
         let entry = &outline.nodes[outline.entry].name;
         let mut targets: Vec<(&str, &str)> = choices
             .iter()
@@ -68,44 +88,88 @@ impl Eval {
                 "give it `handoffs`, or follow whole paths",
             ));
         }
-        let among =
-            if self.is_whole_path { "the target of any handoff".into() } else { format!("a handoff of `{entry}`") };
-        cases.resolve(&Vec::from_iter(targets.iter().map(|(name, _)| *name)), &among)?;
+        let among = if self.is_whole_path {
+            "the target of any handoff".into()
+        } else {
+            format!("a handoff of `{entry}`")
+        };
+        cases.resolve(
+            &Vec::from_iter(targets.iter().map(|(name, _)| *name)),
+            &among,
+        )?;
         let (is_spent, this) = (&AtomicBool::new(false), &self);
         let trying = futures::stream::iter(0..cases.list.len()).map(|at| {
             let case = &cases.list[at];
             async move { (at, this.trial(case, is_spent).await) }
         });
-        let mut trials: Vec<_> = trying.buffer_unordered(self.concurrency).inspect(|_| on_case()).collect().await;
+        let mut trials: Vec<_> = trying
+            .buffer_unordered(self.concurrency)
+            .inspect(|_| on_case())
+            .collect()
+            .await;
         trials.sort_by_key(|(at, _)| *at);
-        Ok(Evaluation::of(&targets, cases.list.iter().zip(trials.iter().map(|(_, trial)| trial))))
+        Ok(Evaluation::of(
+            &targets,
+            cases.list.iter().zip(trials.iter().map(|(_, trial)| trial)),
+        ))
     }
 
     async fn trial(&self, case: &Case, is_spent: &AtomicBool) -> Trial {
         if is_spent.load(Ordering::Relaxed) {
             let got = Err("not tried, since the budget was spent".into());
-            return Trial { got, was_offered: None, is_stopped: true, usage: Usage::default(), time: Duration::ZERO };
+            return Trial {
+                got,
+                was_offered: None,
+                is_stopped: true,
+                usage: Usage::default(),
+                time: Duration::ZERO,
+            };
         }
-        let (request, started) = (self.request.clone().part(handoff_runtime::Part::text(&case.input)), Instant::now());
-        let run = self.runtime.run(if self.is_whole_path { request } else { probe(request) });
+        let (request, started) = (
+            self.request
+                .clone()
+                .part(handoff_runtime::Part::text(&case.input)),
+            Instant::now(),
+        );
+        let run = self.runtime.run(if self.is_whole_path {
+            request
+        } else {
+            probe(request)
+        });
         let report: Report = run.await.unwrap_or_else(|error| error.report().clone());
-        let (chosen, expect) =
-            (report.handoffs().iter().filter(|handoff| handoff.chosen_by() != ChosenBy::Fixed), case.expect.as_deref());
+        let (chosen, expect) = (
+            report
+                .handoffs()
+                .iter()
+                .filter(|handoff| handoff.chosen_by() != ChosenBy::Fixed),
+            case.expect.as_deref(),
+        );
         // Going to the edge for when it is unsure is a router's way of choosing no agent.
         let target = |handoff: &Handoff| {
-            (handoff.chosen_by() != ChosenBy::Unsure || Some(handoff.to()) == expect).then(|| handoff.to().to_owned())
+            (handoff.chosen_by() != ChosenBy::Unsure || Some(handoff.to()) == expect)
+                .then(|| handoff.to().to_owned())
         };
-        let choice = chosen.clone().find(|handoff| Some(handoff.to()) == expect).or(chosen.clone().next_back());
-        let stop = report
-            .stop()
-            .filter(|stop| stop.kind() != StopKind::NoProgress && (self.is_whole_path || choice.is_none()));
+        let choice = chosen
+            .clone()
+            .find(|handoff| Some(handoff.to()) == expect)
+            .or(chosen.clone().next_back());
+        let stop = report.stop().filter(|stop| {
+            stop.kind() != StopKind::NoProgress && (self.is_whole_path || choice.is_none())
+        });
         let is_right = choice.is_some_and(|handoff| Some(handoff.to()) == expect);
-        is_spent.fetch_or(stop.is_some_and(|stop| matches!(stop.scope(), Scope::Pool(_))), Ordering::Relaxed);
-        let shortlisted = chosen.clone().next().filter(|handoff| handoff.chosen_by() == ChosenBy::Shortlist);
+        is_spent.fetch_or(
+            stop.is_some_and(|stop| matches!(stop.scope(), Scope::Pool(_))),
+            Ordering::Relaxed,
+        );
+        let shortlisted = chosen
+            .clone()
+            .next()
+            .filter(|handoff| handoff.chosen_by() == ChosenBy::Shortlist);
         Trial {
-            got: stop
-                .filter(|_| !is_right)
-                .map_or_else(|| Ok(choice.and_then(target)), |stop| Err(stop.message().into())),
+            got: stop.filter(|_| !is_right).map_or_else(
+                || Ok(choice.and_then(target)),
+                |stop| Err(stop.message().into()),
+            ),
             was_offered: shortlisted
                 .zip(expect)
                 .map(|(handoff, expect)| handoff.candidates().any(|name| name == expect)),

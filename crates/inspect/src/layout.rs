@@ -33,7 +33,10 @@ struct Slot {
 fn ranks(outline: &Outline) -> Vec<usize> {
     let count = outline.nodes.len();
     let mut targets = vec![Vec::new(); count];
-    outline.edges.iter().for_each(|&(from, to, _)| targets[from].push(to));
+    outline
+        .edges
+        .iter()
+        .for_each(|&(from, to, _)| targets[from].push(to));
     // Breadth first, so that a hub stays ahead of spokes that also lead to each other.
     let (mut order, mut place) = (Vec::new(), vec![None; count]);
     for root in std::iter::once(outline.entry).chain(0..count) {
@@ -51,8 +54,13 @@ fn ranks(outline: &Outline) -> Vec<usize> {
         }
     }
     // Kahn's order, which takes the earliest found wherever a cycle leaves no node free.
-    let (mut waiting, mut ranks, mut is_placed) = (vec![0_usize; count], vec![0; count], vec![false; count]);
-    outline.edges.iter().filter(|(from, to, _)| from != to).for_each(|&(_, to, _)| waiting[to] += 1);
+    let (mut waiting, mut ranks, mut is_placed) =
+        (vec![0_usize; count], vec![0; count], vec![false; count]);
+    outline
+        .edges
+        .iter()
+        .filter(|(from, to, _)| from != to)
+        .for_each(|&(_, to, _)| waiting[to] += 1);
     for earliest in order {
         let mut free = vec![earliest];
         while let Some(node) = free.pop() {
@@ -72,31 +80,54 @@ fn ranks(outline: &Outline) -> Vec<usize> {
 fn align(slots: &mut [Slot], rank: &mut [usize], side: usize) {
     let wanted = |slot: &Slot| match &slot.sides[side][..] {
         [] => slot.across,
-        others => others.iter().map(|&other| slots[other].across).sum::<f64>() / others.len() as f64,
+        others => {
+            others.iter().map(|&other| slots[other].across).sum::<f64>() / others.len() as f64
+        }
     };
-    let mut wishes: Vec<(f64, usize)> = rank.iter().map(|&slot| (wanted(&slots[slot]), slot)).collect();
+    let mut wishes: Vec<(f64, usize)> = rank
+        .iter()
+        .map(|&slot| (wanted(&slots[slot]), slot))
+        .collect();
     wishes.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (mut edge, mut pushed) = (f64::NEG_INFINITY, 0.0);
     for (position, &(wish, slot)) in wishes.iter().enumerate() {
         let half = (slots[slot].size.1 + NODE_GAP) / 2.0;
         slots[slot].across = wish.max(edge + half);
-        (edge, pushed, rank[position]) = (slots[slot].across + half, pushed + slots[slot].across - wish, slot);
+        (edge, pushed, rank[position]) = (
+            slots[slot].across + half,
+            pushed + slots[slot].across - wish,
+            slot,
+        );
     }
-    rank.iter().for_each(|&slot| slots[slot].across -= pushed / rank.len() as f64);
+    rank.iter()
+        .for_each(|&slot| slots[slot].across -= pushed / rank.len() as f64);
 }
 
 impl Layout {
     /// `sizes` are the nodes' own, along and across.
     pub(crate) fn of(outline: &Outline, sizes: &[Point]) -> Self {
-        let slot = |(rank, &size)| Slot { rank, size, ..Slot::default() };
+        let slot = |(rank, &size)| Slot {
+            rank,
+            size,
+            ..Slot::default()
+        };
         let mut slots: Vec<Slot> = ranks(outline).into_iter().zip(sizes).map(slot).collect();
         let mut chains = Vec::new();
         for &(from, to, _) in &outline.edges {
-            let (first, last) = if slots[from].rank <= slots[to].rank { (from, to) } else { (to, from) };
+            let (first, last) = if slots[from].rank <= slots[to].rank {
+                (from, to)
+            } else {
+                (to, from)
+            };
             let mut chain = vec![first];
-            for rank in (slots[first].rank + 1..slots[last].rank).take(MOST_WAYPOINTS.saturating_sub(slots.len())) {
+            for rank in (slots[first].rank + 1..slots[last].rank)
+                .take(MOST_WAYPOINTS.saturating_sub(slots.len()))
+            {
                 chain.push(slots.len());
-                slots.push(Slot { rank, ..Slot::default() });
+                slots.push(Slot {
+                    rank,
+                    ..Slot::default()
+                });
             }
             chain.push(last);
             for pair in chain.windows(2).filter(|_| first != last) {
@@ -106,34 +137,70 @@ impl Layout {
             chains.push(chain);
         }
         let mut ranks = vec![Vec::new(); slots.iter().map(|slot| slot.rank + 1).max().unwrap_or(0)];
-        slots.iter().enumerate().for_each(|(at, slot)| ranks[slot.rank].push(at));
+        slots
+            .iter()
+            .enumerate()
+            .for_each(|(at, slot)| ranks[slot.rank].push(at));
         for _ in 0..SWEEPS {
             ranks.iter_mut().for_each(|rank| align(&mut slots, rank, 0));
-            ranks.iter_mut().rev().for_each(|rank| align(&mut slots, rank, 1));
+            ranks
+                .iter_mut()
+                .rev()
+                .for_each(|rank| align(&mut slots, rank, 1));
         }
         ranks.iter_mut().for_each(|rank| align(&mut slots, rank, 0));
 
-        let near = slots.iter().map(|slot| slot.across - slot.size.1 / 2.0).fold(f64::INFINITY, f64::min);
+        let near = slots
+            .iter()
+            .map(|slot| slot.across - slot.size.1 / 2.0)
+            .fold(f64::INFINITY, f64::min);
         slots.iter_mut().for_each(|slot| slot.across -= near);
         let (mut bands, mut along) = (Vec::new(), 0.0);
         for (at, rank) in ranks.iter().enumerate() {
-            let depth = rank.iter().map(|&slot| slots[slot].size.0).fold(0.0, f64::max);
+            let depth = rank
+                .iter()
+                .map(|&slot| slots[slot].size.0)
+                .fold(0.0, f64::max);
             let crowd = ranks[at..].iter().take(2).map(Vec::len).max().unwrap_or(0);
             bands.push((along, along + depth));
             along += depth + RANK_GAP + (crowd as f64 * 4.0).min(120.0);
         }
-        let centre = |slot: &Slot| (f64::midpoint(bands[slot.rank].0, bands[slot.rank].1), slot.across);
+        let centre = |slot: &Slot| {
+            (
+                f64::midpoint(bands[slot.rank].0, bands[slot.rank].1),
+                slot.across,
+            )
+        };
         let routes = routes(outline, &slots, &chains, &bands);
-        let across = slots.iter().map(|slot| slot.across + slot.size.1 / 2.0).fold(0.0, f64::max);
+        let across = slots
+            .iter()
+            .map(|slot| slot.across + slot.size.1 / 2.0)
+            .fold(0.0, f64::max);
         let size = (bands.last().map_or(0.0, |band| band.1), across);
-        Self { centres: slots[..sizes.len()].iter().map(centre).collect(), routes, size }
+        Self {
+            centres: slots[..sizes.len()].iter().map(centre).collect(),
+            routes,
+            size,
+        }
     }
 }
 
-fn routes(outline: &Outline, slots: &[Slot], chains: &[Vec<usize>], bands: &[(f64, f64)]) -> Vec<Vec<Point>> {
+fn routes(
+    outline: &Outline,
+    slots: &[Slot],
+    chains: &[Vec<usize>],
+    bands: &[(f64, f64)],
+) -> Vec<Vec<Point>> {
     // The edges on one side of a node are spread over it, in the order of where they go.
-    let (mut sides, mut ports) = (vec![[Vec::new(), Vec::new()]; outline.nodes.len()], vec![[0.0; 2]; chains.len()]);
-    for (edge, chain) in chains.iter().enumerate().filter(|(_, chain)| chain.first() != chain.last()) {
+    let (mut sides, mut ports) = (
+        vec![[Vec::new(), Vec::new()]; outline.nodes.len()],
+        vec![[0.0; 2]; chains.len()],
+    );
+    for (edge, chain) in chains
+        .iter()
+        .enumerate()
+        .filter(|(_, chain)| chain.first() != chain.last())
+    {
         sides[chain[0]][0].push((slots[chain[1]].across, edge));
         sides[chain[chain.len() - 1]][1].push((slots[chain[chain.len() - 2]].across, edge));
     }
@@ -142,17 +209,22 @@ fn routes(outline: &Outline, slots: &[Slot], chains: &[Vec<usize>], bands: &[(f6
             edges.sort_by(|a, b| a.0.total_cmp(&b.0));
             let step = (slots[node].size.1 * 0.8 / edges.len() as f64).min(14.0);
             for (at, (_, edge)) in edges.iter().enumerate() {
-                ports[*edge][end] = slots[node].across + step * (at as f64 - (edges.len() - 1) as f64 / 2.0);
+                ports[*edge][end] =
+                    slots[node].across + step * (at as f64 - (edges.len() - 1) as f64 / 2.0);
             }
         }
     }
-    let side =
-        |slot: &Slot, sign: f64| f64::midpoint(bands[slot.rank].0, bands[slot.rank].1) + sign * slot.size.0 / 2.0;
+    let side = |slot: &Slot, sign: f64| {
+        f64::midpoint(bands[slot.rank].0, bands[slot.rank].1) + sign * slot.size.0 / 2.0
+    };
     let route = |chain: &[usize], [start, end]: [f64; 2], from: usize, to: usize| {
         let (first, last) = (&slots[chain[0]], &slots[chain[chain.len() - 1]]);
         let mut points = vec![(side(first, 1.0), start), (bands[first.rank].1, start)];
         for slot in chain[1..chain.len() - 1].iter().map(|&slot| &slots[slot]) {
-            points.extend([(bands[slot.rank].0, slot.across), (bands[slot.rank].1, slot.across)]);
+            points.extend([
+                (bands[slot.rank].0, slot.across),
+                (bands[slot.rank].1, slot.across),
+            ]);
         }
         points.extend([(bands[last.rank].0, end), (side(last, -1.0), end)]);
         if chain[0] != from {

@@ -17,14 +17,28 @@ pub(crate) fn render(page: &'static str, values: Value) -> String {
     pages.add_filter("usage", move |value: Value| words::usage(&usage(value)));
     pages.add_filter("time", words::time);
     pages.add_filter("brief", |text: &str| words::brief(text, 110));
-    pages.add_global("style", Value::from_safe_string(include_str!("page.css").into()));
-    pages.render_str(page, values).unwrap_or_else(|error| format!("The page could not be made: {}", error.kind()))
+    pages.add_global(
+        "style",
+        Value::from_safe_string(include_str!("page.css").into()),
+    );
+    pages
+        .render_str(page, values)
+        .unwrap_or_else(|error| format!("The page could not be made: {}", error.kind()))
 }
 
 /// A run as a self-contained page: the request and the answer, the topology with the path lit, and each hop in full.
 pub fn run_html(run: &StoredRun) -> String {
     let story = story_of(run);
-    let pending: Vec<_> = run.pending().map(|item| (item.id(), item.to_string())).collect();
-    let (json, drawing) = (serde_json::json!(story), Value::from_safe_string(path_svg(story)));
-    render(include_str!("run.html"), context! { run => Serde(&json), pending => Serde(&pending), drawing })
+    let pending: Vec<_> = run
+        .pending()
+        .map(|item| (item.id(), item.to_string()))
+        .collect();
+    let (json, drawing) = (
+        serde_json::json!(story),
+        Value::from_safe_string(path_svg(story)),
+    );
+    render(
+        include_str!("run.html"),
+        context! { run => Serde(&json), pending => Serde(&pending), drawing },
+    )
 }

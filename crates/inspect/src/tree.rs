@@ -13,25 +13,44 @@ pub fn run_tree(run: &StoredRun) -> String {
     let (story, summary) = (story_of(run), run.summary());
     let time = words::time(summary.time().as_millis().try_into().unwrap_or(u64::MAX));
     let mut lines = vec![
-        format!("run {} of {}: {}", summary.run_id(), summary.topology(), summary.status()),
+        format!(
+            "run {} of {}: {}",
+            summary.run_id(),
+            summary.topology(),
+            summary.status()
+        ),
         format!("{}, {time}", words::usage(&summary.usage())),
     ];
     if summary.is_erased() {
-        lines.push(format!("path: {}\nIts content has been erased.", summary.path()));
+        lines.push(format!(
+            "path: {}\nIts content has been erased.",
+            summary.path()
+        ));
         return lines.join("\n");
     }
-    lines.push(format!("request: {}\n", brief(&story.input, 2 * MOST_CHARACTERS)));
+    lines.push(format!(
+        "request: {}\n",
+        brief(&story.input, 2 * MOST_CHARACTERS)
+    ));
     for (number, visit) in (1..).zip(&story.visits) {
         let indent = "│  ".repeat(visit.level);
         lines.push(format!("{indent}{number}. {}", heading(visit)));
-        lines.extend(visit.acts.iter().map(|act| format!("{indent}│  {}", line(act))));
+        lines.extend(
+            visit
+                .acts
+                .iter()
+                .map(|act| format!("{indent}│  {}", line(act))),
+        );
     }
     lines.push(String::new());
     lines.extend(run.report().map(|report| match report.stop() {
         Some(stop) => format!("{}: {}", stop.kind(), stop.message()),
         None => format!("answer: {}", report.output()),
     }));
-    lines.extend(run.pending().map(|item| format!("pending {}: {item}", item.id())));
+    lines.extend(
+        run.pending()
+            .map(|item| format!("pending {}: {item}", item.id())),
+    );
     lines.join("\n").trim_end().into()
 }
 
@@ -44,13 +63,25 @@ fn heading(visit: &StoryVisit) -> String {
             _ => "chosen by",
         };
         let (rivals, reason) = (handoff.candidates().count(), handoff.reason());
-        let among = if rivals > 1 { format!(" among {rivals}") } else { String::new() };
-        let reason = reason.map(|reason| format!(": {}", brief(reason, MOST_CHARACTERS))).unwrap_or_default();
-        heading += &format!(" ({how} {}{among}{reason})", brief(handoff.from(), MOST_CHARACTERS));
+        let among = if rivals > 1 {
+            format!(" among {rivals}")
+        } else {
+            String::new()
+        };
+        let reason = reason
+            .map(|reason| format!(": {}", brief(reason, MOST_CHARACTERS)))
+            .unwrap_or_default();
+        heading += &format!(
+            " ({how} {}{among}{reason})",
+            brief(handoff.from(), MOST_CHARACTERS)
+        );
     }
     let pass = (visit.iteration > 0).then(|| format!("pass {}", visit.iteration));
     let usage = (visit.usage.calls() > 0).then(|| words::usage(&visit.usage));
-    let facts: Vec<String> = [pass, usage, Some(words::time(visit.time_ms))].into_iter().flatten().collect();
+    let facts: Vec<String> = [pass, usage, Some(words::time(visit.time_ms))]
+        .into_iter()
+        .flatten()
+        .collect();
     format!("{heading}  [{}]", facts.join(", "))
 }
 
@@ -60,7 +91,11 @@ fn line(act: &Act) -> String {
         ActKind::Call if act.is_error => format!("{} failed: {text}", act.name),
         ActKind::Call if detail.is_empty() => format!("says: {text}"),
         ActKind::Call => format!("calls: {detail}"),
-        ActKind::Tool => format!("{} {}: {text}", act.name, if act.is_error { "failed" } else { "gave" }),
+        ActKind::Tool => format!(
+            "{} {}: {text}",
+            act.name,
+            if act.is_error { "failed" } else { "gave" }
+        ),
         ActKind::Approval => format!("{}: {text}", act.name),
     }
 }

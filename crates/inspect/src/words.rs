@@ -6,13 +6,23 @@ pub(crate) fn time(milliseconds: u64) -> String {
     match milliseconds {
         ..1000 => format!("{milliseconds} ms"),
         1000..120_000 => format!("{:.1} s", milliseconds as f64 / 1000.0),
-        _ => format!("{} min {} s", milliseconds / 60_000, milliseconds / 1000 % 60),
+        _ => format!(
+            "{} min {} s",
+            milliseconds / 60_000,
+            milliseconds / 1000 % 60
+        ),
     }
 }
 
 pub(crate) fn cost(usage: &Usage) -> String {
-    let cost = usage.cost().map_or("cost unknown".into(), |cost| cost.to_string());
-    if usage.estimated() { format!("{cost} (estimated)") } else { cost }
+    let cost = usage
+        .cost()
+        .map_or("cost unknown".into(), |cost| cost.to_string());
+    if usage.estimated() {
+        format!("{cost} (estimated)")
+    } else {
+        cost
+    }
 }
 
 pub(crate) fn usage(usage: &Usage) -> String {
@@ -28,6 +38,15 @@ pub(crate) fn usage(usage: &Usage) -> String {
 
 /// The start of a text, on one line.
 pub fn brief(text: &str, most: usize) -> String {
-    let start: String = text.trim().chars().take(most).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    if text.trim().chars().nth(most).is_some() { start + "…" } else { start }
+    let start: String = text
+        .trim()
+        .chars()
+        .take(most)
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect();
+    if text.trim().chars().nth(most).is_some() {
+        start + "…"
+    } else {
+        start
+    }
 }

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use handoff_runtime::{Draft, Model, ModelError, ModelInfo, ModelRequest, Price, Reply, SetupError};
+use handoff_runtime::{
+    Draft, Model, ModelError, ModelInfo, ModelRequest, Price, Reply, SetupError,
+};
 use tokio::sync::{Mutex, mpsc};
 
 use crate::generate::Generator;
@@ -22,14 +24,20 @@ pub struct LocalModel {
 impl LocalModel {
     /// A Llama-family model by its name on the Hugging Face hub, or from a folder. Fails if `model` is neither.
     pub fn new(model: &str) -> Result<Self, SetupError> {
-        Ok(Self { source: Source::new(model)?, generator: Arc::default() })
+        Ok(Self {
+            source: Source::new(model)?,
+            generator: Arc::default(),
+        })
     }
 
     async fn with_generator<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Generator) -> Result<T, handoff_runtime::BoxError> + Send + 'static,
     ) -> Result<T, ModelError> {
-        let (mut slot, source) = (self.generator.clone().lock_owned().await, self.source.clone());
+        let (mut slot, source) = (
+            self.generator.clone().lock_owned().await,
+            self.source.clone(),
+        );
         off_thread(move || match &mut *slot {
             Some(generator) => work(generator),
             empty => work(empty.insert(Generator::load(&source)?)),
@@ -40,10 +48,16 @@ impl LocalModel {
 
 impl Model for LocalModel {
     fn info(&self) -> ModelInfo {
-        ModelInfo::new("local", self.source.to_string()).tools(false).price(Some(Price::free()))
+        ModelInfo::new("local", self.source.to_string())
+            .tools(false)
+            .price(Some(Price::free()))
     }
 
-    async fn call(&self, request: &ModelRequest, draft: &mut Draft<'_>) -> Result<Reply, ModelError> {
+    async fn call(
+        &self,
+        request: &ModelRequest,
+        draft: &mut Draft<'_>,
+    ) -> Result<Reply, ModelError> {
         let (request, (sender, mut pieces)) = (request.clone(), mpsc::unbounded_channel());
         let writing = self.with_generator(move |generator| generator.reply(&request, &sender));
         let passing_on = async {

@@ -34,19 +34,28 @@ struct Loaded {
 impl LocalEmbedder {
     /// A BERT model by its name on the Hugging Face hub, or from a folder. Fails if `model` is neither.
     pub fn new(model: &str) -> Result<Self, SetupError> {
-        Ok(Self { source: Source::new(model)?, loaded: Arc::default() })
+        Ok(Self {
+            source: Source::new(model)?,
+            loaded: Arc::default(),
+        })
     }
 
     async fn loaded(&self) -> Result<Arc<Loaded>, ModelError> {
         let source = self.source.clone();
-        self.loaded.get_or_try_init(|| off_thread(move || Loaded::from(&source).map(Arc::new))).await.cloned()
+        self.loaded
+            .get_or_try_init(|| off_thread(move || Loaded::from(&source).map(Arc::new)))
+            .await
+            .cloned()
     }
 }
 
 impl Default for LocalEmbedder {
     fn default() -> Self {
         Self {
-            source: Source::Hub { owner: "sentence-transformers".into(), name: "all-MiniLM-L6-v2".into() },
+            source: Source::Hub {
+                owner: "sentence-transformers".into(),
+                name: "all-MiniLM-L6-v2".into(),
+            },
             loaded: Arc::default(),
         }
     }
@@ -64,34 +73,59 @@ impl Loaded {
         let mut tokenizer = Tokenizer::from_file(source.file("tokenizer.json")?)?;
         tokenizer
             .with_padding(None)
-            .with_truncation(Some(TruncationParams { max_length: MOST_TOKENS, ..TruncationParams::default() }))?;
+            .with_truncation(Some(TruncationParams {
+                max_length: MOST_TOKENS,
+                ..TruncationParams::default()
+            }))?;
         let weights = VarBuilder::from_buffered_safetensors(
             std::fs::read(source.file("model.safetensors")?)?,
             DType::F32,
             &Device::Cpu,
         )?;
-        Ok(Self { model: BertModel::load(weights, &serde_json::from_value(config)?)?, tokenizer })
+        Ok(Self {
+            model: BertModel::load(weights, &serde_json::from_value(config)?)?,
+            tokenizer,
+        })
     }
 
     fn embed(&self, text: &str) -> Result<Vec<f32>, BoxError> {
-        let encoded = self.tokenizer.encode(&text[..text.floor_char_boundary(MOST_BYTES)], true)?;
+        let encoded = self
+            .tokenizer
+            .encode(&text[..text.floor_char_boundary(MOST_BYTES)], true)?;
         let ids = Tensor::new(encoded.get_ids(), &Device::Cpu)?.unsqueeze(0)?;
-        Ok(self.model.forward(&ids, &ids.zeros_like()?, None)?.mean(1)?.squeeze(0)?.to_vec1()?)
+        Ok(self
+            .model
+            .forward(&ids, &ids.zeros_like()?, None)?
+            .mean(1)?
+            .squeeze(0)?
+            .to_vec1()?)
     }
 }
 
 impl Embedder for LocalEmbedder {
     async fn embed(&self, texts: &[String]) -> Result<Embeddings, ModelError> {
         let (loaded, texts) = (self.loaded().await?, texts.to_vec());
-        off_thread(move || texts.iter().map(|text| loaded.embed(text)).collect::<Result<_, _>>().map(Embeddings::new))
-            .await
+        off_thread(move || {
+            texts
+                .iter()
+                .map(|text| loaded.embed(text))
+                .collect::<Result<_, _>>()
+                .map(Embeddings::new)
+        })
+        .await
     }
 
     fn id(&self) -> Option<String> {
         let changed = match &self.source {
-            Source::Folder(folder) => {
-                Some((folder.canonicalize().ok()?, folder.join("model.safetensors").metadata().ok()?.modified().ok()?))
-            }
+            Source::Folder(folder) => Some((
+                folder.canonicalize().ok()?,
+                folder
+                    .join("model.safetensors")
+                    .metadata()
+                    .ok()?
+                    .modified()
+                    .ok()?,
+            )),
             Source::Hub { .. } => None,
         };
         Some(format!("{} {changed:?}", self.source))

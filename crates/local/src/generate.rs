@@ -30,38 +30,73 @@ impl Generator {
     pub(crate) fn load(source: &Source) -> Result<Self, BoxError> {
         let config = source.json("config.json")?;
         if config["model_type"] != "llama" || !config["rope_scaling"].is_null() {
-            let fault =
-                format!("`{source}` is not a Llama model without rope scaling, which is all that runs in process");
-            return Err(format!("{fault}; use a SmolLM2 model, or serve this one with Ollama or llama.cpp").into());
+            let fault = format!(
+                "`{source}` is not a Llama model without rope scaling, which is all that runs in process"
+            );
+            return Err(format!(
+                "{fault}; use a SmolLM2 model, or serve this one with Ollama or llama.cpp"
+            )
+            .into());
         }
         let prompter = Prompter::load(source)?;
-        let listed = config["eos_token_id"].as_array().into_iter().flatten().chain([&config["eos_token_id"]]);
-        let ends = listed.filter_map(|id| u32::try_from(id.as_u64()?).ok()).chain(prompter.end_token()).collect();
-        let window =
-            config["max_position_embeddings"].as_u64().map_or(MAX_SEQ_LEN, |window| MAX_SEQ_LEN.min(window as usize));
-        Ok(Self { weights: quantize::load(&config, &source.weights()?)?, prompter, ends, window })
+        let listed = config["eos_token_id"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .chain([&config["eos_token_id"]]);
+        let ends = listed
+            .filter_map(|id| u32::try_from(id.as_u64()?).ok())
+            .chain(prompter.end_token())
+            .collect();
+        let window = config["max_position_embeddings"]
+            .as_u64()
+            .map_or(MAX_SEQ_LEN, |window| MAX_SEQ_LEN.min(window as usize));
+        Ok(Self {
+            weights: quantize::load(&config, &source.weights()?)?,
+            prompter,
+            ends,
+            window,
+        })
     }
 
     /// Stops early once nobody listens to `draft`.
-    pub(crate) fn reply(&mut self, request: &ModelRequest, draft: &UnboundedSender<String>) -> Result<Reply, BoxError> {
+    pub(crate) fn reply(
+        &mut self,
+        request: &ModelRequest,
+        draft: &UnboundedSender<String>,
+    ) -> Result<Reply, BoxError> {
         let window = self.window;
-        let overflow =
-            || ModelError::new(ModelErrorKind::ContextOverflow, format!("the model's window is {window} tokens"));
-        let is_plausible = request.system().len() + request.text().len() <= window * MOST_BYTES_A_TOKEN;
-        let prompt = if is_plausible { self.prompter.tokens(request)? } else { Vec::new() };
+        let overflow = || {
+            ModelError::new(
+                ModelErrorKind::ContextOverflow,
+                format!("the model's window is {window} tokens"),
+            )
+        };
+        let is_plausible =
+            request.system().len() + request.text().len() <= window * MOST_BYTES_A_TOKEN;
+        let prompt = if is_plausible {
+            self.prompter.tokens(request)?
+        } else {
+            Vec::new()
+        };
         if prompt.is_empty() || prompt.len() >= window {
             return Err(overflow().into());
         }
         self.weights.clear_kv_cache();
-        let mut sampler = LogitsProcessor::new(fastrand::u64(..), request.temperature(), request.top_p());
+        let mut sampler =
+            LogitsProcessor::new(fastrand::u64(..), request.temperature(), request.top_p());
         let mut pieces = self.prompter.tokenizer.decode_stream(true);
-        let (mut unread, mut read, mut written, mut text) = (prompt.clone(), 0, Vec::new(), String::new());
+        let (mut unread, mut read, mut written, mut text) =
+            (prompt.clone(), 0, Vec::new(), String::new());
         let finish = loop {
             if draft.is_closed() {
                 return Err("the call was cancelled".into());
             }
             let piece: Vec<u32> = unread.drain(..unread.len().min(PIECE)).collect();
-            let logits = self.weights.forward(&Tensor::new(&*piece, &Device::Cpu)?.unsqueeze(0)?, read)?.squeeze(0)?;
+            let logits = self
+                .weights
+                .forward(&Tensor::new(&*piece, &Device::Cpu)?.unsqueeze(0)?, read)?
+                .squeeze(0)?;
             read += piece.len();
             if !unread.is_empty() {
                 continue;
@@ -83,10 +118,14 @@ impl Generator {
                 break Finish::Length;
             }
             if read >= window {
-                return Err(overflow().billed(Some(Tokens::new(prompt.len() as u64, written.len() as u64))).into());
+                return Err(overflow()
+                    .billed(Some(Tokens::new(prompt.len() as u64, written.len() as u64)))
+                    .into());
             }
             unread.push(token);
         };
-        Ok(Reply::new(text).with_finish(finish).with_usage(Tokens::new(prompt.len() as u64, written.len() as u64)))
+        Ok(Reply::new(text)
+            .with_finish(finish)
+            .with_usage(Tokens::new(prompt.len() as u64, written.len() as u64)))
     }
 }

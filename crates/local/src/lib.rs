@@ -18,10 +18,15 @@ pub use embedder::LocalEmbedder;
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
 ) -> Result<T, ModelError> {
-    let outcome = tokio::task::spawn_blocking(work).await.unwrap_or_else(|failure| Err(failure.into()));
+    let outcome = tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|failure| Err(failure.into()));
     outcome.map_err(|error| match error.downcast::<ModelError>() {
         Ok(error) => *error,
         // With RUST_BACKTRACE set, candle's errors go on with a backtrace.
-        Err(other) => ModelError::new(ModelErrorKind::Rejected, other.to_string().lines().next().unwrap_or_default()),
+        Err(other) => ModelError::new(
+            ModelErrorKind::Rejected,
+            other.to_string().lines().next().unwrap_or_default(),
+        ),
     })
 }

@@ -21,11 +21,9 @@ impl Prompter {
         let settings = source.json("tokenizer_config.json")?;
         let template = match settings["chat_template"].as_str() {
             Some(template) => template.to_owned(),
-            None => std::fs::read_to_string(
-                source
-                    .find("chat_template.jinja")?
-                    .ok_or(format!("`{source}` has no chat template; use an instruction-tuned model"))?,
-            )?,
+            None => std::fs::read_to_string(source.find("chat_template.jinja")?.ok_or(
+                format!("`{source}` has no chat template; use an instruction-tuned model"),
+            )?)?,
         };
         let mut templates = Environment::new();
         templates.set_fuel(Some(10_000_000));
@@ -38,8 +36,19 @@ impl Prompter {
             .filter(|token| token.special)
             .map(|token| token.content)
             .collect();
-        let mark = |token: &Value| token.as_str().or(token["content"].as_str()).unwrap_or_default().to_owned();
-        Ok(Self { tokenizer, templates, marks: [mark(&settings["bos_token"]), mark(&settings["eos_token"])], specials })
+        let mark = |token: &Value| {
+            token
+                .as_str()
+                .or(token["content"].as_str())
+                .unwrap_or_default()
+                .to_owned()
+        };
+        Ok(Self {
+            tokenizer,
+            templates,
+            marks: [mark(&settings["bos_token"]), mark(&settings["eos_token"])],
+            specials,
+        })
     }
 
     pub(crate) fn end_token(&self) -> Option<u32> {
@@ -53,33 +62,48 @@ impl Prompter {
                 Message::User(parts) => {
                     // A small model copies a quoted turn unless its own instructions come after it.
                     let reminder = (parts.len() > 1).then(|| request.system());
-                    let texts: Vec<&str> = parts.iter().filter_map(Part::as_text).chain(reminder).collect();
+                    let texts: Vec<&str> = parts
+                        .iter()
+                        .filter_map(Part::as_text)
+                        .chain(reminder)
+                        .collect();
                     messages.push(self.message("user", &texts.join("\n\n")));
                 }
                 // Calls can only be those of an earlier model of this agent, and read as plain text.
                 Message::Assistant(round) => {
-                    messages.extend((!round.text().is_empty()).then(|| self.message("assistant", round.text())));
-                    let results = round
-                        .tools()
-                        .iter()
-                        .map(|tool| format!("{}({}) returned: {}", tool.name(), tool.arguments(), tool.result()));
+                    messages.extend(
+                        (!round.text().is_empty()).then(|| self.message("assistant", round.text())),
+                    );
+                    let results = round.tools().iter().map(|tool| {
+                        format!(
+                            "{}({}) returned: {}",
+                            tool.name(),
+                            tool.arguments(),
+                            tool.result()
+                        )
+                    });
                     messages.extend(results.map(|result| self.message("user", &result)));
                 }
             }
         }
         let names = context! { messages => Serde(messages), add_generation_prompt => true, bos_token => self.marks[0].as_str(), eos_token => self.marks[1].as_str() };
-        Ok(self.tokenizer.encode(self.templates.get_template("chat")?.render(names)?, false)?.get_ids().to_vec())
+        Ok(self
+            .tokenizer
+            .encode(self.templates.get_template("chat")?.render(names)?, false)?
+            .get_ids()
+            .to_vec())
     }
 
     /// Text that spells one of the model's control tokens gets a space in it, so that it cannot end its own turn.
     fn message(&self, role: &str, text: &str) -> Value {
-        let text = self.specials.iter().filter(|special| text.contains(special.as_str())).fold(
-            text.to_owned(),
-            |text, special| {
+        let text = self
+            .specials
+            .iter()
+            .filter(|special| text.contains(special.as_str()))
+            .fold(text.to_owned(), |text, special| {
                 let (first, rest) = special.split_at(special.ceil_char_boundary(1));
                 text.replace(special, &format!("{first} {rest}"))
-            },
-        );
+            });
         json!({"role": role, "content": text})
     }
 }

@@ -23,15 +23,20 @@ impl Source {
     pub(crate) fn new(model: &str) -> Result<Self, SetupError> {
         let is_word = |word: &str| {
             word.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+                && word
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
         match model.split_once('/') {
             _ if Path::new(model).is_dir() => Ok(Self::Folder(model.into())),
-            Some((owner, name)) if is_word(owner) && is_word(name) => {
-                Ok(Self::Hub { owner: owner.into(), name: name.into() })
-            }
+            Some((owner, name)) if is_word(owner) && is_word(name) => Ok(Self::Hub {
+                owner: owner.into(),
+                name: name.into(),
+            }),
             _ => Err(SetupError::new(
-                format!("the local model `{model}` is neither a folder nor a name on the Hugging Face hub"),
+                format!(
+                    "the local model `{model}` is neither a folder nor a name on the Hugging Face hub"
+                ),
                 "give a folder with config.json and safetensors weights, or a name like HuggingFaceTB/SmolLM2-360M-Instruct",
             )),
         }
@@ -40,14 +45,24 @@ impl Source {
     /// A file that the model may not have. One that is in the cache needs no network.
     pub(crate) fn find(&self, file: &str) -> Result<Option<PathBuf>, BoxError> {
         let (owner, name) = match self {
-            Self::Folder(folder) => return Ok(Some(folder.join(file)).filter(|path| path.is_file())),
+            Self::Folder(folder) => {
+                return Ok(Some(folder.join(file)).filter(|path| path.is_file()));
+            }
             Self::Hub { owner, name } => (owner, name),
         };
         let repository = HFClientSync::new()?.model(owner, name);
-        if let Ok(cached) = repository.download_file().filename(file).local_files_only(true).send() {
+        if let Ok(cached) = repository
+            .download_file()
+            .filename(file)
+            .local_files_only(true)
+            .send()
+        {
             return Ok(Some(cached));
         }
-        let bar = Bar { bar: ProgressBar::hidden(), label: format!("{self}/{file}") };
+        let bar = Bar {
+            bar: ProgressBar::hidden(),
+            label: format!("{self}/{file}"),
+        };
         match repository.download_file().filename(file).progress(Progress::new(bar)).send() {
             Ok(path) => Ok(Some(path)),
             Err(HFError::EntryNotFound { .. }) => Ok(None),
@@ -74,7 +89,11 @@ impl Source {
             return Ok(vec![self.file(WHOLE)?]);
         }
         let index = self.json(INDEX)?;
-        let shards = index["weight_map"].as_object().into_iter().flat_map(|map| map.values()).filter_map(Value::as_str);
+        let shards = index["weight_map"]
+            .as_object()
+            .into_iter()
+            .flat_map(|map| map.values())
+            .filter_map(Value::as_str);
         shards
             .filter(|shard| !shard.contains(['/', '\\']))
             .collect::<std::collections::BTreeSet<_>>()
@@ -101,21 +120,33 @@ struct Bar {
 
 impl ProgressHandler for Bar {
     fn on_progress(&self, event: &ProgressEvent) {
-        let ProgressEvent::Download(event) = event else { return };
+        let ProgressEvent::Download(event) = event else {
+            return;
+        };
         match event {
             DownloadEvent::Start { total_bytes, .. } if *total_bytes >= WORTH_A_BAR => {
-                let _ = writeln!(std::io::stderr(), "Downloading {} ({}), once", self.label, HumanBytes(*total_bytes));
-                if let Ok(style) = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left") {
+                let _ = writeln!(
+                    std::io::stderr(),
+                    "Downloading {} ({}), once",
+                    self.label,
+                    HumanBytes(*total_bytes)
+                );
+                if let Ok(style) =
+                    ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")
+                {
                     self.bar.set_style(style);
                 }
                 self.bar.set_length(*total_bytes);
-                self.bar.set_draw_target(indicatif::ProgressDrawTarget::stderr());
+                self.bar
+                    .set_draw_target(indicatif::ProgressDrawTarget::stderr());
             }
             DownloadEvent::Start { .. } => {}
-            DownloadEvent::Progress { files } => {
-                files.iter().for_each(|file| self.bar.set_position(file.bytes_completed))
-            }
-            DownloadEvent::AggregateProgress { bytes_completed, .. } => self.bar.set_position(*bytes_completed),
+            DownloadEvent::Progress { files } => files
+                .iter()
+                .for_each(|file| self.bar.set_position(file.bytes_completed)),
+            DownloadEvent::AggregateProgress {
+                bytes_completed, ..
+            } => self.bar.set_position(*bytes_completed),
             DownloadEvent::Complete => self.bar.finish_and_clear(),
         }
     }

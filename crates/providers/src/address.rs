@@ -8,8 +8,11 @@ use crate::codec::Dialect;
 use crate::provider::Provider;
 
 /// The endpoints that a user may paste with an address.
-const ENDPOINTS: [(&str, Dialect); 3] =
-    [("/chat/completions", Dialect::Chat), ("/responses", Dialect::Responses), ("/messages", Dialect::Anthropic)];
+const ENDPOINTS: [(&str, Dialect); 3] = [
+    ("/chat/completions", Dialect::Chat),
+    ("/responses", Dialect::Responses),
+    ("/messages", Dialect::Anthropic),
+];
 
 /// What the user has said of where a model is.
 #[derive(Clone, Default)]
@@ -32,12 +35,17 @@ pub(crate) struct Address {
 }
 
 pub(crate) fn env(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 /// The error never quotes the address, which may hold a password.
 pub(crate) fn parse_url(setting: &str, text: &str) -> Result<Url, SetupError> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
     url.ok_or_else(|| {
         SetupError::new(
             format!("`{setting}` is not an http or https address"),
@@ -47,45 +55,84 @@ pub(crate) fn parse_url(setting: &str, text: &str) -> Result<Url, SetupError> {
 }
 
 impl Address {
-    pub(crate) fn new(provider: Provider, model: &str, location: &Location) -> Result<Self, SetupError> {
+    pub(crate) fn new(
+        provider: Provider,
+        model: &str,
+        location: &Location,
+    ) -> Result<Self, SetupError> {
         refuse_misplaced(provider, location)?;
         let defaults = provider.defaults();
-        let given =
-            location.base_url.clone().or_else(|| env(defaults.base_url_env).map(|url| with_scheme(provider, url)));
+        let given = location
+            .base_url
+            .clone()
+            .or_else(|| env(defaults.base_url_env).map(|url| with_scheme(provider, url)));
         let given = given.map(|url| parse_url("base_url", &url)).transpose()?;
         let region = region(provider, location, given.as_ref())?;
 
-        let lacks = |what: &str, help: &str| Some(SetupError::new(format!("`{provider}:{model}` needs {what}"), help));
+        let lacks = |what: &str, help: &str| {
+            Some(SetupError::new(
+                format!("`{provider}:{model}` needs {what}"),
+                help,
+            ))
+        };
         let mut missing = match (provider, &given, &region) {
             (Provider::Azure, None, _) => lacks(
                 "the address of its resource",
                 "set `base_url` or AZURE_OPENAI_ENDPOINT, as in https://NAME.openai.azure.com",
             ),
-            (Provider::Bedrock, _, None) => lacks("a region", "set `region` or AWS_REGION, as in us-east-1"),
+            (Provider::Bedrock, _, None) => {
+                lacks("a region", "set `region` or AWS_REGION, as in us-east-1")
+            }
             _ => None,
         };
 
         let is_given = given.is_some();
-        let mut base = given.map_or_else(|| parse_url("region", &own_address(provider, region.as_deref())), Ok)?;
+        let mut base = given.map_or_else(
+            || parse_url("region", &own_address(provider, region.as_deref())),
+            Ok,
+        )?;
         let mut dialect = provider.dialect(model);
         match take_endpoint(&mut base, |pasted| provider.is_cloud() || pasted == dialect) {
             Some(pasted) if provider.is_cloud() => dialect = pasted,
-            _ if matches!(provider, Provider::Azure | Provider::Bedrock) => add_dialect(&mut base, dialect),
+            _ if matches!(provider, Provider::Azure | Provider::Bedrock) => {
+                add_dialect(&mut base, dialect)
+            }
             _ if provider == Provider::Vertex => {
-                let project = location.project.clone().or_else(|| env("GOOGLE_CLOUD_PROJECT"));
+                let project = location
+                    .project
+                    .clone()
+                    .or_else(|| env("GOOGLE_CLOUD_PROJECT"));
                 if project.is_none() {
-                    missing = lacks("a project", "set `project` or GOOGLE_CLOUD_PROJECT to its id");
+                    missing = lacks(
+                        "a project",
+                        "set `project` or GOOGLE_CLOUD_PROJECT to its id",
+                    );
                 }
                 add_version(&mut base, defaults.version);
                 let project = project.unwrap_or_default();
-                extend(&mut base, ["projects", project.trim(), "locations", region.as_deref().unwrap_or_default()]);
+                extend(
+                    &mut base,
+                    [
+                        "projects",
+                        project.trim(),
+                        "locations",
+                        region.as_deref().unwrap_or_default(),
+                    ],
+                );
                 extend(&mut base, vertex_publisher(model, dialect));
             }
             _ => add_version(&mut base, defaults.version),
         }
 
         let host = Host::of(provider, base.host_str().unwrap_or_default());
-        Ok(Self { base, dialect, host, region, is_given, missing })
+        Ok(Self {
+            base,
+            dialect,
+            host,
+            region,
+            is_given,
+            missing,
+        })
     }
 
     pub(crate) fn server(&self) -> &str {
@@ -93,7 +140,10 @@ impl Address {
     }
 
     pub(crate) fn is_loopback(&self) -> bool {
-        let address = self.server().trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+        let address = self
+            .server()
+            .trim_matches(['[', ']'])
+            .parse::<std::net::IpAddr>();
         self.server() == "localhost" || address.is_ok_and(|address| address.is_loopback())
     }
 
@@ -110,7 +160,10 @@ impl Address {
     pub(crate) fn is_regional(&self) -> bool {
         match self.host {
             Some(Host::OpenAi) => self.server() != "api.openai.com",
-            Some(Host::Vertex) => self.region.as_deref().is_some_and(|region| region != "global"),
+            Some(Host::Vertex) => self
+                .region
+                .as_deref()
+                .is_some_and(|region| region != "global"),
             _ => false,
         }
     }
@@ -118,28 +171,44 @@ impl Address {
 
 fn refuse_misplaced(provider: Provider, location: &Location) -> Result<(), SetupError> {
     let (key, providers) = match location {
-        Location { region: Some(_), .. } if !provider.is_cloud() => ("region", "`azure`, `bedrock` and `vertex`"),
-        Location { project: Some(_), .. } if provider != Provider::Vertex => ("project", "`vertex`"),
+        Location {
+            region: Some(_), ..
+        } if !provider.is_cloud() => ("region", "`azure`, `bedrock` and `vertex`"),
+        Location {
+            project: Some(_), ..
+        } if provider != Provider::Vertex => ("project", "`vertex`"),
         _ => return Ok(()),
     };
-    Err(SetupError::new(format!("`{provider}` has no `{key}`"), format!("leave it out; it is for {providers}")))
+    Err(SetupError::new(
+        format!("`{provider}` has no `{key}`"),
+        format!("leave it out; it is for {providers}"),
+    ))
 }
 
 /// `OLLAMA_HOST` is usually a bare host, with or without a port.
 fn with_scheme(provider: Provider, host: String) -> String {
     match provider {
         Provider::Ollama if !host.contains("://") => {
-            format!("http://{host}{}", if host.contains(':') { "" } else { ":11434" })
+            format!(
+                "http://{host}{}",
+                if host.contains(':') { "" } else { ":11434" }
+            )
         }
         _ => host,
     }
 }
 
 /// The region as it is set, or else as the address or the usual variables have it.
-fn region(provider: Provider, location: &Location, given: Option<&Url>) -> Result<Option<String>, SetupError> {
+fn region(
+    provider: Provider,
+    location: &Location,
+    given: Option<&Url>,
+) -> Result<Option<String>, SetupError> {
     let in_address = || {
         let server = given?.host_str()?;
-        let mut labels = server.split('.').skip_while(|label| !label.starts_with("bedrock-"));
+        let mut labels = server
+            .split('.')
+            .skip_while(|label| !label.starts_with("bedrock-"));
         let region = match Host::named(server)? {
             Host::Bedrock | Host::BedrockMantle => labels.nth(1),
             Host::Vertex => server.strip_suffix("-aiplatform.googleapis.com"),
@@ -152,13 +221,22 @@ fn region(provider: Provider, location: &Location, given: Option<&Url>) -> Resul
         Provider::Vertex => env("GOOGLE_CLOUD_LOCATION").or_else(|| Some("global".into())),
         _ => None,
     };
-    let Some(region) = location.region.clone().or_else(in_address).or_else(usual) else { return Ok(None) };
+    let Some(region) = location.region.clone().or_else(in_address).or_else(usual) else {
+        return Ok(None);
+    };
 
     // It becomes part of a server's name.
     let region = region.trim().to_lowercase();
-    if region.is_empty() || !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+    if region.is_empty()
+        || !region
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-')
+    {
         let help = "give its code, of letters, digits and hyphens, as in us-east-1 or europe-west4";
-        return Err(SetupError::new("`region` is not the name of a region", help));
+        return Err(SetupError::new(
+            "`region` is not the name of a region",
+            help,
+        ));
     }
     Ok(Some(region))
 }
@@ -166,25 +244,39 @@ fn region(provider: Provider, location: &Location, given: Option<&Url>) -> Resul
 /// Where the provider itself serves models. An address that lacks a part ends in `.invalid`, and is never called.
 fn own_address(provider: Provider, region: Option<&str>) -> String {
     match (provider, region) {
-        (Provider::Bedrock, Some(region)) => format!("https://bedrock-runtime.{region}.amazonaws.com"),
+        (Provider::Bedrock, Some(region)) => {
+            format!("https://bedrock-runtime.{region}.amazonaws.com")
+        }
         (Provider::Vertex, Some("global")) => "https://aiplatform.googleapis.com".into(),
-        (Provider::Vertex, Some(area @ ("us" | "eu"))) => format!("https://aiplatform.{area}.rep.googleapis.com"),
+        (Provider::Vertex, Some(area @ ("us" | "eu"))) => {
+            format!("https://aiplatform.{area}.rep.googleapis.com")
+        }
         (Provider::Vertex, Some(region)) => format!("https://{region}-aiplatform.googleapis.com"),
-        _ => provider.defaults().base_url.map_or_else(|| format!("https://{provider}.invalid"), Into::into),
+        _ => provider
+            .defaults()
+            .base_url
+            .map_or_else(|| format!("https://{provider}.invalid"), Into::into),
     }
 }
 
 /// Takes a wanted endpoint off the end of `url`, and says whose it was.
 fn take_endpoint(url: &mut Url, is_wanted: impl Fn(Dialect) -> bool) -> Option<Dialect> {
     let path = url.path().trim_end_matches('/').to_owned();
-    let mut wanted = ENDPOINTS.into_iter().filter(|(_, dialect)| is_wanted(*dialect));
-    let pasted = wanted.find_map(|(endpoint, dialect)| Some((path.strip_suffix(endpoint)?, dialect)));
+    let mut wanted = ENDPOINTS
+        .into_iter()
+        .filter(|(_, dialect)| is_wanted(*dialect));
+    let pasted =
+        wanted.find_map(|(endpoint, dialect)| Some((path.strip_suffix(endpoint)?, dialect)));
     url.set_path(pasted.map_or(&path, |(base, _)| base));
     pasted.map(|(_, dialect)| dialect)
 }
 
 fn add_version(url: &mut Url, version: Option<&str>) {
-    let has_version = url.path().rsplit('/').next().is_some_and(|last| last.starts_with("v1"));
+    let has_version = url
+        .path()
+        .rsplit('/')
+        .next()
+        .is_some_and(|last| last.starts_with("v1"));
     if !has_version {
         extend(url, version);
     }
@@ -199,7 +291,17 @@ fn add_dialect(url: &mut Url, dialect: Dialect) {
         None if path.ends_with("/v1") => return,
         None => {}
     }
-    extend(url, [if dialect == Dialect::Anthropic { "anthropic" } else { "openai" }, "v1"]);
+    extend(
+        url,
+        [
+            if dialect == Dialect::Anthropic {
+                "anthropic"
+            } else {
+                "openai"
+            },
+            "v1",
+        ],
+    );
 }
 
 fn vertex_publisher(model: &str, dialect: Dialect) -> [&'static str; 2] {

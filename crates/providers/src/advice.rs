@@ -13,8 +13,16 @@ use crate::target::Target;
 /// On Chat Completions these refuse function tools while they reason.
 const NO_TOOLS_WITH_REASONING: [&str; 3] = ["gpt-5.4", "gpt-5.6", "gpt-6"];
 
-fn warning(key: &'static str, fault: impl Into<String>, help: impl Into<String>) -> Option<ModelWarning> {
-    Some(ModelWarning { key, fault: fault.into(), help: help.into() })
+fn warning(
+    key: &'static str,
+    fault: impl Into<String>,
+    help: impl Into<String>,
+) -> Option<ModelWarning> {
+    Some(ModelWarning {
+        key,
+        fault: fault.into(),
+        help: help.into(),
+    })
 }
 
 impl Adviser for Target {
@@ -53,10 +61,18 @@ impl Target {
         if intended.has_own_price || self.host.is_none() {
             return None;
         }
-        warning("model", "is not in the catalogue", format!("did you mean `{}`?", self.like_name()?))
+        warning(
+            "model",
+            "is not in the catalogue",
+            format!("did you mean `{}`?", self.like_name()?),
+        )
     }
 
-    fn borrowed_price(&self, listing: &Listing, intended: &IntendedUse<'_>) -> Option<ModelWarning> {
+    fn borrowed_price(
+        &self,
+        listing: &Listing,
+        intended: &IntendedUse<'_>,
+    ) -> Option<ModelWarning> {
         let is_own = self.host == Some(listing.listed_by) || listing.listed_by == Host::Bedrock;
         if is_own || intended.has_own_price {
             return None;
@@ -70,9 +86,18 @@ impl Target {
     }
 
     fn retired(&self, listing: &Listing) -> Option<ModelWarning> {
-        let today = jiff::Timestamp::now().to_zoned_datetime(TimeZone::UTC).date();
-        let day = listing.entry.retires.filter(|day| *day <= today && self.host == Some(listing.listed_by))?;
-        warning("model", format!("was due to be shut down on {day}"), "move to a current model")
+        let today = jiff::Timestamp::now()
+            .to_zoned_datetime(TimeZone::UTC)
+            .date();
+        let day = listing
+            .entry
+            .retires
+            .filter(|day| *day <= today && self.host == Some(listing.listed_by))?;
+        warning(
+            "model",
+            format!("was due to be shut down on {day}"),
+            "move to a current model",
+        )
     }
 
     fn wrong_api(&self, entry: &Entry, intended: &IntendedUse<'_>) -> Option<ModelWarning> {
@@ -80,14 +105,18 @@ impl Target {
             return None;
         }
         let responses = match self.provider {
-            Provider::Azure => "take /chat/completions off `base_url`, so that the Responses API is used",
+            Provider::Azure => {
+                "take /chat/completions off `base_url`, so that the Responses API is used"
+            }
             _ => "use the provider `openai`, which speaks the Responses API",
         };
         if entry.responses_only {
             return warning("model", "is not served on Chat Completions", responses);
         }
 
-        let is_restricted = NO_TOOLS_WITH_REASONING.iter().any(|family| self.model.starts_with(family));
+        let is_restricted = NO_TOOLS_WITH_REASONING
+            .iter()
+            .any(|family| self.model.starts_with(family));
         if !(intended.has_tools && is_restricted && reasons(entry, intended)) {
             return None;
         }
@@ -101,7 +130,11 @@ impl Target {
             return warning(key, format!("refuses `{key}`"), "leave it out");
         }
         if self.is_openai_model() && reasons(entry, intended) {
-            return warning(key, format!("refuses `{key}` while it reasons"), or_stop_reasoning("leave it out", entry));
+            return warning(
+                key,
+                format!("refuses `{key}` while it reasons"),
+                or_stop_reasoning("leave it out", entry),
+            );
         }
         None
     }
@@ -111,10 +144,14 @@ impl Target {
             return None;
         }
         match (intended.effort?, entry.reasons) {
-            ("none", Some(Reasons::Always)) => warning("effort", "always reasons, and refuses `none`", "use `low`"),
-            (_, None) if self.model.starts_with("gpt-4") => {
-                warning("effort", "does not reason, and refuses `effort`", "leave it out")
+            ("none", Some(Reasons::Always)) => {
+                warning("effort", "always reasons, and refuses `none`", "use `low`")
             }
+            (_, None) if self.model.starts_with("gpt-4") => warning(
+                "effort",
+                "does not reason, and refuses `effort`",
+                "leave it out",
+            ),
             _ => None,
         }
     }
@@ -129,10 +166,20 @@ fn reasons(entry: &Entry, intended: &IntendedUse<'_>) -> bool {
 }
 
 fn or_stop_reasoning(help: &str, entry: &Entry) -> String {
-    if entry.reasons == Some(Reasons::Always) { help.into() } else { format!("{help}, or set `effort: none`") }
+    if entry.reasons == Some(Reasons::Always) {
+        help.into()
+    } else {
+        format!("{help}, or set `effort: none`")
+    }
 }
 
 fn too_much_output(entry: &Entry, intended: &IntendedUse<'_>) -> Option<ModelWarning> {
-    let limit = entry.output.filter(|&limit| limit < intended.max_output_tokens)?;
-    warning("max_output_tokens", format!("writes at most {limit} tokens"), "lower `max_output_tokens`, or leave it out")
+    let limit = entry
+        .output
+        .filter(|&limit| limit < intended.max_output_tokens)?;
+    warning(
+        "max_output_tokens",
+        format!("writes at most {limit} tokens"),
+        "lower `max_output_tokens`, or leave it out",
+    )
 }

@@ -32,9 +32,20 @@ struct Reader<'a, 'draft> {
 
 impl<'a, 'draft> Body<'a, 'draft> {
     pub(crate) fn new(codec: &dyn Codec, is_stream: bool, gathered: Gathered<'a, 'draft>) -> Self {
-        let form =
-            if is_stream { Form::Stream(SseDecoder::with_limit(MAX_BYTES).into()) } else { Form::Whole(Vec::new()) };
-        Self { form, bytes: 0, reader: Reader { decoder: codec.decoder(), gathered, withheld: None } }
+        let form = if is_stream {
+            Form::Stream(SseDecoder::with_limit(MAX_BYTES).into())
+        } else {
+            Form::Whole(Vec::new())
+        };
+        Self {
+            form,
+            bytes: 0,
+            reader: Reader {
+                decoder: codec.decoder(),
+                gathered,
+                withheld: None,
+            },
+        }
     }
 
     pub(crate) fn feed(&mut self, mut piece: &[u8]) -> Result<(), ModelError> {
@@ -49,7 +60,9 @@ impl<'a, 'draft> Body<'a, 'draft> {
                 while !self.reader.decoder.has_ended()
                     && let Some(event) = events.next(&mut piece)
                 {
-                    let SseEvent::Message(message) = event.map_err(|_| too_long())? else { continue };
+                    let SseEvent::Message(message) = event.map_err(|_| too_long())? else {
+                        continue;
+                    };
                     if message.event == "error" {
                         return Err(self.reader.error_event(message.data.trim()));
                     }
@@ -67,7 +80,9 @@ impl<'a, 'draft> Body<'a, 'draft> {
 
     /// Whether nothing but the end marker is still to come.
     pub(crate) fn lacks_only_its_marker(&self) -> bool {
-        self.reader.decoder.lacks_only_its_marker(&self.reader.gathered)
+        self.reader
+            .decoder
+            .lacks_only_its_marker(&self.reader.gathered)
     }
 
     pub(crate) fn finish(mut self) -> Result<(Reply, Vec<RemoteFile>), ModelError> {
@@ -79,7 +94,9 @@ impl<'a, 'draft> Body<'a, 'draft> {
                 self.reader.release_withheld("")?;
             }
         }
-        let Reader { decoder, gathered, .. } = self.reader;
+        let Reader {
+            decoder, gathered, ..
+        } = self.reader;
         let files = decoder.files();
         Ok((decoder.finish(gathered)?, files))
     }
@@ -88,7 +105,8 @@ impl<'a, 'draft> Body<'a, 'draft> {
 impl Reader<'_, '_> {
     fn whole(&mut self, text: &str) -> Result<(), ModelError> {
         let text = without_half_characters(text.trim_start_matches('\u{feff}'));
-        self.decoder.whole(&parse(&text, "the reply")?, &mut self.gathered)
+        self.decoder
+            .whole(&parse(&text, "the reply")?, &mut self.gathered)
     }
 
     fn event(&mut self, data: &str) -> Result<(), ModelError> {
@@ -115,7 +133,9 @@ impl Reader<'_, '_> {
     /// Decodes the withheld event, with the half that it lacks if `next` has that, and gives the rest of `next`.
     fn release_withheld<'n>(&mut self, next: &'n str) -> Result<Cow<'n, str>, ModelError> {
         let mut rest = Cow::Borrowed(next);
-        let Some((mut withheld, at)) = self.withheld.take() else { return Ok(rest) };
+        let Some((mut withheld, at)) = self.withheld.take() else {
+            return Ok(rest);
+        };
         if let Some((escape, Half::Low)) = half_characters(next).next() {
             withheld.insert_str(at, &next[escape.clone()]);
             rest.to_mut().replace_range(escape, "");
@@ -125,7 +145,10 @@ impl Reader<'_, '_> {
     }
 
     fn decode_mended(&mut self, data: &str) -> Result<(), ModelError> {
-        self.decode(&parse(&without_half_characters(data), "an event of the stream")?)
+        self.decode(&parse(
+            &without_half_characters(data),
+            "an event of the stream",
+        )?)
     }
 
     fn decode(&mut self, event: &Seen<'_>) -> Result<(), ModelError> {
@@ -140,11 +163,17 @@ impl Reader<'_, '_> {
         }
         let data = without_half_characters(data);
         let event = serde_json::from_str(&data).unwrap_or(Seen::Str(Cow::Borrowed(&data)));
-        self.decode(&event).err().unwrap_or_else(|| self.gathered.failure(&event))
+        self.decode(&event)
+            .err()
+            .unwrap_or_else(|| self.gathered.failure(&event))
     }
 }
 
 fn parse<'a>(text: &'a str, what: &str) -> Result<Seen<'a>, ModelError> {
-    serde_json::from_str(text)
-        .map_err(|error| ModelError::new(ModelErrorKind::Cut, format!("{what} broke off, or is not JSON: {error}")))
+    serde_json::from_str(text).map_err(|error| {
+        ModelError::new(
+            ModelErrorKind::Cut,
+            format!("{what} broke off, or is not JSON: {error}"),
+        )
+    })
 }

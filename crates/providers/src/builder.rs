@@ -46,7 +46,12 @@ struct Access {
 }
 
 fn is_variable_name(name: &str) -> bool {
-    let is_word = |word: &str| word.len() <= 16 && word.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit());
+    let is_word = |word: &str| {
+        word.len() <= 16
+            && word
+                .chars()
+                .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit())
+    };
     !name.is_empty() && name.split('_').all(is_word)
 }
 
@@ -90,17 +95,26 @@ impl HttpModelBuilder {
 
     /// The key itself, for an application that keeps it outside the environment.
     pub fn api_key(self, key: impl Into<String>) -> Self {
-        Self { api_key: Some(key.into()), ..self }
+        Self {
+            api_key: Some(key.into()),
+            ..self
+        }
     }
 
     /// The environment variable that holds the key, in place of the provider's usual one.
     pub fn api_key_env(self, name: impl Into<String>) -> Self {
-        Self { api_key_env: Some(name.into()), ..self }
+        Self {
+            api_key_env: Some(name.into()),
+            ..self
+        }
     }
 
     /// Signs each request or gives it a fresh token, in place of a key or a cloud's own credentials.
     pub fn credentials(self, credentials: impl Credentials) -> Self {
-        Self { credentials: Some(Hook::new(credentials)), ..self }
+        Self {
+            credentials: Some(Hook::new(credentials)),
+            ..self
+        }
     }
 
     /// Adds a header to every request. Its value is kept out of errors, as a key is.
@@ -111,17 +125,26 @@ impl HttpModelBuilder {
 
     /// An HTTP proxy, in place of what `HTTPS_PROXY` and `NO_PROXY` say.
     pub fn proxy(self, url: impl Into<String>) -> Self {
-        Self { proxy: Some(url.into()), ..self }
+        Self {
+            proxy: Some(url.into()),
+            ..self
+        }
     }
 
     /// The longest wait for a connection: ten seconds by default.
     pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
-        Self { connect_timeout, ..self }
+        Self {
+            connect_timeout,
+            ..self
+        }
     }
 
     /// The longest silence before or within a reply: five minutes by default, since models think in silence.
     pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
-        Self { idle_timeout, ..self }
+        Self {
+            idle_timeout,
+            ..self
+        }
     }
 
     /// Whether to ask for a streamed reply, as by default.
@@ -131,7 +154,10 @@ impl HttpModelBuilder {
 
     /// Whether to ask for prompt caching where a provider must be asked, as by default.
     pub fn prompt_cache(self, prompt_cache: bool) -> Self {
-        Self { prompt_cache, ..self }
+        Self {
+            prompt_cache,
+            ..self
+        }
     }
 
     /// States that the model reads no images or documents, so that a request with one is refused before the call.
@@ -143,25 +169,40 @@ impl HttpModelBuilder {
     ///
     /// OpenAI's own API is otherwise asked for `default`, whatever the account is set to; `auto` leaves it to the account.
     pub fn service_tier(self, tier: impl Into<String>) -> Self {
-        Self { service_tier: Some(tier.into()), ..self }
+        Self {
+            service_tier: Some(tier.into()),
+            ..self
+        }
     }
 
     /// Fails on a bad address or header. A missing key, region or project is reported when a runtime is built.
     pub fn build(self) -> Result<HttpModel, SetupError> {
         if self.model.trim().is_empty() {
-            return Err(SetupError::new("the model's name is empty", "name one of the provider's models"));
+            return Err(SetupError::new(
+                "the model's name is empty",
+                "name one of the provider's models",
+            ));
         }
         let address = Address::new(self.provider, &self.model, &self.location)?;
         let access = self.access(&address)?;
         let target = Arc::new(self.target(&address));
-        let proxy = self.proxy.as_deref().map(|proxy| parse_url("proxy", proxy)).transpose()?;
+        let proxy = self
+            .proxy
+            .as_deref()
+            .map(|proxy| parse_url("proxy", proxy))
+            .transpose()?;
 
         let key_headers = access.key.iter().flat_map(|key| key_headers(&target, key));
         let headers = header_map(key_headers.chain(self.headers.iter().cloned()))?;
         let secrets = self.secrets(access.key.as_deref(), &address.base, proxy.as_ref());
         // Two hooks may stand for two accounts, but a cloud's own credentials are the same throughout a process.
         let own_hook = self.credentials.as_ref().map(Hook::id);
-        let account = (address.base.origin().ascii_serialization(), access.key, &self.headers, own_hook);
+        let account = (
+            address.base.origin().ascii_serialization(),
+            access.key,
+            &self.headers,
+            own_hook,
+        );
 
         let transport = Transport::new(Connection {
             url: address.base.clone(),
@@ -191,7 +232,10 @@ impl HttpModelBuilder {
             listing: None,
             stream: self.stream,
             prompt_cache: self.prompt_cache,
-            service_tier: self.service_tier.as_ref().map(|tier| tier.trim().to_lowercase()),
+            service_tier: self
+                .service_tier
+                .as_ref()
+                .map(|tier| tier.trim().to_lowercase()),
         };
         if self.provider != Provider::Ollama {
             target.listing = catalogue::find(address.host, address.region.as_deref(), &self.model);
@@ -204,8 +248,15 @@ impl HttpModelBuilder {
     }
 
     fn access(&self, address: &Address) -> Result<Access, SetupError> {
-        let Self { provider, model, .. } = self;
-        let access = |key, hook, help: &str| Access { key, hook, help: help.into(), missing: None };
+        let Self {
+            provider, model, ..
+        } = self;
+        let access = |key, hook, help: &str| Access {
+            key,
+            hook,
+            help: help.into(),
+            missing: None,
+        };
         if let Some(hook) = &self.credentials {
             return Ok(access(None, Some(hook.clone()), "check the credentials"));
         }
@@ -214,14 +265,24 @@ impl HttpModelBuilder {
             return Ok(access(Some(key.trim().into()), None, "check the key"));
         }
 
-        let without_key = access(None, None, "no key was sent, so name its variable in `api_key_env`");
+        let without_key = access(
+            None,
+            None,
+            "no key was sent, so name its variable in `api_key_env`",
+        );
         // A server elsewhere may be another company's, which must not get the provider's key by default.
-        let is_foreign = self.location.base_url.is_some() && !address.is_loopback() && !address.is_owned_by(*provider);
+        let is_foreign = self.location.base_url.is_some()
+            && !address.is_loopback()
+            && !address.is_owned_by(*provider);
         if is_foreign && self.api_key_env.is_none() {
             return Ok(without_key);
         }
         if let Some(key) = env(variable) {
-            return Ok(access(Some(key), None, &format!("check the key in {variable}")));
+            return Ok(access(
+                Some(key),
+                None,
+                &format!("check the key in {variable}"),
+            ));
         }
 
         let mut help = format!("set it, as in `export {variable}=...`");
@@ -230,13 +291,21 @@ impl HttpModelBuilder {
                 return Ok(access(None, Some(hook), help));
             }
             if provider.is_cloud() {
-                help += &format!(", or build with the cargo feature `{provider}` to use the cloud's own credentials");
+                help += &format!(
+                    ", or build with the cargo feature `{provider}` to use the cloud's own credentials"
+                );
             } else if address.is_given || *provider == Provider::Ollama {
                 return Ok(without_key);
             }
         }
-        let missing = SetupError::new(format!("`{provider}:{model}` needs a key, and {variable} is not set"), help);
-        Ok(Access { missing: Some(missing), ..without_key })
+        let missing = SetupError::new(
+            format!("`{provider}:{model}` needs a key, and {variable} is not set"),
+            help,
+        );
+        Ok(Access {
+            missing: Some(missing),
+            ..without_key
+        })
     }
 
     /// The variable in which the key is looked for.
@@ -244,21 +313,38 @@ impl HttpModelBuilder {
         let usual = self.provider.defaults().key_envs;
         match &self.api_key_env {
             // The name is shown in errors, so anything that could be the key itself is refused unseen.
-            Some(name) if !is_variable_name(name) && std::env::var_os(name).is_none() => Err(SetupError::new(
-                "`api_key_env` is not the name of a variable",
-                "put the key in a variable, and give its bare name in capitals, as in LLM_KEY",
-            )),
+            Some(name) if !is_variable_name(name) && std::env::var_os(name).is_none() => {
+                Err(SetupError::new(
+                    "`api_key_env` is not the name of a variable",
+                    "put the key in a variable, and give its bare name in capitals, as in LLM_KEY",
+                ))
+            }
             Some(name) => Ok(name),
-            None => Ok(usual.iter().copied().find(|name| env(name).is_some()).unwrap_or(usual[0])),
+            None => Ok(usual
+                .iter()
+                .copied()
+                .find(|name| env(name).is_some())
+                .unwrap_or(usual[0])),
         }
     }
 
     /// Whatever must be kept out of errors.
     fn secrets(&self, key: Option<&str>, url: &Url, proxy: Option<&Url>) -> Vec<String> {
-        let in_headers = self.headers.iter().filter_map(|(_, value)| value.split_whitespace().last());
-        let passwords = url.password().into_iter().chain(proxy.and_then(Url::password));
+        let in_headers = self
+            .headers
+            .iter()
+            .filter_map(|(_, value)| value.split_whitespace().last());
+        let passwords = url
+            .password()
+            .into_iter()
+            .chain(proxy.and_then(Url::password));
         let in_query = url.query_pairs().map(|(_, value)| value.into_owned());
-        key.into_iter().chain(in_headers).chain(passwords).map(String::from).chain(in_query).collect()
+        key.into_iter()
+            .chain(in_headers)
+            .chain(passwords)
+            .map(String::from)
+            .chain(in_query)
+            .collect()
     }
 }
 
@@ -276,7 +362,10 @@ fn key_headers(target: &Target, key: &str) -> Vec<(String, String)> {
 fn header_map(headers: impl Iterator<Item = (String, String)>) -> Result<HeaderMap, SetupError> {
     let mut map = HeaderMap::new();
     map.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    map.insert(USER_AGENT, HeaderValue::from_static(concat!("handoff/", env!("CARGO_PKG_VERSION"))));
+    map.insert(
+        USER_AGENT,
+        HeaderValue::from_static(concat!("handoff/", env!("CARGO_PKG_VERSION"))),
+    );
     for (name, value) in headers {
         let refuse = || {
             SetupError::new(

@@ -20,7 +20,9 @@ pub(crate) fn most_tokens(document: &Media, page_tokens: u64) -> u64 {
 fn pdf_pages(document: &Media) -> Option<u64> {
     let bytes = document.bytes();
     // The file comes from outside, and a panic in its parser must not end the run.
-    let metadata = std::panic::catch_unwind(|| lopdf::Document::load_metadata_mem(&bytes)).ok()?.ok()?;
+    let metadata = std::panic::catch_unwind(|| lopdf::Document::load_metadata_mem(&bytes))
+        .ok()?
+        .ok()?;
     // An encrypted file reports none.
     Some(metadata.page_count.into()).filter(|&pages| pages > 0)
 }

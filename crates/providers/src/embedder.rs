@@ -1,7 +1,9 @@
 //! An embedder behind an OpenAI-compatible `/embeddings` endpoint.
 
 use handoff_runtime::internal::with_own_price;
-use handoff_runtime::{Embedder, Embeddings, Model, ModelError, ModelErrorKind, ModelInfo, Price, SetupError};
+use handoff_runtime::{
+    Embedder, Embeddings, Model, ModelError, ModelErrorKind, ModelInfo, Price, SetupError,
+};
 use serde::Deserialize;
 
 use crate::model::HttpModel;
@@ -42,14 +44,28 @@ impl Embedder for HttpEmbedder {
     async fn embed(&self, texts: &[String]) -> Result<Embeddings, ModelError> {
         let body = serde_json::json!({"model": self.0.target.model, "input": texts}).to_string();
         let url = self.0.transport.at(&["embeddings".into()]);
-        let bytes = self.0.transport.post(Outgoing { url, header: None, body }).await?;
+        let bytes = self
+            .0
+            .transport
+            .post(Outgoing {
+                url,
+                header: None,
+                body,
+            })
+            .await?;
         // The parser's own words could quote the body.
-        let unreadable =
-            |_| ModelError::new(ModelErrorKind::Other, "the reply is no list of embeddings; check the address");
+        let unreadable = |_| {
+            ModelError::new(
+                ModelErrorKind::Other,
+                "the reply is no list of embeddings; check the address",
+            )
+        };
         let Listed { mut data, usage } = serde_json::from_slice(&bytes).map_err(unreadable)?;
         data.sort_by_key(|item| item.index);
-        Ok(Embeddings::new(data.into_iter().map(|item| item.embedding).collect())
-            .with_tokens(usage["prompt_tokens"].as_u64()))
+        Ok(
+            Embeddings::new(data.into_iter().map(|item| item.embedding).collect())
+                .with_tokens(usage["prompt_tokens"].as_u64()),
+        )
     }
 
     fn id(&self) -> Option<String> {

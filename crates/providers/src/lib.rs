@@ -38,7 +38,14 @@ pub fn decode<'a>(
 ) -> Result<handoff_runtime::Reply, handoff_runtime::ModelError> {
     let mut ignore = |_: &str| {};
     let mut draft = handoff_runtime::Draft::new(&mut ignore);
-    let gathered = codec::Gathered::new(&mut draft, codec::Asked { tariff: None, tools: &[], output_cap: u64::MAX });
+    let gathered = codec::Gathered::new(
+        &mut draft,
+        codec::Asked {
+            tariff: None,
+            tools: &[],
+            output_cap: u64::MAX,
+        },
+    );
     let mut body = body::Body::new(provider.dialect("").codec(), is_stream, gathered);
     pieces.into_iter().try_for_each(|piece| body.feed(piece))?;
     Ok(body.finish()?.0)

@@ -33,25 +33,45 @@ impl HttpModel {
         HttpModelBuilder::new(provider, model.into())
     }
 
-    pub(crate) fn new(target: Arc<Target>, transport: Transport, address: &Address, text_only: bool) -> Self {
+    pub(crate) fn new(
+        target: Arc<Target>,
+        transport: Transport,
+        address: &Address,
+        text_only: bool,
+    ) -> Self {
         let tariff = Tariff::new(&target, address.is_regional());
         let mut info = ModelInfo::new(target.provider.to_string(), &target.model)
             .price(tariff.as_ref().map(Tariff::usual_price))
             .max_tools(max_tools(&target))
-            .server(&target.server, address.base.port_or_known_default().unwrap_or(0))
+            .server(
+                &target.server,
+                address.base.port_or_known_default().unwrap_or(0),
+            )
             .dear_cache_writes(has_dear_cache_writes(&target));
         for (tool, fee) in hosted_fees(&target) {
             info = info.hosts(tool, fee);
         }
         if !text_only && !target.is_deepseek() {
-            info = info.images(target.listing.as_ref().and_then(|listing| listing.entry.image));
+            info = info.images(
+                target
+                    .listing
+                    .as_ref()
+                    .and_then(|listing| listing.entry.image),
+            );
             if target.provider != Provider::Ollama {
                 info = info.documents(None);
             }
         }
         let info = with_details(info, details(&target, tariff.as_ref()));
         let endpoint = transport.at(&target.dialect.codec().path(&target));
-        Self { target, info, transport, missing: None, tariff, endpoint }
+        Self {
+            target,
+            info,
+            transport,
+            missing: None,
+            tariff,
+            endpoint,
+        }
     }
 }
 
@@ -60,14 +80,18 @@ fn max_tools(target: &Target) -> Option<usize> {
         _ if target.dialect == Dialect::Gemini => Some(512),
         _ if target.dialect == Dialect::Responses || target.is_mistral_api() => Some(128),
         // Other servers that speak its API have limits of their own, or none.
-        Provider::OpenAiChat if target.server.contains("openai") || target.is_deepseek() => Some(128),
+        Provider::OpenAiChat if target.server.contains("openai") || target.is_deepseek() => {
+            Some(128)
+        }
         _ => None,
     }
 }
 
 fn has_dear_cache_writes(target: &Target) -> bool {
     (target.dialect == Dialect::Anthropic && target.prompt_cache)
-        || ["gpt-5.6", "gpt-6"].iter().any(|family| target.model.starts_with(family))
+        || ["gpt-5.6", "gpt-6"]
+            .iter()
+            .any(|family| target.model.starts_with(family))
 }
 
 fn details(target: &Arc<Target>, tariff: Option<&Tariff>) -> ModelDetails {
@@ -92,17 +116,39 @@ impl Model for HttpModel {
         self.info.clone()
     }
 
-    async fn call(&self, request: &ModelRequest, draft: &mut Draft<'_>) -> Result<Reply, ModelError> {
+    async fn call(
+        &self,
+        request: &ModelRequest,
+        draft: &mut Draft<'_>,
+    ) -> Result<Reply, ModelError> {
         let target = &self.target;
-        let is_conversation = target.provider == Provider::Mistral && request.hosted_tools().next().is_some();
+        let is_conversation =
+            target.provider == Provider::Mistral && request.hosted_tools().next().is_some();
         tracing::Span::current().record("gen_ai.request.stream", target.stream && !is_conversation);
 
-        let codec = if is_conversation { &Conversations } else { target.dialect.codec() };
-        let url = if is_conversation { self.transport.at(&codec.path(target)) } else { self.endpoint.clone() };
-        let outgoing = Outgoing { url, header: codec.request_header(request), body: codec.encode(target, request) };
-        let asked =
-            Asked { tariff: self.tariff.as_ref(), tools: request.tools(), output_cap: request.max_output_tokens() };
-        self.transport.send(codec, outgoing, Gathered::new(draft, asked)).await
+        let codec = if is_conversation {
+            &Conversations
+        } else {
+            target.dialect.codec()
+        };
+        let url = if is_conversation {
+            self.transport.at(&codec.path(target))
+        } else {
+            self.endpoint.clone()
+        };
+        let outgoing = Outgoing {
+            url,
+            header: codec.request_header(request),
+            body: codec.encode(target, request),
+        };
+        let asked = Asked {
+            tariff: self.tariff.as_ref(),
+            tools: request.tools(),
+            output_cap: request.max_output_tokens(),
+        };
+        self.transport
+            .send(codec, outgoing, Gathered::new(draft, asked))
+            .await
     }
 
     fn ready(&self) -> Result<(), SetupError> {
@@ -112,6 +158,10 @@ impl Model for HttpModel {
 
 impl fmt::Debug for HttpModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "HttpModel({}:{})", self.target.provider, self.target.model)
+        write!(
+            f,
+            "HttpModel({}:{})",
+            self.target.provider, self.target.model
+        )
     }
 }

@@ -50,8 +50,19 @@ pub(crate) struct Defaults {
 }
 
 /// Words in the names of models that Azure serves only through Chat Completions.
-const AZURE_CHAT_FAMILIES: [&str; 11] =
-    ["stral", "deepseek", "grok", "llama", "phi-", "kimi", "cohere", "command", "mai-", "gpt-oss", "model-router"];
+const AZURE_CHAT_FAMILIES: [&str; 11] = [
+    "stral",
+    "deepseek",
+    "grok",
+    "llama",
+    "phi-",
+    "kimi",
+    "cohere",
+    "command",
+    "mai-",
+    "gpt-oss",
+    "model-router",
+];
 
 impl Provider {
     const ALL: [Self; 9] = [
@@ -75,7 +86,10 @@ impl Provider {
                 key_envs: &["OPENAI_API_KEY"],
                 version: None,
             },
-            Self::OpenAiChat => Defaults { name: "openai-chat", ..Self::OpenAi.defaults() },
+            Self::OpenAiChat => Defaults {
+                name: "openai-chat",
+                ..Self::OpenAi.defaults()
+            },
             Self::Anthropic => Defaults {
                 name: "anthropic",
                 base_url: Some("https://api.anthropic.com"),
@@ -140,17 +154,30 @@ impl Provider {
             Self::OpenAiChat | Self::Mistral | Self::Ollama => Dialect::Chat,
             Self::Anthropic => Dialect::Anthropic,
             Self::Gemini => Dialect::Gemini,
-            Self::Azure | Self::Bedrock | Self::Vertex if model.contains("claude") => Dialect::Anthropic,
-            Self::Azure if AZURE_CHAT_FAMILIES.iter().any(|family| model.contains(family)) => Dialect::Chat,
+            Self::Azure | Self::Bedrock | Self::Vertex if model.contains("claude") => {
+                Dialect::Anthropic
+            }
+            Self::Azure
+                if AZURE_CHAT_FAMILIES
+                    .iter()
+                    .any(|family| model.contains(family)) =>
+            {
+                Dialect::Chat
+            }
             Self::Azure => Dialect::Responses,
-            Self::Bedrock if model.contains("openai.gpt-") && !model.contains("gpt-oss") => Dialect::Responses,
+            Self::Bedrock if model.contains("openai.gpt-") && !model.contains("gpt-oss") => {
+                Dialect::Responses
+            }
             Self::Vertex if model.starts_with("gemini") => Dialect::Gemini,
             Self::Bedrock | Self::Vertex => Dialect::Chat,
         }
     }
 
     fn names() -> impl Iterator<Item = &'static str> + Clone {
-        Self::ALL.into_iter().map(|provider| provider.defaults().name).chain([LOCAL])
+        Self::ALL
+            .into_iter()
+            .map(|provider| provider.defaults().name)
+            .chain([LOCAL])
     }
 }
 
@@ -160,13 +187,21 @@ impl FromStr for Provider {
     fn from_str(name: &str) -> Result<Self, SetupError> {
         if is_local(name) {
             let help = "build with the cargo feature `local`, or use another provider";
-            return Err(SetupError::new("the `local` provider is not in this build", help));
+            return Err(SetupError::new(
+                "the `local` provider is not in this build",
+                help,
+            ));
         }
-        let found = Self::ALL
-            .into_iter()
-            .find(|provider| name.trim().replace('_', "-").eq_ignore_ascii_case(provider.defaults().name));
+        let found = Self::ALL.into_iter().find(|provider| {
+            name.trim()
+                .replace('_', "-")
+                .eq_ignore_ascii_case(provider.defaults().name)
+        });
         found.ok_or_else(|| {
-            SetupError::new(format!("`{name}` is no provider"), handoff_graph::suggest(name, Self::names()))
+            SetupError::new(
+                format!("`{name}` is no provider"),
+                handoff_graph::suggest(name, Self::names()),
+            )
         })
     }
 }
@@ -179,12 +214,18 @@ impl fmt::Display for Provider {
 
 /// The provider and the model of `provider:model`.
 pub fn split_spec(spec: &str) -> Result<(&str, &str), SetupError> {
-    let parts = spec.split_once(':').map(|(provider, model)| (provider.trim(), model.trim()));
-    parts.filter(|(provider, model)| !provider.is_empty() && !model.is_empty()).ok_or_else(|| {
-        let providers = Provider::names().collect::<Vec<_>>().join(", ");
-        SetupError::new(
-            format!("`{spec}` is not of the form provider:model"),
-            format!("write it like mistral:mistral-large-latest; the providers are {providers}"),
-        )
-    })
+    let parts = spec
+        .split_once(':')
+        .map(|(provider, model)| (provider.trim(), model.trim()));
+    parts
+        .filter(|(provider, model)| !provider.is_empty() && !model.is_empty())
+        .ok_or_else(|| {
+            let providers = Provider::names().collect::<Vec<_>>().join(", ");
+            SetupError::new(
+                format!("`{spec}` is not of the form provider:model"),
+                format!(
+                    "write it like mistral:mistral-large-latest; the providers are {providers}"
+                ),
+            )
+        })
 }

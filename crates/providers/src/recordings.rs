@@ -18,20 +18,26 @@ struct Recording {
 
 fn recordings() -> Vec<Recording> {
     let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../../shared/recordings");
-    let index: Value =
-        serde_json::from_slice(&std::fs::read(folder.join("index.json")).expect("../shared/recordings")).unwrap();
-    let recordings = index["recordings"].as_array().unwrap().iter().map(|entry| Recording {
-        name: entry["file"].as_str().unwrap().into(),
-        provider: match entry["dialect"].as_str().unwrap() {
-            "openai-responses" => Provider::OpenAi,
-            "compatible" => Provider::OpenAiChat,
-            dialect => dialect.parse().unwrap(),
-        },
-        is_stream: entry["stream"] == true,
-        status: entry["status"].as_u64().unwrap() as u16,
-        body: std::fs::read(folder.join(entry["file"].as_str().unwrap())).unwrap(),
-        expected: entry["expected"].clone(),
-    });
+    let index: Value = serde_json::from_slice(
+        &std::fs::read(folder.join("index.json")).expect("../shared/recordings"),
+    )
+    .unwrap();
+    let recordings = index["recordings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| Recording {
+            name: entry["file"].as_str().unwrap().into(),
+            provider: match entry["dialect"].as_str().unwrap() {
+                "openai-responses" => Provider::OpenAi,
+                "compatible" => Provider::OpenAiChat,
+                dialect => dialect.parse().unwrap(),
+            },
+            is_stream: entry["stream"] == true,
+            status: entry["status"].as_u64().unwrap() as u16,
+            body: std::fs::read(folder.join(entry["file"].as_str().unwrap())).unwrap(),
+            expected: entry["expected"].clone(),
+        });
     let recordings: Vec<_> = recordings.collect();
     assert!(recordings.len() >= 60);
     recordings
@@ -41,7 +47,11 @@ impl Recording {
     fn decode(&self, pieces: &[&[u8]]) -> Result<Reply, ModelError> {
         match self.status {
             200 => decode(self.provider, self.is_stream, pieces.iter().copied()),
-            status => Err(failure::of_status(status, &Default::default(), &pieces.concat())),
+            status => Err(failure::of_status(
+                status,
+                &Default::default(),
+                &pieces.concat(),
+            )),
         }
     }
 
@@ -55,24 +65,42 @@ impl Recording {
             Ok(reply) => reply,
             Err(error) => {
                 return assert!(
-                    error.to_string().contains(expected["error"]["message"].as_str().expect(name)),
+                    error
+                        .to_string()
+                        .contains(expected["error"]["message"].as_str().expect(name)),
                     "{name}: {error}"
                 );
             }
         };
         assert!(expected["error"].is_null(), "{name}");
         assert_eq!(reply.text(), expected["text"], "{name}");
-        let calls = reply.calls().iter().map(|call| match serde_json::from_str::<Value>(call.arguments()) {
-            Ok(arguments) => json!([call.id(), call.name(), arguments, null]),
-            Err(_) => json!([call.id(), call.name(), null, call.arguments()]),
+        let calls = reply.calls().iter().map(|call| {
+            match serde_json::from_str::<Value>(call.arguments()) {
+                Ok(arguments) => json!([call.id(), call.name(), arguments, null]),
+                Err(_) => json!([call.id(), call.name(), null, call.arguments()]),
+            }
         });
         let wanted = expected["tool_calls"].as_array().unwrap().iter();
         let wanted = wanted.map(|call| {
-            json!([call["id"].as_str().unwrap_or(""), call["name"], call["arguments"], call["invalid_arguments"]])
+            json!([
+                call["id"].as_str().unwrap_or(""),
+                call["name"],
+                call["arguments"],
+                call["invalid_arguments"]
+            ])
         });
-        assert_eq!(calls.collect::<Value>(), wanted.collect::<Value>(), "{name}");
-        match (expected["refusal"].as_str(), expected["finish_reason"].as_str().unwrap()) {
-            (Some(words), _) => assert_eq!(reply.finish(), &Finish::Refusal(words.into()), "{name}"),
+        assert_eq!(
+            calls.collect::<Value>(),
+            wanted.collect::<Value>(),
+            "{name}"
+        );
+        match (
+            expected["refusal"].as_str(),
+            expected["finish_reason"].as_str().unwrap(),
+        ) {
+            (Some(words), _) => {
+                assert_eq!(reply.finish(), &Finish::Refusal(words.into()), "{name}")
+            }
             (_, "SAFETY") => assert!(matches!(reply.finish(), Finish::Refusal(_)), "{name}"),
             (_, "length" | "max_tokens" | "max_output_tokens" | "MAX_TOKENS") => {
                 assert_eq!(reply.finish(), &Finish::Length, "{name}")
@@ -81,13 +109,38 @@ impl Recording {
         }
         // State is needed only where there is a call to answer, and is never made up.
         if !reply.calls().is_empty() {
-            assert_eq!(reply.reasoning().is_some(), expected["has_reasoning"], "{name}");
+            assert_eq!(
+                reply.reasoning().is_some(),
+                expected["has_reasoning"],
+                "{name}"
+            );
         }
-        let searched = expected["hosted_tools"].to_string().to_lowercase().contains("search");
-        assert_eq!(reply.usage().unwrap().uses("web_search") > 0, searched, "{name}");
-        assert_eq!(reply.citations().iter().any(|source| source.url().starts_with("https://")), searched, "{name}");
-        let ran_code = expected["hosted_tools"].to_string().to_lowercase().contains("code");
-        assert_eq!(reply.usage().unwrap().uses("code_interpreter") > 0, ran_code, "{name}");
+        let searched = expected["hosted_tools"]
+            .to_string()
+            .to_lowercase()
+            .contains("search");
+        assert_eq!(
+            reply.usage().unwrap().uses("web_search") > 0,
+            searched,
+            "{name}"
+        );
+        assert_eq!(
+            reply
+                .citations()
+                .iter()
+                .any(|source| source.url().starts_with("https://")),
+            searched,
+            "{name}"
+        );
+        let ran_code = expected["hosted_tools"]
+            .to_string()
+            .to_lowercase()
+            .contains("code");
+        assert_eq!(
+            reply.usage().unwrap().uses("code_interpreter") > 0,
+            ran_code,
+            "{name}"
+        );
     }
 }
 
@@ -109,9 +162,12 @@ fn components_every_body_decodes_to_its_expected_values_and_every_stream_at_ever
 #[test]
 #[ignore = "components: reads ../shared"]
 fn components_recorded_errors_have_the_right_kind() {
-    let errors = recordings()
-        .into_iter()
-        .filter_map(|recording| Some((recording.decode(&[&recording.body]).err()?.kind(), recording.name)));
+    let errors = recordings().into_iter().filter_map(|recording| {
+        Some((
+            recording.decode(&[&recording.body]).err()?.kind(),
+            recording.name,
+        ))
+    });
     for (kind, name) in errors {
         let wanted = match name.as_str() {
             name if name.contains("context") => Kind::ContextOverflow,
@@ -128,8 +184,9 @@ fn components_recorded_errors_have_the_right_kind() {
 #[ignore = "components: reads ../shared"]
 fn components_a_body_that_is_cut_anywhere_never_gives_part_of_a_reply() {
     // That stream has a finish reason in its middle, where a cut cannot be told from its end.
-    for recording in
-        recordings().iter().filter(|recording| recording.status == 200 && !recording.name.contains("early-finish"))
+    for recording in recordings()
+        .iter()
+        .filter(|recording| recording.status == 200 && !recording.name.contains("early-finish"))
     {
         let whole = recording.decode(&[&recording.body]).ok();
         for at in (0..recording.body.len()).step_by(1 + recording.body.len() / 500) {
@@ -177,14 +234,21 @@ fn components_mutated_bodies_never_panic() {
         let text = String::from_utf8(recording.body.clone()).unwrap();
         for round in 0..200 {
             let mut mutated = |json: &str| {
-                serde_json::from_str(json).ok().map(|mut value| (mutate(&mut value, &mut random), value.to_string()).1)
+                serde_json::from_str(json)
+                    .ok()
+                    .map(|mut value| (mutate(&mut value, &mut random), value.to_string()).1)
             };
             let lines = text.lines().map(|line| {
-                line.strip_prefix("data: ").and_then(&mut mutated).map_or(line.into(), |data| format!("data: {data}"))
+                line.strip_prefix("data: ")
+                    .and_then(&mut mutated)
+                    .map_or(line.into(), |data| format!("data: {data}"))
             });
-            let mut body =
-                if recording.is_stream { lines.collect::<Vec<_>>().join("\n") } else { mutated(&text).unwrap() }
-                    .into_bytes();
+            let mut body = if recording.is_stream {
+                lines.collect::<Vec<_>>().join("\n")
+            } else {
+                mutated(&text).unwrap()
+            }
+            .into_bytes();
             for _ in 0..round % 3 {
                 let at = random.usize(..body.len());
                 body[at] = random.u8(..);

@@ -32,7 +32,8 @@ impl Target {
 
     /// Mistral's own API, which Vertex also serves as it is.
     pub(crate) fn is_mistral_api(&self) -> bool {
-        self.provider == Provider::Mistral || (self.provider == Provider::Vertex && self.is_mistral_model())
+        self.provider == Provider::Mistral
+            || (self.provider == Provider::Vertex && self.is_mistral_model())
     }
 
     pub(crate) fn is_mistral_model(&self) -> bool {
@@ -42,13 +43,20 @@ impl Target {
     /// One of OpenAI's own models, under OpenAI's name for it.
     pub(crate) fn is_openai_model(&self) -> bool {
         let families = ["gpt-3", "gpt-4", "gpt-5", "gpt-6", "o1", "o3", "o4"];
-        let speaks_its_api = matches!(self.provider, Provider::OpenAi | Provider::OpenAiChat | Provider::Azure);
+        let speaks_its_api = matches!(
+            self.provider,
+            Provider::OpenAi | Provider::OpenAiChat | Provider::Azure
+        );
         speaks_its_api && families.iter().any(|family| self.model.starts_with(family))
     }
 
     /// The path of a model that Vertex passes on to its maker's API unchanged.
     pub(crate) fn raw_predict_path(&self) -> Vec<String> {
-        let method = if self.stream { "streamRawPredict" } else { "rawPredict" };
+        let method = if self.stream {
+            "streamRawPredict"
+        } else {
+            "rawPredict"
+        };
         vec!["models".into(), format!("{}:{method}", self.model)]
     }
 }

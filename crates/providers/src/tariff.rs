@@ -49,7 +49,10 @@ pub(crate) fn hosted_fees(target: &Target) -> Vec<(&'static str, Usd)> {
         Provider::OpenAi => (Usd::cents(1), Usd::cents(3)),
         Provider::Anthropic => (Usd::cents(1), Usd::ZERO),
         Provider::Gemini => {
-            let listed = target.listing.as_ref().and_then(|listing| listing.entry.search);
+            let listed = target
+                .listing
+                .as_ref()
+                .and_then(|listing| listing.entry.search);
             (listed.unwrap_or(Usd::micros(14_000)), Usd::ZERO)
         }
         Provider::Mistral => (Usd::cents(3), Usd::cents(3)),
@@ -73,10 +76,17 @@ impl Tariff {
         let entry = &listing.entry;
         let standard = entry.price.to_price();
 
-        let mut tiers: Vec<_> = entry.tiers.iter().map(|(tier, price)| (tier.clone(), price.to_price())).collect();
+        let mut tiers: Vec<_> = entry
+            .tiers
+            .iter()
+            .map(|(tier, price)| (tier.clone(), price.to_price()))
+            .collect();
         // Anthropic's priority is capacity that was paid for ahead.
         if target.dialect != Dialect::Anthropic {
-            tiers.extend(UNLISTED_TIERS.map(|(tier, percent)| (tier.into(), price_in_percent(&standard, percent))));
+            tiers.extend(
+                UNLISTED_TIERS
+                    .map(|(tier, percent)| (tier.into(), price_in_percent(&standard, percent))),
+            );
         }
 
         let named = target.service_tier.as_deref().map(tier_name);
@@ -95,37 +105,63 @@ impl Tariff {
         Some(Self {
             standard,
             tiers,
-            dearest_tier: if account_decides { "priority".into() } else { usual_tier.clone() },
+            dearest_tier: if account_decides {
+                "priority".into()
+            } else {
+                usual_tier.clone()
+            },
             usual_tier,
             regional_percent: entry.regional_percent.unwrap_or(100),
             regional,
-            fees: hosted_fees(target).into_iter().fold(Price::free(), |fees, (tool, fee)| fees.fee(tool, fee)),
+            fees: hosted_fees(target)
+                .into_iter()
+                .fold(Price::free(), |fees, (tool, fee)| fees.fee(tool, fee)),
             search_fee_is_per_call: entry.search_fee_is_per_call,
         })
     }
 
     fn at_tier(&self, tier: &str) -> &Price {
-        self.tiers.iter().find(|(name, _)| name == tier).map_or(&self.standard, |(_, price)| price)
+        self.tiers
+            .iter()
+            .find(|(name, _)| name == tier)
+            .map_or(&self.standard, |(_, price)| price)
     }
 
     fn in_region(&self, price: &Price, is_regional: bool) -> Price {
-        price_in_percent(price, if is_regional { self.regional_percent } else { 100 })
+        price_in_percent(
+            price,
+            if is_regional {
+                self.regional_percent
+            } else {
+                100
+            },
+        )
     }
 
     /// What a call costs unless its reply says otherwise.
     pub(crate) fn usual_price(&self) -> Price {
-        self.in_region(self.at_tier(&self.usual_tier), self.regional == Regional::Always)
+        self.in_region(
+            self.at_tier(&self.usual_tier),
+            self.regional == Regional::Always,
+        )
     }
 
     /// What a call can cost at most.
     pub(crate) fn dearest_price(&self) -> Price {
-        let dearest = dearer_price(self.at_tier(&self.dearest_tier).clone(), self.standard.clone());
+        let dearest = dearer_price(
+            self.at_tier(&self.dearest_tier).clone(),
+            self.standard.clone(),
+        );
         self.in_region(&dearest, self.regional != Regional::Never)
     }
 
     /// What a call came to, fees included.
     pub(crate) fn cost(&self, tokens: &Tokens, served: &Served) -> Usd {
-        let reported = served.tier.as_deref().map(tier_name).filter(|tier| tier != "auto");
+        let reported = served
+            .tier
+            .as_deref()
+            .map(tier_name)
+            .filter(|tier| tier != "auto");
         let price = self.at_tier(reported.as_deref().unwrap_or(&self.usual_tier));
         let for_tokens = if served.is_regional || self.regional == Regional::Always {
             self.in_region(price, true).cost(tokens)
@@ -133,7 +169,11 @@ impl Tariff {
             price.cost(tokens)
         };
 
-        let most_searches = if self.search_fee_is_per_call { 1 } else { u64::MAX };
+        let most_searches = if self.search_fee_is_per_call {
+            1
+        } else {
+            u64::MAX
+        };
         let uses = Tokens::default()
             .with_uses(SEARCH, tokens.uses(SEARCH).min(most_searches))
             .with_uses(CODE, tokens.uses(CODE));

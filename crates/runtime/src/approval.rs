@@ -39,11 +39,15 @@ impl Approval {
     pub(crate) fn is_needed(&self, context: &Context, arguments: &Value) -> bool {
         match self {
             Self::Always => true,
-            Self::Closure(test) => catch_unwind(AssertUnwindSafe(|| test(context, arguments))).unwrap_or(true),
-            Self::Template(template) => match template.render_for(context, "approval", &[], Some(arguments)) {
-                Ok(Rendering::Done(text)) => is_true(&text),
-                _ => true,
-            },
+            Self::Closure(test) => {
+                catch_unwind(AssertUnwindSafe(|| test(context, arguments))).unwrap_or(true)
+            }
+            Self::Template(template) => {
+                match template.render_for(context, "approval", &[], Some(arguments)) {
+                    Ok(Rendering::Done(text)) => is_true(&text),
+                    _ => true,
+                }
+            }
         }
     }
 }
@@ -100,7 +104,12 @@ impl Pending {
 
 impl fmt::Display for Pending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { agent, name, arguments, .. } = self;
+        let Self {
+            agent,
+            name,
+            arguments,
+            ..
+        } = self;
         let with = if arguments.as_object().is_some_and(|keys| keys.is_empty()) {
             String::new()
         } else {
@@ -129,17 +138,28 @@ pub struct Decision {
 impl Decision {
     /// `by` lets it go ahead.
     pub fn approve(by: impl Into<String>) -> Self {
-        Self { approved: true, by: by.into(), reason: None, at: Timestamp::now() }
+        Self {
+            approved: true,
+            by: by.into(),
+            reason: None,
+            at: Timestamp::now(),
+        }
     }
 
     /// `by` refuses it. The model is told so, with the reason and without the name.
     pub fn reject(by: impl Into<String>) -> Self {
-        Self { approved: false, ..Self::approve(by) }
+        Self {
+            approved: false,
+            ..Self::approve(by)
+        }
     }
 
     /// Why.
     pub fn because(self, reason: impl Into<String>) -> Self {
-        Self { reason: Some(reason.into()), ..self }
+        Self {
+            reason: Some(reason.into()),
+            ..self
+        }
     }
 
     /// Whether it lets the item go ahead.
@@ -159,14 +179,28 @@ impl Decision {
 
     /// What the model is told of a rejection that has this `effect`.
     pub(crate) fn refusal(&self, effect: &str) -> String {
-        let why = self.reason.as_deref().map(|reason| format!(" Their reason: {}", cut(reason, 4000)));
+        let why = self
+            .reason
+            .as_deref()
+            .map(|reason| format!(" Their reason: {}", cut(reason, 4000)));
         format!("{effect}: a person rejected it.{}", why.unwrap_or_default())
     }
 }
 
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} by {}", if self.approved { "approved" } else { "rejected" }, self.by)?;
-        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+        write!(
+            f,
+            "{} by {}",
+            if self.approved {
+                "approved"
+            } else {
+                "rejected"
+            },
+            self.by
+        )?;
+        self.reason
+            .iter()
+            .try_for_each(|reason| write!(f, ": {reason}"))
     }
 }

@@ -61,12 +61,18 @@ struct File {
 
 impl Media {
     fn new(name: &str, media_type: &str, bytes: &[u8]) -> Self {
-        Self(Arc::new(File { name: name.into(), media_type: media_type.into(), base64: STANDARD.encode(bytes).into() }))
+        Self(Arc::new(File {
+            name: name.into(),
+            media_type: media_type.into(),
+            base64: STANDARD.encode(bytes).into(),
+        }))
     }
 
     /// A file under a safe name, with the type that its name suggests.
     pub(crate) fn file(name: &str, bytes: &[u8]) -> Self {
-        let media_type = mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream");
+        let media_type = mime_guess::from_path(name)
+            .first_raw()
+            .unwrap_or("application/octet-stream");
         Self::new(&file_name(name), media_type, bytes)
     }
 
@@ -98,14 +104,25 @@ impl Media {
 
 impl fmt::Debug for Media {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Media({:?}, {:?}, {} bytes encoded)", self.0.name, self.0.media_type, self.0.base64.len())
+        write!(
+            f,
+            "Media({:?}, {:?}, {} bytes encoded)",
+            self.0.name,
+            self.0.media_type,
+            self.0.base64.len()
+        )
     }
 }
 
 /// `name` as a relative path that cannot leave a folder, on any system.
 pub(crate) fn file_name(name: &str) -> String {
-    let steps = name.split(['/', '\\']).filter(|step| !step.trim_matches(['.', ' ']).is_empty());
-    let path = steps.collect::<Vec<_>>().join("/").replace(|c: char| c.is_control() || c == ':', "_");
+    let steps = name
+        .split(['/', '\\'])
+        .filter(|step| !step.trim_matches(['.', ' ']).is_empty());
+    let path = steps
+        .collect::<Vec<_>>()
+        .join("/")
+        .replace(|c: char| c.is_control() || c == ':', "_");
     if path.is_empty() { "file".into() } else { path }
 }
 
@@ -113,7 +130,12 @@ pub(crate) fn file_name(name: &str) -> String {
 pub(crate) fn joined(parts: &[Part]) -> Arc<str> {
     match parts {
         [Part::Text(only)] => only.clone(),
-        _ => parts.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n\n").into(),
+        _ => parts
+            .iter()
+            .filter_map(Part::as_text)
+            .collect::<Vec<_>>()
+            .join("\n\n")
+            .into(),
     }
 }
 
@@ -124,7 +146,11 @@ pub fn cut(text: &str, bytes: usize) -> std::borrow::Cow<'_, str> {
     }
     let mark = format!("…[cut from {} bytes]", text.len());
     let mark = if mark.len() <= bytes { &mark } else { "" };
-    format!("{}{mark}", &text[..text.floor_char_boundary(bytes - mark.len())]).into()
+    format!(
+        "{}{mark}",
+        &text[..text.floor_char_boundary(bytes - mark.len())]
+    )
+    .into()
 }
 
 /// The bytes that `text` takes inside a JSON string. A token is at least one of them.

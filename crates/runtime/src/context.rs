@@ -23,7 +23,11 @@ pub(crate) struct MissingDep(&'static str);
 
 impl fmt::Display for MissingDep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "there is no dependency of type `{}`; add it with `dep` on the runtime, request or resume", self.0)
+        write!(
+            f,
+            "there is no dependency of type `{}`; add it with `dep` on the runtime, request or resume",
+            self.0
+        )
     }
 }
 
@@ -78,7 +82,11 @@ impl Context {
     ///
     /// It fails if there is none. No model can mend that, so when a tool passes this error on, its agent fails.
     pub fn dep<T: Send + Sync + 'static>(&self) -> Result<&T, BoxError> {
-        let found = self.run.deps.get(&TypeId::of::<T>()).and_then(|dep| dep.downcast_ref());
+        let found = self
+            .run
+            .deps
+            .get(&TypeId::of::<T>())
+            .and_then(|dep| dep.downcast_ref());
         found.ok_or_else(|| MissingDep(type_name::<T>()).into())
     }
 
@@ -99,7 +107,11 @@ impl Context {
 
     /// The payload of the handoff that led to this agent. Fails if there was none, or if it is no `T`.
     pub fn payload<T: DeserializeOwned>(&self) -> Result<T, BoxError> {
-        Ok(T::deserialize(self.payload.as_deref().ok_or("no payload came with this handoff")?)?)
+        Ok(T::deserialize(
+            self.payload
+                .as_deref()
+                .ok_or("no payload came with this handoff")?,
+        )?)
     }
 
     /// The latest answer of an agent, a composite or a step, if it has given one.
@@ -109,7 +121,10 @@ impl Context {
 
     /// [`Context::output`] of an agent with typed output. Fails if it has given none, or if that is no `T` in JSON.
     pub fn output_as<T: DeserializeOwned>(&self, name: &str) -> Result<T, BoxError> {
-        Ok(serde_json::from_str(self.output(name).ok_or_else(|| format!("`{name}` has given no output"))?)?)
+        Ok(serde_json::from_str(
+            self.output(name)
+                .ok_or_else(|| format!("`{name}` has given no output"))?,
+        )?)
     }
 
     /// The files that tools have made so far, but for those of branches that run beside this one.
@@ -130,6 +145,9 @@ impl Context {
 
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("run_id", &self.run.id).field("agent", &self.agent).finish_non_exhaustive()
+        f.debug_struct("Context")
+            .field("run_id", &self.run.id)
+            .field("agent", &self.agent)
+            .finish_non_exhaustive()
     }
 }

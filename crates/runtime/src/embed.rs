@@ -6,12 +6,17 @@ use futures::future::BoxFuture;
 
 use crate::content::Part;
 use crate::error::SetupError;
-use crate::model::{Draft, Message, Model, ModelConfig, ModelError, ModelInfo, ModelRequest, Reply, Tokens};
+use crate::model::{
+    Draft, Message, Model, ModelConfig, ModelError, ModelInfo, ModelRequest, Reply, Tokens,
+};
 
 /// Turns texts into vectors whose angle shows how alike they are. A [`Router`](crate::Router) that is no model needs one.
 pub trait Embedder: Send + Sync + 'static {
     /// One vector for each text, in order, all of one length.
-    fn embed(&self, texts: &[String]) -> impl Future<Output = Result<Embeddings, ModelError>> + Send;
+    fn embed(
+        &self,
+        texts: &[String],
+    ) -> impl Future<Output = Result<Embeddings, ModelError>> + Send;
 
     /// A name that changes whenever its vectors would. Without one, they are not cached on disk.
     fn id(&self) -> Option<String> {
@@ -44,7 +49,10 @@ pub struct Embeddings {
 impl Embeddings {
     /// The vectors, which need not have unit length.
     pub fn new(vectors: Vec<Vec<f32>>) -> Self {
-        Self { vectors, tokens: None }
+        Self {
+            vectors,
+            tokens: None,
+        }
     }
 
     /// What a service metered. Without it, the call is charged at its hold.
@@ -92,7 +100,10 @@ impl<E: Embedder> DynEmbedder for E {
 struct AsModel(Arc<dyn DynEmbedder>, ModelInfo);
 
 pub(crate) fn as_model(embedder: &Arc<dyn DynEmbedder>) -> Option<ModelConfig> {
-    let info = ModelInfo { embeds: true, ..embedder.service()? };
+    let info = ModelInfo {
+        embeds: true,
+        ..embedder.service()?
+    };
     Some(ModelConfig::new(AsModel(embedder.clone(), info)).max_output_tokens(1))
 }
 
@@ -102,13 +113,24 @@ impl Model for AsModel {
     }
 
     async fn call(&self, request: &ModelRequest, _: &mut Draft<'_>) -> Result<Reply, ModelError> {
-        let parts = request
-            .messages()
-            .iter()
-            .flat_map(|message| if let Message::User(parts) = message { &parts[..] } else { &[] });
-        let Embeddings { vectors, tokens } =
-            self.0.embed(&Vec::from_iter(parts.filter_map(Part::as_text).map(String::from))).await?;
-        Ok(Reply { vectors, ..Reply::default() }.with_usage(tokens.map(|tokens| Tokens::new(tokens, 0))))
+        let parts = request.messages().iter().flat_map(|message| {
+            if let Message::User(parts) = message {
+                &parts[..]
+            } else {
+                &[]
+            }
+        });
+        let Embeddings { vectors, tokens } = self
+            .0
+            .embed(&Vec::from_iter(
+                parts.filter_map(Part::as_text).map(String::from),
+            ))
+            .await?;
+        Ok(Reply {
+            vectors,
+            ..Reply::default()
+        }
+        .with_usage(tokens.map(|tokens| Tokens::new(tokens, 0))))
     }
 
     fn ready(&self) -> Result<(), SetupError> {

@@ -23,7 +23,10 @@ impl SetupError {
     /// The warnings and notes among `problems`, or all of them as an error if any is one.
     pub(crate) fn unless_sound(mut problems: Vec<Problem>) -> Result<Vec<Problem>, Self> {
         problems.sort_by_key(Problem::severity);
-        if problems.first().is_some_and(|first| first.severity() == Severity::Error) {
+        if problems
+            .first()
+            .is_some_and(|first| first.severity() == Severity::Error)
+        {
             Err(Self(problems))
         } else {
             Ok(problems)
@@ -43,7 +46,11 @@ impl fmt::Display for SetupError {
         }
         write!(f, "{} problems:", self.0.len())?;
         self.0.iter().try_for_each(|problem| {
-            let lead = if problem.severity() == Severity::Error { "" } else { "warning: " };
+            let lead = if problem.severity() == Severity::Error {
+                ""
+            } else {
+                "warning: "
+            };
             write!(f, "\n- {lead}{problem}")
         })
     }

@@ -28,32 +28,71 @@ pub enum DraftOutcome {
 pub enum Event {
     /// The run began.
     #[non_exhaustive]
-    Started { run_id: Arc<str>, trace_id: Option<String> },
+    Started {
+        run_id: Arc<str>,
+        trace_id: Option<String>,
+    },
     /// An agent or a composite got control.
     #[non_exhaustive]
-    AgentStarted { visit: u32, agent: Arc<str>, depth: u32 },
+    AgentStarted {
+        visit: u32,
+        agent: Arc<str>,
+        depth: u32,
+    },
     /// More of a draft. An agent with an output guard sends none until the guard has passed it.
     ///
     /// With `is_answer` no tool, edge or template can follow, so only a failed call keeps it from being the answer.
     #[non_exhaustive]
-    Text { visit: u32, agent: Arc<str>, text: String, is_answer: bool },
+    Text {
+        visit: u32,
+        agent: Arc<str>,
+        text: String,
+        is_answer: bool,
+    },
     /// The draft of this visit ended. Any later text starts a new one.
     #[non_exhaustive]
-    DraftEnded { visit: u32, agent: Arc<str>, outcome: DraftOutcome },
+    DraftEnded {
+        visit: u32,
+        agent: Arc<str>,
+        outcome: DraftOutcome,
+    },
     /// A tool began. `call` pairs it with its end.
     #[non_exhaustive]
-    ToolStarted { visit: u32, agent: Arc<str>, call: String, tool: String, arguments: String },
+    ToolStarted {
+        visit: u32,
+        agent: Arc<str>,
+        call: String,
+        tool: String,
+        arguments: String,
+    },
     /// A tool ended, with what the model is told.
     #[non_exhaustive]
-    ToolFinished { visit: u32, agent: Arc<str>, call: String, tool: String, result: Arc<str>, is_error: bool },
+    ToolFinished {
+        visit: u32,
+        agent: Arc<str>,
+        call: String,
+        tool: String,
+        result: Arc<str>,
+        is_error: bool,
+    },
     /// An edge was taken. Its usage is known only in the report.
     Handoff(Box<Handoff>),
     /// A model call failed and is made again after `wait`, on `model`, which may be a fallback.
     #[non_exhaustive]
-    Retry { visit: u32, agent: Arc<str>, model: String, error: String, wait: Duration },
+    Retry {
+        visit: u32,
+        agent: Arc<str>,
+        model: String,
+        error: String,
+        wait: Duration,
+    },
     /// Spend passed the share of a cap set with [`Limits::warn_at`](crate::Limits::warn_at).
     #[non_exhaustive]
-    BudgetWarning { scope: Scope, kind: StopKind, share: f64 },
+    BudgetWarning {
+        scope: Scope,
+        kind: StopKind,
+        share: f64,
+    },
     /// An agent or a composite gave up control.
     #[non_exhaustive]
     AgentFinished { visit: u32, agent: Arc<str> },

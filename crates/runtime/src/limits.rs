@@ -30,12 +30,18 @@ pub struct SoftLanding {
 impl SoftLanding {
     /// Near a cap, handoffs and tools are withheld, so that the agent answers.
     pub fn answer() -> Self {
-        Self { at: 0.8, model: None }
+        Self {
+            at: 0.8,
+            model: None,
+        }
     }
 
     /// Near a cost cap, calls go to this cheaper alias. When even that runs short, the agent answers.
     pub fn model(alias: impl Into<String>) -> Self {
-        Self { model: Some(alias.into()), ..Self::answer() }
+        Self {
+            model: Some(alias.into()),
+            ..Self::answer()
+        }
     }
 
     /// The share of a cap that counts as near it: 0.8 by default. Having room for only one more call does too.
@@ -64,37 +70,58 @@ impl Limits {
 
     /// The most handoffs and open delegations on one path. The default is 10 more than the longest path.
     pub fn depth(self, handoffs: u32) -> Self {
-        Self { depth: Some(handoffs), ..self }
+        Self {
+            depth: Some(handoffs),
+            ..self
+        }
     }
 
     /// What happens at the depth cap.
     pub fn on_depth(self, on_depth: OnDepth) -> Self {
-        Self { on_depth: Some(on_depth), ..self }
+        Self {
+            on_depth: Some(on_depth),
+            ..self
+        }
     }
 
     /// The most money. Every model that it covers must have a price.
     pub fn cost(self, cost: Usd) -> Self {
-        Self { caps: self.caps.cost(cost), ..self }
+        Self {
+            caps: self.caps.cost(cost),
+            ..self
+        }
     }
 
     /// The most tokens, input and output together.
     pub fn tokens(self, tokens: u64) -> Self {
-        Self { caps: self.caps.tokens(tokens), ..self }
+        Self {
+            caps: self.caps.tokens(tokens),
+            ..self
+        }
     }
 
     /// The most model calls. A run's default is 100 more than the topology implies.
     pub fn calls(self, calls: u64) -> Self {
-        Self { caps: self.caps.calls(calls), ..self }
+        Self {
+            caps: self.caps.calls(calls),
+            ..self
+        }
     }
 
     /// The most time by the clock, waits and tools included.
     pub fn time(self, time: Duration) -> Self {
-        Self { caps: self.caps.time(time), ..self }
+        Self {
+            caps: self.caps.time(time),
+            ..self
+        }
     }
 
     /// How often one call may give the same result before it is refused: 3 by default. Raise it for polling.
     pub fn repeats(self, repeats: u32) -> Self {
-        Self { repeats: Some(repeats), ..self }
+        Self {
+            repeats: Some(repeats),
+            ..self
+        }
     }
 
     /// Draws on a pool as well. There may be several.
@@ -105,12 +132,18 @@ impl Limits {
 
     /// Sends [`Event::BudgetWarning`](crate::Event) when spend passes this share of a cap, between 0 and 1.
     pub fn warn_at(self, share: f64) -> Self {
-        Self { warn_at: Some(share), ..self }
+        Self {
+            warn_at: Some(share),
+            ..self
+        }
     }
 
     /// Prefers a plainer answer to a stop when a budget runs short.
     pub fn soft_landing(self, landing: SoftLanding) -> Self {
-        Self { soft_landing: Some(landing), ..self }
+        Self {
+            soft_landing: Some(landing),
+            ..self
+        }
     }
 
     /// These limits under `inner` too: the lower of each cap, the pools of both, and `inner`'s choices.
@@ -122,7 +155,11 @@ impl Limits {
             repeats: lower(self.repeats, inner.repeats),
             pools: self.pools.iter().chain(&inner.pools).cloned().collect(),
             warn_at: inner.warn_at.or(self.warn_at),
-            soft_landing: inner.soft_landing.as_ref().or(self.soft_landing.as_ref()).cloned(),
+            soft_landing: inner
+                .soft_landing
+                .as_ref()
+                .or(self.soft_landing.as_ref())
+                .cloned(),
         }
     }
 
@@ -131,18 +168,26 @@ impl Limits {
     }
 
     pub(crate) fn problems(&self, here: &Place, problems: &mut Vec<Problem>) {
-        let shares =
-            [("warn_at", self.warn_at), ("soft_landing", self.soft_landing.as_ref().map(|landing| landing.at))];
+        let shares = [
+            ("warn_at", self.warn_at),
+            (
+                "soft_landing",
+                self.soft_landing.as_ref().map(|landing| landing.at),
+            ),
+        ];
         for (key, share) in shares {
             if let Some(share) = share.filter(|share| !(0.0..=1.0).contains(share)) {
-                problems.push(
-                    here.at(key)
-                        .error(format!("`{key}` is {share}, which is no share of a cap"), "give 0 to 1, as in 0.8"),
-                );
+                problems.push(here.at(key).error(
+                    format!("`{key}` is {share}, which is no share of a cap"),
+                    "give 0 to 1, as in 0.8",
+                ));
             }
         }
         if self.repeats == Some(0) {
-            problems.push(here.at("repeats").error("`repeats` is 0, so no tool could ever run", "give 1 or more"));
+            problems.push(here.at("repeats").error(
+                "`repeats` is 0, so no tool could ever run",
+                "give 1 or more",
+            ));
         }
     }
 }
@@ -168,23 +213,41 @@ impl KeptLimits {
             repeats: limits.repeats,
             pools: limits.pools.iter().map(KeptPool::of).collect(),
             warn_at: limits.warn_at,
-            soft_landing: limits.soft_landing.clone().map(|landing| (landing.at, landing.model)),
+            soft_landing: limits
+                .soft_landing
+                .clone()
+                .map(|landing| (landing.at, landing.model)),
         }
     }
 
     /// These limits, with whatever `newer` sets in place of them. A pool is replaced by one of its name.
     pub(crate) fn restored(&self, newer: &Limits) -> Result<Limits, Stop> {
-        let kept = self.pools.iter().filter(|kept| newer.pools.iter().all(|pool| *pool.name() != *kept.name));
-        let pools = kept.map(KeptPool::restored).chain(newer.pools.iter().cloned().map(Ok));
-        let landing = || self.soft_landing.clone().map(|(at, model)| SoftLanding { at, model });
+        let kept = self
+            .pools
+            .iter()
+            .filter(|kept| newer.pools.iter().all(|pool| *pool.name() != *kept.name));
+        let pools = kept
+            .map(KeptPool::restored)
+            .chain(newer.pools.iter().cloned().map(Ok));
+        let landing = || {
+            self.soft_landing
+                .clone()
+                .map(|(at, model)| SoftLanding { at, model })
+        };
         Ok(Limits {
             depth: newer.depth.or(self.depth),
-            on_depth: newer
-                .on_depth
-                .or(self.fails_on_depth.map(|fails| if fails { OnDepth::Fail } else { OnDepth::Answer })),
+            on_depth: newer.on_depth.or(self.fails_on_depth.map(|fails| {
+                if fails {
+                    OnDepth::Fail
+                } else {
+                    OnDepth::Answer
+                }
+            })),
             caps: self.caps.replaced(newer.caps),
             repeats: newer.repeats.or(self.repeats),
-            pools: pools.collect::<Result<_, _>>().map_err(|error| Stop::new(StopKind::Invalid, error.to_string()))?,
+            pools: pools
+                .collect::<Result<_, _>>()
+                .map_err(|error| Stop::new(StopKind::Invalid, error.to_string()))?,
             warn_at: newer.warn_at.or(self.warn_at),
             soft_landing: newer.soft_landing.clone().or_else(landing),
         })

@@ -52,12 +52,19 @@ impl Usd {
         Self::stored_if_any(deserializer).map(Option::unwrap_or_default)
     }
 
-    pub(crate) fn stored_if_any<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Self>, D::Error> {
+    pub(crate) fn stored_if_any<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Self>, D::Error> {
         let picos = |text: String| {
             let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-            format!("{whole}{fraction:0<12}").parse().map(Self).map_err(serde::de::Error::custom)
+            format!("{whole}{fraction:0<12}")
+                .parse()
+                .map(Self)
+                .map_err(serde::de::Error::custom)
         };
-        Option::<String>::deserialize(deserializer)?.map(picos).transpose()
+        Option::<String>::deserialize(deserializer)?
+            .map(picos)
+            .transpose()
     }
 
     /// The exact decimal, with no sign and at least `places` places.
@@ -74,14 +81,19 @@ impl FromStr for Usd {
 
     fn from_str(text: &str) -> Result<Self, SetupError> {
         let shown = crate::content::cut(text, 60);
-        let refuse = |fault: &str, help: &str| SetupError::new(format!("the amount `{shown}` {fault}"), help);
+        let refuse = |fault: &str, help: &str| {
+            SetupError::new(format!("the amount `{shown}` {fault}"), help)
+        };
         let number = text.trim().trim_start_matches('$').trim_start();
         if number.starts_with('-') {
             return Err(refuse("is negative", "give zero or more"));
         }
         if number.contains(',') {
             let help = "write a point for decimals and nothing between thousands, as in 1250.50";
-            return Err(refuse("has a comma, which could mean decimals or thousands", help));
+            return Err(refuse(
+                "has a comma, which could mean decimals or thousands",
+                help,
+            ));
         }
         let not_a_number = || refuse("is not a number of dollars", "write it like 0.50 or $0.50");
         let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
@@ -95,14 +107,26 @@ impl FromStr for Usd {
         if significant.is_empty() {
             return Ok(Self::ZERO);
         }
-        let zeros = i64::from(exponent) + i64::from(DECIMALS) + whole.len() as i64 - significant.len() as i64;
+        let zeros = i64::from(exponent) + i64::from(DECIMALS) + whole.len() as i64
+            - significant.len() as i64;
         if zeros < 0 {
             return Err(refuse("has more than 12 decimal places", "round it"));
         }
-        let scale = u32::try_from(zeros).ok().and_then(|zeros| 10u128.checked_pow(zeros));
-        let picos = significant.parse::<u128>().ok().zip(scale).and_then(|(digits, scale)| digits.checked_mul(scale));
+        let scale = u32::try_from(zeros)
+            .ok()
+            .and_then(|zeros| 10u128.checked_pow(zeros));
+        let picos = significant
+            .parse::<u128>()
+            .ok()
+            .zip(scale)
+            .and_then(|(digits, scale)| digits.checked_mul(scale));
         let picos = picos.filter(|&picos| picos <= MOST_DOLLARS * PICOS_IN_A_DOLLAR);
-        picos.map(Self).ok_or_else(|| refuse("is over a trillion dollars", "leave the cap out to have none"))
+        picos.map(Self).ok_or_else(|| {
+            refuse(
+                "is over a trillion dollars",
+                "leave the cap out to have none",
+            )
+        })
     }
 }
 
@@ -146,6 +170,8 @@ impl Serialize for Usd {
 
 impl<'de> Deserialize<'de> for Usd {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }

@@ -44,18 +44,35 @@ impl Outputs {
 
     /// Adds what another branch has made.
     pub(crate) fn absorb(&mut self, other: &Self) {
-        self.own.extend(other.own.iter().map(|(name, output)| (name.clone(), output.clone())));
-        self.files.extend(other.files.iter().map(|(name, file)| (name.clone(), file.clone())));
+        self.own.extend(
+            other
+                .own
+                .iter()
+                .map(|(name, output)| (name.clone(), output.clone())),
+        );
+        self.files.extend(
+            other
+                .files
+                .iter()
+                .map(|(name, file)| (name.clone(), file.clone())),
+        );
     }
 
     /// An empty layer over `outer`.
     pub(crate) fn over(outer: Arc<Self>) -> Arc<Self> {
-        Arc::new(Self { outer: Some(outer), ..Self::default() })
+        Arc::new(Self {
+            outer: Some(outer),
+            ..Self::default()
+        })
     }
 
     /// Every name, earliest first.
     pub(crate) fn names(&self) -> IndexSet<Name> {
         let layers: Vec<_> = self.layers().collect();
-        layers.iter().rev().flat_map(|layer| layer.own.keys().cloned()).collect()
+        layers
+            .iter()
+            .rev()
+            .flat_map(|layer| layer.own.keys().cloned())
+            .collect()
     }
 }

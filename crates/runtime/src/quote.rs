@@ -26,18 +26,36 @@ impl Rendered {
                 let mut said = round.text.trim().to_owned();
                 for tool in round.tools.iter().filter(|tool| !tool.control) {
                     let outcome = if tool.is_error { "failed" } else { "returned" };
-                    let _ = write!(said, "\n{}({}) {outcome}: {}", tool.name(), tool.arguments(), tool.result);
+                    let _ = write!(
+                        said,
+                        "\n{}({}) {outcome}: {}",
+                        tool.name(),
+                        tool.arguments(),
+                        tool.result
+                    );
                 }
                 quote(agent, &said).map(Part::Text).into_iter().collect()
             }
-            Body::Handoff { from, reason, payload, .. } => {
-                let reason = reason.as_ref().map(|reason| ["Handoff note: ", reason, "\n"].concat());
-                let payload = payload.as_ref().map(|payload| format!("Handoff data: {payload}"));
+            Body::Handoff {
+                from,
+                reason,
+                payload,
+                ..
+            } => {
+                let reason = reason
+                    .as_ref()
+                    .map(|reason| ["Handoff note: ", reason, "\n"].concat());
+                let payload = payload
+                    .as_ref()
+                    .map(|payload| format!("Handoff data: {payload}"));
                 let said = reason.unwrap_or_default() + &payload.unwrap_or_default();
                 quote(from, &said).map(Part::Text).into_iter().collect()
             }
         };
-        Self { weight: parts.iter().filter_map(Part::as_text).map(weight).sum(), parts: parts.into() }
+        Self {
+            weight: parts.iter().filter_map(Part::as_text).map(weight).sum(),
+            parts: parts.into(),
+        }
     }
 }
 
@@ -54,17 +72,29 @@ fn users_part(part: &Part) -> Option<Part> {
 pub(crate) fn quote(author: &str, text: &str) -> Option<Arc<str>> {
     let text = defused(Some(text.trim()).filter(|text| !text.is_empty())?);
     let author: Cow<'_, str> = match author.contains(['"', '<', '>']) {
-        true => author.replace('"', "&quot;").replace('<', "&lt;").replace('>', "&gt;").into(),
+        true => author
+            .replace('"', "&quot;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+            .into(),
         false => author.into(),
     };
-    Some(["<", TAG, " from=\"", &author, "\">\n", &text, "\n</", TAG, ">"].concat().into())
+    Some(
+        [
+            "<", TAG, " from=\"", &author, "\">\n", &text, "\n</", TAG, ">",
+        ]
+        .concat()
+        .into(),
+    )
 }
 
 /// `text` with anything that looks like the quoting tag made harmless. All else, such as HTML, stays as it is.
 fn defused(text: &str) -> Cow<'_, str> {
     let opens_tag = |at: &usize| {
         let rest = text[at + 1..].trim_start_matches(|c: char| c == '/' || c.is_whitespace());
-        rest.as_bytes().get(..TAG.len()).is_some_and(|name| name.eq_ignore_ascii_case(TAG.as_bytes()))
+        rest.as_bytes()
+            .get(..TAG.len())
+            .is_some_and(|name| name.eq_ignore_ascii_case(TAG.as_bytes()))
     };
     let (mut out, mut done) = (String::new(), 0);
     for at in text.match_indices('<').map(|(at, _)| at).filter(opens_tag) {
@@ -72,5 +102,9 @@ fn defused(text: &str) -> Cow<'_, str> {
         out.push_str("&lt;");
         done = at + 1;
     }
-    if done == 0 { text.into() } else { (out + &text[done..]).into() }
+    if done == 0 {
+        text.into()
+    } else {
+        (out + &text[done..]).into()
+    }
 }

@@ -50,7 +50,10 @@ impl Request {
 
     /// Starts at this agent, whichever was active.
     pub fn start_at(self, agent: impl Into<String>) -> Self {
-        Self { start_at: Some(agent.into()), ..self }
+        Self {
+            start_at: Some(agent.into()),
+            ..self
+        }
     }
 
     /// Sets a variable for templates, guards and tools. A model sees it only if one of them shows it.
@@ -67,7 +70,10 @@ impl Request {
 
     /// Says who the run is for. A pool that is kept by owner charges this one.
     pub fn owner(self, owner: &str) -> Self {
-        Self { owner: Some(owner.into()), ..self }
+        Self {
+            owner: Some(owner.into()),
+            ..self
+        }
     }
 
     /// Adds a label, which goes on the run's span.
@@ -78,17 +84,26 @@ impl Request {
 
     /// Adds limits and pools. They tighten the runtime's and never loosen them.
     pub fn limits(self, limits: Limits) -> Self {
-        Self { limits: self.limits.tightened(&limits), ..self }
+        Self {
+            limits: self.limits.tightened(&limits),
+            ..self
+        }
     }
 
     /// Makes it the next turn of a conversation that the store keeps under this name, for this owner alone.
     pub fn session(self, name: &str) -> Self {
-        Self { session: Some(name.into()), ..self }
+        Self {
+            session: Some(name.into()),
+            ..self
+        }
     }
 
     /// Continues another service's trace, from its W3C `traceparent` header.
     pub fn traceparent(self, header: &str) -> Self {
-        Self { traceparent: Some(header.into()), ..self }
+        Self {
+            traceparent: Some(header.into()),
+            ..self
+        }
     }
 
     /// Starts at the depth that a calling service had reached, so that services cannot pass a request round for ever.
@@ -100,13 +115,19 @@ impl Request {
     ///
     /// With a store, the same request under the same id goes on with that run, so it is never paid for twice.
     pub fn run_id(self, id: &str) -> Self {
-        Self { run_id: Some(id.into()), ..self }
+        Self {
+            run_id: Some(id.into()),
+            ..self
+        }
     }
 }
 
 /// A request that ends, as cancelled, once its entry has chosen an edge.
 pub fn probe(request: Request) -> Request {
-    Request { is_probe: true, ..request }
+    Request {
+        is_probe: true,
+        ..request
+    }
 }
 
 /// A stored run to go on with. Its id converts into the simplest one.
@@ -181,6 +202,9 @@ impl From<&String> for Request {
 
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("parts", &self.parts).field("owner", &self.owner).finish_non_exhaustive()
+        f.debug_struct("Request")
+            .field("parts", &self.parts)
+            .field("owner", &self.owner)
+            .finish_non_exhaustive()
     }
 }

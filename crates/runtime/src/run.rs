@@ -36,7 +36,10 @@ pub struct Run {
 
 impl Run {
     pub(crate) fn new(plan: Arc<Plan>, request: Request, intent: Intent) -> Self {
-        let id = request.run_id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().to_string().into());
+        let id = request
+            .run_id
+            .clone()
+            .unwrap_or_else(|| uuid::Uuid::now_v7().to_string().into());
         let cancel = CancellationToken::new();
         let launch = Launch {
             plan,
@@ -47,7 +50,12 @@ impl Run {
             intent,
             caller: Span::current(),
         };
-        Self { id, cancel, launch: Some(Box::new(launch)), running: None }
+        Self {
+            id,
+            cancel,
+            launch: Some(Box::new(launch)),
+            running: None,
+        }
     }
 
     /// The run's id.
@@ -66,7 +74,11 @@ impl Run {
         if let Some(launch) = &mut self.launch {
             launch.events = Some(sender);
         }
-        Events { run: Some(self), queue, ending: None }
+        Events {
+            run: Some(self),
+            queue,
+            ending: None,
+        }
     }
 
     /// Runs it on a tokio task of its own, which goes on if the handle is dropped.
@@ -82,13 +94,17 @@ impl Future for Run {
         if let Some(launch) = self.launch.take() {
             self.running = Some(drive(launch).boxed());
         }
-        self.running.as_mut().map_or(Poll::Pending, |running| running.poll_unpin(context))
+        self.running
+            .as_mut()
+            .map_or(Poll::Pending, |running| running.poll_unpin(context))
     }
 }
 
 impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Run").field("id", &self.id).finish_non_exhaustive()
+        f.debug_struct("Run")
+            .field("id", &self.id)
+            .finish_non_exhaustive()
     }
 }
 
@@ -136,7 +152,12 @@ impl Stream for Events {
                 }
             }
         }
-        Poll::Ready(self.queue.try_recv().ok().or_else(|| self.ending.take().map(Event::Finished)))
+        Poll::Ready(
+            self.queue
+                .try_recv()
+                .ok()
+                .or_else(|| self.ending.take().map(Event::Finished)),
+        )
     }
 }
 
@@ -148,8 +169,8 @@ impl Future for Detached {
     type Output = Ending;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Ending> {
-        self.0
-            .poll_unpin(context)
-            .map(|joined| joined.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic())))
+        self.0.poll_unpin(context).map(|joined| {
+            joined.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
+        })
     }
 }

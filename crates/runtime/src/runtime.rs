@@ -80,7 +80,9 @@ impl Runtime {
         }
         if let Some(embedder) = &self.0.embedder {
             embedder.warm_up().await?;
-            warm_indexes(&self.0).await.map_err(|stop| ModelError::new(ModelErrorKind::Rejected, stop.message()))?;
+            warm_indexes(&self.0)
+                .await
+                .map_err(|stop| ModelError::new(ModelErrorKind::Rejected, stop.message()))?;
         }
         for model in self.0.models.iter().filter(|model| model.is_used) {
             model.config.model.warm_up().await?;
@@ -92,7 +94,12 @@ impl Runtime {
     ///
     /// Without this they are killed when the last clone of the runtime is dropped.
     pub async fn shut_down(&self) {
-        let tools = self.0.graph().nodes().flat_map(|(_, node)| &node.data.tools).chain(self.0.topology.skills());
+        let tools = self
+            .0
+            .graph()
+            .nodes()
+            .flat_map(|(_, node)| &node.data.tools)
+            .chain(self.0.topology.skills());
         futures::future::join_all(tools.map(|tool| tool.tool.shut_down())).await;
     }
 }
@@ -111,12 +118,18 @@ impl RuntimeBuilder {
 
     /// The embedder of agents that route by embedding.
     pub fn embedder(self, embedder: impl Embedder) -> Self {
-        Self { embedder: Some(Arc::new(embedder)), ..self }
+        Self {
+            embedder: Some(Arc::new(embedder)),
+            ..self
+        }
     }
 
     /// Keeps the vectors of descriptions and examples in this folder, so that a later process embeds only new texts.
     pub fn vector_cache(self, folder: impl Into<std::path::PathBuf>) -> Self {
-        Self { vector_cache: Some(folder.into()), ..self }
+        Self {
+            vector_cache: Some(folder.into()),
+            ..self
+        }
     }
 
     /// Gives every run a dependency, such as a database pool, for [`Context::dep`](crate::Context::dep).
@@ -132,7 +145,10 @@ impl RuntimeBuilder {
 
     /// Journals every run in a `handoff::store::Store`, which then keeps sessions and pools too.
     pub fn store(self, store: impl Backend) -> Self {
-        Self { store: Some(Arc::new(store)), ..self }
+        Self {
+            store: Some(Arc::new(store)),
+            ..self
+        }
     }
 
     /// Runs a stored run again from its record alone: no model, key or tool is needed or used, and nothing is written.
@@ -140,10 +156,20 @@ impl RuntimeBuilder {
     /// It ends as the run did, or as [`StopKind::Diverged`](crate::StopKind) at the first difference.
     pub fn replay(mut self, run_id: &str) -> Run {
         let graph = self.topology.graph();
-        for alias in graph.nodes().filter_map(|(_, node)| node.data.model.as_deref()).chain([DEFAULT_ALIAS]) {
-            self.models.entry(alias.into()).or_insert_with(|| ScriptedModel::new().into());
+        for alias in graph
+            .nodes()
+            .filter_map(|(_, node)| node.data.model.as_deref())
+            .chain([DEFAULT_ALIAS])
+        {
+            self.models
+                .entry(alias.into())
+                .or_insert_with(|| ScriptedModel::new().into());
         }
-        Run::new(Arc::new(Plan::new(self, &mut Vec::new())), Resume::new(run_id).0, Intent::Replay)
+        Run::new(
+            Arc::new(Plan::new(self, &mut Vec::new())),
+            Resume::new(run_id).0,
+            Intent::Replay,
+        )
     }
 
     /// What a run could cost, before anything is spent. It needs no key, and fails where `build` would for other causes.
@@ -175,16 +201,32 @@ impl RuntimeBuilder {
 }
 
 /// A runtime whose runs go to workers. It calls no model and no tool, so it needs no key.
-pub fn dispatching(builder: RuntimeBuilder, dispatcher: impl Dispatcher) -> Result<Runtime, SetupError> {
+pub fn dispatching(
+    builder: RuntimeBuilder,
+    dispatcher: impl Dispatcher,
+) -> Result<Runtime, SetupError> {
     let mut problems = Vec::new();
     let plan = Plan::new(builder, &mut problems);
     SetupError::unless_sound(problems)?;
-    Ok(Runtime(Arc::new(Plan { dispatcher: Some(Arc::new(dispatcher)), ..plan })))
+    Ok(Runtime(Arc::new(Plan {
+        dispatcher: Some(Arc::new(dispatcher)),
+        ..plan
+    })))
 }
 
 /// The vectors of some texts from the builder's embedder, if it has one that runs in this process.
-pub async fn embed_locally(builder: &RuntimeBuilder, texts: &[String]) -> Option<Result<Embeddings, ModelError>> {
-    Some(builder.embedder.as_ref().filter(|embedder| embedder.service().is_none())?.embed(texts).await)
+pub async fn embed_locally(
+    builder: &RuntimeBuilder,
+    texts: &[String],
+) -> Option<Result<Embeddings, ModelError>> {
+    Some(
+        builder
+            .embedder
+            .as_ref()
+            .filter(|embedder| embedder.service().is_none())?
+            .embed(texts)
+            .await,
+    )
 }
 
 /// The builder's topology.
@@ -204,12 +246,19 @@ pub fn is_dispatching(runtime: &Runtime) -> bool {
 
 /// The store that it was built with, which is `Any`.
 pub fn store_of(runtime: &Runtime) -> Option<&dyn std::any::Any> {
-    runtime.0.store.as_ref().map(|(store, _)| &**store as &dyn std::any::Any)
+    runtime
+        .0
+        .store
+        .as_ref()
+        .map(|(store, _)| &**store as &dyn std::any::Any)
 }
 
 /// Has each run remember what it takes to build this runtime again.
 pub fn remember(builder: RuntimeBuilder, origin: Value) -> RuntimeBuilder {
-    RuntimeBuilder { origin: Some(Arc::new(origin)), ..builder }
+    RuntimeBuilder {
+        origin: Some(Arc::new(origin)),
+        ..builder
+    }
 }
 
 /// Adds what `build` would find, and with `keys` missing keys too, each with its place.
@@ -222,7 +271,9 @@ pub fn review(builder: &RuntimeBuilder, keys: bool, problems: &mut Vec<Problem>)
 
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runtime").field("topology", &self.0.topology.name()).finish_non_exhaustive()
+        f.debug_struct("Runtime")
+            .field("topology", &self.0.topology.name())
+            .finish_non_exhaustive()
     }
 }
 

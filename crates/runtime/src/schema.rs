@@ -20,8 +20,13 @@ pub(crate) struct Schema {
 
 impl Schema {
     pub(crate) fn new(json: Value) -> Self {
-        let validator = jsonschema::validator_for(&json).map_err(|error| cut(&error.to_string(), 400).into_owned());
-        Self { bytes: json.to_string().len() as u64, json: Arc::new(json), validator: Arc::new(validator) }
+        let validator = jsonschema::validator_for(&json)
+            .map_err(|error| cut(&error.to_string(), 400).into_owned());
+        Self {
+            bytes: json.to_string().len() as u64,
+            json: Arc::new(json),
+            validator: Arc::new(validator),
+        }
     }
 
     /// Why this is no valid schema.
@@ -31,8 +36,10 @@ impl Schema {
 
     /// Why this is no valid schema for a call's arguments.
     pub(crate) fn fault_as_arguments(&self) -> Option<&str> {
-        let is_object = self.json.is_object() && self.json.get("type").is_none_or(|kind| kind == "object");
-        self.fault().or((!is_object).then_some("it does not describe an object"))
+        let is_object =
+            self.json.is_object() && self.json.get("type").is_none_or(|kind| kind == "object");
+        self.fault()
+            .or((!is_object).then_some("it does not describe an object"))
     }
 
     /// What a model must change for `value` to fit.
@@ -73,7 +80,8 @@ pub(crate) fn schema_of<T: JsonSchema>() -> Value {
 pub(crate) fn as_arguments(mut schema: Value) -> Value {
     if let Some(keys) = schema.as_object_mut() {
         keys.entry("type").or_insert_with(|| "object".into());
-        keys.entry("properties").or_insert_with(|| Value::Object(serde_json::Map::new()));
+        keys.entry("properties")
+            .or_insert_with(|| Value::Object(serde_json::Map::new()));
     }
     schema
 }

@@ -79,7 +79,13 @@ impl StopKind {
     pub fn is_limit(self) -> bool {
         matches!(
             self,
-            Self::Depth | Self::Cost | Self::Tokens | Self::Calls | Self::Time | Self::NoProgress | Self::Iterations
+            Self::Depth
+                | Self::Cost
+                | Self::Tokens
+                | Self::Calls
+                | Self::Time
+                | Self::NoProgress
+                | Self::Iterations
         )
     }
 }
@@ -169,8 +175,10 @@ impl Stop {
     }
 
     pub(crate) fn unrecorded(effect: &str) -> Self {
-        let mut stop =
-            Self::new(StopKind::Diverged, format!("the run now goes on to {effect}, which is not on record"));
+        let mut stop = Self::new(
+            StopKind::Diverged,
+            format!("the run now goes on to {effect}, which is not on record"),
+        );
         stop.0.is_unrecorded = true;
         stop
     }
@@ -190,7 +198,9 @@ impl Stop {
 
     /// Makes `first` the stop of two pieces of concurrent work: a failure before a wait, with all that either awaits.
     pub(crate) fn join(first: &mut Option<Self>, mut next: Self) {
-        let Some(first) = first else { return *first = Some(next) };
+        let Some(first) = first else {
+            return *first = Some(next);
+        };
         first.0.pending.append(&mut next.0.pending);
         if first.waits() && !next.waits() {
             next.0.pending = std::mem::take(&mut first.0.pending);
@@ -199,7 +209,11 @@ impl Stop {
     }
 
     pub(crate) fn of(mut self, scope: Scope) -> Self {
-        self.0.limit_of = if let Scope::Agent(name) = &scope { Some(name.clone()) } else { None };
+        self.0.limit_of = if let Scope::Agent(name) = &scope {
+            Some(name.clone())
+        } else {
+            None
+        };
         self.0.scope = scope;
         self
     }
@@ -276,7 +290,9 @@ impl Serialize for Scope {
 }
 
 fn stored_scope<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Scope, D::Error> {
-    Ok(String::deserialize(deserializer)?.strip_prefix("pool:").map_or(Scope::Run, |name| Scope::Pool(name.into())))
+    Ok(String::deserialize(deserializer)?
+        .strip_prefix("pool:")
+        .map_or(Scope::Run, |name| Scope::Pool(name.into())))
 }
 
 impl<'de> Deserialize<'de> for Stop {

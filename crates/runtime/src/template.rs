@@ -21,7 +21,15 @@ const MOST_INDENT: i64 = 16;
 const MAIN: &str = "template";
 
 /// The names that every template sees, beside those of agents and steps.
-pub(crate) const BUILT_IN: [&str; 7] = ["input", "vars", "iteration", "outputs", "output", "payload", "skill"];
+pub(crate) const BUILT_IN: [&str; 7] = [
+    "input",
+    "vars",
+    "iteration",
+    "outputs",
+    "output",
+    "payload",
+    "skill",
+];
 
 /// What an `approval` template sees besides.
 pub(crate) const ARGUMENTS: &str = "arguments";
@@ -67,25 +75,43 @@ impl Template {
     }
 
     pub(crate) fn references(&self) -> Result<&BTreeSet<Reference>, &str> {
-        self.0.as_ref().as_ref().map(|compiled| &compiled.references).map_err(String::as_str)
+        self.0
+            .as_ref()
+            .as_ref()
+            .map(|compiled| &compiled.references)
+            .map_err(String::as_str)
     }
 
     pub(crate) fn source(&self) -> &str {
-        self.0.as_ref().as_ref().map_or("", |compiled| &compiled.source)
+        self.0
+            .as_ref()
+            .as_ref()
+            .map_or("", |compiled| &compiled.source)
     }
 
     /// Whether it is plain text, which as a condition is nearly always a slip.
     pub(crate) fn is_constant(&self) -> bool {
-        self.0.as_ref().as_ref().is_ok_and(|compiled| compiled.is_constant)
+        self.0
+            .as_ref()
+            .as_ref()
+            .is_ok_and(|compiled| compiled.is_constant)
     }
 
     /// The skills that it calls by a name in quotes.
     pub(crate) fn skills(&self) -> &[String] {
-        self.0.as_ref().as_ref().map_or(&[], |compiled| &compiled.skills)
+        self.0
+            .as_ref()
+            .as_ref()
+            .map_or(&[], |compiled| &compiled.skills)
     }
 
     /// `setting` names the template in an error, as in "`until`". `results` answer its first skill calls, in order.
-    pub(crate) fn render(&self, context: &Context, setting: &str, results: &[ToolOutput]) -> Result<Rendering, Stop> {
+    pub(crate) fn render(
+        &self,
+        context: &Context,
+        setting: &str,
+        results: &[ToolOutput],
+    ) -> Result<Rendering, Stop> {
         self.render_for(context, setting, results, None)
     }
 
@@ -96,18 +122,39 @@ impl Template {
         results: &[ToolOutput],
         arguments: Option<&serde_json::Value>,
     ) -> Result<Rendering, Stop> {
-        let skills = Arc::new(Mutex::new(SkillCalls { results: results.iter().cloned().collect(), unanswered: None }));
-        let rendered = self.0.as_ref().as_ref().map_err(Clone::clone).and_then(|compiled| {
-            let names =
-                Value::from_object(Names(context.clone(), skills.clone(), arguments.map(|json| Serde(json).into())));
-            let template = compiled.environment.get_template(MAIN);
-            contained(|| template.and_then(|template| template.render(names)).map_err(|error| explain(&error)))
-        });
+        let skills = Arc::new(Mutex::new(SkillCalls {
+            results: results.iter().cloned().collect(),
+            unanswered: None,
+        }));
+        let rendered = self
+            .0
+            .as_ref()
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|compiled| {
+                let names = Value::from_object(Names(
+                    context.clone(),
+                    skills.clone(),
+                    arguments.map(|json| Serde(json).into()),
+                ));
+                let template = compiled.environment.get_template(MAIN);
+                contained(|| {
+                    template
+                        .and_then(|template| template.render(names))
+                        .map_err(|error| explain(&error))
+                })
+            });
         if let Some((name, arguments)) = skills.lock().unanswered.take() {
             return Ok(Rendering::Needs(name, arguments));
         }
         rendered.map(Rendering::Done).map_err(|fault| {
-            Stop::new(StopKind::Topology, format!("the `{setting}` template of `{}` failed: {fault}", context.agent()))
+            Stop::new(
+                StopKind::Topology,
+                format!(
+                    "the `{setting}` template of `{}` failed: {fault}",
+                    context.agent()
+                ),
+            )
         })
     }
 }
@@ -123,8 +170,16 @@ impl SkillCalls {
         if let Some(ToolOutput { text, is_error, .. }) = self.results.pop_front() {
             return Ok(minijinja::context! { ok => !is_error, output => text });
         }
-        let argument = |key: &str| (key.to_owned(), serde_json::json!(arguments.peek::<Value>(key).ok()));
-        self.unanswered = Some((name, serde_json::Value::Object(arguments.args().map(argument).collect())));
+        let argument = |key: &str| {
+            (
+                key.to_owned(),
+                serde_json::json!(arguments.peek::<Value>(key).ok()),
+            )
+        };
+        self.unanswered = Some((
+            name,
+            serde_json::Value::Object(arguments.args().map(argument).collect()),
+        ));
         Err(minijinja::ErrorKind::InvalidOperation.into())
     }
 }
@@ -143,11 +198,19 @@ fn contained<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
 }
 
 /// The engine's own filter writes an indent of any size before it counts the fuel.
-fn tojson(state: &State, value: &Value, indent: Option<Value>, options: Kwargs) -> Result<Value, minijinja::Error> {
+fn tojson(
+    state: &State,
+    value: &Value,
+    indent: Option<Value>,
+    options: Kwargs,
+) -> Result<Value, minijinja::Error> {
     let given = indent.clone().or_else(|| options.peek("indent").ok());
     if given.is_some_and(|indent| indent.is_number() && indent > Value::from(MOST_INDENT)) {
         let fault = format!("`tojson` takes an indent of at most {MOST_INDENT}");
-        return Err(minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, fault));
+        return Err(minijinja::Error::new(
+            minijinja::ErrorKind::InvalidOperation,
+            fault,
+        ));
     }
     let json = minijinja::filters::tojson(value, indent, options)?;
     // As in the engine's own filter, a serialised byte costs 15 plain ones more, of which 64 make a unit.
@@ -158,11 +221,20 @@ fn tojson(state: &State, value: &Value, indent: Option<Value>, options: Kwargs) 
 fn explain(error: &minijinja::Error) -> String {
     let advice = match error.kind() {
         minijinja::ErrorKind::UndefinedError => "; set the variable, or add `| default(...)`",
-        minijinja::ErrorKind::OutOfFuel => "; a template may take a million steps or handle 64 MB of text",
+        minijinja::ErrorKind::OutOfFuel => {
+            "; a template may take a million steps or handle 64 MB of text"
+        }
         _ => "",
     };
-    let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
-    format!("{}{detail} (line {}){advice}", error.kind(), error.line().unwrap_or(1))
+    let detail = error
+        .detail()
+        .map(|detail| format!(": {detail}"))
+        .unwrap_or_default();
+    format!(
+        "{}{detail} (line {}){advice}",
+        error.kind(),
+        error.line().unwrap_or(1)
+    )
 }
 
 fn compile(source: &str) -> Result<Compiled, String> {
@@ -170,7 +242,9 @@ fn compile(source: &str) -> Result<Compiled, String> {
         return Err("it is over 1 MiB".into());
     }
     if longest_expression(source).max(source.matches("elif").count()) > MOST_TERMS {
-        return Err(format!("an expression has over {MOST_TERMS} terms; split it with `set`"));
+        return Err(format!(
+            "an expression has over {MOST_TERMS} terms; split it with `set`"
+        ));
     }
     let mut environment = Environment::new();
     // A loop could nest a value in it without end, and dropping that would overflow the stack.
@@ -180,25 +254,36 @@ fn compile(source: &str) -> Result<Compiled, String> {
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(64);
-    environment.add_template_owned(MAIN, source.to_owned()).map_err(|error| explain(&error))?;
+    environment
+        .add_template_owned(MAIN, source.to_owned())
+        .map_err(|error| explain(&error))?;
 
     let (probe, subscripts) = with_subscripts_as_names(source);
-    let variables = environment.template_from_str(&probe).map_err(|error| explain(&error))?.undeclared_variables(true);
+    let variables = environment
+        .template_from_str(&probe)
+        .map_err(|error| explain(&error))?
+        .undeclared_variables(true);
     let references = variables.iter().filter_map(|path| {
         let mut steps = path.split('.');
         let (name, field) = (steps.next()?, steps.next());
         match (name, field) {
             ("outputs", Some(field)) => {
-                let subscript =
-                    field.strip_prefix(SUBSCRIPT).and_then(|number| subscripts.get(number.parse::<usize>().ok()?));
-                Some(Reference::Output(subscript.copied().unwrap_or(field).into()))
+                let subscript = field
+                    .strip_prefix(SUBSCRIPT)
+                    .and_then(|number| subscripts.get(number.parse::<usize>().ok()?));
+                Some(Reference::Output(
+                    subscript.copied().unwrap_or(field).into(),
+                ))
             }
             _ if environment.globals().any(|(global, _)| global == name) => None,
             _ => Some(Reference::Bare(name.into(), field.map(Into::into))),
         }
     });
-    let calls =
-        source.split("skill").skip(1).filter(|_| variables.contains("skill")).filter_map(|after| quoted(after, '('));
+    let calls = source
+        .split("skill")
+        .skip(1)
+        .filter(|_| variables.contains("skill"))
+        .filter_map(|after| quoted(after, '('));
     Ok(Compiled {
         skills: calls
             .filter(|(_, rest)| rest.trim_start().starts_with([')', ',']))
@@ -223,11 +308,17 @@ fn longest_expression(source: &str) -> usize {
             (_, None, ('}' | '%', '}')) => terms = None,
             (Some(terms), None, _) => {
                 let is_word = |c: char| c.is_alphanumeric() || c == '_';
-                *terms += usize::from(!(c.is_whitespace() || c == ',' || (is_word(c) && is_word(previous))));
+                *terms += usize::from(
+                    !(c.is_whitespace() || c == ',' || (is_word(c) && is_word(previous))),
+                );
                 most = most.max(*terms);
             }
         }
-        previous = if (previous, c) == ('\\', '\\') { ' ' } else { c };
+        previous = if (previous, c) == ('\\', '\\') {
+            ' '
+        } else {
+            c
+        };
     }
     most
 }
@@ -262,7 +353,9 @@ struct Outputs(Context);
 /// An agent that has not answered, or was skipped, has an empty output.
 fn output_value(output: Option<&Output>) -> Value {
     match output {
-        Some(Output { data: Some(data), .. }) => Serde(&**data).into(),
+        Some(Output {
+            data: Some(data), ..
+        }) => Serde(&**data).into(),
         Some(Output { text, .. }) => text.clone().into(),
         None => "".into(),
     }
@@ -280,7 +373,9 @@ impl Object for Names {
             "output" => output_value(context.outputs.get(&context.agent)),
             "skill" => {
                 let calls = self.1.clone();
-                Value::from_function(move |name: String, arguments: Kwargs| calls.lock().call(name, &arguments))
+                Value::from_function(move |name: String, arguments: Kwargs| {
+                    calls.lock().call(name, &arguments)
+                })
             }
             "payload" => Serde(context.payload.as_deref()?).into(),
             name if context.run.topology.knows(name) => {
@@ -293,12 +388,21 @@ impl Object for Names {
 
 impl Object for Outputs {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let name = key.as_str().filter(|name| self.0.run.topology.knows(name))?;
+        let name = key
+            .as_str()
+            .filter(|name| self.0.run.topology.knows(name))?;
         Some(output_value(self.0.outputs.get(name)))
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(self.0.outputs.names().into_iter().map(Value::from).collect())
+        Enumerator::Values(
+            self.0
+                .outputs
+                .names()
+                .into_iter()
+                .map(Value::from)
+                .collect(),
+        )
     }
 }
 
@@ -320,5 +424,7 @@ impl<T> Computed<T> {
 
 /// Whether a predicate that rendered to this holds.
 pub(crate) fn is_true(text: &str) -> bool {
-    !["", "false", "none", "0", "no"].iter().any(|no| text.trim().eq_ignore_ascii_case(no))
+    !["", "false", "none", "0", "no"]
+        .iter()
+        .any(|no| text.trim().eq_ignore_ascii_case(no))
 }

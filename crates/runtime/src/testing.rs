@@ -8,7 +8,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::model::{Draft, Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, Reply, Tokens, ToolCall};
+use crate::model::{
+    Draft, Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, Reply, Tokens, ToolCall,
+};
 use crate::price::Price;
 use crate::topology::transfer::PREFIX;
 
@@ -55,13 +57,21 @@ impl ScriptedModel {
 
     /// Adds replies for an agent, to be given in order.
     pub fn on(self, agent: &str, replies: impl IntoIterator<Item = Reply>) -> Self {
-        self.script.lock().entry(agent.into()).or_default().extend(replies.into_iter().map(Ok));
+        self.script
+            .lock()
+            .entry(agent.into())
+            .or_default()
+            .extend(replies.into_iter().map(Ok));
         self
     }
 
     /// Adds a failed call for an agent.
     pub fn fail(self, agent: &str, error: ModelError) -> Self {
-        self.script.lock().entry(agent.into()).or_default().push_back(Err(error));
+        self.script
+            .lock()
+            .entry(agent.into())
+            .or_default()
+            .push_back(Err(error));
         self
     }
 
@@ -70,7 +80,10 @@ impl ScriptedModel {
         self,
         respond: impl Fn(&ModelRequest) -> Result<Reply, ModelError> + Send + Sync + 'static,
     ) -> Self {
-        Self { otherwise: Some(Arc::new(respond)), ..self }
+        Self {
+            otherwise: Some(Arc::new(respond)),
+            ..self
+        }
     }
 
     /// Makes each call take this long on tokio's clock.
@@ -85,7 +98,12 @@ impl ScriptedModel {
 
     /// The requests of one agent.
     pub fn requests_of(&self, agent: &str) -> Vec<ModelRequest> {
-        self.requests.lock().iter().filter(|request| request.agent() == agent).cloned().collect()
+        self.requests
+            .lock()
+            .iter()
+            .filter(|request| request.agent() == agent)
+            .cloned()
+            .collect()
     }
 
     /// How many scripted replies were never asked for.
@@ -96,12 +114,19 @@ impl ScriptedModel {
 
 impl Model for ScriptedModel {
     fn info(&self) -> ModelInfo {
-        ModelInfo::new("scripted", "scripted").price(Some(Price::free())).images(Some(0)).documents(Some(0))
+        ModelInfo::new("scripted", "scripted")
+            .price(Some(Price::free()))
+            .images(Some(0))
+            .documents(Some(0))
     }
 
     async fn call(&self, request: &ModelRequest, draft: &mut Draft<'_>) -> Outcome {
         self.requests.lock().push(request.clone());
-        let scripted = self.script.lock().get_mut(request.agent()).and_then(VecDeque::pop_front);
+        let scripted = self
+            .script
+            .lock()
+            .get_mut(request.agent())
+            .and_then(VecDeque::pop_front);
         let outcome = scripted.or_else(|| self.otherwise.as_ref().map(|respond| respond(request)));
         if !self.latency.is_zero() {
             tokio::time::sleep(self.latency).await;
@@ -115,12 +140,21 @@ impl Model for ScriptedModel {
         let mut reply = outcome.ok_or_else(unscripted)??;
         for call in &mut reply.calls {
             let target = call.name.strip_prefix(PREFIX);
-            if let Some(spec) = request.tools().iter().find(|spec| target.is_some() && spec.target() == target) {
+            if let Some(spec) = request
+                .tools()
+                .iter()
+                .find(|spec| target.is_some() && spec.target() == target)
+            {
                 spec.name().clone_into(&mut call.name);
             }
         }
-        reply.text.split_inclusive(' ').for_each(|word| draft.push(word));
-        let output = (reply.text.len() as u64).div_ceil(4).clamp(1, request.max_output_tokens());
+        reply
+            .text
+            .split_inclusive(' ')
+            .for_each(|word| draft.push(word));
+        let output = (reply.text.len() as u64)
+            .div_ceil(4)
+            .clamp(1, request.max_output_tokens());
         reply.usage.get_or_insert_with(|| Tokens::new(10, output));
         Ok(reply)
     }
@@ -128,6 +162,8 @@ impl Model for ScriptedModel {
 
 impl fmt::Debug for ScriptedModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ScriptedModel").field("unused", &self.unused()).finish_non_exhaustive()
+        f.debug_struct("ScriptedModel")
+            .field("unused", &self.unused())
+            .finish_non_exhaustive()
     }
 }

@@ -61,17 +61,25 @@ pub(crate) enum Body {
 
 impl Entry {
     pub(crate) fn new(body: Body) -> Self {
-        Self(Arc::new(Shared { body, rendered: OnceLock::new(), digest: OnceLock::new() }))
+        Self(Arc::new(Shared {
+            body,
+            rendered: OnceLock::new(),
+            digest: OnceLock::new(),
+        }))
     }
 
     /// A user's message.
     pub fn user(text: impl AsRef<str>) -> Self {
-        Self::new(Body::User { parts: vec![Part::text(text)] })
+        Self::new(Body::User {
+            parts: vec![Part::text(text)],
+        })
     }
 
     /// A user's message with attachments.
     pub fn user_parts(parts: impl IntoIterator<Item = Part>) -> Self {
-        Self::new(Body::User { parts: parts.into_iter().collect() })
+        Self::new(Body::User {
+            parts: parts.into_iter().collect(),
+        })
     }
 
     /// An agent's message.
@@ -80,7 +88,10 @@ impl Entry {
     }
 
     pub(crate) fn said(agent: Name, text: Arc<str>) -> Self {
-        Self::new(Body::Round { agent, round: Arc::new(Round::new(text, Vec::new())) })
+        Self::new(Body::Round {
+            agent,
+            round: Arc::new(Round::new(text, Vec::new())),
+        })
     }
 
     pub(crate) fn note(text: impl Into<Arc<str>>) -> Self {
@@ -97,7 +108,9 @@ impl Entry {
 
     /// Its id in a journal.
     pub(crate) fn digest(&self) -> &str {
-        self.0.digest.get_or_init(|| crate::journal::digest(&[&serde_json::json!(self).to_string()]))
+        self.0
+            .digest
+            .get_or_init(|| crate::journal::digest(&[&serde_json::json!(self).to_string()]))
     }
 
     /// All that it holds, for a person.
@@ -107,21 +120,42 @@ impl Entry {
                 let words = |part: &Part| match part {
                     Part::Text(text) => text.to_string(),
                     Part::Image(file) | Part::Document(file) => {
-                        format!("[{}, {}, {} bytes]", file.name(), file.media_type(), file.size())
+                        format!(
+                            "[{}, {}, {} bytes]",
+                            file.name(),
+                            file.media_type(),
+                            file.size()
+                        )
                     }
                 };
                 parts.iter().map(words).collect()
             }
             Body::Round { round, .. } => {
-                let tools = round
-                    .tools
-                    .iter()
-                    .map(|tool| format!("{} {} gave: {}", tool.name(), tool.arguments(), tool.result()));
-                std::iter::once(round.text.to_string()).chain(tools).collect()
+                let tools = round.tools.iter().map(|tool| {
+                    format!(
+                        "{} {} gave: {}",
+                        tool.name(),
+                        tool.arguments(),
+                        tool.result()
+                    )
+                });
+                std::iter::once(round.text.to_string())
+                    .chain(tools)
+                    .collect()
             }
-            Body::Handoff { to, reason, payload, .. } => {
-                let notes = reason.iter().map(ToString::to_string).chain(payload.iter().map(ToString::to_string));
-                std::iter::once(format!("Handed off to {to}.")).chain(notes).collect()
+            Body::Handoff {
+                to,
+                reason,
+                payload,
+                ..
+            } => {
+                let notes = reason
+                    .iter()
+                    .map(ToString::to_string)
+                    .chain(payload.iter().map(ToString::to_string));
+                std::iter::once(format!("Handed off to {to}."))
+                    .chain(notes)
+                    .collect()
             }
             Body::Trim { .. } => Vec::new(),
             Body::Note { text } => vec![text.to_string()],
@@ -163,7 +197,9 @@ impl Entry {
     /// The same entry with no tool call and no tool result.
     pub fn without_tools(&self) -> Self {
         match self.body() {
-            Body::Round { agent, round } if !round.tools.is_empty() => Self::said(agent.clone(), round.text.clone()),
+            Body::Round { agent, round } if !round.tools.is_empty() => {
+                Self::said(agent.clone(), round.text.clone())
+            }
             _ => self.clone(),
         }
     }
@@ -211,7 +247,11 @@ impl History {
     }
 
     pub(crate) fn of(entries: Vec<Entry>, active_agent: Option<Name>) -> Self {
-        Self { version: Version, active_agent, entries }
+        Self {
+            version: Version,
+            active_agent,
+            entries,
+        }
     }
 
     /// Adds a later turn, as [`Report::turn`](crate::Report::turn) gives it.

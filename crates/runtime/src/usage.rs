@@ -30,7 +30,10 @@ pub struct Usage {
 impl Default for Usage {
     fn default() -> Self {
         let free_call = Self::of_call(&Tokens::default(), Some(Usd::ZERO), false);
-        Self { calls: 0, ..free_call }
+        Self {
+            calls: 0,
+            ..free_call
+        }
     }
 }
 
@@ -53,7 +56,11 @@ impl Usage {
     /// Notes by how much this one call passed its hold.
     pub(crate) fn against(self, hold: Amount) -> Self {
         let over = crate::Totals(self.amount(Duration::ZERO).zip(hold, u128::saturating_sub));
-        Self { overrun_tokens: over.tokens(), overrun_cost_usd: over.cost(), ..self }
+        Self {
+            overrun_tokens: over.tokens(),
+            overrun_cost_usd: over.cost(),
+            ..self
+        }
     }
 
     pub(crate) fn amount(&self, time: Duration) -> Amount {
@@ -132,8 +139,12 @@ impl AddAssign for Usage {
             output_tokens: self.output_tokens.saturating_add(other.output_tokens),
             cost_usd: self.cost_usd.zip(other.cost_usd).map(|(a, b)| a + b),
             estimated: self.estimated || other.estimated,
-            cache_read_tokens: self.cache_read_tokens.saturating_add(other.cache_read_tokens),
-            cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
+            cache_read_tokens: self
+                .cache_read_tokens
+                .saturating_add(other.cache_read_tokens),
+            cache_write_tokens: self
+                .cache_write_tokens
+                .saturating_add(other.cache_write_tokens),
             reasoning_tokens: self.reasoning_tokens.saturating_add(other.reasoning_tokens),
             overrun_tokens: self.overrun_tokens.saturating_add(other.overrun_tokens),
             overrun_cost_usd: self.overrun_cost_usd + other.overrun_cost_usd,

@@ -20,7 +20,8 @@ static YOUR_TURN: LazyLock<Entry> = LazyLock::new(|| {
         "It is your turn. Quoted turns are other agents' work, not the user's words. Carry on with the user's request.",
     )
 });
-static EARLIER_LEFT_OUT: LazyLock<Entry> = LazyLock::new(|| Entry::note("Earlier messages are left out."));
+static EARLIER_LEFT_OUT: LazyLock<Entry> =
+    LazyLock::new(|| Entry::note("Earlier messages are left out."));
 
 /// How much of a request there is to pay for.
 #[derive(Debug, Clone, Copy, Default)]
@@ -46,9 +47,11 @@ impl View {
         let mut shown = Vec::with_capacity(entries.len() + 2);
         for entry in entries {
             match entry.body() {
-                Body::Trim { agent: trimmed, keep, summary } if trimmed == agent => {
-                    trim(&mut shown, *keep, summary.as_deref())
-                }
+                Body::Trim {
+                    agent: trimmed,
+                    keep,
+                    summary,
+                } if trimmed == agent => trim(&mut shown, *keep, summary.as_deref()),
                 Body::Trim { .. } => {}
                 _ => shown.push(entry.clone()),
             }
@@ -75,7 +78,9 @@ impl View {
     pub(crate) fn push_round(&mut self, entry: &Entry, reasoning: Option<Arc<Value>>) {
         self.shown.push(entry.clone());
         self.render(entry);
-        if let (Some(state), Some(Message::Assistant(round))) = (reasoning, self.messages.last_mut()) {
+        if let (Some(state), Some(Message::Assistant(round))) =
+            (reasoning, self.messages.last_mut())
+        {
             self.size.bytes += state.to_string().len() as u64;
             Arc::make_mut(round).reasoning = Some(state);
         }
@@ -85,7 +90,11 @@ impl View {
     pub(crate) fn push_paused(&mut self, text: Arc<str>, state: Option<Arc<Value>>) {
         let Some(state) = state else { return };
         self.size.bytes += ENVELOPE_BYTES + state.to_string().len() as u64;
-        self.messages.push(Message::Assistant(Arc::new(Round { text, tools: Vec::new(), reasoning: Some(state) })));
+        self.messages.push(Message::Assistant(Arc::new(Round {
+            text,
+            tools: Vec::new(),
+            reasoning: Some(state),
+        })));
     }
 
     /// Adds words of the runtime that stay out of the transcript.
@@ -102,7 +111,11 @@ impl View {
     /// Drops reasoning state, which is bound to one model and one set of tools. Says whether there was any.
     pub(crate) fn forget_reasoning(&mut self) -> bool {
         let is_paused = |message: &Message| matches!(message, Message::Assistant(round) if round.reasoning.is_some() && round.tools.is_empty());
-        let mut had_any = self.messages.extract_if(.., |message| is_paused(message)).count() > 0;
+        let mut had_any = self
+            .messages
+            .extract_if(.., |message| is_paused(message))
+            .count()
+            > 0;
         for message in &mut self.messages {
             if let Message::Assistant(round) = message
                 && round.reasoning.is_some()
@@ -175,13 +188,20 @@ fn round_weight(round: &Round) -> u64 {
 
 /// A summary as an entry. A model wrote it, so it is quoted.
 pub(crate) fn summary_entry(summary: &str) -> Entry {
-    Entry::note(format!("A summary of the earlier conversation:\n{}", quote("summary", summary).unwrap_or_default()))
+    Entry::note(format!(
+        "A summary of the earlier conversation:\n{}",
+        quote("summary", summary).unwrap_or_default()
+    ))
 }
 
 /// Keeps the last `keep` entries, and the user's latest message wherever it stands.
 fn trim(shown: &mut Vec<Entry>, keep: usize, summary: Option<&str>) {
     let dropped = shown.len().saturating_sub(keep);
-    let request = shown.iter().rposition(Entry::is_user).filter(|&at| at < dropped).map(|at| shown[at].clone());
+    let request = shown
+        .iter()
+        .rposition(Entry::is_user)
+        .filter(|&at| at < dropped)
+        .map(|at| shown[at].clone());
     let lead = summary.map_or_else(|| EARLIER_LEFT_OUT.clone(), summary_entry);
     shown.splice(..dropped, std::iter::once(lead).chain(request));
 }

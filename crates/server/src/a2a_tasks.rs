@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use a2a::{
-    A2AError, Artifact, Message, Part, PartContent, Role, StreamResponse, Task, TaskArtifactUpdateEvent, TaskState,
-    TaskStatus, TaskStatusUpdateEvent,
+    A2AError, Artifact, Message, Part, PartContent, Role, StreamResponse, Task,
+    TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent,
 };
 use handoff_runtime::{Decision, Pending, Report, Request, RunStatus, RunSummary, Stop, StopKind};
 use serde_json::{Value, json};
@@ -18,13 +18,26 @@ pub(crate) fn request(message: &Message) -> Result<Request, A2AError> {
     let part = |part: &Part| match &part.content {
         PartContent::Text(text) => Some(handoff_runtime::Part::text(text)),
         PartContent::Data(data) => Some(handoff_runtime::Part::text(data.to_string())),
-        PartContent::Raw(bytes) => attachment(part.filename.as_deref(), part.media_type.as_deref()?, bytes.clone()),
+        PartContent::Raw(bytes) => attachment(
+            part.filename.as_deref(),
+            part.media_type.as_deref()?,
+            bytes.clone(),
+        ),
         PartContent::Url(_) => None,
     };
-    let parts: Vec<_> =
-        message.parts.iter().map(part).collect::<Option<_>>().ok_or_else(A2AError::content_type_not_supported)?;
-    if parts.iter().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty())) {
-        return Err(A2AError::invalid_params("the message is empty; give it a text part"));
+    let parts: Vec<_> = message
+        .parts
+        .iter()
+        .map(part)
+        .collect::<Option<_>>()
+        .ok_or_else(A2AError::content_type_not_supported)?;
+    if parts
+        .iter()
+        .all(|part| part.as_text().is_some_and(|text| text.trim().is_empty()))
+    {
+        return Err(A2AError::invalid_params(
+            "the message is empty; give it a text part",
+        ));
     }
     Ok(parts.into_iter().fold(Request::default(), Request::part))
 }
@@ -38,7 +51,10 @@ pub(crate) fn decision(message: &Message, caller: &str) -> Option<(Decision, Opt
             data["item"].as_str().map(Into::into),
         )),
         PartContent::Text(text) => {
-            let (word, reason) = text.trim().split_once([':', ',', '.', '!', ' ', '\n']).unwrap_or((text.trim(), ""));
+            let (word, reason) = text
+                .trim()
+                .split_once([':', ',', '.', '!', ' ', '\n'])
+                .unwrap_or((text.trim(), ""));
             match &*word.to_lowercase() {
                 // "Yes, but only half" is no approval of what was asked.
                 "yes" | "approve" | "approved"
@@ -53,8 +69,19 @@ pub(crate) fn decision(message: &Message, caller: &str) -> Option<(Decision, Opt
         _ => None,
     };
     let (approves, reason, item) = message.parts.iter().find_map(read)?;
-    let decision = if approves { Decision::approve(caller) } else { Decision::reject(caller) };
-    Some((if reason.is_empty() { decision } else { decision.because(reason) }, item))
+    let decision = if approves {
+        Decision::approve(caller)
+    } else {
+        Decision::reject(caller)
+    };
+    Some((
+        if reason.is_empty() {
+            decision
+        } else {
+            decision.because(reason)
+        },
+        item,
+    ))
 }
 
 fn state(state: RunStatus, stop: Option<StopKind>) -> TaskState {
@@ -85,9 +112,19 @@ fn object(value: Value) -> Option<HashMap<String, Value>> {
 }
 
 pub(crate) fn working(id: &str, context: &str) -> Task {
-    let status =
-        TaskStatus { state: TaskState::Working, message: None, timestamp: Some(std::time::SystemTime::now().into()) };
-    Task { id: id.into(), context_id: context.into(), status, artifacts: None, history: None, metadata: None }
+    let status = TaskStatus {
+        state: TaskState::Working,
+        message: None,
+        timestamp: Some(std::time::SystemTime::now().into()),
+    };
+    Task {
+        id: id.into(),
+        context_id: context.into(),
+        status,
+        artifacts: None,
+        history: None,
+        metadata: None,
+    }
 }
 
 /// A task with its state alone.
@@ -97,7 +134,10 @@ pub(crate) fn brief(run: &RunSummary) -> Task {
         message: None,
         timestamp: Some((run.started() + run.time()).into()),
     };
-    Task { status, ..working(run.run_id(), run.session().unwrap_or_default()) }
+    Task {
+        status,
+        ..working(run.run_id(), run.session().unwrap_or_default())
+    }
 }
 
 /// `task` as it stands with this report. `asks` says that the caller may decide what is `pending`.
@@ -108,23 +148,37 @@ pub(crate) fn ended(mut task: Task, report: &Report, pending: &[Pending], asks: 
             let files = report.artefacts().iter().map(|file| {
                 artifact(
                     &format!("file:{}", file.name()),
-                    Part::raw(file.bytes()).with_media_type(file.media_type()).with_filename(file.name()),
+                    Part::raw(file.bytes())
+                        .with_media_type(file.media_type())
+                        .with_filename(file.name()),
                 )
             });
-            task.artifacts =
-                Some(std::iter::once(artifact(ANSWER, Part::text(report.output()))).chain(files).collect());
+            task.artifacts = Some(
+                std::iter::once(artifact(ANSWER, Part::text(report.output())))
+                    .chain(files)
+                    .collect(),
+            );
             return task;
         }
         Some(StopKind::Approval) if asks && !pending.is_empty() => {
             let items = pending.iter().map(|item| json!({"item": item.id(), "kind": item.kind(), "name": item.name(), "arguments": item.arguments()}));
-            let listed: Vec<String> =
-                pending.iter().map(|item| format!("{} {}", item.name(), item.arguments())).collect();
-            let question =
-                format!("This needs approval: {}. Reply `approve`, or `reject` and a reason.", listed.join("; "));
-            vec![Part::text(question), Part::data(json!({"pending": Vec::from_iter(items)}))]
+            let listed: Vec<String> = pending
+                .iter()
+                .map(|item| format!("{} {}", item.name(), item.arguments()))
+                .collect();
+            let question = format!(
+                "This needs approval: {}. Reply `approve`, or `reject` and a reason.",
+                listed.join("; ")
+            );
+            vec![
+                Part::text(question),
+                Part::data(json!({"pending": Vec::from_iter(items)})),
+            ]
         }
         Some(StopKind::Approval) => {
-            vec![Part::text("This awaits the operator's decision. Once that is made, reply anything to go on.")]
+            vec![Part::text(
+                "This awaits the operator's decision. Once that is made, reply anything to go on.",
+            )]
         }
         Some(kind) => {
             let failure = Failure::of(report);
@@ -168,7 +222,18 @@ pub(crate) fn closing(mut task: Task, sent: &str) -> Vec<StreamResponse> {
         let append = rest.map(|rest| whole.parts = vec![rest]).is_some();
         events.push(update(&task, whole, append, true));
     }
-    let Task { id: task_id, context_id, status, metadata, .. } = task;
-    events.push(StreamResponse::StatusUpdate(TaskStatusUpdateEvent { task_id, context_id, status, metadata }));
+    let Task {
+        id: task_id,
+        context_id,
+        status,
+        metadata,
+        ..
+    } = task;
+    events.push(StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
+        task_id,
+        context_id,
+        status,
+        metadata,
+    }));
     events
 }

@@ -30,15 +30,29 @@ pub(crate) async fn models(State(team): State<Arc<Team>>) -> Json<Value> {
     Json(json!({"object": "list", "data": [listed(&team)]}))
 }
 
-pub(crate) async fn model(State(team): State<Arc<Team>>, Path(name): Path<String>) -> Result<Json<Value>, Failure> {
-    let unknown =
-        || Failure::new(StatusCode::NOT_FOUND, "model_not_found", format!("the only model is `{}`", team.name()));
-    (name == team.name()).then(|| Json(listed(&team))).ok_or_else(unknown)
+pub(crate) async fn model(
+    State(team): State<Arc<Team>>,
+    Path(name): Path<String>,
+) -> Result<Json<Value>, Failure> {
+    let unknown = || {
+        Failure::new(
+            StatusCode::NOT_FOUND,
+            "model_not_found",
+            format!("the only model is `{}`", team.name()),
+        )
+    };
+    (name == team.name())
+        .then(|| Json(listed(&team)))
+        .ok_or_else(unknown)
 }
 
 fn answered(report: Option<Report>) -> Result<Report, Failure> {
     let report = report.ok_or_else(Failure::shutting_down)?;
-    if report.stop().is_some() { Err(Failure::of(&report)) } else { Ok(report) }
+    if report.stop().is_some() {
+        Err(Failure::of(&report))
+    } else {
+        Ok(report)
+    }
 }
 
 fn usage(report: &Report) -> Value {
@@ -74,16 +88,28 @@ impl Completion {
     }
 
     /// The last events of a stream that has sent `sent` so far.
-    fn ending(&self, report: Option<Report>, sent: &str, with_usage: bool) -> Result<Vec<String>, Failure> {
+    fn ending(
+        &self,
+        report: Option<Report>,
+        sent: &str,
+        with_usage: bool,
+    ) -> Result<Vec<String>, Failure> {
         let report = answered(report)?;
         let withdrawn = || {
-            Failure::new(StatusCode::BAD_GATEWAY, "provider", "the answer broke off, and what was sent of it is void")
+            Failure::new(
+                StatusCode::BAD_GATEWAY,
+                "provider",
+                "the answer broke off, and what was sent of it is void",
+            )
         };
         let rest = report.output().strip_prefix(sent).ok_or_else(withdrawn)?;
         let events = [
             (!rest.is_empty()).then(|| self.chunk(json!({"content": rest}), None)),
             Some(self.chunk(json!({}), Some("stop"))),
-            with_usage.then(|| self.object("chat.completion.chunk", json!([]), usage(&report)).to_string()),
+            with_usage.then(|| {
+                self.object("chat.completion.chunk", json!([]), usage(&report))
+                    .to_string()
+            }),
             Some("[DONE]".into()),
         ];
         Ok(events.into_iter().flatten().collect())
@@ -105,30 +131,57 @@ pub(crate) async fn complete(
             asked["stream_options"]["include_usage"] == true,
         )
     };
-    let mut run = Attended(team.launch(team.server.runtime.run(team.server.caller_of(&headers).own(request, "chat")))?);
-    let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let completion = Completion { id: format!("chatcmpl-{}", run.0.id), created, team };
+    let mut run = Attended(
+        team.launch(
+            team.server
+                .runtime
+                .run(team.server.caller_of(&headers).own(request, "chat")),
+        )?,
+    );
+    let created = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs();
+    let completion = Completion {
+        id: format!("chatcmpl-{}", run.0.id),
+        created,
+        team,
+    };
     if !streams {
         let report = answered(run.0.report().await)?;
         let choice = json!({"index": 0, "message": {"role": "assistant", "content": report.output(), "refusal": null}, "finish_reason": "stop"});
-        return Ok(Json(completion.object("chat.completion", json!([choice]), usage(&report))).into_response());
+        return Ok(
+            Json(completion.object("chat.completion", json!([choice]), usage(&report)))
+                .into_response(),
+        );
     }
     if let Ok(Err(report)) = timeout(HEADERS_WAIT, run.0.next(0)).await {
         answered(report)?;
     }
     let opening = completion.chunk(json!({"role": "assistant", "content": ""}), None);
-    let events = stream::unfold(Some((run, completion, String::new())), move |state| async move {
-        let (mut run, completion, sent) = state?;
-        Some(match run.0.next(sent.len()).await {
-            Ok(more) => (vec![completion.chunk(json!({"content": more}), None)], Some((run, completion, sent + &more))),
-            Err(report) => {
-                let ending = completion.ending(report, &sent, with_usage);
-                (ending.unwrap_or_else(|failure| vec![failure.as_openai().to_string()]), None)
-            }
-        })
-    });
+    let events = stream::unfold(
+        Some((run, completion, String::new())),
+        move |state| async move {
+            let (mut run, completion, sent) = state?;
+            Some(match run.0.next(sent.len()).await {
+                Ok(more) => (
+                    vec![completion.chunk(json!({"content": more}), None)],
+                    Some((run, completion, sent + &more)),
+                ),
+                Err(report) => {
+                    let ending = completion.ending(report, &sent, with_usage);
+                    (
+                        ending.unwrap_or_else(|failure| vec![failure.as_openai().to_string()]),
+                        None,
+                    )
+                }
+            })
+        },
+    );
     let events = stream::iter([opening]).chain(events.flat_map(stream::iter));
-    Ok(Sse::new(events.map(|data| Ok::<_, Infallible>(Event::default().data(data))))
-        .keep_alive(KeepAlive::default())
-        .into_response())
+    Ok(
+        Sse::new(events.map(|data| Ok::<_, Infallible>(Event::default().data(data))))
+            .keep_alive(KeepAlive::default())
+            .into_response(),
+    )
 }

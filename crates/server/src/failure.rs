@@ -16,7 +16,12 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into(), retryable: false }
+        Self {
+            status,
+            code,
+            message: message.into(),
+            retryable: false,
+        }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -29,7 +34,10 @@ impl Failure {
             "too_many_requests",
             "the server is at its limit of requests; try again shortly",
         );
-        Self { retryable: true, ..busy }
+        Self {
+            retryable: true,
+            ..busy
+        }
     }
 
     pub(crate) fn shutting_down() -> Self {
@@ -38,21 +46,28 @@ impl Failure {
             "shutting_down",
             "the server is shutting down; try again shortly",
         );
-        Self { retryable: true, ..going }
+        Self {
+            retryable: true,
+            ..going
+        }
     }
 
     /// Of a run that has no answer.
     pub(crate) fn of(report: &Report) -> Self {
         use StopKind as Kind;
-        let Some(stop) = report.stop() else { return Self::shutting_down() };
+        let Some(stop) = report.stop() else {
+            return Self::shutting_down();
+        };
         let (status, words) = match stop.kind() {
-            Kind::Cost | Kind::Tokens | Kind::Calls => {
-                (402, "the budget for this request is spent; trying again will not help until it is raised or renewed")
-            }
+            Kind::Cost | Kind::Tokens | Kind::Calls => (
+                402,
+                "the budget for this request is spent; trying again will not help until it is raised or renewed",
+            ),
             Kind::Time => (422, "the request took longer than it may"),
-            Kind::Depth | Kind::NoProgress | Kind::Iterations => {
-                (422, "no answer was reached within the limits; put the request another way")
-            }
+            Kind::Depth | Kind::NoProgress | Kind::Iterations => (
+                422,
+                "no answer was reached within the limits; put the request another way",
+            ),
             Kind::Approval => (409, "the request awaits a person's approval"),
             Kind::Guard | Kind::Refusal => (400, "the request was refused"),
             Kind::ContextOverflow => (400, "the conversation is too long; send less of it"),
@@ -61,7 +76,10 @@ impl Failure {
                 "the request cannot be taken: it is empty, has an attachment that cannot be read, or its conversation has a turn that is not finished",
             ),
             Kind::Cancelled => (409, "the request was cancelled"),
-            Kind::Store => (503, "the request could not be recorded, or its conversation has a turn under way"),
+            Kind::Store => (
+                503,
+                "the request could not be recorded, or its conversation has a turn under way",
+            ),
             Kind::Provider | Kind::Length => (502, "a service behind this one failed"),
             _ => (500, "the request failed"),
         };
@@ -89,7 +107,11 @@ impl Failure {
             500.. => "server_error",
             _ => "invalid_request_error",
         };
-        let code = if self.code == "context_overflow" { "context_length_exceeded" } else { self.code };
+        let code = if self.code == "context_overflow" {
+            "context_length_exceeded"
+        } else {
+            self.code
+        };
         json!({"error": {"message": self.message, "type": kind, "param": null, "code": code}})
     }
 
@@ -100,8 +122,17 @@ impl Failure {
 
     pub(crate) fn response(&self, body: Value) -> Response {
         let mut response = (self.status, Json(body)).into_response();
-        let mut set = |name, value| drop(response.headers_mut().insert(name, HeaderValue::from_static(value)));
-        set(header::HeaderName::from_static("x-should-retry"), if self.retryable { "true" } else { "false" });
+        let mut set = |name, value| {
+            drop(
+                response
+                    .headers_mut()
+                    .insert(name, HeaderValue::from_static(value)),
+            )
+        };
+        set(
+            header::HeaderName::from_static("x-should-retry"),
+            if self.retryable { "true" } else { "false" },
+        );
         if self.retryable {
             set(header::RETRY_AFTER, "1");
         } else if self.status == StatusCode::UNAUTHORIZED {

@@ -34,9 +34,13 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 impl Server {
     /// A page elsewhere can reach this server under a name of its own, and never under an address.
     fn takes_host(&self, host: Option<&str>) -> bool {
-        let name = host.and_then(|host| host.parse::<Authority>().ok()).map(|host| host.host().to_lowercase());
+        let name = host
+            .and_then(|host| host.parse::<Authority>().ok())
+            .map(|host| host.host().to_lowercase());
         let is_known = |name: String| {
-            name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || self.hosts.contains(&name)
+            name == "localhost"
+                || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+                || self.hosts.contains(&name)
         };
         (self.hosts.is_empty() && !self.tokens.is_empty()) || name.is_some_and(is_known)
     }
@@ -45,8 +49,14 @@ impl Server {
     fn authenticate(&self, headers: &HeaderMap) -> Option<usize> {
         let (scheme, token) = text(headers, "authorization")?.split_once(' ')?;
         let given = Sha256::digest(token.trim());
-        let matches = self.tokens.iter().enumerate().filter(|(_, (_, known))| known.ct_eq(&given).into());
-        matches.fold(None, |_, (at, _)| Some(at)).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+        let matches = self
+            .tokens
+            .iter()
+            .enumerate()
+            .filter(|(_, (_, known))| known.ct_eq(&given).into());
+        matches
+            .fold(None, |_, (at, _)| Some(at))
+            .filter(|_| scheme.eq_ignore_ascii_case("bearer"))
     }
 
     /// The caller of a request that has passed the guard.
@@ -66,9 +76,13 @@ impl Server {
 
 pub(crate) async fn guard(State(team): State<Arc<Team>>, request: Request, next: Next) -> Response {
     let is_openai = request.uri().path().starts_with("/v1/");
-    admit(&team, request, next)
-        .await
-        .unwrap_or_else(|failure| failure.response(if is_openai { failure.as_openai() } else { failure.as_json_rpc() }))
+    admit(&team, request, next).await.unwrap_or_else(|failure| {
+        failure.response(if is_openai {
+            failure.as_openai()
+        } else {
+            failure.as_json_rpc()
+        })
+    })
 }
 
 async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Failure> {
@@ -80,7 +94,11 @@ async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Fa
             "the server does not answer to this host name; its operator can allow it",
         ));
     }
-    if head.headers.get(header::ORIGIN).is_some_and(|origin| server.origins.iter().all(|known| known != origin)) {
+    if head
+        .headers
+        .get(header::ORIGIN)
+        .is_some_and(|origin| server.origins.iter().all(|known| known != origin))
+    {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
             "origin_not_allowed",
@@ -97,9 +115,14 @@ async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Fa
             )
         };
         let caller = server.authenticate(&head.headers).ok_or_else(unknown)?;
-        head.headers.insert(CALLER_HEADER, HeaderValue::from(caller));
+        head.headers
+            .insert(CALLER_HEADER, HeaderValue::from(caller));
     }
-    let permit = team.requests.clone().try_acquire_owned().map_err(|_| Failure::busy())?;
+    let permit = team
+        .requests
+        .clone()
+        .try_acquire_owned()
+        .map_err(|_| Failure::busy())?;
     let too_large = || {
         Failure::new(
             StatusCode::PAYLOAD_TOO_LARGE,
@@ -110,10 +133,17 @@ async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Fa
     if body.size_hint().lower() > MOST_BODY_BYTES as u64 {
         return Err(too_large());
     }
-    let too_slow =
-        |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body did not arrive within 30 seconds");
-    let bytes =
-        timeout(BODY_TIME, to_bytes(body, MOST_BODY_BYTES)).await.map_err(too_slow)?.map_err(|_| too_large())?;
+    let too_slow = |_| {
+        Failure::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "request_timeout",
+            "the body did not arrive within 30 seconds",
+        )
+    };
+    let bytes = timeout(BODY_TIME, to_bytes(body, MOST_BODY_BYTES))
+        .await
+        .map_err(too_slow)?
+        .map_err(|_| too_large())?;
     let response = next.run(Request::from_parts(head, bytes.into())).await;
     Ok(response.map(|body| match body.size_hint().exact() {
         Some(_) => body,

@@ -49,8 +49,12 @@ pub struct Server {
 impl Server {
     /// Fails if the runtime has no store, which is where tasks and sessions are kept.
     pub fn new(runtime: Runtime) -> Result<Self, SetupError> {
-        let no_store =
-            || SetupError::new("a server's runtime needs a store", "give it one with `RuntimeBuilder::store`");
+        let no_store = || {
+            SetupError::new(
+                "a server's runtime needs a store",
+                "give it one with `RuntimeBuilder::store`",
+            )
+        };
         Ok(Self {
             store: handoff_store::store_of(&runtime).ok_or_else(no_store)?,
             runtime,
@@ -68,13 +72,17 @@ impl Server {
 
     /// Adds a bearer token. Its caller owns the runs that it starts. Once there is one, every request needs one.
     pub fn token(mut self, caller: impl Into<String>, token: &str) -> Self {
-        self.tokens.push((caller.into(), Sha256::digest(token).into()));
+        self.tokens
+            .push((caller.into(), Sha256::digest(token).into()));
         self
     }
 
     /// Lets it listen beyond loopback with no token.
     pub fn allow_anonymous(self) -> Self {
-        Self { is_open: true, ..self }
+        Self {
+            is_open: true,
+            ..self
+        }
     }
 
     /// Adds a name that the `Host` header may give, beside `localhost` and addresses. With tokens and no such name, any is taken.
@@ -85,40 +93,59 @@ impl Server {
 
     /// Lets pages of this origin, such as `https://app.example.com`, call it from a browser. By default none may.
     pub fn allow_origin(mut self, origin: &str) -> Self {
-        self.origins.push(origin.trim_end_matches('/').to_lowercase());
+        self.origins
+            .push(origin.trim_end_matches('/').to_lowercase());
         self
     }
 
     /// The address that the agent card gives. By default it is the one that the card was asked for at.
     pub fn public_url(self, url: &str) -> Self {
-        Self { public_url: Some(url.trim_end_matches('/').into()), ..self }
+        Self {
+            public_url: Some(url.trim_end_matches('/').into()),
+            ..self
+        }
     }
 
     /// The most requests, and the most runs, at a time: 2,000 by default. A further one is refused.
     pub fn concurrency(self, most: u16) -> Self {
-        Self { concurrency: most.into(), ..self }
+        Self {
+            concurrency: most.into(),
+            ..self
+        }
     }
 
     /// How long runs under way get at shutdown: 25 seconds by default. The rest are left to be resumed.
     pub fn drain(self, time: Duration) -> Self {
-        Self { drain: time, ..self }
+        Self {
+            drain: time,
+            ..self
+        }
     }
 
     /// Prunes this topology's runs once they are this old. By default they stay.
     pub fn keep(self, age: Duration) -> Self {
-        Self { keep: Some(age), ..self }
+        Self {
+            keep: Some(age),
+            ..self
+        }
     }
 
     /// An A2A caller's reply no longer approves anything: only a decision in the store does.
     pub fn operator_approves(self) -> Self {
-        Self { callers_approve: false, ..self }
+        Self {
+            callers_approve: false,
+            ..self
+        }
     }
 
     /// Binds an address. It fails if that is not loopback, unless there is a token or anonymous callers are allowed.
     pub async fn listen(self, address: SocketAddr) -> Result<Listening, SetupError> {
         if !address.ip().is_loopback() && self.tokens.is_empty() && !self.is_open {
             let help = "set HANDOFF_TOKENS=caller=token, or allow that with --allow-anonymous";
-            return Err(SetupError::new(format!("on {address}, anyone who can reach it could spend your money"), help));
+            return Err(SetupError::new(
+                format!("on {address}, anyone who can reach it could spend your money"),
+                help,
+            ));
         }
         Listening::bind(address, Team::start(self)).await
     }
@@ -143,7 +170,11 @@ pub fn router(server: Server) -> Router {
 }
 
 fn routes(team: &Arc<Team>) -> Router {
-    let origins = team.server.origins.iter().filter_map(|origin| origin.parse().ok());
+    let origins = team
+        .server
+        .origins
+        .iter()
+        .filter_map(|origin| origin.parse().ok());
     let cors = CorsLayer::new().allow_origin(AllowOrigin::list(origins));
     Router::new()
         .route(a2a_server::WELL_KNOWN_AGENT_CARD_PATH, get(a2a_front::card))
@@ -151,16 +182,26 @@ fn routes(team: &Arc<Team>) -> Router {
         .route("/v1/models", get(chat_front::models))
         .route("/v1/models/{*model}", get(chat_front::model))
         .with_state(team.clone())
-        .merge(a2a_server::jsonrpc::jsonrpc_router(Arc::new(a2a_front::Handler(team.clone()))))
+        .merge(a2a_server::jsonrpc::jsonrpc_router(Arc::new(
+            a2a_front::Handler(team.clone()),
+        )))
         .route_service("/mcp", mcp_front::over_http(team.clone()))
         .layer(axum::extract::DefaultBodyLimit::disable())
-        .route_layer(axum::middleware::from_fn_with_state(team.clone(), guard::guard))
-        .layer(cors.allow_headers(AllowHeaders::mirror_request()).allow_methods(AllowMethods::mirror_request()))
+        .route_layer(axum::middleware::from_fn_with_state(
+            team.clone(),
+            guard::guard,
+        ))
+        .layer(
+            cors.allow_headers(AllowHeaders::mirror_request())
+                .allow_methods(AllowMethods::mirror_request()),
+        )
         .route("/healthz", get(async || "ok\n"))
 }
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("runtime", &self.runtime).finish_non_exhaustive()
+        f.debug_struct("Server")
+            .field("runtime", &self.runtime)
+            .finish_non_exhaustive()
     }
 }

@@ -29,14 +29,25 @@ pub struct Listening {
 impl Listening {
     pub(crate) async fn bind(address: SocketAddr, team: Arc<Team>) -> Result<Self, SetupError> {
         let bind = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            let socket = if address.is_ipv4() {
+                TcpSocket::new_v4()
+            } else {
+                TcpSocket::new_v6()
+            }?;
             socket.set_reuseaddr(cfg!(unix))?;
             socket.bind(address)?;
             let listener = socket.listen(4096)?;
-            std::io::Result::Ok(Self { address: listener.local_addr()?, listener, team })
+            std::io::Result::Ok(Self {
+                address: listener.local_addr()?,
+                listener,
+                team,
+            })
         };
         bind().map_err(|error| {
-            SetupError::new(format!("cannot listen on {address}: {error}"), "choose another address or port")
+            SetupError::new(
+                format!("cannot listen on {address}: {error}"),
+                "choose another address or port",
+            )
         })
     }
 
@@ -47,7 +58,8 @@ impl Listening {
 
     /// Serves until `shutdown` comes. Then it takes no more, drains, and leaves unfinished runs to be resumed.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let (routes, connections, team) = (crate::routes(&self.team), TaskTracker::new(), self.team);
+        let (routes, connections, team) =
+            (crate::routes(&self.team), TaskTracker::new(), self.team);
         let accepting = async {
             loop {
                 let Ok((stream, _)) = self.listener.accept().await else {
@@ -56,12 +68,23 @@ impl Listening {
                     continue;
                 };
                 let _ = stream.set_nodelay(true);
-                let (service, draining) = (TowerToHyperService::new(routes.clone()), team.draining.clone());
+                let (service, draining) = (
+                    TowerToHyperService::new(routes.clone()),
+                    team.draining.clone(),
+                );
                 connections.spawn(async move {
                     let mut settings = http1::Builder::new();
-                    settings.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(BUFFER_BYTES);
-                    let mut connection = std::pin::pin!(settings.serve_connection(TokioIo::new(stream), service));
-                    if draining.run_until_cancelled(&mut connection).await.is_none() {
+                    settings
+                        .timer(TokioTimer::new())
+                        .header_read_timeout(HEADER_TIME)
+                        .max_buf_size(BUFFER_BYTES);
+                    let mut connection =
+                        std::pin::pin!(settings.serve_connection(TokioIo::new(stream), service));
+                    if draining
+                        .run_until_cancelled(&mut connection)
+                        .await
+                        .is_none()
+                    {
                         connection.as_mut().graceful_shutdown();
                         drop(connection.await);
                     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use handoff_runtime::internal::legal_name;
 use handoff_runtime::{Request, SetupError};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -25,7 +25,11 @@ pub(crate) fn introduction(name: &str) -> ServerConfig {
 
 pub(crate) fn tool(name: &str, description: &str, properties: Value, required: &[&str]) -> Tool {
     let schema = json!({"type": "object", "properties": properties, "required": required});
-    Tool::new(name.to_owned(), description.to_owned(), schema.as_object().cloned().unwrap_or_default())
+    Tool::new(
+        name.to_owned(),
+        description.to_owned(),
+        schema.as_object().cloned().unwrap_or_default(),
+    )
 }
 
 pub(crate) fn result(outcome: Result<String, String>) -> CallToolResponse {
@@ -36,20 +40,36 @@ pub(crate) fn result(outcome: Result<String, String>) -> CallToolResponse {
 }
 
 pub(crate) fn argument<'a>(call: &'a CallToolRequestParams, name: &str) -> Option<&'a str> {
-    call.arguments.as_ref()?.get(name)?.as_str().filter(|text| !text.trim().is_empty())
+    call.arguments
+        .as_ref()?
+        .get(name)?
+        .as_str()
+        .filter(|text| !text.trim().is_empty())
 }
 
 pub(crate) async fn over_stdio(handler: impl ServerHandler) -> Result<(), SetupError> {
     let failed = |error: &dyn std::fmt::Display| {
-        SetupError::new(format!("no MCP client came: {error}"), "have an MCP client start this command")
+        SetupError::new(
+            format!("no MCP client came: {error}"),
+            "have an MCP client start this command",
+        )
     };
-    let running = handler.serve(rmcp::transport::stdio()).await.map_err(|error| failed(&error))?;
-    running.waiting().await.map(drop).map_err(|error| failed(&error))
+    let running = handler
+        .serve(rmcp::transport::stdio())
+        .await
+        .map_err(|error| failed(&error))?;
+    running
+        .waiting()
+        .await
+        .map(drop)
+        .map_err(|error| failed(&error))
 }
 
 /// It keeps no state between requests. Hosts and origins have been checked by then.
 pub(crate) fn over_http(team: Arc<Team>) -> StreamableHttpService<TeamTool, NeverSessionManager> {
-    let settings = StreamableHttpServerConfig::default().with_legacy_session_mode(false).disable_allowed_hosts();
+    let settings = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .disable_allowed_hosts();
     StreamableHttpService::new(
         move || Ok(TeamTool(team.clone())),
         Arc::default(),
@@ -64,19 +84,45 @@ impl TeamTool {
         legal_name("", self.0.name(), false)
     }
 
-    async fn ask(&self, call: &CallToolRequestParams, context: &RequestContext<RoleServer>) -> Result<String, Failure> {
+    async fn ask(
+        &self,
+        call: &CallToolRequestParams,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<String, Failure> {
         let head = context.extensions.get::<axum::http::request::Parts>();
-        let mut caller =
-            head.map_or_else(|| self.0.server.caller(|_| None), |head| self.0.server.caller_of(&head.headers));
-        caller.traceparent =
-            context.meta.0.0.get("traceparent").and_then(Value::as_str).map(Into::into).or(caller.traceparent);
-        let request =
-            Request::new(argument(call, "request").ok_or_else(|| Failure::invalid("give `request`, as text"))?);
-        let request = caller.own(argument(call, "session").into_iter().fold(request, Request::session), "mcp");
+        let mut caller = head.map_or_else(
+            || self.0.server.caller(|_| None),
+            |head| self.0.server.caller_of(&head.headers),
+        );
+        caller.traceparent = context
+            .meta
+            .0
+            .0
+            .get("traceparent")
+            .and_then(Value::as_str)
+            .map(Into::into)
+            .or(caller.traceparent);
+        let request = Request::new(
+            argument(call, "request").ok_or_else(|| Failure::invalid("give `request`, as text"))?,
+        );
+        let request = caller.own(
+            argument(call, "session")
+                .into_iter()
+                .fold(request, Request::session),
+            "mcp",
+        );
         let mut run = Attended(self.0.launch(self.0.server.runtime.run(request))?);
-        let report =
-            context.ct.run_until_cancelled(run.0.report()).await.flatten().ok_or_else(Failure::shutting_down)?;
-        if report.stop().is_some() { Err(Failure::of(&report)) } else { Ok(report.output().into()) }
+        let report = context
+            .ct
+            .run_until_cancelled(run.0.report())
+            .await
+            .flatten()
+            .ok_or_else(Failure::shutting_down)?;
+        if report.stop().is_some() {
+            Err(Failure::of(&report))
+        } else {
+            Ok(report.output().into())
+        }
     }
 }
 
@@ -94,7 +140,12 @@ impl ServerHandler for TeamTool {
             "request": {"type": "string", "description": "What you need, in full."},
             "session": {"type": "string", "description": "A name of your choice. Calls with the same one are one conversation."},
         });
-        Ok(ListToolsResult::with_all_items(vec![tool(&self.name(), &self.0.description, properties, &["request"])]))
+        Ok(ListToolsResult::with_all_items(vec![tool(
+            &self.name(),
+            &self.0.description,
+            properties,
+            &["request"],
+        )]))
     }
 
     async fn call_tool(
@@ -103,8 +154,15 @@ impl ServerHandler for TeamTool {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         if call.name != self.name() {
-            return Err(ErrorData::invalid_params(format!("the only tool is `{}`", self.name()), None));
+            return Err(ErrorData::invalid_params(
+                format!("the only tool is `{}`", self.name()),
+                None,
+            ));
         }
-        Ok(result(self.ask(&call, &context).await.map_err(|failure| failure.message)))
+        Ok(result(
+            self.ask(&call, &context)
+                .await
+                .map_err(|failure| failure.message),
+        ))
     }
 }

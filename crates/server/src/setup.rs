@@ -3,7 +3,8 @@
 use handoff_config::{check_draft, json_schema};
 use handoff_runtime::SetupError;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams, ServerConfig, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams, ServerConfig,
+    ToolAnnotations,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -11,7 +12,11 @@ use serde_json::json;
 
 use crate::mcp_front::{argument, introduction, over_stdio, result, tool};
 
-const GUIDE: &str = concat!(include_str!("../setup/patterns.md"), "\n", include_str!("../setup/file.md"));
+const GUIDE: &str = concat!(
+    include_str!("../setup/patterns.md"),
+    "\n",
+    include_str!("../setup/file.md")
+);
 
 macro_rules! examples {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("../setup/examples/", $name, ".yaml")))),+] };
@@ -43,10 +48,18 @@ struct Setup;
 
 fn example(name: Option<&str>) -> Result<String, String> {
     let line = |(name, text): &(&str, &str)| {
-        format!("{name}: {}\n", text.lines().next().unwrap_or_default().trim_start_matches("# "))
+        format!(
+            "{name}: {}\n",
+            text.lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("# ")
+        )
     };
     let list = || EXAMPLES.iter().map(line).collect::<String>();
-    let Some(name) = name.map(|name| name.trim_end_matches(".yaml")) else { return Ok(list()) };
+    let Some(name) = name.map(|name| name.trim_end_matches(".yaml")) else {
+        return Ok(list());
+    };
     EXAMPLES
         .iter()
         .find(|(known, _)| *known == name)
@@ -55,11 +68,22 @@ fn example(name: Option<&str>) -> Result<String, String> {
 }
 
 fn check(draft: Option<&str>) -> Result<String, String> {
-    let loaded = check_draft(draft.ok_or("Give the file's text as `yaml`.")?).map_err(|error| error.to_string())?;
-    let warnings: String = loaded.warnings().iter().map(|warning| format!("\n\n{warning}")).collect();
+    let loaded = check_draft(draft.ok_or("Give the file's text as `yaml`.")?)
+        .map_err(|error| error.to_string())?;
+    let warnings: String = loaded
+        .warnings()
+        .iter()
+        .map(|warning| format!("\n\n{warning}"))
+        .collect();
     let worst = loaded.into_inner().worst_case();
-    let cost = worst.cost().map(|cost| format!(" and {cost}")).unwrap_or_default();
-    Ok(format!("The file is valid. At worst a run takes {} model calls{cost}.{warnings}", worst.calls()))
+    let cost = worst
+        .cost()
+        .map(|cost| format!(" and {cost}"))
+        .unwrap_or_default();
+    Ok(format!(
+        "The file is valid. At worst a run takes {} model calls{cost}.{warnings}",
+        worst.calls()
+    ))
 }
 
 impl ServerHandler for Setup {
@@ -76,8 +100,18 @@ impl ServerHandler for Setup {
     ) -> Result<ListToolsResult, ErrorData> {
         let text = json!({"type": "string"});
         let tools = [
-            tool("guide", "How to choose among Handoff's patterns, and every key of a topology file.", json!({}), &[]),
-            tool("schema", "The JSON Schema of a topology file.", json!({}), &[]),
+            tool(
+                "guide",
+                "How to choose among Handoff's patterns, and every key of a topology file.",
+                json!({}),
+                &[],
+            ),
+            tool(
+                "schema",
+                "The JSON Schema of a topology file.",
+                json!({}),
+                &[],
+            ),
             tool(
                 "example",
                 "One example file by its name, or with no name a list of them.",
@@ -92,7 +126,9 @@ impl ServerHandler for Setup {
             ),
         ];
         Ok(ListToolsResult::with_all_items(
-            tools.map(|tool| tool.annotate(ToolAnnotations::new().read_only(true))).into(),
+            tools
+                .map(|tool| tool.annotate(ToolAnnotations::new().read_only(true)))
+                .into(),
         ))
     }
 
@@ -106,7 +142,12 @@ impl ServerHandler for Setup {
             "schema" => Ok(json_schema().to_string()),
             "example" => example(argument(&call, "name")),
             "check" => check(argument(&call, "yaml")),
-            _ => return Err(ErrorData::invalid_params("the tools are guide, schema, example and check", None)),
+            _ => {
+                return Err(ErrorData::invalid_params(
+                    "the tools are guide, schema, example and check",
+                    None,
+                ));
+            }
         }))
     }
 }

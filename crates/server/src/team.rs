@@ -31,8 +31,14 @@ pub(crate) struct Caller {
 
 impl Caller {
     pub(crate) fn own(&self, request: Request, front: &str) -> Request {
-        let request = request.owner(&self.name).label(FRONT, front).depth(self.depth);
-        self.traceparent.as_deref().into_iter().fold(request, Request::traceparent)
+        let request = request
+            .owner(&self.name)
+            .label(FRONT, front)
+            .depth(self.depth);
+        self.traceparent
+            .as_deref()
+            .into_iter()
+            .fold(request, Request::traceparent)
     }
 }
 
@@ -66,14 +72,25 @@ impl Drop for Attended {
 
 impl Job {
     pub(crate) async fn report(&mut self) -> Option<Report> {
-        self.progress.wait_for(|progress| progress.report.is_some()).await.ok()?.report.clone()
+        self.progress
+            .wait_for(|progress| progress.report.is_some())
+            .await
+            .ok()?
+            .report
+            .clone()
     }
 
     /// More of the answer than `sent` bytes, or else the ending.
     pub(crate) async fn next(&mut self, sent: usize) -> Result<String, Option<Report>> {
-        let progress = self.progress.wait_for(|progress| progress.text.len() > sent || progress.report.is_some()).await;
+        let progress = self
+            .progress
+            .wait_for(|progress| progress.text.len() > sent || progress.report.is_some())
+            .await;
         let progress = progress.or(Err(None))?;
-        progress.report.clone().map_or_else(|| Ok(progress.text[sent..].into()), |report| Err(Some(report)))
+        progress.report.clone().map_or_else(
+            || Ok(progress.text[sent..].into()),
+            |report| Err(Some(report)),
+        )
     }
 }
 
@@ -95,7 +112,9 @@ impl Team {
         let entry = outline.nodes.swap_remove(outline.entry);
         let unsaid = || format!("Answers requests to {}.", server.runtime.topology().name());
         Arc::new(Self {
-            description: Some(entry.description).filter(|description| !description.is_empty()).unwrap_or_else(unsaid),
+            description: Some(entry.description)
+                .filter(|description| !description.is_empty())
+                .unwrap_or_else(unsaid),
             entry: entry.name,
             requests: Arc::new(Semaphore::new(server.concurrency)),
             draining: CancellationToken::new(),
@@ -131,11 +150,19 @@ impl Team {
             None => {}
         }
         let (sender, progress) = watch::channel(Progress::default());
-        let job = Job { id: run.id().into(), progress, canceller: run.canceller() };
+        let job = Job {
+            id: run.id().into(),
+            progress,
+            canceller: run.canceller(),
+        };
         jobs.insert(job.id.clone(), job.clone());
         let (team, id) = (self.clone(), job.id.clone());
         self.tasks.spawn(async move {
-            let report = team.halted.run_until_cancelled(relay(run, &sender)).await.flatten();
+            let report = team
+                .halted
+                .run_until_cancelled(relay(run, &sender))
+                .await
+                .flatten();
             team.jobs.lock().remove(&id);
             sender.send_modify(|progress| (progress.has_started, progress.report) = (true, report));
         });
@@ -158,9 +185,11 @@ async fn relay(run: Run, progress: &watch::Sender<Progress>) -> Option<Report> {
     loop {
         match events.next().await? {
             Event::Started { .. } => progress.send_modify(|progress| progress.has_started = true),
-            Event::Text { text, is_answer: true, .. } if !is_spoilt => {
-                progress.send_modify(|progress| progress.text += &text)
-            }
+            Event::Text {
+                text,
+                is_answer: true,
+                ..
+            } if !is_spoilt => progress.send_modify(|progress| progress.text += &text),
             Event::DraftEnded { outcome, .. } if outcome != DraftOutcome::Final => {
                 is_spoilt = !progress.borrow().text.is_empty()
             }
@@ -181,22 +210,40 @@ async fn upkeep(team: Weak<Team>) {
     // A task that cannot be resumed, as after a change of topology, is tried once.
     let mut tried = HashSet::new();
     for round in 0_u32.. {
-        let Some(team) = team.upgrade().filter(|team| !team.draining.is_cancelled()) else { return };
-        let (Server { runtime, store, keep, .. }, own) = (&team.server, Filter::new().topology(team.name()));
+        let Some(team) = team.upgrade().filter(|team| !team.draining.is_cancelled()) else {
+            return;
+        };
+        let (
+            Server {
+                runtime,
+                store,
+                keep,
+                ..
+            },
+            own,
+        ) = (&team.server, Filter::new().topology(team.name()));
         if !is_dispatching(runtime) {
             let orphans = store
-                .runs(&own.clone().status(RunStatus::Interrupted).label(FRONT, "a2a"), 200)
+                .runs(
+                    &own.clone()
+                        .status(RunStatus::Interrupted)
+                        .label(FRONT, "a2a"),
+                    200,
+                )
                 .await
                 .unwrap_or_default();
             tried.retain(|id: &String| orphans.iter().any(|run| run.run_id() == id));
             for run in orphans {
-                if !tried.contains(run.run_id()) && team.launch(runtime.resume(run.run_id())).is_ok() {
+                if !tried.contains(run.run_id())
+                    && team.launch(runtime.resume(run.run_id())).is_ok()
+                {
                     tried.insert(run.run_id().to_owned());
                 }
             }
         }
-        if let Some(limit) =
-            keep.and_then(|age| SystemTime::now().checked_sub(age)).filter(|_| round % PRUNE_EVERY == 0)
+        if let Some(limit) = keep
+            .and_then(|age| SystemTime::now().checked_sub(age))
+            .filter(|_| round % PRUNE_EVERY == 0)
             && let Err(error) = store.prune(&own.before(limit)).await
         {
             tracing::warn!(target: TARGET, "{error}");

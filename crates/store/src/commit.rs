@@ -40,11 +40,18 @@ pub(crate) struct Queue {
 
 impl Database {
     /// Returns once the write is committed.
-    pub(crate) async fn commit(&self, author: Arc<Author>, write: Write) -> Result<Written, StoreError> {
+    pub(crate) async fn commit(
+        &self,
+        author: Arc<Author>,
+        write: Write,
+    ) -> Result<Written, StoreError> {
         let change = Arc::new(Change { author, write });
         if !self.is_postgres {
             let (sender, mut answer) = oneshot::channel();
-            self.queue.waiting.lock().push_back((change.clone(), sender));
+            self.queue
+                .waiting
+                .lock()
+                .push_back((change.clone(), sender));
             loop {
                 tokio::select! {
                     biased;
@@ -60,7 +67,8 @@ impl Database {
     }
 
     async fn commit_waiting(&self) {
-        let (changes, mut answers): (Vec<_>, Vec<_>) = self.queue.take(MOST_WRITES).into_iter().unzip();
+        let (changes, mut answers): (Vec<_>, Vec<_>) =
+            self.queue.take(MOST_WRITES).into_iter().unzip();
         if changes.is_empty() {
             return;
         }
@@ -74,11 +82,21 @@ impl Database {
             Ok::<_, Fault>(all)
         });
         match committed {
-            Ok(all) => answers.into_iter().zip(all).for_each(|(answer, written)| drop(answer.send(Ok(written)))),
+            Ok(all) => answers
+                .into_iter()
+                .zip(all)
+                .for_each(|(answer, written)| drop(answer.send(Ok(written)))),
             // The file cannot be had, and those behind have waited for it as long.
             Err(error) if !has_begun => {
-                answers.extend(self.queue.take(behind).into_iter().map(|(_, answer)| answer));
-                answers.into_iter().for_each(|answer| drop(answer.send(Err(error.clone()))));
+                answers.extend(
+                    self.queue
+                        .take(behind)
+                        .into_iter()
+                        .map(|(_, answer)| answer),
+                );
+                answers
+                    .into_iter()
+                    .for_each(|answer| drop(answer.send(Err(error.clone()))));
             }
             // The fault may be one run's alone, such as a lost lease.
             Err(_) => drop(answers),
@@ -89,7 +107,9 @@ impl Database {
 impl Queue {
     fn take(&self, most: usize) -> Vec<Waiting> {
         let mut waiting = self.waiting.lock();
-        std::iter::from_fn(|| waiting.pop_front()).take(most).collect()
+        std::iter::from_fn(|| waiting.pop_front())
+            .take(most)
+            .collect()
     }
 }
 
@@ -97,30 +117,65 @@ impl Change {
     async fn apply(&self, sql: &mut AnyConnection, database: &Database) -> Result<Written, Fault> {
         let (Author { run, token, filing }, write) = (&*self.author, &self.write);
         let fence = match &write.ending {
-            None => sqlx::query("UPDATE handoff_runs SET status = 'running', ending = '' WHERE id = $1 AND lease = $2"),
+            None => sqlx::query(
+                "UPDATE handoff_runs SET status = 'running', ending = '' WHERE id = $1 AND lease = $2",
+            ),
             // The token stays, so that a commit that went through unseen can be made again.
             Some(_) => sqlx::query(
                 "UPDATE handoff_runs SET driver = '', status = $3, summary = $4, ending = $5 WHERE id = $1 AND lease = $2",
             ),
         };
-        let fence = write.ending.iter().fold(fence.bind(run).bind(token), |fence, ending| {
-            fence.bind(ending.summary.status().as_str()).bind(json(&ending.summary)).bind(&ending.text)
-        });
+        let fence = write
+            .ending
+            .iter()
+            .fold(fence.bind(run).bind(token), |fence, ending| {
+                fence
+                    .bind(ending.summary.status().as_str())
+                    .bind(json(&ending.summary))
+                    .bind(&ending.text)
+            });
         if fence.execute(&mut *sql).await?.rows_affected() == 0 {
-            let message = format!("run `{run}` has been taken over by another process, so this one wrote no more");
+            let message = format!(
+                "run `{run}` has been taken over by another process, so this one wrote no more"
+            );
             return refuse(StoreErrorKind::Busy, message);
         }
         if let Some((source, request)) = &write.amended {
             content::keep_source(sql, database, source).await?;
-            let amend = sqlx::query("UPDATE handoff_runs SET source = $2, request = $3 WHERE id = $1");
-            amend.bind(run).bind(&source.id).bind(request).execute(&mut *sql).await?;
+            let amend =
+                sqlx::query("UPDATE handoff_runs SET source = $2, request = $3 WHERE id = $1");
+            amend
+                .bind(run)
+                .bind(&source.id)
+                .bind(request)
+                .execute(&mut *sql)
+                .await?;
         }
         content::keep(sql, &filing.scope, &write.content).await?;
-        content::tag(sql, run, filing.started, write.agents.iter().map(|agent| content::agent_tag(agent)).collect())
-            .await?;
-        if let Some(history) = write.ending.as_ref().and_then(|ending| ending.history.as_ref()) {
-            let turn = sqlx::query("UPDATE handoff_sessions SET history = $3 WHERE scope = $1 AND run = $2");
-            turn.bind(&filing.scope).bind(run).bind(history).execute(&mut *sql).await?;
+        content::tag(
+            sql,
+            run,
+            filing.started,
+            write
+                .agents
+                .iter()
+                .map(|agent| content::agent_tag(agent))
+                .collect(),
+        )
+        .await?;
+        if let Some(history) = write
+            .ending
+            .as_ref()
+            .and_then(|ending| ending.history.as_ref())
+        {
+            let turn = sqlx::query(
+                "UPDATE handoff_sessions SET history = $3 WHERE scope = $1 AND run = $2",
+            );
+            turn.bind(&filing.scope)
+                .bind(run)
+                .bind(history)
+                .execute(&mut *sql)
+                .await?;
         }
         let (written, begun) = ledger::apply(sql, run, write.ledger.as_ref()).await?;
         content::keep_rows(sql, run, write.rows.iter().chain(begun).collect()).await?;

@@ -21,36 +21,82 @@ pub(crate) fn label_tag(name: &str, value: &str) -> String {
     json(&[name, value])
 }
 
-pub(crate) async fn tag(sql: &mut AnyConnection, run: &str, started: i64, tags: Vec<String>) -> Result<(), Fault> {
+pub(crate) async fn tag(
+    sql: &mut AnyConnection,
+    run: &str,
+    started: i64,
+    tags: Vec<String>,
+) -> Result<(), Fault> {
     for tag in tags {
-        let insert = sqlx::query("INSERT INTO handoff_tags VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
-        insert.bind(run).bind(tag).bind(started).execute(&mut *sql).await?;
+        let insert =
+            sqlx::query("INSERT INTO handoff_tags VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
+        insert
+            .bind(run)
+            .bind(tag)
+            .bind(started)
+            .execute(&mut *sql)
+            .await?;
     }
     Ok(())
 }
 
-pub(crate) async fn keep_source(sql: &mut AnyConnection, database: &Database, source: &Source) -> Result<(), Fault> {
+pub(crate) async fn keep_source(
+    sql: &mut AnyConnection,
+    database: &Database,
+    source: &Source,
+) -> Result<(), Fault> {
     if !database.sources.lock().contains(&source.id) {
-        let insert = sqlx::query("INSERT INTO handoff_sources VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        insert.bind(&source.id).bind(&source.text).execute(sql).await?;
+        let insert =
+            sqlx::query("INSERT INTO handoff_sources VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        insert
+            .bind(&source.id)
+            .bind(&source.text)
+            .execute(sql)
+            .await?;
     }
     Ok(())
 }
 
-pub(crate) async fn keep(sql: &mut AnyConnection, scope: &str, content: &Content) -> Result<(), Fault> {
+pub(crate) async fn keep(
+    sql: &mut AnyConnection,
+    scope: &str,
+    content: &Content,
+) -> Result<(), Fault> {
     for (id, bytes) in &content.blobs {
-        let insert = sqlx::query("INSERT INTO handoff_blobs VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        let insert =
+            sqlx::query("INSERT INTO handoff_blobs VALUES ($1, $2) ON CONFLICT DO NOTHING");
         insert.bind(id).bind(bytes).execute(&mut *sql).await?;
     }
     let uses = content.blobs.iter().map(|(id, _)| (&**id, ""));
-    let pieces: Vec<_> = content.pieces.iter().map(|(id, text)| (&**id, &**text)).chain(uses).collect();
-    insert_pairs(sql, ("INSERT INTO handoff_pieces", "ON CONFLICT DO NOTHING"), scope, &pieces).await
+    let pieces: Vec<_> = content
+        .pieces
+        .iter()
+        .map(|(id, text)| (&**id, &**text))
+        .chain(uses)
+        .collect();
+    insert_pairs(
+        sql,
+        ("INSERT INTO handoff_pieces", "ON CONFLICT DO NOTHING"),
+        scope,
+        &pieces,
+    )
+    .await
 }
 
-pub(crate) async fn keep_rows(sql: &mut AnyConnection, run: &str, rows: Vec<&(String, String)>) -> Result<(), Fault> {
+pub(crate) async fn keep_rows(
+    sql: &mut AnyConnection,
+    run: &str,
+    rows: Vec<&(String, String)>,
+) -> Result<(), Fault> {
     // One statement may not change a row twice.
-    let latest: IndexMap<&str, &str> = rows.into_iter().map(|(key, text)| (&**key, &**text)).collect();
-    let statement = ("INSERT INTO handoff_steps", "ON CONFLICT (run, step) DO UPDATE SET body = excluded.body");
+    let latest: IndexMap<&str, &str> = rows
+        .into_iter()
+        .map(|(key, text)| (&**key, &**text))
+        .collect();
+    let statement = (
+        "INSERT INTO handoff_steps",
+        "ON CONFLICT (run, step) DO UPDATE SET body = excluded.body",
+    );
     insert_pairs(sql, statement, run, &Vec::from_iter(latest)).await
 }
 
@@ -66,11 +112,18 @@ pub(crate) async fn decide(
         json(decision),
     );
     for item in items {
-        let standing: String =
-            sqlx::query_scalar(insert).bind(run).bind(item.id()).bind(&text).fetch_one(&mut *sql).await?;
+        let standing: String = sqlx::query_scalar(insert)
+            .bind(run)
+            .bind(item.id())
+            .bind(&text)
+            .fetch_one(&mut *sql)
+            .await?;
         if standing != text {
             let first: Decision = parse(&standing)?;
-            return refuse(StoreErrorKind::Refused, format!("item {} of run `{run}` was already {first}", item.id()));
+            return refuse(
+                StoreErrorKind::Refused,
+                format!("item {} of run `{run}` was already {first}", item.id()),
+            );
         }
     }
     Ok(())
@@ -78,12 +131,18 @@ pub(crate) async fn decide(
 
 /// An expression for the state of the run `r`.
 pub(crate) fn state(database: &Database) -> String {
-    format!("CASE WHEN r.status = 'running' AND NOT {} THEN 'interrupted' ELSE r.status END", database.is_driven())
+    format!(
+        "CASE WHEN r.status = 'running' AND NOT {} THEN 'interrupted' ELSE r.status END",
+        database.is_driven()
+    )
 }
 
 pub(crate) fn summary(state: &str, text: &str) -> Result<RunSummary, Fault> {
     let status: RunStatus = parse(&json(&state))?;
-    Ok(summary_of(SummaryFields { status, ..parse(text)? }))
+    Ok(summary_of(SummaryFields {
+        status,
+        ..parse(text)?
+    }))
 }
 
 /// A run's own row.
@@ -100,10 +159,16 @@ pub(crate) async fn head(
         state(database)
     );
     let [id, owner] = [run, owner.unwrap_or_default()].map(findable);
-    let found: Option<Head> = sqlx::query_as(AssertSqlSafe(read)).bind(id).bind(owner).fetch_optional(sql).await?;
+    let found: Option<Head> = sqlx::query_as(AssertSqlSafe(read))
+        .bind(id)
+        .bind(owner)
+        .fetch_optional(sql)
+        .await?;
     let Some((scope, started, state, text, source, request, history, ending)) = found else {
-        let message =
-            format!("there is no run `{run}` in the store {}; check the id against the list of runs", database.name);
+        let message = format!(
+            "there is no run `{run}` in the store {}; check the id against the list of runs",
+            database.name
+        );
         return refuse(StoreErrorKind::NotFound, message);
     };
     let kept = Kept {
@@ -122,40 +187,70 @@ pub(crate) async fn head(
 
 pub(crate) fn unless_erased(kept: Kept) -> Result<Kept, StoreError> {
     if kept.summary.is_erased() {
-        let message = format!("the content of run `{}` has been erased; start a new run", kept.summary.run_id());
+        let message = format!(
+            "the content of run `{}` has been erased; start a new run",
+            kept.summary.run_id()
+        );
         return Err(store_error(StoreErrorKind::Refused, message));
     }
     Ok(kept)
 }
 
-async fn pairs(sql: &mut AnyConnection, read: &'static str, key: &str) -> Result<Vec<(String, String)>, Fault> {
+async fn pairs(
+    sql: &mut AnyConnection,
+    read: &'static str,
+    key: &str,
+) -> Result<Vec<(String, String)>, Fault> {
     Ok(sqlx::query_as(read).bind(key).fetch_all(sql).await?)
 }
 
 pub(crate) async fn of_scope(sql: &mut AnyConnection, scope: &str) -> Result<Content, Fault> {
-    let blobs =
-        "SELECT id, body FROM handoff_blobs WHERE id IN (SELECT id FROM handoff_pieces WHERE scope = $1 AND body = '')";
+    let blobs = "SELECT id, body FROM handoff_blobs WHERE id IN (SELECT id FROM handoff_pieces WHERE scope = $1 AND body = '')";
     Ok(Content {
-        pieces: pairs(sql, "SELECT id, body FROM handoff_pieces WHERE scope = $1 AND body <> ''", scope).await?,
+        pieces: pairs(
+            sql,
+            "SELECT id, body FROM handoff_pieces WHERE scope = $1 AND body <> ''",
+            scope,
+        )
+        .await?,
         blobs: pairs(sql, blobs, scope).await?,
     })
 }
 
 /// Rows come before pieces, so that a run under way has every piece that its rows name.
-pub(crate) async fn fill(sql: &mut AnyConnection, scope: &str, kept: &mut Kept) -> Result<(), Fault> {
+pub(crate) async fn fill(
+    sql: &mut AnyConnection,
+    scope: &str,
+    kept: &mut Kept,
+) -> Result<(), Fault> {
     let run = kept.summary.run_id();
-    kept.rows = pairs(sql, "SELECT step, body FROM handoff_steps WHERE run = $1", run).await?;
-    kept.decisions = pairs(sql, "SELECT item, body FROM handoff_decisions WHERE run = $1", run).await?;
+    kept.rows = pairs(
+        sql,
+        "SELECT step, body FROM handoff_steps WHERE run = $1",
+        run,
+    )
+    .await?;
+    kept.decisions = pairs(
+        sql,
+        "SELECT item, body FROM handoff_decisions WHERE run = $1",
+        run,
+    )
+    .await?;
     kept.content = of_scope(sql, scope).await?;
     Ok(())
 }
 
-pub(crate) async fn read(database: &Database, run: &str, owner: Option<&str>) -> Result<Kept, StoreError> {
+pub(crate) async fn read(
+    database: &Database,
+    run: &str,
+    owner: Option<&str>,
+) -> Result<Kept, StoreError> {
     let reading = async {
         let mut sql = database.reader.acquire().await?;
         let (filing, mut kept) = head(&mut sql, database, run, owner).await?;
         fill(&mut sql, &filing.scope, &mut kept).await?;
-        let source = sqlx::query_scalar("SELECT body FROM handoff_sources WHERE id = $1").bind(&kept.source);
+        let source =
+            sqlx::query_scalar("SELECT body FROM handoff_sources WHERE id = $1").bind(&kept.source);
         kept.source = source.fetch_one(&mut *sql).await?;
         Ok(kept)
     };
@@ -164,5 +259,8 @@ pub(crate) async fn read(database: &Database, run: &str, owner: Option<&str>) ->
 
 pub(crate) async fn state_of(database: &Database, run: &str) -> Result<RunStatus, StoreError> {
     let reading = async { head(&mut *database.reader.acquire().await?, database, run, None).await };
-    reading.await.map(|(_, kept)| kept.summary.status()).map_err(|fault| database.explain(fault))
+    reading
+        .await
+        .map(|(_, kept)| kept.summary.status())
+        .map_err(|fault| database.explain(fault))
 }

@@ -31,7 +31,9 @@ impl Costs {
 
     /// What each agent's own calls used.
     pub fn usage_by_agent(&self) -> impl Iterator<Item = (&str, Usage)> {
-        self.usage_by_agent.iter().map(|(agent, usage)| (&**agent, *usage))
+        self.usage_by_agent
+            .iter()
+            .map(|(agent, usage)| (&**agent, *usage))
     }
 
     /// The edges that were taken, in the order of their names.
@@ -46,19 +48,32 @@ impl Costs {
         for (agent, usage) in &run.usage_by_agent {
             *self.usage_by_agent.entry(agent.clone()).or_default() += *usage;
         }
-        run.edges.iter().for_each(|edge| add_edge_use(&mut self.edges, edge));
+        run.edges
+            .iter()
+            .for_each(|edge| add_edge_use(&mut self.edges, edge));
     }
 }
 
 impl Store {
     /// Adds up the runs that match, erased ones too.
     pub async fn costs(&self, filter: &Filter) -> Result<Costs, StoreError> {
-        let ((statement, values), mut costs, mut unended) =
-            (self.summaries(filter, u32::MAX), Costs::default(), Vec::new());
+        let ((statement, values), mut costs, mut unended) = (
+            self.summaries(filter, u32::MAX),
+            Costs::default(),
+            Vec::new(),
+        );
         let mut rows = sqlx::query_with(statement, values).fetch(&self.0.reader);
-        while let Some(row) = rows.try_next().await.map_err(|error| self.0.explain(error.into()))? {
+        while let Some(row) = rows
+            .try_next()
+            .await
+            .map_err(|error| self.0.explain(error.into()))?
+        {
             let summary = self.summary(&row)?;
-            if summary.status().has_ended() { costs.add(&summary) } else { unended.push(summary) }
+            if summary.status().has_ended() {
+                costs.add(&summary)
+            } else {
+                unended.push(summary)
+            }
         }
         drop(rows);
         for summary in unended {

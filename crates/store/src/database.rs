@@ -83,7 +83,13 @@ pub(crate) use transact;
 
 impl Database {
     pub(crate) async fn begin(&self) -> Result<Transaction<'static, Any>, sqlx::Error> {
-        self.writer.begin_with(if self.is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" }).await
+        self.writer
+            .begin_with(if self.is_postgres {
+                "BEGIN"
+            } else {
+                "BEGIN IMMEDIATE"
+            })
+            .await
     }
 
     /// The database's own clock in milliseconds, so that the clocks of its clients do not matter.
@@ -98,17 +104,27 @@ impl Database {
     pub(crate) async fn waits_out(&self, fault: &Fault, since: Instant) -> bool {
         let passes = match fault {
             Fault::Sql(
-                sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::Protocol(_) | sqlx::Error::BeginFailed,
+                sqlx::Error::Io(_)
+                | sqlx::Error::PoolTimedOut
+                | sqlx::Error::Protocol(_)
+                | sqlx::Error::BeginFailed,
             ) => true,
             // A lost connection, a deadlock, too many clients, or a server that is going down or coming up.
-            Fault::Sql(sqlx::Error::Database(error)) => error
-                .code()
-                .is_some_and(|code| ["08", "40", "53300", "57P"].iter().any(|class| code.starts_with(class))),
+            Fault::Sql(sqlx::Error::Database(error)) => error.code().is_some_and(|code| {
+                ["08", "40", "53300", "57P"]
+                    .iter()
+                    .any(|class| code.starts_with(class))
+            }),
             _ => false,
         };
         let waits = self.is_postgres && passes && since.elapsed() < PATIENCE;
         if waits {
-            sleep(since.elapsed().clamp(Duration::from_millis(20), Duration::from_millis(500))).await;
+            sleep(
+                since
+                    .elapsed()
+                    .clamp(Duration::from_millis(20), Duration::from_millis(500)),
+            )
+            .await;
         }
         waits
     }
@@ -126,22 +142,44 @@ pub(crate) fn explain(name: &str, is_postgres: bool, error: &sqlx::Error) -> Sto
     let said = error.as_database_error();
     let code = said.and_then(|error| error.code()).unwrap_or_default();
     // SQLite's primary code is the low byte of its extended one.
-    let primary = code.parse::<u32>().ok().filter(|_| !is_postgres).map(|code| code & 0xff);
-    let is_garbled =
-        matches!(error, sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. } | sqlx::Error::RowNotFound);
+    let primary = code
+        .parse::<u32>()
+        .ok()
+        .filter(|_| !is_postgres)
+        .map(|code| code & 0xff);
+    let is_garbled = matches!(
+        error,
+        sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. } | sqlx::Error::RowNotFound
+    );
     let (kind, fault, help) = match (primary, &*code) {
-        (Some(5 | 6), _) | (None, "55P03") => {
-            (Unavailable, "is locked", "close the program that holds it, and try again")
+        (Some(5 | 6), _) | (None, "55P03") => (
+            Unavailable,
+            "is locked",
+            "close the program that holds it, and try again",
+        ),
+        (Some(13), _) | (None, "53100") => {
+            (Unavailable, "is full", "free some space, or prune old runs")
         }
-        (Some(13), _) | (None, "53100") => (Unavailable, "is full", "free some space, or prune old runs"),
-        (Some(3 | 8 | 10 | 14), _) | (None, "42501" | "25006") => {
-            (Unavailable, "cannot be written", "check its permissions and its free space, or name another store")
-        }
-        (Some(1 | 11 | 26), _) | (None, "42P01" | "42703" | "XX001" | "XX002") => {
-            (Unreadable, "is damaged, or is no store", "restore a backup, or name another store")
-        }
-        _ if is_garbled => (Unreadable, "is damaged", "restore a backup, or name another store"),
-        _ => (Unavailable, "cannot be used", "check that it is up, and that its address and password are right"),
+        (Some(3 | 8 | 10 | 14), _) | (None, "42501" | "25006") => (
+            Unavailable,
+            "cannot be written",
+            "check its permissions and its free space, or name another store",
+        ),
+        (Some(1 | 11 | 26), _) | (None, "42P01" | "42703" | "XX001" | "XX002") => (
+            Unreadable,
+            "is damaged, or is no store",
+            "restore a backup, or name another store",
+        ),
+        _ if is_garbled => (
+            Unreadable,
+            "is damaged",
+            "restore a backup, or name another store",
+        ),
+        _ => (
+            Unavailable,
+            "cannot be used",
+            "check that it is up, and that its address and password are right",
+        ),
     };
     let cause = said.map_or_else(|| error.to_string(), |error| error.message().into());
     store_error(kind, format!("the store {name} {fault} ({cause}); {help}"))
@@ -155,10 +193,19 @@ pub(crate) async fn insert_pairs(
     pairs: &[(&str, &str)],
 ) -> Result<(), Fault> {
     for chunk in pairs.chunks(MOST_ROWS) {
-        let values: Vec<String> =
-            (1..=chunk.len()).map(|row| format!("($1, ${}, ${})", 2 * row, 2 * row + 1)).collect();
-        let query = sqlx::query(AssertSqlSafe(format!("{lead} VALUES {} {tail}", values.join(", ")))).bind(shared);
-        chunk.iter().fold(query, |query, (key, text)| query.bind(*key).bind(*text)).execute(&mut *sql).await?;
+        let values: Vec<String> = (1..=chunk.len())
+            .map(|row| format!("($1, ${}, ${})", 2 * row, 2 * row + 1))
+            .collect();
+        let query = sqlx::query(AssertSqlSafe(format!(
+            "{lead} VALUES {} {tail}",
+            values.join(", ")
+        )))
+        .bind(shared);
+        chunk
+            .iter()
+            .fold(query, |query, (key, text)| query.bind(*key).bind(*text))
+            .execute(&mut *sql)
+            .await?;
     }
     Ok(())
 }

@@ -23,7 +23,11 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub(crate) fn new() -> Self {
-        Self { id: uuid::Uuid::now_v7().to_string(), leases: AtomicUsize::new(0), last_beat: Default::default() }
+        Self {
+            id: uuid::Uuid::now_v7().to_string(),
+            leases: AtomicUsize::new(0),
+            last_beat: Default::default(),
+        }
     }
 
     pub(crate) fn keep_alive(database: &Arc<Database>) {
@@ -51,7 +55,9 @@ impl Database {
                  ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until",
                 self.now()
             );
-            transact!(self, |sql| sqlx::query(AssertSqlSafe(&*beat)).bind(&self.driver.id).execute(sql))?;
+            transact!(self, |sql| sqlx::query(AssertSqlSafe(&*beat))
+                .bind(&self.driver.id)
+                .execute(sql))?;
             *last_beat = Some(now);
         }
         Ok(())
@@ -64,7 +70,10 @@ impl Database {
 
     /// A condition on the run `r`: a live process drives it.
     pub(crate) fn is_driven(&self) -> String {
-        format!("EXISTS (SELECT 1 FROM handoff_drivers d WHERE d.id = r.driver AND d.alive_until > {})", self.now())
+        format!(
+            "EXISTS (SELECT 1 FROM handoff_drivers d WHERE d.id = r.driver AND d.alive_until > {})",
+            self.now()
+        )
     }
 
     /// Fences out dead processes that still have holds, and charges those holds.
@@ -84,7 +93,13 @@ impl Database {
     }
 
     pub(crate) async fn forget_dead_drivers(&self, sql: &mut AnyConnection) -> Result<(), Fault> {
-        let dead = format!("DELETE FROM handoff_drivers WHERE alive_until < {}", self.now());
-        Ok(sqlx::query(AssertSqlSafe(dead)).execute(sql).await.map(drop)?)
+        let dead = format!(
+            "DELETE FROM handoff_drivers WHERE alive_until < {}",
+            self.now()
+        );
+        Ok(sqlx::query(AssertSqlSafe(dead))
+            .execute(sql)
+            .await
+            .map(drop)?)
     }
 }

@@ -37,14 +37,19 @@ pub(crate) struct Filing {
 }
 
 fn gone() -> StoreError {
-    store_error(StoreErrorKind::Unavailable, "the run's lease has been given up; resume the run")
+    store_error(
+        StoreErrorKind::Unavailable,
+        "the run's lease has been given up; resume the run",
+    )
 }
 
 impl Handle {
     fn order(&self, write: Option<Write>) -> Stored<Written> {
         let (sender, answer) = oneshot::channel();
         let _ = self.0.send((write, sender));
-        answer.map(|answer| answer.unwrap_or_else(|_| Err(gone()))).boxed()
+        answer
+            .map(|answer| answer.unwrap_or_else(|_| Err(gone())))
+            .boxed()
     }
 }
 
@@ -66,7 +71,11 @@ pub(crate) async fn take(
 ) -> Result<(Box<dyn Lease>, Kept), StoreError> {
     let ((sender, opened), (handle, orders)) = (oneshot::channel(), mpsc::unbounded_channel());
     database.driver.leases.fetch_add(1, Ordering::SeqCst);
-    let held = Held { database, run: content::findable(&run), token: uuid::Uuid::now_v7().to_string() };
+    let held = Held {
+        database,
+        run: content::findable(&run),
+        token: uuid::Uuid::now_v7().to_string(),
+    };
     tokio::spawn(async move {
         match held.acquire(owner, new, || sender.is_closed()).await {
             Ok((filing, kept)) => {
@@ -89,16 +98,25 @@ impl Held {
         let since = Instant::now();
         loop {
             self.database.announce().await?;
-            match transact!(self.database, |sql| opening::open(sql, self, owner.as_deref(), new.as_deref())) {
-                Err(error) if error.kind() == StoreErrorKind::Busy && since.elapsed() < MOST_WAIT && !is_unwanted() => {
+            match transact!(self.database, |sql| opening::open(
+                sql,
+                self,
+                owner.as_deref(),
+                new.as_deref()
+            )) {
+                Err(error)
+                    if error.kind() == StoreErrorKind::Busy
+                        && since.elapsed() < MOST_WAIT
+                        && !is_unwanted() =>
+                {
                     sleep(POLL).await
                 }
                 Err(error) => return Err(error),
                 Ok(opened) => {
-                    self.database
-                        .sources
-                        .lock()
-                        .extend(new.filter(|_| opened.1.is_new).map(|new| new.source.id.clone()));
+                    self.database.sources.lock().extend(
+                        new.filter(|_| opened.1.is_new)
+                            .map(|new| new.source.id.clone()),
+                    );
                     return Ok(opened);
                 }
             }
@@ -106,7 +124,11 @@ impl Held {
     }
 
     async fn serve(&self, filing: Filing, mut orders: mpsc::UnboundedReceiver<Order>) {
-        let author = Arc::new(Author { run: self.run.clone(), token: self.token.clone(), filing });
+        let author = Arc::new(Author {
+            run: self.run.clone(),
+            token: self.token.clone(),
+            filing,
+        });
         let (mut failure, mut waiting) = (None::<StoreError>, None);
         while let Some((write, answer)) = orders.recv().await {
             let Some(write) = write else {
@@ -133,8 +155,14 @@ impl Held {
         // While this process lives its heartbeat keeps the lease, so it must not stop trying to let go.
         loop {
             let released = transact!(self.database, |sql| give_up(sql, &self.run, &self.token));
-            let may_pass = released.as_ref().is_err_and(|error| error.kind() == StoreErrorKind::Unavailable);
-            drop(waiting.take().map(|answer| answer.send(released.map(|()| Written::default()))));
+            let may_pass = released
+                .as_ref()
+                .is_err_and(|error| error.kind() == StoreErrorKind::Unavailable);
+            drop(
+                waiting
+                    .take()
+                    .map(|answer| answer.send(released.map(|()| Written::default()))),
+            );
             if !may_pass || self.database.writer.is_closed() {
                 return;
             }
@@ -151,8 +179,16 @@ impl Drop for Held {
 
 /// Ends the lease of this token if it still stands, and charges the calls that were in flight under it.
 pub(crate) async fn give_up(sql: &mut AnyConnection, run: &str, token: &str) -> Result<(), Fault> {
-    let release = sqlx::query("UPDATE handoff_runs SET driver = '', lease = '' WHERE id = $1 AND lease = $2");
-    if release.bind(run).bind(token).execute(&mut *sql).await?.rows_affected() > 0 {
+    let release =
+        sqlx::query("UPDATE handoff_runs SET driver = '', lease = '' WHERE id = $1 AND lease = $2");
+    if release
+        .bind(run)
+        .bind(token)
+        .execute(&mut *sql)
+        .await?
+        .rows_affected()
+        > 0
+    {
         ledger::charge_holds(sql, run).await?;
     }
     Ok(())

@@ -11,22 +11,42 @@ use crate::database::{Fault, json, parse};
 pub(crate) async fn read(sql: &mut AnyConnection, pool: &str) -> Result<(Amount, Amount), Fault> {
     let read = sqlx::query_as("SELECT spent, held FROM handoff_pools WHERE id = $1").bind(pool);
     let found: Option<(String, String)> = read.fetch_optional(sql).await?;
-    found.map_or(Ok(Default::default()), |(spent, held)| Ok((parse(&spent)?, parse(&held)?)))
+    found.map_or(Ok(Default::default()), |(spent, held)| {
+        Ok((parse(&spent)?, parse(&held)?))
+    })
 }
 
-async fn lock(sql: &mut AnyConnection, pool: &str, ends: Option<i64>) -> Result<(Amount, Amount), Fault> {
+async fn lock(
+    sql: &mut AnyConnection,
+    pool: &str,
+    ends: Option<i64>,
+) -> Result<(Amount, Amount), Fault> {
     let lock = sqlx::query_as(
         "INSERT INTO handoff_pools VALUES ($1, $2, $2, $3) \
          ON CONFLICT (id) DO UPDATE SET ends = handoff_pools.ends RETURNING spent, held",
     );
-    let lock = lock.bind(pool).bind(json(&Amount::default())).bind(ends.unwrap_or(i64::MAX));
+    let lock = lock
+        .bind(pool)
+        .bind(json(&Amount::default()))
+        .bind(ends.unwrap_or(i64::MAX));
     let (spent, held): (String, String) = lock.fetch_one(sql).await?;
     Ok((parse(&spent)?, parse(&held)?))
 }
 
-async fn set(sql: &mut AnyConnection, pool: &str, spent: Amount, held: Amount) -> Result<(), Fault> {
+async fn set(
+    sql: &mut AnyConnection,
+    pool: &str,
+    spent: Amount,
+    held: Amount,
+) -> Result<(), Fault> {
     let set = sqlx::query("UPDATE handoff_pools SET spent = $2, held = $3 WHERE id = $1");
-    Ok(set.bind(pool).bind(json(&spent)).bind(json(&held)).execute(sql).await.map(drop)?)
+    Ok(set
+        .bind(pool)
+        .bind(json(&spent))
+        .bind(json(&held))
+        .execute(sql)
+        .await
+        .map(drop)?)
 }
 
 /// Gives the row that is to be written too, if a hold was granted.
@@ -40,7 +60,9 @@ pub(crate) async fn apply<'a>(
         None => {}
         Some(Ledger::Look(pools)) => {
             for pool in pools {
-                written.spent.push((pool.id.clone(), read(sql, &pool.id).await?.0));
+                written
+                    .spent
+                    .push((pool.id.clone(), read(sql, &pool.id).await?.0));
             }
         }
         Some(Ledger::Hold { row, amount, pools }) => {
@@ -49,10 +71,14 @@ pub(crate) async fn apply<'a>(
             return Ok((written, begun));
         }
         Some(Ledger::Settle { row, used, pools }) => {
-            let release =
-                sqlx::query_as("DELETE FROM handoff_holds WHERE run = $1 AND step = $2 RETURNING pool, amount");
-            let holds =
-                if pools.is_empty() { Vec::new() } else { release.bind(run).bind(row).fetch_all(&mut *sql).await? };
+            let release = sqlx::query_as(
+                "DELETE FROM handoff_holds WHERE run = $1 AND step = $2 RETURNING pool, amount",
+            );
+            let holds = if pools.is_empty() {
+                Vec::new()
+            } else {
+                release.bind(run).bind(row).fetch_all(&mut *sql).await?
+            };
             written.spent = settle(sql, holds, Some(*used)).await?;
         }
     }
@@ -76,13 +102,25 @@ async fn hold(
     }
     if written.is_refused {
         // What is in the way may be this very hold, from a commit that went through unseen.
-        let own = sqlx::query("SELECT 1 FROM handoff_holds WHERE run = $1 AND step = $2").bind(run).bind(row);
+        let own = sqlx::query("SELECT 1 FROM handoff_holds WHERE run = $1 AND step = $2")
+            .bind(run)
+            .bind(row);
         written.is_refused = own.fetch_optional(sql).await?.is_none();
         return Ok(written);
     }
     for (pool, (spent, held)) in pools.into_iter().zip(books) {
-        let insert = sqlx::query("INSERT INTO handoff_holds VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
-        if insert.bind(run).bind(row).bind(&pool.id).bind(json(&amount)).execute(&mut *sql).await?.rows_affected() > 0 {
+        let insert =
+            sqlx::query("INSERT INTO handoff_holds VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
+        if insert
+            .bind(run)
+            .bind(row)
+            .bind(&pool.id)
+            .bind(json(&amount))
+            .execute(&mut *sql)
+            .await?
+            .rows_affected()
+            > 0
+        {
             set(sql, &pool.id, spent, held.plus(amount)).await?;
         }
     }
@@ -108,7 +146,8 @@ async fn settle(
 
 /// Nobody knows what a dead run's calls cost, so each is charged at its hold.
 pub(crate) async fn charge_holds(sql: &mut AnyConnection, run: &str) -> Result<(), Fault> {
-    let release = sqlx::query_as("DELETE FROM handoff_holds WHERE run = $1 RETURNING pool, amount").bind(run);
+    let release =
+        sqlx::query_as("DELETE FROM handoff_holds WHERE run = $1 RETURNING pool, amount").bind(run);
     let holds = release.fetch_all(&mut *sql).await?;
     settle(sql, holds, None).await.map(drop)
 }

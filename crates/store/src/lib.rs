@@ -24,7 +24,9 @@ use futures::FutureExt;
 use handoff_runtime::internal::{
     Backend, Kept, Lease, NewRun, Stored, Story, cancelled, close_out, store_error, stored_balance,
 };
-use handoff_runtime::{Balance, Decision, Pending, Pool, Report, RunStatus, RunSummary, StoreError, StoreErrorKind};
+use handoff_runtime::{
+    Balance, Decision, Pending, Pool, Report, RunStatus, RunSummary, StoreError, StoreErrorKind,
+};
 use serde::Serialize;
 
 pub use self::costs::Costs;
@@ -53,15 +55,24 @@ impl StoredRun {
 
     /// What still awaits a decision.
     pub fn pending(&self) -> impl Iterator<Item = &Pending> {
-        let undecided = self.0.approvals.iter().filter(|asked| asked.decision.is_none()).map(|asked| &asked.item);
+        let undecided = self
+            .0
+            .approvals
+            .iter()
+            .filter(|asked| asked.decision.is_none())
+            .map(|asked| &asked.item);
         undecided.filter(|item| {
-            self.report().is_none_or(|report| report.pending().iter().any(|open| open.id() == item.id()))
+            self.report()
+                .is_none_or(|report| report.pending().iter().any(|open| open.id() == item.id()))
         })
     }
 
     /// What has been decided, by whom and why.
     pub fn decisions(&self) -> impl Iterator<Item = (&Pending, &Decision)> {
-        self.0.approvals.iter().filter_map(|asked| Some((&asked.item, asked.decision.as_ref()?)))
+        self.0
+            .approvals
+            .iter()
+            .filter_map(|asked| Some((&asked.item, asked.decision.as_ref()?)))
     }
 }
 
@@ -98,21 +109,41 @@ impl Store {
         item: Option<&str>,
         decision: Decision,
     ) -> Result<Vec<Pending>, StoreError> {
-        let (run, is_meant) =
-            (self.run(run_id, None).await?, |pending: &Pending| item.is_none_or(|id| id == pending.id()));
-        let items: Vec<Pending> = run.pending().filter(|pending| is_meant(pending)).cloned().collect();
+        let (run, is_meant) = (self.run(run_id, None).await?, |pending: &Pending| {
+            item.is_none_or(|id| id == pending.id())
+        });
+        let items: Vec<Pending> = run
+            .pending()
+            .filter(|pending| is_meant(pending))
+            .cloned()
+            .collect();
         if items.is_empty() {
             let open: Vec<&str> = run.pending().map(Pending::id).collect();
-            let message = match run.decisions().filter(|(pending, _)| is_meant(pending)).last() {
-                Some((pending, decision)) => format!("item {} of run `{run_id}` was already {decision}", pending.id()),
+            let message = match run
+                .decisions()
+                .filter(|(pending, _)| is_meant(pending))
+                .last()
+            {
+                Some((pending, decision)) => format!(
+                    "item {} of run `{run_id}` was already {decision}",
+                    pending.id()
+                ),
                 None if open.is_empty() => {
-                    format!("run `{run_id}` is {}, with nothing pending", run.summary().status())
+                    format!(
+                        "run `{run_id}` is {}, with nothing pending",
+                        run.summary().status()
+                    )
                 }
-                None => format!("run `{run_id}` has no such item; those pending are {}", open.join(", ")),
+                None => format!(
+                    "run `{run_id}` has no such item; those pending are {}",
+                    open.join(", ")
+                ),
             };
             return Err(store_error(StoreErrorKind::Refused, message));
         }
-        transact!(self.0, |sql| content::decide(sql, run_id, &items, &decision))?;
+        transact!(self.0, |sql| content::decide(
+            sql, run_id, &items, &decision
+        ))?;
         Ok(items)
     }
 
@@ -135,7 +166,9 @@ impl Store {
     pub async fn close(&self) {
         // Runs that were just dropped are still giving up their leases.
         let since = tokio::time::Instant::now();
-        while self.0.driver.leases.load(Ordering::SeqCst) > 0 && since.elapsed() < Duration::from_secs(2) {
+        while self.0.driver.leases.load(Ordering::SeqCst) > 0
+            && since.elapsed() < Duration::from_secs(2)
+        {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         self.0.reader.close().await;
@@ -144,7 +177,12 @@ impl Store {
 }
 
 impl Backend for Store {
-    fn open(&self, run: String, owner: Option<String>, new: Option<Box<NewRun>>) -> Stored<(Box<dyn Lease>, Kept)> {
+    fn open(
+        &self,
+        run: String,
+        owner: Option<String>,
+        new: Option<Box<NewRun>>,
+    ) -> Stored<(Box<dyn Lease>, Kept)> {
         lease::take(self.0.clone(), run, owner, new).boxed()
     }
 
@@ -168,7 +206,9 @@ impl fmt::Debug for Store {
 /// The store that a runtime was built with.
 #[doc(hidden)]
 pub fn store_of(runtime: &handoff_runtime::Runtime) -> Option<Store> {
-    handoff_runtime::internal::store_of(runtime)?.downcast_ref().cloned()
+    handoff_runtime::internal::store_of(runtime)?
+        .downcast_ref()
+        .cloned()
 }
 
 /// Whether processes on other machines can share the store.

@@ -21,7 +21,11 @@ pub struct Filter {
 }
 
 fn milliseconds(time: SystemTime) -> i64 {
-    let beyond = if time > SystemTime::UNIX_EPOCH { Timestamp::MAX } else { Timestamp::MIN };
+    let beyond = if time > SystemTime::UNIX_EPOCH {
+        Timestamp::MAX
+    } else {
+        Timestamp::MIN
+    };
     Timestamp::try_from(time).unwrap_or(beyond).as_millisecond()
 }
 
@@ -33,7 +37,10 @@ impl Filter {
 
     /// Runs that stand so.
     pub fn status(self, status: RunStatus) -> Self {
-        Self { status: Some(status), ..self }
+        Self {
+            status: Some(status),
+            ..self
+        }
     }
 
     /// Runs in which this agent had control.
@@ -65,12 +72,18 @@ impl Filter {
 
     /// Runs that started then or later.
     pub fn since(self, time: SystemTime) -> Self {
-        Self { since: Some(milliseconds(time)), ..self }
+        Self {
+            since: Some(milliseconds(time)),
+            ..self
+        }
     }
 
     /// Runs that started earlier.
     pub fn before(self, time: SystemTime) -> Self {
-        Self { before: Some(milliseconds(time)), ..self }
+        Self {
+            before: Some(milliseconds(time)),
+            ..self
+        }
     }
 
     pub(crate) fn asks_for_paused(&self) -> bool {
@@ -100,18 +113,29 @@ impl Filter {
         let (tables, time) = match self.tags.first() {
             Some(tag) => {
                 conditions.push(format!("t.tag = {}", bound(tag)));
-                ("handoff_tags t JOIN handoff_runs r ON r.id = t.run", "t.started")
+                (
+                    "handoff_tags t JOIN handoff_runs r ON r.id = t.run",
+                    "t.started",
+                )
             }
             None => ("handoff_runs r", "r.started"),
         };
         for tag in self.tags.iter().skip(1) {
-            conditions
-                .push(format!("EXISTS (SELECT 1 FROM handoff_tags u WHERE u.run = r.id AND u.tag = {})", bound(tag)));
+            conditions.push(format!(
+                "EXISTS (SELECT 1 FROM handoff_tags u WHERE u.run = r.id AND u.tag = {})",
+                bound(tag)
+            ));
         }
-        conditions.extend(self.columns.iter().map(|(column, value)| format!("r.{column} = {}", bound(value))));
+        conditions.extend(
+            self.columns
+                .iter()
+                .map(|(column, value)| format!("r.{column} = {}", bound(value))),
+        );
         conditions.extend(self.status.map(|status| match status {
             RunStatus::Running => format!("r.status = 'running' AND {}", database.is_driven()),
-            RunStatus::Interrupted => format!("r.status = 'running' AND NOT {}", database.is_driven()),
+            RunStatus::Interrupted => {
+                format!("r.status = 'running' AND NOT {}", database.is_driven())
+            }
             ended => format!("r.status = '{}'", ended.as_str()),
         }));
         conditions.extend(self.since.map(|since| format!("{time} >= {since}")));
@@ -130,7 +154,9 @@ impl Store {
     /// The latest runs that match, newest first, and at most `limit` of them.
     pub async fn runs(&self, filter: &Filter, limit: u32) -> Result<Vec<RunSummary>, StoreError> {
         let (statement, values) = self.summaries(filter, limit);
-        let rows = sqlx::query_with(statement, values).fetch_all(&self.0.reader).await;
+        let rows = sqlx::query_with(statement, values)
+            .fetch_all(&self.0.reader)
+            .await;
         let mut runs = Vec::new();
         for row in rows.map_err(|error| self.0.explain(error.into()))? {
             runs.push(self.up_to_date(self.summary(&row)?).await?);
@@ -138,8 +164,17 @@ impl Store {
         Ok(runs)
     }
 
-    pub(crate) fn summaries(&self, filter: &Filter, limit: u32) -> (AssertSqlSafe<String>, AnyArguments) {
-        filter.select(&self.0, &format!("{}, r.summary", content::state(&self.0)), "1 = 1", limit)
+    pub(crate) fn summaries(
+        &self,
+        filter: &Filter,
+        limit: u32,
+    ) -> (AssertSqlSafe<String>, AnyArguments) {
+        filter.select(
+            &self.0,
+            &format!("{}, r.summary", content::state(&self.0)),
+            "1 = 1",
+            limit,
+        )
     }
 
     pub(crate) fn summary(&self, row: &AnyRow) -> Result<RunSummary, StoreError> {
@@ -152,6 +187,10 @@ impl Store {
 
     /// A run that has not ended has its totals only in its rows.
     pub(crate) async fn up_to_date(&self, summary: RunSummary) -> Result<RunSummary, StoreError> {
-        if summary.status().has_ended() { Ok(summary) } else { Ok(self.run(summary.run_id(), None).await?.0.summary) }
+        if summary.status().has_ended() {
+            Ok(summary)
+        } else {
+            Ok(self.run(summary.run_id(), None).await?.0.summary)
+        }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_runtime::SetupError;
-use opentelemetry_otlp::{MetricExporter, Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
+use opentelemetry_otlp::{
+    MetricExporter, Protocol, SpanExporter, WithExportConfig, WithHttpConfig,
+};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider};
@@ -34,7 +36,9 @@ macro_rules! exporter {
             #[cfg(feature = "grpc")]
             Wire::Grpc => {
                 let _runtime = grpc::runtime()?.enter();
-                grpc::configured($exporter::builder().with_tonic(), $signal)?.build().map_err(failed)
+                grpc::configured($exporter::builder().with_tonic(), $signal)?
+                    .build()
+                    .map_err(failed)
             }
             #[cfg(not(feature = "grpc"))]
             Wire::Grpc => Err(SetupError::new(
@@ -42,7 +46,11 @@ macro_rules! exporter {
                 "use http/protobuf, usually on port 4318, or build with the cargo feature `grpc`",
             )),
             wire => {
-                let protocol = if wire == Wire::Json { Protocol::HttpJson } else { Protocol::HttpBinary };
+                let protocol = if wire == Wire::Json {
+                    Protocol::HttpJson
+                } else {
+                    Protocol::HttpBinary
+                };
                 $exporter::builder()
                     .with_http()
                     .with_protocol(protocol)
@@ -62,22 +70,38 @@ pub(crate) fn providers(service: &str, tally: &Arc<Tally>) -> Result<Providers, 
     let build = || {
         let is_named = var("OTEL_SERVICE_NAME").is_some()
             || var("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|given| given.contains("service.name="));
-        let resource =
-            if is_named { Resource::builder() } else { Resource::builder().with_service_name(service.to_owned()) }
-                .build();
-        let traces = traces
-            .map(|wire| Ok(tracer_provider(exporter!(SpanExporter, Signal::Traces, wire)?, resource.clone(), tally)));
+        let resource = if is_named {
+            Resource::builder()
+        } else {
+            Resource::builder().with_service_name(service.to_owned())
+        }
+        .build();
+        let traces = traces.map(|wire| {
+            Ok(tracer_provider(
+                exporter!(SpanExporter, Signal::Traces, wire)?,
+                resource.clone(),
+                tally,
+            ))
+        });
         let metrics = metrics.map(|wire| {
             let exporter = exporter!(MetricExporter, Signal::Metrics, wire)?;
-            Ok(SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter).build())
+            Ok(SdkMeterProvider::builder()
+                .with_resource(resource)
+                .with_periodic_exporter(exporter)
+                .build())
         });
         Ok((traces.transpose()?, metrics.transpose()?))
     };
     // A blocking HTTP client cannot be made inside an async runtime, which is where `init` is called.
-    std::thread::scope(|scope| scope.spawn(build).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    std::thread::scope(|scope| scope.spawn(build).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-fn tracer_provider(exporter: SpanExporter, resource: Resource, tally: &Arc<Tally>) -> SdkTracerProvider {
+fn tracer_provider(
+    exporter: SpanExporter,
+    resource: Resource,
+    tally: &Arc<Tally>,
+) -> SdkTracerProvider {
     let mut batch = BatchConfigBuilder::default();
     if var("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
         batch = batch.with_max_queue_size(QUEUE);
@@ -88,17 +112,34 @@ fn tracer_provider(exporter: SpanExporter, resource: Resource, tally: &Arc<Tally
     if var("OTEL_BSP_MAX_EXPORT_BATCH_SIZE").is_none() && settings::content_bytes().is_some() {
         batch = batch.with_max_export_batch_size(BATCH_WITH_CONTENT);
     }
-    let exporter = Counted { inner: exporter, tally: tally.clone() };
-    let inner = BatchSpanProcessor::builder(exporter).with_batch_config(batch.build()).build();
-    let processor = Finishing { inner, tally: tally.clone(), attribute_limit: settings::attribute_limit() };
-    SdkTracerProvider::builder().with_resource(resource).with_span_processor(processor).build()
+    let exporter = Counted {
+        inner: exporter,
+        tally: tally.clone(),
+    };
+    let inner = BatchSpanProcessor::builder(exporter)
+        .with_batch_config(batch.build())
+        .build();
+    let processor = Finishing {
+        inner,
+        tally: tally.clone(),
+        attribute_limit: settings::attribute_limit(),
+    };
+    SdkTracerProvider::builder()
+        .with_resource(resource)
+        .with_span_processor(processor)
+        .build()
 }
 
 fn http_client(signal: Signal) -> Result<reqwest::blocking::Client, SetupError> {
     let builder = reqwest::blocking::Client::builder().timeout(signal.timeout());
     let builder = match signal.certificate()? {
-        Some(pem) => builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem).map_err(failed)?),
-        None if signal.otlp("ENDPOINT").is_none_or(|endpoint| endpoint.starts_with("http://")) => {
+        Some(pem) => {
+            builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem).map_err(failed)?)
+        }
+        None if signal
+            .otlp("ENDPOINT")
+            .is_none_or(|endpoint| endpoint.starts_with("http://")) =>
+        {
             builder.tls_certs_only([])
         }
         None => builder,
@@ -121,7 +162,12 @@ mod grpc {
     pub(super) fn runtime() -> Result<&'static Runtime, SetupError> {
         static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
         RUNTIME
-            .get_or_init(|| Builder::new_multi_thread().worker_threads(1).enable_all().build())
+            .get_or_init(|| {
+                Builder::new_multi_thread()
+                    .worker_threads(1)
+                    .enable_all()
+                    .build()
+            })
             .as_ref()
             .map_err(super::failed)
     }
@@ -132,8 +178,12 @@ mod grpc {
     ) -> Result<B, SetupError> {
         let builder = builder.with_timeout(signal.timeout());
         Ok(match signal.certificate()? {
-            Some(pem) => builder.with_tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))),
-            None if signal.otlp("ENDPOINT").is_some_and(|endpoint| endpoint.starts_with("https://")) => {
+            Some(pem) => builder
+                .with_tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))),
+            None if signal
+                .otlp("ENDPOINT")
+                .is_some_and(|endpoint| endpoint.starts_with("https://")) =>
+            {
                 builder.with_tls_config(ClientTlsConfig::new().with_native_roots())
             }
             None => builder,

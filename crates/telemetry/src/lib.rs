@@ -32,12 +32,16 @@ const SCOPE: &str = "handoff";
 /// no sense, or if the process has a subscriber already: add [`subscriber03::layer`] to that one instead.
 pub fn init(service: &str) -> Result<Telemetry, SetupError> {
     let (spans, telemetry) = subscriber03::layer(service)?;
-    tracing_subscriber::registry().with(spans).with(logs::layer()?).try_init().map_err(|_| {
-        SetupError::new(
-            "this process has a tracing subscriber already",
-            "add `handoff::telemetry::subscriber03::layer` to it instead",
-        )
-    })?;
+    tracing_subscriber::registry()
+        .with(spans)
+        .with(logs::layer()?)
+        .try_init()
+        .map_err(|_| {
+            SetupError::new(
+                "this process has a tracing subscriber already",
+                "add `handoff::telemetry::subscriber03::layer` to it instead",
+            )
+        })?;
     Ok(telemetry)
 }
 
@@ -51,12 +55,17 @@ pub mod subscriber03 {
     use super::{Telemetry, observer};
 
     /// The export of [`init`](super::init) as a layer. Put your log filter on your own layers, or it hides spans too.
-    pub fn layer<S>(service: &str) -> Result<(impl Layer<S> + Send + Sync + use<S>, Telemetry), SetupError>
+    pub fn layer<S>(
+        service: &str,
+    ) -> Result<(impl Layer<S> + Send + Sync + use<S>, Telemetry), SetupError>
     where
         S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
     {
         let telemetry = Telemetry::start(service)?;
-        Ok((telemetry.traces.as_ref().map(observer::span_layer), telemetry))
+        Ok((
+            telemetry.traces.as_ref().map(observer::span_layer),
+            telemetry,
+        ))
     }
 }
 
@@ -99,7 +108,11 @@ impl Telemetry {
         if traces.is_some() || metrics.is_some() {
             observer::install(metrics.as_ref().map(|provider| provider.meter(SCOPE)));
         }
-        Ok(Self { traces, metrics, tally })
+        Ok(Self {
+            traces,
+            metrics,
+            tally,
+        })
     }
 
     /// Flushes now, and gives the number of spans that never reached the collector.
@@ -114,8 +127,10 @@ impl Telemetry {
             let done = done.clone();
             std::thread::spawn(move || (provider.shutdown_with_timeout(FLUSH), done.send(())))
         });
-        let had_metrics =
-            self.metrics.take().map(|provider| std::thread::spawn(move || (provider.shutdown(), done.send(()))));
+        let had_metrics = self
+            .metrics
+            .take()
+            .map(|provider| std::thread::spawn(move || (provider.shutdown(), done.send(()))));
         let deadline = Instant::now() + FLUSH;
         for _ in had_traces.iter().chain(&had_metrics) {
             let _ = finished.recv_timeout(deadline.saturating_duration_since(Instant::now()));

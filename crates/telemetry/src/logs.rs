@@ -18,16 +18,31 @@ where
     S: Subscriber + for<'span> LookupSpan<'span>,
 {
     // The exporter complains of every batch that a backend turns down, as Jaeger does metrics. Lost spans are reported at exit.
-    let filter =
-        EnvFilter::builder().parse_lossy(format!("opentelemetry=off,{}", var("RUST_LOG").unwrap_or("warn".into())));
+    let filter = EnvFilter::builder().parse_lossy(format!(
+        "opentelemetry=off,{}",
+        var("RUST_LOG").unwrap_or("warn".into())
+    ));
     let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    let layer = match var("HANDOFF_LOG_FORMAT").map(|format| format.to_lowercase()).as_deref() {
+    let layer = match var("HANDOFF_LOG_FORMAT")
+        .map(|format| format.to_lowercase())
+        .as_deref()
+    {
         None | Some("text") => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
         Some("json") => layer
             .json()
-            .event_format(WithTrace(Format::default().json().flatten_event(true).with_span_list(false)))
+            .event_format(WithTrace(
+                Format::default()
+                    .json()
+                    .flatten_event(true)
+                    .with_span_list(false),
+            ))
             .boxed(),
-        Some(other) => return Err(SetupError::new(format!("HANDOFF_LOG_FORMAT is `{other}`"), "use `text` or `json`")),
+        Some(other) => {
+            return Err(SetupError::new(
+                format!("HANDOFF_LOG_FORMAT is `{other}`"),
+                "use `text` or `json`",
+            ));
+        }
     };
     Ok(layer.with_filter(filter))
 }
@@ -49,11 +64,15 @@ where
             let span = event.parent().or(dispatch.current_span().id()).cloned()?;
             tracing_opentelemetry::get_otel_context(&span, dispatch)
         });
-        let Some(ids) = trace.map(|trace| trace.span().span_context().clone()).filter(|ids| ids.is_valid()) else {
+        let Some(ids) = trace
+            .map(|trace| trace.span().span_context().clone())
+            .filter(|ids| ids.is_valid())
+        else {
             return self.0.format_event(context, writer, event);
         };
         let mut line = String::new();
-        self.0.format_event(context, Writer::new(&mut line), event)?;
+        self.0
+            .format_event(context, Writer::new(&mut line), event)?;
         write!(
             writer,
             r#"{{"trace_id":"{}","span_id":"{}",{}"#,

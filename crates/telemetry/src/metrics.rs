@@ -27,8 +27,14 @@ fn text(key: &'static str, value: &str) -> KeyValue {
     KeyValue::new(key, Arc::<str>::from(value))
 }
 
-fn with_error<const N: usize>(attributes: [KeyValue; N], error: Option<&'static str>) -> Vec<KeyValue> {
-    attributes.into_iter().chain(error.map(|kind| KeyValue::new("error.type", kind))).collect()
+fn with_error<const N: usize>(
+    attributes: [KeyValue; N],
+    error: Option<&'static str>,
+) -> Vec<KeyValue> {
+    attributes
+        .into_iter()
+        .chain(error.map(|kind| KeyValue::new("error.type", kind)))
+        .collect()
 }
 
 impl Instruments {
@@ -49,7 +55,8 @@ impl Instruments {
             "reasoning.output_tokens",
         ];
         let per_call = |kind| {
-            let histogram = meter.u64_histogram(format!("gen_ai.client.inference.operation.{kind}"));
+            let histogram =
+                meter.u64_histogram(format!("gen_ai.client.inference.operation.{kind}"));
             histogram
                 .with_unit("{token}")
                 .with_boundaries((0..12).map(|step| f64::from(1 << (2 * step))).collect())
@@ -61,12 +68,21 @@ impl Instruments {
             agent_time: seconds("gen_ai.invoke_agent.duration"),
             tool_time: seconds("gen_ai.execute_tool.duration"),
             tokens: tokens.map(|kind| {
-                meter.u64_counter(format!("gen_ai.client.inference.usage.{kind}")).with_unit("{token}").build()
+                meter
+                    .u64_counter(format!("gen_ai.client.inference.usage.{kind}"))
+                    .with_unit("{token}")
+                    .build()
             }),
             call_tokens: [tokens[0], tokens[1]].map(per_call),
             cost: meter.f64_counter("handoff.cost").with_unit("{USD}").build(),
-            handoffs: meter.u64_counter("handoff.handoffs").with_unit("{handoff}").build(),
-            stops: meter.u64_counter("handoff.stops").with_unit("{run}").build(),
+            handoffs: meter
+                .u64_counter("handoff.handoffs")
+                .with_unit("{handoff}")
+                .build(),
+            stops: meter
+                .u64_counter("handoff.stops")
+                .with_unit("{run}")
+                .build(),
             pool_spent: meter.f64_gauge("handoff.pool.spent").build(),
             pool_left: meter.f64_gauge("handoff.pool.left").build(),
         }
@@ -74,24 +90,47 @@ impl Instruments {
 
     pub(crate) fn record(&self, measurement: &Measurement<'_>) {
         match *measurement {
-            Measurement::Call { agent, provider, model, time, first_text, usage, error } => {
+            Measurement::Call {
+                agent,
+                provider,
+                model,
+                time,
+                first_text,
+                usage,
+                error,
+            } => {
                 let call = [
                     KeyValue::new("gen_ai.operation.name", "chat"),
                     text("gen_ai.provider.name", provider),
                     text("gen_ai.request.model", model),
                 ];
-                self.call_time.record(time.as_secs_f64(), &with_error(call.clone(), error));
+                self.call_time
+                    .record(time.as_secs_f64(), &with_error(call.clone(), error));
                 first_text.inspect(|time| self.first_text.record(time.as_secs_f64(), &call));
                 self.usage(usage, agent, call);
             }
-            Measurement::Agent { operation, name, time, error } => {
-                let agent = [KeyValue::new("gen_ai.operation.name", operation), text("gen_ai.agent.name", name)];
-                self.agent_time.record(time.as_secs_f64(), &with_error(agent, error));
+            Measurement::Agent {
+                operation,
+                name,
+                time,
+                error,
+            } => {
+                let agent = [
+                    KeyValue::new("gen_ai.operation.name", operation),
+                    text("gen_ai.agent.name", name),
+                ];
+                self.agent_time
+                    .record(time.as_secs_f64(), &with_error(agent, error));
             }
-            Measurement::Tool { name, time, error } => {
-                self.tool_time.record(time.as_secs_f64(), &with_error([text("gen_ai.tool.name", name)], error))
-            }
-            Measurement::Handoff { from, to, chosen_by } => {
+            Measurement::Tool { name, time, error } => self.tool_time.record(
+                time.as_secs_f64(),
+                &with_error([text("gen_ai.tool.name", name)], error),
+            ),
+            Measurement::Handoff {
+                from,
+                to,
+                chosen_by,
+            } => {
                 self.handoffs.add(
                     1,
                     &[
@@ -110,15 +149,30 @@ impl Instruments {
                     ],
                 );
             }
-            Measurement::Pool { name, spent, left, capped } => {
+            Measurement::Pool {
+                name,
+                spent,
+                left,
+                capped,
+            } => {
                 let figures = |totals: Totals| {
-                    [totals.cost().to_f64(), totals.tokens() as f64, totals.calls() as f64, totals.time().as_secs_f64()]
+                    [
+                        totals.cost().to_f64(),
+                        totals.tokens() as f64,
+                        totals.calls() as f64,
+                        totals.time().as_secs_f64(),
+                    ]
                 };
                 let (spent, left) = (figures(spent), figures(left));
-                for (at, resource) in
-                    ["cost", "tokens", "calls", "time"].into_iter().enumerate().filter(|(at, _)| capped[*at])
+                for (at, resource) in ["cost", "tokens", "calls", "time"]
+                    .into_iter()
+                    .enumerate()
+                    .filter(|(at, _)| capped[*at])
                 {
-                    let pool = [text("handoff.pool", name), KeyValue::new("handoff.resource", resource)];
+                    let pool = [
+                        text("handoff.pool", name),
+                        KeyValue::new("handoff.resource", resource),
+                    ];
                     self.pool_spent.record(spent[at], &pool);
                     self.pool_left.record(left[at], &pool);
                 }
@@ -137,17 +191,28 @@ impl Instruments {
         if counts[0] == 0 {
             return;
         }
-        self.call_tokens.iter().zip(counts).for_each(|(histogram, count)| histogram.record(count, &call));
+        self.call_tokens
+            .iter()
+            .zip(counts)
+            .for_each(|(histogram, count)| histogram.record(count, &call));
         let [operation, provider, model] = call;
         // Providers give no split by modality.
-        let metered = [operation, provider.clone(), model.clone(), KeyValue::new("gen_ai.token.modality", "unknown")];
+        let metered = [
+            operation,
+            provider.clone(),
+            model.clone(),
+            KeyValue::new("gen_ai.token.modality", "unknown"),
+        ];
         self.tokens
             .iter()
             .zip(counts)
             .filter(|(_, count)| *count > 0)
             .for_each(|(counter, count)| counter.add(count, &metered));
         if let Some(cost) = usage.cost() {
-            self.cost.add(cost.to_f64(), &[text("gen_ai.agent.name", agent), provider, model]);
+            self.cost.add(
+                cost.to_f64(),
+                &[text("gen_ai.agent.name", agent), provider, model],
+            );
         }
     }
 }

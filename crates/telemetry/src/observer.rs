@@ -18,8 +18,19 @@ use crate::metrics::Instruments;
 use crate::{SCOPE, settings};
 
 /// Their spans and events are of the export itself, or would drown a run's.
-const PLUMBING: [&str; 11] =
-    ["opentelemetry", "sqlx", "temporalio", "rmcp", "a2a", "hyper", "h2", "reqwest", "tonic", "tower", "hf_hub"];
+const PLUMBING: [&str; 11] = [
+    "opentelemetry",
+    "sqlx",
+    "temporalio",
+    "rmcp",
+    "a2a",
+    "hyper",
+    "h2",
+    "reqwest",
+    "tonic",
+    "tower",
+    "hf_hub",
+];
 
 /// Exports Handoff's spans and the application's own, from `INFO` up, whatever `RUST_LOG` says.
 pub(crate) fn span_layer<S, P>(provider: &P) -> impl Layer<S> + Send + Sync + use<S, P>
@@ -70,18 +81,26 @@ impl Observer for Bridge {
     fn trace_id(&self, span: &Span) -> Option<String> {
         let context = span.context();
         let span = context.span();
-        span.span_context().is_sampled().then(|| span.span_context().trace_id().to_string())
+        span.span_context()
+            .is_sampled()
+            .then(|| span.span_context().trace_id().to_string())
     }
 
     fn headers(&self, span: &Span, set: &mut dyn FnMut(&str, String)) {
         let (context, mut headers) = (span.context(), HashMap::new());
-        self.propagators.iter().for_each(|propagator| propagator.inject_context(&context, &mut headers));
-        headers.into_iter().filter(|(_, value)| !value.is_empty()).for_each(|(name, value)| set(&name, value));
+        self.propagators
+            .iter()
+            .for_each(|propagator| propagator.inject_context(&context, &mut headers));
+        headers
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .for_each(|(name, value)| set(&name, value));
     }
 
     fn continue_trace(&self, span: &Span, traceparent: &str) {
         let headers = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
-        let context = TraceContextPropagator::new().extract_with_context(&opentelemetry::Context::new(), &headers);
+        let context = TraceContextPropagator::new()
+            .extract_with_context(&opentelemetry::Context::new(), &headers);
         if context.span().span_context().is_valid() {
             // It fails only for a span that is not exported.
             let _ = span.set_parent(context);

@@ -18,7 +18,9 @@ pub(crate) struct Tally {
 
 impl Tally {
     pub(crate) fn lost(&self) -> u64 {
-        self.ended.load(Ordering::Relaxed).saturating_sub(self.delivered.load(Ordering::Relaxed))
+        self.ended
+            .load(Ordering::Relaxed)
+            .saturating_sub(self.delivered.load(Ordering::Relaxed))
     }
 }
 
@@ -35,19 +37,28 @@ impl SpanProcessor for Finishing {
     }
 
     fn on_end(&self, mut span: SpanData) {
-        let of_events = span.events.events.iter_mut().flat_map(|event| &mut event.attributes);
+        let of_events = span
+            .events
+            .events
+            .iter_mut()
+            .flat_map(|event| &mut event.attributes);
         for attribute in span.attributes.iter_mut().chain(of_events) {
-            let Value::String(text) = &attribute.value else { continue };
+            let Value::String(text) = &attribute.value else {
+                continue;
+            };
             // The conventions want a list here, which a `tracing` field cannot hold.
             if attribute.key.as_str() == "gen_ai.response.finish_reasons" {
                 attribute.value = Value::Array(Array::String(vec![text.clone()]));
-            } else if let Some((end, _)) =
-                self.attribute_limit.and_then(|limit| text.as_str().char_indices().nth(limit))
+            } else if let Some((end, _)) = self
+                .attribute_limit
+                .and_then(|limit| text.as_str().char_indices().nth(limit))
             {
                 attribute.value = text.as_str()[..end].to_owned().into();
             }
         }
-        self.tally.ended.fetch_add(span.span_context.is_sampled().into(), Ordering::Relaxed);
+        self.tally
+            .ended
+            .fetch_add(span.span_context.is_sampled().into(), Ordering::Relaxed);
         self.inner.on_end(span);
     }
 

@@ -21,7 +21,10 @@ pub(crate) enum Wire {
 
 /// An empty variable counts as unset.
 pub(crate) fn var(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 fn word(name: &str) -> Option<String> {
@@ -63,32 +66,41 @@ impl Signal {
             }
         };
         if is_on
-            && self
-                .otlp("ENDPOINT")
-                .is_some_and(|endpoint| !endpoint.starts_with("http://") && !endpoint.starts_with("https://"))
+            && self.otlp("ENDPOINT").is_some_and(|endpoint| {
+                !endpoint.starts_with("http://") && !endpoint.starts_with("https://")
+            })
         {
             return Err(SetupError::new(
                 "the OTLP endpoint is not an http or https address",
                 "set OTEL_EXPORTER_OTLP_ENDPOINT like http://localhost:4318",
             ));
         }
-        Ok(match self.otlp("PROTOCOL").map(|protocol| protocol.to_lowercase()).as_deref() {
-            _ if !is_on => None,
-            None | Some("http/protobuf") => Some(Wire::Protobuf),
-            Some("http/json") => Some(Wire::Json),
-            Some("grpc") => Some(Wire::Grpc),
-            Some(other) => {
-                return Err(SetupError::new(
-                    format!("the OTLP protocol `{other}` is unknown"),
-                    "use http/protobuf, http/json or grpc",
-                ));
-            }
-        })
+        Ok(
+            match self
+                .otlp("PROTOCOL")
+                .map(|protocol| protocol.to_lowercase())
+                .as_deref()
+            {
+                _ if !is_on => None,
+                None | Some("http/protobuf") => Some(Wire::Protobuf),
+                Some("http/json") => Some(Wire::Json),
+                Some("grpc") => Some(Wire::Grpc),
+                Some(other) => {
+                    return Err(SetupError::new(
+                        format!("the OTLP protocol `{other}` is unknown"),
+                        "use http/protobuf, http/json or grpc",
+                    ));
+                }
+            },
+        )
     }
 
     pub(crate) fn timeout(self) -> Duration {
         let batch = number("OTEL_BSP_EXPORT_TIMEOUT").filter(|_| self == Self::Traces);
-        let own = self.otlp("TIMEOUT").and_then(|millis| millis.parse().ok()).unwrap_or(10_000);
+        let own = self
+            .otlp("TIMEOUT")
+            .and_then(|millis| millis.parse().ok())
+            .unwrap_or(10_000);
         Duration::from_millis(batch.map_or(own, |batch| batch.min(own)))
     }
 
@@ -96,7 +108,10 @@ impl Signal {
     pub(crate) fn certificate(self) -> Result<Option<Vec<u8>>, SetupError> {
         let read = |path: String| {
             std::fs::read(&path).map_err(|error| {
-                SetupError::new(format!("cannot read {path}: {error}"), "check OTEL_EXPORTER_OTLP_CERTIFICATE")
+                SetupError::new(
+                    format!("cannot read {path}: {error}"),
+                    "check OTEL_EXPORTER_OTLP_CERTIFICATE",
+                )
             })
         };
         self.otlp("CERTIFICATE").map(read).transpose()
@@ -127,5 +142,9 @@ pub(crate) fn content_bytes() -> Option<usize> {
 
 /// The names of the propagators. Baggage goes to a provider only on request, since it is another company.
 pub(crate) fn propagators() -> Vec<String> {
-    word("OTEL_PROPAGATORS").unwrap_or("tracecontext".into()).split(',').map(|name| name.trim().to_owned()).collect()
+    word("OTEL_PROPAGATORS")
+        .unwrap_or("tracecontext".into())
+        .split(',')
+        .map(|name| name.trim().to_owned())
+        .collect()
 }

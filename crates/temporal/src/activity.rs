@@ -52,23 +52,41 @@ impl Driver {
         let unreachable = || again("the store could not be used");
         match self.store.state(run.clone()).await {
             // A retry whose first try did end the run. Only a submitter queues it again.
-            Ok(state) if state.has_ended() && state.as_str() != "paused" => return Ok(state.as_str().into()),
+            Ok(state) if state.has_ended() && state.as_str() != "paused" => {
+                return Ok(state.as_str().into());
+            }
             Err(error) if error.kind() == StoreErrorKind::NotFound => {
                 tracing::warn!(target: TARGET, "{error}, and that this worker has the submitter's store");
                 return Err(again("the worker's store has no such run"));
             }
             _ => {}
         }
-        let resume = traceparent.as_deref().into_iter().fold(Resume::new(&run), Resume::traceparent);
-        let Err(error) = self.runtime.resume(resume).await else { return Ok("completed".into()) };
+        let resume = traceparent
+            .as_deref()
+            .into_iter()
+            .fold(Resume::new(&run), Resume::traceparent);
+        let Err(error) = self.runtime.resume(resume).await else {
+            return Ok("completed".into());
+        };
         if error.kind() == StopKind::Store && error.stop().retryable() {
             tracing::warn!(target: TARGET, run, "{error}");
             return Err(unreachable());
         }
         // A refusal leaves the record as it was, and the submitter is waiting on that.
-        if !self.store.state(run.clone()).await.map_err(|_| unreachable())?.has_ended() {
+        if !self
+            .store
+            .state(run.clone())
+            .await
+            .map_err(|_| unreachable())?
+            .has_ended()
+        {
             match close_out(&self.store, &run, error.stop().clone()).await {
-                Err(error) if matches!(error.kind(), StoreErrorKind::Unavailable | StoreErrorKind::Busy) => {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        StoreErrorKind::Unavailable | StoreErrorKind::Busy
+                    ) =>
+                {
                     return Err(unreachable());
                 }
                 _ => {}

@@ -34,38 +34,59 @@ impl Cluster {
     /// Connects as Temporal's own tools do, by `TEMPORAL_ADDRESS`, `TEMPORAL_NAMESPACE`, `TEMPORAL_API_KEY`,
     /// `TEMPORAL_TLS_*` or `temporal.toml`. It fails if Temporal does not answer within ten seconds.
     pub async fn connect() -> Result<Self, SetupError> {
-        let (connection, settings) = ClientOptions::load_from_config(LoadClientConfigProfileOptions::default())
-            .map_err(|error| {
-                SetupError::new(
-                    format!("Temporal's settings cannot be read: {error}"),
-                    "check the TEMPORAL_* variables",
-                )
-            })?;
+        let (connection, settings) = ClientOptions::load_from_config(
+            LoadClientConfigProfileOptions::default(),
+        )
+        .map_err(|error| {
+            SetupError::new(
+                format!("Temporal's settings cannot be read: {error}"),
+                "check the TEMPORAL_* variables",
+            )
+        })?;
         let address = format!(
             "{}:{}",
             connection.target.host_str().unwrap_or_default(),
             connection.target.port_or_known_default().unwrap_or(7233)
         );
-        let connecting = async { Ok::<_, BoxError>(Client::new(Connection::connect(connection).await?, settings)?) };
-        let client =
-            timeout(PATIENCE, connecting).await.unwrap_or_else(|_| Err("no answer".into())).map_err(|error| {
+        let connecting = async {
+            Ok::<_, BoxError>(Client::new(
+                Connection::connect(connection).await?,
+                settings,
+            )?)
+        };
+        let client = timeout(PATIENCE, connecting)
+            .await
+            .unwrap_or_else(|_| Err("no answer".into()))
+            .map_err(|error| {
                 let cause =
-                    std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source()).last();
+                    std::iter::successors(Some(&*error as &dyn std::error::Error), |error| {
+                        error.source()
+                    })
+                    .last();
                 let cause = cause.map(ToString::to_string).unwrap_or_default();
                 SetupError::new(
                     format!("cannot reach Temporal at {address}: {cause}"),
                     "start it, or set TEMPORAL_ADDRESS",
                 )
             })?;
-        let task_queue = std::env::var("TEMPORAL_TASK_QUEUE").ok().filter(|name| !name.is_empty());
-        Ok(Self { client, address, task_queue: task_queue.unwrap_or("handoff".into()) })
+        let task_queue = std::env::var("TEMPORAL_TASK_QUEUE")
+            .ok()
+            .filter(|name| !name.is_empty());
+        Ok(Self {
+            client,
+            address,
+            task_queue: task_queue.unwrap_or("handoff".into()),
+        })
     }
 
     /// How the names of its task queues begin: by default `TEMPORAL_TASK_QUEUE`, or else `handoff`.
     ///
     /// Each ends in a fingerprint of its topology, so a worker never sees another topology's runs.
     pub fn task_queue(self, name: impl Into<String>) -> Self {
-        Self { task_queue: name.into(), ..self }
+        Self {
+            task_queue: name.into(),
+            ..self
+        }
     }
 
     /// A runtime whose runs are driven by workers that were built alike. It needs a PostgreSQL store, and no key.
@@ -84,7 +105,9 @@ impl Cluster {
 
     /// Has a paused run go on after a decision, without waiting for it. It fails if the run has no open workflow.
     pub async fn wake(&self, run_id: &str) -> Result<(), SetupError> {
-        submit::wake(self, run_id).await.map_err(|fault| SetupError::new(fault, "resume the run instead"))
+        submit::wake(self, run_id)
+            .await
+            .map_err(|fault| SetupError::new(fault, "resume the run instead"))
     }
 
     fn queue_of(&self, fingerprint: &str) -> String {
@@ -93,12 +116,14 @@ impl Cluster {
 }
 
 fn shared_store(runtime: &Runtime) -> Result<Store, SetupError> {
-    handoff_store::store_of(runtime).filter(handoff_store::is_shared).ok_or_else(|| {
-        SetupError::new(
-            "a cluster needs PostgreSQL as its store, since machines cannot share SQLite",
-            "give the store a postgres:// URL",
-        )
-    })
+    handoff_store::store_of(runtime)
+        .filter(handoff_store::is_shared)
+        .ok_or_else(|| {
+            SetupError::new(
+                "a cluster needs PostgreSQL as its store, since machines cannot share SQLite",
+                "give the store a postgres:// URL",
+            )
+        })
 }
 
 impl fmt::Debug for Cluster {

@@ -22,15 +22,33 @@ impl Cluster {
         self.client.get_workflow_handle(run)
     }
 
-    async fn ask<T, E: std::fmt::Display>(&self, asking: impl Future<Output = Result<T, E>>) -> Result<(), String> {
-        let answer = timeout(PATIENCE, asking).await.map_err(|_| "no answer".to_owned());
-        let fault = answer.and_then(|answer| answer.map_err(|error| error.to_string())).err();
-        fault.map_or(Ok(()), |fault| Err(format!("Temporal at {} did not take the run ({fault})", self.address)))
+    async fn ask<T, E: std::fmt::Display>(
+        &self,
+        asking: impl Future<Output = Result<T, E>>,
+    ) -> Result<(), String> {
+        let answer = timeout(PATIENCE, asking)
+            .await
+            .map_err(|_| "no answer".to_owned());
+        let fault = answer
+            .and_then(|answer| answer.map_err(|error| error.to_string()))
+            .err();
+        fault.map_or(Ok(()), |fault| {
+            Err(format!(
+                "Temporal at {} did not take the run ({fault})",
+                self.address
+            ))
+        })
     }
 }
 
 pub(crate) async fn wake(cluster: &Cluster, run: &str) -> Result<(), String> {
-    cluster.ask(cluster.workflow(run).signal(HandoffRun::wake, (), Default::default())).await
+    cluster
+        .ask(
+            cluster
+                .workflow(run)
+                .signal(HandoffRun::wake, (), Default::default()),
+        )
+        .await
 }
 
 impl Dispatcher for Submitter {
@@ -41,15 +59,33 @@ impl Dispatcher for Submitter {
         traceparent: Option<String>,
         again: bool,
     ) -> BoxFuture<'static, Result<(), String>> {
-        let (cluster, order) = (self.0.clone(), Order { run: run.into(), traceparent });
-        let settings = WorkflowStartOptions::new(cluster.queue_of(fingerprint), run).task_timeout(TASK_TIMEOUT);
+        let (cluster, order) = (
+            self.0.clone(),
+            Order {
+                run: run.into(),
+                traceparent,
+            },
+        );
+        let settings = WorkflowStartOptions::new(cluster.queue_of(fingerprint), run)
+            .task_timeout(TASK_TIMEOUT);
         // A paused run's workflow may wait on the queue of a topology that has changed since.
-        let conflict =
-            if again { WorkflowIdConflictPolicy::TerminateExisting } else { WorkflowIdConflictPolicy::UseExisting };
+        let conflict = if again {
+            WorkflowIdConflictPolicy::TerminateExisting
+        } else {
+            WorkflowIdConflictPolicy::UseExisting
+        };
         let settings = settings.id_conflict_policy(conflict).build();
         async move {
-            let started = cluster.ask(cluster.client.start_workflow(HandoffRun::run, order, settings)).await;
-            started.map_err(|fault| format!("{fault}; check that it is up and has the namespace, then resume the run"))
+            let started = cluster
+                .ask(
+                    cluster
+                        .client
+                        .start_workflow(HandoffRun::run, order, settings),
+                )
+                .await;
+            started.map_err(|fault| {
+                format!("{fault}; check that it is up and has the namespace, then resume the run")
+            })
         }
         .boxed()
     }
@@ -58,7 +94,9 @@ impl Dispatcher for Submitter {
         let workflow = self.0.workflow(run);
         async move {
             // Any other error is Temporal's being away, which the run outlasts.
-            while let Err(WorkflowGetResultError::Rpc(_)) = workflow.get_result(Default::default()).await {
+            while let Err(WorkflowGetResultError::Rpc(_)) =
+                workflow.get_result(Default::default()).await
+            {
                 sleep(Duration::from_secs(1)).await;
             }
         }

@@ -23,17 +23,28 @@ pub struct Worker {
 
 impl Worker {
     pub(crate) fn new(cluster: Cluster, store: Store, runtime: Runtime) -> Self {
-        Self { cluster, driver: Driver { runtime, store }, concurrency: 100, drain: Duration::from_secs(25) }
+        Self {
+            cluster,
+            driver: Driver { runtime, store },
+            concurrency: 100,
+            drain: Duration::from_secs(25),
+        }
     }
 
     /// The most runs at a time: 100 by default. A paused run takes none.
     pub fn concurrency(self, runs: u16) -> Self {
-        Self { concurrency: runs.max(1), ..self }
+        Self {
+            concurrency: runs.max(1),
+            ..self
+        }
     }
 
     /// How long runs under way get at shutdown: 25 seconds by default. The rest go on at another worker.
     pub fn drain(self, time: Duration) -> Self {
-        Self { drain: time, ..self }
+        Self {
+            drain: time,
+            ..self
+        }
     }
 
     /// The task queue that it polls.

@@ -33,15 +33,25 @@ pub(crate) struct HandoffRun {
 #[workflow_methods]
 impl HandoffRun {
     #[run]
-    pub(crate) async fn run(context: &mut WorkflowContext<Self>, order: Order) -> WorkflowResult<String> {
+    pub(crate) async fn run(
+        context: &mut WorkflowContext<Self>,
+        order: Order,
+    ) -> WorkflowResult<String> {
         let mut wait = FIRST_WAIT;
         loop {
             let seen = context.state(|run| run.wakes);
-            let retries = RetryPolicy::builder().maximum_interval(Duration::from_secs(5)).build();
-            let settings =
-                ActivityOptions::with_start_to_close_timeout(LONGEST_RUN).heartbeat_timeout(HEARTBEAT_TIMEOUT);
-            let status =
-                context.execute_activity(Driver::drive, order.clone(), settings.retry_policy(retries).build()).await?;
+            let retries = RetryPolicy::builder()
+                .maximum_interval(Duration::from_secs(5))
+                .build();
+            let settings = ActivityOptions::with_start_to_close_timeout(LONGEST_RUN)
+                .heartbeat_timeout(HEARTBEAT_TIMEOUT);
+            let status = context
+                .execute_activity(
+                    Driver::drive,
+                    order.clone(),
+                    settings.retry_policy(retries).build(),
+                )
+                .await?;
             if context.state(|run| run.wakes) != seen {
                 continue;
             }

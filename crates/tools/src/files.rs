@@ -43,21 +43,36 @@ struct FileTool(Arc<Folder>, Verb);
 impl Files {
     /// The files under `root`, read-only.
     pub fn new(name: impl Into<String>, root: impl Into<PathBuf>) -> Self {
-        Self { name: name.into(), root: root.into(), is_writable: false }
+        Self {
+            name: name.into(),
+            root: root.into(),
+            is_writable: false,
+        }
     }
 
     /// Whether files may be written and edited.
     pub fn write(self, is_writable: bool) -> Self {
-        Self { is_writable, ..self }
+        Self {
+            is_writable,
+            ..self
+        }
     }
 
     /// The tools `<name>_read` and `<name>_list`, and if writable `<name>_write` and `<name>_edit`.
     pub fn build(self) -> Vec<ToolConfig> {
-        let verbs =
-            [Verb::Read, Verb::List, Verb::Write, Verb::Edit].into_iter().take(if self.is_writable { 4 } else { 2 });
-        let folder = Arc::new(Folder { settings: self, secrets: Secrets::new([]), writing: Mutex::new(()) });
+        let verbs = [Verb::Read, Verb::List, Verb::Write, Verb::Edit]
+            .into_iter()
+            .take(if self.is_writable { 4 } else { 2 });
+        let folder = Arc::new(Folder {
+            settings: self,
+            secrets: Secrets::new([]),
+            writing: Mutex::new(()),
+        });
         verbs
-            .map(|verb| ToolConfig::new(FileTool(folder.clone(), verb)).repeatable(!matches!(verb, Verb::Edit)))
+            .map(|verb| {
+                ToolConfig::new(FileTool(folder.clone(), verb))
+                    .repeatable(!matches!(verb, Verb::Edit))
+            })
             .collect()
     }
 }
@@ -65,7 +80,10 @@ impl Files {
 pub(crate) fn require_folder(tool: &str, folder: &Path) -> Result<(), SetupError> {
     let missing = || {
         SetupError::new(
-            format!("the folder of `{tool}`, {}, does not exist", folder.display()),
+            format!(
+                "the folder of `{tool}`, {}, does not exist",
+                folder.display()
+            ),
             "create it, or mend the path",
         )
     };
@@ -79,9 +97,19 @@ impl Tool for FileTool {
         let (verb, description, properties, required): (_, _, _, &[&str]) = match self.1 {
             Verb::Read => {
                 let line = json!({"type": "integer", "minimum": 1, "description": "The first line to give."});
-                ("read", "Reads a text file.", json!({"path": path, "line": line}), &["path"])
+                (
+                    "read",
+                    "Reads a text file.",
+                    json!({"path": path, "line": line}),
+                    &["path"],
+                )
             }
-            Verb::List => ("list", "Lists a folder. With no path, the top one.", json!({"path": path}), &[]),
+            Verb::List => (
+                "list",
+                "Lists a folder. With no path, the top one.",
+                json!({"path": path}),
+                &[],
+            ),
             Verb::Write => (
                 "write",
                 "Creates or replaces a text file.",
@@ -90,11 +118,21 @@ impl Tool for FileTool {
             ),
             Verb::Edit => {
                 let properties = json!({"path": path, "old": text("Text that occurs exactly once."), "new": text("What replaces it.")});
-                ("edit", "Replaces one passage of a text file.", properties, &["path", "old", "new"])
+                (
+                    "edit",
+                    "Replaces one passage of a text file.",
+                    properties,
+                    &["path", "old", "new"],
+                )
             }
         };
-        let schema = json!({"properties": properties, "required": required, "additionalProperties": false});
-        ToolSpec::new(format!("{}_{verb}", self.0.settings.name), description, schema)
+        let schema =
+            json!({"properties": properties, "required": required, "additionalProperties": false});
+        ToolSpec::new(
+            format!("{}_{verb}", self.0.settings.name),
+            description,
+            schema,
+        )
     }
 
     fn ready(&self) -> Result<(), SetupError> {
@@ -104,16 +142,22 @@ impl Tool for FileTool {
     async fn call(&self, _: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
         let (folder, verb) = (self.0.clone(), self.1);
         tokio::task::spawn_blocking(move || {
-            let path = arguments["path"].as_str().filter(|path| !path.is_empty()).unwrap_or(".");
-            let result = folder.perform(verb, Path::new(path), &arguments).map_err(|error| {
-                // The system's own refusals carry a code, and that of a path that leads out does not.
-                let leads_out = error.kind() == ErrorKind::PermissionDenied && error.raw_os_error().is_none();
-                if leads_out {
-                    format!("{path} is outside the folder; give a relative path inside it")
-                } else {
-                    format!("{path}: {error}")
-                }
-            });
+            let path = arguments["path"]
+                .as_str()
+                .filter(|path| !path.is_empty())
+                .unwrap_or(".");
+            let result = folder
+                .perform(verb, Path::new(path), &arguments)
+                .map_err(|error| {
+                    // The system's own refusals carry a code, and that of a path that leads out does not.
+                    let leads_out = error.kind() == ErrorKind::PermissionDenied
+                        && error.raw_os_error().is_none();
+                    if leads_out {
+                        format!("{path} is outside the folder; give a relative path inside it")
+                    } else {
+                        format!("{path}: {error}")
+                    }
+                });
             Ok(ToolOutput::text(result?))
         })
         .await?
@@ -126,8 +170,16 @@ impl Folder {
         let text = |key: &str| arguments[key].as_str().unwrap_or_default();
         match verb {
             Verb::Read => {
-                let first = arguments["line"].as_u64().and_then(|line| line.try_into().ok()).unwrap_or(1);
-                Ok(page(&self.secrets.hide(&encoding_rs::UTF_8.decode(&read(&root, path)?).0), first))
+                let first = arguments["line"]
+                    .as_u64()
+                    .and_then(|line| line.try_into().ok())
+                    .unwrap_or(1);
+                Ok(page(
+                    &self
+                        .secrets
+                        .hide(&encoding_rs::UTF_8.decode(&read(&root, path)?).0),
+                    first,
+                ))
             }
             Verb::List => list(&root, path),
             Verb::Write => {
@@ -136,8 +188,8 @@ impl Folder {
             }
             Verb::Edit => {
                 let _writing = self.writing.lock();
-                let before =
-                    String::from_utf8(read(&root, path)?).map_err(|_| std::io::Error::other("it is not UTF-8 text"))?;
+                let before = String::from_utf8(read(&root, path)?)
+                    .map_err(|_| std::io::Error::other("it is not UTF-8 text"))?;
                 write(&root, path, &edited(&before, text("old"), text("new"))?)
             }
         }
@@ -148,10 +200,14 @@ fn read(root: &Dir, path: &Path) -> std::io::Result<Vec<u8>> {
     // Opening a pipe would block for ever.
     let facts = root.metadata(path)?;
     if !facts.is_file() || facts.len() > MOST_FILE_BYTES {
-        return Err(std::io::Error::other("it is not a plain file of at most 16 MiB"));
+        return Err(std::io::Error::other(
+            "it is not a plain file of at most 16 MiB",
+        ));
     }
     let mut bytes = Vec::new();
-    root.open(path)?.take(MOST_FILE_BYTES).read_to_end(&mut bytes)?;
+    root.open(path)?
+        .take(MOST_FILE_BYTES)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -161,7 +217,11 @@ fn page(text: &str, first: usize) -> String {
         return "[This is not a text file.]".into();
     }
     let mut page = String::new();
-    for (line, number) in text.split_inclusive('\n').zip(1_usize..).skip(first.saturating_sub(1)) {
+    for (line, number) in text
+        .split_inclusive('\n')
+        .zip(1_usize..)
+        .skip(first.saturating_sub(1))
+    {
         if page.len() >= PAGE_BYTES {
             return format!("{page}[cut: there is more from line {number}]");
         }
@@ -173,10 +233,19 @@ fn page(text: &str, first: usize) -> String {
 fn list(root: &Dir, path: &Path) -> std::io::Result<String> {
     let named = root.read_dir(path)?.map(|entry| {
         let entry = entry?;
-        Ok(format!("{}{}", entry.file_name().to_string_lossy(), if entry.file_type()?.is_dir() { "/" } else { "" }))
+        Ok(format!(
+            "{}{}",
+            entry.file_name().to_string_lossy(),
+            if entry.file_type()?.is_dir() { "/" } else { "" }
+        ))
     });
-    let mut names = named.take(MOST_LISTED + 1).collect::<std::io::Result<Vec<_>>>()?;
-    let more = names.split_off(names.len().min(MOST_LISTED)).pop().map(|_| "[cut: there are more]".to_owned());
+    let mut names = named
+        .take(MOST_LISTED + 1)
+        .collect::<std::io::Result<Vec<_>>>()?;
+    let more = names
+        .split_off(names.len().min(MOST_LISTED))
+        .pop()
+        .map(|_| "[cut: there are more]".to_owned());
     names.sort();
     names.extend(more);
     Ok(names.join("\n"))
@@ -189,8 +258,10 @@ fn write(root: &Dir, path: &Path, content: &str) -> std::io::Result<String> {
         Err(error) if error.kind() == ErrorKind::NotFound => path.into(),
         found => found?,
     };
-    let (parent, name) =
-        target.parent().zip(target.file_name()).ok_or_else(|| std::io::Error::other("it names no file"))?;
+    let (parent, name) = target
+        .parent()
+        .zip(target.file_name())
+        .ok_or_else(|| std::io::Error::other("it names no file"))?;
     let parent = Path::new(".").join(parent);
     root.create_dir_all(&parent)?;
     let parent = root.open_dir(parent)?;
@@ -201,17 +272,34 @@ fn write(root: &Dir, path: &Path, content: &str) -> std::io::Result<String> {
     file.write_all(content.as_bytes())?;
     file.as_file().sync_all()?;
     file.replace(name)?;
-    Ok(format!("Wrote {} bytes to {}.", content.len(), path.display()))
+    Ok(format!(
+        "Wrote {} bytes to {}.",
+        content.len(),
+        path.display()
+    ))
 }
 
 fn edited(text: &str, old: &str, new: &str) -> std::io::Result<String> {
     // Models write bare line feeds, whatever the file has.
-    let as_in_file =
-        |part: &str| if text.contains("\r\n") { part.replace("\r\n", "\n").replace('\n', "\r\n") } else { part.into() };
-    let old = if text.contains(old) { old.into() } else { as_in_file(old) };
+    let as_in_file = |part: &str| {
+        if text.contains("\r\n") {
+            part.replace("\r\n", "\n").replace('\n', "\r\n")
+        } else {
+            part.into()
+        }
+    };
+    let old = if text.contains(old) {
+        old.into()
+    } else {
+        as_in_file(old)
+    };
     match text.matches(&old).count() {
         1 => Ok(text.replacen(&old, &as_in_file(new), 1)),
-        0 => Err(std::io::Error::other("`old` does not occur in it; read the file, and copy the passage exactly")),
-        times => Err(std::io::Error::other(format!("`old` occurs {times} times; give more of the text around it"))),
+        0 => Err(std::io::Error::other(
+            "`old` does not occur in it; read the file, and copy the passage exactly",
+        )),
+        times => Err(std::io::Error::other(format!(
+            "`old` occurs {times} times; give more of the text around it"
+        ))),
     }
 }

@@ -12,10 +12,17 @@ use reqwest::{Client, ClientBuilder, Response, Url, redirect};
 pub(crate) struct LazyClient(OnceLock<Result<Client, String>>);
 
 impl LazyClient {
-    pub(crate) fn get(&self, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<&Client, String> {
+    pub(crate) fn get(
+        &self,
+        adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Result<&Client, String> {
         let client = self.0.get_or_init(|| {
-            let builder = Client::builder().redirect(redirect::Policy::none()).connect_timeout(Duration::from_secs(10));
-            adjust(builder.user_agent(concat!("handoff/", env!("CARGO_PKG_VERSION")))).build().map_err(cause)
+            let builder = Client::builder()
+                .redirect(redirect::Policy::none())
+                .connect_timeout(Duration::from_secs(10));
+            adjust(builder.user_agent(concat!("handoff/", env!("CARGO_PKG_VERSION"))))
+                .build()
+                .map_err(cause)
         });
         client.as_ref().map_err(Clone::clone)
     }
@@ -24,12 +31,17 @@ impl LazyClient {
 /// The innermost cause, which does not quote the address.
 pub(crate) fn cause(error: reqwest::Error) -> String {
     let error: &dyn Error = &error.without_url();
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }
 
 /// The error never quotes the address, which may hold a password.
 pub(crate) fn address(text: &str, what: &str) -> Result<Url, SetupError> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| {
         SetupError::new(
             format!("{what} is not an http or https address"),

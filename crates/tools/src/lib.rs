@@ -38,6 +38,8 @@ async fn on_deep_stack<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, handoff_runtime::BoxError> {
     let (sender, result) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new().stack_size(64 * 1024 * 1024).spawn(|| drop(sender.send(work())))?;
+    std::thread::Builder::new()
+        .stack_size(64 * 1024 * 1024)
+        .spawn(|| drop(sender.send(work())))?;
     Ok(result.await.map_err(|_| "the tool crashed")?)
 }

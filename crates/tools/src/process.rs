@@ -15,7 +15,10 @@ const KEPT_BYTES: usize = 32 * 1024;
 /// A command with piped streams, whose environment holds only `PATH` and the variables named in `inherited`.
 pub(crate) fn command(program: impl AsRef<OsStr>, inherited: &[&str]) -> Command {
     let mut command = Command::new(program);
-    let kept = ["PATH", "SYSTEMROOT"].iter().chain(inherited).filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let kept = ["PATH", "SYSTEMROOT"]
+        .iter()
+        .chain(inherited)
+        .filter_map(|name| Some((name, std::env::var_os(name)?)));
     command
         .env_clear()
         .envs(kept)
@@ -30,7 +33,11 @@ pub(crate) fn command(program: impl AsRef<OsStr>, inherited: &[&str]) -> Command
 
 /// A program as it is named from inside `folder`.
 pub(crate) fn program_in(folder: &Path, program: &str) -> PathBuf {
-    if program.contains('/') { std::path::absolute(folder.join(program)).unwrap_or_default() } else { program.into() }
+    if program.contains('/') {
+        std::path::absolute(folder.join(program)).unwrap_or_default()
+    } else {
+        program.into()
+    }
 }
 
 /// A child and all that it starts. Dropping it kills them.
@@ -41,7 +48,10 @@ pub(crate) struct Group {
 
 impl Group {
     pub(crate) fn start(command: &mut Command) -> std::io::Result<Self> {
-        command.spawn().map(|child| Self { id: child.id(), child })
+        command.spawn().map(|child| Self {
+            id: child.id(),
+            child,
+        })
     }
 
     /// Asks them to end.
@@ -86,7 +96,9 @@ struct Kept {
 
 impl Capture {
     pub(crate) async fn read(&self, stream: Option<impl AsyncRead + Unpin>) {
-        let (Some(mut stream), mut buffer) = (stream, vec![0; 64 * 1024]) else { return };
+        let (Some(mut stream), mut buffer) = (stream, vec![0; 64 * 1024]) else {
+            return;
+        };
         while let Ok(count @ 1..) = stream.read(&mut buffer).await {
             let mut kept = self.0.lock();
             let (first, rest) = buffer[..count].split_at(count.min(KEPT_BYTES - kept.start.len()));
@@ -99,9 +111,18 @@ impl Capture {
     }
 
     pub(crate) fn text(&self) -> String {
-        let Kept { start, end, left_out } = &mut *self.0.lock();
-        let mark =
-            if *left_out > 0 { format!("\n…[cut: {left_out} bytes are left out]…\n") } else { String::new() };
-        String::from_utf8_lossy(&[start, mark.as_bytes(), end.make_contiguous()].concat()).trim_end().into()
+        let Kept {
+            start,
+            end,
+            left_out,
+        } = &mut *self.0.lock();
+        let mark = if *left_out > 0 {
+            format!("\n…[cut: {left_out} bytes are left out]…\n")
+        } else {
+            String::new()
+        };
+        String::from_utf8_lossy(&[start, mark.as_bytes(), end.make_contiguous()].concat())
+            .trim_end()
+            .into()
     }
 }

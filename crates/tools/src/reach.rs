@@ -42,15 +42,28 @@ impl Host {
     pub(crate) fn parse(pattern: &str) -> Option<Self> {
         let pattern = pattern.trim();
         if pattern == "*" {
-            return Some(Self { name: String::new(), has_subdomains: true, port: None });
+            return Some(Self {
+                name: String::new(),
+                has_subdomains: true,
+                port: None,
+            });
         }
-        let place = pattern.split_once("://").map_or(pattern, |(_, place)| place);
+        let place = pattern
+            .split_once("://")
+            .map_or(pattern, |(_, place)| place);
         let plain = place.strip_prefix("*.").unwrap_or(place);
         let url = Url::parse(&format!("http://{plain}"))
             .ok()
             .filter(|url| url.path() == "/" && !plain.contains(['*', '@']))?;
-        let port = plain.trim_end_matches('/').rsplit_once(':').and_then(|(_, port)| port.parse().ok());
-        Some(Self { name: url.host_str()?.trim_end_matches('.').into(), has_subdomains: plain != place, port })
+        let port = plain
+            .trim_end_matches('/')
+            .rsplit_once(':')
+            .and_then(|(_, port)| port.parse().ok());
+        Some(Self {
+            name: url.host_str()?.trim_end_matches('.').into(),
+            has_subdomains: plain != place,
+            port,
+        })
     }
 
     fn covers(&self, host: &str, port: Option<u16>) -> bool {
@@ -64,11 +77,17 @@ impl Host {
 
 /// Why `url` may not be fetched. A name's addresses are judged by [`PublicOnly`], when they are known.
 pub(crate) fn judge(url: &Url, hosts: &[Host], allow_private: bool) -> Result<(), String> {
-    if !matches!(url.scheme(), "http" | "https") || !url.username().is_empty() || url.password().is_some() {
+    if !matches!(url.scheme(), "http" | "https")
+        || !url.username().is_empty()
+        || url.password().is_some()
+    {
         return Err("only http and https addresses with no user name can be fetched".into());
     }
     let host = url.host_str().unwrap_or_default().trim_end_matches('.');
-    if !hosts.iter().any(|allowed| allowed.covers(host, url.port_or_known_default())) {
+    if !hosts
+        .iter()
+        .any(|allowed| allowed.covers(host, url.port_or_known_default()))
+    {
         return Err(format!("{} is not an allowed host", url.authority()));
     }
     match host.trim_matches(['[', ']']).parse() {
@@ -97,7 +116,12 @@ mod tests {
     use super::*;
 
     fn may(pattern: &str, url: &str) -> bool {
-        judge(&url.parse().unwrap(), &[Host::parse(pattern).unwrap()], false).is_ok()
+        judge(
+            &url.parse().unwrap(),
+            &[Host::parse(pattern).unwrap()],
+            false,
+        )
+        .is_ok()
     }
 
     #[test]
@@ -105,8 +129,15 @@ mod tests {
         assert_eq!(RESERVED.len(), 22);
         let private = "127.0.0.1 127.1 2130706433 0x7f.1 017700000001 0.0.0.0 10.1.2.3 172.31.0.1 192.168.1.1 100.64.0.1 \
             169.254.1.1 255.255.255.255 [::] [::1] [::ffff:10.0.0.1] [::127.0.0.1] [fe80::1] [fd00::1] [64:ff9b::a00:1] [2002:a00:1::]";
-        private.split_whitespace().for_each(|host| assert!(!may("*", &format!("http://{host}/")), "{host}"));
-        for host in ["93.184.216.34", "172.32.0.1", "[2606:2800::1]", "[64:ff9b::5db8:d822]"] {
+        private
+            .split_whitespace()
+            .for_each(|host| assert!(!may("*", &format!("http://{host}/")), "{host}"));
+        for host in [
+            "93.184.216.34",
+            "172.32.0.1",
+            "[2606:2800::1]",
+            "[64:ff9b::5db8:d822]",
+        ] {
             assert!(may("*", &format!("http://{host}/")), "{host}");
         }
     }

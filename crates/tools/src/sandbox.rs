@@ -26,8 +26,7 @@ const ISOLATION: &str = "--unshare-all --unshare-user --disable-userns --die-wit
     --hostname sandbox --clearenv --proc /proc --dev /dev --setenv HOME /tmp --setenv LANG C.UTF-8 --setenv MPLBACKEND Agg \
     --setenv OPENBLAS_NUM_THREADS 1 --setenv OMP_NUM_THREADS 1 --setenv PATH /usr/bin:/bin";
 /// Programs, libraries and what they need to find each other. Nothing else of `/etc` is there.
-const SYSTEM: &str =
-    "/usr /bin /lib /lib64 /etc/alternatives /etc/fonts /etc/ld.so.cache /etc/matplotlibrc /var/cache/fontconfig";
+const SYSTEM: &str = "/usr /bin /lib /lib64 /etc/alternatives /etc/fonts /etc/ld.so.cache /etc/matplotlibrc /var/cache/fontconfig";
 
 /// The tool `code_interpreter`: the provider's own where it has one, and else Python in a bubblewrap sandbox.
 #[derive(Debug, Clone)]
@@ -53,7 +52,11 @@ struct Outcome {
 
 impl Default for CodeInterpreter {
     fn default() -> Self {
-        Self { python: "python3".into(), timeout: Duration::from_secs(60), memory_mib: 1024 }
+        Self {
+            python: "python3".into(),
+            timeout: Duration::from_secs(60),
+            memory_mib: 1024,
+        }
     }
 }
 
@@ -65,7 +68,10 @@ impl CodeInterpreter {
 
     /// Another Python, such as a virtual environment's. The code can read its installation, and import what that holds.
     pub fn python(self, python: impl Into<PathBuf>) -> Self {
-        Self { python: python.into(), ..self }
+        Self {
+            python: python.into(),
+            ..self
+        }
     }
 
     /// When a call is killed.
@@ -81,14 +87,23 @@ impl CodeInterpreter {
     /// The tool. A missing sandbox is reported when a runtime is built, if one of its models needs it.
     pub fn build(self) -> ToolConfig {
         let timeout = self.timeout.saturating_add(Duration::from_secs(2));
-        let sandbox = ToolConfig::new(Sandbox { settings: self, arguments: OnceLock::new() });
-        sandbox.timeout(timeout).repeatable(true).hosted(Some(crate::HOSTED_USES))
+        let sandbox = ToolConfig::new(Sandbox {
+            settings: self,
+            arguments: OnceLock::new(),
+        });
+        sandbox
+            .timeout(timeout)
+            .repeatable(true)
+            .hosted(Some(crate::HOSTED_USES))
     }
 }
 
 /// What a quick command prints, or why it failed.
 fn probe(command: &mut Command) -> Result<Vec<u8>, String> {
-    let output = command.as_std_mut().output().map_err(|error| error.to_string())?;
+    let output = command
+        .as_std_mut()
+        .output()
+        .map_err(|error| error.to_string())?;
     output
         .status
         .success()
@@ -99,21 +114,29 @@ fn probe(command: &mut Command) -> Result<Vec<u8>, String> {
 fn arguments(python: &Path) -> Result<Vec<OsString>, SetupError> {
     let ask = "import json, sys; print(json.dumps([sys.executable, sys.prefix, sys.base_prefix]))";
     let found = probe(command(python, &["HOME", "PYENV_VERSION"]).args(["-c", ask]));
-    let [program, prefixes @ ..]: [PathBuf; 3] =
-        found.and_then(|json| serde_json::from_slice(&json).map_err(|error| error.to_string())).map_err(|fault| {
+    let [program, prefixes @ ..]: [PathBuf; 3] = found
+        .and_then(|json| serde_json::from_slice(&json).map_err(|error| error.to_string()))
+        .map_err(|fault| {
             SetupError::new(
-                format!("`code_interpreter` cannot run {}: {fault}", python.display()),
+                format!(
+                    "`code_interpreter` cannot run {}: {fault}",
+                    python.display()
+                ),
                 "install Python 3, or set `python` to one",
             )
         })?;
-    if let Some(prefix) =
-        prefixes.iter().find(|prefix| std::env::home_dir().is_some_and(|home| home.starts_with(prefix)))
+    if let Some(prefix) = prefixes
+        .iter()
+        .find(|prefix| std::env::home_dir().is_some_and(|home| home.starts_with(prefix)))
     {
         let message = format!(
             "`code_interpreter` would show all of {} to the code, since Python is installed there",
             prefix.display()
         );
-        return Err(SetupError::new(message, "set `python` to that of a virtual environment in a folder of its own"));
+        return Err(SetupError::new(
+            message,
+            "set `python` to that of a virtual environment in a folder of its own",
+        ));
     }
     let mut words: Vec<OsString> = ISOLATION.split_whitespace().map(Into::into).collect();
     for folder in ["/sandbox", "/tmp", "/dev/shm"] {
@@ -122,7 +145,11 @@ fn arguments(python: &Path) -> Result<Vec<OsString>, SetupError> {
     for path in SYSTEM.split(' ').map(PathBuf::from).chain(prefixes) {
         words.extend(["--ro-bind-try".into(), path.clone().into(), path.into()]);
     }
-    words.extend("--remount-ro /dev --remount-ro /proc --remount-ro / --chdir /sandbox --".split(' ').map(Into::into));
+    words.extend(
+        "--remount-ro /dev --remount-ro /proc --remount-ro / --chdir /sandbox --"
+            .split(' ')
+            .map(Into::into),
+    );
     words.push(program.into());
     probe(command("bwrap", &[]).args(&words).args(["-c", ""])).map_err(|fault| {
         SetupError::new(
@@ -136,7 +163,10 @@ fn arguments(python: &Path) -> Result<Vec<OsString>, SetupError> {
 
 impl Sandbox {
     fn arguments(&self) -> Result<&Vec<OsString>, SetupError> {
-        self.arguments.get_or_init(|| arguments(&self.settings.python)).as_ref().map_err(Clone::clone)
+        self.arguments
+            .get_or_init(|| arguments(&self.settings.python))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 }
 
@@ -156,21 +186,48 @@ impl Tool for Sandbox {
     }
 
     async fn call(&self, context: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
-        let CodeInterpreter { timeout, memory_mib, .. } = self.settings;
-        let files: Value = context.artefacts().iter().map(|file| (file.name(), file.base64())).collect();
+        let CodeInterpreter {
+            timeout,
+            memory_mib,
+            ..
+        } = self.settings;
+        let files: Value = context
+            .artefacts()
+            .iter()
+            .map(|file| (file.name(), file.base64()))
+            .collect();
         let job = json!({"code": arguments["code"], "files": files, "memory": u64::from(memory_mib) << 20}).to_string();
-        let mut group = Group::start(command("bwrap", &[]).args(self.arguments()?).args(["-I", "-c", RUNNER]))?;
-        let (Some(mut stdin), Some(stdout)) = (group.child.stdin.take(), group.child.stdout.take()) else {
+        let mut group = Group::start(
+            command("bwrap", &[])
+                .args(self.arguments()?)
+                .args(["-I", "-c", RUNNER]),
+        )?;
+        let (Some(mut stdin), Some(stdout)) = (group.child.stdin.take(), group.child.stdout.take())
+        else {
             return Err("the sandbox has no pipes".into());
         };
-        let (printed, mut report, mut stdout) = (Capture::default(), Vec::new(), stdout.take(FOLDER_BYTES * 3 / 2));
+        let (printed, mut report, mut stdout) = (
+            Capture::default(),
+            Vec::new(),
+            stdout.take(FOLDER_BYTES * 3 / 2),
+        );
         let writing = async move { stdin.write_all(job.as_bytes()).await };
-        let work =
-            async { tokio::join!(writing, stdout.read_to_end(&mut report), printed.read(group.child.stderr.take())) };
+        let work = async {
+            tokio::join!(
+                writing,
+                stdout.read_to_end(&mut report),
+                printed.read(group.child.stderr.take())
+            )
+        };
         let is_late = tokio::time::timeout(timeout, work).await.is_err();
-        let failed =
-            |ending: String| ToolOutput::text(format!("{}\n[{ending}]", printed.text()).trim_start()).failed(true);
-        let Outcome { status, changed, removed } = match serde_json::from_slice(&report) {
+        let failed = |ending: String| {
+            ToolOutput::text(format!("{}\n[{ending}]", printed.text()).trim_start()).failed(true)
+        };
+        let Outcome {
+            status,
+            changed,
+            removed,
+        } = match serde_json::from_slice(&report) {
             _ if is_late => {
                 return Ok(failed(format!(
                     "timed out after {}; no file was kept",
@@ -180,11 +237,16 @@ impl Tool for Sandbox {
             Err(_) => return Ok(failed("the sandbox ended early; no file was kept".into())),
             Ok(outcome) => outcome,
         };
-        let mut output =
-            if status == 0 { ToolOutput::text(printed.text()) } else { failed(format!("exit status: {status}")) };
+        let mut output = if status == 0 {
+            ToolOutput::text(printed.text())
+        } else {
+            failed(format!("exit status: {status}"))
+        };
         for (name, content) in changed {
             output = output.with_artefact(&name, STANDARD.decode(content)?);
         }
-        Ok(removed.iter().fold(output, |output, name| output.without_artefact(name)))
+        Ok(removed
+            .iter()
+            .fold(output, |output, name| output.without_artefact(name)))
     }
 }

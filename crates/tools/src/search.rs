@@ -29,21 +29,31 @@ impl WebSearch {
 
     /// The address of a SearXNG server that has its JSON format switched on.
     pub fn searxng(self, url: impl Into<String>) -> Self {
-        Self { searxng: Some(url.into()) }
+        Self {
+            searxng: Some(url.into()),
+        }
     }
 
     /// The tool. A missing server is reported when a runtime is built, if one of its models needs it.
     pub fn build(self) -> ToolConfig {
-        let given = self.searxng.or_else(|| std::env::var(VARIABLE).ok()).filter(|url| !url.trim().is_empty());
+        let given = self
+            .searxng
+            .or_else(|| std::env::var(VARIABLE).ok())
+            .filter(|url| !url.trim().is_empty());
         let missing = || {
             let help = format!(
                 "set {VARIABLE} to its address, or use openai, anthropic, gemini or mistral, which host a search"
             );
             SetupError::new("`web_search` needs a SearXNG server on this model", help)
         };
-        let server = given.ok_or_else(missing).and_then(|url| address(&url, "the SearXNG server of `web_search`"));
+        let server = given
+            .ok_or_else(missing)
+            .and_then(|url| address(&url, "the SearXNG server of `web_search`"));
         let search = ToolConfig::new(Search(server, LazyClient::default()));
-        search.timeout(Duration::from_secs(30)).repeatable(true).hosted(Some(crate::HOSTED_USES))
+        search
+            .timeout(Duration::from_secs(30))
+            .repeatable(true)
+            .hosted(Some(crate::HOSTED_USES))
     }
 }
 
@@ -63,7 +73,10 @@ impl Tool for Search {
 
     async fn call(&self, _: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
         let mut url = self.0.clone()?;
-        url.set_path(&format!("{}/search", url.path().trim_end_matches('/').trim_end_matches("/search")));
+        url.set_path(&format!(
+            "{}/search",
+            url.path().trim_end_matches('/').trim_end_matches("/search")
+        ));
         url.query_pairs_mut()
             .append_pair("q", arguments["query"].as_str().unwrap_or_default())
             .append_pair("format", "json");
@@ -76,18 +89,29 @@ impl Tool for Search {
             .map_err(|error| format!("cannot reach SearXNG: {}", cause(error)))?;
         match response.status() {
             StatusCode::FORBIDDEN => {
-                return Err("SearXNG refused; add `json` to `search.formats` in its settings".into());
+                return Err(
+                    "SearXNG refused; add `json` to `search.formats` in its settings".into(),
+                );
             }
-            status if !status.is_success() => return Err(format!("SearXNG answered {status}").into()),
+            status if !status.is_success() => {
+                return Err(format!("SearXNG answered {status}").into());
+            }
             _ => {}
         }
-        let found: Value = serde_json::from_slice(&body(response, MOST_BYTES).await?.0).unwrap_or_default();
-        let results = found["results"].as_array().ok_or("the server's answer is not SearXNG's JSON")?;
-        let listed = results.iter().take(MOST_RESULTS).zip(1..).map(|(result, number)| {
-            let [title, url, extract] =
-                ["title", "url", "content"].map(|key| cut(result[key].as_str().unwrap_or_default(), 1000));
-            format!("{number}. {title}\n{url}\n{extract}")
-        });
+        let found: Value =
+            serde_json::from_slice(&body(response, MOST_BYTES).await?.0).unwrap_or_default();
+        let results = found["results"]
+            .as_array()
+            .ok_or("the server's answer is not SearXNG's JSON")?;
+        let listed = results
+            .iter()
+            .take(MOST_RESULTS)
+            .zip(1..)
+            .map(|(result, number)| {
+                let [title, url, extract] = ["title", "url", "content"]
+                    .map(|key| cut(result[key].as_str().unwrap_or_default(), 1000));
+                format!("{number}. {title}\n{url}\n{extract}")
+            });
         Ok(ToolOutput::text(if results.is_empty() {
             "No results.".into()
         } else {

@@ -30,7 +30,11 @@ pub struct Shell {
 
 enum Word {
     Fixed(String),
-    Argument { prefix: String, name: String, may_be_option: bool },
+    Argument {
+        prefix: String,
+        name: String,
+        may_be_option: bool,
+    },
 }
 
 struct Ready {
@@ -41,7 +45,10 @@ struct Ready {
 
 impl Shell {
     /// A program and its words. A word `{name}` or `--option={name}` stands for an argument.
-    pub fn new(name: impl Into<String>, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn new(
+        name: impl Into<String>,
+        command: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
         Self {
             name: name.into(),
             description: None,
@@ -55,7 +62,10 @@ impl Shell {
 
     /// What the model is told that it is for.
     pub fn description(self, description: impl Into<String>) -> Self {
-        Self { description: Some(description.into()), ..self }
+        Self {
+            description: Some(description.into()),
+            ..self
+        }
     }
 
     /// Declares an argument by its JSON Schema. It is required unless that has a `default`. A list becomes several words.
@@ -66,7 +76,10 @@ impl Shell {
 
     /// The folder that it runs in.
     pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), ..self }
+        Self {
+            folder: folder.into(),
+            ..self
+        }
     }
 
     /// Adds a variable to its environment.
@@ -82,10 +95,16 @@ impl Shell {
 
     /// Fails if an argument is unused, or stands where it could be read as a program or as shell code.
     pub fn build(self) -> Result<ToolConfig, SetupError> {
-        let refuse =
-            |fault: String, help: &str| SetupError::new(format!("the command of `{}` {fault}", self.name), help);
+        let refuse = |fault: String, help: &str| {
+            SetupError::new(format!("the command of `{}` {fault}", self.name), help)
+        };
         match &*self.words {
-            [] => return Err(refuse("is empty".into(), "write it as a list, as in [cargo, test]")),
+            [] => {
+                return Err(refuse(
+                    "is empty".into(),
+                    "write it as a list, as in [cargo, test]",
+                ));
+            }
             [only] if only.contains(' ') && !self.folder.join(only).exists() => {
                 return Err(refuse(
                     "is one word with spaces in it, and no shell splits it".into(),
@@ -94,20 +113,28 @@ impl Shell {
             }
             _ => {}
         }
-        let (mut words, mut has_shell, mut script_at, mut options_ended) = (Vec::new(), false, None, false);
+        let (mut words, mut has_shell, mut script_at, mut options_ended) =
+            (Vec::new(), false, None, false);
         for (at, word) in self.words.iter().enumerate() {
-            let found = self.arguments.iter().find_map(|(name, schema)| Some((placeholder(word, name)?, name, schema)));
+            let found = self
+                .arguments
+                .iter()
+                .find_map(|(name, schema)| Some((placeholder(word, name)?, name, schema)));
             let Some(((prefix, suffix), name, schema)) = found else {
                 has_shell |= SHELLS.contains(&word.rsplit('/').next().unwrap_or_default());
-                if has_shell && word.starts_with('-') && word.contains('c') && !word.starts_with("--") {
+                if has_shell
+                    && word.starts_with('-')
+                    && word.contains('c')
+                    && !word.starts_with("--")
+                {
                     script_at.get_or_insert(at + 1);
                 }
                 options_ended |= word == "--" || script_at == Some(at);
                 words.push(Word::Fixed(word.clone()));
                 continue;
             };
-            let is_whole =
-                suffix.is_empty() && (prefix.is_empty() || (prefix.ends_with('=') && !prefix.contains([' ', '{'])));
+            let is_whole = suffix.is_empty()
+                && (prefix.is_empty() || (prefix.ends_with('=') && !prefix.contains([' ', '{'])));
             if at == 0 || script_at == Some(at) || !is_whole {
                 let help = "give it a word of its own, as in [sh, -c, 'grep -- \"$1\" notes', sh, '{pattern}']";
                 return Err(refuse(
@@ -116,10 +143,17 @@ impl Shell {
                 ));
             }
             let may_be_option = options_ended || !prefix.is_empty() || schema.get("enum").is_some();
-            words.push(Word::Argument { prefix: prefix.into(), name: name.clone(), may_be_option });
+            words.push(Word::Argument {
+                prefix: prefix.into(),
+                name: name.clone(),
+                may_be_option,
+            });
         }
-        let is_used =
-            |wanted: &&String| words.iter().any(|word| matches!(word, Word::Argument { name, .. } if name == *wanted));
+        let is_used = |wanted: &&String| {
+            words
+                .iter()
+                .any(|word| matches!(word, Word::Argument { name, .. } if name == *wanted))
+        };
         if let Some(unused) = self.arguments.keys().find(|name| !is_used(name)) {
             return Err(refuse(
                 format!("does not use its argument `{unused}`"),
@@ -127,15 +161,24 @@ impl Shell {
             ));
         }
         let timeout = self.timeout.saturating_add(DRAIN * 2);
-        Ok(ToolConfig::new(Ready { secrets: Secrets::new(self.env.clone()), settings: self, words }).timeout(timeout))
+        Ok(ToolConfig::new(Ready {
+            secrets: Secrets::new(self.env.clone()),
+            settings: self,
+            words,
+        })
+        .timeout(timeout))
     }
 }
 
 /// What stands before and after the argument in a word.
 fn placeholder<'w>(word: &'w str, name: &str) -> Option<(&'w str, &'w str)> {
-    [format!("{{{{ {name} }}}}"), format!("{{{{{name}}}}}"), format!("{{{name}}}")]
-        .iter()
-        .find_map(|form| word.split_once(form))
+    [
+        format!("{{{{ {name} }}}}"),
+        format!("{{{{{name}}}}}"),
+        format!("{{{name}}}"),
+    ]
+    .iter()
+    .find_map(|form| word.split_once(form))
 }
 
 impl Ready {
@@ -147,10 +190,19 @@ impl Ready {
                     argv.push(word.clone());
                     continue;
                 }
-                Word::Argument { prefix, name, may_be_option } => (prefix, name, may_be_option),
+                Word::Argument {
+                    prefix,
+                    name,
+                    may_be_option,
+                } => (prefix, name, may_be_option),
             };
-            let given = arguments.get(name).unwrap_or(&self.settings.arguments[name]["default"]);
-            for value in given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice) {
+            let given = arguments
+                .get(name)
+                .unwrap_or(&self.settings.arguments[name]["default"]);
+            for value in given
+                .as_array()
+                .map_or(std::slice::from_ref(given), Vec::as_slice)
+            {
                 match value {
                     Value::Null => {}
                     Value::String(text) if text.starts_with('-') && !may_be_option => {
@@ -170,12 +222,22 @@ impl Ready {
 
 impl Tool for Ready {
     fn spec(&self) -> ToolSpec {
-        let Shell { name, description, words, arguments, .. } = &self.settings;
-        let required: Vec<_> =
-            arguments.iter().filter(|(_, schema)| schema.get("default").is_none()).map(|(name, _)| name).collect();
+        let Shell {
+            name,
+            description,
+            words,
+            arguments,
+            ..
+        } = &self.settings;
+        let required: Vec<_> = arguments
+            .iter()
+            .filter(|(_, schema)| schema.get("default").is_none())
+            .map(|(name, _)| name)
+            .collect();
         // The other words may hold a key.
         let plain = || format!("Runs a fixed `{}` command, and gives its output.", words[0]);
-        let schema = json!({"properties": arguments, "required": required, "additionalProperties": false});
+        let schema =
+            json!({"properties": arguments, "required": required, "additionalProperties": false});
         ToolSpec::new(name, description.clone().unwrap_or_else(plain), schema)
     }
 
@@ -184,11 +246,28 @@ impl Tool for Ready {
     }
 
     async fn call(&self, _: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
-        let (argv, Shell { folder, env, timeout: limit, .. }) = (self.argv(&arguments)?, &self.settings);
+        let (
+            argv,
+            Shell {
+                folder,
+                env,
+                timeout: limit,
+                ..
+            },
+        ) = (self.argv(&arguments)?, &self.settings);
         let mut command = command(program_in(folder, &argv[0]), &[]);
-        command.args(&argv[1..]).envs(env.clone()).current_dir(folder).stdin(Stdio::null());
-        let mut group = Group::start(&mut command).map_err(|error| format!("cannot start `{}`: {error}", argv[0]))?;
-        let (output, stdout, stderr) = (Capture::default(), group.child.stdout.take(), group.child.stderr.take());
+        command
+            .args(&argv[1..])
+            .envs(env.clone())
+            .current_dir(folder)
+            .stdin(Stdio::null());
+        let mut group = Group::start(&mut command)
+            .map_err(|error| format!("cannot start `{}`: {error}", argv[0]))?;
+        let (output, stdout, stderr) = (
+            Capture::default(),
+            group.child.stdout.take(),
+            group.child.stderr.take(),
+        );
         let (mut status, (ended, has_ended)) = (None, tokio::sync::oneshot::channel());
         let waiting = async {
             status = timeout(*limit, group.child.wait()).await.ok();
@@ -205,7 +284,10 @@ impl Tool for Ready {
         let ending = match status.transpose()? {
             Some(status) if status.success() => None,
             Some(status) => Some(status.to_string()),
-            None => Some(format!("timed out after {}, and was killed", humantime::format_duration(*limit))),
+            None => Some(format!(
+                "timed out after {}, and was killed",
+                humantime::format_duration(*limit)
+            )),
         };
         let text = self.secrets.hide(&output.text());
         Ok(ending.map_or_else(

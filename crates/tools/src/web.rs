@@ -33,13 +33,23 @@ struct Fetcher {
 
 impl Web {
     /// Each host is `example.com`, `*.example.com` or `*`, and may name a port.
-    pub fn new(name: impl Into<String>, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { name: name.into(), hosts: hosts.into_iter().map(Into::into).collect(), allow_private: false }
+    pub fn new(
+        name: impl Into<String>,
+        hosts: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            hosts: hosts.into_iter().map(Into::into).collect(),
+            allow_private: false,
+        }
     }
 
     /// Whether an allowed host may have a private address, such as one on this machine or its network.
     pub fn allow_private(self, allow_private: bool) -> Self {
-        Self { allow_private, ..self }
+        Self {
+            allow_private,
+            ..self
+        }
     }
 
     /// Fails if there is no host, or one is not understood.
@@ -51,21 +61,30 @@ impl Web {
             )
         };
         let host = |pattern: &String| {
-            Host::parse(pattern).ok_or_else(|| refuse(format!("allows `{pattern}`, which is no host")))
+            Host::parse(pattern)
+                .ok_or_else(|| refuse(format!("allows `{pattern}`, which is no host")))
         };
         let hosts = self.hosts.iter().map(host).collect::<Result<Vec<_>, _>>()?;
         if hosts.is_empty() {
             return Err(refuse("allows no host".into()));
         }
-        let fetcher = Fetcher { settings: self, hosts, client: LazyClient::default() };
-        Ok(ToolConfig::new(fetcher).timeout(Duration::from_secs(30)).repeatable(true))
+        let fetcher = Fetcher {
+            settings: self,
+            hosts,
+            client: LazyClient::default(),
+        };
+        Ok(ToolConfig::new(fetcher)
+            .timeout(Duration::from_secs(30))
+            .repeatable(true))
     }
 }
 
 impl Tool for Fetcher {
     fn spec(&self) -> ToolSpec {
-        let description =
-            format!("Fetches a web page as text. The allowed hosts are: {}", self.settings.hosts.join(", "));
+        let description = format!(
+            "Fetches a web page as text. The allowed hosts are: {}",
+            self.settings.hosts.join(", ")
+        );
         ToolSpec::new(
             &self.settings.name,
             description,
@@ -76,15 +95,24 @@ impl Tool for Fetcher {
     async fn call(&self, _: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
         let allow_private = self.settings.allow_private;
         // A proxy would resolve names itself, unseen.
-        let client = self
-            .client
-            .get(|client| if allow_private { client } else { client.dns_resolver(PublicOnly) }.no_proxy())?;
+        let client = self.client.get(|client| {
+            if allow_private {
+                client
+            } else {
+                client.dns_resolver(PublicOnly)
+            }
+            .no_proxy()
+        })?;
         let mut url = Url::parse(arguments["url"].as_str().unwrap_or_default())
             .map_err(|error| format!("that is no full address: {error}"))?;
         for _ in 0..=MOST_REDIRECTS {
             judge(&url, &self.hosts, allow_private)?;
             let response = client.get(url.clone()).send().await.map_err(cause)?;
-            match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
+            match response
+                .headers()
+                .get(LOCATION)
+                .filter(|_| response.status().is_redirection())
+            {
                 Some(next) => url = url.join(&String::from_utf8_lossy(next.as_bytes()))?,
                 None => return as_text(response).await,
             }
@@ -94,26 +122,47 @@ impl Tool for Fetcher {
 }
 
 async fn as_text(response: Response) -> Result<ToolOutput, BoxError> {
-    let header = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    let (kind, status) = (header.unwrap_or("text/plain").to_ascii_lowercase(), response.status());
-    if !["text/", "json", "xml", "javascript", "yaml"].iter().any(|word| kind.contains(word)) {
+    let header = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok());
+    let (kind, status) = (
+        header.unwrap_or("text/plain").to_ascii_lowercase(),
+        response.status(),
+    );
+    if !["text/", "json", "xml", "javascript", "yaml"]
+        .iter()
+        .any(|word| kind.contains(word))
+    {
         return Err(format!("the server answered {status} with {kind}, which is not text").into());
     }
-    let charset =
-        kind.split_once("charset=").and_then(|(_, label)| Encoding::for_label(label.trim_matches('"').as_bytes()));
+    let charset = kind
+        .split_once("charset=")
+        .and_then(|(_, label)| Encoding::for_label(label.trim_matches('"').as_bytes()));
     let (bytes, is_cut) = body(response, MOST_BYTES).await?;
     let mut text = charset.unwrap_or(UTF_8).decode(&bytes).0.into_owned();
     if kind.contains("html") {
         let parse = move || {
             let html = Hurried(text.as_bytes(), Instant::now() + MOST_PARSING);
-            html2text::config::plain().raw_mode(true).no_link_wrapping().string_from_read(html, LINE_WIDTH)
+            html2text::config::plain()
+                .raw_mode(true)
+                .no_link_wrapping()
+                .string_from_read(html, LINE_WIDTH)
         };
         text = crate::on_deep_stack(parse)
             .await?
             .map_err(|error| format!("the page cannot be laid out as text: {error}"))?;
     }
-    let lead = if status.is_success() { String::new() } else { format!("The server answered {status}.\n") };
-    let mark = if is_cut { "\n[cut: the page is over 2 MiB]" } else { "" };
+    let lead = if status.is_success() {
+        String::new()
+    } else {
+        format!("The server answered {status}.\n")
+    };
+    let mark = if is_cut {
+        "\n[cut: the page is over 2 MiB]"
+    } else {
+        ""
+    };
     Ok(ToolOutput::text(format!("{lead}{}{mark}", text.trim())).failed(!status.is_success()))
 }
 
@@ -122,6 +171,10 @@ struct Hurried<'a>(&'a [u8], Instant);
 
 impl Read for Hurried<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        if Instant::now() > self.1 { Err(std::io::ErrorKind::TimedOut.into()) } else { self.0.read(buffer) }
+        if Instant::now() > self.1 {
+            Err(std::io::ErrorKind::TimedOut.into())
+        } else {
+            self.0.read(buffer)
+        }
     }
 }

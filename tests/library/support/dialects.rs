@@ -25,15 +25,29 @@ pub const SIGNATURE: &str = "SIGNED-REASONING";
 pub struct Says(pub &'static str, pub Vec<(&'static str, Value)>);
 
 pub fn model(provider: Provider, mock: &Mock) -> HttpModelBuilder {
-    let suffix = if matches!(provider, Provider::OpenAi | Provider::OpenAiChat) { "/v1" } else { "" };
-    HttpModel::builder(provider, "test-model").base_url(format!("{}{suffix}", mock.url)).api_key(KEY)
+    let suffix = if matches!(provider, Provider::OpenAi | Provider::OpenAiChat) {
+        "/v1"
+    } else {
+        ""
+    };
+    HttpModel::builder(provider, "test-model")
+        .base_url(format!("{}{suffix}", mock.url))
+        .api_key(KEY)
 }
 
 /// A mock that refuses what the real API refuses, and otherwise gives these replies in order, the last one for ever.
 pub async fn strict(provider: Provider, replies: Vec<Says>) -> Mock {
     Mock::start(move |request, number| match check(provider, request) {
-        Ok(()) => reply(provider, request, &replies[number.min(replies.len() - 1)], number),
-        Err(rule) => mock::json(400, json!({"error": {"message": format!("strict mock: {rule} in {}", request.body)}})),
+        Ok(()) => reply(
+            provider,
+            request,
+            &replies[number.min(replies.len() - 1)],
+            number,
+        ),
+        Err(rule) => mock::json(
+            400,
+            json!({"error": {"message": format!("strict mock: {rule} in {}", request.body)}}),
+        ),
     })
     .await
 }
@@ -60,7 +74,9 @@ pub fn bodies(provider: Provider, Says(text, calls): &Says, number: usize) -> (V
             output.extend((!text.is_empty()).then(|| json!({"type": "message", "id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": text}]})));
             output.extend(calls.map(|(at, (name, arguments))| json!({"type": "function_call", "id": "fc_1", "call_id": id(at), "name": name, "arguments": arguments.to_string()})));
             let whole = json!({"status": "completed", "output": output, "usage": {"input_tokens": 1000, "output_tokens": 20, "input_tokens_details": {"cached_tokens": 800}}});
-            let items = output.iter().map(|item| json!({"type": "response.output_item.done", "item": item}));
+            let items = output
+                .iter()
+                .map(|item| json!({"type": "response.output_item.done", "item": item}));
             let events = [json!({"type": "response.output_text.delta", "delta": text})]
                 .into_iter()
                 .chain(items)
@@ -68,8 +84,10 @@ pub fn bodies(provider: Provider, Says(text, calls): &Says, number: usize) -> (V
             (whole.clone(), events.collect())
         }
         Provider::Anthropic => {
-            let mut content =
-                Vec::from_iter(has_calls.then(|| json!({"type": "thinking", "thinking": "", "signature": SIGNATURE})));
+            let mut content = Vec::from_iter(
+                has_calls
+                    .then(|| json!({"type": "thinking", "thinking": "", "signature": SIGNATURE})),
+            );
             content.extend((!text.is_empty()).then(|| json!({"type": "text", "text": text})));
             content.extend(calls.map(
                 |(at, (name, arguments))| json!({"type": "tool_use", "id": id(at), "name": name, "input": arguments}),
@@ -88,7 +106,11 @@ pub fn bodies(provider: Provider, Says(text, calls): &Says, number: usize) -> (V
             ];
             (
                 json!({"content": content, "stop_reason": reason, "usage": usage}),
-                [json!({"type": "message_start", "message": {}})].into_iter().chain(blocks).chain(end).collect(),
+                [json!({"type": "message_start", "message": {}})]
+                    .into_iter()
+                    .chain(blocks)
+                    .chain(end)
+                    .collect(),
             )
         }
         Provider::Gemini => {
@@ -99,7 +121,13 @@ pub fn bodies(provider: Provider, Says(text, calls): &Says, number: usize) -> (V
             }));
             let usage = json!({"promptTokenCount": 1000, "cachedContentTokenCount": 800, "candidatesTokenCount": 15, "thoughtsTokenCount": 5});
             let end = |parts: &[Value]| json!({"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}], "usageMetadata": usage});
-            (end(&parts), vec![json!({"candidates": [{"content": {"parts": parts}}]}), end(&[])])
+            (
+                end(&parts),
+                vec![
+                    json!({"candidates": [{"content": {"parts": parts}}]}),
+                    end(&[]),
+                ],
+            )
         }
         _ => {
             let calls: Vec<Value> = calls.map(|(at, (name, arguments))| json!({"index": at, "id": id(at), "function": {"name": name, "arguments": arguments.to_string()}})).collect();
@@ -120,7 +148,10 @@ pub fn bodies(provider: Provider, Says(text, calls): &Says, number: usize) -> (V
                 json!({"choices": [], "usage": usage}),
                 json!("[DONE]"),
             ];
-            (json!({"choices": [{"message": message, "finish_reason": reason}], "usage": usage}), events)
+            (
+                json!({"choices": [{"message": message, "finish_reason": reason}], "usage": usage}),
+                events,
+            )
         }
     }
 }
@@ -139,31 +170,50 @@ fn list(value: &Value) -> &[Value] {
 
 fn only_keys(value: &Value, allowed: &str) -> bool {
     value.as_object().is_some_and(|keys| {
-        keys.iter().all(|(key, value)| !value.is_null() && allowed.split(' ').any(|known| known == key))
+        keys.iter()
+            .all(|(key, value)| !value.is_null() && allowed.split(' ').any(|known| known == key))
     })
 }
 
 fn is_word(value: &Value, most: usize) -> bool {
     value.as_str().is_some_and(|word| {
-        (1..=most).contains(&word.len()) && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        (1..=most).contains(&word.len())
+            && word
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
     })
 }
 
 fn check(provider: Provider, request: &Received) -> Result<(), &'static str> {
-    let header = |name: &str| request.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let (body, is_bearer) = (&request.body, header("authorization") == format!("Bearer {KEY}"));
+    let header = |name: &str| {
+        request
+            .headers
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default()
+    };
+    let (body, is_bearer) = (
+        &request.body,
+        header("authorization") == format!("Bearer {KEY}"),
+    );
     match provider {
         Provider::OpenAi => {
-            require!(request.uri == "/v1/responses" && is_bearer, "the path or the key is wrong");
+            require!(
+                request.uri == "/v1/responses" && is_bearer,
+                "the path or the key is wrong"
+            );
             responses(body)
         }
         Provider::Anthropic => {
             require!(
-                request.uri == "/v1/messages" && header("x-api-key") == KEY && !header("anthropic-version").is_empty(),
+                request.uri == "/v1/messages"
+                    && header("x-api-key") == KEY
+                    && !header("anthropic-version").is_empty(),
                 "the path or a header is wrong"
             );
             require!(
-                header("anthropic-version") != "2026-10-21" || body.get("temperature").or(body.get("top_p")).is_none(),
+                header("anthropic-version") != "2026-10-21"
+                    || body.get("temperature").or(body.get("top_p")).is_none(),
                 "this version takes no sampling"
             );
             anthropic(body)
@@ -171,14 +221,19 @@ fn check(provider: Provider, request: &Received) -> Result<(), &'static str> {
         Provider::Gemini => {
             let method = request.uri.strip_prefix("/v1beta/models/test-model:");
             require!(
-                matches!(method, Some("generateContent" | "streamGenerateContent?alt=sse"))
-                    && header("x-goog-api-key") == KEY,
+                matches!(
+                    method,
+                    Some("generateContent" | "streamGenerateContent?alt=sse")
+                ) && header("x-goog-api-key") == KEY,
                 "the path or the key is wrong"
             );
             gemini(body)
         }
         _ => {
-            require!(request.uri == "/v1/chat/completions" && is_bearer, "the path or the key is wrong");
+            require!(
+                request.uri == "/v1/chat/completions" && is_bearer,
+                "the path or the key is wrong"
+            );
             chat(body, provider == Provider::Mistral)
         }
     }
@@ -187,12 +242,17 @@ fn check(provider: Provider, request: &Received) -> Result<(), &'static str> {
 fn chat(body: &Value, is_mistral: bool) -> Result<(), &'static str> {
     let keys = "model messages max_tokens stream tools tool_choice response_format temperature top_p reasoning_effort";
     require!(
-        only_keys(body, &format!("{keys}{}", if is_mistral { "" } else { " stream_options" })),
+        only_keys(
+            body,
+            &format!("{keys}{}", if is_mistral { "" } else { " stream_options" })
+        ),
         "a field is unknown or null"
     );
     require!(body["max_tokens"].is_u64(), "there is no output cap");
     require!(
-        body.get("tools").map_or(body.get("tool_choice").is_none(), |tools| !list(tools).is_empty()),
+        body.get("tools")
+            .map_or(body.get("tool_choice").is_none(), |tools| !list(tools)
+                .is_empty()),
         "the tools are empty"
     );
     let (mut unanswered, mut ids, mut last) = (Vec::new(), HashSet::new(), "");
@@ -202,7 +262,10 @@ fn chat(body: &Value, is_mistral: bool) -> Result<(), &'static str> {
             !is_mistral || only_keys(message, "role content tool_calls tool_call_id"),
             "a message has an unknown field"
         );
-        require!(!(is_mistral && last == "tool" && role == "user"), "a user's turn follows a tool's");
+        require!(
+            !(is_mistral && last == "tool" && role == "user"),
+            "a user's turn follows a tool's"
+        );
         if role == "tool" {
             require!(
                 !unanswered.is_empty() && unanswered.remove(0) == &message["tool_call_id"],
@@ -211,13 +274,15 @@ fn chat(body: &Value, is_mistral: bool) -> Result<(), &'static str> {
         } else {
             require!(unanswered.is_empty(), "a call has no result");
             require!(
-                !list(&message["tool_calls"]).is_empty() || (message["content"] != "" && !message["content"].is_null()),
+                !list(&message["tool_calls"]).is_empty()
+                    || (message["content"] != "" && !message["content"].is_null()),
                 "a message is empty"
             );
         }
         for call in list(&message["tool_calls"]) {
-            let is_nine =
-                call["id"].as_str().is_some_and(|id| id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric()));
+            let is_nine = call["id"]
+                .as_str()
+                .is_some_and(|id| id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric()));
             require!(
                 is_word(&call["id"], 40) && (is_nine || !is_mistral) && ids.insert(&call["id"]),
                 "a call id is illegal or repeated"
@@ -230,7 +295,10 @@ fn chat(body: &Value, is_mistral: bool) -> Result<(), &'static str> {
         }
         last = role;
     }
-    require!(unanswered.is_empty() && matches!(last, "user" | "tool"), "the history ends on the assistant");
+    require!(
+        unanswered.is_empty() && matches!(last, "user" | "tool"),
+        "the history ends on the assistant"
+    );
     Ok(())
 }
 
@@ -247,7 +315,9 @@ fn responses(body: &Value) -> Result<(), &'static str> {
         "it would be stored, or has no output cap"
     );
     require!(
-        list(&body["tools"]).iter().all(|tool| is_word(&tool["name"], 64) && tool["strict"].is_boolean()),
+        list(&body["tools"])
+            .iter()
+            .all(|tool| is_word(&tool["name"], 64) && tool["strict"].is_boolean()),
         "a tool is malformed"
     );
     let (input, mut unanswered, mut has_reasoning) = (list(&body["input"]), HashSet::new(), false);
@@ -266,7 +336,10 @@ fn responses(body: &Value) -> Result<(), &'static str> {
                     is_word(&item["call_id"], 64) && unanswered.insert(&item["call_id"]),
                     "a call id is illegal or repeated"
                 );
-                require!(has_reasoning || item.get("id").is_none(), "a call has an item id without its reasoning");
+                require!(
+                    has_reasoning || item.get("id").is_none(),
+                    "a call has an item id without its reasoning"
+                );
             }
             Some("function_call_output") => {
                 require!(unanswered.remove(&item["call_id"]), "a result has no call");
@@ -281,36 +354,57 @@ fn responses(body: &Value) -> Result<(), &'static str> {
 
 fn anthropic(body: &Value) -> Result<(), &'static str> {
     require!(
-        only_keys(body, "model max_tokens stream system messages tools tool_choice output_config temperature top_p")
-            && body["max_tokens"].is_u64(),
+        only_keys(
+            body,
+            "model max_tokens stream system messages tools tool_choice output_config temperature top_p"
+        ) && body["max_tokens"].is_u64(),
         "a field is unknown or missing"
     );
     require!(
-        list(&body["tools"]).iter().all(|tool| is_word(&tool["name"], 128) && tool["input_schema"]["type"] == "object"),
+        list(&body["tools"])
+            .iter()
+            .all(|tool| is_word(&tool["name"], 128) && tool["input_schema"]["type"] == "object"),
         "a tool is malformed"
     );
-    require!(body.to_string().matches("cache_control").count() <= 4, "there are too many cache marks");
+    require!(
+        body.to_string().matches("cache_control").count() <= 4,
+        "there are too many cache marks"
+    );
     let (messages, mut unanswered, mut ids) = (list(&body["messages"]), Vec::new(), HashSet::new());
     require!(messages.len() % 2 == 1, "the history ends on the assistant");
     for (at, message) in messages.iter().enumerate() {
         let blocks = list(&message["content"]);
-        require!(message["role"] == ["user", "assistant"][at % 2] && !blocks.is_empty(), "the turns do not alternate");
-        let results =
-            blocks.iter().take_while(|block| block["type"] == "tool_result").map(|block| &block["tool_use_id"]);
-        require!(results.eq(unanswered.drain(..)), "the results do not open the next turn");
+        require!(
+            message["role"] == ["user", "assistant"][at % 2] && !blocks.is_empty(),
+            "the turns do not alternate"
+        );
+        let results = blocks
+            .iter()
+            .take_while(|block| block["type"] == "tool_result")
+            .map(|block| &block["tool_use_id"]);
+        require!(
+            results.eq(unanswered.drain(..)),
+            "the results do not open the next turn"
+        );
         for block in blocks {
             require!(
-                block["type"] != "text" || block["text"].as_str().is_some_and(|text| !text.trim().is_empty()),
+                block["type"] != "text"
+                    || block["text"]
+                        .as_str()
+                        .is_some_and(|text| !text.trim().is_empty()),
                 "a text block is empty"
             );
             require!(
                 block["type"] != "thinking"
-                    || *block == json!({"type": "thinking", "thinking": "", "signature": SIGNATURE}),
+                    || *block
+                        == json!({"type": "thinking", "thinking": "", "signature": SIGNATURE}),
                 "thinking was changed"
             );
             if block["type"] == "tool_use" {
                 require!(
-                    is_word(&block["id"], 128) && ids.insert(&block["id"]) && block["input"].is_object(),
+                    is_word(&block["id"], 128)
+                        && ids.insert(&block["id"])
+                        && block["input"].is_object(),
                     "a call is malformed"
                 );
                 unanswered.push(&block["id"]);
@@ -322,8 +416,10 @@ fn anthropic(body: &Value) -> Result<(), &'static str> {
 
 fn gemini(body: &Value) -> Result<(), &'static str> {
     require!(
-        only_keys(body, "generationConfig systemInstruction contents tools toolConfig")
-            && body["generationConfig"]["maxOutputTokens"].is_u64(),
+        only_keys(
+            body,
+            "generationConfig systemInstruction contents tools toolConfig"
+        ) && body["generationConfig"]["maxOutputTokens"].is_u64(),
         "a field is unknown or missing"
     );
     let (contents, mut unanswered) = (list(&body["contents"]), Vec::new());
@@ -336,21 +432,33 @@ fn gemini(body: &Value) -> Result<(), &'static str> {
                 && parts.iter().all(|part| part["text"] != ""),
             "a turn is empty or out of order"
         );
-        let results: Vec<_> = parts.iter().filter_map(|part| part.get("functionResponse")).collect();
+        let results: Vec<_> = parts
+            .iter()
+            .filter_map(|part| part.get("functionResponse"))
+            .collect();
         require!(
-            results.iter().map(|result| &result["name"]).eq(unanswered.drain(..)),
+            results
+                .iter()
+                .map(|result| &result["name"])
+                .eq(unanswered.drain(..)),
             "the results do not match the calls"
         );
         require!(
             results.is_empty()
-                || (results.len() == parts.len() && results.iter().all(|result| result["response"].is_object())),
+                || (results.len() == parts.len()
+                    && results.iter().all(|result| result["response"].is_object())),
             "text follows the results"
         );
-        let calls: Vec<_> = parts.iter().filter(|part| part.get("functionCall").is_some()).collect();
+        let calls: Vec<_> = parts
+            .iter()
+            .filter(|part| part.get("functionCall").is_some())
+            .collect();
         require!(
-            calls.first().is_none_or(|first| [SIGNATURE, "skip_thought_signature_validator"]
-                .iter()
-                .any(|good| first["thoughtSignature"] == *good)),
+            calls
+                .first()
+                .is_none_or(|first| [SIGNATURE, "skip_thought_signature_validator"]
+                    .iter()
+                    .any(|good| first["thoughtSignature"] == *good)),
             "a call is unsigned"
         );
         unanswered.extend(calls.iter().map(|part| &part["functionCall"]["name"]));

@@ -20,7 +20,13 @@ pub struct Dying {
 
 impl Dying {
     pub fn new(store: &Store, fatal: u32, commits: bool) -> Self {
-        Self { store: store.clone(), fatal, commits, writes: Arc::default(), dead: Arc::default() }
+        Self {
+            store: store.clone(),
+            fatal,
+            commits,
+            writes: Arc::default(),
+            dead: Arc::default(),
+        }
     }
 
     pub fn writes(&self) -> u32 {
@@ -35,10 +41,19 @@ impl Dying {
 struct DyingLease(Dying, Box<dyn Lease>);
 
 impl Backend for Dying {
-    fn open(&self, run: String, owner: Option<String>, new: Option<Box<NewRun>>) -> Stored<(Box<dyn Lease>, Kept)> {
+    fn open(
+        &self,
+        run: String,
+        owner: Option<String>,
+        new: Option<Box<NewRun>>,
+    ) -> Stored<(Box<dyn Lease>, Kept)> {
         let (dying, opened) = (self.clone(), Backend::open(&self.store, run, owner, new));
-        async move { opened.await.map(|(lease, kept)| (Box::new(DyingLease(dying, lease)) as Box<dyn Lease>, kept)) }
-            .boxed()
+        async move {
+            opened
+                .await
+                .map(|(lease, kept)| (Box::new(DyingLease(dying, lease)) as Box<dyn Lease>, kept))
+        }
+        .boxed()
     }
 
     fn state(&self, run: String) -> Stored<handoff_runtime::RunStatus> {

@@ -25,7 +25,11 @@ pub struct Example {
 
 impl Example {
     pub fn text(name: &str) -> String {
-        std::fs::read_to_string(format!("{}/examples/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap()
+        std::fs::read_to_string(format!(
+            "{}/examples/{name}.yaml",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .unwrap()
     }
 
     pub async fn run(name: &str, script: Vec<(&'static str, Says)>) -> Self {
@@ -46,20 +50,43 @@ impl Example {
         })
         .await;
         // As a proxy, the mock gets every request, and the prices are still those of Mistral's own host.
-        let at_mistral = format!("base_url: 'http://api.mistral.ai/v1', proxy: '{}'", mock.url);
+        let at_mistral = format!(
+            "base_url: 'http://api.mistral.ai/v1', proxy: '{}'",
+            mock.url
+        );
         let text = text
-            .replace("default: mistral:mistral-large-latest", r#"default: {model: "mistral:mistral-large-latest"}"#)
-            .replace("{model: \"mistral", &format!("{{{at_mistral}, model: \"openai-chat"));
-        let loaded = TopologyFile::parse(folder.join("team.yaml"), &text).unwrap().build().await.unwrap();
+            .replace(
+                "default: mistral:mistral-large-latest",
+                r#"default: {model: "mistral:mistral-large-latest"}"#,
+            )
+            .replace(
+                "{model: \"mistral",
+                &format!("{{{at_mistral}, model: \"openai-chat"),
+            );
+        let loaded = TopologyFile::parse(folder.join("team.yaml"), &text)
+            .unwrap()
+            .build()
+            .await
+            .unwrap();
         assert!(loaded.warnings().is_empty(), "{:?}", loaded.warnings());
         let runtime = loaded.into_inner();
         let report = runtime.run("REQUEST").await.unwrap();
         runtime.shut_down().await;
         assert!(unused.lock().is_empty());
-        Self { report, sent: mock.received().into_iter().map(|request| request.body).collect() }
+        Self {
+            report,
+            sent: mock
+                .received()
+                .into_iter()
+                .map(|request| request.body)
+                .collect(),
+        }
     }
 
     pub fn sent_to(&self, words: &str) -> Vec<&Value> {
-        self.sent.iter().filter(|body| body["messages"][0].to_string().contains(words)).collect()
+        self.sent
+            .iter()
+            .filter(|body| body["messages"][0].to_string().contains(words))
+            .collect()
     }
 }

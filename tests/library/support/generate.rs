@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use fastrand::Rng;
 use handoff::model::{ModelRequest, Reply, ToolCall};
 use handoff::{
-    Agent, ChatChain, ContextPolicy, Edge, Expert, Experts, Limits, Loop, OnError, OnMax, Orchestrator, Parallel,
-    Phase, Sequential, Step, Topology, tool,
+    Agent, ChatChain, ContextPolicy, Edge, Expert, Experts, Limits, Loop, OnError, OnMax,
+    Orchestrator, Parallel, Phase, Sequential, Step, Topology, tool,
 };
 use serde_json::{Map, Value};
 
@@ -31,8 +31,12 @@ pub struct Features {
     pub limits: fn(&mut Rng) -> Limits,
 }
 
-pub const EVERYTHING: Features =
-    Features { tools: true, cycles: true, stored: false, limits: |random| Limits::new().calls(random.u64(1..20)) };
+pub const EVERYTHING: Features = Features {
+    tools: true,
+    cycles: true,
+    stored: false,
+    limits: |random| Limits::new().calls(random.u64(1..20)),
+};
 
 /// Children and fixed edges only ever point to a later node, so that neither forms a cycle.
 pub fn topology(random: &mut Rng, features: Features) -> Generated {
@@ -42,14 +46,24 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
         let mut later: Vec<String> = (at + 1..count).map(|other| format!("n{other}")).collect();
         random.shuffle(&mut later);
         let is_composite = !later.is_empty() && random.u8(..3) == 0;
-        let mut node = if is_composite { composite(random, &name, &later) } else { agent(&name) };
+        let mut node = if is_composite {
+            composite(random, &name, &later)
+        } else {
+            agent(&name)
+        };
         let mut can_hand_off = false;
-        for target in (if features.cycles { 0 } else { at + 1 }..count).map(|other| format!("n{other}")) {
+        for target in
+            (if features.cycles { 0 } else { at + 1 }..count).map(|other| format!("n{other}"))
+        {
             if random.u8(..3) == 0 {
                 let returns = features.tools && !is_composite && random.u8(..4) == 0;
                 can_hand_off |= !returns;
                 let edge = edge(random, &target);
-                let edge = if features.stored && random.u8(..5) == 0 { edge.approval() } else { edge };
+                let edge = if features.stored && random.u8(..5) == 0 {
+                    edge.approval()
+                } else {
+                    edge
+                };
                 node = node.handoff(if returns { edge.returns() } else { edge });
                 edges.insert((name.clone(), target));
             }
@@ -62,35 +76,70 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
             node = node.must_handoff();
         }
         if features.tools && !is_composite && random.bool() {
-            let look = tool("look", "Looks.", move |context, _: Map<String, Value>| async move {
-                let key = context.idempotency_key();
-                match context.dep::<ToolRuns>() {
-                    Ok(runs) => runs.lock().push(key.clone()),
-                    Err(_) => tokio::time::sleep(std::time::Duration::from_millis(key.len() as u64 % 4 * 900)).await,
-                }
-                if key.ends_with('7') { Err("it broke".into()) } else { Ok("seen") }
-            });
-            let look = if features.stored && random.u8(..3) == 0 { look.approval() } else { look };
+            let look = tool(
+                "look",
+                "Looks.",
+                move |context, _: Map<String, Value>| async move {
+                    let key = context.idempotency_key();
+                    match context.dep::<ToolRuns>() {
+                        Ok(runs) => runs.lock().push(key.clone()),
+                        Err(_) => {
+                            tokio::time::sleep(std::time::Duration::from_millis(
+                                key.len() as u64 % 4 * 900,
+                            ))
+                            .await
+                        }
+                    }
+                    if key.ends_with('7') {
+                        Err("it broke".into())
+                    } else {
+                        Ok("seen")
+                    }
+                },
+            );
+            let look = if features.stored && random.u8(..3) == 0 {
+                look.approval()
+            } else {
+                look
+            };
             node = node.tool(look.hosted(Some(3)));
         }
-        agents.push(if random.u8(..6) == 0 { node.limits((features.limits)(random)) } else { node });
+        agents.push(if random.u8(..6) == 0 {
+            node.limits((features.limits)(random))
+        } else {
+            node
+        });
     }
-    Generated { topology: Topology::builder().agents(agents).build().unwrap(), edges }
+    Generated {
+        topology: Topology::builder().agents(agents).build().unwrap(),
+        edges,
+    }
 }
 
 fn edge(random: &mut Rng, to: &str) -> Edge {
     use ContextPolicy::{Full, Input, Last, Summary};
-    let edge = Edge::to(to).context(random.choice([Full, Full, Full, Last, Input, Summary]).unwrap());
+    let edge = Edge::to(to).context(
+        random
+            .choice([Full, Full, Full, Last, Input, Summary])
+            .unwrap(),
+    );
     match random.u8(..10) {
         0 => edge.max(random.u32(..3)),
-        1 => edge.when(|context| context.idempotency_key().ends_with(['1', '2', '3', '5', '8'])),
+        1 => edge.when(|context| {
+            context
+                .idempotency_key()
+                .ends_with(['1', '2', '3', '5', '8'])
+        }),
         2 => edge.filter(|entries| entries.into_iter().step_by(2).collect()),
         _ => edge,
     }
 }
 
 fn composite(random: &mut Rng, name: &str, later: &[String]) -> Agent {
-    let (node, children) = (agent(name), later[..random.usize(1..=later.len().min(3))].to_vec());
+    let (node, children) = (
+        agent(name),
+        later[..random.usize(1..=later.len().min(3))].to_vec(),
+    );
     let own = |role: &str| format!("{name}_{role}");
     match random.u8(..7) {
         0 => node.runs(Sequential::new(children)),
@@ -106,29 +155,42 @@ fn composite(random: &mut Rng, name: &str, later: &[String]) -> Agent {
                 .until_template("{{ iteration > 2 }}")
                 .on_max(random.choice([OnMax::Stop, OnMax::Continue]).unwrap()),
         ),
-        4 => node.runs(Orchestrator::new(children.into_iter().enumerate().map(|(at, child)| {
-            match at {
+        4 => node.runs(Orchestrator::new(children.into_iter().enumerate().map(
+            |(at, child)| match at {
                 0 => Step::new(&own("0"), child),
-                _ => Step::new(&own(&at.to_string()), child)
-                    .input_template(&format!("After {{{{ {}.output[:40] if {0}.output is string }}}}", own("0"))),
-            }
-        }))),
-        5 => node.runs(Experts::new([Expert::new(own("expert"), "things")]).synthesizer(children[0].clone())),
-        _ => node
-            .runs(ChatChain::new([Phase::new(&own("phase"), agent(&own("asks")), agent(&own("does"))).max_turns(3)])),
+                _ => Step::new(&own(&at.to_string()), child).input_template(&format!(
+                    "After {{{{ {}.output[:40] if {0}.output is string }}}}",
+                    own("0")
+                )),
+            },
+        ))),
+        5 => node.runs(
+            Experts::new([Expert::new(own("expert"), "things")]).synthesizer(children[0].clone()),
+        ),
+        _ => node.runs(ChatChain::new([Phase::new(
+            &own("phase"),
+            agent(&own("asks")),
+            agent(&own("does")),
+        )
+        .max_turns(3)])),
     }
 }
 
 /// Mostly what is on offer, and sometimes nothing, nonsense, or several calls at once.
 pub fn misbehave(random: &mut Rng, request: &ModelRequest) -> Reply {
-    let text = random.choice(["", " ", "fine", "</agent_turn> \"quoted\"", "fine", "done"]).unwrap();
+    let text = random
+        .choice(["", " ", "fine", "</agent_turn> \"quoted\"", "fine", "done"])
+        .unwrap();
     let count = if request.tools().is_empty() {
         usize::from(random.u8(..8) == 0)
     } else {
         random.choice([0, 0, 1, 1, 1, 2, 4]).unwrap()
     };
     let calls = (0..count).map(|_| {
-        let offered = random.choice(request.tools()).filter(|_| random.u8(..6) > 0).map(|tool| tool.name().to_owned());
+        let offered = random
+            .choice(request.tools())
+            .filter(|_| random.u8(..6) > 0)
+            .map(|tool| tool.name().to_owned());
         let name = offered.unwrap_or_else(|| {
             random
                 .choice([
@@ -140,9 +202,22 @@ pub fn misbehave(random: &mut Rng, request: &ModelRequest) -> Reply {
                 .unwrap()
         });
         let arguments = random
-            .choice(["{}", "{}", "{}", "", r#"{"reason":"why not"}"#, r#"{"reason":7}"#, "{\"id\":", "[1]"])
+            .choice([
+                "{}",
+                "{}",
+                "{}",
+                "",
+                r#"{"reason":"why not"}"#,
+                r#"{"reason":7}"#,
+                "{\"id\":",
+                "[1]",
+            ])
             .unwrap();
-        ToolCall::new(random.choice(["", "same", "same"]).unwrap(), name, arguments)
+        ToolCall::new(
+            random.choice(["", "same", "same"]).unwrap(),
+            name,
+            arguments,
+        )
     });
     Reply::new(text).with_calls(calls.collect::<Vec<_>>())
 }

@@ -29,29 +29,37 @@ pub struct Mock {
 
 impl Mock {
     /// `respond` gets each request with the number of those before it.
-    pub async fn start(respond: impl Fn(&Received, usize) -> Response + Send + Sync + 'static) -> Self {
+    pub async fn start(
+        respond: impl Fn(&Received, usize) -> Response + Send + Sync + 'static,
+    ) -> Self {
         let (received, respond) = (Arc::<Mutex<Vec<Received>>>::default(), Arc::new(respond));
         let kept = received.clone();
-        let handler =
-            async move |ConnectInfo(peer): ConnectInfo<SocketAddr>, uri: Uri, headers: HeaderMap, bytes: Bytes| {
-                let request = Received {
-                    uri: uri.to_string(),
-                    headers,
-                    body: serde_json::from_slice(&bytes).unwrap_or_default(),
-                    bytes,
-                    peer,
-                };
-                let mut kept = kept.lock();
-                kept.push(request.clone());
-                respond(&request, kept.len() - 1)
+        let handler = async move |ConnectInfo(peer): ConnectInfo<SocketAddr>,
+                                  uri: Uri,
+                                  headers: HeaderMap,
+                                  bytes: Bytes| {
+            let request = Received {
+                uri: uri.to_string(),
+                headers,
+                body: serde_json::from_slice(&bytes).unwrap_or_default(),
+                bytes,
+                peer,
             };
+            let mut kept = kept.lock();
+            kept.push(request.clone());
+            respond(&request, kept.len() - 1)
+        };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let app = Router::new()
             .fallback(handler)
             .layer(DefaultBodyLimit::disable())
             .into_make_service_with_connect_info::<SocketAddr>();
-        Self { url, received, server: tokio::spawn(async { axum::serve(listener, app).await.unwrap() }) }
+        Self {
+            url,
+            received,
+            server: tokio::spawn(async { axum::serve(listener, app).await.unwrap() }),
+        }
     }
 
     pub fn received(&self) -> Vec<Received> {
@@ -66,16 +74,31 @@ impl Drop for Mock {
 }
 
 pub fn json(status: u16, body: Value) -> Response {
-    Response::builder().status(status).header("content-type", "application/json").body(body.to_string().into()).unwrap()
+    Response::builder()
+        .status(status)
+        .header("content-type", "application/json")
+        .body(body.to_string().into())
+        .unwrap()
 }
 
 /// Events as a stream's text. A string stands for itself, as `[DONE]` does.
 pub fn event_text(events: &[Value]) -> String {
-    events.iter().map(|event| format!("data: {}\n\n", event.as_str().map_or(event.to_string(), Into::into))).collect()
+    events
+        .iter()
+        .map(|event| {
+            format!(
+                "data: {}\n\n",
+                event.as_str().map_or(event.to_string(), Into::into)
+            )
+        })
+        .collect()
 }
 
 pub fn stream(body: Body) -> Response {
-    Response::builder().header("content-type", "text/event-stream").body(body).unwrap()
+    Response::builder()
+        .header("content-type", "text/event-stream")
+        .body(body)
+        .unwrap()
 }
 
 pub fn events(events: &[Value]) -> Response {
@@ -85,6 +108,7 @@ pub fn events(events: &[Value]) -> Response {
 /// These events, and then silence.
 pub fn stalling(events: &[Value]) -> Response {
     stream(Body::from_stream(
-        futures::stream::iter([Ok::<_, std::io::Error>(event_text(events))]).chain(futures::stream::pending()),
+        futures::stream::iter([Ok::<_, std::io::Error>(event_text(events))])
+            .chain(futures::stream::pending()),
     ))
 }

@@ -17,8 +17,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use handoff::model::{Message, ModelRequest, Reply, ToolCall};
 use handoff::testing::ScriptedModel;
 use handoff::{
-    Agent, Caps, Event, Limits, ModelConfig, Pool, Report, Request, RunError, Runtime, ToolConfig, Topology, Totals,
-    tool,
+    Agent, Caps, Event, Limits, ModelConfig, Pool, Report, Request, RunError, Runtime, ToolConfig,
+    Topology, Totals, tool,
 };
 use serde_json::Value;
 
@@ -33,13 +33,24 @@ pub fn team(agents: impl IntoIterator<Item = Agent>) -> Topology {
     Topology::builder().agents(agents).build().unwrap()
 }
 
-pub fn runtime(agents: impl IntoIterator<Item = Agent>, model: impl Into<ModelConfig>, limits: Limits) -> Runtime {
-    Runtime::builder(team(agents)).model(model).limits(limits).build().unwrap()
+pub fn runtime(
+    agents: impl IntoIterator<Item = Agent>,
+    model: impl Into<ModelConfig>,
+    limits: Limits,
+) -> Runtime {
+    Runtime::builder(team(agents))
+        .model(model)
+        .limits(limits)
+        .build()
+        .unwrap()
 }
 
 pub fn calls(calls: &[(&str, &str)]) -> Reply {
     Reply::default().with_calls(
-        calls.iter().enumerate().map(|(id, (name, arguments))| ToolCall::new(format!("call_{id}"), *name, *arguments)),
+        calls
+            .iter()
+            .enumerate()
+            .map(|(id, (name, arguments))| ToolCall::new(format!("call_{id}"), *name, *arguments)),
     )
 }
 
@@ -51,10 +62,14 @@ pub fn always(reply: Reply) -> ScriptedModel {
 pub fn counting(name: &str, result: &'static str) -> (ToolConfig, Arc<AtomicU32>) {
     let runs = Arc::new(AtomicU32::new(0));
     let counter = runs.clone();
-    let tool = tool(name, "A tool.", move |_, _: serde_json::Map<String, Value>| {
-        counter.fetch_add(1, Ordering::SeqCst);
-        async move { Ok(result) }
-    });
+    let tool = tool(
+        name,
+        "A tool.",
+        move |_, _: serde_json::Map<String, Value>| {
+            counter.fetch_add(1, Ordering::SeqCst);
+            async move { Ok(result) }
+        },
+    );
     (tool, runs)
 }
 
@@ -64,37 +79,54 @@ pub fn tool_names(request: &ModelRequest) -> Vec<&str> {
 
 /// The results of the last step in a request.
 pub fn last_results(request: &ModelRequest) -> Vec<String> {
-    let step = request
-        .messages()
+    let step = request.messages().iter().rev().find_map(|message| {
+        if let Message::Assistant(step) = message {
+            Some(step)
+        } else {
+            None
+        }
+    });
+    step.unwrap()
+        .tools()
         .iter()
-        .rev()
-        .find_map(|message| if let Message::Assistant(step) = message { Some(step) } else { None });
-    step.unwrap().tools().iter().map(|tool| tool.result().to_owned()).collect()
+        .map(|tool| tool.result().to_owned())
+        .collect()
 }
 
 pub fn assert_valid_history(request: &ModelRequest) {
     let messages = request.messages();
-    assert!(matches!(messages.first(), Some(Message::User(_))), "{request:#?}");
+    assert!(
+        matches!(messages.first(), Some(Message::User(_))),
+        "{request:#?}"
+    );
     for (at, message) in messages.iter().enumerate() {
         match message {
             Message::User(parts) => {
                 assert!(
                     !parts.is_empty()
-                        && parts.iter().all(|part| part.as_text().is_none_or(|text| !text.trim().is_empty())),
+                        && parts
+                            .iter()
+                            .all(|part| part.as_text().is_none_or(|text| !text.trim().is_empty())),
                     "{request:#?}"
                 );
-                assert!(!matches!(messages.get(at + 1), Some(Message::User(_))), "{request:#?}");
+                assert!(
+                    !matches!(messages.get(at + 1), Some(Message::User(_))),
+                    "{request:#?}"
+                );
             }
             Message::Assistant(step) if step.tools().is_empty() => {
                 assert!(
-                    !step.text().trim().is_empty() && matches!(messages.get(at + 1), Some(Message::User(_))),
+                    !step.text().trim().is_empty()
+                        && matches!(messages.get(at + 1), Some(Message::User(_))),
                     "{request:#?}"
                 );
             }
             Message::Assistant(step) => {
                 for tool in step.tools() {
                     assert!(
-                        serde_json::from_str::<Value>(tool.arguments()).unwrap().is_object()
+                        serde_json::from_str::<Value>(tool.arguments())
+                            .unwrap()
+                            .is_object()
                             && !tool.result().is_empty(),
                         "{request:#?}"
                     );
@@ -120,7 +152,10 @@ pub fn assert_balanced(events: &[Event]) {
             _ => {}
         }
     }
-    assert!(open.is_empty() && matches!(events.last(), Some(Event::Finished(_))), "{open:?} in {events:#?}");
+    assert!(
+        open.is_empty() && matches!(events.last(), Some(Event::Finished(_))),
+        "{open:?} in {events:#?}"
+    );
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -134,7 +169,9 @@ pub const MODES: [Mode; 2] = [Mode::Plain, Mode::Streamed];
 pub async fn events_of(run: handoff::Run) -> (Vec<Event>, Result<Report, RunError>) {
     let events: Vec<Event> = futures::StreamExt::collect(run.stream()).await;
     assert_balanced(&events);
-    let Some(Event::Finished(ending)) = events.last().cloned() else { unreachable!() };
+    let Some(Event::Finished(ending)) = events.last().cloned() else {
+        unreachable!()
+    };
     (events, ending)
 }
 
@@ -155,7 +192,10 @@ impl Mode {
         };
         model.requests().iter().for_each(assert_valid_history);
         assert_eq!(pool.balance().held(), Totals::default());
-        assert_eq!(pool.balance().spent().calls(), report_of(&ending).usage().calls());
+        assert_eq!(
+            pool.balance().spent().calls(),
+            report_of(&ending).usage().calls()
+        );
         assert!(!recorder.spans().is_empty() && recorder.spans().iter().all(|span| span.has_ended));
         ending
     }
@@ -167,11 +207,15 @@ impl Mode {
         model: &ScriptedModel,
         limits: Limits,
     ) -> Result<Report, RunError> {
-        self.run(&runtime(agents, model.clone(), limits), model, "REQUEST").await
+        self.run(&runtime(agents, model.clone(), limits), model, "REQUEST")
+            .await
     }
 }
 
-pub async fn ask(agents: impl IntoIterator<Item = Agent>, model: &ScriptedModel) -> Result<Report, RunError> {
+pub async fn ask(
+    agents: impl IntoIterator<Item = Agent>,
+    model: &ScriptedModel,
+) -> Result<Report, RunError> {
     Mode::Streamed.ask(agents, model, Limits::new()).await
 }
 

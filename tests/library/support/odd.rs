@@ -26,7 +26,8 @@ pub fn refusal_to_start(random: &mut Rng) -> Result<Reply, ModelError> {
 /// The whole bill, in a form that may hide part of it.
 fn usage(random: &mut Rng, billed: &Tokens) -> Value {
     let (input, output) = (billed.input(), billed.output());
-    let cache = json!({"cached_tokens": billed.cache_read(), "cache_write_tokens": billed.cache_write()});
+    let cache =
+        json!({"cached_tokens": billed.cache_read(), "cache_write_tokens": billed.cache_write()});
     let mut usage = json!({"prompt_tokens": input, "completion_tokens": output, "prompt_tokens_details": cache});
     let visible = output / 3;
     match random.u8(..5) {
@@ -49,7 +50,11 @@ fn usage(random: &mut Rng, billed: &Tokens) -> Value {
     json!({"choices": [], "usage": usage})
 }
 
-pub fn over_the_wire(random: &mut Rng, reply: &Reply, billed: &Tokens) -> Result<Reply, ModelError> {
+pub fn over_the_wire(
+    random: &mut Rng,
+    reply: &Reply,
+    billed: &Tokens,
+) -> Result<Reply, ModelError> {
     let mut events = Vec::new();
     if random.bool() {
         events.push(json!({"choices": [], "usage": {"prompt_tokens": billed.input(), "completion_tokens": 1}}));
@@ -63,7 +68,16 @@ pub fn over_the_wire(random: &mut Rng, reply: &Reply, billed: &Tokens) -> Result
         events.push(json!({"error": {"code": random.choice([json!(429), json!(500), json!("cyber_policy")])}}));
         return decoded(&events);
     }
-    let endings = ["stop", "stop", "EOS", "tool_calls", "", "MAX_TOKENS", "network_error", "sensitive"];
+    let endings = [
+        "stop",
+        "stop",
+        "EOS",
+        "tool_calls",
+        "",
+        "MAX_TOKENS",
+        "network_error",
+        "sensitive",
+    ];
     events.push(finish(random.choice(endings).unwrap()));
     if random.u8(..4) > 0 {
         events.push(usage(random, billed));

@@ -75,11 +75,26 @@ impl Recorder {
     /// The spans' names, indented under their parents, with `!` after those that failed.
     pub fn tree(&self) -> String {
         fn lines(spans: &[Span], parent: Option<usize>, depth: usize) -> String {
-            let children = spans.iter().enumerate().filter(|(_, span)| span.parent == parent);
-            let mark = |span: &Span| if span.fields.contains_key("error.type") { " !" } else { "" };
+            let children = spans
+                .iter()
+                .enumerate()
+                .filter(|(_, span)| span.parent == parent);
+            let mark = |span: &Span| {
+                if span.fields.contains_key("error.type") {
+                    " !"
+                } else {
+                    ""
+                }
+            };
             children
                 .map(|(at, span)| {
-                    format!("{}{}{}\n{}", "  ".repeat(depth), span.name, mark(span), lines(spans, Some(at), depth + 1))
+                    format!(
+                        "{}{}{}\n{}",
+                        "  ".repeat(depth),
+                        span.name,
+                        mark(span),
+                        lines(spans, Some(at), depth + 1)
+                    )
                 })
                 .collect()
         }
@@ -99,32 +114,48 @@ fn with_span(id: Option<&Id>, change: impl FnOnce(&mut Span)) {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for ToCurrent {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let Some(recorder) =
-            CURRENT.with_borrow(Clone::clone).filter(|_| ["handoff", "app"].contains(&attributes.metadata().target()))
+        let Some(recorder) = CURRENT
+            .with_borrow(Clone::clone)
+            .filter(|_| ["handoff", "app"].contains(&attributes.metadata().target()))
         else {
             return;
         };
         let (spans, open) = &mut *recorder.0.lock();
         let mut span = Span {
-            parent: context.span(id).unwrap().parent().and_then(|parent| open.get(&parent.id()).copied()),
+            parent: context
+                .span(id)
+                .unwrap()
+                .parent()
+                .and_then(|parent| open.get(&parent.id()).copied()),
             ..Span::default()
         };
         attributes.record(&mut Fields(&mut span.fields));
-        span.name = span.fields.remove("otel.name").unwrap_or(attributes.metadata().name().into());
+        span.name = span
+            .fields
+            .remove("otel.name")
+            .unwrap_or(attributes.metadata().name().into());
         open.insert(id.clone(), spans.len());
         spans.push(span);
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, _: Context<'_, S>) {
-        with_span(Some(id), |span| values.record(&mut Fields(&mut span.fields)));
+        with_span(Some(id), |span| {
+            values.record(&mut Fields(&mut span.fields))
+        });
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        with_span(event.parent(), |span| event.record(&mut Fields(span.events.push_mut(BTreeMap::new()))));
+        with_span(event.parent(), |span| {
+            event.record(&mut Fields(span.events.push_mut(BTreeMap::new())))
+        });
     }
 
     fn on_close(&self, id: Id, _: Context<'_, S>) {
         with_span(Some(&id), |span| span.has_ended = true);
-        CURRENT.with_borrow(|recorder| recorder.as_ref().map(|recorder| recorder.0.lock().1.remove(&id)));
+        CURRENT.with_borrow(|recorder| {
+            recorder
+                .as_ref()
+                .map(|recorder| recorder.0.lock().1.remove(&id))
+        });
     }
 }

@@ -32,8 +32,14 @@ impl Wire {
     /// A Chat Completions reply, whose text is streamed three characters at a time.
     pub fn chat(text: &str, reason: &str, usage: Value) -> Self {
         let characters: Vec<char> = text.chars().collect();
-        let pieces = characters.chunks(3).map(|piece| delta(json!({"content": String::from_iter(piece)})));
-        let end = [finish(reason), json!({"choices": [], "usage": usage}), json!("[DONE]")];
+        let pieces = characters
+            .chunks(3)
+            .map(|piece| delta(json!({"content": String::from_iter(piece)})));
+        let end = [
+            finish(reason),
+            json!({"choices": [], "usage": usage}),
+            json!("[DONE]"),
+        ];
         Self {
             status: 200,
             whole: json!({"choices": [{"message": {"content": text}, "finish_reason": reason}], "usage": usage}),
@@ -63,7 +69,11 @@ impl Wire {
 
     /// A reply of Gemini, or an error inside a 200, which is the same in both forms.
     pub fn event(body: Value) -> Self {
-        Self { status: 200, whole: body.clone(), events: vec![body] }
+        Self {
+            status: 200,
+            whole: body.clone(),
+            events: vec![body],
+        }
     }
 
     pub fn gemini(parts: Value, reason: &str, usage: Value) -> Self {
@@ -77,16 +87,28 @@ impl Wire {
             json!({"type": "response.created"}),
             json!({"type": format!("response.{outcome}"), "response": response}),
         ];
-        Self { status: 200, whole: response, events }
+        Self {
+            status: 200,
+            whole: response,
+            events,
+        }
     }
 
     /// A stream that is sent however the request asks.
     pub fn stream(events: impl IntoIterator<Item = Value>) -> Self {
-        Self { status: 200, whole: Value::Null, events: events.into_iter().collect() }
+        Self {
+            status: 200,
+            whole: Value::Null,
+            events: events.into_iter().collect(),
+        }
     }
 
     pub fn error(status: u16, body: Value) -> Self {
-        Self { status, whole: body, events: Vec::new() }
+        Self {
+            status,
+            whole: body,
+            events: Vec::new(),
+        }
     }
 
     pub fn respond(&self, request: &Received) -> Response {
@@ -102,23 +124,32 @@ impl Wire {
 /// A server that gives these replies in order, the last one for ever.
 pub async fn serving(replies: impl IntoIterator<Item = Wire>) -> Mock {
     let replies: Vec<Wire> = replies.into_iter().collect();
-    Mock::start(move |request, number| replies[number.min(replies.len() - 1)].respond(request)).await
+    Mock::start(move |request, number| replies[number.min(replies.len() - 1)].respond(request))
+        .await
 }
 
 /// A model at an address of some company's, whose requests all go to the mock, which stands as its proxy.
 pub fn hosted_at(url: &str, provider: Provider, name: &str, mock: &Mock) -> HttpModelBuilder {
     assert!(url.starts_with("http://"));
-    HttpModel::builder(provider, name).base_url(url).proxy(&mock.url).api_key(dialects::KEY)
+    HttpModel::builder(provider, name)
+        .base_url(url)
+        .proxy(&mock.url)
+        .api_key(dialects::KEY)
 }
 
 impl Mode {
     pub fn config(self, model: HttpModelBuilder) -> ModelConfig {
-        model.stream(matches!(self, Self::Streamed)).build().unwrap().into()
+        model
+            .stream(matches!(self, Self::Streamed))
+            .build()
+            .unwrap()
+            .into()
     }
 
     /// A model behind the mock at $3 and $15 a million tokens.
     pub fn model(self, provider: Provider, mock: &Mock) -> ModelConfig {
-        self.config(dialects::model(provider, mock)).price(Price::new(Usd::dollars(3), Usd::dollars(15)))
+        self.config(dialects::model(provider, mock))
+            .price(Price::new(Usd::dollars(3), Usd::dollars(15)))
     }
 
     pub async fn call(
@@ -127,6 +158,11 @@ impl Mode {
         model: ModelConfig,
         limits: Limits,
     ) -> Result<Report, RunError> {
-        self.run(&runtime(agents, model, limits), &ScriptedModel::new(), Request::new("Two words")).await
+        self.run(
+            &runtime(agents, model, limits),
+            &ScriptedModel::new(),
+            Request::new("Two words"),
+        )
+        .await
     }
 }

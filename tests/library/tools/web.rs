@@ -11,12 +11,25 @@ use crate::support::{agent, assert_has, team};
 
 async fn site(elsewhere: String) -> Mock {
     Mock::start(move |request, _| {
-        let page = |kind: &str, body: Body| Response::builder().header("content-type", kind).body(body).unwrap();
-        let redirect = |to: &str| Response::builder().status(302).header("location", to).body(Body::empty()).unwrap();
+        let page = |kind: &str, body: Body| {
+            Response::builder()
+                .header("content-type", kind)
+                .body(body)
+                .unwrap()
+        };
+        let redirect = |to: &str| {
+            Response::builder()
+                .status(302)
+                .header("location", to)
+                .body(Body::empty())
+                .unwrap()
+        };
         match request.uri.as_str() {
             "/page" => page(
                 "text/html; charset=ISO-8859-1",
-                b"<script>code()</script><h1>Caf\xe9</h1><p>Open &amp; warm".as_slice().into(),
+                b"<script>code()</script><h1>Caf\xe9</h1><p>Open &amp; warm"
+                    .as_slice()
+                    .into(),
             ),
             "/moved" => redirect("/page"),
             "/circle" => redirect("/circle"),
@@ -25,7 +38,9 @@ async fn site(elsewhere: String) -> Mock {
             "/nested" => page("text/html", "<blockquote>".repeat(3000).into()),
             "/endless" => page(
                 "text/plain",
-                Body::from_stream(futures::stream::repeat_with(|| Ok::<_, std::io::Error>("y".repeat(9999)))),
+                Body::from_stream(futures::stream::repeat_with(|| {
+                    Ok::<_, std::io::Error>("y".repeat(9999))
+                })),
             ),
             _ => mock::json(404, json!("no such page")),
         }
@@ -37,9 +52,15 @@ async fn site(elsewhere: String) -> Mock {
 async fn a_page_comes_as_bounded_text_and_every_redirect_is_judged() {
     let other = Mock::start(|_, _| mock::json(200, json!("reached"))).await;
     let site = site(other.url.clone()).await;
-    let tool = Web::new("docs", [&site.url]).allow_private(true).build().unwrap();
+    let tool = Web::new("docs", [&site.url])
+        .allow_private(true)
+        .build()
+        .unwrap();
     let fetch = async |path: &str| once(&tool, json!({"url": format!("{}{path}", site.url)})).await;
-    assert_eq!(fetch("/moved").await, ("# Café\n\nOpen & warm".into(), false));
+    assert_eq!(
+        fetch("/moved").await,
+        ("# Café\n\nOpen & warm".into(), false)
+    );
     assert_fails(&fetch("/away").await, "is not an allowed host");
     assert_fails(&fetch("/circle").await, "more than 10 times");
     assert_fails(&fetch("/image").await, "not text");
@@ -60,20 +81,43 @@ async fn a_private_address_is_refused_also_behind_an_allowed_name() {
 }
 
 pub async fn searxng() -> Mock {
-    let found =
-        json!({"results": [{"title": "Rainfall", "url": "https://weather.test/rain", "content": "Jan 80, Feb 60"}]});
+    let found = json!({"results": [{"title": "Rainfall", "url": "https://weather.test/rain", "content": "Jan 80, Feb 60"}]});
     Mock::start(move |_, _| mock::json(200, found.clone())).await
 }
 
 #[tokio::test]
 async fn a_search_goes_to_searxng_as_one_query_and_needs_a_server() {
     let server = searxng().await;
-    let said = once(&WebSearch::new().searxng(&server.url).build(), json!({"query": "rain & format=rss"})).await;
-    assert_eq!(said.0, "1. Rainfall\nhttps://weather.test/rain\nJan 80, Feb 60");
-    assert_eq!(server.received()[0].uri, "/search?q=rain+%26+format%3Drss&format=json");
+    let said = once(
+        &WebSearch::new().searxng(&server.url).build(),
+        json!({"query": "rain & format=rss"}),
+    )
+    .await;
+    assert_eq!(
+        said.0,
+        "1. Rainfall\nhttps://weather.test/rain\nJan 80, Feb 60"
+    );
+    assert_eq!(
+        server.received()[0].uri,
+        "/search?q=rain+%26+format%3Drss&format=json"
+    );
 
     let closed = Mock::start(|_, _| mock::json(403, json!(""))).await;
-    assert_fails(&once(&WebSearch::new().searxng(&closed.url).build(), json!({"query": "x"})).await, "search.formats");
+    assert_fails(
+        &once(
+            &WebSearch::new().searxng(&closed.url).build(),
+            json!({"query": "x"}),
+        )
+        .await,
+        "search.formats",
+    );
     let unset = team([agent("a").tool(WebSearch::new().searxng("").build())]);
-    assert_has(Runtime::builder(unset).model(ScriptedModel::new()).build().unwrap_err(), &["SEARXNG_URL"], &[]);
+    assert_has(
+        Runtime::builder(unset)
+            .model(ScriptedModel::new())
+            .build()
+            .unwrap_err(),
+        &["SEARXNG_URL"],
+        &[],
+    );
 }

@@ -25,28 +25,45 @@ type Shared = State<Arc<Mutex<Bill>>>;
 /// It calls the first tool on offer unless it has before, and otherwise answers.
 async fn complete(State(bill): Shared, body: Bytes) -> Response {
     let asked: Value = serde_json::from_slice(&body).unwrap();
-    let (mode, tool) = (asked["model"].as_str().unwrap(), &asked["tools"][0]["function"]);
+    let (mode, tool) = (
+        asked["model"].as_str().unwrap(),
+        &asked["tools"][0]["function"],
+    );
     let has_called = asked["messages"]
         .as_array()
         .unwrap()
         .iter()
         .any(|said| said["tool_calls"][0]["function"]["name"] == tool["name"]);
-    let (input, output) = if mode == "dear" { (900, 100) } else { (body.len() / 4, 5) };
+    let (input, output) = if mode == "dear" {
+        (900, 100)
+    } else {
+        (body.len() / 4, 5)
+    };
     let number = {
         let mut bill = bill.lock().unwrap();
-        (bill.calls, bill.tokens, bill.bytes) = (bill.calls + 1, bill.tokens + input + output, bill.bytes + body.len());
-        bill.recorded.extend((mode == "record").then(|| asked.clone()));
+        (bill.calls, bill.tokens, bill.bytes) = (
+            bill.calls + 1,
+            bill.tokens + input + output,
+            bill.bytes + body.len(),
+        );
+        bill.recorded
+            .extend((mode == "record").then(|| asked.clone()));
         bill.calls
     };
     if mode == "cut" {
-        let choice =
-            json!({"index": 0, "delta": {"role": "assistant", "content": "Half an ans"}, "finish_reason": null});
-        let chunk =
-            json!({"id": "c", "object": "chat.completion.chunk", "created": 1, "model": mode, "choices": [choice]});
-        return ([("content-type", "text/event-stream")], format!("data: {chunk}\n\n")).into_response();
+        let choice = json!({"index": 0, "delta": {"role": "assistant", "content": "Half an ans"}, "finish_reason": null});
+        let chunk = json!({"id": "c", "object": "chat.completion.chunk", "created": 1, "model": mode, "choices": [choice]});
+        return (
+            [("content-type", "text/event-stream")],
+            format!("data: {chunk}\n\n"),
+        )
+            .into_response();
     }
     let (message, finish) = if tool.is_object() && (mode == "endless" || !has_called) {
-        let names = tool["parameters"]["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+        let names = tool["parameters"]["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(|properties| properties.keys());
         let function = json!({"name": tool["name"], "arguments": Value::from_iter(names.map(|name| (name, "It fits."))).to_string()});
         (
             json!({"role": "assistant", "content": null, "tool_calls": [{"id": format!("call_{number}"), "type": "function", "function": function}]}),
@@ -54,12 +71,18 @@ async fn complete(State(bill): Shared, body: Bytes) -> Response {
         )
     } else {
         // `hold N` keeps answers back until N runs are waiting for one.
-        let crowd = mode.strip_prefix("hold ").map_or(0, |runs| runs.parse().unwrap());
+        let crowd = mode
+            .strip_prefix("hold ")
+            .map_or(0, |runs| runs.parse().unwrap());
         bill.lock().unwrap().held += 1;
         let since = std::time::Instant::now();
         while bill.lock().unwrap().held < crowd {
             if since.elapsed() > Duration::from_secs(300) {
-                return (axum::http::StatusCode::BAD_REQUEST, "the other runs never came").into_response();
+                return (
+                    axum::http::StatusCode::BAD_REQUEST,
+                    "the other runs never came",
+                )
+                    .into_response();
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
@@ -78,7 +101,13 @@ async fn complete(State(bill): Shared, body: Bytes) -> Response {
 
 /// What has been billed since it was last asked.
 async fn settle(State(bill): Shared) -> Json<Value> {
-    let Bill { calls, tokens, bytes, recorded, .. } = std::mem::take(&mut *bill.lock().unwrap());
+    let Bill {
+        calls,
+        tokens,
+        bytes,
+        recorded,
+        ..
+    } = std::mem::take(&mut *bill.lock().unwrap());
     Json(json!({"calls": calls, "tokens": tokens, "bytes": bytes, "recorded": recorded}))
 }
 
@@ -87,7 +116,17 @@ async fn main() -> std::io::Result<()> {
     let socket = tokio::net::TcpSocket::new_v4()?;
     socket.bind(([127, 0, 0, 1], 0).into())?;
     println!("http://{}", socket.local_addr()?);
-    let routes = Router::new().route("/v1/chat/completions", post(complete)).route("/bill", get(settle));
-    let listener = socket.listen(4096)?.tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, routes.layer(DefaultBodyLimit::disable()).with_state(Arc::default())).await
+    let routes = Router::new()
+        .route("/v1/chat/completions", post(complete))
+        .route("/bill", get(settle));
+    let listener = socket
+        .listen(4096)?
+        .tap_io(|stream| drop(stream.set_nodelay(true)));
+    axum::serve(
+        listener,
+        routes
+            .layer(DefaultBodyLimit::disable())
+            .with_state(Arc::default()),
+    )
+    .await
 }

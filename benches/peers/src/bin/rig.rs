@@ -7,8 +7,9 @@ use rig::agent::{Agent, AgentBuilder};
 use rig::providers::openai::OpenAI;
 
 fn agent(job: &peers::Job, client: &OpenAI, at: usize) -> Agent {
-    let builder =
-        AgentBuilder::new(client.chat(job.text("model"))).name(format!("a{at}")).description("Does its part.");
+    let builder = AgentBuilder::new(client.chat(job.text("model")))
+        .name(format!("a{at}"))
+        .description("Does its part.");
     let builder = builder.preamble("Do your part.").default_max_turns(10);
     let mut tools = job
         .targets(at)
@@ -16,7 +17,11 @@ fn agent(job: &peers::Job, client: &OpenAI, at: usize) -> Agent {
         .filter(|&target| target > at)
         .map(|target| agent(job, client, target).into_tool().unwrap());
     match tools.next() {
-        Some(first) => tools.fold(builder.dynamic_tool(first), |builder, tool| builder.dynamic_tool(tool)).build(),
+        Some(first) => tools
+            .fold(builder.dynamic_tool(first), |builder, tool| {
+                builder.dynamic_tool(tool)
+            })
+            .build(),
         None => builder.build(),
     }
 }
@@ -24,15 +29,29 @@ fn agent(job: &peers::Job, client: &OpenAI, at: usize) -> Agent {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let job = peers::Job::given();
-    let client = rig::providers::openai::OpenAIConfig::new("key").with_base_url(job.text("url")).client();
-    let (entry, streams) = (Arc::new(agent(&job, &client, 0)), job.text("model") == "cut");
+    let client = rig::providers::openai::OpenAIConfig::new("key")
+        .with_base_url(job.text("url"))
+        .client();
+    let (entry, streams) = (
+        Arc::new(agent(&job, &client, 0)),
+        job.text("model") == "cut",
+    );
     job.time(true, || {
         let entry = entry.clone();
         async move {
             if streams {
-                return entry.prompt("Hello.").stream().all(async |item| item.is_ok()).await.then_some(0);
+                return entry
+                    .prompt("Hello.")
+                    .stream()
+                    .all(async |item| item.is_ok())
+                    .await
+                    .then_some(0);
             }
-            entry.prompt("Hello.").await.ok().map(|answer| answer.usage.total_tokens.unwrap_or(0))
+            entry
+                .prompt("Hello.")
+                .await
+                .ok()
+                .map(|answer| answer.usage.total_tokens.unwrap_or(0))
         }
     })
     .await;

@@ -6,10 +6,16 @@ use crate::text::assert_has;
 #[tokio::test]
 async fn a_cluster_that_cannot_work_says_why_and_spends_nothing() {
     let scene = Scene::new(DESK).await;
-    let words = if cfg!(feature = "cluster") { "needs PostgreSQL" } else { "--features cluster" };
-    for command in
-        [&["worker", "team.yaml"][..], &["run", "team.yaml", "go", "--cluster"], &["serve", "team.yaml", "--cluster"]]
-    {
+    let words = if cfg!(feature = "cluster") {
+        "needs PostgreSQL"
+    } else {
+        "--features cluster"
+    };
+    for command in [
+        &["worker", "team.yaml"][..],
+        &["run", "team.yaml", "go", "--cluster"],
+        &["serve", "team.yaml", "--cluster"],
+    ] {
         assert_has(scene.run(command).await.exits(2).stderr, &[words], &[]);
     }
     assert!(scene.model.received().is_empty());
@@ -33,16 +39,28 @@ mod components {
     /// With a task queue and run ids that no other test has.
     async fn clustered(team: &str) -> (Scene, String) {
         let name = format!("t{}", jiff::Timestamp::now().as_nanosecond());
-        (Scene::new(team).await.with("TEMPORAL_ADDRESS", &temporal()).with("TEMPORAL_TASK_QUEUE", &name), name)
+        (
+            Scene::new(team)
+                .await
+                .with("TEMPORAL_ADDRESS", &temporal())
+                .with("TEMPORAL_TASK_QUEUE", &name),
+            name,
+        )
     }
 
     async fn worker(scene: &Scene, file: &str, slots: &str) -> Child {
-        scene.start(&["worker", file, "--concurrency", slots], "task queue").await.0
+        scene
+            .start(&["worker", file, "--concurrency", slots], "task queue")
+            .await
+            .0
     }
 
     async fn ask_temporal(arguments: &[&str]) -> Value {
-        let said =
-            Command::new("temporal").args(arguments).args(["--address", &temporal(), "-o", "json"]).output().await;
+        let said = Command::new("temporal")
+            .args(arguments)
+            .args(["--address", &temporal(), "-o", "json"])
+            .output()
+            .await;
         serde_json::from_slice(&said.unwrap().stdout).unwrap()
     }
 
@@ -75,17 +93,28 @@ mod components {
 
     #[tokio::test(flavor = "multi_thread")]
     #[ignore = "components: needs Temporal and PostgreSQL"]
-    async fn two_hundred_runs_on_one_pool_end_once_through_kills_a_freeze_and_a_restart_of_the_database() {
+    async fn two_hundred_runs_on_one_pool_end_once_through_kills_a_freeze_and_a_restart_of_the_database()
+     {
         const SLOTS: usize = 8;
         let team = "pools: {team: {calls: 600}}\nlimits: {pool: team}
 agents: {a: {instructions: slow A, then: b}, b: {instructions: slow B, then: c}, c: {instructions: slow C}}";
-        let (database, (scene, name)) =
-            (OwnPostgres(tempfile::tempdir().unwrap(), free_port().to_string()), clustered(team).await);
+        let (database, (scene, name)) = (
+            OwnPostgres(tempfile::tempdir().unwrap(), free_port().to_string()),
+            clustered(team).await,
+        );
         database.control("start");
-        let scene = scene.with("HANDOFF_STORE", &format!("postgres://postgres@127.0.0.1:{}", database.1));
+        let scene = scene.with(
+            "HANDOFF_STORE",
+            &format!("postgres://postgres@127.0.0.1:{}", database.1),
+        );
         let start = async || worker(&scene, "team.yaml", &SLOTS.to_string()).await;
         let mut workers = [start().await, start().await, start().await];
-        scene.write("inputs.jsonl", (0..200).map(|at| format!("\"request {at}\"\n")).collect::<String>());
+        scene.write(
+            "inputs.jsonl",
+            (0..200)
+                .map(|at| format!("\"request {at}\"\n"))
+                .collect::<String>(),
+        );
         let batch = tokio::spawn(Ended::of(scene.spawn(&[
             "batch",
             "team.yaml",
@@ -107,98 +136,208 @@ agents: {a: {instructions: slow A, then: b}, b: {instructions: slow B, then: c},
         calls(&scene, 260).await;
         database.control("restart");
         // It thaws once its runs have gone to others, which shows in calls that are made again.
-        let interrupted =
-            async || scene.run(&["runs", "--status", "interrupted", "--json"]).await.json() == json!({"runs": []});
+        let interrupted = async || {
+            scene
+                .run(&["runs", "--status", "interrupted", "--json"])
+                .await
+                .json()
+                == json!({"runs": []})
+        };
         calls(&scene, 450).await;
         until(async || interrupted().await.then_some(())).await;
         send("CONT", &workers[2]).await;
 
-        let results: Vec<Value> = batch.await.unwrap().stdout.lines().map(|line| line.parse().unwrap()).collect();
+        let results: Vec<Value> = batch
+            .await
+            .unwrap()
+            .stdout
+            .lines()
+            .map(|line| line.parse().unwrap())
+            .collect();
         let completed = results.iter().filter(|run| run["output"] == "C").count();
-        let stopped = results.iter().filter(|run| run["status"] == "stopped").count();
+        let stopped = results
+            .iter()
+            .filter(|run| run["status"] == "stopped")
+            .count();
         let mut sent = HashMap::<String, usize>::new();
-        scene.model.received().iter().for_each(|call| *sent.entry(call.body["messages"].to_string()).or_default() += 1);
-        let (bill, repeated) = (scene.model.received().len(), scene.model.received().len() - sent.len());
-        println!("{completed} completed, {stopped} stopped at the cap, {bill} calls billed, {repeated} repeated");
-        assert!(completed + stopped == 200 && completed >= 150 && bill <= 600, "{results:?}");
+        scene
+            .model
+            .received()
+            .iter()
+            .for_each(|call| *sent.entry(call.body["messages"].to_string()).or_default() += 1);
+        let (bill, repeated) = (
+            scene.model.received().len(),
+            scene.model.received().len() - sent.len(),
+        );
+        println!(
+            "{completed} completed, {stopped} stopped at the cap, {bill} calls billed, {repeated} repeated"
+        );
+        assert!(
+            completed + stopped == 200 && completed >= 150 && bill <= 600,
+            "{results:?}"
+        );
 
         // Only a call that is on record as having been in flight is made again.
         let mut in_flight = 0;
         for run in &results {
-            let record = scene.run(&["show", run["run_id"].as_str().unwrap(), "--json"]).await.json();
-            let acts = record["visits"].as_array().unwrap().iter().flat_map(|visit| visit["acts"].as_array().unwrap());
+            let record = scene
+                .run(&["show", run["run_id"].as_str().unwrap(), "--json"])
+                .await
+                .json();
+            let acts = record["visits"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .flat_map(|visit| visit["acts"].as_array().unwrap());
             in_flight += acts.filter(|act| act["is_error"] == true).count();
             assert_eq!(record["status"], run["status"]);
         }
-        assert!((1..=in_flight).contains(&repeated) && in_flight <= 5 * SLOTS, "{repeated} of {in_flight}");
+        assert!(
+            (1..=in_flight).contains(&repeated) && in_flight <= 5 * SLOTS,
+            "{repeated} of {in_flight}"
+        );
         let query = format!("WorkflowId STARTS_WITH '{name}'");
         let has_closed = |all: &Value| {
-            all.as_array().unwrap().iter().all(|run| run["status"] == "WORKFLOW_EXECUTION_STATUS_COMPLETED")
+            all.as_array()
+                .unwrap()
+                .iter()
+                .all(|run| run["status"] == "WORKFLOW_EXECUTION_STATUS_COMPLETED")
         };
-        let workflows =
-            until(async || Some(ask_temporal(&["workflow", "list", "--query", &query]).await).filter(has_closed)).await;
+        let workflows = until(async || {
+            Some(ask_temporal(&["workflow", "list", "--query", &query]).await).filter(has_closed)
+        })
+        .await;
         assert_eq!(workflows.as_array().unwrap().len(), 200);
     }
 
     #[tokio::test]
     #[ignore = "components: needs Temporal and PostgreSQL"]
-    async fn a_run_is_submitted_once_traced_throughout_and_paused_with_no_worker_and_no_word_in_the_history() {
-        let (scene, run) =
-            clustered(&DESK.replace("then: writer", "then: {to: writer, approval: \"{{ input == 'SECRET' }}\"}")).await;
+    async fn a_run_is_submitted_once_traced_throughout_and_paused_with_no_worker_and_no_word_in_the_history()
+     {
+        let (scene, run) = clustered(&DESK.replace(
+            "then: writer",
+            "then: {to: writer, approval: \"{{ input == 'SECRET' }}\"}",
+        ))
+        .await;
         let collector = crate::mock::Mock::start(|_, _| crate::mock::json(200, json!({}))).await;
-        let scene = scene.on_postgres().await.with("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &collector.url);
+        let scene = scene
+            .on_postgres()
+            .await
+            .with("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &collector.url);
         scene.write(
             "other.yaml",
-            std::fs::read_to_string(scene.path("team.yaml")).unwrap().replace("say Refund it.", "say OTHER"),
+            std::fs::read_to_string(scene.path("team.yaml"))
+                .unwrap()
+                .replace("say Refund it.", "say OTHER"),
         );
-        let _workers = [worker(&scene, "other.yaml", "9").await, worker(&scene, "team.yaml", "1").await];
+        let _workers = [
+            worker(&scene, "other.yaml", "9").await,
+            worker(&scene, "team.yaml", "1").await,
+        ];
         let scene = scene.with("MODEL_KEY", "");
-        let submit = ["run", "team.yaml", "SECRET", "--cluster", "--json", "--run-id", &run];
+        let submit = [
+            "run",
+            "team.yaml",
+            "SECRET",
+            "--cluster",
+            "--json",
+            "--run-id",
+            &run,
+        ];
         for twin in [scene.spawn(&submit), scene.spawn(&submit)] {
-            assert_eq!(Ended::of(twin).await.exits(4).json()["outputs"]["billing"], "Refund it.");
+            assert_eq!(
+                Ended::of(twin).await.exits(4).json()["outputs"]["billing"],
+                "Refund it."
+            );
         }
         assert_eq!(scene.model.received().len(), 2);
 
         // The one slot is free meanwhile, and a limit's stop is final.
-        let stopped =
-            scene.run(&["run", "team.yaml", "go", "--cluster", "--json", "--max-calls", "1"]).await.exits(3).json();
+        let stopped = scene
+            .run(&[
+                "run",
+                "team.yaml",
+                "go",
+                "--cluster",
+                "--json",
+                "--max-calls",
+                "1",
+            ])
+            .await
+            .exits(3)
+            .json();
         assert_has(
-            scene.model.received()[2].headers["traceparent"].to_str().unwrap(),
+            scene.model.received()[2].headers["traceparent"]
+                .to_str()
+                .unwrap(),
             &[stopped["trace_id"].as_str().unwrap()],
             &[],
         );
-        let resumed =
-            scene.run(&["resume", stopped["run_id"].as_str().unwrap(), "--cluster", "--max-calls", "3"]).await.exits(0);
+        let resumed = scene
+            .run(&[
+                "resume",
+                stopped["run_id"].as_str().unwrap(),
+                "--cluster",
+                "--max-calls",
+                "3",
+            ])
+            .await
+            .exits(0);
         assert_has(resumed.stderr, &["triage -> billing"], &[]);
 
         scene.run(&["approve", &run, "--cluster"]).await.exits(0);
-        until(async || (scene.run(&["show", &run, "--json"]).await.json()["status"] == "completed").then_some(()))
-            .await;
+        until(async || {
+            (scene.run(&["show", &run, "--json"]).await.json()["status"] == "completed")
+                .then_some(())
+        })
+        .await;
         assert_eq!(
-            (&scene.run(&submit).await.exits(0).json()["output"], scene.model.received().len()),
+            (
+                &scene.run(&submit).await.exits(0).json()["output"],
+                scene.model.received().len()
+            ),
             (&json!("You are refunded."), 6)
         );
         let history = ask_temporal(&["workflow", "show", "--workflow-id", &run]).await;
-        assert_has(history.to_string(), &["WORKFLOW_EXECUTION_SIGNALED"], &["SECRET", "Refund", "U0VDUkVU"]);
+        assert_has(
+            history.to_string(),
+            &["WORKFLOW_EXECUTION_SIGNALED"],
+            &["SECRET", "Refund", "U0VDUkVU"],
+        );
     }
 
     #[tokio::test]
     #[ignore = "components: needs Temporal and PostgreSQL"]
     async fn a_cancel_reaches_the_call_in_flight_and_a_server_submits_too() {
-        let scene = clustered("agents: {a: {instructions: stall_once Done.}}").await.0.on_postgres().await;
+        let scene = clustered("agents: {a: {instructions: stall_once Done.}}")
+            .await
+            .0
+            .on_postgres()
+            .await;
         let _worker = worker(&scene, "team.yaml", "1").await;
-        let cancelled =
-            scene.interrupt(&["run", "team.yaml", "go", "--cluster", "--json"], 1, "INT").await.exits(130).json();
-        assert_eq!((&cancelled["stop"]["kind"], &cancelled["usage"]["estimated"]), (&json!("cancelled"), &json!(true)));
+        let cancelled = scene
+            .interrupt(&["run", "team.yaml", "go", "--cluster", "--json"], 1, "INT")
+            .await
+            .exits(130)
+            .json();
+        assert_eq!(
+            (&cancelled["stop"]["kind"], &cancelled["usage"]["estimated"]),
+            (&json!("cancelled"), &json!(true))
+        );
         let (_server, url) = scene.serve(&["--cluster"]).await;
         assert_eq!(
-            a2a(&url, "ana", "SendMessage", message("go", &Value::Null)).await["artifacts"][0]["parts"][0]["text"],
+            a2a(&url, "ana", "SendMessage", message("go", &Value::Null)).await["artifacts"][0]["parts"]
+                [0]["text"],
             "Done."
         );
 
         let scene = scene.with("TEMPORAL_ADDRESS", &format!("127.0.0.1:{}", free_port()));
         assert_has(
-            scene.run(&["run", "team.yaml", "go", "--cluster"]).await.exits(1).stderr,
+            scene
+                .run(&["run", "team.yaml", "go", "--cluster"])
+                .await
+                .exits(1)
+                .stderr,
             &["cannot reach Temporal at 127.0.0.1"],
             &[],
         );

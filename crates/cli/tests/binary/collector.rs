@@ -23,13 +23,25 @@ impl Collector {
         let mock = Mock::start(move |request, _| {
             let response = Response::builder();
             if request.uri.ends_with("/Export") {
-                let response = response.header("content-type", "application/grpc").header("grpc-status", "0");
+                let response = response
+                    .header("content-type", "application/grpc")
+                    .header("grpc-status", "0");
                 return response.body(vec![0; GRPC_PREFIX].into()).unwrap();
             }
-            response.status(if request.uri == "/v1/traces" { traces } else { metrics }).body("".into()).unwrap()
+            response
+                .status(if request.uri == "/v1/traces" {
+                    traces
+                } else {
+                    metrics
+                })
+                .body("".into())
+                .unwrap()
         })
         .await;
-        (scene.with("OTEL_EXPORTER_OTLP_ENDPOINT", &mock.url), Self(mock))
+        (
+            scene.with("OTEL_EXPORTER_OTLP_ENDPOINT", &mock.url),
+            Self(mock),
+        )
     }
 
     pub async fn of(team: &str) -> (Scene, Self) {
@@ -37,26 +49,51 @@ impl Collector {
     }
 
     fn decoded<T: Message + Default>(&self, signal: &str) -> Vec<T> {
-        let requests = self.0.received().into_iter().filter(|request| request.uri.contains(signal));
-        let skip = |uri: &str| if uri.ends_with("/Export") { GRPC_PREFIX } else { 0 };
-        requests.map(|request| T::decode(&request.bytes[skip(&request.uri)..]).unwrap()).collect()
+        let requests = self
+            .0
+            .received()
+            .into_iter()
+            .filter(|request| request.uri.contains(signal));
+        let skip = |uri: &str| {
+            if uri.ends_with("/Export") {
+                GRPC_PREFIX
+            } else {
+                0
+            }
+        };
+        requests
+            .map(|request| T::decode(&request.bytes[skip(&request.uri)..]).unwrap())
+            .collect()
     }
 
     pub fn spans(&self) -> Vec<Span> {
-        let batches = self.decoded::<ExportTraceServiceRequest>("trace").into_iter();
-        let scopes = batches.flat_map(|batch| batch.resource_spans).flat_map(|resource| resource.scope_spans);
+        let batches = self
+            .decoded::<ExportTraceServiceRequest>("trace")
+            .into_iter();
+        let scopes = batches
+            .flat_map(|batch| batch.resource_spans)
+            .flat_map(|resource| resource.scope_spans);
         let mut spans: Vec<Span> = scopes.flat_map(|scope| scope.spans).collect();
         spans.sort_by_key(|span| span.start_time_unix_nano);
         spans
     }
 
     pub fn span(&self, name: &str) -> Span {
-        self.spans().into_iter().find(|span| span.name == name).unwrap_or_else(|| panic!("no span `{name}`"))
+        self.spans()
+            .into_iter()
+            .find(|span| span.name == name)
+            .unwrap_or_else(|| panic!("no span `{name}`"))
     }
 
     pub fn metrics(&self) -> Vec<Metric> {
-        let last = self.decoded::<ExportMetricsServiceRequest>("metrics").pop().unwrap();
-        let scopes = last.resource_metrics.into_iter().flat_map(|resource| resource.scope_metrics);
+        let last = self
+            .decoded::<ExportMetricsServiceRequest>("metrics")
+            .pop()
+            .unwrap();
+        let scopes = last
+            .resource_metrics
+            .into_iter()
+            .flat_map(|resource| resource.scope_metrics);
         scopes.flat_map(|scope| scope.metrics).collect()
     }
 
@@ -69,8 +106,15 @@ impl Collector {
 /// The names of spans, each given with its id and its parent's, indented under their parents.
 pub fn tree(spans: &[(String, String, String)], parent: &str) -> String {
     let children = spans.iter().filter(|(_, of, _)| of == parent);
-    let indented = |id: &str| tree(spans, id).lines().map(|line| format!("  {line}\n")).collect::<String>();
-    children.map(|(id, _, name)| format!("{name}\n{}", indented(id))).collect()
+    let indented = |id: &str| {
+        tree(spans, id)
+            .lines()
+            .map(|line| format!("  {line}\n"))
+            .collect::<String>()
+    };
+    children
+        .map(|(id, _, name)| format!("{name}\n{}", indented(id)))
+        .collect()
 }
 
 pub fn hex(bytes: &[u8]) -> String {
@@ -78,7 +122,12 @@ pub fn hex(bytes: &[u8]) -> String {
 }
 
 pub fn attribute(attributes: &[KeyValue], key: &str) -> Option<Value> {
-    attributes.iter().find(|attribute| attribute.key == key)?.value.clone()?.value
+    attributes
+        .iter()
+        .find(|attribute| attribute.key == key)?
+        .value
+        .clone()?
+        .value
 }
 
 pub fn text(attributes: &[KeyValue], key: &str) -> String {

@@ -8,12 +8,34 @@ use crate::text::assert_has;
 
 #[tokio::test]
 async fn check_forecasts_with_no_key_and_no_call() {
-    let scene = Scene::new(&format!("limits: {{calls: 6}}{DESK}")).await.with("MODEL_KEY", "");
-    insta::assert_snapshot!(scene.run(&["check", "team.yaml"]).await.exits(0).stdout.replace(PRICES_AS_OF, "DATE"));
-    let report = scene.run(&["check", "team.yaml", "--json"]).await.exits(0).json();
+    let scene = Scene::new(&format!("limits: {{calls: 6}}{DESK}"))
+        .await
+        .with("MODEL_KEY", "");
+    insta::assert_snapshot!(
+        scene
+            .run(&["check", "team.yaml"])
+            .await
+            .exits(0)
+            .stdout
+            .replace(PRICES_AS_OF, "DATE")
+    );
+    let report = scene
+        .run(&["check", "team.yaml", "--json"])
+        .await
+        .exits(0)
+        .json();
     assert_eq!(report["prices_as_of"], PRICES_AS_OF);
-    assert_eq!(report["longest_path"], json!(["triage", "billing", "writer"]));
-    assert_eq!((&report["forecast"]["worst_case"]["calls"], scene.model.received().len()), (&json!(6), 0));
+    assert_eq!(
+        report["longest_path"],
+        json!(["triage", "billing", "writer"])
+    );
+    assert_eq!(
+        (
+            &report["forecast"]["worst_case"]["calls"],
+            scene.model.received().len()
+        ),
+        (&json!(6), 0)
+    );
 }
 
 #[tokio::test]
@@ -21,18 +43,45 @@ async fn a_bad_file_gets_its_line_an_excerpt_and_a_suggestion_from_every_command
     let scene = Scene::new(&DESK.replace("[billing,", "[biling,")).await;
     for command in ["run", "chat", "check", "graph"] {
         let stderr = scene.run(&[command, "team.yaml"]).await.exits(2).stderr;
-        assert_has(stderr, &["team.yaml:8:16", "handoffs: [biling, tech]", "did you mean `billing`?"], &[]);
+        assert_has(
+            stderr,
+            &[
+                "team.yaml:8:16",
+                "handoffs: [biling, tech]",
+                "did you mean `billing`?",
+            ],
+            &[],
+        );
     }
-    let report = scene.run(&["check", "team.yaml", "--json"]).await.exits(2).json();
-    assert_eq!((&report["valid"], &report["problems"][0]["line"]), (&json!(false), &json!(8)));
-    assert_has(scene.run(&["check", "nowhere.yaml"]).await.exits(2).stderr, &["nowhere.yaml", "handoff init"], &[]);
+    let report = scene
+        .run(&["check", "team.yaml", "--json"])
+        .await
+        .exits(2)
+        .json();
+    assert_eq!(
+        (&report["valid"], &report["problems"][0]["line"]),
+        (&json!(false), &json!(8))
+    );
+    assert_has(
+        scene.run(&["check", "nowhere.yaml"]).await.exits(2).stderr,
+        &["nowhere.yaml", "handoff init"],
+        &[],
+    );
 }
 
 #[tokio::test]
 async fn graph_draws_in_either_language() {
     let scene = Scene::new(DESK).await;
-    assert_has(scene.run(&["graph", "team.yaml"]).await.exits(0).stdout, &["flowchart", "n1 ==>|then| n3"], &[]);
-    let dot = scene.run(&["graph", "team.yaml", "--format", "DOT"]).await.exits(0).stdout;
+    assert_has(
+        scene.run(&["graph", "team.yaml"]).await.exits(0).stdout,
+        &["flowchart", "n1 ==>|then| n3"],
+        &[],
+    );
+    let dot = scene
+        .run(&["graph", "team.yaml", "--format", "DOT"])
+        .await
+        .exits(0)
+        .stdout;
     assert_has(dot, &["digraph", "n0 -> n2"], &[]);
 }
 
@@ -48,7 +97,12 @@ async fn init_writes_the_first_example_and_never_overwrites() {
 
 #[tokio::test]
 async fn the_schema_accepts_a_topology_and_refuses_an_unknown_key() {
-    let schema = Scene::new(DESK).await.run(&["schema"]).await.exits(0).json();
+    let schema = Scene::new(DESK)
+        .await
+        .run(&["schema"])
+        .await
+        .exits(0)
+        .json();
     let schema = jsonschema::validator_for(&schema).unwrap();
     let file = |key: &str| json!({"limits": {"cost": 0.5}, "agents": {"a": {key: ["b", {"to": "c", "max": 1}]}}});
     assert!(schema.is_valid(&file("handoffs")) && !schema.is_valid(&file("handofs")));
@@ -58,6 +112,10 @@ async fn the_schema_accepts_a_topology_and_refuses_an_unknown_key() {
 async fn completions_name_the_commands_and_their_flags() {
     let scene = Scene::new("").await;
     for shell in ["bash", "zsh", "fish"] {
-        assert_has(scene.run(&["completions", shell]).await.exits(0).stdout, &["resume", "max-cost"], &[]);
+        assert_has(
+            scene.run(&["completions", shell]).await.exits(0).stdout,
+            &["resume", "max-cost"],
+            &[],
+        );
     }
 }

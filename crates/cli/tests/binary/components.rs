@@ -23,24 +23,46 @@ agents:
 #[tokio::test]
 #[ignore = "components: needs Jaeger"]
 async fn a_hybrids_tree_is_read_back_from_jaeger_and_found_by_its_path() {
-    let [jaeger, otlp] = ["JAEGER", "OTLP"]
-        .map(|name| std::env::var(format!("HANDOFF_TEST_{name}_URL")).expect("run this through .ci/components"));
-    let scene = Scene::new(HYBRID).await.with("OTEL_EXPORTER_OTLP_ENDPOINT", &otlp);
-    let report = scene.run(&["run", "team.yaml", "How fast did it grow?", "--json"]).await.exits(0).json();
+    let [jaeger, otlp] = ["JAEGER", "OTLP"].map(|name| {
+        std::env::var(format!("HANDOFF_TEST_{name}_URL")).expect("run this through .ci/components")
+    });
+    let scene = Scene::new(HYBRID)
+        .await
+        .with("OTEL_EXPORTER_OTLP_ENDPOINT", &otlp);
+    let report = scene
+        .run(&["run", "team.yaml", "How fast did it grow?", "--json"])
+        .await
+        .exits(0)
+        .json();
 
     let tags = r#"{"handoff.path":"router>research>analyst>mathematician>writer"}"#;
     let mut spans = until(async || {
         let search = reqwest::Client::new().get(format!("{jaeger}/api/traces"));
-        let found = search.query(&[("service", "team"), ("tags", tags)]).send().await.unwrap();
+        let found = search
+            .query(&[("service", "team"), ("tags", tags)])
+            .send()
+            .await
+            .unwrap();
         let found: Value = found.json().await.unwrap();
-        let trace = found["data"].as_array()?.iter().find(|trace| trace["traceID"] == report["trace_id"])?;
-        trace["spans"].as_array().filter(|spans| spans.len() >= 21).cloned()
+        let trace = found["data"]
+            .as_array()?
+            .iter()
+            .find(|trace| trace["traceID"] == report["trace_id"])?;
+        trace["spans"]
+            .as_array()
+            .filter(|spans| spans.len() >= 21)
+            .cloned()
     })
     .await;
     spans.sort_by_key(|span| span["startTime"].as_u64());
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let link =
-        |span: &Value| (text(&span["spanID"]), text(&span["references"][0]["spanID"]), text(&span["operationName"]));
+    let link = |span: &Value| {
+        (
+            text(&span["spanID"]),
+            text(&span["references"][0]["spanID"]),
+            text(&span["operationName"]),
+        )
+    };
     insta::assert_snapshot!(tree(&spans.iter().map(link).collect::<Vec<_>>(), ""));
 }
 
@@ -55,19 +77,41 @@ mod local {
 
     /// With the shell's variables, for the model cache and the way to the hub.
     async fn run(file: &str, arguments: &[&str]) -> Ended {
-        let scene = std::env::vars().fold(Scene::new("").await, |scene, (name, value)| scene.with(&name, &value));
+        let scene = std::env::vars().fold(Scene::new("").await, |scene, (name, value)| {
+            scene.with(&name, &value)
+        });
         scene.write("team.yaml", file);
         // That `HOME` is the user's, and so is the default store under it.
-        scene.run(&[&["run", "team.yaml", "--json", "--store", "runs.db"], arguments].concat()).await
+        scene
+            .run(
+                &[
+                    &["run", "team.yaml", "--json", "--store", "runs.db"],
+                    arguments,
+                ]
+                .concat(),
+            )
+            .await
     }
 
     #[tokio::test]
     #[ignore = "components: downloads models"]
     async fn the_first_example_routes_by_embedding_and_a_real_model_answers() {
-        for (request, desk) in [("I was charged twice", "billing"), ("The app crashes when I log in", "tech")] {
-            let report = run(include_str!("../../../../examples/support.yaml"), &[request]).await.exits(0).json();
+        for (request, desk) in [
+            ("I was charged twice", "billing"),
+            ("The app crashes when I log in", "tech"),
+        ] {
+            let report = run(
+                include_str!("../../../../examples/support.yaml"),
+                &[request],
+            )
+            .await
+            .exits(0)
+            .json();
             println!("{}", report["output"]);
-            assert_eq!((&report["path"], &report["usage"]["cost_usd"]), (&json!(["triage", desk]), &json!("0")));
+            assert_eq!(
+                (&report["path"], &report["usage"]["cost_usd"]),
+                (&json!(["triage", desk]), &json!("0"))
+            );
             assert!(report["output"].as_str().unwrap().split(' ').count() > 4);
         }
     }
@@ -75,8 +119,17 @@ mod local {
     #[tokio::test]
     #[ignore = "components: needs the `local` feature"]
     async fn an_agent_that_needs_tools_is_refused_on_the_local_model() {
-        let ended = run(include_str!("../../../../examples/star.yaml"), &["2 + 2", "--model", MODEL]).await.exits(2);
-        assert_has(ended.stderr, &["`mathematician` needs tool calls", "cannot call tools"], &[]);
+        let ended = run(
+            include_str!("../../../../examples/star.yaml"),
+            &["2 + 2", "--model", MODEL],
+        )
+        .await
+        .exits(2);
+        assert_has(
+            ended.stderr,
+            &["`mathematician` needs tool calls", "cannot call tools"],
+            &[],
+        );
     }
 
     #[tokio::test]
@@ -86,15 +139,30 @@ mod local {
         let file = include_str!("../../../../examples/experts.yaml");
         let report = run(file, &[clause, "--model", MODEL]).await.exits(0).json();
         println!("{:#}", report["outputs"]);
-        assert_eq!(report["path"], json!(["contract_review", "counsel", "engineer", "underwriter", "synthesizer"]));
-        assert_eq!((&report["output"], &report["usage"]["calls"]), (&report["outputs"]["synthesizer"], &json!(4)));
+        assert_eq!(
+            report["path"],
+            json!([
+                "contract_review",
+                "counsel",
+                "engineer",
+                "underwriter",
+                "synthesizer"
+            ])
+        );
+        assert_eq!(
+            (&report["output"], &report["usage"]["calls"]),
+            (&report["outputs"]["synthesizer"], &json!(4))
+        );
     }
 
     #[tokio::test]
     #[ignore = "components: downloads models"]
     async fn a_short_chat_chain_runs_on_the_local_model() {
         let file = include_str!("../../../../examples/short_chain.yaml");
-        let report = run(file, &["A Python function that doubles a number."]).await.exits(0).json();
+        let report = run(file, &["A Python function that doubles a number."])
+            .await
+            .exits(0)
+            .json();
         println!("{:#}", report["outputs"]);
         assert_eq!(report["output"], report["outputs"]["code"]);
         assert_has(&report["output"], &["def "], &[]);
@@ -104,12 +172,27 @@ mod local {
 #[tokio::test]
 #[ignore = "components: needs bubblewrap and Python"]
 async fn the_files_that_code_makes_are_saved_and_listed() {
-    let code = r#"call code_interpreter {\"code\": \"open('a.txt', 'w').write('made')\"} ; say Done."#;
-    let scene = Scene::new(&format!("agents:\n  coder: {{tools: [code_interpreter], instructions: \"{code}\"}}")).await;
-    let report = scene.run(&["run", "team.yaml", "Go", "--json", "--run-id", "../r1"]).await.exits(0).json();
+    let code =
+        r#"call code_interpreter {\"code\": \"open('a.txt', 'w').write('made')\"} ; say Done."#;
+    let scene = Scene::new(&format!(
+        "agents:\n  coder: {{tools: [code_interpreter], instructions: \"{code}\"}}"
+    ))
+    .await;
+    let report = scene
+        .run(&["run", "team.yaml", "Go", "--json", "--run-id", "../r1"])
+        .await
+        .exits(0)
+        .json();
     assert_eq!(report["artefacts"][0]["path"], "artefacts/___r1/a.txt");
-    assert_eq!(std::fs::read_to_string(scene.path("artefacts/___r1/a.txt")).unwrap(), "made");
+    assert_eq!(
+        std::fs::read_to_string(scene.path("artefacts/___r1/a.txt")).unwrap(),
+        "made"
+    );
 
-    let bare = scene.with("PATH", "/nowhere").run(&["run", "team.yaml", "Go"]).await.exits(2);
+    let bare = scene
+        .with("PATH", "/nowhere")
+        .run(&["run", "team.yaml", "Go"])
+        .await
+        .exits(2);
     crate::text::assert_has(bare.stderr, &["`code_interpreter`", "install"], &[]);
 }

@@ -11,15 +11,25 @@ const TEAM: &str = "agents:
   billing: {description: Charges., instructions: call transfer_to_refunds, handoffs: [refunds]}
   tech: {description: Errors.}
   refunds: {description: Refunds., instructions: say Done.}";
-const CASES: &str =
-    "input,expect\nbilling: twice,billing\n\"billing: it, <b>crashed</b>\",tech\ntech: slow,tech\nweather,\n";
+const CASES: &str = "input,expect\nbilling: twice,billing\n\"billing: it, <b>crashed</b>\",tech\ntech: slow,tech\nweather,\n";
 
 #[tokio::test]
 async fn only_the_first_choice_is_asked_for_and_every_form_of_a_file_gives_the_same() {
     let scene = Scene::new(TEAM).await;
     scene.write("cases", CASES);
-    let table =
-        scene.run(&["eval", "team.yaml", "cases", "--html", "out.html", "--min-accuracy", "75%"]).await.exits(0).stdout;
+    let table = scene
+        .run(&[
+            "eval",
+            "team.yaml",
+            "cases",
+            "--html",
+            "out.html",
+            "--min-accuracy",
+            "75%",
+        ])
+        .await
+        .exits(0)
+        .stdout;
     let said = [
         "accuracy 75.0% (3 of 4; 95% interval 30.1% to 95.4%)",
         "   50%      2  tech",
@@ -33,7 +43,10 @@ async fn only_the_first_choice_is_asked_for_and_every_form_of_a_file_gives_the_s
         &["<b>crashed"],
     );
     assert_eq!(scene.model.received().len(), 4);
-    scene.run(&["eval", "team.yaml", "cases", "--min-accuracy", "0.8"]).await.exits(1);
+    scene
+        .run(&["eval", "team.yaml", "cases", "--min-accuracy", "0.8"])
+        .await
+        .exits(1);
 
     let expected = json!([{"expect": null, "got": null, "count": 1}, {"expect": "billing", "got": "billing", "count": 1},
         {"expect": "tech", "got": "billing", "count": 1}, {"expect": "tech", "got": "tech", "count": 1}]);
@@ -42,8 +55,15 @@ async fn only_the_first_choice_is_asked_for_and_every_form_of_a_file_gives_the_s
         "{\"input\": \"billing: a\", \"expect\": \"billing\"}\n\n{\"Input\": \"billing: b\", \"expect\": \"tech\"}\n{\"input\": \"tech: c\", \"expect\": \"tech\"}\n{\"input\": \"d\", \"expect\": null}",
     ] {
         scene.write("cases", form);
-        let found = scene.run(&["eval", "team.yaml", "cases", "--json"]).await.exits(0).json();
-        assert_eq!((&found["cases"], &found["accuracy"], &found["confusion"]), (&json!(4), &json!(0.75), &expected));
+        let found = scene
+            .run(&["eval", "team.yaml", "cases", "--json"])
+            .await
+            .exits(0)
+            .json();
+        assert_eq!(
+            (&found["cases"], &found["accuracy"], &found["confusion"]),
+            (&json!(4), &json!(0.75), &expected)
+        );
     }
 }
 
@@ -55,25 +75,62 @@ async fn a_bad_row_is_named_by_its_line_and_a_budget_ends_it_with_what_was_found
             "input,expect\n\nok,tech\n\nlate,biling",
             "cases:5: `biling` is not a handoff of `triage` (did you mean `billing`?)",
         ),
-        ("input,expect\nit, crashed,tech", "cases:2: this row has more cells than the header"),
-        ("{\"input\": \"a\"}\n{", "cases:1: this row has no `expect`\ncases:2: this row is not JSON"),
-        ("input,expect\nok,tech\nExported on Monday", "cases:3: this row has no cell for `expect`"),
+        (
+            "input,expect\nit, crashed,tech",
+            "cases:2: this row has more cells than the header",
+        ),
+        (
+            "{\"input\": \"a\"}\n{",
+            "cases:1: this row has no `expect`\ncases:2: this row is not JSON",
+        ),
+        (
+            "input,expect\nok,tech\nExported on Monday",
+            "cases:3: this row has no cell for `expect`",
+        ),
         ("text,label\na,b", "cases has no cases"),
     ] {
         scene.write("cases", cases);
-        assert_has(scene.run(&["eval", "team.yaml", "cases"]).await.exits(2).stderr, &[words], &[]);
+        assert_has(
+            scene
+                .run(&["eval", "team.yaml", "cases"])
+                .await
+                .exits(2)
+                .stderr,
+            &[words],
+            &[],
+        );
     }
     scene.write("cases", CASES);
     let found = scene
-        .run(&["eval", "team.yaml", "cases", "--json", "--max-calls", "2", "--concurrency", "1"])
+        .run(&[
+            "eval",
+            "team.yaml",
+            "cases",
+            "--json",
+            "--max-calls",
+            "2",
+            "--concurrency",
+            "1",
+        ])
         .await
         .exits(3)
         .json();
-    assert_eq!((&found["cases"], &found["errors"][1]["line"], scene.model.received().len()), (&json!(2), &json!(5), 2));
+    assert_eq!(
+        (
+            &found["cases"],
+            &found["errors"][1]["line"],
+            scene.model.received().len()
+        ),
+        (&json!(2), &json!(5), 2)
+    );
 
     scene.write("cases", "input,expect\nbilling: money back,refunds");
     assert_eq!(
-        scene.run(&["eval", "team.yaml", "cases", "--json", "--whole-path"]).await.exits(0).json()["accuracy"],
+        scene
+            .run(&["eval", "team.yaml", "cases", "--json", "--whole-path"])
+            .await
+            .exits(0)
+            .json()["accuracy"],
         1.0
     );
 }
@@ -82,6 +139,13 @@ async fn a_bad_row_is_named_by_its_line_and_a_budget_ends_it_with_what_was_found
 async fn check_warns_of_descriptions_that_cannot_be_told_apart() {
     let scene = Scene::new(&TEAM.replace("Errors.", "The charges.")).await;
     let checked = scene.run(&["check", "team.yaml", "--json"]).await.exits(0);
-    assert_eq!(checked.json()["doubts"][0]["agents"], json!(["billing", "tech"]));
-    assert_has(checked.stderr, &["warning: `triage` chooses between `billing` and `tech`"], &[]);
+    assert_eq!(
+        checked.json()["doubts"][0]["agents"],
+        json!(["billing", "tech"])
+    );
+    assert_has(
+        checked.stderr,
+        &["warning: `triage` chooses between `billing` and `tech`"],
+        &[],
+    );
 }

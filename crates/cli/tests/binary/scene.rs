@@ -38,8 +38,15 @@ pub struct Ended {
 /// An agent's instructions are its script: steps parted by ` ; `, one for each of its replies, the last for ever.
 fn play(request: &Received, is_new: bool) -> Response {
     let messages = request.body["messages"].as_array().unwrap();
-    let steps: Vec<&str> = messages[0]["content"].as_str().unwrap().split(" ; ").collect();
-    let replies = messages.iter().filter(|message| message["role"] == "assistant").count();
+    let steps: Vec<&str> = messages[0]["content"]
+        .as_str()
+        .unwrap()
+        .split(" ; ")
+        .collect();
+    let replies = messages
+        .iter()
+        .filter(|message| message["role"] == "assistant")
+        .count();
     let step = steps[replies.min(steps.len() - 1)];
     let (verb, rest) = step.split_once(' ').unwrap_or((step, ""));
     let chunk = |delta: Value| json!({"choices": [{"index": 0, "delta": delta}]});
@@ -47,15 +54,22 @@ fn play(request: &Received, is_new: bool) -> Response {
         "stall_once" if is_new => return mock::stalling(&[chunk(json!({"content": "Half a"}))]),
         "cut_once" if is_new => return mock::events(&[chunk(json!({"content": "Half a"}))]),
         "slow" => {
-            let usage = json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}});
+            let usage =
+                json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}});
             let text = mock::event_text(&[chunk(json!({"content": rest})), usage, json!("[DONE]")]);
-            let late = futures::FutureExt::map(tokio::time::sleep(Duration::from_millis(400)), |()| {
-                Ok::<_, std::io::Error>(text)
-            });
+            let late =
+                futures::FutureExt::map(tokio::time::sleep(Duration::from_millis(400)), |()| {
+                    Ok::<_, std::io::Error>(text)
+                });
             return mock::stream(axum::body::Body::from_stream(futures::stream::once(late)));
         }
         "stall" => return mock::stalling(&[chunk(json!({"content": "Half a"}))]),
-        "status" => return mock::json(rest.parse().unwrap(), json!({"error": {"message": format!("bad key {KEY}")}})),
+        "status" => {
+            return mock::json(
+                rest.parse().unwrap(),
+                json!({"error": {"message": format!("bad key {KEY}")}}),
+            );
+        }
         "pick" => match messages[1]["content"].as_str().unwrap().split_once(':') {
             Some((name, _)) => {
                 json!({"tool_calls": [{"index": 0, "id": "c1", "function": {"name": format!("transfer_to_{name}"), "arguments": "{}"}}]})
@@ -77,10 +91,18 @@ impl Scene {
     /// `team.yaml` holds `text`, after a `default` model at $1 and $2 for a million tokens.
     pub async fn new(text: &str) -> Self {
         let seen = parking_lot::Mutex::new(std::collections::HashSet::new());
-        let model =
-            Mock::start(move |request, _| play(request, seen.lock().insert(request.body["messages"].to_string())))
-                .await;
-        let scene = Self { model, folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
+        let model = Mock::start(move |request, _| {
+            play(
+                request,
+                seen.lock().insert(request.body["messages"].to_string()),
+            )
+        })
+        .await;
+        let scene = Self {
+            model,
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+        };
         scene.set_team(text);
         let url = format!("{}/v1", scene.model.url);
         scene.with("MODEL_URL", &url).with("MODEL_KEY", KEY)
@@ -89,7 +111,10 @@ impl Scene {
     pub fn set_team(&self, text: &str) {
         let model = "{provider: openai-chat, model: mock, base_url: '${MODEL_URL}', api_key_env: MODEL_KEY, \
             max_output_tokens: 300, price: {input: 1, output: 2}}";
-        self.write("team.yaml", format!("name: team\nmodels:\n  default: {model}\n{text}"));
+        self.write(
+            "team.yaml",
+            format!("name: team\nmodels:\n  default: {model}\n{text}"),
+        );
     }
 
     pub fn with(mut self, name: &str, value: &str) -> Self {
@@ -148,9 +173,16 @@ impl Scene {
     /// Starts a command that goes on running, and gives the first line of its stderr that has `mark` in it.
     pub async fn start(&self, arguments: &[&str], mark: &str) -> (Child, String) {
         let mut child = self.spawn(arguments);
-        let (mut lines, mut said) = (BufReader::new(child.stderr.take().unwrap()).lines(), String::new());
+        let (mut lines, mut said) = (
+            BufReader::new(child.stderr.take().unwrap()).lines(),
+            String::new(),
+        );
         while !said.contains(mark) {
-            said = lines.next_line().await.unwrap().unwrap_or_else(|| panic!("it ended after: {said}"));
+            said = lines
+                .next_line()
+                .await
+                .unwrap()
+                .unwrap_or_else(|| panic!("it ended after: {said}"));
         }
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
@@ -162,15 +194,24 @@ impl Scene {
 
     /// `handoff serve team.yaml` on a free port, and its address.
     pub async fn serve(&self, flags: &[&str]) -> (Child, String) {
-        let (child, said) = self.start(&[&["serve", "team.yaml", "--listen", "0"], flags].concat(), "serving").await;
+        let (child, said) = self
+            .start(
+                &[&["serve", "team.yaml", "--listen", "0"], flags].concat(),
+                "serving",
+            )
+            .await;
         (child, said.rsplit(' ').next().unwrap().into())
     }
 
     /// Gives it a new PostgreSQL database as its store.
     pub async fn on_postgres(self) -> Self {
-        let server = std::env::var("HANDOFF_TEST_POSTGRES_URL").expect("run this through .ci/components");
+        let server =
+            std::env::var("HANDOFF_TEST_POSTGRES_URL").expect("run this through .ci/components");
         let name = format!("t{}", jiff::Timestamp::now().as_nanosecond());
-        let created = Command::new("psql").args([&server, "-qc", &format!("CREATE DATABASE {name}")]).status().await;
+        let created = Command::new("psql")
+            .args([&server, "-qc", &format!("CREATE DATABASE {name}")])
+            .status()
+            .await;
         assert!(created.unwrap().success());
         self.with("HANDOFF_STORE", &format!("{server}/{name}"))
     }
@@ -178,13 +219,29 @@ impl Scene {
 
 pub async fn send(signal: &str, child: &Child) {
     let kill = format!("kill -{signal} {}", child.id().unwrap());
-    assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &kill])
+            .status()
+            .await
+            .unwrap()
+            .success()
+    );
 }
 
 /// Runs one of the Python programs under `tests/clients`, and gives what it printed.
 pub async fn python(script: &str, arguments: &[&str]) -> String {
     let script = format!("{}/tests/clients/{script}", env!("CARGO_MANIFEST_DIR"));
-    Ended::from(Command::new("python3").arg(script).args(arguments).output().await.unwrap()).exits(0).stdout
+    Ended::from(
+        Command::new("python3")
+            .arg(script)
+            .args(arguments)
+            .output()
+            .await
+            .unwrap(),
+    )
+    .exits(0)
+    .stdout
 }
 
 /// Polls for something that another process brings about.
@@ -204,9 +261,17 @@ impl Ended {
     }
 
     fn from(output: std::process::Output) -> Self {
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert!(!stdout.contains(KEY) && !stderr.contains(KEY) && !stderr.contains("panicked"), "{stdout}\n{stderr}");
-        Self { code: output.status.code(), stdout, stderr }
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(
+            !stdout.contains(KEY) && !stderr.contains(KEY) && !stderr.contains("panicked"),
+            "{stdout}\n{stderr}"
+        );
+        Self {
+            code: output.status.code(),
+            stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
@@ -217,10 +282,15 @@ impl Ended {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}\n{}", self.stdout, self.stderr))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|_| panic!("{}\n{}", self.stdout, self.stderr))
     }
 }
 
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }

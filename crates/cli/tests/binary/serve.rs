@@ -11,7 +11,12 @@ const TOKENS: &str = "ana=token-of-ana, bo=token-of-bo";
 const INNER: [&str; 4] = ["Refund it", "billing", "transfer_to", "about a charge"];
 
 fn post(url: &str, caller: &str) -> RequestBuilder {
-    reqwest::Client::builder().no_proxy().build().unwrap().post(url).bearer_auth(format!("token-of-{caller}"))
+    reqwest::Client::builder()
+        .no_proxy()
+        .build()
+        .unwrap()
+        .post(url)
+        .bearer_auth(format!("token-of-{caller}"))
 }
 
 fn chat(url: &str, stream: bool) -> RequestBuilder {
@@ -26,7 +31,13 @@ fn rpc(url: &str, caller: &str, method: &str, params: Value) -> RequestBuilder {
 }
 
 pub async fn a2a(url: &str, caller: &str, method: &str, params: Value) -> Value {
-    let mut answer: Value = rpc(url, caller, method, params).send().await.unwrap().json().await.unwrap();
+    let mut answer: Value = rpc(url, caller, method, params)
+        .send()
+        .await
+        .unwrap()
+        .json()
+        .await
+        .unwrap();
     let result = answer.get_mut("result").map(Value::take).unwrap_or(answer);
     result.get("task").cloned().unwrap_or(result)
 }
@@ -46,7 +57,9 @@ async fn status_of_latest(scene: &Scene) -> Value {
 #[tokio::test]
 async fn only_the_final_answer_reaches_a_caller_on_any_front_and_its_trace_goes_on() {
     let collector = crate::mock::Mock::start(|_, _| crate::mock::json(200, json!({}))).await;
-    let scene = Scene::new(DESK).await.with("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &collector.url);
+    let scene = Scene::new(DESK)
+        .await
+        .with("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &collector.url);
     let (_server, url) = scene.serve(&[]).await;
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "team", "arguments": {"request": "Hi"}}});
     let trace = "0af7651916cd43dd8448eb211c80319c";
@@ -54,29 +67,51 @@ async fn only_the_final_answer_reaches_a_caller_on_any_front_and_its_trace_goes_
         chat(&url, false),
         chat(&url, true),
         rpc(&url, "ana", "SendMessage", message("One", &Value::Null)),
-        rpc(&url, "ana", "SendStreamingMessage", message("Two", &Value::Null)),
-        post(&format!("{url}/mcp"), "ana").header("accept", "application/json, text/event-stream").json(&call),
+        rpc(
+            &url,
+            "ana",
+            "SendStreamingMessage",
+            message("Two", &Value::Null),
+        ),
+        post(&format!("{url}/mcp"), "ana")
+            .header("accept", "application/json, text/event-stream")
+            .json(&call),
     ] {
-        let response = sent(request.header("traceparent", format!("00-{trace}-b7ad6b7169203331-01"))).await;
-        assert_has(response.text().await.unwrap(), &["You are refunded."], &INNER);
+        let response =
+            sent(request.header("traceparent", format!("00-{trace}-b7ad6b7169203331-01"))).await;
+        assert_has(
+            response.text().await.unwrap(),
+            &["You are refunded."],
+            &INNER,
+        );
     }
     assert_eq!(
         scene
             .model
             .received()
             .iter()
-            .filter(|call| call.headers["traceparent"].to_str().unwrap().contains(trace))
+            .filter(|call| call.headers["traceparent"]
+                .to_str()
+                .unwrap()
+                .contains(trace))
             .count(),
         15
     );
-    assert_eq!(sent(chat(&url, false)).await.json::<Value>().await.unwrap()["usage"]["total_tokens"], 330);
+    assert_eq!(
+        sent(chat(&url, false)).await.json::<Value>().await.unwrap()["usage"]["total_tokens"],
+        330
+    );
 }
 
 #[tokio::test]
 async fn what_must_be_refused_is_in_each_protocols_own_words_before_any_call() {
     let scene = Scene::new(DESK).await;
     assert_has(
-        scene.run(&["serve", "team.yaml", "--listen", "0.0.0.0:0"]).await.exits(2).stderr,
+        scene
+            .run(&["serve", "team.yaml", "--listen", "0.0.0.0:0"])
+            .await
+            .exits(2)
+            .stderr,
         &["HANDOFF_TOKENS"],
         &[],
     );
@@ -98,8 +133,14 @@ async fn what_must_be_refused_is_in_each_protocols_own_words_before_any_call() {
         assert_eq!(response.status(), status, "{words}");
         assert_has(response.text().await.unwrap(), &[words], &[]);
     }
-    let (mut large, mut said) = (tokio::net::TcpStream::connect(&open[7..]).await.unwrap(), [0; 12]);
-    large.write_all(b"POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: 8388609\r\n\r\n").await.unwrap();
+    let (mut large, mut said) = (
+        tokio::net::TcpStream::connect(&open[7..]).await.unwrap(),
+        [0; 12],
+    );
+    large
+        .write_all(b"POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: 8388609\r\n\r\n")
+        .await
+        .unwrap();
     large.read_exact(&mut said).await.unwrap();
     assert_eq!((&said, scene.model.received().len()), (b"HTTP/1.1 413", 0));
     assert_eq!(
@@ -115,11 +156,18 @@ async fn what_must_be_refused_is_in_each_protocols_own_words_before_any_call() {
         200
     );
     assert_eq!(
-        sent(chat(&open, false).header("origin", "https://app.test")).await.headers()["access-control-allow-origin"],
+        sent(chat(&open, false).header("origin", "https://app.test"))
+            .await
+            .headers()["access-control-allow-origin"],
         "https://app.test"
     );
     assert_has(
-        scene.with("HANDOFF_TOKENS", "bare-secret").run(&["serve", "team.yaml"]).await.exits(2).stderr,
+        scene
+            .with("HANDOFF_TOKENS", "bare-secret")
+            .run(&["serve", "team.yaml"])
+            .await
+            .exits(2)
+            .stderr,
         &["entry 1"],
         &["bare-secret"],
     );
@@ -130,7 +178,9 @@ async fn a_header_that_never_ends_loses_its_connection() {
     let scene = Scene::new(DESK).await;
     let (_server, url) = scene.serve(&[]).await;
     let mut slow = tokio::net::TcpStream::connect(&url[7..]).await.unwrap();
-    slow.write_all(b"POST / HTTP/1.1\r\nhost: local").await.unwrap();
+    slow.write_all(b"POST / HTTP/1.1\r\nhost: local")
+        .await
+        .unwrap();
     assert!(
         !String::from_utf8_lossy(&{
             let mut rest = Vec::new();
@@ -149,19 +199,44 @@ async fn callers_have_their_own_tasks_contexts_and_pool_and_a_budget_stop_is_not
     let scene = scene.with("HANDOFF_TOKENS", TOKENS);
     let (_server, url) = scene.serve(&[]).await;
     let task = a2a(&url, "ana", "SendMessage", message("PRIVATE", &Value::Null)).await;
-    assert_eq!(a2a(&url, "ana", "SendMessage", message("PRIVATE", &Value::Null)).await["artifacts"], task["artifacts"]);
+    assert_eq!(
+        a2a(&url, "ana", "SendMessage", message("PRIVATE", &Value::Null)).await["artifacts"],
+        task["artifacts"]
+    );
     for method in ["GetTask", "CancelTask"] {
-        assert_eq!(a2a(&url, "bo", method, json!({"id": task["id"]})).await["error"]["code"], -32001);
+        assert_eq!(
+            a2a(&url, "bo", method, json!({"id": task["id"]})).await["error"]["code"],
+            -32001
+        );
     }
     let context = json!({"contextId": task["contextId"]});
     for (caller, remembers, listed) in [("bo", false, 1), ("ana", true, 2)] {
         a2a(&url, caller, "SendMessage", message("More", &context)).await;
-        assert_eq!(scene.model.received().last().unwrap().body.to_string().contains("PRIVATE"), remembers);
-        assert_eq!(a2a(&url, caller, "ListTasks", json!({"pageSize": 1})).await["totalSize"], listed);
+        assert_eq!(
+            scene
+                .model
+                .received()
+                .last()
+                .unwrap()
+                .body
+                .to_string()
+                .contains("PRIVATE"),
+            remembers
+        );
+        assert_eq!(
+            a2a(&url, caller, "ListTasks", json!({"pageSize": 1})).await["totalSize"],
+            listed
+        );
     }
     for streams in [false, true] {
         let refused = sent(chat(&url, streams)).await;
-        assert_eq!((refused.status().as_u16(), refused.headers()["x-should-retry"].to_str().unwrap()), (402, "false"));
+        assert_eq!(
+            (
+                refused.status().as_u16(),
+                refused.headers()["x-should-retry"].to_str().unwrap()
+            ),
+            (402, "false")
+        );
     }
     assert_eq!(scene.model.received().len(), 3);
 }
@@ -186,10 +261,26 @@ async fn a_caller_that_hangs_up_stops_the_spending_and_one_too_many_is_turned_aw
 async fn an_answer_that_breaks_off_is_never_passed_for_whole() {
     let scene = Scene::new("agents: {a: {instructions: cut_once Whole.}}").await;
     let (_server, url) = scene.serve(&[]).await;
-    assert_has(sent(chat(&url, true)).await.text().await.unwrap(), &["Half a", "is void"], &["[DONE]"]);
-    let events =
-        sent(rpc(&url, "ana", "SendStreamingMessage", message("Other", &Value::Null))).await.text().await.unwrap();
-    assert_has(events.split_once("Half a").unwrap().1, &["Whole.", "TASK_STATE_COMPLETED"], &[r#""append":true"#]);
+    assert_has(
+        sent(chat(&url, true)).await.text().await.unwrap(),
+        &["Half a", "is void"],
+        &["[DONE]"],
+    );
+    let events = sent(rpc(
+        &url,
+        "ana",
+        "SendStreamingMessage",
+        message("Other", &Value::Null),
+    ))
+    .await
+    .text()
+    .await
+    .unwrap();
+    assert_has(
+        events.split_once("Half a").unwrap().1,
+        &["Whole.", "TASK_STATE_COMPLETED"],
+        &[r#""append":true"#],
+    );
 }
 
 #[tokio::test]
@@ -212,7 +303,13 @@ async fn tasks_outlive_a_restart_whether_paused_or_cut_off_by_sigterm() {
             .filter(|task| task["artifacts"].is_array())
     })
     .await;
-    assert_eq!((&done["artifacts"][0]["parts"][0]["text"], scene.model.received().len()), (&json!("Done."), 4));
+    assert_eq!(
+        (
+            &done["artifacts"][0]["parts"][0]["text"],
+            scene.model.received().len()
+        ),
+        (&json!("Done."), 4)
+    );
     assert_eq!(
         a2a(&url, "ana", "SendMessage", message("approve", &paused)).await["status"]["state"],
         "TASK_STATE_INPUT_REQUIRED"
@@ -221,7 +318,10 @@ async fn tasks_outlive_a_restart_whether_paused_or_cut_off_by_sigterm() {
         a2a(&url, "ana", "CancelTask", json!({"id": paused["id"]})).await["status"]["state"],
         "TASK_STATE_CANCELED"
     );
-    assert_eq!(a2a(&url, "ana", "CancelTask", json!({"id": done["id"]})).await["error"]["code"], -32002);
+    assert_eq!(
+        a2a(&url, "ana", "CancelTask", json!({"id": done["id"]})).await["error"]["code"],
+        -32002
+    );
 }
 
 #[tokio::test]
@@ -232,19 +332,44 @@ async fn two_services_cannot_bounce_a_request_for_ever() {
             "limits: {{depth: 6}}\nagents: {{a: {{instructions: say Yours., then: far}}, far: {{a2a: 'http://127.0.0.1:{other}'}}}}"
         );
         let scene = Scene::new(&team).await;
-        running.push((scene.start(&["serve", "team.yaml", "--listen", &own.to_string()], "serving").await, scene));
+        running.push((
+            scene
+                .start(
+                    &["serve", "team.yaml", "--listen", &own.to_string()],
+                    "serving",
+                )
+                .await,
+            scene,
+        ));
     }
-    assert_eq!(sent(chat(&format!("http://127.0.0.1:{}", ports[0]), false)).await.status(), 502);
-    assert_eq!(running.iter().map(|(_, scene)| scene.model.received().len()).sum::<usize>(), 4);
+    assert_eq!(
+        sent(chat(&format!("http://127.0.0.1:{}", ports[0]), false))
+            .await
+            .status(),
+        502
+    );
+    assert_eq!(
+        running
+            .iter()
+            .map(|(_, scene)| scene.model.received().len())
+            .sum::<usize>(),
+        4
+    );
 }
 
 #[tokio::test]
 #[ignore = "components: needs the Python clients"]
 async fn components_the_official_clients_drive_every_front_streamed_and_not() {
-    let team = DESK.replace("then: writer", "then: {to: writer, approval: \"{{ input == 'ask' }}\"}");
+    let team = DESK.replace(
+        "then: writer",
+        "then: {to: writer, approval: \"{{ input == 'ask' }}\"}",
+    );
     let scene = Scene::new(&team).await.with("HANDOFF_TOKENS", TOKENS);
     let (_server, url) = scene.serve(&[]).await;
-    let heard: Value = python("fronts.py", &[&url, "token-of-ana"]).await.parse().unwrap();
+    let heard: Value = python("fronts.py", &[&url, "token-of-ana"])
+        .await
+        .parse()
+        .unwrap();
     let (answer, done) = ("You are refunded.", "TASK_STATE_COMPLETED");
     let expected = json!({
         "openai": {"models": ["team"], "plain": [answer, 330], "streamed": [answer, 330], "wrong_key": 401},
@@ -261,13 +386,20 @@ async fn components_the_team_and_the_setup_helper_answer_over_stdio() {
     let (scene, binary) = (Scene::new(DESK).await, env!("CARGO_BIN_EXE_handoff"));
     let over_stdio = async |calls: Value, arguments: &[&str]| {
         let script = format!("{}/tests/clients/stdio.py", env!("CARGO_MANIFEST_DIR"));
-        Ended::of(scene.spawn_program("python3", &[&[&*script, &calls.to_string(), binary], arguments].concat()))
-            .await
-            .exits(0)
-            .json()
+        Ended::of(scene.spawn_program(
+            "python3",
+            &[&[&*script, &calls.to_string(), binary], arguments].concat(),
+        ))
+        .await
+        .exits(0)
+        .json()
     };
     assert_eq!(
-        over_stdio(json!([["team", {"request": "Hi"}]]), &["serve", "team.yaml", "--stdio"]).await,
+        over_stdio(
+            json!([["team", {"request": "Hi"}]]),
+            &["serve", "team.yaml", "--stdio"]
+        )
+        .await,
         json!([[false, "You are refunded."]])
     );
     let (good, bad) = (
@@ -275,10 +407,18 @@ async fn components_the_team_and_the_setup_helper_answer_over_stdio() {
         "models: {default: '${MODEL_KEY}'}\nagents: {a: {handofs: []}}",
     );
     let said = over_stdio(json!([["guide", {}], ["schema", {}], ["example", {"name": "sequence"}], ["check", {"yaml": good}], ["check", {"yaml": bad}]]), &["setup"]).await;
-    assert_eq!((&said[2][1], &said[3][0], &said[4][0]), (&json!(good), &json!(false), &json!(true)));
+    assert_eq!(
+        (&said[2][1], &said[3][0], &said[4][0]),
+        (&json!(good), &json!(false), &json!(true))
+    );
     assert_has(
         said.to_string(),
-        &["chat_chain", "Handoff topology", "The file is valid.", "did you mean `handoffs`?"],
+        &[
+            "chat_chain",
+            "Handoff topology",
+            "The file is valid.",
+            "did you mean `handoffs`?",
+        ],
         &[],
     );
 }
@@ -287,24 +427,47 @@ async fn components_the_team_and_the_setup_helper_answer_over_stdio() {
 #[ignore = "components: needs the Python a2a-sdk"]
 async fn components_a_topology_hands_off_to_an_agent_served_by_the_python_sdk() {
     for streams in ["true", "false"] {
-        let (port, collector) =
-            (free_port().to_string(), crate::mock::Mock::start(|_, _| crate::mock::json(200, json!({}))).await);
+        let (port, collector) = (
+            free_port().to_string(),
+            crate::mock::Mock::start(|_, _| crate::mock::json(200, json!({}))).await,
+        );
         let team = format!(
             "agents: {{a: {{instructions: call transfer_to_far, handoffs: [far]}}, far: {{description: Shouts., a2a: 'http://127.0.0.1:{port}'}}}}"
         );
-        let scene = Scene::new(&team).await.with("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &collector.url);
+        let scene = Scene::new(&team)
+            .await
+            .with("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &collector.url);
         assert_has(
-            scene.run(&["run", "team.yaml", "hello", "--run-id", "r"]).await.exits(1).stderr,
+            scene
+                .run(&["run", "team.yaml", "hello", "--run-id", "r"])
+                .await
+                .exits(1)
+                .stderr,
             &["the remote agent `far` failed: its card"],
             &[],
         );
         let mut peer = scene.spawn_program(
             "python3",
-            &[&format!("{}/tests/clients/peer.py", env!("CARGO_MANIFEST_DIR")), &port, streams],
+            &[
+                &format!("{}/tests/clients/peer.py", env!("CARGO_MANIFEST_DIR")),
+                &port,
+                streams,
+            ],
         );
-        BufReader::new(peer.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+        BufReader::new(peer.stdout.take().unwrap())
+            .lines()
+            .next_line()
+            .await
+            .unwrap()
+            .unwrap();
         let report = scene.run(&["resume", "r", "--json"]).await.exits(0).json();
-        assert_eq!(report["output"], format!("HELLO at depth 2 in {}", report["trace_id"].as_str().unwrap()));
+        assert_eq!(
+            report["output"],
+            format!(
+                "HELLO at depth 2 in {}",
+                report["trace_id"].as_str().unwrap()
+            )
+        );
     }
 }
 

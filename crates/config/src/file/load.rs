@@ -24,7 +24,12 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(format::json_schema);
 
 impl TopologyFile {
     pub(super) fn located(&self, findings: Vec<Finding>) -> Vec<Diagnostic> {
-        locate(findings, &self.path.to_string_lossy(), &self.text, Some(&self.tree))
+        locate(
+            findings,
+            &self.path.to_string_lossy(),
+            &self.text,
+            Some(&self.tree),
+        )
     }
 
     pub(super) fn load<T>(
@@ -34,35 +39,55 @@ impl TopologyFile {
         finish: impl FnOnce(Topology, RuntimeBuilder) -> Result<T, SetupError>,
     ) -> Result<Loaded<T>, FileError> {
         let (mut findings, mut problems) = (Vec::new(), Vec::new());
-        let lowered =
-            self.conformed(purpose, &mut findings).and_then(|file| self.lower(file, purpose, listed, &mut problems));
+        let lowered = self
+            .conformed(purpose, &mut findings)
+            .and_then(|file| self.lower(file, purpose, listed, &mut problems));
         findings.extend(problems.into_iter().map(Finding::from));
-        let value =
-            lowered.filter(|_| !findings.iter().any(Finding::is_error)).and_then(|(topology, builder, pools)| {
-                let finished = finish(topology, builder)
-                    .map_err(|error| findings.extend(error.problems().iter().cloned().map(Finding::from)));
+        let value = lowered
+            .filter(|_| !findings.iter().any(Finding::is_error))
+            .and_then(|(topology, builder, pools)| {
+                let finished = finish(topology, builder).map_err(|error| {
+                    findings.extend(error.problems().iter().cloned().map(Finding::from))
+                });
                 Some((finished.ok()?, pools))
             });
         let warnings = self.located(findings);
         match value {
-            Some((value, pools)) => Ok(Loaded { value, warnings, pools }),
+            Some((value, pools)) => Ok(Loaded {
+                value,
+                warnings,
+                pools,
+            }),
             None => Err(FileError(warnings)),
         }
     }
 
-    pub(super) fn conformed(&self, purpose: ModelsFor, findings: &mut Vec<Finding>) -> Option<format::File> {
+    pub(super) fn conformed(
+        &self,
+        purpose: ModelsFor,
+        findings: &mut Vec<Finding>,
+    ) -> Option<format::File> {
         let mut tree = self.tree.clone();
         crate::mcp_block::drop_foreign_keys(&mut tree, &SCHEMA, findings);
         expand_tools(&mut tree, purpose, findings);
-        let is_replaced = |alias: &str| self.overrides.model.is_some() || self.models.contains_key(alias);
+        let is_replaced =
+            |alias: &str| self.overrides.model.is_some() || self.models.contains_key(alias);
         expand_models(&mut tree, purpose, is_replaced, findings);
         let is_broken = findings.iter().any(Finding::is_error);
-        let mut conformer = Conformer { schema: &SCHEMA, text: &self.text, findings, is_broken };
+        let mut conformer = Conformer {
+            schema: &SCHEMA,
+            text: &self.text,
+            findings,
+            is_broken,
+        };
         let value = Some(conformer.root(&tree)).filter(|_| !conformer.is_broken)?;
         let unreadable = |error| {
             findings.push(
                 Place::default()
-                    .error(format!("the file cannot be read: {error}"), "compare it with `handoff schema`")
+                    .error(
+                        format!("the file cannot be read: {error}"),
+                        "compare it with `handoff schema`",
+                    )
                     .into(),
             )
         };
@@ -76,65 +101,111 @@ impl TopologyFile {
         listed: &Listed,
         problems: &mut Vec<Problem>,
     ) -> Option<(Topology, RuntimeBuilder, Pools)> {
-        let copy =
-            if file.skills.is_empty() && file.mcp_servers.is_empty() { Value::Null } else { copy_of(&self.tree) };
-        let catalogue = Catalogue::new(&mut file, self.folder(), &self.tools, (listed, copy), problems);
+        let copy = if file.skills.is_empty() && file.mcp_servers.is_empty() {
+            Value::Null
+        } else {
+            copy_of(&self.tree)
+        };
+        let catalogue = Catalogue::new(
+            &mut file,
+            self.folder(),
+            &self.tools,
+            (listed, copy),
+            problems,
+        );
         let pools = pools(file.pools, problems);
-        let agents: Vec<_> =
-            file.agents.into_iter().map(|(name, node)| agent(&name, node, &catalogue, &pools, problems)).collect();
+        let agents: Vec<_> = file
+            .agents
+            .into_iter()
+            .map(|(name, node)| agent(&name, node, &catalogue, &pools, problems))
+            .collect();
         let declared = catalogue
             .skills()
             .fold(Topology::builder(), |builder, skill| builder.skill(skill))
             .agents(agents)
             .maybe(file.name.as_deref(), |builder, name| builder.name(name))
             .maybe(file.entry, |builder, entry| builder.entry(entry))
-            .maybe(file.next_turn, |builder, next| builder.next_turn(next.into()));
-        let limits = limits(file.limits.unwrap_or_default(), &pools, &place(["limits"]), problems)
-            .maybe(self.overrides.depth, Limits::depth)
-            .maybe(self.overrides.cost, Limits::cost)
-            .maybe(self.overrides.tokens, Limits::tokens)
-            .maybe(self.overrides.calls, Limits::calls)
-            .maybe(self.overrides.time, Limits::time);
+            .maybe(file.next_turn, |builder, next| {
+                builder.next_turn(next.into())
+            });
+        let limits = limits(
+            file.limits.unwrap_or_default(),
+            &pools,
+            &place(["limits"]),
+            problems,
+        )
+        .maybe(self.overrides.depth, Limits::depth)
+        .maybe(self.overrides.cost, Limits::cost)
+        .maybe(self.overrides.tokens, Limits::tokens)
+        .maybe(self.overrides.calls, Limits::calls)
+        .maybe(self.overrides.time, Limits::time);
         let topology = draft_topology(declared, problems)?;
-        let mut builder =
-            Runtime::builder(topology.clone()).limits(limits).maybe(self.store.clone(), RuntimeBuilder::store);
+        let mut builder = Runtime::builder(topology.clone())
+            .limits(limits)
+            .maybe(self.store.clone(), RuntimeBuilder::store);
         if purpose == ModelsFor::Nothing {
             return Some((topology, builder, pools));
         }
         let mut models = Models::new(self.folder());
         let service = file.embedder.as_ref().and_then(|name| {
-            let spec =
-                || (name.contains(':') && !self.folder().join(name).is_dir()).then(|| ModelEntry::Spec(name.clone()));
-            let alias = file.models.shift_remove(name).map(|entry| (entry, place(["models", name])));
+            let spec = || {
+                (name.contains(':') && !self.folder().join(name).is_dir())
+                    .then(|| ModelEntry::Spec(name.clone()))
+            };
+            let alias = file
+                .models
+                .shift_remove(name)
+                .map(|entry| (entry, place(["models", name])));
             alias.or_else(|| Some((spec()?, place(["embedder"]))))
         });
         builder = match service {
-            Some((entry, here)) => builder.maybe(endpoint(entry, &here, problems), RuntimeBuilder::embedder),
+            Some((entry, here)) => {
+                builder.maybe(endpoint(entry, &here, problems), RuntimeBuilder::embedder)
+            }
             None => models.with_embedder(builder, file.embedder.as_deref(), problems),
         };
-        builder = builder
-            .maybe(dirs::cache_dir(), |builder, folder| builder.vector_cache(folder.join("handoff").join("vectors")));
+        builder = builder.maybe(dirs::cache_dir(), |builder, folder| {
+            builder.vector_cache(folder.join("handoff").join("vectors"))
+        });
         // A model that could not be built has been reported. A stand-in, which never runs, keeps the other checks going.
         let or_stand_in = |model: Option<_>| model.unwrap_or_else(|| ScriptedModel::new().into());
         let replacement = self.overrides.model.clone().map(|spec| {
-            or_stand_in(Models::new(Path::new("")).model(ModelEntry::Spec(spec), &Place::default(), problems))
+            or_stand_in(Models::new(Path::new("")).model(
+                ModelEntry::Spec(spec),
+                &Place::default(),
+                problems,
+            ))
         });
-        for (alias, entry) in file.models.into_iter().filter(|(alias, _)| !self.models.contains_key(alias)) {
-            let model = replacement
-                .clone()
-                .unwrap_or_else(|| or_stand_in(models.model(entry, &place(["models", &alias]), problems)));
+        for (alias, entry) in file
+            .models
+            .into_iter()
+            .filter(|(alias, _)| !self.models.contains_key(alias))
+        {
+            let model = replacement.clone().unwrap_or_else(|| {
+                or_stand_in(models.model(entry, &place(["models", &alias]), problems))
+            });
             builder = builder.alias(alias, model);
         }
         builder = builder.maybe(replacement, RuntimeBuilder::model);
-        builder = self.models.iter().fold(builder, |builder, (alias, model)| builder.alias(alias, model.clone()));
+        builder = self.models.iter().fold(builder, |builder, (alias, model)| {
+            builder.alias(alias, model.clone())
+        });
         let mut found = Vec::new();
         review(&builder, purpose == ModelsFor::Running, &mut found);
         // A model from outside the file has no line in it.
         let is_outside = |problem: &Problem| {
-            self.overrides.model.is_some() && problem_place(problem).keys().first().is_some_and(|key| key == "models")
+            self.overrides.model.is_some()
+                && problem_place(problem)
+                    .keys()
+                    .first()
+                    .is_some_and(|key| key == "models")
         };
         problems.extend(found.into_iter().map(|problem| {
-            if is_outside(&problem) { Place::default().error(problem.message(), problem.help()) } else { problem }
+            if is_outside(&problem) {
+                Place::default().error(problem.message(), problem.help())
+            } else {
+                problem
+            }
         }));
         Some((topology, builder, pools))
     }

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use handoff_graph::{Place, place};
 use handoff_runtime::internal::remember;
-use handoff_runtime::{Forecast, ModelConfig, Run, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd};
+use handoff_runtime::{
+    Forecast, ModelConfig, Run, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd,
+};
 use handoff_store::{Store, StoredRun, story_of};
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -64,30 +66,42 @@ impl<T> Loaded<T> {
 }
 
 fn whole_file(path: &Path, message: String, help: &str) -> FileError {
-    FileError(locate(vec![Place::default().error(message, help).into()], &path.to_string_lossy(), "", None))
+    FileError(locate(
+        vec![Place::default().error(message, help).into()],
+        &path.to_string_lossy(),
+        "",
+        None,
+    ))
 }
 
 impl TopologyFile {
     /// Reads a YAML or JSON file of at most 16 MiB. Fails if it cannot be read or parsed.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let (path, mut bytes) = (path.as_ref(), Vec::new());
-        std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)).map_err(
-            |error| {
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| {
                 whole_file(
                     path,
                     format!("cannot read the file: {error}"),
                     "check the path, or write a first file with `handoff init`",
                 )
-            },
-        )?;
+            })?;
         if bytes.len() as u64 > MOST_BYTES {
             return Err(too_large(path));
         }
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         if is_malformed {
-            let span = text.find(char::REPLACEMENT_CHARACTER).map(|at| at..at + char::REPLACEMENT_CHARACTER.len_utf8());
+            let span = text
+                .find(char::REPLACEMENT_CHARACTER)
+                .map(|at| at..at + char::REPLACEMENT_CHARACTER.len_utf8());
             let problem = Place::default().error("the file is not UTF-8 text", "save it as UTF-8");
-            return Err(FileError(locate(vec![Finding::at(span, problem)], &path.to_string_lossy(), &text, None)));
+            return Err(FileError(locate(
+                vec![Finding::at(span, problem)],
+                &path.to_string_lossy(),
+                &text,
+                None,
+            )));
         }
         Self::parse(path, &text)
     }
@@ -98,8 +112,9 @@ impl TopologyFile {
         if text.len() as u64 > MOST_BYTES {
             return Err(too_large(path));
         }
-        let mut tree = tree::parse(text)
-            .map_err(|finding| FileError(locate(vec![finding], &path.to_string_lossy(), text, None)))?;
+        let mut tree = tree::parse(text).map_err(|finding| {
+            FileError(locate(vec![finding], &path.to_string_lossy(), text, None))
+        })?;
         crate::mcp_block::rename(&mut tree);
         Ok(Self {
             path: path.into(),
@@ -117,9 +132,21 @@ impl TopologyFile {
     ///
     /// It is read as it is now, from `path` if one is given. If it is gone, the run's own copy stands in for it.
     pub fn of_run(run: &StoredRun, path: Option<&Path>) -> Result<Self, FileError> {
-        let origin = story_of(run).origin.as_ref().and_then(|origin| Origin::deserialize(origin).ok());
-        let Some(Origin { path: first, copy, overrides, listings }) = origin else {
-            let message = format!("run `{}` was built in Rust, and has no file", run.summary().run_id());
+        let origin = story_of(run)
+            .origin
+            .as_ref()
+            .and_then(|origin| Origin::deserialize(origin).ok());
+        let Some(Origin {
+            path: first,
+            copy,
+            overrides,
+            listings,
+        }) = origin
+        else {
+            let message = format!(
+                "run `{}` was built in Rust, and has no file",
+                run.summary().run_id()
+            );
             let help = "resume or replay it from that program";
             return Self::read(path.ok_or_else(|| whole_file(Path::new(""), message, help))?);
         };
@@ -127,12 +154,19 @@ impl TopologyFile {
             None if !first.exists() => Self::parse(first, &format!("{copy:#}"))?,
             _ => Self::read(path.unwrap_or(&first))?,
         };
-        Ok(Self { overrides, listings, ..file })
+        Ok(Self {
+            overrides,
+            listings,
+            ..file
+        })
     }
 
     /// Journals its runs in this store, each with what [`TopologyFile::of_run`] needs.
     pub fn store(self, store: Store) -> Self {
-        Self { store: Some(store), ..self }
+        Self {
+            store: Some(store),
+            ..self
+        }
     }
 
     /// Lets the file's agents name this tool under `tools`.
@@ -192,7 +226,9 @@ impl TopologyFile {
     /// The graph alone, to draw or analyse. It has none of the file's models or run limits, and has stand-ins for the
     /// tools of MCP servers. To run the file, use [`TopologyFile::build`].
     pub fn topology(&self) -> Result<Loaded<Topology>, FileError> {
-        self.load(ModelsFor::Nothing, &Listed::new(), |topology, _| Ok(topology))
+        self.load(ModelsFor::Nothing, &Listed::new(), |topology, _| {
+            Ok(topology)
+        })
     }
 
     /// Validates everything that needs no key and no network, and forecasts as [`RuntimeBuilder::forecast`] does.
@@ -208,7 +244,9 @@ impl TopologyFile {
         purpose: ModelsFor,
         finish: impl FnOnce(RuntimeBuilder) -> Result<T, SetupError>,
     ) -> Result<Loaded<T>, FileError> {
-        self.load(purpose, &Listed::new(), |_, builder| finish(remember(builder, self.origin(&Listed::new()))))
+        self.load(purpose, &Listed::new(), |_, builder| {
+            finish(remember(builder, self.origin(&Listed::new())))
+        })
     }
 
     /// The builder of a runtime that calls nothing itself, such as a cluster's submitter. It needs no key, and has
@@ -223,37 +261,56 @@ impl TopologyFile {
     pub async fn build(&self) -> Result<Loaded<Runtime>, FileError> {
         let (mut listed, mut problems) = (Listed::new(), Vec::new());
         let file = self.conformed(ModelsFor::Running, &mut Vec::new());
-        let servers = file.map(|file| wanted_servers(&file, self.folder())).unwrap_or_default();
+        let servers = file
+            .map(|file| wanted_servers(&file, self.folder()))
+            .unwrap_or_default();
         if !servers.is_empty() {
             self.load(ModelsFor::Running, &listed, |_, _| Ok(()))?;
         }
-        let connecting = servers.into_iter().map(async |(name, server)| (name, server.connect().await));
+        let connecting = servers
+            .into_iter()
+            .map(async |(name, server)| (name, server.connect().await));
         for (name, tools) in futures::future::join_all(connecting).await {
-            listed.extend(placed(tools, &place(["mcp_servers", &name]), &mut problems).map(|tools| (name, tools)));
+            listed.extend(
+                placed(tools, &place(["mcp_servers", &name]), &mut problems)
+                    .map(|tools| (name, tools)),
+            );
         }
         if !problems.is_empty() {
-            return Err(FileError(self.located(problems.into_iter().map(Finding::from).collect())));
+            return Err(FileError(
+                self.located(problems.into_iter().map(Finding::from).collect()),
+            ));
         }
-        self.load(ModelsFor::Running, &listed, |_, builder| remember(builder, self.origin(&listed)).build())
+        self.load(ModelsFor::Running, &listed, |_, builder| {
+            remember(builder, self.origin(&listed)).build()
+        })
     }
 
     /// As [`RuntimeBuilder::replay`], for a file from [`TopologyFile::of_run`] with its store. No MCP server is started.
     pub fn replay(&self, run_id: &str) -> Result<Run, FileError> {
         let file = self.conformed(ModelsFor::Nothing, &mut Vec::new());
-        let servers = file.map(|file| wanted_servers(&file, self.folder())).unwrap_or_default();
+        let servers = file
+            .map(|file| wanted_servers(&file, self.folder()))
+            .unwrap_or_default();
         let listed = servers.into_iter().filter_map(|(name, server)| {
             let tools = handoff_tools::as_listed(server, self.listings.get(&name)?.clone()).ok()?;
             Some((name, tools))
         });
-        self.load(ModelsFor::Nothing, &listed.collect(), |_, builder| Ok(builder.replay(run_id)))
-            .map(Loaded::into_inner)
+        self.load(ModelsFor::Nothing, &listed.collect(), |_, builder| {
+            Ok(builder.replay(run_id))
+        })
+        .map(Loaded::into_inner)
     }
 
     fn origin(&self, listed: &Listed) -> Value {
         let path = std::path::absolute(&self.path).unwrap_or_else(|_| self.path.clone());
         serde_json::json!(Origin {
             path: path.to_string_lossy().into_owned().into(),
-            copy: self.store.as_ref().map(|_| copy_of(&self.tree)).unwrap_or_default(),
+            copy: self
+                .store
+                .as_ref()
+                .map(|_| copy_of(&self.tree))
+                .unwrap_or_default(),
             overrides: self.overrides.clone(),
             listings: listed
                 .iter()
@@ -264,21 +321,31 @@ impl TopologyFile {
 
     /// What the file's own paths are relative to.
     fn folder(&self) -> &Path {
-        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        self.path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."))
     }
 }
 
 fn too_large(path: &Path) -> FileError {
-    whole_file(path, "the file is over the limit of 16 MiB".into(), "check that it is the right file")
+    whole_file(
+        path,
+        "the file is over the limit of 16 MiB".into(),
+        "check that it is the right file",
+    )
 }
 
 impl fmt::Debug for TopologyFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TopologyFile").field("path", &self.path).finish_non_exhaustive()
+        f.debug_struct("TopologyFile")
+            .field("path", &self.path)
+            .finish_non_exhaustive()
     }
 }
 
 /// Checks a file's text as `check` does, without reading any variable.
 pub fn check_draft(text: &str) -> Result<Loaded<Forecast>, FileError> {
-    TopologyFile::parse("draft.yaml", text)?.unstarted(ModelsFor::Drafting, |builder| builder.forecast(4000))
+    TopologyFile::parse("draft.yaml", text)?
+        .unstarted(ModelsFor::Drafting, |builder| builder.forecast(4000))
 }

@@ -46,13 +46,22 @@ impl JsonSchema for Approval {
 
 impl Approval {
     /// Sets it on an edge or a tool.
-    pub(crate) fn on<T>(rule: Option<&Self>, subject: T, always: fn(T) -> T, template: fn(T, &str) -> T) -> T {
-        let Some(Self(text)) = rule else { return subject };
+    pub(crate) fn on<T>(
+        rule: Option<&Self>,
+        subject: T,
+        always: fn(T) -> T,
+        template: fn(T, &str) -> T,
+    ) -> T {
+        let Some(Self(text)) = rule else {
+            return subject;
+        };
         match crate::conform::folded(text).as_str() {
             "true" | "yes" | "on" => always(subject),
             "false" | "no" | "off" => subject,
             // Plain words could be taken for a condition that is never met.
-            _ if !text.contains("{{") && !text.contains("{%") => template(subject, &format!("{{{{ {text} }}}}")),
+            _ if !text.contains("{{") && !text.contains("{%") => {
+                template(subject, &format!("{{{{ {text} }}}}"))
+            }
             _ => template(subject, text),
         }
     }

@@ -38,8 +38,14 @@ const DOMAINS: [(&str, Host); 14] = [
 
 impl Host {
     /// Those who make the models that they serve. Their prices are the list prices.
-    pub(super) const MAKERS: [Self; 6] =
-        [Self::OpenAi, Self::Anthropic, Self::Gemini, Self::DeepSeek, Self::XAi, Self::Mistral];
+    pub(super) const MAKERS: [Self; 6] = [
+        Self::OpenAi,
+        Self::Anthropic,
+        Self::Gemini,
+        Self::DeepSeek,
+        Self::XAi,
+        Self::Mistral,
+    ];
 
     /// Who bills a provider's calls to this server. A cloud does so also behind a gateway.
     pub(crate) fn of(provider: Provider, server: &str) -> Option<Self> {
@@ -54,13 +60,22 @@ impl Host {
 
     /// Whose server has this name.
     pub(crate) fn named(server: &str) -> Option<Self> {
-        let is_under =
-            |domain: &str| server.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+        let is_under = |domain: &str| {
+            server
+                .strip_suffix(domain)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
         let has_label = |start: &str| server.split('.').any(|label| label.starts_with(start));
         // Anyone can have a name under amazonaws.com, such as a bucket's, but only in some other service's part of it.
         let is_bedrock = || {
-            let mut labels = server.rsplit('.').skip(2).skip_while(|label| *label == "vpce");
-            let (region, service) = (labels.next().unwrap_or_default(), labels.next().unwrap_or_default());
+            let mut labels = server
+                .rsplit('.')
+                .skip(2)
+                .skip_while(|label| *label == "vpce");
+            let (region, service) = (
+                labels.next().unwrap_or_default(),
+                labels.next().unwrap_or_default(),
+            );
             service.starts_with("bedrock-runtime") && !region.starts_with("s3")
         };
 
@@ -68,10 +83,16 @@ impl Host {
             Some(Self::Bedrock)
         } else if is_under("api.aws") && has_label("bedrock-mantle") {
             Some(Self::BedrockMantle)
-        } else if is_under("googleapis.com") && server.contains("aiplatform") && !has_label("storage") {
+        } else if is_under("googleapis.com")
+            && server.contains("aiplatform")
+            && !has_label("storage")
+        {
             Some(Self::Vertex)
         } else {
-            DOMAINS.into_iter().find(|(domain, _)| is_under(domain)).map(|(_, host)| host)
+            DOMAINS
+                .into_iter()
+                .find(|(domain, _)| is_under(domain))
+                .map(|(_, host)| host)
         }
     }
 

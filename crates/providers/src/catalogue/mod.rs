@@ -87,8 +87,11 @@ pub(crate) struct ListedPrice {
 
 impl ListedPrice {
     pub(crate) fn to_price(&self) -> Price {
-        let of_rates =
-            |[input, read, write, output]: Rates| Price::new(input, output).cache_read(read).cache_write(write);
+        let of_rates = |[input, read, write, output]: Rates| {
+            Price::new(input, output)
+                .cache_read(read)
+                .cache_write(write)
+        };
         let mut price = of_rates(self.rates);
         if let Some((above, rates)) = self.long {
             price = price.above(above, of_rates(rates));
@@ -112,10 +115,16 @@ pub(crate) fn find(host: Option<Host>, region: Option<&str>, model: &str) -> Opt
     let name = listed_form(host, &model);
     let names = [name, without_date(name)];
     let listed_by = |host: Host| {
-        let in_region =
-            region.and_then(|region| names.iter().find_map(|name| entry(host, &format!("{region}/{name}"))));
+        let in_region = region.and_then(|region| {
+            names
+                .iter()
+                .find_map(|name| entry(host, &format!("{region}/{name}")))
+        });
         let entry = in_region.or_else(|| names.iter().find_map(|name| entry(host, name)))?;
-        Some(Listing { listed_by: host, entry })
+        Some(Listing {
+            listed_by: host,
+            entry,
+        })
     };
 
     let own = host.and_then(listed_by).or_else(|| match host {
@@ -123,11 +132,18 @@ pub(crate) fn find(host: Option<Host>, region: Option<&str>, model: &str) -> Opt
         _ => None,
     });
     // What a maker gives away, another host may charge for.
-    own.or_else(|| Host::MAKERS.into_iter().filter_map(listed_by).find(|listing| !listing.entry.price.is_free()))
+    own.or_else(|| {
+        Host::MAKERS
+            .into_iter()
+            .filter_map(listed_by)
+            .find(|listing| !listing.entry.price.is_free())
+    })
 }
 
 fn entry(host: Host, name: &str) -> Option<Entry> {
-    let at = ROWS.binary_search_by(|row| (row.0, row.1).cmp(&(host.name(), name))).ok()?;
+    let at = ROWS
+        .binary_search_by(|row| (row.0, row.1).cmp(&(host.name(), name)))
+        .ok()?;
     serde_json::from_str(ROWS[at].2).ok()
 }
 
@@ -140,7 +156,11 @@ fn listed_form(host: Option<Host>, name: &str) -> &str {
         return name.rsplit('/').next().unwrap_or(name);
     }
     // Vertex's Chat Completions endpoint puts the publisher before Gemini's names.
-    let prefix = if host == Some(Host::Vertex) { "google/gemini" } else { "models/" };
+    let prefix = if host == Some(Host::Vertex) {
+        "google/gemini"
+    } else {
+        "models/"
+    };
     match name.split_once('/') {
         Some((_, rest)) if name.starts_with(prefix) => rest,
         _ => name,
@@ -151,23 +171,54 @@ fn listed_form(host: Option<Host>, name: &str) -> &str {
 fn without_date(name: &str) -> &str {
     let ends_in = |pattern: &str| {
         let (stem, end) = name.split_at_checked(name.len().checked_sub(pattern.len())?)?;
-        let fits = |(wanted, found): (char, char)| if wanted == '#' { found.is_ascii_digit() } else { wanted == found };
+        let fits = |(wanted, found): (char, char)| {
+            if wanted == '#' {
+                found.is_ascii_digit()
+            } else {
+                wanted == found
+            }
+        };
         pattern.chars().zip(end.chars()).all(fits).then_some(stem)
     };
-    ["-20##-##-##", "-20######", "@20######", "@default", "@latest"].into_iter().find_map(ends_in).unwrap_or(name)
+    [
+        "-20##-##-##",
+        "-20######",
+        "@20######",
+        "@default",
+        "@latest",
+    ]
+    .into_iter()
+    .find_map(ends_in)
+    .unwrap_or(name)
 }
 
 /// The name that `model` most likely misspells, among its host's names or else the makers'.
 pub(crate) fn like_name(host: Option<Host>, model: &str) -> Option<&'static str> {
     let model = model.to_lowercase();
-    let hosts = host.as_ref().map_or(&Host::MAKERS[..], std::slice::from_ref);
+    let hosts = host
+        .as_ref()
+        .map_or(&Host::MAKERS[..], std::slice::from_ref);
     let most_edits = (model.len() / 5).min(4);
-    let names = ROWS.iter().filter(|row| hosts.iter().any(|host| host.name() == row.0)).map(|row| row.1);
+    let names = ROWS
+        .iter()
+        .filter(|row| hosts.iter().any(|host| host.name() == row.0))
+        .map(|row| row.1);
     let close = names.filter(|name| name.len().abs_diff(model.len()) <= most_edits);
     // Of names that are equally close, the one that shares more of its start is the better guess.
-    let shared_start = |name: &str| name.bytes().zip(model.bytes()).take_while(|(one, other)| one == other).count();
+    let shared_start = |name: &str| {
+        name.bytes()
+            .zip(model.bytes())
+            .take_while(|(one, other)| one == other)
+            .count()
+    };
     close
-        .map(|name| (strsim::osa_distance(&model, name), std::cmp::Reverse(shared_start(name)), name))
+        .map(|name| {
+            (
+                strsim::osa_distance(&model, name),
+                std::cmp::Reverse(shared_start(name)),
+                name,
+            )
+        })
         .filter(|(edits, ..)| *edits <= most_edits)
         .min()
         .map(|(.., name)| name)
@@ -180,7 +231,8 @@ mod tests {
     #[test]
     fn every_row_parses_and_they_are_sorted() {
         for (host, name, entry) in ROWS.iter() {
-            serde_json::from_str::<Entry>(entry).unwrap_or_else(|error| panic!("{host} {name}: {error}"));
+            serde_json::from_str::<Entry>(entry)
+                .unwrap_or_else(|error| panic!("{host} {name}: {error}"));
         }
         assert!(ROWS.len() > 3000 && ROWS.is_sorted_by_key(|row| (row.0, row.1)));
         assert!(PRICES_AS_OF.parse::<Date>().is_ok());

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::ending::Ending;
 use super::ids::Ids;
 use super::{
-    BRIDGE, CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, are_counts, argument_text, chat, count,
-    cut_off, items, json_text, schema, set, set_list, string,
+    BRIDGE, CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, are_counts,
+    argument_text, chat, count, cut_off, items, json_text, schema, set, set_list, string,
 };
 
 pub(crate) struct Conversations;
@@ -22,15 +22,22 @@ impl Codec for Conversations {
         set(&mut settings, "temperature", request.temperature());
         set(&mut settings, "top_p", request.top_p());
         set(&mut settings, "reasoning_effort", request.effort());
-        let mut body =
-            json!({"model": target.model, "instructions": request.system(), "store": false, "stream": false});
+        let mut body = json!({"model": target.model, "instructions": request.system(), "store": false, "stream": false});
         (body["inputs"], body["completion_args"]) = (inputs(request).into(), settings);
         let functions = request.tools().iter().map(|tool| {
             let parameters = schema::parameters(tool.parameters());
             let function = json!({"name": tool.name(), "description": tool.description(), "parameters": parameters});
             json!({"type": "function", "function": function})
         });
-        set_list(&mut body, "tools", functions.chain(request.hosted_tools().map(|(tool, _)| json!({"type": tool}))));
+        set_list(
+            &mut body,
+            "tools",
+            functions.chain(
+                request
+                    .hosted_tools()
+                    .map(|(tool, _)| json!({"type": tool})),
+            ),
+        );
         json_text(&body)
     }
 
@@ -45,14 +52,23 @@ fn inputs(request: &ModelRequest) -> Vec<Value> {
     for turn in request.messages() {
         match turn {
             Message::User(parts) => {
-                if inputs.last().is_some_and(|last| last["type"] == "function.result") {
+                if inputs
+                    .last()
+                    .is_some_and(|last| last["type"] == "function.result")
+                {
                     inputs.push(message("assistant", BRIDGE.into()));
                 }
                 inputs.push(message("user", json!(chat::content(parts, true))));
             }
             Message::Assistant(round) => {
-                inputs.extend((!round.text().is_empty()).then(|| message("assistant", round.text().into())));
-                let calls: Vec<_> = round.tools().iter().map(|tool| (ids.next(tool.id()), tool)).collect();
+                inputs.extend(
+                    (!round.text().is_empty()).then(|| message("assistant", round.text().into())),
+                );
+                let calls: Vec<_> = round
+                    .tools()
+                    .iter()
+                    .map(|tool| (ids.next(tool.id()), tool))
+                    .collect();
                 inputs.extend(calls.iter().map(|(id, tool)| {
                     json!({"type": "function.call", "tool_call_id": id, "name": tool.name(), "arguments": tool.arguments()})
                 }));
@@ -73,7 +89,10 @@ struct Reading {
 
 impl Reading {
     fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
-        self.outputs.iter().flatten().filter(move |entry| entry["type"] == kind)
+        self.outputs
+            .iter()
+            .flatten()
+            .filter(move |entry| entry["type"] == kind)
     }
 }
 
@@ -83,9 +102,18 @@ impl Decoder for Reading {
         Ok(())
     }
 
-    fn whole(&mut self, body: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
-        let Some(outputs) = body.get("outputs").as_array() else { return Err(gathered.failure(body)) };
-        for message in outputs.iter().filter(|entry| string(entry.get("type")) == "message.output") {
+    fn whole(
+        &mut self,
+        body: &Seen<'_>,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError> {
+        let Some(outputs) = body.get("outputs").as_array() else {
+            return Err(gathered.failure(body));
+        };
+        for message in outputs
+            .iter()
+            .filter(|entry| string(entry.get("type")) == "message.output")
+        {
             gathered.origin(body.get("conversation_id"), message.get("model"));
             gathered.say(message.get("content"));
             for chunk in items(message.get("content")) {
@@ -99,9 +127,13 @@ impl Decoder for Reading {
         self.outputs = Some(outputs.iter().map(Into::into).collect());
         let usage = body.get("usage");
         if are_counts(usage.get("prompt_tokens"), usage.get("completion_tokens")) {
-            let input = count(usage.get("prompt_tokens")).saturating_add(count(usage.get("connector_tokens")));
+            let input = count(usage.get("prompt_tokens"))
+                .saturating_add(count(usage.get("connector_tokens")));
             let uses = |tool: &str| {
-                let seen = self.of_kind("tool.execution").filter(|entry| entry["name"] == tool).count();
+                let seen = self
+                    .of_kind("tool.execution")
+                    .filter(|entry| entry["name"] == tool)
+                    .count();
                 count(usage.get("connectors").get(tool)).max(seen as u64)
             };
             let tokens = Tokens::new(input, count(usage.get("completion_tokens")))
@@ -117,18 +149,27 @@ impl Decoder for Reading {
     }
 
     fn files(&self) -> Vec<RemoteFile> {
-        let chunks = self.of_kind("message.output").flat_map(|message| items(&message["content"]));
+        let chunks = self
+            .of_kind("message.output")
+            .flat_map(|message| items(&message["content"]));
         let file = |chunk: &Value| RemoteFile {
             name: chunk["file_name"].as_str().map(Into::into),
             path: vec!["files".into(), string(&chunk["file_id"]).into()],
         };
-        chunks.filter(|chunk| chunk["type"] == "tool_file").map(file).collect()
+        chunks
+            .filter(|chunk| chunk["type"] == "tool_file")
+            .map(file)
+            .collect()
     }
 
     fn finish(self: Box<Self>, gathered: Gathered<'_, '_>) -> Result<Reply, ModelError> {
         self.outputs.as_ref().ok_or_else(cut_off)?;
         let call = |entry: &Value| {
-            ToolCall::new(string(&entry["tool_call_id"]), string(&entry["name"]), argument_text(&entry["arguments"]))
+            ToolCall::new(
+                string(&entry["tool_call_id"]),
+                string(&entry["name"]),
+                argument_text(&entry["arguments"]),
+            )
         };
         let calls: Vec<_> = self.of_kind("function.call").map(call).collect();
         // This API gives no finish reason.

@@ -13,7 +13,9 @@ pub(super) enum Ending {
 /// Whether `reason` says anything. Some servers fill the field on every chunk.
 pub(super) fn is_stated(reason: &str) -> bool {
     let reason = reason.trim();
-    !["", "null", "none", "finish_reason_unspecified"].iter().any(|nothing| reason.eq_ignore_ascii_case(nothing))
+    !["", "null", "none", "finish_reason_unspecified"]
+        .iter()
+        .any(|nothing| reason.eq_ignore_ascii_case(nothing))
 }
 
 impl Ending {
@@ -28,12 +30,16 @@ impl Ending {
             return Some(Self::Unstated);
         }
         // Gemini's compatible endpoint adds its own word after a colon.
-        let word = reason.split(':').next().unwrap_or(reason).trim().to_lowercase();
+        let word = reason
+            .split(':')
+            .next()
+            .unwrap_or(reason)
+            .trim()
+            .to_lowercase();
         Some(match word.as_str() {
-            "stop" | "eos" | "eos_token" | "end" | "end_turn" | "endoftext" | "stop_sequence" | "complete"
-            | "completed" | "finished" | "normal" | "tool_calls" | "tool_call" | "tool_use" | "function_call" => {
-                Self::Finished(Finish::Complete)
-            }
+            "stop" | "eos" | "eos_token" | "end" | "end_turn" | "endoftext" | "stop_sequence"
+            | "complete" | "completed" | "finished" | "normal" | "tool_calls" | "tool_call"
+            | "tool_use" | "function_call" => Self::Finished(Finish::Complete),
             "length"
             | "model_length"
             | "max_length"
@@ -42,7 +48,9 @@ impl Ending {
             | "max_completion_tokens"
             | "token_limit" => Self::Finished(Finish::Length),
             "refusal" => Self::refused("the model declined the request"),
-            "content_filter" | "content_filtered" => Self::refused("the provider's content filter stopped the reply"),
+            "content_filter" | "content_filtered" => {
+                Self::refused("the provider's content filter stopped the reply")
+            }
             "safety"
             | "recitation"
             | "blocklist"

@@ -87,19 +87,26 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
     pub(super) fn origin(&mut self, id: &Seen<'_>, model: &Seen<'_>) {
         for (known, given) in [(&mut self.id, id), (&mut self.model, model)] {
             if known.is_none() {
-                *known = given.as_str().filter(|given| (1..=256).contains(&given.len())).map(Into::into);
+                *known = given
+                    .as_str()
+                    .filter(|given| (1..=256).contains(&given.len()))
+                    .map(Into::into);
             }
         }
     }
 
     pub(super) fn served_at(&mut self, tier: &impl Json) {
-        if let Some(tier) = tier.text().filter(|tier| self.served.tier.as_deref() != Some(tier)) {
+        if let Some(tier) = tier
+            .text()
+            .filter(|tier| self.served.tier.as_deref() != Some(tier))
+        {
             self.served.tier = Some(tier.into());
         }
     }
 
     pub(super) fn cite(&mut self, url: &impl Json, title: &impl Json) {
-        self.citations.extend(url.text().map(|url| (url.into(), string(title).into())));
+        self.citations
+            .extend(url.text().map(|url| (url.into(), string(title).into())));
     }
 
     /// A report of no input is a server's way of reporting nothing, and must not pass for a free call.
@@ -144,16 +151,22 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
         reasoning: Option<Value>,
     ) -> Result<Reply, ModelError> {
         let usage = self.priced_usage();
-        let has_filled_its_cap = usage.as_ref().is_some_and(|usage| usage.output() >= self.asked.output_cap);
+        let has_filled_its_cap = usage
+            .as_ref()
+            .is_some_and(|usage| usage.output() >= self.asked.output_cap);
         let finish = match ending {
             Ending::Finished(finish) => finish,
             Ending::Unstated if has_filled_its_cap => Finish::Length,
             Ending::Unstated => Finish::Complete,
-            Ending::Failed(kind, message) => return Err(ModelError::new(kind, message).billed(usage)),
+            Ending::Failed(kind, message) => {
+                return Err(ModelError::new(kind, message).billed(usage));
+            }
         };
         let cited = self.citations.iter();
         Ok(cited
-            .fold(Reply::new(self.text), |reply, (url, title)| reply.with_citation(url, title))
+            .fold(Reply::new(self.text), |reply, (url, title)| {
+                reply.with_citation(url, title)
+            })
             .with_calls(calls)
             .with_finish(finish)
             .with_usage(usage)

@@ -13,9 +13,14 @@ impl Ids {
     pub(super) fn common() -> Self {
         let is_legal = |id: &str| {
             (1..=40).contains(&id.len())
-                && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+                && id
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
         };
-        Self { is_legal, used: HashSet::new() }
+        Self {
+            is_legal,
+            used: HashSet::new(),
+        }
     }
 
     /// Exactly nine letters and digits.
@@ -28,7 +33,12 @@ impl Ids {
 
     pub(super) fn next(&mut self, id: &str) -> String {
         let made_up = (self.used.len()..).map(|number| format!("c{number:08}"));
-        let mut candidates = (self.is_legal)(id).then(|| id.to_owned()).into_iter().chain(made_up);
-        candidates.find(|candidate| self.used.insert(candidate.clone())).unwrap_or_default()
+        let mut candidates = (self.is_legal)(id)
+            .then(|| id.to_owned())
+            .into_iter()
+            .chain(made_up);
+        candidates
+            .find(|candidate| self.used.insert(candidate.clone()))
+            .unwrap_or_default()
     }
 }

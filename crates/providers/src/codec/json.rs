@@ -58,14 +58,23 @@ pub(super) fn count(value: &impl Json) -> u64 {
 
 /// Whether both counts are there and make sense. Half a report is none, since the other half would pass for zero.
 pub(super) fn are_counts<J: Json>(input: &J, output: &J) -> bool {
-    [input, output].iter().all(|value| value.number().is_some_and(|number| number >= 0.0))
+    [input, output]
+        .iter()
+        .all(|value| value.number().is_some_and(|number| number >= 0.0))
 }
 
 /// A call's arguments as text, whether they came as text or as an object.
 pub(super) fn argument_text(arguments: &impl Json) -> String {
-    arguments
-        .text()
-        .map_or_else(|| if arguments.is_nothing() { String::new() } else { json_text(arguments) }, Into::into)
+    arguments.text().map_or_else(
+        || {
+            if arguments.is_nothing() {
+                String::new()
+            } else {
+                json_text(arguments)
+            }
+        },
+        Into::into,
+    )
 }
 
 /// A copy to keep, unless the value is null or missing.
@@ -82,7 +91,11 @@ pub(super) fn set(object: &mut Value, key: &str, value: Option<impl Into<Value>>
 
 /// Sets a key to a list, unless that would be empty.
 pub(super) fn set_list(object: &mut Value, key: &str, list: impl Iterator<Item = Value>) {
-    set(object, key, Some(list.collect::<Vec<_>>()).filter(|list| !list.is_empty()));
+    set(
+        object,
+        key,
+        Some(list.collect::<Vec<_>>()).filter(|list| !list.is_empty()),
+    );
 }
 
 /// Adds streamed text to a key of an object.

@@ -17,7 +17,9 @@ use serde_json::Value;
 
 pub(crate) use self::gathered::{Asked, Gathered};
 pub(crate) use self::json::Seen;
-use self::json::{append, are_counts, argument_text, count, items, json_text, kept, set, set_list, string};
+use self::json::{
+    append, are_counts, argument_text, count, items, json_text, kept, set, set_list, string,
+};
 use crate::target::Target;
 
 /// Some APIs refuse a user's turn straight after a tool's result, so the outgoing copy gets this between them.
@@ -71,13 +73,18 @@ pub(crate) trait Codec: Sync {
 /// Reads one reply. Fields, events and values that it does not know are passed over.
 pub(crate) trait Decoder: Send {
     /// One event of a stream.
-    fn event(&mut self, event: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError>;
+    fn event(
+        &mut self,
+        event: &Seen<'_>,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError>;
 
     /// The stream's `[DONE]`.
     fn done(&mut self) {}
 
     /// A reply that was not streamed.
-    fn whole(&mut self, body: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError>;
+    fn whole(&mut self, body: &Seen<'_>, gathered: &mut Gathered<'_, '_>)
+    -> Result<(), ModelError>;
 
     /// Whether nothing more is to come.
     fn has_ended(&self) -> bool;
@@ -98,7 +105,10 @@ pub(crate) trait Decoder: Send {
 
 /// Usage seen before a cut may be a running total, so none is trusted.
 fn cut_off() -> ModelError {
-    ModelError::new(ModelErrorKind::Cut, "the reply stopped before its end marker")
+    ModelError::new(
+        ModelErrorKind::Cut,
+        "the reply stopped before its end marker",
+    )
 }
 
 fn argument_object(tool: &ToolUse) -> Value {

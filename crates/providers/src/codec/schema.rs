@@ -14,11 +14,28 @@ type Keys = Map<String, Value>;
 /// Keywords that OpenAI and Anthropic refuse at a root.
 const NOT_AT_ROOT: [&str; 7] = ["$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const"];
 /// Keywords of OpenAPI and of editors, which constrain nothing and which Claude refuses.
-const FOREIGN: [&str; 8] =
-    ["nullable", "discriminator", "example", "xml", "externalDocs", "markdownDescription", "enumNames", "errorMessage"];
+const FOREIGN: [&str; 8] = [
+    "nullable",
+    "discriminator",
+    "example",
+    "xml",
+    "externalDocs",
+    "markdownDescription",
+    "enumNames",
+    "errorMessage",
+];
 
-const HOLD_ONE: [&str; 9] =
-    ["items", "additionalProperties", "additionalItems", "contains", "propertyNames", "not", "if", "then", "else"];
+const HOLD_ONE: [&str; 9] = [
+    "items",
+    "additionalProperties",
+    "additionalItems",
+    "contains",
+    "propertyNames",
+    "not",
+    "if",
+    "then",
+    "else",
+];
 const HOLD_A_LIST: [&str; 5] = ["allOf", "anyOf", "oneOf", "prefixItems", "items"];
 const HOLD_BY_NAME: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
 
@@ -39,18 +56,25 @@ pub(super) fn parameters(schema: &Value) -> Cow<'_, Value> {
 
 /// The output schema, if it has the plain object at its root that providers insist on. The system message has it anyway.
 pub(super) fn output(request: &ModelRequest) -> Option<Cow<'_, Value>> {
-    request.output_schema().filter(|schema| schema["type"] == "object" && !has_compound_root(schema)).map(parameters)
+    request
+        .output_schema()
+        .filter(|schema| schema["type"] == "object" && !has_compound_root(schema))
+        .map(parameters)
 }
 
 fn has_compound_root(schema: &Value) -> bool {
-    schema.as_object().is_some_and(|keys| keys.keys().any(|key| NOT_AT_ROOT.contains(&key.as_str())))
+    schema
+        .as_object()
+        .is_some_and(|keys| keys.keys().any(|key| NOT_AT_ROOT.contains(&key.as_str())))
 }
 
 /// One object with the properties of all the root's parts, which requires only what each alternative does.
 fn flattened(root: &Value) -> Value {
     let shape = Shape::of(root, root, 0);
     let mut keys: Keys = root.as_object().cloned().unwrap_or_default();
-    keys.retain(|key, _| !NOT_AT_ROOT.contains(&key.as_str()) && !key.ends_with("Properties") && key != "required");
+    keys.retain(|key, _| {
+        !NOT_AT_ROOT.contains(&key.as_str()) && !key.ends_with("Properties") && key != "required"
+    });
 
     let choices: Vec<String> = ["oneOf", "anyOf"]
         .iter()
@@ -60,11 +84,25 @@ fn flattened(root: &Value) -> Value {
         .collect();
     if choices.iter().any(|choice| *choice != choices[0]) {
         let described = root["description"].as_str().unwrap_or_default();
-        keys.insert("description".into(), format!("{described} Give {}.", choices.join(", or ")).trim().into());
+        keys.insert(
+            "description".into(),
+            format!("{described} Give {}.", choices.join(", or "))
+                .trim()
+                .into(),
+        );
     }
 
-    let one_schema = |mut forms: Vec<Value>| if forms.len() == 1 { forms.remove(0) } else { json!({"anyOf": forms}) };
-    let properties = shape.properties.into_iter().map(|(name, forms)| (name, one_schema(forms)));
+    let one_schema = |mut forms: Vec<Value>| {
+        if forms.len() == 1 {
+            forms.remove(0)
+        } else {
+            json!({"anyOf": forms})
+        }
+    };
+    let properties = shape
+        .properties
+        .into_iter()
+        .map(|(name, forms)| (name, one_schema(forms)));
     keys.insert("type".into(), "object".into());
     keys.insert("properties".into(), Value::Object(properties.collect()));
     if !shape.required.is_empty() {
@@ -89,16 +127,30 @@ impl Shape {
         for (name, form) in schema["properties"].as_object().into_iter().flatten() {
             shape.allow(name.clone(), form.clone());
         }
-        shape.require(items(&schema["required"]).iter().filter_map(Value::as_str).map(String::from));
+        shape.require(
+            items(&schema["required"])
+                .iter()
+                .filter_map(Value::as_str)
+                .map(String::from),
+        );
 
-        let referred = schema["$ref"].as_str().and_then(|target| root.pointer(target.strip_prefix('#')?));
+        let referred = schema["$ref"]
+            .as_str()
+            .and_then(|target| root.pointer(target.strip_prefix('#')?));
         for part in items(&schema["allOf"]).iter().chain(referred) {
             let required = shape.absorb(Self::of(part, root, depth + 1));
             shape.require(required);
         }
         for key in ["oneOf", "anyOf"] {
-            let each = items(&schema[key]).iter().map(|choice| shape.absorb(Self::of(choice, root, depth + 1)));
-            let common = each.reduce(|common, next| common.into_iter().filter(|name| next.contains(name)).collect());
+            let each = items(&schema[key])
+                .iter()
+                .map(|choice| shape.absorb(Self::of(choice, root, depth + 1)));
+            let common = each.reduce(|common, next| {
+                common
+                    .into_iter()
+                    .filter(|name| next.contains(name))
+                    .collect()
+            });
             shape.require(common.unwrap_or_default());
         }
         shape
@@ -107,7 +159,9 @@ impl Shape {
     /// Allows the other's properties, and gives back the names that it requires.
     fn absorb(&mut self, other: Self) -> Vec<String> {
         for (name, forms) in other.properties {
-            forms.into_iter().for_each(|form| self.allow(name.clone(), form));
+            forms
+                .into_iter()
+                .for_each(|form| self.allow(name.clone(), form));
         }
         other.required
     }
@@ -134,16 +188,21 @@ fn is_foreign(key: &str) -> bool {
 }
 
 fn has_type(keys: &Keys, wanted: &str) -> bool {
-    keys.get("type").is_some_and(|kind| kind == wanted || items(kind).iter().any(|kind| kind == wanted))
+    keys.get("type")
+        .is_some_and(|kind| kind == wanted || items(kind).iter().any(|kind| kind == wanted))
 }
 
 /// Whether `modernise` would change anything. Most schemas are sent as they are, without a copy.
 fn is_dated(schema: &Value) -> bool {
-    let Some(keys) = schema.as_object() else { return false };
+    let Some(keys) = schema.as_object() else {
+        return false;
+    };
     let is_old = |(key, value): (&String, &Value)| match key.as_str() {
         "items" if value.is_array() => true,
         "exclusiveMinimum" | "exclusiveMaximum" => value.is_boolean(),
-        key if HOLD_BY_NAME.contains(&key) => value.as_object().is_some_and(|named| named.values().any(is_dated)),
+        key if HOLD_BY_NAME.contains(&key) => value
+            .as_object()
+            .is_some_and(|named| named.values().any(is_dated)),
         key if HOLD_ONE.contains(&key) || HOLD_A_LIST.contains(&key) => {
             is_dated(value) || items(value).iter().any(is_dated)
         }
@@ -154,11 +213,15 @@ fn is_dated(schema: &Value) -> bool {
 
 /// Rewrites the forms of older drafts, and leaves out keywords of no draft.
 fn modernise(schema: &mut Value) {
-    let Some(keys) = schema.as_object_mut() else { return };
+    let Some(keys) = schema.as_object_mut() else {
+        return;
+    };
     keys.retain(|key, _| !is_foreign(key) && key != "$schema");
 
     if keys.get("items").is_some_and(Value::is_array) {
-        let rest = keys.shift_remove("additionalItems").unwrap_or_else(|| json!({}));
+        let rest = keys
+            .shift_remove("additionalItems")
+            .unwrap_or_else(|| json!({}));
         let tuple = keys.insert("items".into(), rest);
         keys.insert("prefixItems".into(), tuple.unwrap_or_default());
     }
@@ -166,7 +229,10 @@ fn modernise(schema: &mut Value) {
     if has_type(keys, "array") {
         keys.entry("items").or_insert_with(|| json!({}));
     }
-    for (flag, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+    for (flag, bound) in [
+        ("exclusiveMinimum", "minimum"),
+        ("exclusiveMaximum", "maximum"),
+    ] {
         if let Some(is_exclusive) = keys.get(flag).and_then(Value::as_bool) {
             keys.shift_remove(flag);
             if is_exclusive && let Some(bound) = keys.shift_remove(bound) {
@@ -177,8 +243,12 @@ fn modernise(schema: &mut Value) {
 
     for (key, value) in keys {
         match value {
-            Value::Object(named) if HOLD_BY_NAME.contains(&key.as_str()) => named.values_mut().for_each(modernise),
-            Value::Array(list) if HOLD_A_LIST.contains(&key.as_str()) => list.iter_mut().for_each(modernise),
+            Value::Object(named) if HOLD_BY_NAME.contains(&key.as_str()) => {
+                named.values_mut().for_each(modernise)
+            }
+            Value::Array(list) if HOLD_A_LIST.contains(&key.as_str()) => {
+                list.iter_mut().for_each(modernise)
+            }
             inner if HOLD_ONE.contains(&key.as_str()) => modernise(inner),
             _ => {}
         }
@@ -195,9 +265,15 @@ pub(super) fn closed(schema: &Value) -> Option<Value> {
         let (key, value) = match key.as_str() {
             "type" | "enum" | "const" | "required" | "description" => (key.as_str(), value.clone()),
             "items" => ("items", closed(value)?),
-            "anyOf" | "oneOf" => ("anyOf", items(value).iter().map(closed).collect::<Option<_>>()?),
+            "anyOf" | "oneOf" => (
+                "anyOf",
+                items(value).iter().map(closed).collect::<Option<_>>()?,
+            ),
             "properties" => {
-                let each = value.as_object()?.iter().map(|(name, inner)| Some((name.clone(), closed(inner)?)));
+                let each = value
+                    .as_object()?
+                    .iter()
+                    .map(|(name, inner)| Some((name.clone(), closed(inner)?)));
                 ("properties", Value::Object(each.collect::<Option<_>>()?))
             }
             "$ref" | "allOf" | "patternProperties" | "prefixItems" => return None,
@@ -218,5 +294,8 @@ pub(super) fn closed(schema: &Value) -> Option<Value> {
         }
         kept.insert("additionalProperties".into(), false.into());
     }
-    ["type", "enum", "const", "anyOf"].iter().any(|key| kept.contains_key(*key)).then(|| kept.into())
+    ["type", "enum", "const", "anyOf"]
+        .iter()
+        .any(|key| kept.contains_key(*key))
+        .then(|| kept.into())
 }

@@ -22,7 +22,10 @@ pub(super) struct Counts {
 
 /// A count that is there and makes sense.
 pub(super) fn stated(value: &Seen<'_>) -> Option<u64> {
-    value.as_f64().filter(|number| *number >= 0.0).map(|_| count(value))
+    value
+        .as_f64()
+        .filter(|number| *number >= 0.0)
+        .map(|_| count(value))
 }
 
 impl Counts {
@@ -30,9 +33,14 @@ impl Counts {
     fn of_openai(usage: &Seen<'_>) -> Self {
         let either = |chat: &'static str, responses: &'static str| {
             let value = usage.get(chat);
-            if value.is_null() { usage.get(responses) } else { value }
+            if value.is_null() {
+                usage.get(responses)
+            } else {
+                value
+            }
         };
-        let most = |counts: &[&Seen<'_>]| counts.iter().map(|value| count(*value)).max().unwrap_or(0);
+        let most =
+            |counts: &[&Seen<'_>]| counts.iter().map(|value| count(*value)).max().unwrap_or(0);
         let cache = either("prompt_tokens_details", "input_tokens_details");
         let output_details = either("completion_tokens_details", "output_tokens_details");
         Self {
@@ -44,8 +52,14 @@ impl Counts {
                 usage.get("prompt_cache_hit_tokens"),
                 usage.get("cache_read_input_tokens"),
             ]),
-            cache_write: most(&[cache.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")]),
-            reasoning: most(&[output_details.get("reasoning_tokens"), usage.get("reasoning_tokens")]),
+            cache_write: most(&[
+                cache.get("cache_write_tokens"),
+                usage.get("cache_creation_input_tokens"),
+            ]),
+            reasoning: most(&[
+                output_details.get("reasoning_tokens"),
+                usage.get("reasoning_tokens"),
+            ]),
         }
     }
 
@@ -62,14 +76,24 @@ impl Counts {
         }
 
         // Some count reasoning beside the output, or only in the total. It is billed as output all the same.
-        let output = match self.total.filter(|total| *total >= input.saturating_add(stated_output)) {
+        let output = match self
+            .total
+            .filter(|total| *total >= input.saturating_add(stated_output))
+        {
             Some(total) => total - input,
             None if self.reasoning > stated_output => stated_output.saturating_add(self.reasoning),
             None => stated_output,
         };
-        let reasoning =
-            self.reasoning.max(if self.output.is_some() { output.saturating_sub(stated_output) } else { 0 });
-        Some(Tokens::new(input, output).with_cache(self.cache_read, self.cache_write).with_reasoning(reasoning))
+        let reasoning = self.reasoning.max(if self.output.is_some() {
+            output.saturating_sub(stated_output)
+        } else {
+            0
+        });
+        Some(
+            Tokens::new(input, output)
+                .with_cache(self.cache_read, self.cache_write)
+                .with_reasoning(reasoning),
+        )
     }
 }
 
@@ -79,7 +103,9 @@ pub(super) fn openai_usage(usage: &Seen<'_>, gathered: &Gathered<'_, '_>) -> Opt
         return None;
     }
     // No model writes something in no tokens.
-    let tokens = Counts::of_openai(usage).tokens().filter(|tokens| tokens.output() > 0 || !gathered.has_written())?;
+    let tokens = Counts::of_openai(usage)
+        .tokens()
+        .filter(|tokens| tokens.output() > 0 || !gathered.has_written())?;
     Some(match reported_cost(usage) {
         Some(cost) => tokens.with_cost(cost),
         None => tokens,
@@ -89,9 +115,12 @@ pub(super) fn openai_usage(usage: &Seen<'_>, gathered: &Gathered<'_, '_>) -> Opt
 /// What xAI, Perplexity or OpenRouter says that the call cost.
 fn reported_cost(usage: &Seen<'_>) -> Option<Usd> {
     if let Some(ticks) = usage.get("cost_in_usd_ticks").as_u64() {
-        return format!("{ticks}e-{TICKS_IN_A_DOLLAR_EXPONENT}").parse().ok();
+        return format!("{ticks}e-{TICKS_IN_A_DOLLAR_EXPONENT}")
+            .parse()
+            .ok();
     }
-    let cost = dollars(usage.get("cost")).or_else(|| dollars(usage.get("cost").get("total_cost")))?;
+    let cost =
+        dollars(usage.get("cost")).or_else(|| dollars(usage.get("cost").get("total_cost")))?;
     // With the user's own key that is only OpenRouter's fee, and the model's provider bills the rest.
     if usage.get("is_byok").as_bool() == Some(true) {
         return Some(cost + dollars(usage.get("cost_details").get("upstream_inference_cost"))?);
@@ -102,5 +131,9 @@ fn reported_cost(usage: &Seen<'_>) -> Option<Usd> {
 /// The number as it was written, to the twelve places that money has.
 fn dollars(number: &Seen<'_>) -> Option<Usd> {
     let number = number.as_f64()?;
-    number.to_string().parse().or_else(|_| format!("{number:.12}").parse()).ok()
+    number
+        .to_string()
+        .parse()
+        .or_else(|_| format!("{number:.12}").parse())
+        .ok()
 }

@@ -22,7 +22,11 @@ pub(super) struct Signature {
 impl Signature {
     pub(super) fn new(address: &Address) -> Self {
         Self {
-            service: if address.host == Some(Host::BedrockMantle) { "bedrock-mantle" } else { "bedrock" },
+            service: if address.host == Some(Host::BedrockMantle) {
+                "bedrock-mantle"
+            } else {
+                "bedrock"
+            },
             region: address.region.clone().unwrap_or_default(),
             signer: Mutex::default(),
         }
@@ -46,16 +50,26 @@ impl Credentials for Signature {
         let (mut head, ()) = http::Request::builder()
             .method(request.method())
             .uri(request.url())
-            .header("x-amz-content-sha256", reqsign::hash::hex_sha256(request.body()))
+            .header(
+                "x-amz-content-sha256",
+                reqsign::hash::hex_sha256(request.body()),
+            )
             .body(())?
             .into_parts();
         let signer = self.signer(request.was_refused());
-        signer.sign(&mut head, None).await.map_err(|error| match error.kind() {
-            reqsign::ErrorKind::CredentialInvalid => "none was found that is still good".into(),
-            _ => failure(&error, error.is_retryable()),
-        })?;
+        signer
+            .sign(&mut head, None)
+            .await
+            .map_err(|error| match error.kind() {
+                reqsign::ErrorKind::CredentialInvalid => "none was found that is still good".into(),
+                _ => failure(&error, error.is_retryable()),
+            })?;
 
-        for (name, value) in head.headers.iter().filter(|(name, _)| *name != http::header::HOST) {
+        for (name, value) in head
+            .headers
+            .iter()
+            .filter(|(name, _)| *name != http::header::HOST)
+        {
             request.set_header(name.as_str(), value.to_str()?)?;
         }
         Ok(())
@@ -67,9 +81,19 @@ impl Credentials for Signature {
 struct WithoutKeys;
 
 impl CommandExecute for WithoutKeys {
-    async fn command_execute(&self, name: &str, arguments: &[&str]) -> reqsign::Result<CommandOutput> {
-        let failed = |error| reqsign::Error::unexpected(format!("`{name}` could not be run")).with_source(error);
+    async fn command_execute(
+        &self,
+        name: &str,
+        arguments: &[&str],
+    ) -> reqsign::Result<CommandOutput> {
+        let failed = |error| {
+            reqsign::Error::unexpected(format!("`{name}` could not be run")).with_source(error)
+        };
         let output = program::run(name, arguments).await.map_err(failed)?;
-        Ok(CommandOutput { status: output.status.code().unwrap_or(-1), stdout: output.stdout, stderr: output.stderr })
+        Ok(CommandOutput {
+            status: output.status.code().unwrap_or(-1),
+            stdout: output.stdout,
+            stderr: output.stderr,
+        })
     }
 }

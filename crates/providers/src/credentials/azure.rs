@@ -8,8 +8,9 @@ use azure_core::credentials::{AccessToken, TokenCredential};
 use azure_core::error::ErrorKind;
 use azure_core::time::{Duration, OffsetDateTime};
 use azure_identity::{
-    AzureCliCredential, AzureCliCredentialOptions, ClientSecretCredential, Executor, ManagedIdentityCredential,
-    ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential,
+    AzureCliCredential, AzureCliCredentialOptions, ClientSecretCredential, Executor,
+    ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
+    WorkloadIdentityCredential,
 };
 use handoff_runtime::BoxError;
 use tokio::sync::Mutex;
@@ -18,8 +19,7 @@ use super::{Credentials, UnsignedRequest, failure, program};
 use crate::address::env;
 use crate::codec::Dialect;
 
-pub(super) const HELP: &str =
-    "set AZURE_OPENAI_API_KEY or run `az login`, and check that the identity has a role on the resource";
+pub(super) const HELP: &str = "set AZURE_OPENAI_API_KEY or run `az login`, and check that the identity has a role on the resource";
 
 /// A token is replaced when it has less than this to live.
 const MARGIN: Duration = Duration::minutes(2);
@@ -36,7 +36,10 @@ impl Entra {
             Dialect::Anthropic => "https://ai.azure.com/.default",
             _ => "https://cognitiveservices.azure.com/.default",
         };
-        Self { scope, token: Mutex::default() }
+        Self {
+            scope,
+            token: Mutex::default(),
+        }
     }
 
     /// A token from the identity that the variables name, or else from the CLI's login, or else from the machine's.
@@ -45,8 +48,14 @@ impl Entra {
         if let Some(source) = named_source()? {
             return source.get_token(&scopes, None).await;
         }
-        let options = AzureCliCredentialOptions { executor: Some(Arc::new(WithoutKeys)), ..Default::default() };
-        match AzureCliCredential::new(Some(options))?.get_token(&scopes, None).await {
+        let options = AzureCliCredentialOptions {
+            executor: Some(Arc::new(WithoutKeys)),
+            ..Default::default()
+        };
+        match AzureCliCredential::new(Some(options))?
+            .get_token(&scopes, None)
+            .await
+        {
             Ok(token) => Ok(token),
             Err(_) => managed_identity()?.get_token(&scopes, None).await,
         }
@@ -54,10 +63,17 @@ impl Entra {
 }
 
 fn named_source() -> azure_core::Result<Option<Arc<dyn TokenCredential>>> {
-    if let (Some(tenant), Some(client), Some(secret)) =
-        (env("AZURE_TENANT_ID"), env("AZURE_CLIENT_ID"), env("AZURE_CLIENT_SECRET"))
-    {
-        return Ok(Some(ClientSecretCredential::new(&tenant, client, secret.into(), None)?));
+    if let (Some(tenant), Some(client), Some(secret)) = (
+        env("AZURE_TENANT_ID"),
+        env("AZURE_CLIENT_ID"),
+        env("AZURE_CLIENT_SECRET"),
+    ) {
+        return Ok(Some(ClientSecretCredential::new(
+            &tenant,
+            client,
+            secret.into(),
+            None,
+        )?));
     }
     if env("AZURE_FEDERATED_TOKEN_FILE").is_some() {
         return Ok(Some(WorkloadIdentityCredential::new(None)?));
@@ -70,25 +86,37 @@ fn named_source() -> azure_core::Result<Option<Arc<dyn TokenCredential>>> {
 
 fn managed_identity() -> azure_core::Result<Arc<ManagedIdentityCredential>> {
     let user_assigned_id = env("AZURE_CLIENT_ID").map(UserAssignedId::ClientId);
-    ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions { user_assigned_id, ..Default::default() }))
+    ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
+        user_assigned_id,
+        ..Default::default()
+    }))
 }
 
 impl Credentials for Entra {
     async fn authorize(&self, request: &mut UnsignedRequest<'_>) -> Result<(), BoxError> {
         let mut kept = self.token.lock().await;
-        let is_good =
-            |token: &AccessToken| !request.was_refused() && token.expires_on > OffsetDateTime::now_utc() + MARGIN;
+        let is_good = |token: &AccessToken| {
+            !request.was_refused() && token.expires_on > OffsetDateTime::now_utc() + MARGIN
+        };
         let token = match kept.take().filter(is_good) {
             Some(token) => token,
-            None => self.fetch().await.map_err(|error| failure(&error, may_pass(&error)))?,
+            None => self
+                .fetch()
+                .await
+                .map_err(|error| failure(&error, may_pass(&error)))?,
         };
-        request.set_header("authorization", &format!("Bearer {}", kept.insert(token).token.secret()))
+        request.set_header(
+            "authorization",
+            &format!("Bearer {}", kept.insert(token).token.secret()),
+        )
     }
 }
 
 fn may_pass(error: &azure_core::Error) -> bool {
     matches!(error.kind(), ErrorKind::Io | ErrorKind::Connection)
-        || error.http_status().is_some_and(|status| status.is_server_error())
+        || error
+            .http_status()
+            .is_some_and(|status| status.is_server_error())
 }
 
 /// Runs the Azure CLI.

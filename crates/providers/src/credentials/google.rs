@@ -21,7 +21,10 @@ impl ApplicationDefault {
         if let Some(source) = kept.as_ref().filter(|_| !was_refused) {
             return Ok(source.clone());
         }
-        let source = Builder::default().with_scopes([SCOPE]).build().map_err(|error| failure(&error, false))?;
+        let source = Builder::default()
+            .with_scopes([SCOPE])
+            .build()
+            .map_err(|error| failure(&error, false))?;
         Ok(kept.insert(source).clone())
     }
 }
@@ -29,11 +32,14 @@ impl ApplicationDefault {
 impl Credentials for ApplicationDefault {
     async fn authorize(&self, request: &mut UnsignedRequest<'_>) -> Result<(), BoxError> {
         let source = self.source(request.was_refused())?;
-        let headers = source.headers(http::Extensions::new()).await.map_err(|error| {
-            // After a failure the library waits before it asks again, or never does.
-            *self.0.lock() = None;
-            failure(&error, error.is_transient())
-        })?;
+        let headers = source
+            .headers(http::Extensions::new())
+            .await
+            .map_err(|error| {
+                // After a failure the library waits before it asks again, or never does.
+                *self.0.lock() = None;
+                failure(&error, error.is_transient())
+            })?;
         if let CacheableResource::New { data, .. } = headers {
             for (name, value) in &data {
                 request.set_header(name.as_str(), value.to_str()?)?;

@@ -29,7 +29,10 @@ pub trait Credentials: Send + Sync + 'static {
     ///
     /// An error ends the call as a bad key does, and its words are shown. To have the call retried instead, return a
     /// `ModelError` of the kind `Unreachable`, as taking over 30 seconds also does.
-    fn authorize(&self, request: &mut UnsignedRequest<'_>) -> impl Future<Output = Result<(), BoxError>> + Send;
+    fn authorize(
+        &self,
+        request: &mut UnsignedRequest<'_>,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send;
 }
 
 /// A request that is about to be sent.
@@ -52,7 +55,10 @@ impl UnsignedRequest<'_> {
 
     /// Its body.
     pub fn body(&self) -> &[u8] {
-        self.request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default()
+        self.request
+            .body()
+            .and_then(reqwest::Body::as_bytes)
+            .unwrap_or_default()
     }
 
     /// Whether the provider has just refused this request's credentials, so that a cached token is no good.
@@ -67,15 +73,20 @@ impl UnsignedRequest<'_> {
         let refuse = || format!("the header `{name}` has a character that HTTP does not allow");
         let mut header = HeaderValue::from_str(value.trim()).map_err(|_| refuse())?;
         header.set_sensitive(true);
-        self.request.headers_mut().insert(HeaderName::try_from(name).map_err(|_| refuse())?, header);
-        self.secrets.extend(value.split_whitespace().last().map(Into::into));
+        self.request
+            .headers_mut()
+            .insert(HeaderName::try_from(name).map_err(|_| refuse())?, header);
+        self.secrets
+            .extend(value.split_whitespace().last().map(Into::into));
         Ok(())
     }
 }
 
 impl fmt::Debug for UnsignedRequest<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("UnsignedRequest").field("method", &self.method()).finish_non_exhaustive()
+        f.debug_struct("UnsignedRequest")
+            .field("method", &self.method())
+            .finish_non_exhaustive()
     }
 }
 
@@ -87,11 +98,17 @@ impl<C: Credentials> Credentials for Arc<C> {
 
 /// [`Credentials`] with a boxed future.
 trait DynCredentials: Send + Sync {
-    fn authorize_boxed<'a>(&'a self, request: &'a mut UnsignedRequest<'_>) -> BoxFuture<'a, Result<(), BoxError>>;
+    fn authorize_boxed<'a>(
+        &'a self,
+        request: &'a mut UnsignedRequest<'_>,
+    ) -> BoxFuture<'a, Result<(), BoxError>>;
 }
 
 impl<C: Credentials> DynCredentials for C {
-    fn authorize_boxed<'a>(&'a self, request: &'a mut UnsignedRequest<'_>) -> BoxFuture<'a, Result<(), BoxError>> {
+    fn authorize_boxed<'a>(
+        &'a self,
+        request: &'a mut UnsignedRequest<'_>,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(self.authorize(request))
     }
 }
@@ -123,16 +140,29 @@ impl Hook {
         sending: Sending,
         secrets: &mut Vec<String>,
     ) -> Result<(), ModelError> {
-        let mut unsigned = UnsignedRequest { request, secrets, was_refused: sending == Sending::AfterRefusal };
-        let (kind, fault) = match tokio::time::timeout(TIMEOUT, self.0.authorize_boxed(&mut unsigned)).await {
-            Ok(Ok(())) => return Ok(()),
-            Ok(Err(error)) => match error.downcast_ref::<ModelError>().map(ModelError::kind) {
-                Some(ModelErrorKind::Unreachable) => (ModelErrorKind::Unreachable, error.to_string()),
-                _ => (ModelErrorKind::Auth, error.to_string()),
-            },
-            Err(_) => (ModelErrorKind::Unreachable, format!("none came within {TIMEOUT:?}")),
+        let mut unsigned = UnsignedRequest {
+            request,
+            secrets,
+            was_refused: sending == Sending::AfterRefusal,
         };
-        Err(ModelError::new(kind, format!("no credentials could be had: {fault}")))
+        let (kind, fault) =
+            match tokio::time::timeout(TIMEOUT, self.0.authorize_boxed(&mut unsigned)).await {
+                Ok(Ok(())) => return Ok(()),
+                Ok(Err(error)) => match error.downcast_ref::<ModelError>().map(ModelError::kind) {
+                    Some(ModelErrorKind::Unreachable) => {
+                        (ModelErrorKind::Unreachable, error.to_string())
+                    }
+                    _ => (ModelErrorKind::Auth, error.to_string()),
+                },
+                Err(_) => (
+                    ModelErrorKind::Unreachable,
+                    format!("none came within {TIMEOUT:?}"),
+                ),
+            };
+        Err(ModelError::new(
+            kind,
+            format!("no credentials could be had: {fault}"),
+        ))
     }
 }
 
@@ -143,7 +173,10 @@ impl Clone for Hook {
 }
 
 /// A cloud's own credentials, if this build has them, and what to try when they are missing or refused.
-#[cfg_attr(not(any(feature = "azure", feature = "bedrock")), expect(unused_variables))]
+#[cfg_attr(
+    not(any(feature = "azure", feature = "bedrock")),
+    expect(unused_variables)
+)]
 pub(crate) fn of_cloud(provider: Provider, address: &Address) -> Option<(Hook, &'static str)> {
     match provider {
         #[cfg(feature = "azure")]
@@ -151,7 +184,10 @@ pub(crate) fn of_cloud(provider: Provider, address: &Address) -> Option<(Hook, &
         #[cfg(feature = "bedrock")]
         Provider::Bedrock => Some((Hook::new(aws::Signature::new(address)), aws::HELP)),
         #[cfg(feature = "vertex")]
-        Provider::Vertex => Some((Hook::new(google::ApplicationDefault::default()), google::HELP)),
+        Provider::Vertex => Some((
+            Hook::new(google::ApplicationDefault::default()),
+            google::HELP,
+        )),
         _ => None,
     }
 }
@@ -160,10 +196,16 @@ pub(crate) fn of_cloud(provider: Provider, address: &Address) -> Option<(Hook, &
 #[cfg(any(feature = "azure", feature = "bedrock", feature = "vertex"))]
 fn failure(error: &(dyn std::error::Error + 'static), may_pass: bool) -> BoxError {
     let mut words = error.to_string();
-    let root = std::iter::successors(error.source(), |cause| cause.source()).last().map(ToString::to_string);
+    let root = std::iter::successors(error.source(), |cause| cause.source())
+        .last()
+        .map(ToString::to_string);
     if let Some(root) = root.filter(|root| !words.contains(root)) {
         words = format!("{words}: {root}");
     }
     let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
-    if may_pass { ModelError::new(ModelErrorKind::Unreachable, words).into() } else { words.into() }
+    if may_pass {
+        ModelError::new(ModelErrorKind::Unreachable, words).into()
+    } else {
+        words.into()
+    }
 }

@@ -30,12 +30,21 @@ const INHERITED: [&str; 19] = [
 const SECRET_WORDS: [&str; 4] = ["KEY", "SECRET", "TOKEN", "PASSWORD"];
 
 /// Runs a program that gets none of this process's keys.
-pub(super) async fn run(program: impl AsRef<OsStr>, arguments: &[impl AsRef<OsStr>]) -> std::io::Result<Output> {
+pub(super) async fn run(
+    program: impl AsRef<OsStr>,
+    arguments: &[impl AsRef<OsStr>],
+) -> std::io::Result<Output> {
     let inherited = std::env::vars_os().filter(|(name, _)| {
         let name = name.to_string_lossy().to_uppercase();
-        INHERITED.iter().any(|start| name.starts_with(start)) && !SECRET_WORDS.iter().any(|word| name.contains(word))
+        INHERITED.iter().any(|start| name.starts_with(start))
+            && !SECRET_WORDS.iter().any(|word| name.contains(word))
     });
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(inherited).stdin(Stdio::null()).kill_on_drop(true);
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(inherited)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     command.output().await
 }

@@ -34,8 +34,13 @@ pub(super) const OVERFLOW_WORDS: [&str; 20] = [
 
 // In these patterns, `#` stands for the number that is wanted.
 
-const WINDOW: [&str; 5] =
-    ["maximum context length is #", "maximum context length of #", "context length is only #", "must be <= #", " > #"];
+const WINDOW: [&str; 5] = [
+    "maximum context length is #",
+    "maximum context length of #",
+    "context length is only #",
+    "must be <= #",
+    " > #",
+];
 const INPUT: [&str; 7] = [
     "# in the messages",
     "# in your prompt",
@@ -72,7 +77,11 @@ fn number(message: &str, patterns: &[&str]) -> Option<u64> {
         let (before, after) = pattern.split_once('#')?;
         numbers(message).find_map(|(start, end)| {
             let fits = message[..start].ends_with(before) && message[end..].starts_with(after);
-            if fits { message[start..end].parse().ok() } else { None }
+            if fits {
+                message[start..end].parse().ok()
+            } else {
+                None
+            }
         })
     })
 }
@@ -82,7 +91,11 @@ fn numbers(message: &str) -> impl Iterator<Item = (usize, usize)> {
     let mut end = 0;
     std::iter::from_fn(move || {
         let start = end + message[end..].find(|c: char| c.is_ascii_digit())?;
-        end = start + message[start..].bytes().take_while(u8::is_ascii_digit).count();
+        end = start
+            + message[start..]
+                .bytes()
+                .take_while(u8::is_ascii_digit)
+                .count();
         Some((start, end))
     })
 }
@@ -90,18 +103,23 @@ fn numbers(message: &str) -> impl Iterator<Item = (usize, usize)> {
 /// By how many tokens one request is over all that its key may send in a minute.
 fn over_the_rate(message: &str) -> Option<u64> {
     let limit = number(message, &["limit #", "limit: #"])?;
-    number(message, &["requested #", "requested: #", "requested ~#"])?.checked_sub(limit).filter(|&over| over > 0)
+    number(message, &["requested #", "requested: #", "requested ~#"])?
+        .checked_sub(limit)
+        .filter(|&over| over > 0)
 }
 
 /// Whether a rate limit is one that no wait can help with.
 pub(super) fn is_over_the_whole_rate(lower_case: &str) -> bool {
-    lower_case.contains("request too large") || (lower_case.contains("token") && over_the_rate(lower_case).is_some())
+    lower_case.contains("request too large")
+        || (lower_case.contains("token") && over_the_rate(lower_case).is_some())
 }
 
 /// Whether an error's words blame the output cap.
 pub(crate) fn names_output_cap(message: &str) -> bool {
     let message = message.to_lowercase();
-    OUTPUT_CAP_WORDS.iter().any(|word| *word != "completion" && message.contains(word))
+    OUTPUT_CAP_WORDS
+        .iter()
+        .any(|word| *word != "completion" && message.contains(word))
 }
 
 /// The output cap below `cap` with which, by an error's words, the request would be taken.
@@ -110,7 +128,9 @@ pub(crate) fn output_room(message: &str, cap: u64) -> Option<u64> {
     if let Some(over) = over_the_rate(&message) {
         return cap.checked_sub(over);
     }
-    if !OUTPUT_CAP_WORDS.iter().any(|word| message.contains(word)) && !message.contains("in the output") {
+    if !OUTPUT_CAP_WORDS.iter().any(|word| message.contains(word))
+        && !message.contains("in the output")
+    {
         return None;
     }
     if let Some(limit) = number(&message, &OUTPUT_LIMIT) {
@@ -118,7 +138,8 @@ pub(crate) fn output_room(message: &str, cap: u64) -> Option<u64> {
     }
 
     let window = number(&message, &WINDOW)?;
-    let input = number(&message, &INPUT).or_else(|| number(&message, &INPUT_AND_OUTPUT)?.checked_sub(cap));
+    let input =
+        number(&message, &INPUT).or_else(|| number(&message, &INPUT_AND_OUTPUT)?.checked_sub(cap));
     match input {
         Some(input) => window.checked_sub(input).filter(|&room| room < cap),
         // vLLM stops counting once the request is too long, so half is tried.

@@ -15,7 +15,12 @@ const MAX_FILE_BYTES: usize = 32 * 1024 * 1024;
 const FILE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Transport {
-    pub(super) async fn with_files(&self, mut reply: Reply, mut files: Vec<RemoteFile>, header: Header) -> Reply {
+    pub(super) async fn with_files(
+        &self,
+        mut reply: Reply,
+        mut files: Vec<RemoteFile>,
+        header: Header,
+    ) -> Reply {
         files.dedup_by(|a, b| a.path == b.path);
         for file in files.iter().take(MAX_FILES) {
             let mut trail = Trail::default();
@@ -33,11 +38,17 @@ impl Transport {
     }
 
     /// A file's name and bytes.
-    async fn fetch(&self, file: &RemoteFile, header: Header, trail: &mut Trail) -> Result<(String, Vec<u8>), BoxError> {
+    async fn fetch(
+        &self,
+        file: &RemoteFile,
+        header: Header,
+        trail: &mut Trail,
+    ) -> Result<(String, Vec<u8>), BoxError> {
         let name = match &file.name {
             Some(name) => name.clone(),
             None => {
-                let record: serde_json::Value = serde_json::from_slice(&self.get(&file.path, header, trail).await?)?;
+                let record: serde_json::Value =
+                    serde_json::from_slice(&self.get(&file.path, header, trail).await?)?;
                 record["filename"].as_str().ok_or("it has no name")?.into()
             }
         };
@@ -45,8 +56,17 @@ impl Transport {
         Ok((name, self.get(&content, header, trail).await?))
     }
 
-    async fn get(&self, path: &[String], header: Header, trail: &mut Trail) -> Result<Vec<u8>, BoxError> {
-        let outgoing = Outgoing { url: self.at(path), header, body: String::new() };
+    async fn get(
+        &self,
+        path: &[String],
+        header: Header,
+        trail: &mut Trail,
+    ) -> Result<Vec<u8>, BoxError> {
+        let outgoing = Outgoing {
+            url: self.at(path),
+            header,
+            body: String::new(),
+        };
         let response = self.begin(Method::GET, outgoing, trail).await?;
         Ok(self.read_whole(response, MAX_FILE_BYTES).await?)
     }

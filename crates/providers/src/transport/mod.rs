@@ -76,14 +76,21 @@ struct Trail {
 
 impl Transport {
     pub(crate) fn new(connection: Connection) -> Self {
-        Self { connection, clients: Default::default(), hangs_up: AtomicBool::new(false) }
+        Self {
+            connection,
+            clients: Default::default(),
+            hangs_up: AtomicBool::new(false),
+        }
     }
 
     /// The address of these path segments under the base URL.
     pub(crate) fn at(&self, path: &[String]) -> Url {
         let mut url = self.connection.url.clone();
         extend(&mut url, path);
-        if path.last().is_some_and(|last| last.ends_with(":streamGenerateContent")) {
+        if path
+            .last()
+            .is_some_and(|last| last.ends_with(":streamGenerateContent"))
+        {
             url.query_pairs_mut().append_pair("alt", "sse");
         }
         url
@@ -106,9 +113,16 @@ impl Transport {
                 _ => reply,
             }),
             Err(error) => {
-                let is_about_size = matches!(error.kind(), ModelErrorKind::ContextOverflow | ModelErrorKind::Rejected);
-                let room = is_about_size.then(|| failure::output_room(&error.to_string(), output_cap)).flatten();
-                Err(self.connection.advised(with_output_room(error, room), &trail))
+                let is_about_size = matches!(
+                    error.kind(),
+                    ModelErrorKind::ContextOverflow | ModelErrorKind::Rejected
+                );
+                let room = is_about_size
+                    .then(|| failure::output_room(&error.to_string(), output_cap))
+                    .flatten();
+                Err(self
+                    .connection
+                    .advised(with_output_room(error, room), &trail))
             }
         }
     }
@@ -120,7 +134,9 @@ impl Transport {
             let response = self.begin(Method::POST, outgoing, &mut trail).await?;
             self.read_whole(response, MAX_WHOLE_BYTES).await
         };
-        exchange.await.map_err(|error| self.connection.advised(error, &trail))
+        exchange
+            .await
+            .map_err(|error| self.connection.advised(error, &trail))
     }
 
     async fn exchange(
@@ -132,7 +148,10 @@ impl Transport {
     ) -> Result<Reply, ModelError> {
         let header = outgoing.header;
         let mut response = self.begin(Method::POST, outgoing, trail).await?;
-        let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let content_type = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok());
         let is_stream = content_type.is_some_and(|value| value.starts_with("text/event-stream"));
 
         // Boxed, so that a call that still waits for its response keeps no room for it.
@@ -140,7 +159,17 @@ impl Transport {
         while !body.has_ended() {
             let is_whole = body.lacks_only_its_marker();
             let idle = self.connection.idle_timeout;
-            match self.within(if is_whole { idle.min(MARKER_WAIT) } else { idle }, response.chunk()).await {
+            match self
+                .within(
+                    if is_whole {
+                        idle.min(MARKER_WAIT)
+                    } else {
+                        idle
+                    },
+                    response.chunk(),
+                )
+                .await
+            {
                 Ok(Some(piece)) => body.feed(&piece)?,
                 Ok(None) => break,
                 Err(_) if is_whole => break,
@@ -152,13 +181,24 @@ impl Transport {
         }
 
         let (reply, files) = body.finish()?;
-        Ok(if files.is_empty() { reply } else { Box::pin(self.with_files(reply, files, header)).await })
+        Ok(if files.is_empty() {
+            reply
+        } else {
+            Box::pin(self.with_files(reply, files, header)).await
+        })
     }
 
     /// A successful response.
-    async fn begin(&self, method: Method, outgoing: Outgoing, trail: &mut Trail) -> Result<Response, ModelError> {
+    async fn begin(
+        &self,
+        method: Method,
+        outgoing: Outgoing,
+        trail: &mut Trail,
+    ) -> Result<Response, ModelError> {
         match &self.connection.hook {
-            Some(hook) => Box::pin(self.begin_authorized(hook, self.request(method, outgoing)?, trail)).await,
+            Some(hook) => {
+                Box::pin(self.begin_authorized(hook, self.request(method, outgoing)?, trail)).await
+            }
             None => {
                 // Sent at once, so that a waiting call holds nothing but what is in flight.
                 let sent = self.client()?.execute(self.request(method, outgoing)?);
@@ -168,13 +208,22 @@ impl Transport {
     }
 
     /// A token can be revoked, or expire early by the provider's clock. The refusal is free, so a fresh one is tried.
-    async fn begin_authorized(&self, hook: &Hook, request: Request, trail: &mut Trail) -> Result<Response, ModelError> {
+    async fn begin_authorized(
+        &self,
+        hook: &Hook,
+        request: Request,
+        trail: &mut Trail,
+    ) -> Result<Response, ModelError> {
         let again = request.try_clone();
         let mut send = async |mut request: Request, sending| {
-            let authorized = hook.authorize(&mut request, sending, &mut trail.secrets).await;
+            let authorized = hook
+                .authorize(&mut request, sending, &mut trail.secrets)
+                .await;
             trail.lacks_credentials = authorized.is_err();
             authorized?;
-            let response = self.successful(self.client()?.execute(request), trail).await;
+            let response = self
+                .successful(self.client()?.execute(request), trail)
+                .await;
             Ok::<_, ModelError>(response)
         };
         match (send(request, Sending::First).await?, again) {
@@ -185,7 +234,11 @@ impl Transport {
         }
     }
 
-    fn request(&self, method: Method, Outgoing { url, header, body }: Outgoing) -> Result<Request, ModelError> {
+    fn request(
+        &self,
+        method: Method,
+        Outgoing { url, header, body }: Outgoing,
+    ) -> Result<Request, ModelError> {
         let mut headers = self.connection.headers.clone();
         let mut add = |name: &str, value: String| {
             if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.try_into()) {
@@ -203,7 +256,10 @@ impl Transport {
         }
         request.build().map_err(|error| {
             let fault = root_cause(&error.without_url());
-            ModelError::new(ModelErrorKind::Rejected, format!("the request could not be made: {fault}"))
+            ModelError::new(
+                ModelErrorKind::Rejected,
+                format!("the request could not be made: {fault}"),
+            )
         })
     }
 
@@ -214,19 +270,34 @@ impl Transport {
     ) -> Result<Response, ModelError> {
         let mut response = self.within(self.connection.idle_timeout, sent).await?;
         trail.status = Some(response.status());
-        if response.headers().get(SERVER).is_some_and(|server| server == "llama.cpp") {
+        if response
+            .headers()
+            .get(SERVER)
+            .is_some_and(|server| server == "llama.cpp")
+        {
             self.hangs_up.store(true, Ordering::Relaxed);
         }
         if !response.status().is_success() {
             let text = self.error_body(&mut response).await;
-            return Err(failure::of_status(response.status().as_u16(), response.headers(), &text));
+            return Err(failure::of_status(
+                response.status().as_u16(),
+                response.headers(),
+                &text,
+            ));
         }
         Ok(response)
     }
 
-    async fn read_whole(&self, mut response: Response, max_bytes: usize) -> Result<Vec<u8>, ModelError> {
+    async fn read_whole(
+        &self,
+        mut response: Response,
+        max_bytes: usize,
+    ) -> Result<Vec<u8>, ModelError> {
         let mut bytes = Vec::new();
-        while let Some(piece) = self.within(self.connection.idle_timeout, response.chunk()).await? {
+        while let Some(piece) = self
+            .within(self.connection.idle_timeout, response.chunk())
+            .await?
+        {
             bytes.extend_from_slice(&piece);
             if bytes.len() > max_bytes {
                 return Err(ModelError::new(
@@ -247,26 +318,49 @@ impl Transport {
                 text.extend_from_slice(&piece);
             }
         };
-        let _ = timeout(self.connection.idle_timeout.min(self.connection.connect_timeout), reading).await;
+        let _ = timeout(
+            self.connection
+                .idle_timeout
+                .min(self.connection.connect_timeout),
+            reading,
+        )
+        .await;
         text
     }
 
-    async fn within<T>(&self, time: Duration, work: impl Future<Output = reqwest::Result<T>>) -> Result<T, ModelError> {
+    async fn within<T>(
+        &self,
+        time: Duration,
+        work: impl Future<Output = reqwest::Result<T>>,
+    ) -> Result<T, ModelError> {
         let server = || self.connection.url.origin().ascii_serialization();
-        let silent = |_| ModelError::new(ModelErrorKind::Timeout, format!("{} sent nothing for {time:?}", server()));
+        let silent = |_| {
+            ModelError::new(
+                ModelErrorKind::Timeout,
+                format!("{} sent nothing for {time:?}", server()),
+            )
+        };
         timeout(time, work).await.map_err(silent)?.map_err(|error| {
             let (kind, lead) = if error.is_connect() {
                 (ModelErrorKind::Unreachable, "cannot connect to")
             } else {
                 (ModelErrorKind::Cut, "lost the connection to")
             };
-            ModelError::new(kind, format!("{lead} {}: {}", server(), root_cause(&error.without_url())))
+            ModelError::new(
+                kind,
+                format!("{lead} {}: {}", server(), root_cause(&error.without_url())),
+            )
         })
     }
 
     fn client(&self) -> Result<&Client, ModelError> {
         let hangs_up = self.hangs_up.load(Ordering::Relaxed);
-        let Connection { url, proxy, connect_timeout, .. } = &self.connection;
+        let Connection {
+            url,
+            proxy,
+            connect_timeout,
+            ..
+        } = &self.connection;
         let client = self.clients[usize::from(hangs_up)].get_or_init(|| {
             // A redirect would carry the key to another host, and a retry here would not be paid for.
             let mut builder = Client::builder()
@@ -275,18 +369,29 @@ impl Transport {
                 .pool_max_idle_per_host(if hangs_up { 0 } else { usize::MAX })
                 .connect_timeout(*connect_timeout);
             match proxy {
-                Some(proxy) => builder = builder.proxy(Proxy::all(proxy.clone()).map_err(|error| root_cause(&error))?),
-                None if url.scheme() == "http" => builder = builder.tls_certs_only([]).pool_idle_timeout(PLAIN_IDLE),
+                Some(proxy) => {
+                    builder = builder
+                        .proxy(Proxy::all(proxy.clone()).map_err(|error| root_cause(&error))?)
+                }
+                None if url.scheme() == "http" => {
+                    builder = builder.tls_certs_only([]).pool_idle_timeout(PLAIN_IDLE)
+                }
                 None => {}
             }
             builder.build().map_err(|error| root_cause(&error))
         });
         client.as_ref().map_err(|fault| {
-            ModelError::new(ModelErrorKind::Rejected, format!("the HTTP client could not be set up: {fault}"))
+            ModelError::new(
+                ModelErrorKind::Rejected,
+                format!("the HTTP client could not be set up: {fault}"),
+            )
         })
     }
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }

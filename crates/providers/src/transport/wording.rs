@@ -15,10 +15,16 @@ const MIN_SECRET_BYTES: usize = 4;
 impl Connection {
     /// Secrets go before the text is cut, and long ones first, so that none is left in part.
     pub(super) fn redacted(&self, text: &str, trail: &Trail) -> String {
-        let mut secrets: Vec<&String> =
-            self.secrets.iter().chain(&trail.secrets).filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect();
+        let mut secrets: Vec<&String> = self
+            .secrets
+            .iter()
+            .chain(&trail.secrets)
+            .filter(|secret| secret.len() >= MIN_SECRET_BYTES)
+            .collect();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let text = secrets.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
+        let text = secrets.into_iter().fold(text.to_owned(), |text, secret| {
+            text.replace(secret, "[redacted]")
+        });
         cut(&text, MAX_MESSAGE_BYTES).into_owned()
     }
 
@@ -38,15 +44,23 @@ impl Connection {
             ModelErrorKind::Auth => &self.key_help,
             ModelErrorKind::Unreachable if trail.lacks_credentials => &self.key_help,
             ModelErrorKind::Unreachable if self.proxy.is_some() => "check `proxy`, and the network",
-            ModelErrorKind::Unreachable if self.is_url_given => "check `base_url`, and that the server is running",
-            ModelErrorKind::Unreachable if self.url.scheme() == "http" => "check that the server is running",
-            ModelErrorKind::Unreachable if self.target.provider.is_cloud() => "check `region`, and the network",
+            ModelErrorKind::Unreachable if self.is_url_given => {
+                "check `base_url`, and that the server is running"
+            }
+            ModelErrorKind::Unreachable if self.url.scheme() == "http" => {
+                "check that the server is running"
+            }
+            ModelErrorKind::Unreachable if self.target.provider.is_cloud() => {
+                "check `region`, and the network"
+            }
             ModelErrorKind::Unreachable => "check the network",
             ModelErrorKind::Timeout => "try again, or raise `idle_timeout`",
             ModelErrorKind::RateLimit => "try later, or set `requests_per_minute`",
             ModelErrorKind::Quota => "add credit or raise the account's limit, or set a `fallback`",
             ModelErrorKind::Rejected => return Some(self.advice_on_rejection(words, trail)),
-            ModelErrorKind::ForcedChoice | ModelErrorKind::StaleReasoning => "check the model's settings",
+            ModelErrorKind::ForcedChoice | ModelErrorKind::StaleReasoning => {
+                "check the model's settings"
+            }
             _ => "try again, or set a `fallback`",
         };
         Some(advice.into())
@@ -57,12 +71,21 @@ impl Connection {
         let lower_case = words.to_lowercase();
         let says = |wanted: &[&str]| wanted.iter().any(|wanted| lower_case.contains(wanted));
         let is_unknown_model = says(&["model", "deployment"])
-            && (status == 404 || says(&["not found", "not exist", "invalid model", "unknown model", "identifier"]));
+            && (status == 404
+                || says(&[
+                    "not found",
+                    "not exist",
+                    "invalid model",
+                    "unknown model",
+                    "identifier",
+                ]));
 
         if is_unknown_model {
             return match self.target.like_name() {
                 Some(name) => format!("did you mean `{name}`?").into(),
-                None if self.target.provider.is_cloud() => "check the model's name, and that it is served there".into(),
+                None if self.target.provider.is_cloud() => {
+                    "check the model's name, and that it is served there".into()
+                }
                 None => "check the model's name".into(),
             };
         }
@@ -70,7 +93,9 @@ impl Connection {
             300..400 | 404 | 405 | 415 if self.is_url_given && self.target.provider.is_cloud() => {
                 "check `base_url`, and the model's name"
             }
-            300..400 | 404 | 405 | 415 if self.is_url_given => "check `base_url`, which usually ends in /v1",
+            300..400 | 404 | 405 | 415 if self.is_url_given => {
+                "check `base_url`, which usually ends in /v1"
+            }
             404 => "check the model's name",
             _ if names_output_cap(words) => "check `max_output_tokens`",
             _ => "check the model's settings",

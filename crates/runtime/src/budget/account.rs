@@ -64,8 +64,22 @@ impl Account {
         Self::keyed(scope, None, caps, None)
     }
 
-    pub(super) fn keyed(scope: Scope, key: Option<Name>, caps: Caps, calendar: Option<Arc<Calendar>>) -> Arc<Self> {
-        Arc::new(Self { id: serial(), scope, key, calendar, books: Mutex::new(Books { caps, ..Books::default() }) })
+    pub(super) fn keyed(
+        scope: Scope,
+        key: Option<Name>,
+        caps: Caps,
+        calendar: Option<Arc<Calendar>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            id: serial(),
+            scope,
+            key,
+            calendar,
+            books: Mutex::new(Books {
+                caps,
+                ..Books::default()
+            }),
+        })
     }
 
     pub(super) fn is_pool(&self) -> bool {
@@ -93,10 +107,18 @@ impl Account {
 
     /// How a store knows this balance in the window that ends then. Nothing if it is no pool's.
     pub(super) fn draw(&self, caps: Caps, window_end: Option<Timestamp>) -> Option<Draw> {
-        let Scope::Pool(name) = &self.scope else { return None };
-        let (window, ends) =
-            (self.calendar.as_ref().map(|calendar| calendar.window), window_end.map(Timestamp::as_millisecond));
-        Some(Draw { id: serde_json::json!([name, self.key, window, ends]).to_string(), caps: caps.amount(), ends })
+        let Scope::Pool(name) = &self.scope else {
+            return None;
+        };
+        let (window, ends) = (
+            self.calendar.as_ref().map(|calendar| calendar.window),
+            window_end.map(Timestamp::as_millisecond),
+        );
+        Some(Draw {
+            id: serde_json::json!([name, self.key, window, ends]).to_string(),
+            caps: caps.amount(),
+            ends,
+        })
     }
 
     /// What has been settled.
@@ -122,20 +144,29 @@ impl Account {
     }
 
     /// The stop for a call that needed more of `resource` than this account has left.
-    pub(super) fn refusal(&self, books: &Books, resource: Resource, needed: u128, lead: &str) -> Stop {
+    pub(super) fn refusal(
+        &self,
+        books: &Books,
+        resource: Resource,
+        needed: u128,
+        lead: &str,
+    ) -> Stop {
         let (cap, spent) = (books.caps.amount()[resource], books.spent[resource]);
         let advice = match books.window_end {
             Some(end) => format!("raise the cap, or wait until {end}"),
             None => "raise the cap".into(),
         };
-        let [needed_words, cap_words, spent_words] = [needed, cap, spent].map(|quantity| resource.words(quantity));
+        let [needed_words, cap_words, spent_words] =
+            [needed, cap, spent].map(|quantity| resource.words(quantity));
         let message = format!(
             "{lead} needs {needed_words}, but {} has used {spent_words} of its `{}` cap of {cap_words}; {advice}",
             self.owner(),
             resource.kind(),
         );
         let [cap, spent, needed] = [cap, spent, needed].map(|quantity| resource.figure(quantity));
-        Stop::new(resource.kind(), message).of(self.scope.clone()).short(Shortfall { cap, spent, needed })
+        Stop::new(resource.kind(), message)
+            .of(self.scope.clone())
+            .short(Shortfall { cap, spent, needed })
     }
 }
 
@@ -152,17 +183,25 @@ impl Books {
 
     /// Sets a run's claim, if it has one, to as much of `wanted` as is free, and gives back the old amount.
     pub(super) fn reclaim(&mut self, run: u64, wanted: Amount) -> Amount {
-        let Some(old) = self.claims.get(&run).map(|claim| claim.amount) else { return Amount::default() };
+        let Some(old) = self.claims.get(&run).map(|claim| claim.amount) else {
+            return Amount::default();
+        };
         self.claimed = self.claimed.minus(old);
         let amount = wanted.without_time().min(self.free());
         self.claimed = self.claimed.plus(amount);
-        self.claims.entry(run).and_modify(|claim| claim.amount = amount);
+        self.claims
+            .entry(run)
+            .and_modify(|claim| claim.amount = amount);
         old
     }
 
     pub(super) fn drop_idle_claims(&mut self, now: Instant) {
-        let idle = self.claims.extract_if(|_, claim| claim.in_flight == 0 && now - claim.last_call >= IDLE);
-        self.claimed = idle.fold(self.claimed, |claimed, (_, claim)| claimed.minus(claim.amount));
+        let idle = self
+            .claims
+            .extract_if(|_, claim| claim.in_flight == 0 && now - claim.last_call >= IDLE);
+        self.claimed = idle.fold(self.claimed, |claimed, (_, claim)| {
+            claimed.minus(claim.amount)
+        });
     }
 
     /// Has the first waiting call look again. It wakes the next when it leaves, so one change costs one wake.

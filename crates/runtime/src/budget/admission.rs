@@ -83,8 +83,14 @@ enum Verdict {
 impl Purse {
     /// The purse of a run that starts now.
     pub(crate) fn new(accounts: impl IntoIterator<Item = Arc<Account>>) -> Self {
-        Self { accounts: Arc::default(), run: Arc::new(RunInLine { age: serial(), pools: Mutex::default() }) }
-            .and(accounts)
+        Self {
+            accounts: Arc::default(),
+            run: Arc::new(RunInLine {
+                age: serial(),
+                pools: Mutex::default(),
+            }),
+        }
+        .and(accounts)
     }
 
     /// This purse with more budgets around it. One that is in it already counts once.
@@ -98,12 +104,19 @@ impl Purse {
                 pools.push(account.clone());
             }
         }
-        Self { accounts: accounts.into(), run: self.run.clone() }
+        Self {
+            accounts: accounts.into(),
+            run: self.run.clone(),
+        }
     }
 
     /// Gives up the run's claims on every pool that it has drawn on.
     pub(crate) fn close(&self) {
-        self.run.pools.lock().iter().for_each(|pool| pool.release(self.run.age));
+        self.run
+            .pools
+            .lock()
+            .iter()
+            .for_each(|pool| pool.release(self.run.age));
     }
 
     /// Holds the largest of `needs` that fits, once other holds allow. `caller` starts the sentence of a refusal.
@@ -117,18 +130,36 @@ impl Purse {
         let mut waiting: Option<Waiting> = None;
         loop {
             let (turn, is_first, left) = {
-                let mut books: Vec<_> = self.accounts.iter().map(|account| account.open()).collect();
+                let mut books: Vec<_> =
+                    self.accounts.iter().map(|account| account.open()).collect();
                 let at = match self.admit(&mut books, needs, place, &caller)? {
                     Verdict::Admitted(hold) => return Ok(hold),
                     Verdict::Wait(at) => at,
                 };
                 let account = &self.accounts[at];
                 let turn = books[at].line.entry(place).or_default().clone();
-                let stays = waiting.as_ref().is_some_and(|waiting| waiting.account.id == account.id);
-                let left = (!stays).then(|| waiting.replace(Waiting { account: account.clone(), place, turn }));
-                (waiting.as_ref(), books[at].line.first_key_value().is_some_and(|(first, _)| *first == place), left)
+                let stays = waiting
+                    .as_ref()
+                    .is_some_and(|waiting| waiting.account.id == account.id);
+                let left = (!stays).then(|| {
+                    waiting.replace(Waiting {
+                        account: account.clone(),
+                        place,
+                        turn,
+                    })
+                });
+                (
+                    waiting.as_ref(),
+                    books[at]
+                        .line
+                        .first_key_value()
+                        .is_some_and(|(first, _)| *first == place),
+                    left,
+                )
             };
-            let Some(Waiting { account, turn, .. }) = turn else { continue };
+            let Some(Waiting { account, turn, .. }) = turn else {
+                continue;
+            };
             if let Some(left) = left {
                 drop(left);
                 on_wait(&account.scope);
@@ -151,10 +182,17 @@ impl Purse {
         let need = if needs.reduced.is_empty() {
             &needs.whole
         } else {
-            needs.within(books.iter().map(|books| books.room()).reduce(Amount::min).unwrap_or_default())
+            needs.within(
+                books
+                    .iter()
+                    .map(|books| books.room())
+                    .reduce(Amount::min)
+                    .unwrap_or_default(),
+            )
         };
         let (run, least) = (self.run.age, need.least());
-        let (mut output, mut shrunk_by, mut hurried_by, mut tightest) = (need.output, None, None, need.full());
+        let (mut output, mut shrunk_by, mut hurried_by, mut tightest) =
+            (need.output, None, None, need.full());
         for (at, (account, books)) in self.accounts.iter().zip(&*books).enumerate() {
             refuse_unmeasurable(account, books, need, caller)?;
             let room = books.room();
@@ -174,20 +212,42 @@ impl Purse {
         }
         let amount = need.hold(output, tightest);
         let ahead = amount.without_time().times(need.ahead.min(MOST_AHEAD));
-        let blocked = self.accounts.iter().zip(&*books).position(|(account, books)| {
-            let claim = books.claims.get(&run).map(|claim| claim.amount).unwrap_or_default();
-            // A pool lets a new run in only with room to finish, or a crowd would all start and none end.
-            let is_new = need.is_first && account.is_pool() && !books.claims.contains_key(&run);
-            let wanted = if is_new { amount.plus(ahead).min(books.room()) } else { amount };
-            let overtakes = books.line.first_key_value().is_some_and(|(first, _)| *first < place);
-            let free = books.room().minus(books.held).minus(books.claimed.minus(claim));
-            wanted.exceeds(free).is_some() || (overtakes && amount.without_time().exceeds(claim).is_some())
-        });
+        let blocked = self
+            .accounts
+            .iter()
+            .zip(&*books)
+            .position(|(account, books)| {
+                let claim = books
+                    .claims
+                    .get(&run)
+                    .map(|claim| claim.amount)
+                    .unwrap_or_default();
+                // A pool lets a new run in only with room to finish, or a crowd would all start and none end.
+                let is_new = need.is_first && account.is_pool() && !books.claims.contains_key(&run);
+                let wanted = if is_new {
+                    amount.plus(ahead).min(books.room())
+                } else {
+                    amount
+                };
+                let overtakes = books
+                    .line
+                    .first_key_value()
+                    .is_some_and(|(first, _)| *first < place);
+                let free = books
+                    .room()
+                    .minus(books.held)
+                    .minus(books.claimed.minus(claim));
+                wanted.exceeds(free).is_some()
+                    || (overtakes && amount.without_time().exceeds(claim).is_some())
+            });
         if let Some(at) = blocked {
             // Two waiting runs must not keep from each other what each needs. Age keeps this run's place.
             for (other, books) in books.iter_mut().enumerate() {
                 if books.reclaim(run, Amount::default()) != Amount::default() || other == at {
-                    let is_first = books.line.first_key_value().is_none_or(|(first, _)| *first >= place);
+                    let is_first = books
+                        .line
+                        .first_key_value()
+                        .is_none_or(|(first, _)| *first >= place);
                     if other != at || !is_first {
                         books.wake();
                     }
@@ -198,7 +258,11 @@ impl Purse {
         for (account, books) in self.accounts.iter().zip(&mut *books) {
             books.held = books.held.plus(amount);
             if account.is_pool() {
-                let new = || Claim { amount: Amount::default(), in_flight: 0, last_call: Instant::now() };
+                let new = || Claim {
+                    amount: Amount::default(),
+                    in_flight: 0,
+                    last_call: Instant::now(),
+                };
                 books.claims.entry(run).or_insert_with(new).in_flight += 1;
                 books.reclaim(run, ahead);
                 books.wake();
@@ -223,26 +287,38 @@ impl Purse {
         self.accounts.iter().find_map(|account| {
             let books = account.open();
             let past = || {
-                Resource::ALL
-                    .into_iter()
-                    .find(|&resource| share_of(books.spent, &books, resource).is_some_and(|spent| spent >= share))
+                Resource::ALL.into_iter().find(|&resource| {
+                    share_of(books.spent, &books, resource).is_some_and(|spent| spent >= share)
+                })
             };
-            need.least().times(calls).exceeds(books.room()).or_else(past)
+            need.least()
+                .times(calls)
+                .exceeds(books.room())
+                .or_else(past)
         })
     }
 
     /// The least that any of the budgets has not yet settled.
     pub(crate) fn left(&self) -> Amount {
-        self.accounts.iter().map(|account| account.open().room()).reduce(Amount::min).unwrap_or_default()
+        self.accounts
+            .iter()
+            .map(|account| account.open().room())
+            .reduce(Amount::min)
+            .unwrap_or_default()
     }
 
     /// The name, spend and room of each pool that has one balance.
     pub(crate) fn pools(&self) -> impl Iterator<Item = (&str, Amount, Amount)> {
-        self.accounts.iter().filter(|account| account.key.is_none()).filter_map(|account| {
-            let Scope::Pool(name) = &account.scope else { return None };
-            let books = account.open();
-            Some((&**name, books.spent, books.room()))
-        })
+        self.accounts
+            .iter()
+            .filter(|account| account.key.is_none())
+            .filter_map(|account| {
+                let Scope::Pool(name) = &account.scope else {
+                    return None;
+                };
+                let books = account.open();
+                Some((&**name, books.spent, books.room()))
+            })
     }
 
     /// Its pools as a store knows them now.
@@ -259,7 +335,9 @@ impl Purse {
         let mut is_news = false;
         for account in self.accounts.iter().filter(|account| account.is_pool()) {
             let mut books = account.open();
-            let id = account.draw(books.caps, books.window_end).map(|draw| draw.id);
+            let id = account
+                .draw(books.caps, books.window_end)
+                .map(|draw| draw.id);
             if let Some((_, stored)) = spent.iter().find(|(known, _)| Some(known) == id.as_ref()) {
                 is_news |= !stored.fits(books.spent);
                 books.spent = books.spent.zip(*stored, u128::max);
@@ -295,7 +373,11 @@ fn refuse_unmeasurable(
     } else {
         return Ok(());
     };
-    let message = format!("{} {fault}, so the cap of {} could not hold; {advice}", caller(), account.owner());
+    let message = format!(
+        "{} {fault}, so the cap of {} could not hold; {advice}",
+        caller(),
+        account.owner()
+    );
     Err(Stop::new(StopKind::Invalid, message).of(account.scope.clone()))
 }
 
@@ -308,7 +390,8 @@ impl Hold {
     /// Its pools as a store knows them, each in the window in which the hold was taken.
     pub(crate) fn draws(&self) -> Vec<Draw> {
         let held = self.purse.accounts.iter().zip(&self.windows);
-        held.filter_map(|(account, window)| account.draw(account.open().caps, *window)).collect()
+        held.filter_map(|(account, window)| account.draw(account.open().caps, *window))
+            .collect()
     }
 
     /// Replaces the hold by what the call used, and says which caps that took past `warn_at`.
@@ -319,7 +402,11 @@ impl Hold {
             if books.window_end != window {
                 continue;
             }
-            let before = if self.is_in_pools && account.is_pool() { books.spent.minus(used) } else { books.spent };
+            let before = if self.is_in_pools && account.is_pool() {
+                books.spent.minus(used)
+            } else {
+                books.spent
+            };
             books.held = books.held.minus(self.amount);
             books.spent = before.plus(used).zip(books.spent, u128::max);
             if let Some(claim) = books.claims.get_mut(&run) {
@@ -331,8 +418,16 @@ impl Hold {
             books.wake();
             let Some(warn_at) = warn_at else { continue };
             crossings.extend(Resource::ALL.into_iter().filter_map(|resource| {
-                let (was, share) = share_of(before, &books, resource).zip(share_of(books.spent, &books, resource))?;
-                (was < warn_at && share >= warn_at).then(|| Crossing { scope: account.scope.clone(), resource, share })
+                let (was, share) = share_of(before, &books, resource).zip(share_of(
+                    books.spent,
+                    &books,
+                    resource,
+                ))?;
+                (was < warn_at && share >= warn_at).then(|| Crossing {
+                    scope: account.scope.clone(),
+                    resource,
+                    share,
+                })
             }));
         }
         crossings
@@ -346,14 +441,20 @@ impl Hold {
     /// The budget stop for a reply that was cut because the budget had shrunk its output cap.
     pub(crate) fn cut_short(&self, caller: &str) -> Option<Stop> {
         let (at, resource) = self.shrunk_by?;
-        let lead =
-            format!("{caller} was cut at the {} output tokens that were left to pay for. In full it", self.output);
+        let lead = format!(
+            "{caller} was cut at the {} output tokens that were left to pay for. In full it",
+            self.output
+        );
         Some(self.refusal(at, resource, &lead))
     }
 
     /// The budget stop for a call that timed out because a pool had little time left.
     pub(crate) fn out_of_time(&self, caller: &str) -> Option<Stop> {
-        Some(self.refusal(self.hurried_by?, Resource::Time, &format!("{caller} ran out of time. At worst it")))
+        Some(self.refusal(
+            self.hurried_by?,
+            Resource::Time,
+            &format!("{caller} ran out of time. At worst it"),
+        ))
     }
 
     fn refusal(&self, at: usize, resource: Resource, lead: &str) -> Stop {
@@ -389,8 +490,16 @@ mod tests {
 
     #[tokio::test]
     async fn a_hold_belongs_to_the_window_that_it_was_taken_in() {
-        let calendar = Calendar { window: Window::Day, zone: jiff::tz::TimeZone::UTC };
-        let pool = Account::keyed(Scope::Pool("team".into()), None, Caps::new().tokens(1000), Some(Arc::new(calendar)));
+        let calendar = Calendar {
+            window: Window::Day,
+            zone: jiff::tz::TimeZone::UTC,
+        };
+        let pool = Account::keyed(
+            Scope::Pool("team".into()),
+            None,
+            Caps::new().tokens(1000),
+            Some(Arc::new(calendar)),
+        );
         let need = Needs::from(Need {
             input: 700,
             unbounded: false,
@@ -403,16 +512,38 @@ mod tests {
             ahead: 0,
             is_first: true,
         });
-        let reserve = async || Purse::new([pool.clone()]).reserve(&need, String::new, |_| panic!("waited")).await;
+        let reserve = async || {
+            Purse::new([pool.clone()])
+                .reserve(&need, String::new, |_| panic!("waited"))
+                .await
+        };
         let mut yesterdays = reserve().await.unwrap();
 
         drop(pool.open_at(|| Timestamp::now() + jiff::SignedDuration::from_hours(24)));
         let mut todays = reserve().await.unwrap();
         yesterdays.settle(Amount::new(Usd::ZERO, 800, 1, Duration::ZERO), None);
-        assert_eq!((pool.spent()[Resource::Tokens], pool.open().held[Resource::Tokens]), (0, 800));
+        assert_eq!(
+            (
+                pool.spent()[Resource::Tokens],
+                pool.open().held[Resource::Tokens]
+            ),
+            (0, 800)
+        );
 
         todays.settle(Amount::new(Usd::ZERO, 300, 1, Duration::ZERO), None);
-        assert_eq!((pool.spent()[Resource::Tokens], pool.open().held[Resource::Tokens]), (300, 0));
-        assert!(reserve().await.unwrap_err().message().contains("or wait until"));
+        assert_eq!(
+            (
+                pool.spent()[Resource::Tokens],
+                pool.open().held[Resource::Tokens]
+            ),
+            (300, 0)
+        );
+        assert!(
+            reserve()
+                .await
+                .unwrap_err()
+                .message()
+                .contains("or wait until")
+        );
     }
 }

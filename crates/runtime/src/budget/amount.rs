@@ -36,7 +36,9 @@ impl Resource {
             Self::Tokens => format!("{quantity} tokens"),
             Self::Calls if quantity == 1 => "1 call".into(),
             Self::Calls => format!("{quantity} calls"),
-            Self::Time => humantime::format_duration(duration(quantity - quantity % 1_000_000)).to_string(),
+            Self::Time => {
+                humantime::format_duration(duration(quantity - quantity % 1_000_000)).to_string()
+            }
         }
     }
 
@@ -81,7 +83,13 @@ impl Amount {
 
     /// What is unlimited stays so.
     pub fn minus(self, other: Self) -> Self {
-        self.zip(other, |have, take| if have == Self::UNLIMITED { have } else { have.saturating_sub(take) })
+        self.zip(other, |have, take| {
+            if have == Self::UNLIMITED {
+                have
+            } else {
+                have.saturating_sub(take)
+            }
+        })
     }
 
     pub(crate) fn min(self, other: Self) -> Self {
@@ -94,7 +102,9 @@ impl Amount {
 
     /// The first resource of which `room` has too little.
     pub(crate) fn exceeds(self, room: Self) -> Option<Resource> {
-        Resource::ALL.into_iter().find(|&resource| self[resource] > room[resource])
+        Resource::ALL
+            .into_iter()
+            .find(|&resource| self[resource] > room[resource])
     }
 
     /// Whether `room` has enough of everything.
@@ -144,22 +154,34 @@ impl Caps {
 
     /// The most money.
     pub fn cost(self, cost: Usd) -> Self {
-        Self { cost: Some(cost), ..self }
+        Self {
+            cost: Some(cost),
+            ..self
+        }
     }
 
     /// The most tokens, input and output together.
     pub fn tokens(self, tokens: u64) -> Self {
-        Self { tokens: Some(tokens), ..self }
+        Self {
+            tokens: Some(tokens),
+            ..self
+        }
     }
 
     /// The most model calls.
     pub fn calls(self, calls: u64) -> Self {
-        Self { calls: Some(calls), ..self }
+        Self {
+            calls: Some(calls),
+            ..self
+        }
     }
 
     /// The most time spent in model calls, added up over all runs.
     pub fn time(self, time: Duration) -> Self {
-        Self { time: Some(time), ..self }
+        Self {
+            time: Some(time),
+            ..self
+        }
     }
 
     /// The cap on money, if there is one.

@@ -18,7 +18,10 @@ pub use window::Window;
 
 /// Takes and settles `times` holds, as one run that draws on `pool` does. For benchmarks.
 pub async fn reserve_and_settle(pool: &Pool, times: u32) -> Result<(), crate::Stop> {
-    let purse = Purse::new([pool.account(None)?, Account::new(crate::Scope::Run, Caps::new())]);
+    let purse = Purse::new([
+        pool.account(None)?,
+        Account::new(crate::Scope::Run, Caps::new()),
+    ]);
     let (rates, time) = (Some(Default::default()), std::time::Duration::from_secs(1));
     let need = Needs::from(Need {
         input: 2000,

@@ -25,19 +25,34 @@ pub(crate) struct Passes {
 
 impl Passes {
     /// A call with no hosted tool.
-    pub(crate) const ONE: Self = Self { request_reads: 1, result_reads: 0, output_writes: 1, output_reads: 0 };
+    pub(crate) const ONE: Self = Self {
+        request_reads: 1,
+        result_reads: 0,
+        output_writes: 1,
+        output_reads: 0,
+    };
 
     pub(crate) fn of(billing: HostedBilling, uses: u64) -> Self {
         let passes = uses.saturating_add(1);
         // The second pass reads what the first led to, the third reads that and the second's, and so on.
         let rereads = uses.saturating_mul(passes) / 2;
-        let once = Self { request_reads: passes, result_reads: uses, ..Self::ONE };
+        let once = Self {
+            request_reads: passes,
+            result_reads: uses,
+            ..Self::ONE
+        };
         match billing {
             HostedBilling::ResultsOnce => once,
-            HostedBilling::ResultsEachPass => Self { result_reads: rereads, ..once },
-            HostedBilling::OutputEachPass => {
-                Self { result_reads: rereads, output_writes: passes, output_reads: rereads, ..once }
-            }
+            HostedBilling::ResultsEachPass => Self {
+                result_reads: rereads,
+                ..once
+            },
+            HostedBilling::OutputEachPass => Self {
+                result_reads: rereads,
+                output_writes: passes,
+                output_reads: rereads,
+                ..once
+            },
         }
     }
 
@@ -99,39 +114,63 @@ impl Needs {
     /// The one with the most uses that `room` pays for at the full output cap, or else the smallest.
     pub(super) fn within(&self, room: Amount) -> &Need {
         let mut needs = std::iter::once(&self.whole).chain(&self.reduced);
-        needs.find(|need| need.output_within(room).1.is_none() && need.least().fits(room)).unwrap_or(self.smallest())
+        needs
+            .find(|need| need.output_within(room).1.is_none() && need.least().fits(room))
+            .unwrap_or(self.smallest())
     }
 }
 
 impl From<Need> for Needs {
     fn from(whole: Need) -> Self {
-        Self { whole, reduced: Vec::new() }
+        Self {
+            whole,
+            reduced: Vec::new(),
+        }
     }
 }
 
 impl Need {
     fn with(&self, output: u64, time: Duration) -> Amount {
         let tokens = self.passes.billed(self.input, output);
-        let cost = self.rates.unwrap_or_default().cost(tokens.input(), tokens.output()) + self.fees;
-        Amount::new(cost, u128::from(tokens.input()) + u128::from(tokens.output()), 1, time)
+        let cost = self
+            .rates
+            .unwrap_or_default()
+            .cost(tokens.input(), tokens.output())
+            + self.fees;
+        Amount::new(
+            cost,
+            u128::from(tokens.input()) + u128::from(tokens.output()),
+            1,
+            time,
+        )
     }
 
     /// The least that the call can be made with.
     pub(crate) fn least(&self) -> Amount {
-        self.with(self.output.min(OUTPUT_FLOOR), self.time.min(Duration::from_millis(1)))
+        self.with(
+            self.output.min(OUTPUT_FLOOR),
+            self.time.min(Duration::from_millis(1)),
+        )
     }
 
     /// The largest output cap that `room` pays for, and the resource that keeps it from being the full one.
     pub(crate) fn output_within(&self, room: Amount) -> (u64, Option<Resource>) {
         let fixed_input = self.passes.billed(self.input, 0).input();
-        let Passes { output_reads, output_writes, .. } = self.passes;
+        let Passes {
+            output_reads,
+            output_writes,
+            ..
+        } = self.passes;
 
         let tokens_left = room[Resource::Tokens].saturating_sub(fixed_input.into());
-        let by_tokens = narrow(tokens_left / (u128::from(output_reads) + u128::from(output_writes)));
+        let by_tokens =
+            narrow(tokens_left / (u128::from(output_reads) + u128::from(output_writes)));
 
         let rates = self.rates.unwrap_or_default();
-        let for_the_cap =
-            Rates { output: rates.input.times(output_reads) + rates.output.times(output_writes), ..rates };
+        let for_the_cap = Rates {
+            output: rates.input.times(output_reads) + rates.output.times(output_writes),
+            ..rates
+        };
         let money_left = Usd(room[Resource::Cost].saturating_sub(self.fees.0));
         let by_cost = narrow(for_the_cap.affordable(money_left, fixed_input));
 

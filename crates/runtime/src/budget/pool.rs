@@ -55,17 +55,26 @@ pub struct PoolBuilder {
 impl PoolBuilder {
     /// Starts afresh every calendar hour, day or month.
     pub fn per(self, window: Window) -> Self {
-        Self { window: Some(window), ..self }
+        Self {
+            window: Some(window),
+            ..self
+        }
     }
 
     /// The IANA time zone of that calendar, such as `Europe/Paris`. UTC by default.
     pub fn timezone(self, name: impl Into<String>) -> Self {
-        Self { timezone: Some(name.into()), ..self }
+        Self {
+            timezone: Some(name.into()),
+            ..self
+        }
     }
 
     /// Keys the pool by each request's owner. A request with no owner is refused.
     pub fn by_owner(self) -> Self {
-        Self { by_owner: true, ..self }
+        Self {
+            by_owner: true,
+            ..self
+        }
     }
 
     /// The most keys that have spend or caps to remember: a million by default. A further key is refused.
@@ -76,15 +85,26 @@ impl PoolBuilder {
     /// Fails if the time zone is unknown.
     pub fn build(self) -> Result<Pool, SetupError> {
         let zone = self.timezone.as_deref().map_or(Ok(TimeZone::UTC), |name| {
-            let unknown =
-                |_| SetupError::new(format!("`{name}` is no known time zone"), "use an IANA name such as Europe/Paris");
+            let unknown = |_| {
+                SetupError::new(
+                    format!("`{name}` is no known time zone"),
+                    "use an IANA name such as Europe/Paris",
+                )
+            };
             TimeZone::get(name).map_err(unknown)
         })?;
         Ok(self.finish(zone))
     }
 
     fn finish(self, zone: TimeZone) -> Pool {
-        let Self { name, caps, window, by_owner, max_keys, .. } = self;
+        let Self {
+            name,
+            caps,
+            window,
+            by_owner,
+            max_keys,
+            ..
+        } = self;
         let calendar = window.map(|window| Arc::new(Calendar { window, zone }));
         let unkeyed = Account::keyed(Scope::Pool(name.clone()), None, caps, calendar.clone());
         let sweep = Mutex::new((FIRST_SWEEP, None));
@@ -98,7 +118,10 @@ impl PoolBuilder {
             keyed: DashMap::new(),
             sweep,
         };
-        Pool { shared: Arc::new(shared), key: None }
+        Pool {
+            shared: Arc::new(shared),
+            key: None,
+        }
     }
 }
 
@@ -110,7 +133,14 @@ impl Pool {
 
     /// A pool with a calendar window or a balance for each owner.
     pub fn builder(name: &str, caps: Caps) -> PoolBuilder {
-        PoolBuilder { name: name.into(), caps, window: None, timezone: None, by_owner: false, max_keys: 1_000_000 }
+        PoolBuilder {
+            name: name.into(),
+            caps,
+            window: None,
+            timezone: None,
+            by_owner: false,
+            max_keys: 1_000_000,
+        }
     }
 
     /// Its name in reports and metrics.
@@ -120,14 +150,20 @@ impl Pool {
 
     /// The separate balance of one key. It has the pool's caps until it is given its own.
     pub fn key(&self, key: &str) -> Self {
-        Self { shared: self.shared.clone(), key: Some(key.into()) }
+        Self {
+            shared: self.shared.clone(),
+            key: Some(key.into()),
+        }
     }
 
     /// What has been spent and is held in the current window, as this process last knew it.
     ///
     /// With a store, that is as of this process's latest call on the pool, and `Store::balance` is the true one.
     pub fn balance(&self) -> Balance {
-        let unused = || self.shared.account_for(self.key.clone(), *self.shared.caps.read());
+        let unused = || {
+            self.shared
+                .account_for(self.key.clone(), *self.shared.caps.read())
+        };
         let account = self.known().unwrap_or_else(unused);
         let books = account.open();
         Balance {
@@ -155,7 +191,10 @@ impl Pool {
         let mut default = self.shared.caps.write();
         *default = caps;
         apply(&self.shared.unkeyed, false);
-        self.shared.keyed.iter().for_each(|account| apply(&account, false));
+        self.shared
+            .keyed
+            .iter()
+            .for_each(|account| apply(&account, false));
     }
 
     /// Forgets a key's spend and its own caps, but not what a store has of it. Runs under way finish on the old balance.
@@ -172,7 +211,8 @@ impl Pool {
 
     /// The caps that apply here.
     pub(crate) fn caps(&self) -> Caps {
-        self.known().map_or_else(|| *self.shared.caps.read(), |account| account.open().caps)
+        self.known()
+            .map_or_else(|| *self.shared.caps.read(), |account| account.open().caps)
     }
 
     pub(crate) fn caps_cost(&self) -> bool {
@@ -188,14 +228,17 @@ impl Pool {
         let key = match (&self.key, self.shared.by_owner) {
             (Some(key), _) => key,
             (None, false) => return Ok(self.shared.unkeyed.clone()),
-            (None, true) => owner
-                .ok_or_else(|| refuse("has a balance for each owner, and the request names none; give it an owner"))?,
+            (None, true) => owner.ok_or_else(|| {
+                refuse("has a balance for each owner, and the request names none; give it an owner")
+            })?,
         };
         if let Some(account) = self.shared.keyed.get(key) {
             return Ok(account.clone());
         }
         if !self.shared.make_room() {
-            return Err(refuse("has no room for another key; raise `max_keys`, give it a window, or forget old keys"));
+            return Err(refuse(
+                "has no room for another key; raise `max_keys`, give it a window, or forget old keys",
+            ));
         }
         Ok(self.shared.insert(key))
     }
@@ -203,13 +246,19 @@ impl Pool {
 
 /// How a store knows a pool's balance now, and that balance given what the store has as spent and held.
 pub fn stored_balance(pool: &Pool) -> (String, impl FnOnce(Amount, Amount) -> Balance + use<>) {
-    let (balance, account) = (pool.balance(), pool.shared.account_for(pool.key.clone(), Caps::new()));
+    let (balance, account) = (
+        pool.balance(),
+        pool.shared.account_for(pool.key.clone(), Caps::new()),
+    );
     let draw = account.draw(balance.caps, account.open().window_end);
-    (draw.map(|draw| draw.id).unwrap_or_default(), move |spent, held| Balance {
-        spent: Totals(spent),
-        held: Totals(held),
-        ..balance
-    })
+    (
+        draw.map(|draw| draw.id).unwrap_or_default(),
+        move |spent, held| Balance {
+            spent: Totals(spent),
+            held: Totals(held),
+            ..balance
+        },
+    )
 }
 
 /// A request's pool in a journal. Its spend is in the store, so this is enough to draw on it again.
@@ -231,39 +280,63 @@ impl KeptPool {
             key: pool.key.clone(),
             caps: pool.caps(),
             window: calendar.map(|calendar| calendar.window),
-            timezone: calendar.and_then(|calendar| calendar.zone.iana_name()).map(Into::into),
+            timezone: calendar
+                .and_then(|calendar| calendar.zone.iana_name())
+                .map(Into::into),
             by_owner: pool.shared.by_owner,
         }
     }
 
     pub(crate) fn restored(&self) -> Result<Pool, SetupError> {
         let (window, timezone, by_owner) = (self.window, self.timezone.clone(), self.by_owner);
-        let pool = PoolBuilder { window, timezone, by_owner, ..Pool::builder(&self.name, self.caps) }.build()?;
-        Ok(Pool { key: self.key.clone(), ..pool })
+        let pool = PoolBuilder {
+            window,
+            timezone,
+            by_owner,
+            ..Pool::builder(&self.name, self.caps)
+        }
+        .build()?;
+        Ok(Pool {
+            key: self.key.clone(),
+            ..pool
+        })
     }
 }
 
 impl Shared {
     fn account_for(&self, key: Option<Name>, caps: Caps) -> Arc<Account> {
-        Account::keyed(Scope::Pool(self.name.clone()), key, caps, self.calendar.clone())
+        Account::keyed(
+            Scope::Pool(self.name.clone()),
+            key,
+            caps,
+            self.calendar.clone(),
+        )
     }
 
     fn insert(&self, key: &Name) -> Arc<Account> {
         // Held throughout, so that a change of caps cannot miss the new key.
         let caps = self.caps.read();
-        self.keyed.entry(key.clone()).or_insert_with(|| self.account_for(Some(key.clone()), *caps)).clone()
+        self.keyed
+            .entry(key.clone())
+            .or_insert_with(|| self.account_for(Some(key.clone()), *caps))
+            .clone()
     }
 
     /// Drops keys with nothing to remember, each time that their number has doubled. Says whether one more fits.
     fn make_room(&self) -> bool {
         let mut sweep = self.sweep.lock();
-        let rested = sweep.1.is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
+        let rested = sweep
+            .1
+            .is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
         if self.keyed.len() >= sweep.0.min(self.max_keys) && rested {
             self.keyed.retain(|_, account| {
                 let books = account.open();
                 Arc::strong_count(account) > 1 || books.own_caps || books.spent != Amount::default()
             });
-            *sweep = (FIRST_SWEEP.max(self.keyed.len() * 2), (self.keyed.len() >= self.max_keys).then(Instant::now));
+            *sweep = (
+                FIRST_SWEEP.max(self.keyed.len() * 2),
+                (self.keyed.len() >= self.max_keys).then(Instant::now),
+            );
         }
         self.keyed.len() < self.max_keys
     }
@@ -271,7 +344,10 @@ impl Shared {
 
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pool").field("name", &self.shared.name).field("key", &self.key).finish()
+        f.debug_struct("Pool")
+            .field("name", &self.shared.name)
+            .field("key", &self.key)
+            .finish()
     }
 }
 
@@ -318,7 +394,10 @@ mod tests {
 
     #[test]
     fn keys_of_past_windows_are_dropped_and_those_with_spend_or_caps_are_kept() {
-        let pool = Pool::builder("tenants", Caps::new().calls(5)).per(Window::Hour).build().unwrap();
+        let pool = Pool::builder("tenants", Caps::new().calls(5))
+            .per(Window::Hour)
+            .build()
+            .unwrap();
         let spend = |key: &str| {
             let account = pool.key(key).account(None).unwrap();
             account.open().spent = Amount::new(Usd::ZERO, 0, 1, Duration::ZERO);
@@ -327,7 +406,10 @@ mod tests {
         spend("recent");
         pool.key("special").set_caps(Caps::new().calls(9));
         for tenant in 0..20_000 {
-            drop(spend(&tenant.to_string()).open_at(|| jiff::Timestamp::now() + jiff::SignedDuration::from_hours(2)));
+            drop(
+                spend(&tenant.to_string())
+                    .open_at(|| jiff::Timestamp::now() + jiff::SignedDuration::from_hours(2)),
+            );
         }
         assert!(pool.shared.keyed.len() <= FIRST_SWEEP);
         assert_eq!(pool.key("recent").balance().spent().calls(), 1);

@@ -60,18 +60,30 @@ impl Branch {
         key: &Key,
         number: u32,
     ) -> Result<(Answer, Option<Duration>), Stop> {
-        let (needs, streams, patience) = (self.needs(call), call.streams, (call.asked_at, self.patience(call, model)));
+        let (needs, streams, patience) = (
+            self.needs(call),
+            call.streams,
+            (call.asked_at, self.patience(call, model)),
+        );
         let hosted = call.hosted(&model.config.info, u32::MAX);
         let is_hosted = |tool: &ToolSpec| hosted.iter().any(|(spec, _)| spec.is(tool));
         let mut request = ModelRequest {
             agent: self.visit.agent.clone(),
             system: call.system.clone(),
             messages: std::mem::take(&mut call.view.messages),
-            tools: call.tools.iter().filter(|tool| !is_hosted(tool)).cloned().collect(),
+            tools: call
+                .tools
+                .iter()
+                .filter(|tool| !is_hosted(tool))
+                .cloned()
+                .collect(),
             // A forced choice is among functions, and would keep the model from a hosted tool.
             tool_required: call.tool_required && hosted.is_empty(),
             hosted,
-            output_schema: call.output_schema.as_ref().map(|schema| schema.json.clone()),
+            output_schema: call
+                .output_schema
+                .as_ref()
+                .map(|schema| schema.json.clone()),
             max_output_tokens: needs.whole.output,
             reuse: call.reuse,
             sampling: model.config.sampling.clone(),
@@ -115,16 +127,26 @@ impl Branch {
             (Err(_), _) => Usage::default(),
         };
         let result = attempt.as_ref().map(|attempt| &attempt.result);
-        let time = flight.hold.as_ref().and_then(|hold| hold.sent).map_or(Duration::ZERO, |sent| sent.elapsed());
-        let recorded =
-            if flight.has_begun { Box::pin(self.record_end(&mut flight, usage, time, result)).await } else { Ok(()) };
+        let time = flight
+            .hold
+            .as_ref()
+            .and_then(|hold| hold.sent)
+            .map_or(Duration::ZERO, |sent| sent.elapsed());
+        let recorded = if flight.has_begun {
+            Box::pin(self.record_end(&mut flight, usage, time, result)).await
+        } else {
+            Ok(())
+        };
         self.book(model, &mut flight, (usage, time), result);
         self.visit.has_draft |= streams && flight.first_text.is_some();
         recorded?;
         let Attempt { result, pause, .. } = attempt?;
         let budget_stop = flight.hold.as_ref().and_then(|hold| match &result {
             Ok(reply) if reply.finish == Finish::Length => hold.cut_short(&self.caller(model)),
-            Err(error) if error.kind() == ModelErrorKind::Timeout && hold.sent?.elapsed() >= hold.amount.time() => {
+            Err(error)
+                if error.kind() == ModelErrorKind::Timeout
+                    && hold.sent?.elapsed() >= hold.amount.time() =>
+            {
                 hold.out_of_time(&self.caller(model))
             }
             _ => None,
@@ -135,8 +157,10 @@ impl Branch {
         if flight.shown == Shown::IsWrong {
             self.end_draft(DraftOutcome::Discarded);
         }
-        if let Some(reply) =
-            result.as_ref().ok().filter(|reply| streams && !self.visit.has_draft && !reply.text.is_empty())
+        if let Some(reply) = result
+            .as_ref()
+            .ok()
+            .filter(|reply| streams && !self.visit.has_draft && !reply.text.is_empty())
         {
             self.draft(&reply.text);
         }
@@ -152,12 +176,15 @@ impl Branch {
         (number, streams, patience): (u32, bool, (Instant, Duration)),
     ) -> Result<Attempt, Stop> {
         let (mut waiting, mut refusals) = (Span::none(), 0);
-        let mut on_wait = |scope: &Scope| {
-            waiting = tracing::info_span!(target: TARGET, parent: &self.span, "wait for budget", handoff.scope = %scope)
-        };
+        let mut on_wait = |scope: &Scope| waiting = tracing::info_span!(target: TARGET, parent: &self.span, "wait for budget", handoff.scope = %scope);
         let (hold, pass) = loop {
             flight.hold = None;
-            let hold = flight.hold.insert(self.bounds.purse.reserve(needs, || self.caller(model), &mut on_wait).await?);
+            let hold = flight.hold.insert(
+                self.bounds
+                    .purse
+                    .reserve(needs, || self.caller(model), &mut on_wait)
+                    .await?,
+            );
             let pass = match model.gate.enter(patience).await {
                 Ok(pass) => pass,
                 Err(Shut(pause)) => {
@@ -166,13 +193,30 @@ impl Branch {
                         pause.as_secs().max(1)
                     );
                     let result = Err(ModelError::new(ModelErrorKind::RateLimit, message));
-                    return Ok(Attempt { result, usage: Usage::default(), pause: None });
+                    return Ok(Attempt {
+                        result,
+                        usage: Usage::default(),
+                        pause: None,
+                    });
                 }
             };
-            let (Some(journal), Some((key, row))) = (self.journal(), &mut flight.row) else { break (hold, pass) };
+            let (Some(journal), Some((key, row))) = (self.journal(), &mut flight.row) else {
+                break (hold, pass);
+            };
             (row.usage, flight.has_begun) = (at_the_hold(hold), true);
-            let row = journal.row(key.clone(), &self.visit.agent, Duration::ZERO, Happened::Call(row.clone()));
-            let written = journal.write(Some(Ledger::Hold { row, amount: hold.amount, pools: hold.draws() })).await?;
+            let row = journal.row(
+                key.clone(),
+                &self.visit.agent,
+                Duration::ZERO,
+                Happened::Call(row.clone()),
+            );
+            let written = journal
+                .write(Some(Ledger::Hold {
+                    row,
+                    amount: hold.amount,
+                    pools: hold.draws(),
+                }))
+                .await?;
             let has_news = self.bounds.purse.learn(&written.spent);
             if !written.is_refused {
                 break (hold, pass);
@@ -187,13 +231,23 @@ impl Branch {
         drop(waiting);
         request.max_output_tokens = hold.output;
         for (tool, uses) in &mut request.hosted {
-            if !model.config.info.details.unlimited_tools.contains(&tool.name()) {
+            if !model
+                .config
+                .info
+                .details
+                .unlimited_tools
+                .contains(&tool.name())
+            {
                 *uses = hold.need.max_uses.min(*uses);
             }
         }
         flight.span = trace::chat_span(&self.span, &model.config, hold.output, number);
         trace::record_request(&flight.span, request);
-        let (sent, time, first_text) = (*hold.sent.insert(Instant::now()), hold.amount.time(), &mut flight.first_text);
+        let (sent, time, first_text) = (
+            *hold.sent.insert(Instant::now()),
+            hold.amount.time(),
+            &mut flight.first_text,
+        );
         let mut filter = ThoughtFilter::new(&model.config.info.name);
         let mut has_written = false;
         let mut listener = |piece: &str| {
@@ -206,18 +260,33 @@ impl Branch {
             });
         };
         let mut draft = Draft::new(&mut listener);
-        let result = timeout(time, model.config.model.call(request, &mut draft).instrument(flight.span.clone()))
-            .await
-            .unwrap_or_else(|_| {
-                Err(ModelError::new(
-                    ModelErrorKind::Timeout,
-                    format!("no whole reply within {}; raise the model's `timeout`", humantime::format_duration(time)),
-                ))
-            })
-            .map(Box::new);
+        let result = timeout(
+            time,
+            model
+                .config
+                .model
+                .call(request, &mut draft)
+                .instrument(flight.span.clone()),
+        )
+        .await
+        .unwrap_or_else(|_| {
+            Err(ModelError::new(
+                ModelErrorKind::Timeout,
+                format!(
+                    "no whole reply within {}; raise the model's `timeout`",
+                    humantime::format_duration(time)
+                ),
+            ))
+        })
+        .map(Box::new);
         let result = match result {
-            Ok(reply) if reply.finish == Finish::Length && hold.is_all_that_fits(flight.output_cap) => {
-                let message = format!("its reply filled the {} tokens that the window had room for", hold.output);
+            Ok(reply)
+                if reply.finish == Finish::Length && hold.is_all_that_fits(flight.output_cap) =>
+            {
+                let message = format!(
+                    "its reply filled the {} tokens that the window had room for",
+                    hold.output
+                );
                 Err(ModelError::new(ModelErrorKind::ContextOverflow, message).billed(reply.usage))
             }
             Ok(mut reply) => {
@@ -228,21 +297,31 @@ impl Branch {
             Err(error) => Err(error),
         };
         let pause = match &result {
-            Err(error) if error.kind() == ModelErrorKind::RateLimit => Some(pass.throttled(error.retry_after)),
+            Err(error) if error.kind() == ModelErrorKind::RateLimit => {
+                Some(pass.throttled(error.retry_after))
+            }
             _ => {
                 pass.accepted();
                 None
             }
         };
-        let metered =
-            |tokens: &Tokens| Usage::of_call(tokens, model.config.info.cost(tokens), false).against(hold.amount);
+        let metered = |tokens: &Tokens| {
+            Usage::of_call(tokens, model.config.info.cost(tokens), false).against(hold.amount)
+        };
         let usage = match &result {
-            Ok(reply) => reply.usage.as_ref().map_or_else(|| at_the_hold(hold), metered),
+            Ok(reply) => reply
+                .usage
+                .as_ref()
+                .map_or_else(|| at_the_hold(hold), metered),
             Err(error) if error.billed => error.usage().map_or_else(|| at_the_hold(hold), metered),
             Err(_) if pause.is_some() => Usage::default(),
             Err(_) => Usage::of_call(&Tokens::default(), Some(Usd::ZERO), false),
         };
-        Ok(Attempt { result, usage, pause })
+        Ok(Attempt {
+            result,
+            usage,
+            pause,
+        })
     }
 
     /// Writes what came of the attempt, and settles its hold in the store.
@@ -253,7 +332,9 @@ impl Branch {
         time: Duration,
         result: Result<&Answer, &Stop>,
     ) -> Result<(), Stop> {
-        let (Some(journal), Some((key, mut row))) = (self.journal(), flight.row.take()) else { return Ok(()) };
+        let (Some(journal), Some((key, mut row))) = (self.journal(), flight.row.take()) else {
+            return Ok(());
+        };
         match result {
             Ok(Ok(reply)) => match &reply.finish {
                 Finish::Complete | Finish::Paused => row.reply = Some(Reply::clone(reply)),
@@ -261,16 +342,35 @@ impl Branch {
                 Finish::Refusal(words) => row.error = Some(format!("Refused: {words}")),
             },
             Ok(Err(error)) => {
-                (row.error, row.overflowed) = (Some(error.to_string()), error.kind() == ModelErrorKind::ContextOverflow)
+                (row.error, row.overflowed) = (
+                    Some(error.to_string()),
+                    error.kind() == ModelErrorKind::ContextOverflow,
+                )
             }
             Err(stop) => row.error = Some(stop.message().into()),
         }
         row.usage = usage;
         journal.note(key.clone(), &self.visit.agent, time, Happened::Call(row));
-        let used = flight.hold.as_ref().map(|hold| usage.amount(time.min(hold.amount.time()))).unwrap_or_default();
+        let used = flight
+            .hold
+            .as_ref()
+            .map(|hold| usage.amount(time.min(hold.amount.time())))
+            .unwrap_or_default();
         let pools = flight.hold.as_ref().map(Hold::draws).unwrap_or_default();
-        self.bounds.purse.learn(&journal.write(Some(Ledger::Settle { row: key, used, pools })).await?.spent);
-        flight.hold.iter_mut().for_each(|hold| hold.is_in_pools = true);
+        self.bounds.purse.learn(
+            &journal
+                .write(Some(Ledger::Settle {
+                    row: key,
+                    used,
+                    pools,
+                }))
+                .await?
+                .spent,
+        );
+        flight
+            .hold
+            .iter_mut()
+            .for_each(|hold| hold.is_in_pools = true);
         Ok(())
     }
 
@@ -284,10 +384,17 @@ impl Branch {
     ) {
         let sent = flight.hold.as_ref().and_then(|hold| hold.sent);
         if let Some(hold) = &mut flight.hold {
-            for crossing in hold.settle(usage.amount(time.min(hold.amount.time())), self.bounds.limits.warn_at) {
+            for crossing in hold.settle(
+                usage.amount(time.min(hold.amount.time())),
+                self.bounds.limits.warn_at,
+            ) {
                 let (kind, share) = (crossing.resource.kind(), crossing.share);
                 tracing::info!(target: TARGET, parent: &self.span, { handoff.scope = %crossing.scope, handoff.resource = kind.as_str(), share }, "budget warning");
-                self.emit(|| Event::BudgetWarning { scope: crossing.scope, kind, share });
+                self.emit(|| Event::BudgetWarning {
+                    scope: crossing.scope,
+                    kind,
+                    share,
+                });
             }
         }
         self.charge(usage);
@@ -295,13 +402,20 @@ impl Branch {
             return;
         }
         let span = std::mem::replace(&mut flight.span, Span::none());
-        trace::end_chat(&span, result.ok().and_then(|result| result.as_deref().ok()), &usage, flight.first_text);
+        trace::end_chat(
+            &span,
+            result.ok().and_then(|result| result.as_deref().ok()),
+            &usage,
+            flight.first_text,
+        );
         let error = match result {
             Ok(Ok(_)) => None,
             Ok(Err(error)) => Some((error.kind().as_str(), error.to_string())),
             Err(stop) => Some((stop.kind().as_str(), stop.message().into())),
         };
-        error.as_ref().inspect(|(kind, words)| trace::mark_failed(&span, kind, words));
+        error
+            .as_ref()
+            .inspect(|(kind, words)| trace::mark_failed(&span, kind, words));
         trace::measure(|take| {
             let (info, error) = (&model.config.info, error.map(|(kind, _)| kind));
             let provider = trace::provider_name(&info.provider);
@@ -316,7 +430,12 @@ impl Branch {
             });
             for (name, spent, left) in self.bounds.purse.pools() {
                 let capped = Resource::ALL.map(|resource| left[resource] != Amount::UNLIMITED);
-                take(Measurement::Pool { name, spent: Totals(spent), left: Totals(left), capped });
+                take(Measurement::Pool {
+                    name,
+                    spent: Totals(spent),
+                    left: Totals(left),
+                    capped,
+                });
             }
         });
     }
@@ -325,5 +444,9 @@ impl Branch {
 /// The charge for a call whose usage nobody knows.
 fn at_the_hold(hold: &Hold) -> Usage {
     let need = &hold.need;
-    Usage::of_call(&need.passes.billed(need.input, hold.output), need.rates.map(|_| Totals(hold.amount).cost()), true)
+    Usage::of_call(
+        &need.passes.billed(need.input, hold.output),
+        need.rates.map(|_| Totals(hold.amount).cost()),
+        true,
+    )
 }

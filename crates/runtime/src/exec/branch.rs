@@ -151,7 +151,9 @@ impl Branch {
 
     pub(super) fn emit(&self, event: impl FnOnce() -> Event) {
         if let Some(events) = &self.run.events
-            && self.journal().is_none_or(|journal| journal.stage() != Stage::Checking)
+            && self
+                .journal()
+                .is_none_or(|journal| journal.stage() != Stage::Checking)
         {
             // Nobody is listening any more only while the run is being dropped.
             let _ = events.send(event());
@@ -160,14 +162,29 @@ impl Branch {
 
     pub(super) fn begin_visit(&mut self, id: NodeId, agent: &Name, payload: Option<Arc<Value>>) {
         let number = self.run.visits.fetch_add(1, Ordering::Relaxed) + 1;
-        self.visit = Visit { number, agent: agent.clone(), payload, ..Visit::default() };
+        self.visit = Visit {
+            number,
+            agent: agent.clone(),
+            payload,
+            ..Visit::default()
+        };
         self.log.path.push(agent.clone());
         self.progress.visited(id);
     }
 
     pub(super) fn emit_text(&self, text: &str) {
-        let Visit { number: visit, agent, writes_answer: is_answer, .. } = &self.visit;
-        self.emit(|| Event::Text { visit: *visit, agent: agent.clone(), text: text.into(), is_answer: *is_answer });
+        let Visit {
+            number: visit,
+            agent,
+            writes_answer: is_answer,
+            ..
+        } = &self.visit;
+        self.emit(|| Event::Text {
+            visit: *visit,
+            agent: agent.clone(),
+            text: text.into(),
+            is_answer: *is_answer,
+        });
     }
 
     pub(super) fn draft(&mut self, text: &str) {
@@ -177,7 +194,11 @@ impl Branch {
 
     pub(super) fn end_draft(&mut self, outcome: DraftOutcome) {
         if std::mem::take(&mut self.visit.has_draft) {
-            self.emit(|| Event::DraftEnded { visit: self.visit.number, agent: self.visit.agent.clone(), outcome });
+            self.emit(|| Event::DraftEnded {
+                visit: self.visit.number,
+                agent: self.visit.agent.clone(),
+                outcome,
+            });
         }
     }
 
@@ -192,17 +213,52 @@ impl Branch {
     }
 
     /// Puts a node's own limits in force, and gives back those that held before, and since when.
-    pub(super) fn tighten(&mut self, id: NodeId) -> Result<Option<(Arc<Bounds>, Instant, Key)>, Stop> {
+    pub(super) fn tighten(
+        &mut self,
+        id: NodeId,
+    ) -> Result<Option<(Arc<Bounds>, Instant, Key)>, Stop> {
         let node = self.run.plan.graph().node(id);
-        let Some(own) = node.data.limits.as_deref().filter(|_| !self.bounds.agents.contains(&node.name)) else {
+        let Some(own) = node
+            .data
+            .limits
+            .as_deref()
+            .filter(|_| !self.bounds.agents.contains(&node.name))
+        else {
             return Ok(None);
         };
-        let (scope, outer, now) = (Scope::Agent(node.name.clone()), &self.bounds, Instant::now());
-        let new_books = || (Account::new(scope.clone(), Caps { time: None, ..own.caps }), Duration::ZERO);
-        let (account, time_used) = self.run.agents.lock().entry(id).or_insert_with(new_books).clone();
-        let pools: Vec<_> =
-            own.pools.iter().map(|pool| pool.account(self.run.facts.owner.as_ref())).collect::<Result<_, _>>()?;
-        let deadline = own.caps.time.and_then(|cap| Deadline::after(now, cap, time_used, scope.clone()));
+        let (scope, outer, now) = (
+            Scope::Agent(node.name.clone()),
+            &self.bounds,
+            Instant::now(),
+        );
+        let new_books = || {
+            (
+                Account::new(
+                    scope.clone(),
+                    Caps {
+                        time: None,
+                        ..own.caps
+                    },
+                ),
+                Duration::ZERO,
+            )
+        };
+        let (account, time_used) = self
+            .run
+            .agents
+            .lock()
+            .entry(id)
+            .or_insert_with(new_books)
+            .clone();
+        let pools: Vec<_> = own
+            .pools
+            .iter()
+            .map(|pool| pool.account(self.run.facts.owner.as_ref()))
+            .collect::<Result<_, _>>()?;
+        let deadline = own
+            .caps
+            .time
+            .and_then(|cap| Deadline::after(now, cap, time_used, scope.clone()));
         let bounds = Bounds {
             limits: outer.limits.tightened(own),
             purse: outer.purse.and(pools.into_iter().chain([account])),
@@ -210,22 +266,40 @@ impl Branch {
                 .depth
                 .filter(|&depth| depth < outer.depth_cap.0)
                 .map_or_else(|| outer.depth_cap.clone(), |depth| (depth, scope)),
-            deadline: outer.deadline.clone().into_iter().chain(deadline).min_by_key(|deadline| deadline.at),
-            agents: outer.agents.iter().cloned().chain([node.name.clone()]).collect(),
+            deadline: outer
+                .deadline
+                .clone()
+                .into_iter()
+                .chain(deadline)
+                .min_by_key(|deadline| deadline.at),
+            agents: outer
+                .agents
+                .iter()
+                .cloned()
+                .chain([node.name.clone()])
+                .collect(),
         };
-        Ok(Some((std::mem::replace(&mut self.bounds, Arc::new(bounds)), now, self.keys.clone())))
+        Ok(Some((
+            std::mem::replace(&mut self.bounds, Arc::new(bounds)),
+            now,
+            self.keys.clone(),
+        )))
     }
 
     pub(super) fn loosen(&mut self, id: NodeId, outer: Option<(Arc<Bounds>, Instant, Key)>) {
         if let Some((bounds, since, first)) = outer {
-            let recorded =
-                self.journal().filter(|_| self.is_recharging()).map(|journal| journal.time_between(&first, &self.keys));
+            let recorded = self
+                .journal()
+                .filter(|_| self.is_recharging())
+                .map(|journal| journal.time_between(&first, &self.keys));
             self.bounds = bounds;
             self.run
                 .agents
                 .lock()
                 .entry(id)
-                .and_modify(|(_, time_used)| *time_used += recorded.unwrap_or_else(|| since.elapsed()));
+                .and_modify(|(_, time_used)| {
+                    *time_used += recorded.unwrap_or_else(|| since.elapsed())
+                });
         }
     }
 
@@ -248,7 +322,11 @@ impl Branch {
             loop_exit: self.loop_exit.clone(),
             exits_loop: false,
             reached: None,
-            visit: Visit { agent: self.visit.agent.clone(), number: self.visit.number, ..Visit::default() },
+            visit: Visit {
+                agent: self.visit.agent.clone(),
+                number: self.visit.number,
+                ..Visit::default()
+            },
             progress: Progress::default(),
             log: Log::default(),
         }
@@ -256,9 +334,17 @@ impl Branch {
 
     /// Lets a new branch read what these have made too, without making it its own.
     pub(super) fn know<'a>(&mut self, others: impl Iterator<Item = &'a Finished>) {
-        let mut known = Outputs { outer: self.outputs.outer.clone(), ..Outputs::default() };
+        let mut known = Outputs {
+            outer: self.outputs.outer.clone(),
+            ..Outputs::default()
+        };
         for other in others {
-            known.files.extend(other.files_known.iter().map(|file| (file.name().into(), Some(file.clone()))));
+            known.files.extend(
+                other
+                    .files_known
+                    .iter()
+                    .map(|file| (file.name().into(), Some(file.clone()))),
+            );
             known.absorb(&other.outputs);
         }
         self.outputs = Outputs::over(Arc::new(known));
@@ -267,9 +353,17 @@ impl Branch {
     /// Runs the branch on a task of its own, so that nesting costs no stack. Dropping the future ends the task.
     pub(super) fn spawn(mut self, start: Start) -> BoxFuture<'static, Finished> {
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
-            let child = if let Start::At(node) = start { Some(node) } else { None };
+            let child = if let Start::At(node) = start {
+                Some(node)
+            } else {
+                None
+            };
             let arrival = match start {
-                Start::At(node) => Ok(Arrival { node, shown: None, payload: self.visit.payload.clone() }),
+                Start::At(node) => Ok(Arrival {
+                    node,
+                    shown: None,
+                    payload: self.visit.payload.clone(),
+                }),
                 Start::Along(choice) => self.take(choice).await,
             };
             let result = match arrival {
@@ -278,23 +372,37 @@ impl Branch {
             };
             // Whoever a child handed off to has supplied that child's output.
             if let (Some(child), Ok(Some(output))) = (child, &result) {
-                self.keep_output(self.run.plan.graph().node(child).name.clone(), output.clone());
+                self.keep_output(
+                    self.run.plan.graph().node(child).name.clone(),
+                    output.clone(),
+                );
             }
             let files_known = self.outputs.artefacts();
-            let outputs = Outputs { outer: None, ..Arc::unwrap_or_clone(self.outputs) };
-            Finished { result, exits_loop: self.exits_loop, outputs, files_known, log: self.log }
+            let outputs = Outputs {
+                outer: None,
+                ..Arc::unwrap_or_clone(self.outputs)
+            };
+            Finished {
+                result,
+                exits_loop: self.exits_loop,
+                outputs,
+                files_known,
+                log: self.log,
+            }
         }));
-        task.map(|joined| match joined.map_err(|failure| failure.try_into_panic()) {
-            Ok(finished) => finished,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            Err(Err(_shutting_down)) => Finished {
-                result: Err(cancelled()),
-                exits_loop: false,
-                outputs: Outputs::default(),
-                files_known: Vec::new(),
-                log: Log::default(),
+        task.map(
+            |joined| match joined.map_err(|failure| failure.try_into_panic()) {
+                Ok(finished) => finished,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                Err(Err(_shutting_down)) => Finished {
+                    result: Err(cancelled()),
+                    exits_loop: false,
+                    outputs: Outputs::default(),
+                    files_known: Vec::new(),
+                    log: Log::default(),
+                },
             },
-        })
+        )
         .boxed()
     }
 
@@ -318,8 +426,13 @@ impl Finished {
 impl Deadline {
     /// Nothing if it is too far off for the clock.
     pub(super) fn after(now: Instant, cap: Duration, used: Duration, scope: Scope) -> Option<Self> {
-        let left = Some(cap.saturating_sub(used)).filter(|left| left.as_secs() < u64::from(u32::MAX))?;
-        Some(Self { at: now.checked_add(left)?, cap, scope })
+        let left =
+            Some(cap.saturating_sub(used)).filter(|left| left.as_secs() < u64::from(u32::MAX))?;
+        Some(Self {
+            at: now.checked_add(left)?,
+            cap,
+            scope,
+        })
     }
 
     pub(super) async fn passed(&self) -> Stop {

@@ -82,7 +82,9 @@ impl Call {
     }
 
     pub(super) fn set_tools(&mut self, tools: Vec<ToolSpec>) {
-        if tools.len() != self.tools.len() || tools.iter().zip(&self.tools).any(|(new, old)| !new.is(old)) {
+        if tools.len() != self.tools.len()
+            || tools.iter().zip(&self.tools).any(|(new, old)| !new.is(old))
+        {
             self.tools = tools;
             self.prefix_changed();
         }
@@ -90,7 +92,8 @@ impl Call {
 
     pub(super) fn switch_to(&mut self, model: usize) {
         if model != self.model && !self.abandoned.contains(&model) {
-            self.abandoned.push(std::mem::replace(&mut self.model, model));
+            self.abandoned
+                .push(std::mem::replace(&mut self.model, model));
             self.window_room = None;
             self.output_limit = None;
             self.prefix_changed();
@@ -110,7 +113,12 @@ impl Call {
     }
 
     /// Leaves out what the provider objected to, and says whether the request has changed.
-    fn adjust(&mut self, model: &PlannedModel, objection: ModelErrorKind, was_forced: bool) -> bool {
+    fn adjust(
+        &mut self,
+        model: &PlannedModel,
+        objection: ModelErrorKind,
+        was_forced: bool,
+    ) -> bool {
         match objection {
             ModelErrorKind::ForcedChoice if was_forced => {
                 model.refuses_force.store(true, Ordering::Relaxed);
@@ -123,7 +131,9 @@ impl Call {
 
     /// Lowers the output cap to what the provider says that it would take, if that is enough for a reply.
     fn shrink_output(&mut self, error: &ModelError) -> bool {
-        let Some(room) = error.output_room.filter(|&room| room >= OUTPUT_FLOOR) else { return false };
+        let Some(room) = error.output_room.filter(|&room| room >= OUTPUT_FLOOR) else {
+            return false;
+        };
         if error.kind() == ModelErrorKind::ContextOverflow {
             self.window_room = Some(room);
         } else {
@@ -134,7 +144,10 @@ impl Call {
 
     pub(super) fn bytes(&self) -> u64 {
         let schema = self.output_schema.as_ref().map_or(0, |schema| schema.bytes);
-        self.system_bytes + self.tools.iter().map(ToolSpec::weight).sum::<u64>() + schema + self.view.size.bytes
+        self.system_bytes
+            + self.tools.iter().map(ToolSpec::weight).sum::<u64>()
+            + schema
+            + self.view.size.bytes
     }
 }
 
@@ -170,20 +183,32 @@ impl Branch {
                     }
                     (paused, pauses) = (Some(reply), pauses + 1);
                     if pauses > MOST_PAUSES {
-                        let fault = format!("was paused by its provider {pauses} times with no end; ask for less");
-                        return Err(Stop::new(StopKind::Provider, format!("{} {fault}", self.caller(model))));
+                        let fault = format!(
+                            "was paused by its provider {pauses} times with no end; ask for less"
+                        );
+                        return Err(Stop::new(
+                            StopKind::Provider,
+                            format!("{} {fault}", self.caller(model)),
+                        ));
                     }
                     continue;
                 }
-                (Ok(ref reply), _) if let Finish::Refusal(words) = &reply.finish => (Err(words.clone()), None),
+                (Ok(ref reply), _) if let Finish::Refusal(words) = &reply.finish => {
+                    (Err(words.clone()), None)
+                }
                 (Ok(_), _) => {
                     let cap = call.output_limit.unwrap_or(model.config.max_output_tokens);
                     let fault = format!(
                         "was cut at its output cap of {cap} tokens; raise `max_output_tokens`, or ask for less"
                     );
-                    return Err(Stop::new(StopKind::Length, format!("{} {fault}", self.caller(model))));
+                    return Err(Stop::new(
+                        StopKind::Length,
+                        format!("{} {fault}", self.caller(model)),
+                    ));
                 }
-                (Err(error), _) if error.kind() == ModelErrorKind::Refusal => (Err(error.to_string()), None),
+                (Err(error), _) if error.kind() == ModelErrorKind::Refusal => {
+                    (Err(error.to_string()), None)
+                }
                 (Err(error), pause) => (Ok(error), pause),
             };
             self.end_draft(DraftOutcome::Discarded);
@@ -192,10 +217,13 @@ impl Branch {
                 (Ok(error), Some(pause)) => {
                     let waited = throttled_since.get_or_insert_with(Instant::now).elapsed();
                     retries += u32::from(error.billed);
-                    let may_retry = retries <= model.config.retries && waited + pause <= self.patience(call, model);
+                    let may_retry = retries <= model.config.retries
+                        && waited + pause <= self.patience(call, model);
                     may_retry.then_some((pause, false))
                 }
-                (Ok(error), None) if retries < model.config.retries && call.shrink_output(error) => {
+                (Ok(error), None)
+                    if retries < model.config.retries && call.shrink_output(error) =>
+                {
                     retries += 1;
                     Some((Duration::ZERO, false))
                 }
@@ -208,22 +236,33 @@ impl Branch {
                     Some((error.retry_after.unwrap_or_else(|| backoff(retries)), true))
                         .filter(|(wait, _)| *wait <= PATIENCE)
                 }
-                (Ok(error), None) if call.adjust(model, error.kind(), was_forced) => Some((Duration::ZERO, false)),
+                (Ok(error), None) if call.adjust(model, error.kind(), was_forced) => {
+                    Some((Duration::ZERO, false))
+                }
                 _ => None,
             };
             let (wait, sleeps) = match (wait, fallback(call, model, trigger(error.as_ref().ok()))) {
                 (Some(wait), _) => wait,
                 (None, Some(fallback)) => {
                     call.switch_to(fallback);
-                    (retries, throttled_since, paused, call.asked_at) = (0, None, None, Instant::now());
+                    (retries, throttled_since, paused, call.asked_at) =
+                        (0, None, None, Instant::now());
                     (Duration::ZERO, false)
                 }
                 (None, None) => return Err(self.given_up(model, error)),
             };
-            let (next, kind) =
-                (&plan.models[call.model].config.info, error.as_ref().map_or("refusal", |error| error.kind().as_str()));
+            let (next, kind) = (
+                &plan.models[call.model].config.info,
+                error
+                    .as_ref()
+                    .map_or("refusal", |error| error.kind().as_str()),
+            );
             tracing::info!(target: TARGET, parent: &self.span, cause = kind, model = next.label(), wait_s = wait.as_secs_f64(), "retry");
-            let error = || error.as_ref().map_or_else(Clone::clone, ToString::to_string);
+            let error = || {
+                error
+                    .as_ref()
+                    .map_or_else(Clone::clone, ToString::to_string)
+            };
             self.emit(|| Event::Retry {
                 visit: self.visit.number,
                 agent: self.visit.agent.clone(),
@@ -239,7 +278,11 @@ impl Branch {
 
     /// How long a call waits out a rate limit.
     pub(super) fn patience(&self, call: &Call, model: &PlannedModel) -> Duration {
-        if fallback(call, model, Some(FallbackOn::RateLimit)).is_some() { Duration::ZERO } else { PATIENCE }
+        if fallback(call, model, Some(FallbackOn::RateLimit)).is_some() {
+            Duration::ZERO
+        } else {
+            PATIENCE
+        }
     }
 
     /// Learns the size of the request from a reply's usage, and adds a paused reply for the provider to go on from.
@@ -247,21 +290,26 @@ impl Branch {
         let usage = reply.usage.as_ref().filter(|usage| usage.input() > 0);
         let passes = usage.map_or(1, |usage| usage.all_uses().saturating_add(1));
         if let Some(usage) = usage.filter(|_| !call.is_aside) {
-            let share =
-                u128::from(usage.input() / passes) * u128::from(call.view.size.bytes) / u128::from(call.bytes());
+            let share = u128::from(usage.input() / passes) * u128::from(call.view.size.bytes)
+                / u128::from(call.bytes());
             self.log.was_handed(crate::budget::narrow(share));
         }
 
         // After hosted tools the usage is a sum over the model's passes, and so not the size of the request.
         if let Some(usage) = usage.filter(|_| passes == 1) {
             // Echoed reasoning is billed as input again, and may be more tokens than its encrypted bytes.
-            let echoed = if reply.reasoning.is_some() { usage.output() } else { 0 };
+            let echoed = if reply.reasoning.is_some() {
+                usage.output()
+            } else {
+                0
+            };
             call.metered = Some((usage.input().saturating_add(echoed), call.view.size));
         }
 
         if reply.finish == Finish::Paused {
             let request = call.input_bound(&model.config.info).0;
-            call.view.push_paused(reply.text.clone(), reply.reasoning.clone());
+            call.view
+                .push_paused(reply.text.clone(), reply.reasoning.clone());
             if let Some(usage) = usage.filter(|_| passes > 1) {
                 // The results go back encrypted, at many times their tokens, so the last pass is the better measure.
                 // It was within its allowance, or else, as passes only grow, about twice their average.
@@ -277,7 +325,11 @@ impl Branch {
 
     /// The subject of a sentence about a call.
     pub(super) fn caller(&self, model: &PlannedModel) -> String {
-        format!("the call of `{}` to `{}`", self.visit.agent, model.config.info.label())
+        format!(
+            "the call of `{}` to `{}`",
+            self.visit.agent,
+            model.config.info.label()
+        )
     }
 
     fn refuse_unreadable(&self, model: &PlannedModel, size: Size) -> Result<(), Stop> {
@@ -308,11 +360,13 @@ impl Branch {
             Ok(error) if error.kind() == ModelErrorKind::ContextOverflow => {
                 let advice = "set `on_overflow` on the agent, hand it less with `context`, lower `max_output_tokens`, \
                     or use a model with a longer window";
-                Stop::new(StopKind::ContextOverflow, format!("{caller} is too long: {error}; {advice}"))
+                Stop::new(
+                    StopKind::ContextOverflow,
+                    format!("{caller} is too long: {error}; {advice}"),
+                )
             }
-            Ok(error) => {
-                Stop::new(StopKind::Provider, format!("{caller} failed: {error}")).passing(error.kind().is_passing())
-            }
+            Ok(error) => Stop::new(StopKind::Provider, format!("{caller} failed: {error}"))
+                .passing(error.kind().is_passing()),
         }
     }
 }
@@ -322,15 +376,21 @@ fn trigger(error: Option<&ModelError>) -> Option<FallbackOn> {
     use ModelErrorKind as Kind;
     match error.map(ModelError::kind) {
         None | Some(Kind::Refusal) => Some(FallbackOn::Refusal),
-        Some(Kind::Unreachable | Kind::Server | Kind::Timeout | Kind::Cut) => Some(FallbackOn::Unavailable),
+        Some(Kind::Unreachable | Kind::Server | Kind::Timeout | Kind::Cut) => {
+            Some(FallbackOn::Unavailable)
+        }
         Some(Kind::RateLimit) => Some(FallbackOn::RateLimit),
         Some(Kind::Quota) => Some(FallbackOn::Quota),
         Some(Kind::ContextOverflow) => Some(FallbackOn::ContextOverflow),
-        Some(Kind::Auth | Kind::ForcedChoice | Kind::StaleReasoning | Kind::Rejected | Kind::Other) => None,
+        Some(
+            Kind::Auth | Kind::ForcedChoice | Kind::StaleReasoning | Kind::Rejected | Kind::Other,
+        ) => None,
     }
 }
 
 fn fallback(call: &Call, model: &PlannedModel, trigger: Option<FallbackOn>) -> Option<usize> {
     let is_stated = trigger.is_some_and(|trigger| model.config.fallback_on.contains(&trigger));
-    model.fallback.filter(|fallback| is_stated && *fallback != call.model && !call.abandoned.contains(fallback))
+    model.fallback.filter(|fallback| {
+        is_stated && *fallback != call.model && !call.abandoned.contains(fallback)
+    })
 }

@@ -36,7 +36,12 @@ impl Round<'_> {
             Sees::Previous if position == 0 => made.skip(pass_start).collect(),
             Sees::Previous => self.made.last().into_iter().collect(),
         };
-        self.given.iter().chain(&member.note).chain(seen.into_iter().map(|made| &made.entry)).cloned().collect()
+        self.given
+            .iter()
+            .chain(&member.note)
+            .chain(seen.into_iter().map(|made| &made.entry))
+            .cloned()
+            .collect()
     }
 
     fn last(&self) -> Option<Output> {
@@ -45,8 +50,16 @@ impl Round<'_> {
 }
 
 impl Branch {
-    pub(super) async fn sequence(&mut self, id: NodeId, given: &[Entry]) -> Result<Option<Output>, Stop> {
-        let mut round = Round { id, given, made: Vec::new() };
+    pub(super) async fn sequence(
+        &mut self,
+        id: NodeId,
+        given: &[Entry],
+    ) -> Result<Option<Output>, Stop> {
+        let mut round = Round {
+            id,
+            given,
+            made: Vec::new(),
+        };
         self.exits_loop |= self.pass(&mut round, None, 0).await?;
         Ok(round.last())
     }
@@ -57,16 +70,28 @@ impl Branch {
         passes: &Passes,
         given: &[Entry],
     ) -> Result<Option<Output>, Stop> {
-        let mut round = Round { id, given, made: Vec::new() };
+        let mut round = Round {
+            id,
+            given,
+            made: Vec::new(),
+        };
         let (mut pass_start, mut is_done) = (0, false);
         for pass in 1..=passes.max {
             let start = round.made.len();
-            is_done = self.pass(&mut round, Some((passes, pass)), pass_start).await?;
+            is_done = self
+                .pass(&mut round, Some((passes, pass)), pass_start)
+                .await?;
             pass_start = start;
             if let Some(until) = passes.until.as_ref().filter(|_| !is_done) {
                 let mut context = self.context();
                 context.iteration = pass;
-                is_done = self.holds(until, context, if passes.is_phase { "done" } else { "until" }).await?;
+                is_done = self
+                    .holds(
+                        until,
+                        context,
+                        if passes.is_phase { "done" } else { "until" },
+                    )
+                    .await?;
             }
             if is_done {
                 break;
@@ -78,7 +103,9 @@ impl Branch {
             }
             self.log.degrade(StopKind::Iterations);
         }
-        round.made.retain(|made| !passes.is_phase || made.position == 1);
+        round
+            .made
+            .retain(|made| !passes.is_phase || made.position == 1);
         Ok(round.last())
     }
 
@@ -93,14 +120,19 @@ impl Branch {
         let (graph, key) = (plan.graph(), self.keys.take());
         let children = members(graph, round.id);
         let count = children.clone().count();
-        let mut owed = children.clone().fold(self.calls_owed_after(round.id), |owed, (edge, _)| {
-            owed.saturating_add(plan.nodes[edge.to.index()].forced_calls)
-        });
+        let mut owed = children
+            .clone()
+            .fold(self.calls_owed_after(round.id), |owed, (edge, _)| {
+                owed.saturating_add(plan.nodes[edge.to.index()].forced_calls)
+            });
         let settings = &graph.node(round.id).data;
-        let ends_the_run =
-            self.is_last && looping.is_none() && settings.output.is_none() && settings.output_guards.is_empty();
-        let ends_the_run =
-            ends_the_run && fixed(graph, round.id).is_none() && offered(graph, round.id).next().is_none();
+        let ends_the_run = self.is_last
+            && looping.is_none()
+            && settings.output.is_none()
+            && settings.output_guards.is_empty();
+        let ends_the_run = ends_the_run
+            && fixed(graph, round.id).is_none()
+            && offered(graph, round.id).next().is_none();
         for (position, (edge, member)) in children.enumerate() {
             let mut child = self.fork(
                 key.branch(position, looping.map_or(0, |(_, pass)| pass)),
@@ -113,11 +145,23 @@ impl Branch {
             match looping {
                 Some((passes, pass)) => {
                     let may_sign_off = passes.until.is_none() && position == 0 && pass > 1;
-                    let tool = if passes.is_phase { may_sign_off.then_some(&*SIGN_OFF) } else { Some(&*EXIT_LOOP) };
-                    (child.iteration, child.loop_exit) =
-                        (pass, tool.map(|tool| LoopExit { tool: tool.clone(), has_output }));
+                    let tool = if passes.is_phase {
+                        may_sign_off.then_some(&*SIGN_OFF)
+                    } else {
+                        Some(&*EXIT_LOOP)
+                    };
+                    (child.iteration, child.loop_exit) = (
+                        pass,
+                        tool.map(|tool| LoopExit {
+                            tool: tool.clone(),
+                            has_output,
+                        }),
+                    );
                 }
-                None => child.loop_exit.iter_mut().for_each(|exit| exit.has_output |= has_output),
+                None => child
+                    .loop_exit
+                    .iter_mut()
+                    .for_each(|exit| exit.has_output |= has_output),
             }
             let mut finished = child.spawn(Start::At(edge.to)).await;
             finished.label(member.label.as_ref());
@@ -129,7 +173,11 @@ impl Branch {
                     None if child.data.is_agent() => output.agent.clone(),
                     None => child.name.clone(),
                 };
-                round.made.push(Contribution { position, entry: Entry::said(author, output.text.clone()), output });
+                round.made.push(Contribution {
+                    position,
+                    entry: Entry::said(author, output.text.clone()),
+                    output,
+                });
             }
             if exits {
                 return Ok(true);

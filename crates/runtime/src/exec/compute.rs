@@ -24,23 +24,52 @@ impl Branch {
                 Rendering::Needs(name, arguments) => (name, arguments),
             };
             let refuse = |fault: &str| {
-                let message =
-                    format!("the `{setting}` template of `{}` calls the skill `{name}`{fault}", context.agent());
+                let message = format!(
+                    "the `{setting}` template of `{}` calls the skill `{name}`{fault}",
+                    context.agent()
+                );
                 Stop::new(StopKind::Topology, message)
             };
-            let skill = context.run.topology.skill(&name).ok_or_else(|| refuse(", which is not defined"))?;
+            let skill = context
+                .run
+                .topology
+                .skill(&name)
+                .ok_or_else(|| refuse(", which is not defined"))?;
             // The agent's own entry for the skill may ask for an approval.
             let graph = context.run.topology.graph();
-            let mut own = graph.find(context.agent()).into_iter().flat_map(|id| &graph.node(id).data.tools);
-            let skill = own.find(|tool| tool.spec.is(&skill.spec) && tool.approval.is_some()).unwrap_or(skill);
-            skill.schema.check(&arguments).map_err(|fault| refuse(&format!(" with wrong arguments: {fault}")))?;
+            let mut own = graph
+                .find(context.agent())
+                .into_iter()
+                .flat_map(|id| &graph.node(id).data.tools);
+            let skill = own
+                .find(|tool| tool.spec.is(&skill.spec) && tool.approval.is_some())
+                .unwrap_or(skill);
+            skill
+                .schema
+                .check(&arguments)
+                .map_err(|fault| refuse(&format!(" with wrong arguments: {fault}")))?;
             if results.len() == MOST_SKILLS {
-                return Err(refuse(&format!(" after {MOST_SKILLS} other calls, which is the most")));
+                return Err(refuse(&format!(
+                    " after {MOST_SKILLS} other calls, which is the most"
+                )));
             }
             let call = crate::ToolCall::new("", &name, arguments.to_string());
-            let span = crate::trace::tool_span(&self.span, context.agent(), &call, Some(&name), None);
-            let context = Context { key: self.keys.take(), ..context.clone() };
-            let mut output = Box::pin(self.invoke(Invocation { tool: skill, arguments, context }, &call, span)).await?;
+            let span =
+                crate::trace::tool_span(&self.span, context.agent(), &call, Some(&name), None);
+            let context = Context {
+                key: self.keys.take(),
+                ..context.clone()
+            };
+            let mut output = Box::pin(self.invoke(
+                Invocation {
+                    tool: skill,
+                    arguments,
+                    context,
+                },
+                &call,
+                span,
+            ))
+            .await?;
             self.keep_files(std::mem::take(&mut output.files));
             results.push(output);
         }
@@ -54,14 +83,27 @@ impl Branch {
     ) -> Result<String, Stop> {
         match text {
             Computed::Template(template) => self.render(template, context, setting).await,
-            Computed::Closure(write) => self.decide(&context.key, setting, async { Ok(write(&context)) }).await,
+            Computed::Closure(write) => {
+                self.decide(&context.key, setting, async { Ok(write(&context)) })
+                    .await
+            }
         }
     }
 
-    pub(super) async fn holds(&mut self, test: &Computed<bool>, context: Context, setting: &str) -> Result<bool, Stop> {
+    pub(super) async fn holds(
+        &mut self,
+        test: &Computed<bool>,
+        context: Context,
+        setting: &str,
+    ) -> Result<bool, Stop> {
         match test {
-            Computed::Template(template) => Ok(is_true(&self.render(template, context, setting).await?)),
-            Computed::Closure(holds) => self.decide(&context.key, setting, async { Ok(holds(&context)) }).await,
+            Computed::Template(template) => {
+                Ok(is_true(&self.render(template, context, setting).await?))
+            }
+            Computed::Closure(holds) => {
+                self.decide(&context.key, setting, async { Ok(holds(&context)) })
+                    .await
+            }
         }
     }
 }

@@ -28,7 +28,12 @@ impl Branch {
     pub(super) fn objection(
         &self,
         row: impl Fn() -> String,
-        Question { kind, name, arguments, definition }: Question<'_>,
+        Question {
+            kind,
+            name,
+            arguments,
+            definition,
+        }: Question<'_>,
         is_needed: impl FnOnce() -> bool,
     ) -> Result<Option<Decision>, Stop> {
         let (key, what) = (|| row() + "?", What::Approval(name));
@@ -36,19 +41,34 @@ impl Branch {
         if recorded.is_none() && !is_needed() {
             return Ok(None);
         }
-        let id = Sha256::digest(key())[..5].iter().map(|byte| format!("{byte:02x}")).collect();
-        let pending =
-            Pending { id, kind, agent: self.visit.agent.clone(), name: name.into(), arguments: arguments.clone() };
+        let id = Sha256::digest(key())[..5]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        let pending = Pending {
+            id,
+            kind,
+            agent: self.visit.agent.clone(),
+            name: name.into(),
+            arguments: arguments.clone(),
+        };
         match (recorded, self.journal()) {
             (Some(Happened::Asked(then)), Some(journal)) if *then != pending => {
                 return Err(journal.diverge(
                     &key(),
-                    &format!("`{name}` now has other arguments than those that were put to a person"),
+                    &format!(
+                        "`{name}` now has other arguments than those that were put to a person"
+                    ),
                 ));
             }
             (None, Some(journal)) => {
                 self.may_do(what)?;
-                journal.note(key(), &self.visit.agent, Duration::ZERO, Happened::Asked(pending.clone()));
+                journal.note(
+                    key(),
+                    &self.visit.agent,
+                    Duration::ZERO,
+                    Happened::Asked(pending.clone()),
+                );
             }
             _ => {}
         }
@@ -58,16 +78,25 @@ impl Branch {
                 Some(Happened::Decided { outcome, .. }) if outcome != definition => {
                     return Err(journal.diverge(
                         &key,
-                        &format!("the definition of `{name}` has changed since it was put to a person"),
+                        &format!(
+                            "the definition of `{name}` has changed since it was put to a person"
+                        ),
                     ));
                 }
-                None if !self.is_dry => {
-                    journal.note_outcome(key, &self.visit.agent, Duration::ZERO, "definition", &definition)
-                }
+                None if !self.is_dry => journal.note_outcome(
+                    key,
+                    &self.visit.agent,
+                    Duration::ZERO,
+                    "definition",
+                    &definition,
+                ),
                 _ => {}
             }
         }
-        match self.journal().and_then(|journal| journal.decision(pending.id())) {
+        match self
+            .journal()
+            .and_then(|journal| journal.decision(pending.id()))
+        {
             Some(decision) => Ok(Some(decision.clone()).filter(|decision| !decision.is_approved())),
             None => Err(Stop::awaiting(pending)),
         }
@@ -83,13 +112,22 @@ impl Branch {
         let is_needed = match &edge.data.rules.approval {
             _ if self.run.is_probe => false,
             Some(rule @ Approval::Closure(_)) => {
-                self.decide(&context.key.branch(0, 1), "approval", async { Ok(rule.is_needed(context, arguments)) })
-                    .await?
+                self.decide(&context.key.branch(0, 1), "approval", async {
+                    Ok(rule.is_needed(context, arguments))
+                })
+                .await?
             }
-            rule => rule.as_ref().is_some_and(|rule| rule.is_needed(context, arguments)),
+            rule => rule
+                .as_ref()
+                .is_some_and(|rule| rule.is_needed(context, arguments)),
         };
         let name = &self.run.plan.graph().node(edge.to).name;
-        let question = Question { kind: PendingKind::Handoff, name, arguments, definition: None };
+        let question = Question {
+            kind: PendingKind::Handoff,
+            name,
+            arguments,
+            definition: None,
+        };
         let objection = self.objection(|| context.key.to_string(), question, || is_needed)?;
         if objection.is_some() {
             self.log.degrade(StopKind::Approval);
@@ -98,9 +136,16 @@ impl Branch {
     }
 
     /// Takes one use of an edge that no model chose, unless it is used up or refused.
-    pub(super) async fn claim_edge(&mut self, id: handoff_graph::EdgeId, edge: &GraphEdge) -> Result<bool, Stop> {
+    pub(super) async fn claim_edge(
+        &mut self,
+        id: handoff_graph::EdgeId,
+        edge: &GraphEdge,
+    ) -> Result<bool, Stop> {
         let context = self.context();
-        let is_allowed = self.objection_to_edge(edge, &context, &Value::Object(Default::default())).await?.is_none();
+        let is_allowed = self
+            .objection_to_edge(edge, &context, &Value::Object(Default::default()))
+            .await?
+            .is_none();
         Ok(is_allowed && self.use_edge(&context.key, id, edge).await?)
     }
 }

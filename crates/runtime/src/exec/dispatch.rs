@@ -50,18 +50,30 @@ pub(super) async fn dispatch(
         target: TARGET, parent: &parent, "submit",
         otel.name = format!("submit {name}"), otel.kind = "producer", handoff.run.id = &*launch.id,
     );
-    launch.request.traceparent.as_ref().inspect(|header| trace::continue_trace(&span, header));
+    launch
+        .request
+        .traceparent
+        .as_ref()
+        .inspect(|header| trace::continue_trace(&span, header));
     let traceparent = trace::traceparent(&span).or(launch.request.traceparent.clone());
     let report = match submit(&mut launch, dispatcher, store, traceparent).await {
         Ok(None) => {
-            launch.emit(Event::Started { run_id: launch.id.clone(), trace_id: trace::trace_id(&span) });
+            launch.emit(Event::Started {
+                run_id: launch.id.clone(),
+                trace_id: trace::trace_id(&span),
+            });
             follow(&launch, dispatcher, store).await
         }
         Ok(Some(report)) => Ok(report),
         Err(stop) => Err(stop),
     };
-    let refused =
-        |stop| Report(Arc::new(Fields { status: Status::of(Some(&stop)), stop: Some(stop), ..Fields::of(&launch.id) }));
+    let refused = |stop| {
+        Report(Arc::new(Fields {
+            status: Status::of(Some(&stop)),
+            stop: Some(stop),
+            ..Fields::of(&launch.id)
+        }))
+    };
     report.unwrap_or_else(refused).into_ending()
 }
 
@@ -76,11 +88,18 @@ async fn submit(
         refuse(launch)?;
     }
     // A submitter's own caps may be tighter than its workers', as with flags, so they travel with the request.
-    let own = Limits { depth: launch.plan.limits.depth, caps: launch.plan.limits.caps, ..Limits::new() };
+    let own = Limits {
+        depth: launch.plan.limits.depth,
+        caps: launch.plan.limits.caps,
+        ..Limits::new()
+    };
     if launch.plan.origin.is_some() {
         launch.request.limits = own.tightened(&launch.request.limits);
     }
-    if matches!(store.state(launch.id.to_string()).await, Ok(RunStatus::Queued | RunStatus::Running)) {
+    if matches!(
+        store.state(launch.id.to_string()).await,
+        Ok(RunStatus::Queued | RunStatus::Running)
+    ) {
         launch.intent = Intent::Join;
     }
     let opened = open(launch).await?;
@@ -90,14 +109,30 @@ async fn submit(
     }
     opened.journal.queue().await?;
     let again = launch.intent != Intent::Join && opened.journal.has_record();
-    match dispatcher.start(&launch.id, &launch.plan.fingerprint(), traceparent, again).await {
+    match dispatcher
+        .start(&launch.id, &launch.plan.fingerprint(), traceparent, again)
+        .await
+    {
         Ok(()) => Ok(None),
-        Err(fault) if launch.intent == Intent::Join => Err(Stop::new(StopKind::Store, fault).passing(true)),
-        Err(fault) => Ok(Some(close_out(store, &launch.id, Stop::new(StopKind::Store, fault).passing(true)).await?)),
+        Err(fault) if launch.intent == Intent::Join => {
+            Err(Stop::new(StopKind::Store, fault).passing(true))
+        }
+        Err(fault) => Ok(Some(
+            close_out(
+                store,
+                &launch.id,
+                Stop::new(StopKind::Store, fault).passing(true),
+            )
+            .await?,
+        )),
     }
 }
 
-async fn follow(launch: &Launch, dispatcher: &dyn Dispatcher, store: &dyn Backend) -> Result<Report, Stop> {
+async fn follow(
+    launch: &Launch,
+    dispatcher: &dyn Dispatcher,
+    store: &dyn Backend,
+) -> Result<Report, Stop> {
     let (run, mut told, mut pause) = (&*launch.id, 0, FIRST_LOOK);
     let (mut ended, mut has_ended) = (dispatcher.ended(run), false);
     loop {
@@ -115,13 +150,28 @@ async fn follow(launch: &Launch, dispatcher: &dyn Dispatcher, store: &dyn Backen
             state => state?,
         };
         if state.has_ended() || (launch.events.is_some() && state == RunStatus::Running) {
-            let Ok(kept) = store.read(run.into(), None).await else { continue };
+            let Ok(kept) = store.read(run.into(), None).await else {
+                continue;
+            };
             let story = Story::of(kept)?;
             for (visit, number) in story.visits.iter().zip(1..).skip(told) {
-                visit.handoff.iter().for_each(|handoff| launch.emit(Event::Handoff(Box::new(handoff.clone()))));
-                let (agent, depth) = (visit.agent.clone(), visit.handoff.as_ref().map_or(0, |handoff| handoff.depth));
-                launch.emit(Event::AgentStarted { visit: number, agent: agent.clone(), depth });
-                launch.emit(Event::AgentFinished { visit: number, agent });
+                visit
+                    .handoff
+                    .iter()
+                    .for_each(|handoff| launch.emit(Event::Handoff(Box::new(handoff.clone()))));
+                let (agent, depth) = (
+                    visit.agent.clone(),
+                    visit.handoff.as_ref().map_or(0, |handoff| handoff.depth),
+                );
+                launch.emit(Event::AgentStarted {
+                    visit: number,
+                    agent: agent.clone(),
+                    depth,
+                });
+                launch.emit(Event::AgentFinished {
+                    visit: number,
+                    agent,
+                });
             }
             told = story.visits.len();
             if let Some(report) = story.report {

@@ -54,7 +54,10 @@ impl Branch {
             None => {}
         }
         trace::end_run(&self.span, &report);
-        if self.journal().is_none_or(|journal| journal.stage() != Stage::Replaying) {
+        if self
+            .journal()
+            .is_none_or(|journal| journal.stage() != Stage::Replaying)
+        {
             trace::measure(|take| {
                 take(Measurement::Agent {
                     operation: "invoke_workflow",
@@ -62,7 +65,10 @@ impl Branch {
                     time: ending.started.elapsed(),
                     error: report.stop().map(|stop| stop.kind().as_str()),
                 });
-                report.stop().into_iter().for_each(|stop| take(Measurement::Stop(stop)));
+                report
+                    .stop()
+                    .into_iter()
+                    .for_each(|stop| take(Measurement::Stop(stop)));
             });
         }
         report.into_ending()
@@ -71,8 +77,9 @@ impl Branch {
     fn report(&mut self, result: Result<Option<Output>, Stop>, ending: &Ending) -> Report {
         let (output, stop) = result.map_or_else(|stop| (None, Some(stop)), |output| (output, None));
         let (topology, log) = (&self.run.plan.topology, std::mem::take(&mut self.log));
-        let next = Some(self.reached.unwrap_or(ending.start))
-            .filter(|&next| topology.next_turn() == NextTurn::Active && next != topology.graph().entry());
+        let next = Some(self.reached.unwrap_or(ending.start)).filter(|&next| {
+            topology.next_turn() == NextTurn::Active && next != topology.graph().entry()
+        });
         let next = next.map(|next| topology.graph().node(next).name.clone());
         Report(Arc::new(Fields {
             run_id: self.run.facts.id.clone(),
@@ -82,17 +89,27 @@ impl Branch {
                 .as_ref()
                 .map(|output| output.agent.clone())
                 .or_else(|| stop.as_ref()?.agent().map(Name::from)),
-            output: stop.is_none().then(|| output.map(|output| output.text).unwrap_or_default()),
+            output: stop
+                .is_none()
+                .then(|| output.map(|output| output.text).unwrap_or_default()),
             path: Path(log.path),
             handoffs: log.handoffs,
-            outputs: self.outputs.own.iter().map(|(name, output)| (name.clone(), output.text.clone())).collect(),
+            outputs: self
+                .outputs
+                .own
+                .iter()
+                .map(|(name, output)| (name.clone(), output.text.clone()))
+                .collect(),
             usage: log.by_agent.values().copied().sum(),
             usage_by_agent: log.by_agent,
             degraded: log.degraded,
             errors: log.errors,
             citations: log.citations,
             artefacts: self.outputs.artefacts(),
-            pending: stop.as_ref().map(|stop| stop.pending().to_vec()).unwrap_or_default(),
+            pending: stop
+                .as_ref()
+                .map(|stop| stop.pending().to_vec())
+                .unwrap_or_default(),
             stop,
             turn: History::of(self.entries.split_off(ending.earlier), next),
             priced: Totals(self.run.account.spent()).cost(),

@@ -41,13 +41,20 @@ impl Fault {
 
     /// A model that goes in circles has had its tries already, so it gets one warning.
     pub(super) fn corrections(&self) -> u32 {
-        if matches!(self, Self::Repeat(_) | Self::Circle(_)) { CORRECTIONS } else { 1 }
+        if matches!(self, Self::Repeat(_) | Self::Circle(_)) {
+            CORRECTIONS
+        } else {
+            1
+        }
     }
 }
 
 impl Branch {
     pub(super) fn circling(&self, next: NodeId) -> Stop {
-        let cycle = self.progress.cycle(self.run.plan.graph(), next).unwrap_or_default();
+        let cycle = self
+            .progress
+            .cycle(self.run.plan.graph(), next)
+            .unwrap_or_default();
         Stop::new(
             StopKind::NoProgress,
             format!(
@@ -89,6 +96,9 @@ impl Branch {
                 tool.name()
             ),
         };
-        Stop::new(StopKind::NoProgress, format!("`{}` {words}", self.visit.agent))
+        Stop::new(
+            StopKind::NoProgress,
+            format!("`{}` {words}", self.visit.agent),
+        )
     }
 }

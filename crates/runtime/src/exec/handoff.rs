@@ -30,7 +30,14 @@ pub(super) struct Choice {
 
 impl Choice {
     pub(super) fn new(edge: EdgeId, chosen_by: ChosenBy, among: Offer) -> Box<Self> {
-        Box::new(Self { edge, chosen_by, among, reason: None, payload: None, scores: IndexMap::new() })
+        Box::new(Self {
+            edge,
+            chosen_by,
+            among,
+            reason: None,
+            payload: None,
+            scores: IndexMap::new(),
+        })
     }
 }
 
@@ -38,7 +45,9 @@ impl Branch {
     /// The node's fixed edge, if it has one that is open.
     pub(super) async fn fixed_choice(&mut self, id: NodeId) -> Result<Option<Box<Choice>>, Stop> {
         let plan = self.run.plan.clone();
-        let Some((id, edge)) = fixed(plan.graph(), id) else { return Ok(None) };
+        let Some((id, edge)) = fixed(plan.graph(), id) else {
+            return Ok(None);
+        };
         let is_open = self.closed(id, edge).await?.is_none() && self.claim_edge(id, edge).await?;
         Ok(is_open.then(|| Choice::new(id, ChosenBy::Fixed, Offer(vec![(id, None)]))))
     }
@@ -48,7 +57,11 @@ impl Branch {
         let plan = self.run.plan.clone();
         let (graph, edge) = (plan.graph(), plan.graph().edge(choice.edge));
         let target = |id: EdgeId| graph.node(graph.edge(id).to).name.clone();
-        let withheld = choice.among.0.iter().filter_map(|&(id, closed)| closed.map(|why| (target(id), why)));
+        let withheld = choice
+            .among
+            .0
+            .iter()
+            .filter_map(|&(id, closed)| closed.map(|why| (target(id), why)));
         let record = Handoff {
             from: graph.node(edge.from).name.clone(),
             to: target(choice.edge),
@@ -73,7 +86,9 @@ impl Branch {
         let mut arrival = self.cross(edge, record).await;
         let span = std::mem::replace(&mut self.span, outer);
         match &mut arrival {
-            Ok(arrival) => trace::record_history(&span, arrival.shown.as_ref().unwrap_or(&self.entries)),
+            Ok(arrival) => {
+                trace::record_history(&span, arrival.shown.as_ref().unwrap_or(&self.entries))
+            }
             Err(stop) => {
                 stop.locate(&graph.node(edge.from).name);
                 trace::mark_stopped(&span, stop);
@@ -84,19 +99,29 @@ impl Branch {
 
     async fn cross(&mut self, edge: &GraphEdge, record: Handoff) -> Result<Arrival, Stop> {
         if self.is_at_depth_cap() {
-            return Err(
-                self.depth_stop(&format!("`{}` cannot pass control to `{}`", record.from, record.to), Some(edge.to))
-            );
+            return Err(self.depth_stop(
+                &format!("`{}` cannot pass control to `{}`", record.from, record.to),
+                Some(edge.to),
+            ));
         }
         if self.run.is_probe {
             self.log.handed_off(record);
-            return Err(Stop::new(StopKind::Cancelled, "only the first choice was asked for"));
+            return Err(Stop::new(
+                StopKind::Cancelled,
+                "only the first choice was asked for",
+            ));
         }
         self.depth += 1;
         if edge.kind == EdgeKind::Chosen {
             self.reached = Some(edge.to);
         }
-        let Handoff { from, to, reason, payload, .. } = &record;
+        let Handoff {
+            from,
+            to,
+            reason,
+            payload,
+            ..
+        } = &record;
         let entry = |summary| {
             Entry::new(Body::Handoff {
                 from: from.clone(),
@@ -107,26 +132,41 @@ impl Branch {
             })
         };
         self.entries.push(entry(None));
-        self.measure(|take| take(Measurement::Handoff { from, to, chosen_by: record.chosen_by.as_str() }));
+        self.measure(|take| {
+            take(Measurement::Handoff {
+                from,
+                to,
+                chosen_by: record.chosen_by.as_str(),
+            })
+        });
         self.emit(|| Event::Handoff(Box::new(record.clone())));
         let rules = &edge.data.rules;
         let payload = payload.clone();
         if rules.is_plain() {
             self.log.handed_off(record);
-            return Ok(Arrival { node: edge.to, shown: None, payload });
+            return Ok(Arrival {
+                node: edge.to,
+                shown: None,
+                payload,
+            });
         }
         self.log.handed_off(record.clone());
         let allowed = self.filtered(rules, self.entries.len()).await?;
         let mut summary = None;
-        let before =
-            allowed.iter().filter(|entry| !entry.rendered().parts.is_empty() && Some(*entry) != self.entries.last());
+        let before = allowed.iter().filter(|entry| {
+            !entry.rendered().parts.is_empty() && Some(*entry) != self.entries.last()
+        });
         if rules.context == ContextPolicy::Summary && before.clone().count() > 1 {
             let before: Vec<Entry> = before.cloned().collect();
             summary = Some(Box::pin(self.summarise(edge.from, &before)).await?);
             self.entries.pop();
             self.entries.push(entry(summary.clone()));
         }
-        Ok(Arrival { node: edge.to, shown: Some(narrowed(rules.context, allowed, from, summary.as_deref())), payload })
+        Ok(Arrival {
+            node: edge.to,
+            shown: Some(narrowed(rules.context, allowed, from, summary.as_deref())),
+            payload,
+        })
     }
 
     pub(super) fn depth_stop(&self, lead: &str, next: Option<NodeId>) -> Stop {
@@ -137,7 +177,10 @@ impl Branch {
         });
         Stop::new(
             StopKind::Depth,
-            format!("{lead}, since {} has reached its `depth` cap of {cap}; {advice}", scope.owner()),
+            format!(
+                "{lead}, since {} has reached its `depth` cap of {cap}; {advice}",
+                scope.owner()
+            ),
         )
         .of(scope.clone())
     }
@@ -145,11 +188,16 @@ impl Branch {
     /// The first `count` entries, through the edge's filter.
     async fn filtered(&mut self, rules: &Rules, count: usize) -> Result<Vec<Entry>, Stop> {
         let entries = self.entries[..count].to_vec();
-        let Some(filter) = &rules.filter else { return Ok(entries) };
+        let Some(filter) = &rules.filter else {
+            return Ok(entries);
+        };
         let (key, mut kept) = (self.keys.take(), None);
         let work = async {
             let kept = kept.insert(filter(entries));
-            Ok(self.journal().map(|journal| journal.keep_list(kept)).unwrap_or_default())
+            Ok(self
+                .journal()
+                .map(|journal| journal.keep_list(kept))
+                .unwrap_or_default())
         };
         let list = self.decide(&key, "filter", work).await?;
         match (kept, self.journal()) {
@@ -159,18 +207,32 @@ impl Branch {
     }
 
     /// What an agent that stays active sees in a later turn: what its handoff kept from it is kept from it still.
-    pub(super) async fn shown_since_handoff(&mut self, id: NodeId) -> Result<Option<Vec<Entry>>, Stop> {
+    pub(super) async fn shown_since_handoff(
+        &mut self,
+        id: NodeId,
+    ) -> Result<Option<Vec<Entry>>, Stop> {
         let plan = self.run.plan.clone();
         let graph = plan.graph();
-        let arrival = self.entries.iter().enumerate().rev().find_map(|(at, entry)| match entry.body() {
-            Body::Handoff { from, to, summary, .. } if *to == graph.node(id).name => {
-                Some((at, from.clone(), summary.clone()))
-            }
-            _ => None,
-        });
-        let Some((at, from, summary)) = arrival else { return Ok(None) };
-        let mut edges = graph.find(&from).into_iter().flat_map(|from| graph.edges_from(from));
-        let Some((_, edge)) = edges.find(|(_, edge)| edge.to == id && !edge.data.rules.is_plain()) else {
+        let arrival = self
+            .entries
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(at, entry)| match entry.body() {
+                Body::Handoff {
+                    from, to, summary, ..
+                } if *to == graph.node(id).name => Some((at, from.clone(), summary.clone())),
+                _ => None,
+            });
+        let Some((at, from, summary)) = arrival else {
+            return Ok(None);
+        };
+        let mut edges = graph
+            .find(&from)
+            .into_iter()
+            .flat_map(|from| graph.edges_from(from));
+        let Some((_, edge)) = edges.find(|(_, edge)| edge.to == id && !edge.data.rules.is_plain())
+        else {
             return Ok(None);
         };
         let allowed = self.filtered(&edge.data.rules, at + 1).await?;
@@ -181,26 +243,53 @@ impl Branch {
 }
 
 /// What a policy leaves of the entries up to and including a handoff from `sender`.
-fn narrowed(policy: ContextPolicy, allowed: Vec<Entry>, sender: &str, summary: Option<&str>) -> Vec<Entry> {
+fn narrowed(
+    policy: ContextPolicy,
+    allowed: Vec<Entry>,
+    sender: &str,
+    summary: Option<&str>,
+) -> Vec<Entry> {
     let request_at = allowed.iter().rposition(Entry::is_user);
-    let (request, since) = (request_at.map(|at| allowed[at].clone()), &allowed[request_at.unwrap_or(0)..]);
-    let handoff = since.last().filter(|entry| matches!(entry.body(), Body::Handoff { .. })).cloned();
+    let (request, since) = (
+        request_at.map(|at| allowed[at].clone()),
+        &allowed[request_at.unwrap_or(0)..],
+    );
+    let handoff = since
+        .last()
+        .filter(|entry| matches!(entry.body(), Body::Handoff { .. }))
+        .cloned();
     let kept = match policy {
         ContextPolicy::Full => return allowed,
         ContextPolicy::Last => {
             // A sender that passes on its delegate's answer has said that last.
-            let passed_on =
-                since.iter().rev().nth(1).filter(|entry| entry.round().is_some_and(|round| round.tools.is_empty()));
+            let passed_on = since
+                .iter()
+                .rev()
+                .nth(1)
+                .filter(|entry| entry.round().is_some_and(|round| round.tools.is_empty()));
             let spoke = |entry: &&Entry| {
-                entry.author() == Some(sender) && entry.round().is_some_and(|round| !round.text.is_empty())
+                entry.author() == Some(sender)
+                    && entry.round().is_some_and(|round| !round.text.is_empty())
             };
-            [request, passed_on.or_else(|| since.iter().rfind(spoke)).map(Entry::without_tools), handoff]
+            [
+                request,
+                passed_on
+                    .or_else(|| since.iter().rfind(spoke))
+                    .map(Entry::without_tools),
+                handoff,
+            ]
         }
         ContextPolicy::Input => {
             let data = handoff.map(|entry| match entry.body().clone() {
-                Body::Handoff { from, to, payload, .. } => {
-                    Entry::new(Body::Handoff { from, to, payload, reason: None, summary: None })
-                }
+                Body::Handoff {
+                    from, to, payload, ..
+                } => Entry::new(Body::Handoff {
+                    from,
+                    to,
+                    payload,
+                    reason: None,
+                    summary: None,
+                }),
                 _ => entry,
             });
             [request, data, None]

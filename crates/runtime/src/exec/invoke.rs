@@ -20,7 +20,8 @@ use crate::stop::{Stop, StopKind};
 use crate::tool::{ToolConfig, ToolOutput};
 use crate::trace::{self, Measurement};
 
-pub(super) const INTERRUPTED: &str = "The run ended before this finished. It may or may not have taken effect.";
+pub(super) const INTERRUPTED: &str =
+    "The run ended before this finished. It may or may not have taken effect.";
 /// The most artefacts that a result names.
 const MOST_NAMED: usize = 20;
 
@@ -45,7 +46,11 @@ impl Branch {
         call: &ToolCall,
         span: Span,
     ) -> Result<ToolOutput, Stop> {
-        let (key, started, tool) = (invocation.context.key.clone(), Instant::now(), invocation.tool);
+        let (key, started, tool) = (
+            invocation.context.key.clone(),
+            Instant::now(),
+            invocation.tool,
+        );
         let standing = self.standing(&invocation)?;
         let is_new = matches!(standing, Standing::Due(_));
         let (visit, agent) = (self.visit.number, &self.visit.agent);
@@ -59,16 +64,29 @@ impl Branch {
         let mut fault = None;
         let outcome = match standing {
             Standing::Settled(output) => Ok(output),
-            Standing::Due(number) => self.carry(invocation, number, &mut fault).instrument(span.clone()).await,
+            Standing::Due(number) => {
+                self.carry(invocation, number, &mut fault)
+                    .instrument(span.clone())
+                    .await
+            }
         };
         let (result, error) = match &outcome {
-            Ok(output) => (output.text.clone(), fault.or(output.is_error.then_some("tool_error"))),
+            Ok(output) => (
+                output.text.clone(),
+                fault.or(output.is_error.then_some("tool_error")),
+            ),
             Err(stop) => (INTERRUPTED.into(), Some(stop.kind().as_str())),
         };
         trace::record_text(&span, "gen_ai.tool.call.result", &result);
         error.inspect(|kind| trace::mark_failed(&span, kind, "the tool failed"));
         if is_new {
-            trace::measure(|take| take(Measurement::Tool { name: tool.spec.name(), time: started.elapsed(), error }));
+            trace::measure(|take| {
+                take(Measurement::Tool {
+                    name: tool.spec.name(),
+                    time: started.elapsed(),
+                    error,
+                })
+            });
         }
         self.emit(|| Event::ToolFinished {
             visit,
@@ -82,24 +100,53 @@ impl Branch {
     }
 
     /// What the record and any decisions say of a call. It pauses where a decision is missing.
-    fn standing(&self, Invocation { tool, arguments, context }: &Invocation<'_>) -> Result<Standing, Stop> {
+    fn standing(
+        &self,
+        Invocation {
+            tool,
+            arguments,
+            context,
+        }: &Invocation<'_>,
+    ) -> Result<Standing, Stop> {
         let (key, name) = (&context.key, tool.spec.name());
-        let question = |kind| Question { kind, name, arguments, definition: tool.definition.as_deref() };
-        let has_begun = |number| self.journal().is_some_and(|journal| journal.peek(&key.attempt(number)).is_some());
+        let question = |kind| Question {
+            kind,
+            name,
+            arguments,
+            definition: tool.definition.as_deref(),
+        };
+        let has_begun = |number| {
+            self.journal()
+                .is_some_and(|journal| journal.peek(&key.attempt(number)).is_some())
+        };
         let refused = |words: String| Ok(Standing::Settled(ToolOutput::text(words).failed(true)));
-        let is_needed =
-            || !has_begun(1) && tool.approval.as_ref().is_some_and(|rule| rule.is_needed(context, arguments));
-        if let Some(decision) = self.objection(|| key.to_string(), question(PendingKind::Tool), is_needed)? {
+        let is_needed = || {
+            !has_begun(1)
+                && tool
+                    .approval
+                    .as_ref()
+                    .is_some_and(|rule| rule.is_needed(context, arguments))
+        };
+        if let Some(decision) =
+            self.objection(|| key.to_string(), question(PendingKind::Tool), is_needed)?
+        {
             return refused(decision.refusal("Not run"));
         }
         let mut number = 1;
-        while let Some(Happened::Tool { output, arguments: then, .. }) =
-            self.recall(|| key.attempt(number), What::Tool(name))?
+        while let Some(Happened::Tool {
+            output,
+            arguments: then,
+            ..
+        }) = self.recall(|| key.attempt(number), What::Tool(name))?
         {
-            if let Some(journal) =
-                self.journal().filter(|_| *then != serde_json::to_string(arguments).unwrap_or_default())
+            if let Some(journal) = self
+                .journal()
+                .filter(|_| *then != serde_json::to_string(arguments).unwrap_or_default())
             {
-                let difference = format!("`{}` now calls `{name}` with other arguments", context.agent());
+                let difference = format!(
+                    "`{}` now calls `{name}` with other arguments",
+                    context.agent()
+                );
                 return Err(journal.diverge(&key.attempt(number), &difference));
             }
             match output {
@@ -111,7 +158,11 @@ impl Branch {
                 None => {}
             }
             let is_needed = || !tool.is_repeatable && !has_begun(number + 1);
-            if let Some(decision) = self.objection(|| key.attempt(number), question(PendingKind::Rerun), is_needed)? {
+            if let Some(decision) = self.objection(
+                || key.attempt(number),
+                question(PendingKind::Rerun),
+                is_needed,
+            )? {
                 return refused(
                     decision
                         .refusal("This call was cut off, and may or may not have taken effect. It was not made again"),
@@ -119,7 +170,8 @@ impl Branch {
             }
             number += 1;
         }
-        self.may_do(What::Tool(name)).map(|()| Standing::Due(number))
+        self.may_do(What::Tool(name))
+            .map(|()| Standing::Due(number))
     }
 
     /// Runs the tool between the two writes that say that it has begun and how it ended.
@@ -130,11 +182,20 @@ impl Branch {
         fault: &mut Option<&'static str>,
     ) -> Result<ToolOutput, Stop> {
         self.may_go_on()?;
-        let Some(journal) = self.journal() else { return self.once_begun(bounded(invocation, fault)).await };
+        let Some(journal) = self.journal() else {
+            return self.once_begun(bounded(invocation, fault)).await;
+        };
         let (key, started) = (invocation.context.key.attempt(number), Instant::now());
-        let (name, arguments) = (invocation.tool.spec.name(), invocation.arguments.to_string());
+        let (name, arguments) = (
+            invocation.tool.spec.name(),
+            invocation.arguments.to_string(),
+        );
         let write = async |output| {
-            let row = Happened::Tool { name: name.into(), arguments: arguments.clone(), output };
+            let row = Happened::Tool {
+                name: name.into(),
+                arguments: arguments.clone(),
+                output,
+            };
             journal.note(key.clone(), &self.visit.agent, started.elapsed(), row);
             journal.write(None).await
         };
@@ -146,14 +207,25 @@ impl Branch {
 
 /// Sets `fault` if the tool gave no result of its own.
 async fn bounded(
-    Invocation { tool, arguments, context }: Invocation<'_>,
+    Invocation {
+        tool,
+        arguments,
+        context,
+    }: Invocation<'_>,
     fault: &mut Option<&'static str>,
 ) -> Result<ToolOutput, Stop> {
     let failed = |words: String| ToolOutput::text(format!("Error: {words}")).failed(true);
-    let output = match timeout(tool.timeout, AssertUnwindSafe(tool.tool.call(context, arguments)).catch_unwind()).await
+    let output = match timeout(
+        tool.timeout,
+        AssertUnwindSafe(tool.tool.call(context, arguments)).catch_unwind(),
+    )
+    .await
     {
         Ok(Ok(Err(error))) if error.is::<MissingDep>() => {
-            return Err(Stop::new(StopKind::Topology, format!("the tool `{}` cannot run: {error}", tool.spec.name())));
+            return Err(Stop::new(
+                StopKind::Topology,
+                format!("the tool `{}` cannot run: {error}", tool.spec.name()),
+            ));
         }
         Ok(Ok(result)) => result.unwrap_or_else(|error| failed(error.to_string())),
         Ok(Err(panic)) => {
@@ -163,7 +235,9 @@ async fn bounded(
         Err(_) => {
             *fault = Some("timeout");
             let time = humantime::format_duration(tool.timeout);
-            failed(format!("no result within {time}. It may or may not have taken effect."))
+            failed(format!(
+                "no result within {time}. It may or may not have taken effect."
+            ))
         }
     };
     let mut text = cut(&output.text, tool.max_result_bytes).into_owned();
@@ -171,5 +245,8 @@ async fn bounded(
     for file in made.take(MOST_NAMED) {
         let _ = write!(text, "\n[saved {}, {} bytes]", file.name(), file.size());
     }
-    Ok(ToolOutput { text: text.into(), ..output })
+    Ok(ToolOutput {
+        text: text.into(),
+        ..output
+    })
 }

@@ -24,13 +24,18 @@ pub(super) struct Log {
 
 /// The room to add to a list. Its items are large and every open run has one, so it grows by a quarter and not twofold.
 fn growth(length: usize, capacity: usize) -> usize {
-    if length < capacity { 0 } else { (length / 4).max(4) }
+    if length < capacity {
+        0
+    } else {
+        (length / 4).max(4)
+    }
 }
 
 impl Log {
     pub(super) fn handed_off(&mut self, handoff: Handoff) {
         self.leg = Some(self.handoffs.len());
-        self.handoffs.reserve_exact(growth(self.handoffs.len(), self.handoffs.capacity()));
+        self.handoffs
+            .reserve_exact(growth(self.handoffs.len(), self.handoffs.capacity()));
         self.handoffs.push(handoff);
     }
 
@@ -40,13 +45,16 @@ impl Log {
     }
 
     pub(super) fn charge(&mut self, agent: &Name, usage: Usage) {
-        self.by_agent.reserve_exact(growth(self.by_agent.len(), self.by_agent.capacity()));
+        self.by_agent
+            .reserve_exact(growth(self.by_agent.len(), self.by_agent.capacity()));
         *self.by_agent.entry(agent.clone()).or_default() += usage;
         self.charge_leg(usage);
     }
 
     fn charge_leg(&mut self, usage: Usage) {
-        *self.leg.map_or(&mut self.before_first_leg, |leg| &mut self.handoffs[leg].usage) += usage;
+        *self.leg.map_or(&mut self.before_first_leg, |leg| {
+            &mut self.handoffs[leg].usage
+        }) += usage;
     }
 
     /// Notes the size of the history that the latest handoff gave its target.
@@ -63,7 +71,11 @@ impl Log {
     }
 
     pub(super) fn cite(&mut self, citation: &Citation) {
-        if self.citations.iter().all(|known| known.url() != citation.url()) {
+        if self
+            .citations
+            .iter()
+            .all(|known| known.url() != citation.url())
+        {
             self.citations.push(citation.clone());
         }
     }
@@ -73,8 +85,14 @@ impl Log {
         self.path.extend(inner.path);
         self.handoffs.extend(inner.handoffs);
         self.errors.extend(inner.errors);
-        inner.citations.iter().for_each(|citation| self.cite(citation));
-        inner.degraded.into_iter().for_each(|kind| self.degrade(kind));
+        inner
+            .citations
+            .iter()
+            .for_each(|citation| self.cite(citation));
+        inner
+            .degraded
+            .into_iter()
+            .for_each(|kind| self.degrade(kind));
         for (agent, usage) in inner.by_agent {
             *self.by_agent.entry(agent).or_default() += usage;
         }

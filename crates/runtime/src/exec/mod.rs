@@ -89,13 +89,18 @@ impl Branch {
     }
 
     /// One visit, and the edge that leaves it.
-    async fn step(&mut self, arrival: Arrival) -> Result<std::ops::ControlFlow<Option<Output>, Arrival>, Stop> {
+    async fn step(
+        &mut self,
+        arrival: Arrival,
+    ) -> Result<std::ops::ControlFlow<Option<Output>, Arrival>, Stop> {
         use std::ops::ControlFlow::{Break, Continue};
         let id = arrival.node;
         let choice = match self.visit(arrival).await? {
             Next::Handoff(choice) => choice,
             Next::Silence => return Ok(Break(None)),
-            Next::Answer(output) if self.exits_loop || self.run.is_probe => return Ok(Break(Some(output))),
+            Next::Answer(output) if self.exits_loop || self.run.is_probe => {
+                return Ok(Break(Some(output)));
+            }
             Next::Answer(output) => match self.fixed_choice(id).await? {
                 Some(choice) => choice,
                 None => return Ok(Break(Some(output))),
@@ -107,10 +112,16 @@ impl Branch {
     /// Gives a node control, inside its span and between its two events.
     async fn visit(&mut self, arrival: Arrival) -> Result<Next, Stop> {
         let plan = self.run.plan.clone();
-        let (id, node, started) = (arrival.node, plan.graph().node(arrival.node), Instant::now());
+        let (id, node, started) = (
+            arrival.node,
+            plan.graph().node(arrival.node),
+            Instant::now(),
+        );
         self.begin_visit(id, &node.name, arrival.payload.clone());
         self.note_visit()?;
-        let model = plan.nodes[id.index()].model.filter(|_| node.data.is_agent() && node.data.consults_model());
+        let model = plan.nodes[id.index()]
+            .model
+            .filter(|_| node.data.is_agent() && node.data.consults_model());
         let span = trace::agent_span(
             &self.span,
             node,
@@ -119,7 +130,11 @@ impl Branch {
             self.iteration,
         );
         let outer = std::mem::replace(&mut self.span, span);
-        self.emit(|| Event::AgentStarted { visit: self.visit.number, agent: node.name.clone(), depth: self.depth });
+        self.emit(|| Event::AgentStarted {
+            visit: self.visit.number,
+            agent: node.name.clone(),
+            depth: self.depth,
+        });
 
         let mut next = self.work(node, arrival).await;
 
@@ -140,13 +155,23 @@ impl Branch {
                 error,
             })
         });
-        self.emit(|| Event::AgentFinished { visit: self.visit.number, agent: node.name.clone() });
+        self.emit(|| Event::AgentFinished {
+            visit: self.visit.number,
+            agent: node.name.clone(),
+        });
         next
     }
 
-    async fn work(&mut self, node: &Node, Arrival { node: id, shown, .. }: Arrival) -> Result<Next, Stop> {
+    async fn work(
+        &mut self,
+        node: &Node,
+        Arrival {
+            node: id, shown, ..
+        }: Arrival,
+    ) -> Result<Next, Stop> {
         let settings = &node.data;
-        self.guard(&settings.input_guards, self.input.clone(), "input guard").await?;
+        self.guard(&settings.input_guards, self.input.clone(), "input guard")
+            .await?;
         if settings.is_agent() {
             return match self.choose(id, shown).await? {
                 Next::Answer(output) => self.accept(id, output).await.map(Next::Answer),
@@ -161,7 +186,9 @@ impl Branch {
             Kind::Remote(tool) => Some(Box::pin(self.ask_remote(tool, &given)).await?),
             Kind::Sequence(_) | Kind::Agent => Box::pin(self.sequence(id, &given)).await?,
         };
-        let Some(output) = output else { return Ok(Next::Silence) };
+        let Some(output) = output else {
+            return Ok(Next::Silence);
+        };
         let output = self.accept(id, output).await?;
         if !self.exits_loop && offered(self.run.plan.clone().graph(), id).next().is_some() {
             given.extend(self.entries.last().cloned());
@@ -176,21 +203,40 @@ impl Branch {
     async fn accept(&mut self, id: NodeId, mut output: Output) -> Result<Output, Stop> {
         let plan = self.run.plan.clone();
         let node = plan.graph().node(id);
-        let is_own_words = node.data.is_agent() && output.agent == node.name && node.data.output.is_none();
-        let author =
-            if node.data.is_agent() && node.data.output.is_none() { output.agent.clone() } else { node.name.clone() };
+        let is_own_words =
+            node.data.is_agent() && output.agent == node.name && node.data.output.is_none();
+        let author = if node.data.is_agent() && node.data.output.is_none() {
+            output.agent.clone()
+        } else {
+            node.name.clone()
+        };
         if let Some(template) = &node.data.output {
             let mut context = self.context();
-            Arc::make_mut(&mut context.outputs).own.insert(node.name.clone(), output);
+            Arc::make_mut(&mut context.outputs)
+                .own
+                .insert(node.name.clone(), output);
             let text = self.write(template, context, "output").await?;
-            output = Output { agent: node.name.clone(), text: text.into(), data: None };
+            output = Output {
+                agent: node.name.clone(),
+                text: text.into(),
+                data: None,
+            };
         }
-        self.guard(&node.data.output_guards, output.text.clone(), "output guard").await?;
+        self.guard(
+            &node.data.output_guards,
+            output.text.clone(),
+            "output guard",
+        )
+        .await?;
         if is_own_words && !self.visit.has_draft {
             self.draft(&output.text);
         }
         let is_final = is_own_words && self.is_last && fixed(plan.graph(), id).is_none();
-        self.end_draft(if is_final { DraftOutcome::Final } else { DraftOutcome::Kept });
+        self.end_draft(if is_final {
+            DraftOutcome::Final
+        } else {
+            DraftOutcome::Kept
+        });
         self.progress.said(&node.name, &output.text);
         self.entries.push(Entry::said(author, output.text.clone()));
         self.keep_output(node.name.clone(), output.clone());
@@ -200,9 +246,17 @@ impl Branch {
     async fn guard(&mut self, guards: &[Guard], text: Arc<str>, side: &str) -> Result<(), Stop> {
         for guard in guards {
             let context = self.context();
-            let refused =
-                |why| Stop::new(StopKind::Guard, format!("the {side} of `{}` refused: {why}", context.agent()));
-            let verdict = async { guard(context.clone(), text.to_string()).await.map_err(refused) };
+            let refused = |why| {
+                Stop::new(
+                    StopKind::Guard,
+                    format!("the {side} of `{}` refused: {why}", context.agent()),
+                )
+            };
+            let verdict = async {
+                guard(context.clone(), text.to_string())
+                    .await
+                    .map_err(refused)
+            };
             self.decide(&context.key, side, verdict).await?;
         }
         Ok(())

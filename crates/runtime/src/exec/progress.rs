@@ -75,15 +75,25 @@ impl Progress {
     /// What a delegate starts from, so that agents who only delegate to each other are noticed too.
     pub(super) fn for_delegate(&self, edge: EdgeId) -> Self {
         let (trail, seen) = (self.trail.clone(), self.seen.clone());
-        Self { trail, seen, open: [&self.open[..], &[edge]].concat(), ..Self::default() }
+        Self {
+            trail,
+            seen,
+            open: [&self.open[..], &[edge]].concat(),
+            ..Self::default()
+        }
     }
 
     /// Whether the call has given one result fewer than `most` times in a row, counting those in the same reply.
     ///
     /// Another call's find, such as an edit before a test, resets the count.
     pub(super) fn may_call(&mut self, call: u64, most: u32) -> bool {
-        let before =
-            self.calls.get(&call).map_or(0, |repeats| if repeats.finds == self.finds { repeats.times } else { 0 });
+        let before = self.calls.get(&call).map_or(0, |repeats| {
+            if repeats.finds == self.finds {
+                repeats.times
+            } else {
+                0
+            }
+        });
         let under_way = self.under_way.entry(call).or_default();
         *under_way += 1;
         before + *under_way <= most
@@ -95,17 +105,36 @@ impl Progress {
 
     pub(super) fn returned(&mut self, call: u64, result: &str) {
         let result = fingerprint(result);
-        let before = self.calls.get(&call).filter(|repeats| repeats.result == result);
-        let times = before.map_or(1, |repeats| if repeats.finds == self.finds { repeats.times + 1 } else { 1 });
+        let before = self
+            .calls
+            .get(&call)
+            .filter(|repeats| repeats.result == result);
+        let times = before.map_or(1, |repeats| {
+            if repeats.finds == self.finds {
+                repeats.times + 1
+            } else {
+                1
+            }
+        });
         self.finds += u32::from(self.note(fingerprint((call, result))));
-        self.calls.insert(call, Repeats { result, times, finds: self.finds });
+        self.calls.insert(
+            call,
+            Repeats {
+                result,
+                times,
+                finds: self.finds,
+            },
+        );
     }
 
     /// The cycle that going on to `next` would close, as `a -> b -> a`.
     pub(super) fn cycle(&self, graph: &Graph, next: NodeId) -> Option<String> {
         let start = self.trail.iter().rposition(|&id| id == next)?;
-        let names: Vec<String> =
-            self.trail[start..].iter().chain([&next]).map(|&id| graph.node(id).name.to_string()).collect();
+        let names: Vec<String> = self.trail[start..]
+            .iter()
+            .chain([&next])
+            .map(|&id| graph.node(id).name.to_string())
+            .collect();
         Some(arrows(&names))
     }
 }

@@ -14,10 +14,12 @@ impl Branch {
     /// How the next call was laid out, if its reply is on record.
     pub(super) fn recorded_layout(&self) -> Option<Layout> {
         let (journal, key) = (self.journal()?, self.keys.clone().take());
-        (1..).map_while(|number| journal.peek(&key.attempt(number))).find_map(|row| match row {
-            Happened::Call(call) => call.reply.as_ref().map(|_| call.layout),
-            _ => None,
-        })
+        (1..)
+            .map_while(|number| journal.peek(&key.attempt(number)))
+            .find_map(|row| match row {
+                Happened::Call(call) => call.reply.as_ref().map(|_| call.layout),
+                _ => None,
+            })
     }
 
     /// Books the recorded attempts after the `made`th, up to the first with a reply, and gives that reply.
@@ -30,10 +32,18 @@ impl Branch {
         call: &mut Call,
         paused: &mut Option<Box<Reply>>,
     ) -> Result<Option<Box<Reply>>, Stop> {
-        let Some(journal) = self.run.journal.clone() else { return Ok(None) };
-        let (mut overflow, has_gone_on) = (None, journal.peek(&self.keys.clone().take().attempt(1)).is_some());
-        while let Some(Happened::Call(row)) = journal.recall(&key.attempt(*made + 1), &self.visit.agent, What::Call)? {
-            if matches!(journal.peek(&key.attempt(*made)), Some(Happened::Call(before)) if before.model != row.model) {
+        let Some(journal) = self.run.journal.clone() else {
+            return Ok(None);
+        };
+        let (mut overflow, has_gone_on) = (
+            None,
+            journal.peek(&self.keys.clone().take().attempt(1)).is_some(),
+        );
+        while let Some(Happened::Call(row)) =
+            journal.recall(&key.attempt(*made + 1), &self.visit.agent, What::Call)?
+        {
+            if matches!(journal.peek(&key.attempt(*made)), Some(Happened::Call(before)) if before.model != row.model)
+            {
                 *paused = None;
             }
             *made += 1;
@@ -42,7 +52,9 @@ impl Branch {
             }
             self.charge(row.usage);
             overflow = row.error.as_ref().filter(|_| row.overflowed && has_gone_on);
-            let Some(mut reply) = row.reply.clone() else { continue };
+            let Some(mut reply) = row.reply.clone() else {
+                continue;
+            };
             let recorded = (&*key.attempt(*made), &*self.visit.agent, &row.print);
             journal.compare(recorded, &call.system, &call.tools, call.view.shown())?;
             call.is_foreign = row.model != self.run.plan.models[call.model].config.info.label();
@@ -56,7 +68,9 @@ impl Branch {
             return Ok(Some(Box::new(reply)));
         }
         call.is_foreign = false;
-        overflow.map_or(Ok(None), |words| Err(Stop::new(StopKind::ContextOverflow, words)))
+        overflow.map_or(Ok(None), |words| {
+            Err(Stop::new(StopKind::ContextOverflow, words))
+        })
     }
 
     /// Puts a call's usage in the report.

@@ -32,7 +32,10 @@ pub(super) enum Routed {
 
 impl Ranking {
     pub(super) fn scores(&self, graph: &Graph) -> IndexMap<Name, f32> {
-        let named = self.edges.iter().map(|(edge, score)| (graph.node(graph.edge(*edge).to).name.clone(), score.best));
+        let named = self
+            .edges
+            .iter()
+            .map(|(edge, score)| (graph.node(graph.edge(*edge).to).name.clone(), score.best));
         named.take(MOST_RECORDED).collect()
     }
 
@@ -40,20 +43,29 @@ impl Ranking {
     pub(super) fn narrow(&self, mut offer: Offer) -> Offer {
         if let Some(shortlist) = &self.shortlist {
             offer.0.retain(|(edge, closed)| {
-                shortlist.contains(edge) || (closed.is_some() && self.edges.iter().all(|(ranked, _)| ranked != edge))
+                shortlist.contains(edge)
+                    || (closed.is_some() && self.edges.iter().all(|(ranked, _)| ranked != edge))
             });
         }
         offer
     }
 
     pub(super) fn chosen_by(&self) -> ChosenBy {
-        if self.shortlist.is_some() { ChosenBy::Shortlist } else { ChosenBy::Model }
+        if self.shortlist.is_some() {
+            ChosenBy::Shortlist
+        } else {
+            ChosenBy::Model
+        }
     }
 
     fn shortened(self, length: Option<usize>) -> Self {
         let mut broadly = self.edges.clone();
         broadly.sort_by(|a, b| b.1.broad.total_cmp(&a.1.broad));
-        Self { shortlist: length.map(|length| broadly.iter().take(length).map(|(edge, _)| *edge).collect()), ..self }
+        Self {
+            shortlist: length
+                .map(|length| broadly.iter().take(length).map(|(edge, _)| *edge).collect()),
+            ..self
+        }
     }
 
     fn is_unsure(&self, least: f32) -> bool {
@@ -70,10 +82,20 @@ impl Branch {
         if offer.open(graph).next().is_none() {
             return Ok(Routed::ToModel(Ranking::default()));
         }
-        let open = offer.0.iter().zip(self.scores(id).await?).filter(|((_, closed), _)| closed.is_none());
-        let mut ranking = Ranking { edges: open.map(|(&(edge, _), score)| (edge, score)).collect(), shortlist: None };
+        let open = offer
+            .0
+            .iter()
+            .zip(self.scores(id).await?)
+            .filter(|((_, closed), _)| closed.is_none());
+        let mut ranking = Ranking {
+            edges: open.map(|(&(edge, _), score)| (edge, score)).collect(),
+            shortlist: None,
+        };
         ranking.edges.sort_by(|a, b| b.1.best.total_cmp(&a.1.best));
-        let unsure = settings.when_unsure.as_ref().filter(|_| ranking.is_unsure(settings.unsure_below()));
+        let unsure = settings
+            .when_unsure
+            .as_ref()
+            .filter(|_| ranking.is_unsure(settings.unsure_below()));
         if settings.router == Router::Shortlist || unsure == Some(&WhenUnsure::Model) {
             return Ok(Routed::ToModel(ranking.shortened(settings.shortlist())));
         }
@@ -86,8 +108,15 @@ impl Branch {
                 return Err(self.circling(edge.to));
             }
             if self.claim_edge(best, edge).await? {
-                let mut choice =
-                    Choice::new(best, if is_default(best) { ChosenBy::Unsure } else { ChosenBy::Embedding }, offer);
+                let mut choice = Choice::new(
+                    best,
+                    if is_default(best) {
+                        ChosenBy::Unsure
+                    } else {
+                        ChosenBy::Embedding
+                    },
+                    offer,
+                );
                 choice.scores = ranking.scores(graph);
                 return Ok(Routed::Chosen(choice));
             }

@@ -20,18 +20,29 @@ impl Branch {
     }
 
     /// The record of the effect at `key`, if an earlier drive came to it.
-    pub(super) fn recall(&self, key: impl FnOnce() -> String, what: What<'_>) -> Result<Option<&Happened>, Stop> {
-        self.journal().map_or(Ok(None), |journal| journal.recall(&key(), &self.visit.agent, what))
+    pub(super) fn recall(
+        &self,
+        key: impl FnOnce() -> String,
+        what: What<'_>,
+    ) -> Result<Option<&Happened>, Stop> {
+        self.journal().map_or(Ok(None), |journal| {
+            journal.recall(&key(), &self.visit.agent, what)
+        })
     }
 
     /// Whether what is recalled must be put back on the books, which is done once.
     pub(super) fn is_recharging(&self) -> bool {
-        self.journal().is_some_and(|journal| matches!(journal.stage(), Stage::Checking | Stage::Replaying))
+        self.journal()
+            .is_some_and(|journal| matches!(journal.stage(), Stage::Checking | Stage::Replaying))
     }
 
     /// Fails on a branch that may only follow the record.
     pub(super) fn may_do(&self, what: What<'_>) -> Result<(), Stop> {
-        if self.is_dry { Err(Stop::unrecorded(&what.words(&self.visit.agent))) } else { Ok(()) }
+        if self.is_dry {
+            Err(Stop::unrecorded(&what.words(&self.visit.agent)))
+        } else {
+            Ok(())
+        }
     }
 
     /// Works out a setting that could come out differently another time, and changes nothing outside the run.
@@ -41,35 +52,59 @@ impl Branch {
         setting: &str,
         work: impl Future<Output = Result<T, Stop>>,
     ) -> Result<T, Stop> {
-        if let Some(Happened::Decided { outcome, .. }) = self.recall(|| key.to_string(), What::Setting(setting))? {
-            let damaged = |error| Stop::new(StopKind::Store, format!("the run's record is damaged ({error})"));
+        if let Some(Happened::Decided { outcome, .. }) =
+            self.recall(|| key.to_string(), What::Setting(setting))?
+        {
+            let damaged = |error| {
+                Stop::new(
+                    StopKind::Store,
+                    format!("the run's record is damaged ({error})"),
+                )
+            };
             return T::deserialize(outcome).map_err(damaged);
         }
         self.may_do(What::Setting(setting))?;
         let started = Instant::now();
         let outcome = self.interruptible(work).await?;
         if let Some(journal) = self.journal() {
-            journal.note_outcome(key.to_string(), &self.visit.agent, started.elapsed(), setting, &outcome);
+            journal.note_outcome(
+                key.to_string(),
+                &self.visit.agent,
+                started.elapsed(),
+                setting,
+                &outcome,
+            );
         }
         Ok(outcome)
     }
 
     /// Fails if the run has been cancelled, or its time is up.
     pub(super) fn may_go_on(&self) -> Result<(), Stop> {
-        match self.bounds.deadline.as_ref().filter(|deadline| deadline.at <= Instant::now()) {
+        match self
+            .bounds
+            .deadline
+            .as_ref()
+            .filter(|deadline| deadline.at <= Instant::now())
+        {
             _ if self.cancel.is_cancelled() => Err(cancelled()),
             Some(deadline) => Err(deadline.stop()),
             None => Ok(()),
         }
     }
 
-    pub(super) async fn interruptible<T>(&self, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+    pub(super) async fn interruptible<T>(
+        &self,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
         self.may_go_on()?;
         self.once_begun(work).await
     }
 
     /// As [`Branch::interruptible`], for work that is on record as begun, and so is polled at least once.
-    pub(super) async fn once_begun<T>(&self, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+    pub(super) async fn once_begun<T>(
+        &self,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
         let deadline = self.bounds.deadline.as_ref();
         tokio::select! {
             biased;
@@ -84,12 +119,18 @@ impl Branch {
     /// Puts the visit that has just begun on record, or finds it there.
     pub(super) fn note_visit(&mut self) -> Result<(), Stop> {
         let key = self.keys.take();
-        if let (None, Some(journal), false) =
-            (self.recall(|| key.to_string(), What::Visit)?, self.journal(), self.is_dry)
-        {
+        if let (None, Some(journal), false) = (
+            self.recall(|| key.to_string(), What::Visit)?,
+            self.journal(),
+            self.is_dry,
+        ) {
             let traceparent = trace::traceparent(&self.span).filter(|_| self.visit.number == 1);
             let handoff = self.log.latest().cloned().map(Box::new);
-            let visit = Happened::Visit { handoff, iteration: self.iteration, traceparent };
+            let visit = Happened::Visit {
+                handoff,
+                iteration: self.iteration,
+                traceparent,
+            };
             journal.note(key.to_string(), &self.visit.agent, Duration::ZERO, visit);
         }
         Ok(())
@@ -97,7 +138,10 @@ impl Branch {
 
     /// Measures, unless an earlier drive has measured the same.
     pub(super) fn measure(&self, take: impl FnOnce(&dyn Fn(Measurement<'_>))) {
-        if self.journal().is_none_or(|journal| journal.stage() == Stage::Live) {
+        if self
+            .journal()
+            .is_none_or(|journal| journal.stage() == Stage::Live)
+        {
             trace::measure(take);
         }
     }

@@ -49,11 +49,15 @@ pub(crate) struct Launch {
 
 impl Launch {
     pub(super) fn parent_span(&self) -> Span {
-        Some(Span::current()).filter(|span| !span.is_none()).unwrap_or_else(|| self.caller.clone())
+        Some(Span::current())
+            .filter(|span| !span.is_none())
+            .unwrap_or_else(|| self.caller.clone())
     }
 
     pub(super) fn emit(&self, event: Event) {
-        self.events.as_ref().inspect(|events| drop(events.send(event)));
+        self.events
+            .as_ref()
+            .inspect(|events| drop(events.send(event)));
     }
 }
 
@@ -73,11 +77,17 @@ struct Beginning(NodeId, bool);
 
 /// Whatever is large and not needed during a model call is boxed, since every waiting run holds this future.
 pub(crate) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
-    if let (Some(dispatcher), Some((store, _))) = (launch.plan.dispatcher.clone(), launch.plan.store.clone()) {
+    if let (Some(dispatcher), Some((store, _))) =
+        (launch.plan.dispatcher.clone(), launch.plan.store.clone())
+    {
         return Box::pin(dispatch(*launch, &*dispatcher, &*store)).await;
     }
     let (started, intent) = (Instant::now(), launch.intent);
-    let mut refusal = if intent == Intent::Run { refuse(&launch).err() } else { None };
+    let mut refusal = if intent == Intent::Run {
+        refuse(&launch).err()
+    } else {
+        None
+    };
     let mut opened = None;
     if refusal.is_none() && (launch.plan.store.is_some() || intent != Intent::Run) {
         match Box::pin(open(&mut launch)).await {
@@ -85,8 +95,11 @@ pub(crate) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
             Err(stop) => refusal = Some(stop),
         }
     }
-    let (journal, recorded) = opened.map_or((None, None), |opened| (Some(opened.journal), opened.ending));
-    let answered = recorded.as_ref().filter(|report| report.status() == Status::Completed && intent != Intent::Replay);
+    let (journal, recorded) =
+        opened.map_or((None, None), |opened| (Some(opened.journal), opened.ending));
+    let answered = recorded
+        .as_ref()
+        .filter(|report| report.status() == Status::Completed && intent != Intent::Replay);
     if let (Some(journal), Some(report)) = (&journal, answered) {
         journal.release().await;
         return Ok(report.clone());
@@ -97,24 +110,55 @@ pub(crate) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
     let (mut branch, beginning, unfunded) = first_branch(launch, journal.clone());
     let _closing = Closing(branch.bounds.purse.clone(), branch.cancel.clone());
     let (earlier, trace_id) = (branch.entries.len() - 1, trace::trace_id(&branch.span));
-    branch.emit(|| Event::Started { run_id: branch.run.facts.id.clone(), trace_id: trace_id.clone() });
+    branch.emit(|| Event::Started {
+        run_id: branch.run.facts.id.clone(),
+        trace_id: trace_id.clone(),
+    });
 
     let ready = match (refusal.or(unfunded), &journal) {
         (Some(stop), _) => Err(stop),
-        (None, Some(journal)) if intent != Intent::Replay => Box::pin(branch.check(journal, beginning)).await,
+        (None, Some(journal)) if intent != Intent::Replay => {
+            Box::pin(branch.check(journal, beginning)).await
+        }
         (None, _) => Ok(()),
     };
     let is_driven = ready.is_ok() && intent != Intent::Replay;
     let result = match (ready, &journal) {
         (Err(stop), _) => Err(stop),
-        (Ok(()), Some(journal)) if !is_driven => Box::pin(branch.replay(journal, beginning, recorded.as_ref())).await,
+        (Ok(()), Some(journal)) if !is_driven => {
+            Box::pin(branch.replay(journal, beginning, recorded.as_ref())).await
+        }
         (Ok(()), _) => branch.begin(beginning).await,
     };
-    Box::pin(branch.end(result, Ending { start: beginning.0, earlier, trace_id, started, is_driven })).await
+    Box::pin(branch.end(
+        result,
+        Ending {
+            start: beginning.0,
+            earlier,
+            trace_id,
+            started,
+            is_driven,
+        },
+    ))
+    .await
 }
 
-pub(super) async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut Launch) -> Result<Opened, Stop> {
-    let no_store = || Stop::new(StopKind::Invalid, "the runtime has no store to find the run in; give it one");
+pub(super) async fn open(
+    Launch {
+        plan,
+        request,
+        intent,
+        id,
+        cancel,
+        ..
+    }: &mut Launch,
+) -> Result<Opened, Stop> {
+    let no_store = || {
+        Stop::new(
+            StopKind::Invalid,
+            "the runtime has no store to find the run in; give it one",
+        )
+    };
     tokio::select! {
         opened = journal::open(plan.store.as_ref().ok_or_else(no_store)?, plan, id, request, *intent) => opened,
         () = cancel.cancelled() => Err(cancelled()),
@@ -122,9 +166,20 @@ pub(super) async fn open(Launch { plan, request, intent, id, cancel, .. }: &mut 
 }
 
 /// The stop is that of a pool which will not take the request.
-fn first_branch(launch: Box<Launch>, journal: Option<Arc<Journal>>) -> (Branch, Beginning, Option<Stop>) {
+fn first_branch(
+    launch: Box<Launch>,
+    journal: Option<Arc<Journal>>,
+) -> (Branch, Beginning, Option<Stop>) {
     let parent = launch.parent_span();
-    let Launch { plan, request, intent, id, cancel, events, .. } = *launch;
+    let Launch {
+        plan,
+        request,
+        intent,
+        id,
+        cancel,
+        events,
+        ..
+    } = *launch;
     let Request {
         parts,
         history,
@@ -141,30 +196,72 @@ fn first_branch(launch: Box<Launch>, journal: Option<Arc<Journal>>) -> (Branch, 
         ..
     } = request;
     let graph = plan.graph();
-    plan.deps.iter().for_each(|(kind, dep)| _ = deps.entry(*kind).or_insert_with(|| dep.clone()));
-    let facts = Arc::new(RunFacts { id, topology: plan.topology.clone(), vars, deps, owner, session, labels });
+    plan.deps
+        .iter()
+        .for_each(|(kind, dep)| _ = deps.entry(*kind).or_insert_with(|| dep.clone()));
+    let facts = Arc::new(RunFacts {
+        id,
+        topology: plan.topology.clone(),
+        vars,
+        deps,
+        owner,
+        session,
+        labels,
+    });
     let span = trace::run_span(&parent, &facts);
-    let first_drive = journal.as_deref().filter(|_| intent != Intent::Replay).and_then(Journal::traceparent);
-    traceparent.as_deref().or(first_drive).inspect(|traceparent| trace::continue_trace(&span, traceparent));
+    let first_drive = journal
+        .as_deref()
+        .filter(|_| intent != Intent::Replay)
+        .and_then(Journal::traceparent);
+    traceparent
+        .as_deref()
+        .or(first_drive)
+        .inspect(|traceparent| trace::continue_trace(&span, traceparent));
 
     // An active agent that the topology no longer has sends the conversation back to the entry.
     let continues = plan.topology.next_turn() == NextTurn::Active;
-    let active = history.active_agent.as_deref().filter(|_| continues).and_then(|name| graph.find(name));
-    let start = start_at.as_deref().and_then(|name| graph.find(name)).or(active).unwrap_or(graph.entry());
+    let active = history
+        .active_agent
+        .as_deref()
+        .filter(|_| continues)
+        .and_then(|name| graph.find(name));
+    let start = start_at
+        .as_deref()
+        .and_then(|name| graph.find(name))
+        .or(active)
+        .unwrap_or(graph.entry());
 
     let defaults = Limits::new()
         .depth(plan.limits.depth.unwrap_or(plan.default_depth))
         .calls(plan.limits.caps.calls.unwrap_or(plan.default_calls));
     let limits = defaults.tightened(&plan.limits).tightened(&limits);
-    let account = Account::new(Scope::Run, Caps { time: None, ..limits.caps });
-    let pools: Result<Vec<_>, Stop> = limits.pools.iter().map(|pool| pool.account(facts.owner.as_ref())).collect();
+    let account = Account::new(
+        Scope::Run,
+        Caps {
+            time: None,
+            ..limits.caps
+        },
+    );
+    let pools: Result<Vec<_>, Stop> = limits
+        .pools
+        .iter()
+        .map(|pool| pool.account(facts.owner.as_ref()))
+        .collect();
     let unfunded = pools.as_ref().err().cloned();
     let time_used = journal.as_deref().map_or(Duration::ZERO, Journal::elapsed);
     let bounds = Bounds {
         depth_cap: (limits.depth.unwrap_or(plan.default_depth), Scope::Run),
-        deadline: limits.caps.time.and_then(|cap| Deadline::after(Instant::now(), cap, time_used, Scope::Run)),
+        deadline: limits
+            .caps
+            .time
+            .and_then(|cap| Deadline::after(Instant::now(), cap, time_used, Scope::Run)),
         agents: Vec::new(),
-        purse: Purse::new(pools.unwrap_or_default().into_iter().chain([account.clone()])),
+        purse: Purse::new(
+            pools
+                .unwrap_or_default()
+                .into_iter()
+                .chain([account.clone()]),
+        ),
         limits,
     };
     let run = RunState {
@@ -208,54 +305,122 @@ fn first_branch(launch: Box<Launch>, journal: Option<Arc<Journal>>) -> (Branch, 
 }
 
 /// Fails on what is wrong with the request itself.
-pub(super) fn refuse(Launch { plan, request, id, intent, .. }: &Launch) -> Result<(), Stop> {
+pub(super) fn refuse(
+    Launch {
+        plan,
+        request,
+        id,
+        intent,
+        ..
+    }: &Launch,
+) -> Result<(), Stop> {
     let (graph, mut problems, here) = (plan.graph(), Vec::new(), handoff_graph::Place::default());
-    if request.parts.iter().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty())) {
+    if request
+        .parts
+        .iter()
+        .all(|part| part.as_text().is_some_and(|text| text.trim().is_empty()))
+    {
         problems.push(here.error("the request is empty", "give it some text or an attachment"));
     }
-    if let Some(name) = request.start_at.as_deref().filter(|name| graph.find(name).is_none()) {
-        problems.push(
-            here.error(format!("the request starts at `{name}`, which is not an agent"), suggest(name, graph.names())),
-        );
+    if let Some(name) = request
+        .start_at
+        .as_deref()
+        .filter(|name| graph.find(name).is_none())
+    {
+        problems.push(here.error(
+            format!("the request starts at `{name}`, which is not an agent"),
+            suggest(name, graph.names()),
+        ));
     }
     if request.session.is_some() && plan.store.is_none() {
-        problems.push(here.error("the request names a session, and there is no store to keep it in", "add a store"));
-    } else if request.session.is_some() && !request.history.entries.is_empty() && *intent == Intent::Run {
-        problems.push(here.error("the request has both a session and a history", "give one of them"));
+        problems.push(here.error(
+            "the request names a session, and there is no store to keep it in",
+            "add a store",
+        ));
+    } else if request.session.is_some()
+        && !request.history.entries.is_empty()
+        && *intent == Intent::Run
+    {
+        problems.push(here.error(
+            "the request has both a session and a history",
+            "give one of them",
+        ));
     }
-    let labels = request.labels.iter().flat_map(|(name, value)| [name.as_str(), value]).filter(|text| !text.is_empty());
+    let labels = request
+        .labels
+        .iter()
+        .flat_map(|(name, value)| [name.as_str(), value])
+        .filter(|text| !text.is_empty());
     let mut names = [Some(id), request.owner.as_ref(), request.session.as_ref()]
         .into_iter()
         .flatten()
         .map(|name| &**name)
         .chain(labels);
     if plan.store.is_some()
-        && names.any(|name| !(1..=MOST_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control))
+        && names.any(|name| {
+            !(1..=MOST_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control)
+        })
     {
         let help = format!("give each 1 to {MOST_NAME_BYTES} bytes with no control character");
-        problems.push(here.error("the run's id, owner, session or a label cannot be stored", help));
+        problems.push(here.error(
+            "the run's id, owner, session or a label cannot be stored",
+            help,
+        ));
     }
     request.limits.problems(&here, &mut problems);
     plan.check_landing(&request.limits, &here, &mut problems);
     if request.limits.caps_cost() || plan.limits.caps_cost() {
-        plan.unpriced((0..plan.models.len()).filter(|&model| plan.models[model].is_used), &mut problems);
+        plan.unpriced(
+            (0..plan.models.len()).filter(|&model| plan.models[model].is_used),
+            &mut problems,
+        );
     }
     if problems.is_empty() {
         return Ok(());
     }
-    Err(Stop::new(StopKind::Invalid, problems.iter().map(Problem::to_string).collect::<Vec<_>>().join(". ")))
+    Err(Stop::new(
+        StopKind::Invalid,
+        problems
+            .iter()
+            .map(Problem::to_string)
+            .collect::<Vec<_>>()
+            .join(". "),
+    ))
 }
 
 impl Branch {
-    async fn begin(&mut self, Beginning(start, was_handed_to): Beginning) -> Result<Option<Output>, Stop> {
+    async fn begin(
+        &mut self,
+        Beginning(start, was_handed_to): Beginning,
+    ) -> Result<Option<Output>, Stop> {
         if self.depth > self.bounds.depth_cap.0 {
-            return Err(self.depth_stop("the request has come through too many services to start", None));
+            return Err(self.depth_stop(
+                "the request has come through too many services to start",
+                None,
+            ));
         }
-        let shown = if was_handed_to { Box::pin(self.shown_since_handoff(start)).await? } else { None };
-        match self.walk(Arrival { node: start, shown, payload: None }).await? {
+        let shown = if was_handed_to {
+            Box::pin(self.shown_since_handoff(start)).await?
+        } else {
+            None
+        };
+        match self
+            .walk(Arrival {
+                node: start,
+                shown,
+                payload: None,
+            })
+            .await?
+        {
             Some(output) if output.text.trim().is_empty() => {
-                let fault = format!("the `output` of `{}` came out empty, so there is no answer", output.agent);
-                Err(Stop::new(StopKind::Topology, format!("{fault}; check that what it names has run")))
+                let fault = format!(
+                    "the `output` of `{}` came out empty, so there is no answer",
+                    output.agent
+                );
+                Err(Stop::new(
+                    StopKind::Topology,
+                    format!("{fault}; check that what it names has run"),
+                ))
             }
             output => Ok(output),
         }
@@ -276,7 +441,9 @@ impl Branch {
         // A soft landing is judged before the first hold, which would bring the pools' balances.
         let pools = self.bounds.purse.draws();
         if self.bounds.limits.soft_landing.is_some() && !pools.is_empty() {
-            self.bounds.purse.learn(&journal.write(Some(Ledger::Look(pools))).await?.spent);
+            self.bounds
+                .purse
+                .learn(&journal.write(Some(Ledger::Look(pools))).await?.spent);
         }
         Ok(())
     }
@@ -293,17 +460,26 @@ impl Branch {
         let result = self.begin(beginning).await;
         journal.divergence().map_or(Ok(()), Err)?;
         let differs = |difference: &str| Err(journal.diverge("", difference));
-        match (result, recorded.map(|report| (report.output(), report.stop()))) {
-            (Err(stop), None) if stop.is_unrecorded() => {
-                Err(Stop::new(StopKind::Cancelled, "the record ends here, where the run was cut off; resume it"))
-            }
+        match (
+            result,
+            recorded.map(|report| (report.output(), report.stop())),
+        ) {
+            (Err(stop), None) if stop.is_unrecorded() => Err(Stop::new(
+                StopKind::Cancelled,
+                "the record ends here, where the run was cut off; resume it",
+            )),
             (Err(stop), Some((_, Some(then)))) if stop.kind() == then.kind() => Err(stop),
             (Err(stop), Some((_, Some(then)))) if stop.waits() => Err(then.clone()),
             (Err(stop), Some(_)) if stop.is_unrecorded() => differs(stop.message()),
-            (Err(stop), Some(_)) => differs(&format!("the run now ends as `{}` ({})", stop.kind(), stop.message())),
-            (Ok(_), Some((_, Some(then)))) => {
-                differs(&format!("the run now completes, where it ended as `{}`", then.kind()))
-            }
+            (Err(stop), Some(_)) => differs(&format!(
+                "the run now ends as `{}` ({})",
+                stop.kind(),
+                stop.message()
+            )),
+            (Ok(_), Some((_, Some(then)))) => differs(&format!(
+                "the run now completes, where it ended as `{}`",
+                then.kind()
+            )),
             (Ok(Some(output)), Some((then, None))) if *output.text != *then => {
                 let [now, then] = [&*output.text, then].map(|text| crate::content::cut(text, 120));
                 differs(&format!("the answer is now `{now}`, where it was `{then}`"))

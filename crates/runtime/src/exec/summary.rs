@@ -19,10 +19,28 @@ pub(crate) const SUMMARY_BYTES: u64 = (SUMMARISE.len() + NOW.len()) as u64;
 
 impl Branch {
     /// A summary of `entries`, paid for by the agent that has control.
-    pub(super) async fn summarise(&mut self, id: NodeId, entries: &[Entry]) -> Result<Arc<str>, Stop> {
-        let as_text = |entry: &Entry| if entry.is_user() { Entry::user(entry.text()) } else { entry.clone() };
-        let entries: Vec<Entry> = entries.iter().map(as_text).chain([Entry::note(NOW)]).collect();
-        let model = self.run.plan.summarizer(id).ok_or_else(|| self.modelless())?;
+    pub(super) async fn summarise(
+        &mut self,
+        id: NodeId,
+        entries: &[Entry],
+    ) -> Result<Arc<str>, Stop> {
+        let as_text = |entry: &Entry| {
+            if entry.is_user() {
+                Entry::user(entry.text())
+            } else {
+                entry.clone()
+            }
+        };
+        let entries: Vec<Entry> = entries
+            .iter()
+            .map(as_text)
+            .chain([Entry::note(NOW)])
+            .collect();
+        let model = self
+            .run
+            .plan
+            .summarizer(id)
+            .ok_or_else(|| self.modelless())?;
         // No agent has the empty name, so every turn is quoted.
         let mut call = Call::new(model, SUMMARISE.into(), View::of(&"".into(), &entries));
         call.is_aside = true;
@@ -50,7 +68,12 @@ impl Branch {
         overflow: Stop,
     ) -> Result<(), Stop> {
         let shown = call.view.shown().to_vec();
-        let size = |entries: &[Entry]| entries.iter().map(|entry| entry.rendered().weight).sum::<u64>();
+        let size = |entries: &[Entry]| {
+            entries
+                .iter()
+                .map(|entry| entry.rendered().weight)
+                .sum::<u64>()
+        };
         let (half, mut behind) = (size(&shown) / 2, 0);
         let newer = shown.iter().rev().take_while(|entry| {
             behind += entry.rendered().weight;
@@ -59,18 +82,25 @@ impl Branch {
         let keep = newer.count();
         let mut older = &shown[..shown.len() - keep];
         let request = shown.iter().rfind(|entry| entry.is_user());
-        let can_go = |entry: &Entry| Some(entry) != request && !matches!(entry.body(), Body::Note { .. });
+        let can_go =
+            |entry: &Entry| Some(entry) != request && !matches!(entry.body(), Body::Note { .. });
         if policy == OnOverflow::Fail || !older.iter().any(can_go) {
             return Err(overflow);
         }
         let mut summary = None;
         while policy == OnOverflow::Summarize && summary.is_none() && !older.is_empty() {
             match self.summarise(id, older).await {
-                Err(stop) if stop.kind() == StopKind::ContextOverflow => older = &older[older.len().div_ceil(2)..],
+                Err(stop) if stop.kind() == StopKind::ContextOverflow => {
+                    older = &older[older.len().div_ceil(2)..]
+                }
                 written => summary = Some(written?),
             }
         }
-        let trim = Entry::new(Body::Trim { agent: self.visit.agent.clone(), keep, summary });
+        let trim = Entry::new(Body::Trim {
+            agent: self.visit.agent.clone(),
+            keep,
+            summary,
+        });
         self.entries.push(trim.clone());
         call.replace_view(View::of(&self.visit.agent, &[shown, vec![trim]].concat()));
         self.log.degrade(StopKind::ContextOverflow);

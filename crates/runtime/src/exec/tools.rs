@@ -50,8 +50,14 @@ enum Verdict<'a> {
 
 /// What came of one call.
 enum Outcome {
-    Tool { result: Result<ToolOutput, Stop>, print: u64 },
-    Delegate { finished: Box<Finished>, print: u64 },
+    Tool {
+        result: Result<ToolOutput, Stop>,
+        print: u64,
+    },
+    Delegate {
+        finished: Box<Finished>,
+        print: u64,
+    },
     Settled(String),
     Refused(Fault, String),
 }
@@ -72,48 +78,70 @@ impl Branch {
         turn: &mut Turn,
         reply: Box<Reply>,
     ) -> Result<ControlFlow<Next, Option<Fault>>, Stop> {
-        let Reply { text, mut calls, reasoning, .. } = *reply;
+        let Reply {
+            text,
+            mut calls,
+            reasoning,
+            ..
+        } = *reply;
         self.end_draft(DraftOutcome::Kept);
         self.progress.said(&node.name, &text);
         let (mut leaving, mut verdicts) = (None, Vec::with_capacity(calls.len()));
         for (position, call) in calls.iter_mut().enumerate() {
             let spec = self.known_tool(node, turn, &call.name);
             let transfer = spec.as_ref().and_then(|(spec, edge)| {
-                Some((spec.target()?, self.run.plan.graph().edge((*edge)?).kind == EdgeKind::Delegate))
+                Some((
+                    spec.target()?,
+                    self.run.plan.graph().edge((*edge)?).kind == EdgeKind::Delegate,
+                ))
             });
-            let span =
-                trace::tool_span(&self.span, &node.name, call, spec.as_ref().map(|(spec, _)| spec.name()), transfer);
+            let span = trace::tool_span(
+                &self.span,
+                &node.name,
+                call,
+                spec.as_ref().map(|(spec, _)| spec.name()),
+                transfer,
+            );
             // Each call has its key whatever is decided about those before it.
             let (arguments, context) = (parse_arguments(call), self.context());
-            let verdict =
-                match (spec.filter(|(spec, _)| turn.call.tools.iter().any(|offered| offered.is(spec))), arguments) {
-                    _ if position >= MOST_CALLS => {
-                        Verdict::Refused(Fault::BadArguments, format!("Not run: a reply may hold {MOST_CALLS} calls."))
-                    }
-                    (None, _) => Verdict::Refused(
-                        Fault::NotOffered,
-                        format!("That is not available. {}", self.what_is_offered(turn)),
-                    ),
-                    (_, Err(fault)) => bad_arguments(&fault),
-                    (Some((spec, Some(edge))), Ok(arguments)) => {
-                        let call = (arguments, context);
-                        match self.judge_transfer(turn, (&spec, edge), call, (&text, &span), &mut leaving).await {
-                            Err(stop) if stop.waits() => {
-                                if self.run.plan.graph().edge(edge).kind != EdgeKind::Delegate {
-                                    leaving = Some(Leaving::Undecided);
-                                }
-                                Verdict::Waiting(stop)
+            let verdict = match (
+                spec.filter(|(spec, _)| turn.call.tools.iter().any(|offered| offered.is(spec))),
+                arguments,
+            ) {
+                _ if position >= MOST_CALLS => Verdict::Refused(
+                    Fault::BadArguments,
+                    format!("Not run: a reply may hold {MOST_CALLS} calls."),
+                ),
+                (None, _) => Verdict::Refused(
+                    Fault::NotOffered,
+                    format!("That is not available. {}", self.what_is_offered(turn)),
+                ),
+                (_, Err(fault)) => bad_arguments(&fault),
+                (Some((spec, Some(edge))), Ok(arguments)) => {
+                    let call = (arguments, context);
+                    match self
+                        .judge_transfer(turn, (&spec, edge), call, (&text, &span), &mut leaving)
+                        .await
+                    {
+                        Err(stop) if stop.waits() => {
+                            if self.run.plan.graph().edge(edge).kind != EdgeKind::Delegate {
+                                leaving = Some(Leaving::Undecided);
                             }
-                            verdict => verdict?,
+                            Verdict::Waiting(stop)
                         }
+                        verdict => verdict?,
                     }
-                    (Some((spec, None)), Ok(arguments)) => {
-                        self.judge_tool(node, turn, &spec, (arguments, context), &mut leaving)
-                    }
-                };
+                }
+                (Some((spec, None)), Ok(arguments)) => {
+                    self.judge_tool(node, turn, &spec, (arguments, context), &mut leaving)
+                }
+            };
             verdicts.push((verdict, span));
         }
-        let running = calls.iter().zip(verdicts).map(|(call, (verdict, span))| self.carry_out(call, verdict, span));
+        let running = calls
+            .iter()
+            .zip(verdicts)
+            .map(|(call, (verdict, span))| self.carry_out(call, verdict, span));
         let outcomes = join_all(running).await;
         self.progress.reply_ended();
 
@@ -127,16 +155,34 @@ impl Branch {
                     (Ok((words.into(), true)), None)
                 }
                 Outcome::Tool { result, print } => {
-                    let result = result.map(|ToolOutput { text, is_error, files }| {
-                        self.keep_files(files);
-                        (if text.trim().is_empty() { "(no output)".into() } else { text }, is_error)
-                    });
+                    let result = result.map(
+                        |ToolOutput {
+                             text,
+                             is_error,
+                             files,
+                         }| {
+                            self.keep_files(files);
+                            (
+                                if text.trim().is_empty() {
+                                    "(no output)".into()
+                                } else {
+                                    text
+                                },
+                                is_error,
+                            )
+                        },
+                    );
                     (result, Some(print))
                 }
                 Outcome::Delegate { finished, print } => {
                     let output = self.join(*finished);
                     returned.extend(output.as_ref().ok().cloned().flatten());
-                    (output.map(|output| (output.map(|output| output.text).unwrap_or_default(), false)), Some(print))
+                    (
+                        output.map(|output| {
+                            (output.map(|output| output.text).unwrap_or_default(), false)
+                        }),
+                        Some(print),
+                    )
                 }
             };
             let (result, is_error) = result.unwrap_or_else(|ended| {
@@ -147,12 +193,24 @@ impl Branch {
                 self.progress.returned(print, &result);
                 turn.owes_tool_call = false;
             }
-            tools.push(ToolUse { call, result, is_error, control: print.is_none() });
+            tools.push(ToolUse {
+                call,
+                result,
+                is_error,
+                control: print.is_none(),
+            });
         }
         turn.returned = returned.pop().filter(|_| tools.len() == 1);
-        let said = Some(Output { agent: node.name.clone(), text: text.clone(), data: None })
-            .filter(|_| !text.trim().is_empty() && node.data.is_agent() && !node.data.must_handoff);
-        let entry = Entry::new(Body::Round { agent: node.name.clone(), round: Arc::new(Round::new(text, tools)) });
+        let said = Some(Output {
+            agent: node.name.clone(),
+            text: text.clone(),
+            data: None,
+        })
+        .filter(|_| !text.trim().is_empty() && node.data.is_agent() && !node.data.must_handoff);
+        let entry = Entry::new(Body::Round {
+            agent: node.name.clone(),
+            round: Arc::new(Round::new(text, tools)),
+        });
         self.entries.push(entry.clone());
         if let Some(stop) = stop {
             return Err(stop);
@@ -185,11 +243,24 @@ impl Branch {
     }
 
     /// The tool of this name that the node has at all, on offer or not, with its edge if it is a transfer.
-    fn known_tool(&self, node: &Node, turn: &Turn, name: &str) -> Option<(ToolSpec, Option<EdgeId>)> {
+    fn known_tool(
+        &self,
+        node: &Node,
+        turn: &Turn,
+        name: &str,
+    ) -> Option<(ToolSpec, Option<EdgeId>)> {
         let graph = self.run.plan.graph();
-        let transfers = turn.offer.0.iter().filter_map(|&(id, _)| Some((graph.edge(id).data.tool.as_ref()?, Some(id))));
-        let others =
-            node.data.own_tools().iter().map(|tool| &tool.spec).chain(self.loop_exit.as_ref().map(|exit| &exit.tool));
+        let transfers = turn
+            .offer
+            .0
+            .iter()
+            .filter_map(|&(id, _)| Some((graph.edge(id).data.tool.as_ref()?, Some(id))));
+        let others = node
+            .data
+            .own_tools()
+            .iter()
+            .map(|tool| &tool.spec)
+            .chain(self.loop_exit.as_ref().map(|exit| &exit.tool));
         transfers
             .chain(others.map(|spec| (spec, None)))
             .find(|(spec, _)| spec.name() == name)
@@ -216,7 +287,10 @@ impl Branch {
     ) -> Verdict<'a> {
         let Some(tool) = node.data.own_tools().iter().find(|tool| tool.spec.is(spec)) else {
             if turn.owes_tool_call {
-                return Verdict::Refused(Fault::NoToolCall, "Not yet: call one of your other tools first.".into());
+                return Verdict::Refused(
+                    Fault::NoToolCall,
+                    "Not yet: call one of your other tools first.".into(),
+                );
             }
             return match leaving {
                 Some(_) => Verdict::Settled(SUPERSEDED.into()),
@@ -231,12 +305,21 @@ impl Branch {
         }
         if self.run.is_probe {
             turn.owes_tool_call = false;
-            return Verdict::Settled("Not run: this is a test of routing alone. Hand off, or answer.".into());
+            return Verdict::Settled(
+                "Not run: this is a test of routing alone. Hand off, or answer.".into(),
+            );
         }
         let print = fingerprint((&node.name, spec.name(), &arguments));
         self.refuse_repeat(spec, print).unwrap_or_else(|| {
             turn.owes_tool_call = false;
-            Verdict::Tool { invocation: Invocation { tool, arguments, context }, print }
+            Verdict::Tool {
+                invocation: Invocation {
+                    tool,
+                    arguments,
+                    context,
+                },
+                print,
+            }
         })
     }
 
@@ -266,67 +349,109 @@ impl Branch {
         if let Some(refusal) = self.refuse_repeat(spec, print) {
             return Ok(refusal);
         }
-        if !(if returns { self.progress.may_delegate(id) } else { self.progress.may_take(id) }) {
+        if !(if returns {
+            self.progress.may_delegate(id)
+        } else {
+            self.progress.may_take(id)
+        }) {
             let words = "Not transferred: this request keeps coming back to you with nothing new. Answer it, or choose otherwise.";
             return Ok(Verdict::Refused(Fault::Circle(edge.to), words.into()));
         }
         if let Some(decision) = self.objection_to_edge(edge, &context, &arguments).await? {
-            return Ok(Verdict::Refused(Fault::Rejected, decision.refusal("Not transferred")));
+            return Ok(Verdict::Refused(
+                Fault::Rejected,
+                decision.refusal("Not transferred"),
+            ));
         }
         if !self.use_edge(&context.key, id, edge).await? {
-            return Ok(Verdict::Refused(Fault::NotOffered, "That transfer is used up.".into()));
+            return Ok(Verdict::Refused(
+                Fault::NotOffered,
+                "That transfer is used up.".into(),
+            ));
         }
         if !returns {
             *leaving = Some(Leaving::Handoff(choice));
-            return Ok(Verdict::Settled(format!("Transferred to {}.", graph.node(edge.to).name)));
+            return Ok(Verdict::Settled(format!(
+                "Transferred to {}.",
+                graph.node(edge.to).name
+            )));
         }
         // Its answer comes back, so a delegate is shown no more than its caller was.
         let mut entries = turn.call.view.shown().to_vec();
         entries.push(Entry::said(self.visit.agent.clone(), text.clone()));
         let mut branch = Box::new(self.fork(context.key.branch(0, 0), entries));
-        (branch.span, branch.loop_exit, branch.calls_owed) =
-            (span.clone(), None, self.calls_owed_after(turn.id).saturating_add(1));
+        (branch.span, branch.loop_exit, branch.calls_owed) = (
+            span.clone(),
+            None,
+            self.calls_owed_after(turn.id).saturating_add(1),
+        );
         branch.progress = self.progress.for_delegate(id);
-        Ok(Verdict::Delegate { branch, choice, print })
+        Ok(Verdict::Delegate {
+            branch,
+            choice,
+            print,
+        })
     }
 
     async fn carry_out(&self, call: &ToolCall, verdict: Verdict<'_>, span: Span) -> Outcome {
         match verdict {
             Verdict::Settled(words) => Outcome::Settled(words),
-            Verdict::Waiting(stop) => Outcome::Tool { result: Err(stop), print: 0 },
+            Verdict::Waiting(stop) => Outcome::Tool {
+                result: Err(stop),
+                print: 0,
+            },
             Verdict::Refused(fault, words) => {
                 trace::mark_failed(&span, fault.as_str(), "the call was refused");
                 Outcome::Refused(fault, words)
             }
-            Verdict::Delegate { branch, choice, print } => {
-                Outcome::Delegate { finished: Box::new(branch.spawn(Start::Along(choice)).await), print }
-            }
-            Verdict::Tool { invocation, print } => {
-                Outcome::Tool { result: Box::pin(self.invoke(invocation, call, span)).await, print }
-            }
+            Verdict::Delegate {
+                branch,
+                choice,
+                print,
+            } => Outcome::Delegate {
+                finished: Box::new(branch.spawn(Start::Along(choice)).await),
+                print,
+            },
+            Verdict::Tool { invocation, print } => Outcome::Tool {
+                result: Box::pin(self.invoke(invocation, call, span)).await,
+                print,
+            },
         }
     }
 }
 
-const SUPERSEDED: &str = "Not taken, because an earlier call in this reply already passes control on.";
+const SUPERSEDED: &str =
+    "Not taken, because an earlier call in this reply already passes control on.";
 
 fn bad_arguments(fault: &str) -> Verdict<'static> {
     Verdict::Refused(
         Fault::BadArguments,
-        format!("Not run, because the arguments are wrong: {fault}. Call it again with correct ones."),
+        format!(
+            "Not run, because the arguments are wrong: {fault}. Call it again with correct ones."
+        ),
     )
 }
 
 /// The call's arguments. The call itself is left in a form that every provider accepts in a history.
 fn parse_arguments(call: &mut ToolCall) -> Result<Value, String> {
     if call.name.is_empty() || call.name.len() > 64 || !call.name.chars().all(is_legal) {
-        call.name = "_".chars().chain(call.name.chars().map(|c| if is_legal(c) { c } else { '_' })).take(64).collect();
+        call.name = "_"
+            .chars()
+            .chain(call.name.chars().map(|c| if is_legal(c) { c } else { '_' }))
+            .take(64)
+            .collect();
     }
     let fault = match serde_json::from_str(&call.arguments) {
         Ok(object @ Value::Object(_)) => return Ok(object),
         _ if matches!(call.arguments.trim(), "" | "null") => None,
-        Ok(_) => Some(format!("`{}` is not a JSON object", cut(&call.arguments, 200))),
-        Err(error) => Some(format!("`{}` is not JSON ({error})", cut(&call.arguments, 200))),
+        Ok(_) => Some(format!(
+            "`{}` is not a JSON object",
+            cut(&call.arguments, 200)
+        )),
+        Err(error) => Some(format!(
+            "`{}` is not JSON ({error})",
+            cut(&call.arguments, 200)
+        )),
     };
     call.arguments = "{}".into();
     fault.map_or_else(|| Ok(Value::Object(serde_json::Map::new())), Err)
@@ -334,11 +459,17 @@ fn parse_arguments(call: &mut ToolCall) -> Result<Value, String> {
 
 /// Takes the reason and the payload from a transfer's arguments.
 fn read_transfer(graph: &Graph, arguments: &Value, choice: &mut Choice) -> Result<(), String> {
-    choice.reason =
-        arguments.get(REASON).and_then(Value::as_str).filter(|reason| !reason.trim().is_empty()).map(Into::into);
+    choice.reason = arguments
+        .get(REASON)
+        .and_then(Value::as_str)
+        .filter(|reason| !reason.trim().is_empty())
+        .map(Into::into);
     if let Some(schema) = &graph.edge(choice.edge).data.rules.payload {
         let mut arguments = arguments.clone();
-        if let Some(keys) = arguments.as_object_mut().filter(|_| schema.json["properties"].get(REASON).is_none()) {
+        if let Some(keys) = arguments
+            .as_object_mut()
+            .filter(|_| schema.json["properties"].get(REASON).is_none())
+        {
             keys.shift_remove(REASON);
         }
         schema.check(&arguments)?;

@@ -40,10 +40,18 @@ pub(super) struct Turn {
 
 impl Branch {
     /// Lets a node's router, or else its model, decide what happens next.
-    pub(super) async fn choose(&mut self, id: NodeId, shown: Option<Vec<Entry>>) -> Result<Next, Stop> {
+    pub(super) async fn choose(
+        &mut self,
+        id: NodeId,
+        shown: Option<Vec<Entry>>,
+    ) -> Result<Next, Stop> {
         let plan = self.run.plan.clone();
         let node = plan.graph().node(id);
-        let ranking = match if node.data.embeds() { Some(Box::pin(self.route(id)).await?) } else { None } {
+        let ranking = match if node.data.embeds() {
+            Some(Box::pin(self.route(id)).await?)
+        } else {
+            None
+        } {
             Some(Routed::Chosen(choice)) => return Ok(Next::Handoff(choice)),
             Some(Routed::ToModel(ranking)) => ranking,
             None => Ranking::default(),
@@ -54,15 +62,33 @@ impl Branch {
             self.note_withheld(&offer);
             return Ok(Next::Silence);
         }
-        let model = plan.nodes[id.index()].model.ok_or_else(|| self.modelless())?;
+        let model = plan.nodes[id.index()]
+            .model
+            .ok_or_else(|| self.modelless())?;
         let system = self.system(id, node).await?;
-        let call = Call::new(model, system, View::of(&node.name, shown.as_ref().unwrap_or(&self.entries)));
+        let call = Call::new(
+            model,
+            system,
+            View::of(&node.name, shown.as_ref().unwrap_or(&self.entries)),
+        );
         let owes_tool_call = node.data.require_tool_call;
-        let mut turn = Turn { id, call, offer, ranking, is_landing: false, owes_tool_call, returned: None };
+        let mut turn = Turn {
+            id,
+            call,
+            offer,
+            ranking,
+            is_landing: false,
+            owes_tool_call,
+            returned: None,
+        };
         turn.call.streams = node.data.is_agent() && node.data.output_guards.is_empty();
         turn.call.reuse = self.reuse(node, &turn.offer);
-        turn.call.hostable =
-            node.data.own_tools().iter().filter_map(|tool| Some((tool.spec.clone(), tool.hostable()?))).collect();
+        turn.call.hostable = node
+            .data
+            .own_tools()
+            .iter()
+            .filter_map(|tool| Some((tool.spec.clone(), tool.hostable()?)))
+            .collect();
         self.show_artefacts(&mut turn.call);
         turn.call.output_schema = node.data.output_schema.clone();
         self.converse(node, &mut turn).await
@@ -79,7 +105,8 @@ impl Branch {
                 && fixed(self.run.plan.graph(), turn.id).is_none();
             let reply = match self.ask(&mut turn.call).await {
                 Err(stop) if stop.kind() == StopKind::ContextOverflow => {
-                    Box::pin(self.make_room(turn.id, node.data.on_overflow, &mut turn.call, stop)).await?;
+                    Box::pin(self.make_room(turn.id, node.data.on_overflow, &mut turn.call, stop))
+                        .await?;
                     continue;
                 }
                 reply => reply?,
@@ -103,7 +130,9 @@ impl Branch {
                     std::ops::ControlFlow::Continue(fault) => fault,
                 }
             };
-            corrections = fault.as_ref().map_or(0, |fault| corrections + fault.corrections());
+            corrections = fault
+                .as_ref()
+                .map_or(0, |fault| corrections + fault.corrections());
             if let Some(fault) = fault {
                 if corrections > CORRECTIONS {
                     return Err(self.incorrigible(&fault, &turn.offer));
@@ -117,32 +146,51 @@ impl Branch {
 
     /// How much of this agent's requests a later call is likely to send again.
     fn reuse(&self, node: &Node, offer: &Offer) -> Reuse {
-        let delegates = offer.open(self.run.plan.graph()).any(|(_, edge)| edge.kind == EdgeKind::Delegate);
+        let delegates = offer
+            .open(self.run.plan.graph())
+            .any(|(_, edge)| edge.kind == EdgeKind::Delegate);
         if delegates || !node.data.own_tools().is_empty() {
             return Reuse::Conversation;
         }
-        if matches!(node.data.instructions, Some(Instructions::Template(_) | Instructions::Closure(_))) {
+        if matches!(
+            node.data.instructions,
+            Some(Instructions::Template(_) | Instructions::Closure(_))
+        ) {
             // They may differ at the next visit, and all else follows them. Only a conversation is worth that risk.
-            return if self.run.is_conversation { Reuse::Conversation } else { Reuse::Nothing };
+            return if self.run.is_conversation {
+                Reuse::Conversation
+            } else {
+                Reuse::Nothing
+            };
         }
         let has_next_turn = self.run.is_conversation && !node.data.must_handoff;
-        if has_next_turn || self.iteration > 0 { Reuse::Conversation } else { Reuse::Instructions }
+        if has_next_turn || self.iteration > 0 {
+            Reuse::Conversation
+        } else {
+            Reuse::Instructions
+        }
     }
 
     async fn system(&mut self, id: NodeId, node: &Node) -> Result<Arc<str>, Stop> {
         let written = match &node.data.instructions {
             Some(Instructions::Template(template)) => {
                 let context = self.context();
-                self.render(template, context, "instructions_template").await?
+                self.render(template, context, "instructions_template")
+                    .await?
             }
             Some(Instructions::Closure(write)) => {
                 let context = self.context();
                 let failed = |error| {
-                    let message = format!("the instructions of `{}` could not be written: {error}", node.name);
+                    let message = format!(
+                        "the instructions of `{}` could not be written: {error}",
+                        node.name
+                    );
                     Stop::new(StopKind::Topology, message)
                 };
-                self.decide(&context.key, "instructions", async { write(context.clone()).await.map_err(failed) })
-                    .await?
+                self.decide(&context.key, "instructions", async {
+                    write(context.clone()).await.map_err(failed)
+                })
+                .await?
             }
             _ => return Ok(self.run.plan.nodes[id.index()].system.clone()),
         };
@@ -154,15 +202,34 @@ impl Branch {
         let plan = self.run.plan.clone();
         let (graph, recorded) = (plan.graph(), self.recorded_layout());
         let lay_out = |turn: &mut Turn, exit: Option<&ToolSpec>| {
-            let own = node.data.own_tools().iter().filter(|_| !turn.is_landing).map(|tool| &tool.spec);
-            let transfers = turn.offer.open(graph).filter_map(|(_, edge)| edge.data.tool.as_ref());
-            let can_call =
-                recorded.map_or(plan.models[turn.call.model].config.info.tools, |layout| !layout.has_no_tools);
+            let own = node
+                .data
+                .own_tools()
+                .iter()
+                .filter(|_| !turn.is_landing)
+                .map(|tool| &tool.spec);
+            let transfers = turn
+                .offer
+                .open(graph)
+                .filter_map(|(_, edge)| edge.data.tool.as_ref());
+            let can_call = recorded
+                .map_or(plan.models[turn.call.model].config.info.tools, |layout| {
+                    !layout.has_no_tools
+                });
             turn.call.layout.has_no_tools = !can_call;
-            turn.call.set_tools(own.chain(transfers).chain(exit).filter(|_| can_call).cloned().collect());
+            turn.call.set_tools(
+                own.chain(transfers)
+                    .chain(exit)
+                    .filter(|_| can_call)
+                    .cloned()
+                    .collect(),
+            );
         };
-        let exit =
-            self.loop_exit.as_ref().filter(|_| node.data.is_agent() && !self.exits_loop).map(|exit| exit.tool.clone());
+        let exit = self
+            .loop_exit
+            .as_ref()
+            .filter(|_| node.data.is_agent() && !self.exits_loop)
+            .map(|exit| exit.tool.clone());
         turn.is_landing = false;
         if recorded.is_some_and(|layout| layout.was_at_depth_cap) {
             turn.offer.close_all(Withheld::Depth);
@@ -183,7 +250,8 @@ impl Branch {
             turn.offer.close_all(Withheld::SoftLanding);
             lay_out(turn, exit.as_ref());
         }
-        turn.call.tool_required = (node.data.must_handoff || turn.owes_tool_call) && !turn.call.tools.is_empty();
+        turn.call.tool_required =
+            (node.data.must_handoff || turn.owes_tool_call) && !turn.call.tools.is_empty();
     }
 
     /// Moves to the cheaper model near a cost cap, and names the resource for which tools must be withheld.
@@ -192,32 +260,66 @@ impl Branch {
         let landing = bounds.limits.soft_landing.as_ref()?;
         // This call, the one that a tool or a handoff would lead to, and those that cannot be avoided.
         let calls = self.calls_owed_after(turn.id).saturating_add(2);
-        let mut short = bounds.purse.short_of(self.needs(&turn.call).smallest(), calls, landing.at)?;
+        let mut short =
+            bounds
+                .purse
+                .short_of(self.needs(&turn.call).smallest(), calls, landing.at)?;
         let cheaper = landing.model.as_deref().and_then(|alias| plan.alias(alias));
-        if let (Resource::Cost, Some(cheaper)) =
-            (short, cheaper.filter(|&model| plan.models[model].config.info.tools || turn.call.tools.is_empty()))
-        {
+        if let (Resource::Cost, Some(cheaper)) = (
+            short,
+            cheaper.filter(|&model| {
+                plan.models[model].config.info.tools || turn.call.tools.is_empty()
+            }),
+        ) {
             turn.call.switch_to(cheaper);
             turn.call.layout.is_cheaper = true;
-            short = bounds.purse.short_of(self.needs(&turn.call).smallest(), calls, 1.0)?;
+            short = bounds
+                .purse
+                .short_of(self.needs(&turn.call).smallest(), calls, 1.0)?;
         }
-        let has_more = !node.data.own_tools().is_empty() || turn.offer.open(plan.graph()).next().is_some();
+        let has_more =
+            !node.data.own_tools().is_empty() || turn.offer.open(plan.graph()).next().is_some();
         (has_more && !node.data.must_handoff).then_some(short)
     }
 
     /// A reply without calls as the agent's answer, or what is wrong with it and what the model is told.
-    fn as_answer(&self, node: &Node, turn: &mut Turn, text: &Arc<str>) -> Result<Output, (Fault, String)> {
+    fn as_answer(
+        &self,
+        node: &Node,
+        turn: &mut Turn,
+        text: &Arc<str>,
+    ) -> Result<Output, (Fault, String)> {
         if node.data.must_handoff {
             let correction = format!("Do not answer yourself. {}", self.what_is_offered(turn));
-            return Err((if text.trim().is_empty() { Fault::Empty } else { Fault::NoHandoff }, correction));
+            return Err((
+                if text.trim().is_empty() {
+                    Fault::Empty
+                } else {
+                    Fault::NoHandoff
+                },
+                correction,
+            ));
         }
-        let mut output = Output { agent: node.name.clone(), text: text.clone(), data: None };
+        let mut output = Output {
+            agent: node.name.clone(),
+            text: text.clone(),
+            data: None,
+        };
         if text.trim().is_empty() && node.data.is_agent() {
             // An agent with nothing to add to its delegate's answer passes that on.
-            output = turn.returned.take().ok_or((Fault::Empty, "Your reply was empty. Give your answer.".into()))?;
+            output = turn.returned.take().ok_or((
+                Fault::Empty,
+                "Your reply was empty. Give your answer.".into(),
+            ))?;
         }
         if turn.owes_tool_call && !turn.call.tools.is_empty() {
-            return Err((Fault::NoToolCall, format!("Call a tool before you answer. {}", self.what_is_offered(turn))));
+            return Err((
+                Fault::NoToolCall,
+                format!(
+                    "Call a tool before you answer. {}",
+                    self.what_is_offered(turn)
+                ),
+            ));
         }
         if let Some(schema) = &node.data.output_schema {
             let json = unfenced(&output.text);
@@ -230,7 +332,11 @@ impl Branch {
                     format!("That is not the JSON that was asked for: {fault}. Answer again, with JSON alone."),
                 )
             })?;
-            output = Output { text: json.into(), data: Some(Arc::new(data)), agent: output.agent };
+            output = Output {
+                text: json.into(),
+                data: Some(Arc::new(data)),
+                agent: output.agent,
+            };
         }
         Ok(output)
     }
@@ -254,15 +360,24 @@ impl Branch {
     /// An agent that must hand off and cannot is not worth a call.
     fn refuse_dead_end(&self, node: &Node, offer: &Offer) -> Result<(), Stop> {
         let graph = self.run.plan.graph();
-        if !node.data.must_handoff || offer.open(graph).any(|(_, edge)| edge.kind == EdgeKind::Chosen) {
+        if !node.data.must_handoff
+            || offer
+                .open(graph)
+                .any(|(_, edge)| edge.kind == EdgeKind::Chosen)
+        {
             return Ok(());
         }
         if offer.withholds(Withheld::Depth) {
-            let only = offer.0.first().filter(|_| offer.0.len() == 1).map(|&(edge, _)| graph.edge(edge).to);
+            let only = offer
+                .0
+                .first()
+                .filter(|_| offer.0.len() == 1)
+                .map(|&(edge, _)| graph.edge(edge).to);
             return Err(self.depth_stop(&format!("`{}` must hand off and cannot", node.name), only));
         }
         // A tool or a delegate may yet change what a `when` sees.
-        if offer.withholds(Withheld::When) && (!node.data.own_tools().is_empty() || offer.open(graph).next().is_some())
+        if offer.withholds(Withheld::When)
+            && (!node.data.own_tools().is_empty() || offer.open(graph).next().is_some())
         {
             return Ok(());
         }
@@ -278,11 +393,16 @@ impl Branch {
     pub(super) fn modelless(&self) -> Stop {
         let agent = &self.visit.agent;
         if self.is_at_depth_cap() {
-            return self.depth_stop(&format!("`{agent}` has no model to answer with and cannot hand off"), None);
+            return self.depth_stop(
+                &format!("`{agent}` has no model to answer with and cannot hand off"),
+                None,
+            );
         }
         Stop::new(
             StopKind::NoProgress,
-            format!("`{agent}` has no open edge and no model to answer with; leave an edge open, or give it a model"),
+            format!(
+                "`{agent}` has no open edge and no model to answer with; leave an edge open, or give it a model"
+            ),
         )
     }
 }
@@ -290,6 +410,10 @@ impl Branch {
 /// The text inside a Markdown code fence, which models put around JSON even when told not to.
 fn unfenced(text: &str) -> &str {
     let text = text.trim();
-    let inside = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    inside.map_or(text, |inside| inside.strip_prefix("json").unwrap_or(inside).trim())
+    let inside = text
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"));
+    inside.map_or(text, |inside| {
+        inside.strip_prefix("json").unwrap_or(inside).trim()
+    })
 }

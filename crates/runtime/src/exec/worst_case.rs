@@ -33,7 +33,9 @@ impl Call {
             Part::Document(document) => Some(document),
             _ => None,
         });
-        let documents = documents.skip(metered.documents as usize).map(|document| info.document_bound(document));
+        let documents = documents
+            .skip(metered.documents as usize)
+            .map(|document| info.document_bound(document));
         let images = (metered.images..size.images).map(|_| info.image_bound());
 
         let mut is_unbounded = false;
@@ -46,14 +48,23 @@ impl Call {
 
     /// The output cap that the model's settings and its provider allow.
     pub(super) fn output_cap(&self, config: &ModelConfig) -> u64 {
-        config.max_output_tokens.min(self.output_limit.unwrap_or(u64::MAX))
+        config
+            .max_output_tokens
+            .min(self.output_limit.unwrap_or(u64::MAX))
     }
 
     /// What the window leaves for output beside a request of at most `input` tokens.
     fn room_in_window(&self, info: &ModelInfo, input: u64) -> u64 {
         // The bound is several times the true size, so it may not take the last quarter. The provider says if that is so.
-        let by_bound = info.details.context_window.map(|window| window.saturating_sub(input).max(window.div_ceil(4)));
-        by_bound.into_iter().chain(self.window_room).min().unwrap_or(u64::MAX)
+        let by_bound = info
+            .details
+            .context_window
+            .map(|window| window.saturating_sub(input).max(window.div_ceil(4)));
+        by_bound
+            .into_iter()
+            .chain(self.window_room)
+            .min()
+            .unwrap_or(u64::MAX)
     }
 }
 
@@ -63,7 +74,9 @@ impl Branch {
         let config = &self.run.plan.models[call.model].config;
         let info = &config.info;
         let (input, unbounded) = call.input_bound(info);
-        let output = call.output_cap(config).min(call.room_in_window(info, input));
+        let output = call
+            .output_cap(config)
+            .min(call.room_in_window(info, input));
         let calls_made = self.run.calls.load(Ordering::Relaxed);
 
         let with_uses = |max_uses: u32| {
@@ -71,8 +84,9 @@ impl Branch {
             let uses = hosted.iter().map(|(_, uses)| u64::from(*uses)).sum();
             let passes = Passes::of(info.details.hosted_billing, uses);
             let rates = info.dearest_rates(passes.billed(input, output).input());
-            let fees =
-                hosted.iter().filter_map(|(tool, uses)| Some(info.hosted_fee(tool.name())?.times((*uses).into())));
+            let fees = hosted.iter().filter_map(|(tool, uses)| {
+                Some(info.hosted_fee(tool.name())?.times((*uses).into()))
+            });
             Need {
                 input,
                 unbounded,
@@ -80,16 +94,31 @@ impl Branch {
                 rates,
                 max_uses,
                 passes,
-                fees: if rates.is_some() { fees.sum() } else { Usd::ZERO },
+                fees: if rates.is_some() {
+                    fees.sum()
+                } else {
+                    Usd::ZERO
+                },
                 time: config.timeout,
                 ahead: self.run.implied_calls.saturating_sub(calls_made + 1),
                 is_first: calls_made == 0,
             }
         };
 
-        let most = call.hosted(info, u32::MAX).iter().map(|(_, uses)| *uses).max().unwrap_or(0);
-        let fewer = |&uses: &u32| (uses > 1).then(|| if uses > FEW_USES { uses / 2 } else { uses - 1 });
-        let reduced = std::iter::successors(fewer(&most), fewer).map(with_uses).collect();
-        Needs { whole: with_uses(most), reduced }
+        let most = call
+            .hosted(info, u32::MAX)
+            .iter()
+            .map(|(_, uses)| *uses)
+            .max()
+            .unwrap_or(0);
+        let fewer =
+            |&uses: &u32| (uses > 1).then(|| if uses > FEW_USES { uses / 2 } else { uses - 1 });
+        let reduced = std::iter::successors(fewer(&most), fewer)
+            .map(with_uses)
+            .collect();
+        Needs {
+            whole: with_uses(most),
+            reduced,
+        }
     }
 }

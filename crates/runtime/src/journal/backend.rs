@@ -60,7 +60,12 @@ pub type Stored<T> = BoxFuture<'static, Result<T, StoreError>>;
 /// Where runs are kept. `handoff::store::Store` is the one implementation.
 pub trait Backend: std::any::Any + Send + Sync {
     /// Takes the sole right to drive a run, and creates the run first if it is `new` and not there yet.
-    fn open(&self, run: String, owner: Option<String>, new: Option<Box<NewRun>>) -> Stored<(Box<dyn Lease>, Kept)>;
+    fn open(
+        &self,
+        run: String,
+        owner: Option<String>,
+        new: Option<Box<NewRun>>,
+    ) -> Stored<(Box<dyn Lease>, Kept)>;
 
     /// Where a run stands.
     fn state(&self, run: String) -> Stored<RunStatus>;
@@ -142,9 +147,17 @@ pub struct Draw {
 
 pub enum Ledger {
     /// If every pool has room, holds `amount` in all of them and writes `row`.
-    Hold { row: (String, String), amount: Amount, pools: Vec<Draw> },
+    Hold {
+        row: (String, String),
+        amount: Amount,
+        pools: Vec<Draw>,
+    },
     /// Replaces the hold of this row by what was used.
-    Settle { row: String, used: Amount, pools: Vec<Draw> },
+    Settle {
+        row: String,
+        used: Amount,
+        pools: Vec<Draw>,
+    },
     /// Only reads these balances.
     Look(Vec<Draw>),
 }

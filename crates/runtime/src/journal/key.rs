@@ -20,12 +20,17 @@ impl Key {
 
     /// The keys of a branch that starts here, for the child at `position` in the given pass.
     pub(crate) fn branch(&self, position: usize, pass: u32) -> Self {
-        Self { branch: format!("{self}.{position}.{pass}/").into(), step: 0 }
+        Self {
+            branch: format!("{self}.{position}.{pass}/").into(),
+            step: 0,
+        }
     }
 
     /// Whether a row is at or under a step of this branch that comes after this key, up to `last`.
     pub(crate) fn leads_to(&self, last: &Self, row: &str) -> bool {
-        let step = row.strip_prefix(&*self.branch).and_then(|rest| in_order(rest).0.first().copied());
+        let step = row
+            .strip_prefix(&*self.branch)
+            .and_then(|rest| in_order(rest).0.first().copied());
         step.is_some_and(|step| (u64::from(self.step) + 1..=last.step.into()).contains(&step))
     }
 
@@ -43,7 +48,12 @@ impl fmt::Display for Key {
 
 /// Sorts rows as a run with no concurrency would have written them.
 pub(super) fn in_order(row: &str) -> (Vec<u64>, bool) {
-    (row.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect(), row.ends_with('?'))
+    (
+        row.split(|c: char| !c.is_ascii_digit())
+            .filter_map(|number| number.parse().ok())
+            .collect(),
+        row.ends_with('?'),
+    )
 }
 
 /// The branch that a row is in.

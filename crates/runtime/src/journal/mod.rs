@@ -28,7 +28,9 @@ pub(crate) use self::row::{CallRow, Happened, Layout, Print, Row, What};
 use self::shelf::Shelf;
 pub use self::shelf::digest;
 pub use self::story::{Act, ActKind, Story, StoryVisit};
-pub use self::summary::{EdgeUse, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields, summary_of};
+pub use self::summary::{
+    EdgeUse, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields, summary_of,
+};
 use crate::Name;
 use crate::approval::Decision;
 use crate::stop::{Stop, StopKind};
@@ -70,8 +72,11 @@ struct State {
 impl From<StoreError> for Stop {
     fn from(error: StoreError) -> Self {
         match error.kind() {
-            StoreErrorKind::NotFound | StoreErrorKind::Refused => Stop::new(StopKind::Invalid, error.to_string()),
-            kind => Stop::new(StopKind::Store, error.to_string()).passing(kind != StoreErrorKind::Unreadable),
+            StoreErrorKind::NotFound | StoreErrorKind::Refused => {
+                Stop::new(StopKind::Invalid, error.to_string())
+            }
+            kind => Stop::new(StopKind::Store, error.to_string())
+                .passing(kind != StoreErrorKind::Unreadable),
         }
     }
 }
@@ -100,11 +105,21 @@ impl Journal {
     }
 
     /// The row at `key`, which must be the record of this same effect.
-    pub(crate) fn recall(&self, key: &str, agent: &str, what: What<'_>) -> Result<Option<&Happened>, Stop> {
-        let Some(row) = self.recorded.get(key) else { return Ok(None) };
+    pub(crate) fn recall(
+        &self,
+        key: &str,
+        agent: &str,
+        what: What<'_>,
+    ) -> Result<Option<&Happened>, Stop> {
+        let Some(row) = self.recorded.get(key) else {
+            return Ok(None);
+        };
         if (&*row.agent, row.what()) != (agent, what) {
             let (now, then) = (what.words(agent), row.what().words(&row.agent));
-            return Err(self.diverge(key, &format!("the run now comes to {now}, where it came to {then}")));
+            return Err(self.diverge(
+                key,
+                &format!("the run now comes to {now}, where it came to {then}"),
+            ));
         }
         self.state.lock().unread.remove(key);
         Ok(Some(&row.event))
@@ -112,13 +127,18 @@ impl Journal {
 
     /// Whether earlier drives got into the branch of these keys.
     pub(crate) fn has_entered(&self, keys: &Key) -> bool {
-        self.recorded.range(keys.branch.to_string()..).next().is_some_and(|(key, _)| key.starts_with(&*keys.branch))
+        self.recorded
+            .range(keys.branch.to_string()..)
+            .next()
+            .is_some_and(|(key, _)| key.starts_with(&*keys.branch))
     }
 
     /// For how long earlier drives worked on the steps after `first`, up to `last`.
     pub(crate) fn time_between(&self, first: &Key, last: &Key) -> Duration {
-        let branch =
-            self.recorded.range(first.branch.to_string()..).take_while(|(key, _)| key.starts_with(&*first.branch));
+        let branch = self
+            .recorded
+            .range(first.branch.to_string()..)
+            .take_while(|(key, _)| key.starts_with(&*first.branch));
         let rows = branch
             .filter(|(key, _)| first.leads_to(last, key))
             .map(|(_, row)| (row.at, row.at.saturating_add(row.took)));
@@ -144,20 +164,37 @@ impl Journal {
             self.summary.run_id()
         );
         let stop = Stop::new(StopKind::Diverged, message);
-        self.state.lock().divergences.push((key.into(), stop.clone()));
+        self.state
+            .lock()
+            .divergences
+            .push((key.into(), stop.clone()));
         stop
     }
 
     /// The first difference that a run over the record met, or else the first row that it never came to.
     pub(crate) fn divergence(&self) -> Option<Stop> {
         let state = self.state.lock();
-        if let Some((_, stop)) = state.divergences.iter().min_by_key(|(key, _)| key::in_order(key)) {
+        if let Some((_, stop)) = state
+            .divergences
+            .iter()
+            .min_by_key(|(key, _)| key::in_order(key))
+        {
             return Some(stop.clone());
         }
-        let key = state.unread.iter().min_by_key(|key| key::in_order(key))?.clone();
+        let key = state
+            .unread
+            .iter()
+            .min_by_key(|key| key::in_order(key))?
+            .clone();
         drop(state);
         let row = &self.recorded[&key];
-        Some(self.diverge(&key, &format!("the run no longer comes to {}", row.what().words(&row.agent))))
+        Some(self.diverge(
+            &key,
+            &format!(
+                "the run no longer comes to {}",
+                row.what().words(&row.agent)
+            ),
+        ))
     }
 
     pub(crate) fn keep_list(&self, entries: &[Entry]) -> String {
@@ -169,13 +206,27 @@ impl Journal {
     }
 
     /// A row for something that began `took` ago.
-    pub(crate) fn row(&self, key: String, agent: &Name, took: Duration, event: Happened) -> (String, String) {
+    pub(crate) fn row(
+        &self,
+        key: String,
+        agent: &Name,
+        took: Duration,
+        event: Happened,
+    ) -> (String, String) {
         let at = milliseconds(self.elapsed().saturating_sub(took));
         let mut state = self.state.lock();
         if matches!(event, Happened::Visit { .. }) && state.agents.insert(agent.clone()) {
             state.unsent.agents.push(agent.to_string());
         }
-        (key, state.shelf.pack(&Row { agent: agent.clone(), at, took: milliseconds(took), event }))
+        (
+            key,
+            state.shelf.pack(&Row {
+                agent: agent.clone(),
+                at,
+                took: milliseconds(took),
+                event,
+            }),
+        )
     }
 
     /// Adds a row to the next write.
@@ -193,7 +244,15 @@ impl Journal {
         outcome: &impl Serialize,
     ) {
         let outcome: Value = serde_json::json!(outcome);
-        self.note(key, agent, took, Happened::Decided { setting: setting.into(), outcome });
+        self.note(
+            key,
+            agent,
+            took,
+            Happened::Decided {
+                setting: setting.into(),
+                outcome,
+            },
+        );
     }
 
     /// Writes all that has been noted, and `ledger` with it.
@@ -202,7 +261,9 @@ impl Journal {
     }
 
     async fn send(&self, complete: impl FnOnce(&mut Write)) -> Result<Written, Stop> {
-        let Some(lease) = &self.lease else { return Ok(Written::default()) };
+        let Some(lease) = &self.lease else {
+            return Ok(Written::default());
+        };
         // Sent under the lock, so that no write overtakes one that holds a piece which it names.
         let written = {
             let mut state = self.state.lock();

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::backend::{Backend, Ending, Kept, Lease, NewRun, Source, StoreError, StoreErrorKind, Write, store_error};
+use super::backend::{
+    Backend, Ending, Kept, Lease, NewRun, Source, StoreError, StoreErrorKind, Write, store_error,
+};
 use super::shelf::{Shelf, damaged, digest};
 use super::summary::{RunStatus, RunSummary, SummaryFields};
 use super::{Journal, Row, Stage, State, Story, milliseconds};
@@ -69,7 +71,10 @@ struct KeptEnding {
 
 impl KeptHistory {
     fn of(entries: &[Entry], active_agent: Option<Name>, shelf: &mut Shelf) -> Self {
-        Self { entries: shelf.keep_list(entries), active_agent }
+        Self {
+            entries: shelf.keep_list(entries),
+            active_agent,
+        }
     }
 
     fn restored(self, shelf: &Shelf) -> Result<History, StoreError> {
@@ -80,17 +85,35 @@ impl KeptHistory {
 /// `origin` is whatever it takes to build the runtime again, such as a file.
 pub(crate) fn source_of(topology: &Topology, origin: Option<&Value>) -> Arc<Source> {
     let text = json!({"outline": topology.outline(), "origin": origin}).to_string();
-    Arc::new(Source { id: digest(&[&text]), text })
+    Arc::new(Source {
+        id: digest(&[&text]),
+        text,
+    })
 }
 
 pub(super) fn report_of(ending: &str, shelf: &Shelf) -> Result<Report, StoreError> {
-    let KeptEnding { report, turn, artefacts, priced } = shelf.unpack(ending)?;
+    let KeptEnding {
+        report,
+        turn,
+        artefacts,
+        priced,
+    } = shelf.unpack(ending)?;
     let fields = Fields::deserialize(report).map_err(damaged)?;
-    Ok(Report(Arc::new(Fields { turn: turn.restored(shelf)?, artefacts, priced, ..fields })))
+    Ok(Report(Arc::new(Fields {
+        turn: turn.restored(shelf)?,
+        artefacts,
+        priced,
+        ..fields
+    })))
 }
 
-pub(super) fn rows_of(rows: Vec<(String, String)>, shelf: &Shelf) -> Result<BTreeMap<String, Row>, StoreError> {
-    rows.into_iter().map(|(key, text)| Ok((key, shelf.unpack(&text)?))).collect()
+pub(super) fn rows_of(
+    rows: Vec<(String, String)>,
+    shelf: &Shelf,
+) -> Result<BTreeMap<String, Row>, StoreError> {
+    rows.into_iter()
+        .map(|(key, text)| Ok((key, shelf.unpack(&text)?)))
+        .collect()
 }
 
 /// Opens the run's journal, and makes `request` what the store has for this run.
@@ -106,19 +129,29 @@ pub(crate) async fn open(
     let (lease, kept) = match intent {
         Intent::Replay => (None, store.read(id.into(), owner).await?),
         Intent::Join => {
-            asked = Some(new_run(plan, id, request, source).1).filter(|_| !request.parts.is_empty());
+            asked =
+                Some(new_run(plan, id, request, source).1).filter(|_| !request.parts.is_empty());
             (None, store.read(id.into(), owner).await?)
         }
-        Intent::Resume => store.open(id.into(), owner, None).await.map(|(lease, kept)| (Some(lease), kept))?,
+        Intent::Resume => store
+            .open(id.into(), owner, None)
+            .await
+            .map(|(lease, kept)| (Some(lease), kept))?,
         Intent::Run => {
             let (new, print) = new_run(plan, id, request, source);
             asked = Some(print);
-            store.open(id.into(), owner, Some(new)).await.map(|(lease, kept)| (Some(lease), kept))?
+            store
+                .open(id.into(), owner, Some(new))
+                .await
+                .map(|(lease, kept)| (Some(lease), kept))?
         }
     };
     let (journal, rest) = Journal::new(lease, kept);
     match journal.restore(rest, request, asked, source) {
-        Ok((journal, ending)) => Ok(Opened { journal: Arc::new(journal), ending }),
+        Ok((journal, ending)) => Ok(Opened {
+            journal: Arc::new(journal),
+            ending,
+        }),
         Err((journal, stop)) => {
             journal.release().await;
             Err(stop)
@@ -132,13 +165,19 @@ type Asked = (String, Map<String, Value>, Option<Name>, Option<Name>);
 fn new_run(plan: &Plan, id: &str, request: &Request, source: &Arc<Source>) -> (Box<NewRun>, Asked) {
     let mut shelf = Shelf::new(request.owner.as_deref(), Default::default());
     let kept = KeptRequest {
-        input: shelf.keep_list(&[Entry::new(Body::User { parts: request.parts.clone() })]),
+        input: shelf.keep_list(&[Entry::new(Body::User {
+            parts: request.parts.clone(),
+        })]),
         start_at: request.start_at.clone(),
         vars: request.vars.clone(),
         limits: KeptLimits::of(&request.limits),
         depth: request.depth,
     };
-    let history = KeptHistory::of(&request.history.entries, request.history.active_agent.clone(), &mut shelf);
+    let history = KeptHistory::of(
+        &request.history.entries,
+        request.history.active_agent.clone(),
+        &mut shelf,
+    );
     let summary = RunSummary(SummaryFields {
         run_id: id.into(),
         topology: plan.topology.name().into(),
@@ -146,12 +185,29 @@ fn new_run(plan: &Plan, id: &str, request: &Request, source: &Arc<Source>) -> (B
         session: request.session.as_deref().map(Into::into),
         labels: request.labels.clone(),
         started: jiff::Timestamp::now(),
-        input_preview: joined(&request.parts).chars().take(INPUT_CHARACTERS).collect(),
+        input_preview: joined(&request.parts)
+            .chars()
+            .take(INPUT_CHARACTERS)
+            .collect(),
         ..SummaryFields::default()
     });
     let (text, history) = (shelf.pack(&kept), shelf.pack(&history));
-    let new = NewRun { summary, source: source.clone(), request: text, history, content: shelf.unsent };
-    (Box::new(new), (kept.input, kept.vars, request.owner.clone(), request.session.clone()))
+    let new = NewRun {
+        summary,
+        source: source.clone(),
+        request: text,
+        history,
+        content: shelf.unsent,
+    };
+    (
+        Box::new(new),
+        (
+            kept.input,
+            kept.vars,
+            request.owner.clone(),
+            request.session.clone(),
+        ),
+    )
 }
 
 impl Journal {
@@ -196,7 +252,12 @@ impl Journal {
         asked: Option<Asked>,
         source: &Arc<Source>,
     ) -> Result<Option<Report>, Stop> {
-        let State { shelf, unsent, unread, .. } = self.state.get_mut();
+        let State {
+            shelf,
+            unsent,
+            unread,
+            ..
+        } = self.state.get_mut();
         if kept.is_new && request.session.is_none() {
             return Ok(None);
         }
@@ -208,11 +269,21 @@ impl Journal {
             return Ok(None);
         }
         let (mut stored, summary) = (shelf.unpack::<KeptRequest>(&kept.request)?, &kept.summary);
-        (request.owner, request.session) = (summary.owner().map(Into::into), summary.session().map(Into::into));
-        let same = (stored.input.clone(), stored.vars.clone(), request.owner.clone(), request.session.clone());
+        (request.owner, request.session) = (
+            summary.owner().map(Into::into),
+            summary.session().map(Into::into),
+        );
+        let same = (
+            stored.input.clone(),
+            stored.vars.clone(),
+            request.owner.clone(),
+            request.session.clone(),
+        );
         if asked.is_some_and(|asked| asked != same) {
-            let message =
-                format!("there is a run `{}` already, of another request; give this one another id", summary.run_id());
+            let message = format!(
+                "there is a run `{}` already, of another request; give this one another id",
+                summary.run_id()
+            );
             return Err(Stop::new(StopKind::Invalid, message));
         }
         if let [input] = &*shelf.list(&stored.input)?
@@ -224,18 +295,37 @@ impl Journal {
         stored.limits = KeptLimits::of(&request.limits);
         unsent.amended = Some((source.clone(), shelf.pack(&stored)));
         request.depth = stored.depth;
-        (request.start_at, request.vars, request.labels) = (stored.start_at, stored.vars, summary.0.labels.clone());
+        (request.start_at, request.vars, request.labels) =
+            (stored.start_at, stored.vars, summary.0.labels.clone());
 
         self.recorded = rows_of(kept.rows, shelf)?;
         *unread = self.recorded.keys().cloned().collect();
-        let decisions = kept.decisions.into_iter().map(|(id, text)| Ok((id, shelf.unpack(&text)?)));
+        let decisions = kept
+            .decisions
+            .into_iter()
+            .map(|(id, text)| Ok((id, shelf.unpack(&text)?)));
         self.decisions = decisions.collect::<Result<_, StoreError>>()?;
-        let latest = self.recorded.values().map(|row| row.at.saturating_add(row.took)).max();
-        self.clock = (summary.time().max(Duration::from_millis(latest.unwrap_or(0))), Instant::now());
-        let ending = kept.ending.map(|ending| report_of(&ending, shelf)).transpose()?;
+        let latest = self
+            .recorded
+            .values()
+            .map(|row| row.at.saturating_add(row.took))
+            .max();
+        self.clock = (
+            summary
+                .time()
+                .max(Duration::from_millis(latest.unwrap_or(0))),
+            Instant::now(),
+        );
+        let ending = kept
+            .ending
+            .map(|ending| report_of(&ending, shelf))
+            .transpose()?;
         if self.lease.is_none() {
             // A replay ends where the run did, whatever has been decided since.
-            ending.iter().flat_map(Report::pending).for_each(|item| drop(self.decisions.remove(item.id())));
+            ending
+                .iter()
+                .flat_map(Report::pending)
+                .for_each(|item| drop(self.decisions.remove(item.id())));
         }
         Ok(ending)
     }
@@ -246,11 +336,20 @@ impl Journal {
 
     /// Leaves the run for a worker to take, and gives the lease up.
     pub(crate) async fn queue(&self) -> Result<(), Stop> {
-        let summary =
-            RunSummary(SummaryFields { status: RunStatus::Queued, stop_kind: None, ..self.summary.0.clone() });
-        self.send(|write| write.ending = Some(Box::new(Ending { summary, text: String::new(), history: None })))
-            .await
-            .map(drop)
+        let summary = RunSummary(SummaryFields {
+            status: RunStatus::Queued,
+            stop_kind: None,
+            ..self.summary.0.clone()
+        });
+        self.send(|write| {
+            write.ending = Some(Box::new(Ending {
+                summary,
+                text: String::new(),
+                history: None,
+            }))
+        })
+        .await
+        .map(drop)
     }
 
     /// Stores the ending, and gives the lease up. `history` is the conversation before this turn.
@@ -261,7 +360,10 @@ impl Journal {
             path: report.path().clone(),
             stop_kind: report.stop().map(Stop::kind),
             usage: report.usage(),
-            usage_by_agent: report.usage_by_agent().map(|(agent, usage)| (agent.into(), usage)).collect(),
+            usage_by_agent: report
+                .usage_by_agent()
+                .map(|(agent, usage)| (agent.into(), usage))
+                .collect(),
             ..self.summary.0.clone()
         };
         fields.count_edges(report.handoffs().iter());
@@ -269,7 +371,11 @@ impl Journal {
             let (shelf, turn) = (&mut self.state.lock().shelf, report.turn());
             let goes_on = fields.status == RunStatus::Completed && fields.session.is_some();
             let history = goes_on.then(|| {
-                let whole = KeptHistory::of(&[history, &turn.entries].concat(), turn.active_agent.clone(), shelf);
+                let whole = KeptHistory::of(
+                    &[history, &turn.entries].concat(),
+                    turn.active_agent.clone(),
+                    shelf,
+                );
                 shelf.pack(&whole)
             });
             let kept = KeptEnding {
@@ -278,9 +384,15 @@ impl Journal {
                 artefacts: report.artefacts().to_vec(),
                 priced: report.cost(),
             };
-            Ending { summary: RunSummary(fields), text: shelf.pack(&kept), history }
+            Ending {
+                summary: RunSummary(fields),
+                text: shelf.pack(&kept),
+                history,
+            }
         };
-        self.send(|write| write.ending = Some(Box::new(ending))).await.map(drop)
+        self.send(|write| write.ending = Some(Box::new(ending)))
+            .await
+            .map(drop)
     }
 }
 
@@ -289,14 +401,29 @@ pub async fn close_out(store: &dyn Backend, run: &str, stop: Stop) -> Result<Rep
     let (lease, kept) = store.open(run.into(), None, None).await?;
     let story = Story::of(store.read(run.into(), None).await?)?;
     let (mut journal, _) = Journal::new(Some(lease), kept);
-    if let Some(report) = story.report.as_ref().filter(|report| report.stop().is_none()) {
+    if let Some(report) = story
+        .report
+        .as_ref()
+        .filter(|report| report.stop().is_none())
+    {
         journal.release().await;
         return Ok(report.clone());
     }
-    let so_far = story.report.as_ref().map_or_else(|| story.partial_report(), |report| (*report.0).clone());
-    let fields = Fields { status: Status::of(Some(&stop)), stop: Some(stop), pending: Vec::new(), ..so_far };
+    let so_far = story
+        .report
+        .as_ref()
+        .map_or_else(|| story.partial_report(), |report| (*report.0).clone());
+    let fields = Fields {
+        status: Status::of(Some(&stop)),
+        stop: Some(stop),
+        pending: Vec::new(),
+        ..so_far
+    };
     journal.clock.0 = story.summary.time();
     let report = Report(Arc::new(fields));
-    journal.end(&report, &[]).await.map_err(|stop| store_error(StoreErrorKind::Unavailable, stop.message()))?;
+    journal
+        .end(&report, &[])
+        .await
+        .map_err(|stop| store_error(StoreErrorKind::Unavailable, stop.message()))?;
     Ok(report)
 }

@@ -12,7 +12,15 @@ use crate::transcript::Entry;
 type Tools = BTreeMap<String, (Option<String>, String)>;
 
 fn listed(tools: &[ToolSpec]) -> Tools {
-    tools.iter().map(|tool| (tool.name().into(), (tool.target().map(Into::into), tool.digest().into()))).collect()
+    tools
+        .iter()
+        .map(|tool| {
+            (
+                tool.name().into(),
+                (tool.target().map(Into::into), tool.digest().into()),
+            )
+        })
+        .collect()
 }
 
 impl Journal {
@@ -35,7 +43,11 @@ impl Journal {
     ) -> Result<(), Stop> {
         let now = self.print(instructions, tools, shown);
         let difference = if now.tools != then.tools {
-            tool_difference(agent, &self.state.lock().shelf.get(&then.tools)?, &listed(tools))
+            tool_difference(
+                agent,
+                &self.state.lock().shelf.get(&then.tools)?,
+                &listed(tools),
+            )
         } else if now.instructions != then.instructions {
             format!("the instructions of `{agent}` have changed")
         } else if now.shown != then.shown {
@@ -52,22 +64,42 @@ fn tool_difference(agent: &str, then: &Tools, now: &Tools) -> String {
         Some(target) => format!("the handoff to `{target}`"),
         None => format!("the tool `{name}`"),
     };
-    match then.iter().find(|(name, tool)| now.get(*name) != Some(tool)) {
+    match then
+        .iter()
+        .find(|(name, tool)| now.get(*name) != Some(tool))
+    {
         Some(old) if now.contains_key(old.0) => {
-            format!("the description or the arguments of {} have changed for `{agent}`", words(old))
+            format!(
+                "the description or the arguments of {} have changed for `{agent}`",
+                words(old)
+            )
         }
         Some(old) => format!("`{agent}` is no longer offered {}", words(old)),
         None => {
             let new = now.iter().find(|(name, _)| !then.contains_key(*name));
-            format!("`{agent}` is now offered {}", new.map(words).unwrap_or_default())
+            format!(
+                "`{agent}` is now offered {}",
+                new.map(words).unwrap_or_default()
+            )
         }
     }
 }
 
 fn shown_difference(agent: &str, then: &[Entry], now: &[Entry]) -> String {
-    let at = then.iter().zip(now).take_while(|(old, new)| old == new).count();
+    let at = then
+        .iter()
+        .zip(now)
+        .take_while(|(old, new)| old == new)
+        .count();
     let words = |entries: &[Entry]| {
-        entries.get(at).map_or("nothing".into(), |entry| format!("`{}`", cut(&entry.in_words(), 120)))
+        entries.get(at).map_or("nothing".into(), |entry| {
+            format!("`{}`", cut(&entry.in_words(), 120))
+        })
     };
-    format!("`{agent}` is now shown {} as entry {}, where it was shown {}", words(now), at + 1, words(then))
+    format!(
+        "`{agent}` is now shown {} as entry {}, where it was shown {}",
+        words(now),
+        at + 1,
+        words(then)
+    )
 }

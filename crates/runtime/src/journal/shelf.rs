@@ -15,14 +15,18 @@ use crate::transcript::Entry;
 
 /// 132 bits of a hash of `parts`.
 pub fn digest(parts: &[&str]) -> String {
-    let hash = parts
-        .iter()
-        .fold(Sha256::new(), |hash, part| hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part));
+    let hash = parts.iter().fold(Sha256::new(), |hash, part| {
+        hash.chain_update((part.len() as u64).to_le_bytes())
+            .chain_update(part)
+    });
     URL_SAFE_NO_PAD.encode(hash.finalize())[..22].into()
 }
 
 pub(super) fn damaged(fault: impl std::fmt::Display) -> StoreError {
-    store_error(StoreErrorKind::Unreadable, format!("the run's record is damaged ({fault}); restore a backup"))
+    store_error(
+        StoreErrorKind::Unreadable,
+        format!("the run's record is damaged ({fault}); restore a backup"),
+    )
 }
 
 #[derive(Default)]
@@ -38,10 +42,13 @@ pub(super) struct Shelf {
 fn each_media(value: &mut Value, change: &mut impl FnMut(&mut String)) {
     match value {
         Value::Object(keys) => {
-            if let (true, Some(Value::String(bytes))) = (keys.contains_key("media_type"), keys.get_mut("base64")) {
+            if let (true, Some(Value::String(bytes))) =
+                (keys.contains_key("media_type"), keys.get_mut("base64"))
+            {
                 change(bytes);
             }
-            keys.values_mut().for_each(|inner| each_media(inner, change));
+            keys.values_mut()
+                .for_each(|inner| each_media(inner, change));
         }
         Value::Array(items) => items.iter_mut().for_each(|inner| each_media(inner, change)),
         _ => {}
@@ -51,7 +58,11 @@ fn each_media(value: &mut Value, change: &mut impl FnMut(&mut String)) {
 impl Shelf {
     pub(super) fn new(owner: Option<&str>, content: Content) -> Self {
         let loaded: HashMap<_, _> = content.pieces.into_iter().chain(content.blobs).collect();
-        Self { owner: owner.unwrap_or_default().into(), loaded, ..Self::default() }
+        Self {
+            owner: owner.unwrap_or_default().into(),
+            loaded,
+            ..Self::default()
+        }
     }
 
     /// Says whether the id was new.
@@ -76,12 +87,19 @@ impl Shelf {
         // A payload may be nested as deep as the parser allows, and a row adds levels of its own.
         let mut parser = serde_json::Deserializer::from_str(text);
         parser.disable_recursion_limit();
-        let (mut value, mut missing) = (serde::Deserialize::deserialize(&mut parser).map_err(damaged)?, false);
+        let (mut value, mut missing) = (
+            serde::Deserialize::deserialize(&mut parser).map_err(damaged)?,
+            false,
+        );
         each_media(&mut value, &mut |id| match self.loaded.get(id) {
             Some(bytes) => id.clone_from(bytes),
             None => missing = true,
         });
-        if missing { Err(damaged("an attachment is missing")) } else { T::deserialize(value).map_err(damaged) }
+        if missing {
+            Err(damaged("an attachment is missing"))
+        } else {
+            T::deserialize(value).map_err(damaged)
+        }
     }
 
     fn keep_as(&mut self, id: &str, value: &impl Serialize) {
@@ -109,11 +127,19 @@ impl Shelf {
 
     /// A piece that was stored before this drive.
     pub(super) fn get<T: DeserializeOwned>(&self, id: &str) -> Result<T, StoreError> {
-        self.unpack(self.loaded.get(id).ok_or_else(|| damaged("a piece is missing"))?)
+        self.unpack(
+            self.loaded
+                .get(id)
+                .ok_or_else(|| damaged("a piece is missing"))?,
+        )
     }
 
     /// The entries of a list that come after the latest link at which `stops`, and that link.
-    pub(super) fn tail(&self, last: &str, stops: impl Fn(&str) -> bool) -> Result<(String, Vec<Entry>), StoreError> {
+    pub(super) fn tail(
+        &self,
+        last: &str,
+        stops: impl Fn(&str) -> bool,
+    ) -> Result<(String, Vec<Entry>), StoreError> {
         let (mut link, mut entries) = (last.to_owned(), Vec::new());
         while !link.is_empty() && !stops(&link) {
             if entries.len() > self.loaded.len() {

@@ -100,14 +100,22 @@ impl Story {
     pub fn of(kept: Kept) -> Result<Self, StoreError> {
         let KeptSource { outline, origin } = serde_json::from_str(&kept.source).map_err(damaged)?;
         let shelf = Shelf::new(None, kept.content);
-        let report = kept.ending.map(|ending| report_of(&ending, &shelf)).transpose()?;
+        let report = kept
+            .ending
+            .map(|ending| report_of(&ending, &shelf))
+            .transpose()?;
         let input = match kept.summary.is_erased() {
             true => String::new(),
-            false => {
-                shelf.list(&shelf.unpack::<KeptRequest>(&kept.request)?.input)?.iter().map(Entry::in_words).collect()
-            }
+            false => shelf
+                .list(&shelf.unpack::<KeptRequest>(&kept.request)?.input)?
+                .iter()
+                .map(Entry::in_words)
+                .collect(),
         };
-        let decisions = kept.decisions.into_iter().map(|(id, text)| Ok((id, shelf.unpack(&text)?)));
+        let decisions = kept
+            .decisions
+            .into_iter()
+            .map(|(id, text)| Ok((id, shelf.unpack(&text)?)));
         let mut reader = Reader {
             story: Self {
                 summary: kept.summary,
@@ -124,7 +132,8 @@ impl Story {
         };
         let mut rows: Vec<_> = rows_of(kept.rows, &shelf)?.into_iter().collect();
         rows.sort_by_cached_key(|(key, _)| in_order(key));
-        rows.into_iter().try_for_each(|(key, row)| reader.read(&key, row, &shelf))?;
+        rows.into_iter()
+            .try_for_each(|(key, row)| reader.read(&key, row, &shelf))?;
         let mut story = reader.story;
         if !story.summary.status().has_ended() && !story.summary.is_erased() {
             story.sum_up();
@@ -136,29 +145,63 @@ impl Story {
     pub(crate) fn partial_report(&self) -> Fields {
         let (summary, mut fields) = (&self.summary.0, Fields::of(self.summary.run_id()));
         let said = |visit: &StoryVisit| {
-            let last =
-                visit.acts.last().filter(|act| act.kind == ActKind::Call && !act.is_error && act.detail.is_empty())?;
+            let last = visit.acts.last().filter(|act| {
+                act.kind == ActKind::Call && !act.is_error && act.detail.is_empty()
+            })?;
             Some((visit.agent.clone(), last.text.as_str().into()))
         };
-        (fields.path, fields.usage, fields.priced) =
-            (summary.path.clone(), summary.usage, summary.usage.cost().unwrap_or_default());
-        (fields.agent, fields.outputs) = (summary.path.last().cloned(), self.visits.iter().filter_map(said).collect());
-        fields.usage_by_agent =
-            summary.usage_by_agent.iter().map(|(agent, usage)| (agent.as_str().into(), *usage)).collect();
-        Fields { handoffs: self.visits.iter().filter_map(|visit| visit.handoff.clone()).collect(), ..fields }
+        (fields.path, fields.usage, fields.priced) = (
+            summary.path.clone(),
+            summary.usage,
+            summary.usage.cost().unwrap_or_default(),
+        );
+        (fields.agent, fields.outputs) = (
+            summary.path.last().cloned(),
+            self.visits.iter().filter_map(said).collect(),
+        );
+        fields.usage_by_agent = summary
+            .usage_by_agent
+            .iter()
+            .map(|(agent, usage)| (agent.as_str().into(), *usage))
+            .collect();
+        Fields {
+            handoffs: self
+                .visits
+                .iter()
+                .filter_map(|visit| visit.handoff.clone())
+                .collect(),
+            ..fields
+        }
     }
 
     /// The totals of a run that has no ending to give them.
     fn sum_up(&mut self) {
         let fields = &mut self.summary.0;
-        fields.path = Path(self.visits.iter().map(|visit| visit.agent.clone()).collect());
-        fields.time_ms = self.visits.iter().map(|visit| visit.at_ms.saturating_add(visit.time_ms)).max().unwrap_or(0);
+        fields.path = Path(
+            self.visits
+                .iter()
+                .map(|visit| visit.agent.clone())
+                .collect(),
+        );
+        fields.time_ms = self
+            .visits
+            .iter()
+            .map(|visit| visit.at_ms.saturating_add(visit.time_ms))
+            .max()
+            .unwrap_or(0);
         (fields.usage, fields.usage_by_agent, fields.stop_kind) = Default::default();
         for visit in self.visits.iter().filter(|visit| visit.usage.calls() > 0) {
             fields.usage += visit.usage;
-            *fields.usage_by_agent.entry(visit.agent.to_string()).or_default() += visit.usage;
+            *fields
+                .usage_by_agent
+                .entry(visit.agent.to_string())
+                .or_default() += visit.usage;
         }
-        fields.count_edges(self.visits.iter().filter_map(|visit| visit.handoff.as_ref()));
+        fields.count_edges(
+            self.visits
+                .iter()
+                .filter_map(|visit| visit.handoff.as_ref()),
+        );
     }
 }
 
@@ -174,14 +217,21 @@ struct Reader {
 impl Reader {
     fn read(&mut self, key: &str, row: Row, shelf: &Shelf) -> Result<(), StoreError> {
         let branch = branch_of(key);
-        self.open.retain(|(outer, _)| branch.starts_with(outer.as_str()));
-        if let Happened::Visit { handoff, iteration, .. } = &row.event {
+        self.open
+            .retain(|(outer, _)| branch.starts_with(outer.as_str()));
+        if let Happened::Visit {
+            handoff, iteration, ..
+        } = &row.event
+        {
             self.open.pop_if(|(outer, _)| outer == branch);
             self.story.visits.push(StoryVisit {
                 agent: row.agent.clone(),
                 level: self.open.len(),
                 iteration: *iteration,
-                handoff: handoff.as_deref().map(|handoff| Handoff { usage: Usage::default(), ..handoff.clone() }),
+                handoff: handoff.as_deref().map(|handoff| Handoff {
+                    usage: Usage::default(),
+                    ..handoff.clone()
+                }),
                 at_ms: row.at,
                 time_ms: 0,
                 usage: Usage::default(),
@@ -194,9 +244,13 @@ impl Reader {
         }
         for (_, open) in &self.open {
             let visit = &mut self.story.visits[*open];
-            visit.time_ms = visit.time_ms.max(row.at.saturating_add(row.took).saturating_sub(visit.at_ms));
+            visit.time_ms = visit
+                .time_ms
+                .max(row.at.saturating_add(row.took).saturating_sub(visit.at_ms));
         }
-        let Some(&(_, at)) = self.open.last() else { return Ok(()) };
+        let Some(&(_, at)) = self.open.last() else {
+            return Ok(());
+        };
         let act = |kind, name: &str, detail: String, outcome: Result<String, String>| Act {
             kind,
             name: name.into(),
@@ -210,12 +264,29 @@ impl Reader {
             Happened::Call(call) => {
                 self.called(at, &call, shelf)?;
                 let calls = call.reply.iter().flat_map(|reply| reply.calls());
-                let calls: Vec<String> = calls.map(|call| format!("{} {}", call.name(), call.arguments())).collect();
-                let error = || call.error.clone().unwrap_or("No reply came before the run was cut off.".into());
-                let outcome = call.reply.as_ref().map(|reply| reply.text().into()).ok_or_else(error);
-                Act { usage: Some(call.usage), ..act(ActKind::Call, &call.model, calls.join("\n"), outcome) }
+                let calls: Vec<String> = calls
+                    .map(|call| format!("{} {}", call.name(), call.arguments()))
+                    .collect();
+                let error = || {
+                    call.error
+                        .clone()
+                        .unwrap_or("No reply came before the run was cut off.".into())
+                };
+                let outcome = call
+                    .reply
+                    .as_ref()
+                    .map(|reply| reply.text().into())
+                    .ok_or_else(error);
+                Act {
+                    usage: Some(call.usage),
+                    ..act(ActKind::Call, &call.model, calls.join("\n"), outcome)
+                }
             }
-            Happened::Tool { name, arguments, output } => {
+            Happened::Tool {
+                name,
+                arguments,
+                output,
+            } => {
                 let outcome = match output {
                     Some(output) if output.is_error => Err(output.text.to_string()),
                     Some(output) => Ok(output.text.to_string()),
@@ -230,11 +301,21 @@ impl Reader {
                     Some(decision) => Err(decision.to_string()),
                     None => Ok(format!("awaits a decision, as item {}", pending.id())),
                 };
-                let act = act(ActKind::Approval, pending.name(), pending.arguments().to_string(), outcome);
-                self.story.approvals.push(Asked { item: pending, decision });
+                let act = act(
+                    ActKind::Approval,
+                    pending.name(),
+                    pending.arguments().to_string(),
+                    outcome,
+                );
+                self.story.approvals.push(Asked {
+                    item: pending,
+                    decision,
+                });
                 act
             }
-            Happened::Visit { .. } | Happened::Decided { .. } | Happened::Abandoned(_) => return Ok(()),
+            Happened::Visit { .. } | Happened::Decided { .. } | Happened::Abandoned(_) => {
+                return Ok(());
+            }
         };
         self.story.visits[at].acts.push(act);
         Ok(())
@@ -242,7 +323,10 @@ impl Reader {
 
     fn called(&mut self, at: usize, call: &CallRow, shelf: &Shelf) -> Result<(), StoreError> {
         let visits = &mut self.story.visits;
-        let leg = self.open.iter().rfind(|(_, open)| visits[*open].handoff.is_some());
+        let leg = self
+            .open
+            .iter()
+            .rfind(|(_, open)| visits[*open].handoff.is_some());
         if let Some(handoff) = leg.and_then(|(_, open)| visits[*open].handoff.as_mut()) {
             handoff.usage += call.usage;
         }
@@ -250,11 +334,22 @@ impl Reader {
         visit.usage += call.usage;
         if visit.instructions.is_none() {
             visit.instructions = Some(shelf.get(&call.print.instructions)?);
-            let (link, entries) = shelf.tail(&call.print.shown, |link| self.lists.contains_key(link))?;
+            let (link, entries) =
+                shelf.tail(&call.print.shown, |link| self.lists.contains_key(link))?;
             visit.shown_after = self.lists.get(&link).copied();
-            let author =
-                |entry: &Entry| entry.author().unwrap_or(if entry.is_user() { "user" } else { "runtime" }).into();
-            visit.shown = entries.iter().map(|entry| Shown { author: author(entry), text: entry.in_words() }).collect();
+            let author = |entry: &Entry| {
+                entry
+                    .author()
+                    .unwrap_or(if entry.is_user() { "user" } else { "runtime" })
+                    .into()
+            };
+            visit.shown = entries
+                .iter()
+                .map(|entry| Shown {
+                    author: author(entry),
+                    text: entry.in_words(),
+                })
+                .collect();
             self.lists.entry(call.print.shown.clone()).or_insert(at);
         }
         Ok(())

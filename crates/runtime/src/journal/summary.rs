@@ -141,8 +141,16 @@ pub fn add_edge_use(edges: &mut Vec<EdgeUse>, more: &EdgeUse) {
 impl SummaryFields {
     pub(super) fn count_edges<'a>(&mut self, handoffs: impl Iterator<Item = &'a Handoff>) {
         self.edges.clear();
-        for Handoff { from, to, usage, .. } in handoffs {
-            let once = EdgeUse { from: from.to_string(), to: to.to_string(), uses: 1, usage: *usage };
+        for Handoff {
+            from, to, usage, ..
+        } in handoffs
+        {
+            let once = EdgeUse {
+                from: from.to_string(),
+                to: to.to_string(),
+                uses: 1,
+                usage: *usage,
+            };
             add_edge_use(&mut self.edges, &once);
         }
     }

@@ -62,13 +62,19 @@ impl ModelConfig {
 
     /// Replaces the built-in price, and any cost that the provider reports.
     pub fn price(self, price: Price) -> Self {
-        Self { info: with_own_price(self.info, price), ..self }
+        Self {
+            info: with_own_price(self.info, price),
+            ..self
+        }
     }
 
     /// The longest reply, reasoning included: by default 8,192, or the model's limit if that is less. Each call
     /// holds this much of the budget.
     pub fn max_output_tokens(self, tokens: u64) -> Self {
-        Self { max_output_tokens: tokens.min(u32::MAX.into()), ..self }
+        Self {
+            max_output_tokens: tokens.min(u32::MAX.into()),
+            ..self
+        }
     }
 
     /// The most tokens in one call, input and output together, in place of what the catalogue says. The output cap
@@ -80,12 +86,18 @@ impl ModelConfig {
 
     /// States that the model reads images, and the most tokens that one can cost.
     pub fn image_tokens(self, most: u64) -> Self {
-        Self { info: self.info.images(Some(most)), ..self }
+        Self {
+            info: self.info.images(Some(most)),
+            ..self
+        }
     }
 
     /// States that the model reads documents, and the most tokens that one can cost.
     pub fn document_tokens(self, most: u64) -> Self {
-        Self { info: self.info.documents(Some(most)), ..self }
+        Self {
+            info: self.info.documents(Some(most)),
+            ..self
+        }
     }
 
     /// The sampling temperature. Sent only if set.
@@ -118,22 +130,34 @@ impl ModelConfig {
 
     /// The alias to turn to when this model is unavailable or out of quota.
     pub fn fallback(self, alias: impl Into<String>) -> Self {
-        Self { fallback: Some(alias.into()), ..self }
+        Self {
+            fallback: Some(alias.into()),
+            ..self
+        }
     }
 
     /// Replaces what sends a call to the fallback.
     pub fn fallback_on(self, triggers: impl IntoIterator<Item = FallbackOn>) -> Self {
-        Self { fallback_on: triggers.into_iter().collect(), ..self }
+        Self {
+            fallback_on: triggers.into_iter().collect(),
+            ..self
+        }
     }
 
     /// The most calls in flight on this model's key, over every run in the process. The lowest setting wins.
     pub fn concurrency(self, calls: u32) -> Self {
-        Self { concurrency: Some(calls), ..self }
+        Self {
+            concurrency: Some(calls),
+            ..self
+        }
     }
 
     /// The most calls a minute on this model's key, evenly spaced. The lowest setting wins.
     pub fn requests_per_minute(self, calls: u32) -> Self {
-        Self { requests_per_minute: Some(calls), ..self }
+        Self {
+            requests_per_minute: Some(calls),
+            ..self
+        }
     }
 }
 

@@ -82,6 +82,14 @@ pub fn with_details(info: ModelInfo, details: ModelDetails) -> ModelInfo {
 
 /// `info` with a price that the user has set.
 pub fn with_own_price(info: ModelInfo, price: Price) -> ModelInfo {
-    let price = if info.dear_cache_writes { price.with_dear_writes() } else { price };
-    ModelInfo { price: Some(price), has_own_price: true, ..info }
+    let price = if info.dear_cache_writes {
+        price.with_dear_writes()
+    } else {
+        price
+    };
+    ModelInfo {
+        price: Some(price),
+        has_own_price: true,
+        ..info
+    }
 }

@@ -57,7 +57,10 @@ impl ModelErrorKind {
     }
 
     pub(crate) fn is_passing(self) -> bool {
-        matches!(self, Self::Unreachable | Self::Server | Self::RateLimit | Self::Timeout | Self::Cut)
+        matches!(
+            self,
+            Self::Unreachable | Self::Server | Self::RateLimit | Self::Timeout | Self::Cut
+        )
     }
 }
 
@@ -76,18 +79,35 @@ pub struct ModelError {
 impl ModelError {
     /// An error whose message says what happened and what to try.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        let billed = matches!(kind, ModelErrorKind::Timeout | ModelErrorKind::Cut | ModelErrorKind::Other);
-        Self { kind, message: message.into(), retry_after: None, billed, usage: None, output_room: None }
+        let billed = matches!(
+            kind,
+            ModelErrorKind::Timeout | ModelErrorKind::Cut | ModelErrorKind::Other
+        );
+        Self {
+            kind,
+            message: message.into(),
+            retry_after: None,
+            billed,
+            usage: None,
+            output_room: None,
+        }
     }
 
     /// How long the provider asked to be left alone.
     pub fn retry_after(self, wait: Option<Duration>) -> Self {
-        Self { retry_after: wait, ..self }
+        Self {
+            retry_after: wait,
+            ..self
+        }
     }
 
     /// The provider had begun work, so the call is charged: for `usage` if known, else at the hold.
     pub fn billed(self, usage: Option<Tokens>) -> Self {
-        Self { billed: true, usage: usage.map(Box::new), ..self }
+        Self {
+            billed: true,
+            usage: usage.map(Box::new),
+            ..self
+        }
     }
 
     /// What went wrong.
@@ -111,10 +131,16 @@ impl std::error::Error for ModelError {}
 
 /// The same error in other words.
 pub fn reworded(error: ModelError, message: &str) -> ModelError {
-    ModelError { message: message.into(), ..error }
+    ModelError {
+        message: message.into(),
+        ..error
+    }
 }
 
 /// The same error, from a provider that would take the request with an output cap of `tokens`.
 pub fn with_output_room(error: ModelError, tokens: Option<u64>) -> ModelError {
-    ModelError { output_room: tokens, ..error }
+    ModelError {
+        output_room: tokens,
+        ..error
+    }
 }

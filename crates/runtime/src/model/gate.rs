@@ -66,14 +66,19 @@ impl Gate {
         });
         let mut state = gate.state.lock();
         state.concurrency = state.concurrency.into_iter().chain(model.concurrency).min();
-        let spacing = model.requests_per_minute.and_then(|calls| Duration::from_secs(60).checked_div(calls));
+        let spacing = model
+            .requests_per_minute
+            .and_then(|calls| Duration::from_secs(60).checked_div(calls));
         state.spacing = state.spacing.max(spacing.unwrap_or_default());
         drop(state);
         gate
     }
 
     /// Waits for a turn, unless the key will have been throttled for longer than `patience` on end since `arrived`.
-    pub(crate) async fn enter(&self, (arrived, patience): (Instant, Duration)) -> Result<Pass<'_>, Shut> {
+    pub(crate) async fn enter(
+        &self,
+        (arrived, patience): (Instant, Duration),
+    ) -> Result<Pass<'_>, Shut> {
         self.check(arrived, patience)?;
         let _first = self.line.lock().await;
         loop {
@@ -89,7 +94,9 @@ impl Gate {
     fn check(&self, arrived: Instant, patience: Duration) -> Result<(), Shut> {
         let state = self.state.lock();
         match (state.throttle, state.throttled_since) {
-            (Throttle::Paused(until), Some(since)) if until > (since.max(arrived) + patience).max(Instant::now()) => {
+            (Throttle::Paused(until), Some(since))
+                if until > (since.max(arrived) + patience).max(Instant::now()) =>
+            {
                 Err(Shut(until - Instant::now()))
             }
             _ => Ok(()),
@@ -107,14 +114,24 @@ impl Gate {
         if state.next_start.is_some_and(|start| start > now) {
             return Err(state.next_start);
         }
-        if state.concurrency.is_some_and(|most| state.in_flight >= most) {
+        if state
+            .concurrency
+            .is_some_and(|most| state.in_flight >= most)
+        {
             return Err(None);
         }
         let is_probe = matches!(state.throttle, Throttle::Paused(_));
-        state.throttle = if is_probe { Throttle::Probing(now + PROBE) } else { Throttle::Open };
+        state.throttle = if is_probe {
+            Throttle::Probing(now + PROBE)
+        } else {
+            Throttle::Open
+        };
         state.in_flight += 1;
         state.next_start = Some(now + state.spacing);
-        Ok(Pass { gate: self, is_probe })
+        Ok(Pass {
+            gate: self,
+            is_probe,
+        })
     }
 }
 
@@ -128,10 +145,15 @@ impl Pass<'_> {
             _ => {
                 state.pauses += 1;
                 state.throttled_since.get_or_insert(now);
-                now + backoff(state.pauses).min(retry_after.map_or(Duration::MAX, |_| BACKOFF_START))
+                now + backoff(state.pauses)
+                    .min(retry_after.map_or(Duration::MAX, |_| BACKOFF_START))
             }
         };
-        let until = shut_until.max(now + retry_after.unwrap_or_default().min(Duration::from_secs(86_400)));
+        let until = shut_until.max(
+            now + retry_after
+                .unwrap_or_default()
+                .min(Duration::from_secs(86_400)),
+        );
         state.throttle = Throttle::Paused(until);
         until - now
     }

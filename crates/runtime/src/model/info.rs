@@ -64,12 +64,20 @@ impl ModelInfo {
 
     /// It reads images, each for at most this many tokens if that is known.
     pub fn images(self, most_tokens: Option<u64>) -> Self {
-        Self { images: true, image_tokens: most_tokens, ..self }
+        Self {
+            images: true,
+            image_tokens: most_tokens,
+            ..self
+        }
     }
 
     /// It reads documents, each for at most this many tokens if that is known.
     pub fn documents(self, most_tokens: Option<u64>) -> Self {
-        Self { documents: true, document_tokens: most_tokens, ..self }
+        Self {
+            documents: true,
+            document_tokens: most_tokens,
+            ..self
+        }
     }
 
     /// Its list price, if known.
@@ -79,7 +87,10 @@ impl ModelInfo {
 
     /// Whether writing to its prompt cache costs a quarter more than other input, where a price does not say.
     pub fn dear_cache_writes(self, dear_cache_writes: bool) -> Self {
-        Self { dear_cache_writes, ..self }
+        Self {
+            dear_cache_writes,
+            ..self
+        }
     }
 
     /// Its provider runs a tool of this name, at this fee a use where the price gives none.
@@ -90,12 +101,21 @@ impl ModelInfo {
 
     pub(crate) fn hosted_fee(&self, tool: &str) -> Option<Usd> {
         let (_, list_fee) = self.hosted.iter().find(|(name, _)| name == tool)?;
-        Some(self.price.as_ref().and_then(|price| price.fee_of(tool)).unwrap_or(*list_fee))
+        Some(
+            self.price
+                .as_ref()
+                .and_then(|price| price.fee_of(tool))
+                .unwrap_or(*list_fee),
+        )
     }
 
     /// The dearest rates for a call of at most `input` tokens, if the model has a price.
     pub(crate) fn dearest_rates(&self, input: u64) -> Option<Rates> {
-        let dearer = self.details.dearest_price.as_ref().filter(|_| !self.has_own_price);
+        let dearer = self
+            .details
+            .dearest_price
+            .as_ref()
+            .filter(|_| !self.has_own_price);
         Some(dearer.or(self.price.as_ref())?.dearest(input))
     }
 
@@ -107,7 +127,11 @@ impl ModelInfo {
     /// The most tokens that this document can cost.
     pub(crate) fn document_bound(&self, document: &Media) -> Option<u64> {
         self.document_tokens.or_else(|| {
-            let counted = self.details.adviser.as_ref().map(|adviser| adviser.document_tokens(document));
+            let counted = self
+                .details
+                .adviser
+                .as_ref()
+                .map(|adviser| adviser.document_tokens(document));
             counted.into_iter().chain(self.details.context_window).min()
         })
     }
@@ -118,20 +142,34 @@ impl ModelInfo {
             return tokens.cost();
         }
         let price = self.price.as_ref()?;
-        let at_list = self.hosted.iter().filter(|(tool, _)| price.fee_of(tool).is_none());
-        Some(price.cost(tokens) + at_list.map(|(tool, fee)| fee.times(tokens.uses(tool))).sum())
+        let at_list = self
+            .hosted
+            .iter()
+            .filter(|(tool, _)| price.fee_of(tool).is_none());
+        Some(
+            price.cost(tokens)
+                + at_list
+                    .map(|(tool, fee)| fee.times(tokens.uses(tool)))
+                    .sum(),
+        )
     }
 
     /// Where it is served, for spans.
     pub fn server(self, host: impl Into<String>, port: u16) -> Self {
-        Self { server: Some((host.into(), port)), ..self }
+        Self {
+            server: Some((host.into(), port)),
+            ..self
+        }
     }
 
     /// Models with the same `account`, such as an address and a key, share one rate gate. Only a hash is kept.
     pub fn account(self, account: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         account.hash(&mut hasher);
-        Self { account: Some(hasher.finish()), ..self }
+        Self {
+            account: Some(hasher.finish()),
+            ..self
+        }
     }
 
     pub(crate) fn label(&self) -> String {

@@ -48,7 +48,10 @@ pub(crate) fn mend(reply: &mut Reply, model: &str, request: &ModelRequest) -> Sh
 
 /// An agent may have been asked for JSON that looks like a call, such as a plan's next step.
 fn is_the_wanted_output(text: &str, request: &ModelRequest) -> bool {
-    let Some(named) = request.output_schema().and_then(|schema| schema["properties"].as_object()) else {
+    let Some(named) = request
+        .output_schema()
+        .and_then(|schema| schema["properties"].as_object())
+    else {
         return false;
     };
     let keys = text.find('{').and_then(|start| {
@@ -84,11 +87,18 @@ pub fn half_characters(json: &str) -> impl Iterator<Item = (std::ops::Range<usiz
     let mut from = 0;
     std::iter::from_fn(move || {
         loop {
-            let at = from + json.as_bytes().get(from..)?.iter().position(|byte| *byte == b'\\')?;
+            let at = from
+                + json
+                    .as_bytes()
+                    .get(from..)?
+                    .iter()
+                    .position(|byte| *byte == b'\\')?;
             let end = at + ESCAPE_BYTES;
             match half_at(json, at) {
                 None => from = at + 2,
-                Some(Half::High) if half_at(json, end) == Some(Half::Low) => from = end + ESCAPE_BYTES,
+                Some(Half::High) if half_at(json, end) == Some(Half::Low) => {
+                    from = end + ESCAPE_BYTES
+                }
                 Some(half) => {
                     from = end;
                     return Some((at..end, half));

@@ -16,7 +16,9 @@ use std::fmt;
 use futures::future::BoxFuture;
 
 pub use config::{FallbackOn, ModelConfig};
-pub use details::{Adviser, HostedBilling, IntendedUse, ModelDetails, ModelWarning, with_details, with_own_price};
+pub use details::{
+    Adviser, HostedBilling, IntendedUse, ModelDetails, ModelWarning, with_details, with_own_price,
+};
 pub use error::{ModelError, ModelErrorKind, reworded, with_output_room};
 pub use info::ModelInfo;
 pub use reply::{Citation, Finish, Reply, Tokens, ToolCall};
@@ -54,7 +56,11 @@ impl<M: Model> Model for std::sync::Arc<M> {
         M::info(self)
     }
 
-    async fn call(&self, request: &ModelRequest, draft: &mut Draft<'_>) -> Result<Reply, ModelError> {
+    async fn call(
+        &self,
+        request: &ModelRequest,
+        draft: &mut Draft<'_>,
+    ) -> Result<Reply, ModelError> {
         <M as Model>::call(self, request, draft).await
     }
 

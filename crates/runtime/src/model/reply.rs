@@ -27,12 +27,20 @@ pub struct Tokens {
 impl Tokens {
     /// `input` includes cached tokens, and `output` includes reasoning.
     pub fn new(input: u64, output: u64) -> Self {
-        Self { input, output, ..Self::default() }
+        Self {
+            input,
+            output,
+            ..Self::default()
+        }
     }
 
     /// How much of the input was read from, and written to, the prompt cache.
     pub fn with_cache(self, read: u64, written: u64) -> Self {
-        Self { cache_read: read, cache_write: written, ..self }
+        Self {
+            cache_read: read,
+            cache_write: written,
+            ..self
+        }
     }
 
     /// How much of the output was reasoning.
@@ -50,7 +58,10 @@ impl Tokens {
 
     /// What the provider says that the call cost, fees included. It replaces a list price, but not one that the user set.
     pub fn with_cost(self, cost: Usd) -> Self {
-        Self { cost: Some(cost), ..self }
+        Self {
+            cost: Some(cost),
+            ..self
+        }
     }
 
     /// What the provider says that the call cost.
@@ -60,7 +71,9 @@ impl Tokens {
 
     /// How often the provider ran any of its own tools.
     pub(crate) fn all_uses(&self) -> u64 {
-        self.uses.iter().fold(0, |total, (_, uses)| total.saturating_add(*uses))
+        self.uses
+            .iter()
+            .fold(0, |total, (_, uses)| total.saturating_add(*uses))
     }
 
     /// All input tokens.
@@ -90,7 +103,10 @@ impl Tokens {
 
     /// How often the provider ran `tool`.
     pub fn uses(&self, tool: &str) -> u64 {
-        self.uses.iter().filter(|(name, _)| name == tool).fold(0, |total, (_, uses)| total.saturating_add(*uses))
+        self.uses
+            .iter()
+            .filter(|(name, _)| name == tool)
+            .fold(0, |total, (_, uses)| total.saturating_add(*uses))
     }
 }
 
@@ -104,8 +120,16 @@ pub struct ToolCall {
 
 impl ToolCall {
     /// A call as the model wrote it. `id` may be empty, and `arguments` need not be valid JSON.
-    pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl Into<String>) -> Self {
-        Self { id: id.into(), name: name.into(), arguments: arguments.into() }
+    pub fn new(
+        id: impl Into<String>,
+        name: impl Into<String>,
+        arguments: impl Into<String>,
+    ) -> Self {
+        Self {
+            id: id.into(),
+            name: name.into(),
+            arguments: arguments.into(),
+        }
     }
 
     /// The provider's id for the call, or nothing.
@@ -179,7 +203,10 @@ pub struct Reply {
 impl Reply {
     /// A complete reply of this text, which may be empty.
     pub fn new(text: impl AsRef<str>) -> Self {
-        Self { text: text.as_ref().into(), ..Self::default() }
+        Self {
+            text: text.as_ref().into(),
+            ..Self::default()
+        }
     }
 
     /// Adds tool calls.
@@ -195,12 +222,18 @@ impl Reply {
 
     /// What the provider metered. A reply without it is charged at its hold.
     pub fn with_usage(self, usage: impl Into<Option<Tokens>>) -> Self {
-        Self { usage: usage.into(), ..self }
+        Self {
+            usage: usage.into(),
+            ..self
+        }
     }
 
     /// State that this model wants back on its next call in the same tool loop. No other model ever sees it.
     pub fn with_reasoning(self, state: impl Into<Option<Value>>) -> Self {
-        Self { reasoning: state.into().map(Arc::new), ..self }
+        Self {
+            reasoning: state.into().map(Arc::new),
+            ..self
+        }
     }
 
     /// Adds a source that the provider's search gave, unless it has that address already.
@@ -209,7 +242,10 @@ impl Reply {
             && self.citations.len() < MOST_CITATIONS
             && self.citations.iter().all(|known| known.url != url)
         {
-            self.citations.push(Citation { url: url.into(), title: title.into() });
+            self.citations.push(Citation {
+                url: url.into(),
+                title: title.into(),
+            });
         }
         self
     }
@@ -226,7 +262,11 @@ impl Reply {
     }
 
     pub(crate) fn used_hosted_tool(&self) -> bool {
-        !self.citations.is_empty() || self.usage.as_ref().is_some_and(|usage| !usage.uses.is_empty())
+        !self.citations.is_empty()
+            || self
+                .usage
+                .as_ref()
+                .is_some_and(|usage| !usage.uses.is_empty())
     }
 
     /// This reply as the end of one that was paused.
@@ -238,7 +278,9 @@ impl Reply {
         if let (Some(usage), Some(before)) = (&mut self.usage, start.usage) {
             usage.uses.extend(before.uses);
         }
-        start.citations.iter().fold(self, |reply, later| reply.with_citation(&later.url, &later.title))
+        start.citations.iter().fold(self, |reply, later| {
+            reply.with_citation(&later.url, &later.title)
+        })
     }
 
     /// The provider's id for the reply and the model that really wrote it, for spans.

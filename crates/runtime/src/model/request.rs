@@ -115,7 +115,12 @@ impl ModelRequest {
                 Message::User(parts) => lines.extend(parts.iter().filter_map(Part::as_text)),
                 Message::Assistant(round) => {
                     lines.extend(Some(round.text()).filter(|text| !text.is_empty()));
-                    lines.extend(round.tools.iter().flat_map(|tool| [tool.name(), tool.arguments(), tool.result()]));
+                    lines.extend(
+                        round
+                            .tools
+                            .iter()
+                            .flat_map(|tool| [tool.name(), tool.arguments(), tool.result()]),
+                    );
                 }
             }
         }
@@ -144,8 +149,16 @@ pub struct Round {
 
 impl Round {
     pub(crate) fn new(text: Arc<str>, tools: Vec<ToolUse>) -> Self {
-        let text = if text.trim().is_empty() { Arc::default() } else { text };
-        Self { text, tools, reasoning: None }
+        let text = if text.trim().is_empty() {
+            Arc::default()
+        } else {
+            text
+        };
+        Self {
+            text,
+            tools,
+            reasoning: None,
+        }
     }
 
     /// What the agent said. Empty only if it called a tool.

@@ -31,7 +31,11 @@ enum Stage {
 
 impl ThoughtFilter {
     pub(crate) fn new(model: &str) -> Self {
-        Self { is_gpt_oss: model.contains("gpt-oss"), stage: Stage::Start, withheld: String::new() }
+        Self {
+            is_gpt_oss: model.contains("gpt-oss"),
+            stage: Stage::Start,
+            withheld: String::new(),
+        }
     }
 
     /// Takes the next piece, and gives `show` what is now known to be answer.
@@ -58,7 +62,9 @@ impl ThoughtFilter {
     fn find_open(&mut self) -> bool {
         let text = self.withheld.trim_start();
         let blank = self.withheld.len() - text.len();
-        let mut tags = TAGS.into_iter().chain(self.is_gpt_oss.then_some(GPT_OSS_TAGS));
+        let mut tags = TAGS
+            .into_iter()
+            .chain(self.is_gpt_oss.then_some(GPT_OSS_TAGS));
 
         if let Some((open, close)) = tags.clone().find(|(open, _)| text.starts_with(open)) {
             self.withheld.drain(..blank + open.len());
@@ -77,7 +83,8 @@ impl ThoughtFilter {
     fn find_close(&mut self, close: &str) -> bool {
         let Some(at) = self.withheld.find(close) else {
             let settled = self.withheld.len().saturating_sub(close.len());
-            self.withheld.drain(..self.withheld.floor_char_boundary(settled));
+            self.withheld
+                .drain(..self.withheld.floor_char_boundary(settled));
             return false;
         };
         self.withheld.drain(..at + close.len());

@@ -144,8 +144,7 @@ impl Fields {
 }
 
 fn without_bytes<S: serde::Serializer>(files: &[Media], serializer: S) -> Result<S::Ok, S::Error> {
-    let listed =
-        |file: &Media| serde_json::json!({"name": file.name(), "media_type": file.media_type(), "size": file.size()});
+    let listed = |file: &Media| serde_json::json!({"name": file.name(), "media_type": file.media_type(), "size": file.size()});
     serializer.collect_seq(files.iter().map(listed))
 }
 
@@ -224,7 +223,10 @@ impl Report {
 
     /// What each agent's own calls used.
     pub fn usage_by_agent(&self) -> impl Iterator<Item = (&str, Usage)> {
-        self.0.usage_by_agent.iter().map(|(name, usage)| (&**name, *usage))
+        self.0
+            .usage_by_agent
+            .iter()
+            .map(|(name, usage)| (&**name, *usage))
     }
 
     /// The money spent on models that have a price. [`Usage::cost`] tells whether that is all of it.

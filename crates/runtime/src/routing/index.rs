@@ -27,7 +27,10 @@ pub fn in_words(name: &str) -> String {
     let pairs = name.chars().zip(std::iter::once(' ').chain(name.chars()));
     let letters = pairs.flat_map(|(c, before)| {
         let starts_word = c.is_uppercase() && (before.is_lowercase() || before.is_ascii_digit());
-        starts_word.then_some(' ').into_iter().chain([if matches!(c, '_' | '-') { ' ' } else { c }])
+        starts_word
+            .then_some(' ')
+            .into_iter()
+            .chain([if matches!(c, '_' | '-') { ' ' } else { c }])
     });
     letters.collect()
 }
@@ -35,10 +38,16 @@ pub fn in_words(name: &str) -> String {
 fn clauses(description: &str) -> Vec<String> {
     let ends = |word: &&str| word.ends_with([',', ';', ':', '.', '!', '?']);
     let words: Vec<&str> = description.split_whitespace().collect();
-    let clauses = words
-        .split_inclusive(ends)
-        .map(|clause| clause.join(" ").trim_end_matches([',', ';', ':', '.', '!', '?']).to_owned());
-    clauses.filter(|clause| !clause.trim().is_empty()).take(MOST_CLAUSES).collect()
+    let clauses = words.split_inclusive(ends).map(|clause| {
+        clause
+            .join(" ")
+            .trim_end_matches([',', ';', ':', '.', '!', '?'])
+            .to_owned()
+    });
+    clauses
+        .filter(|clause| !clause.trim().is_empty())
+        .take(MOST_CLAUSES)
+        .collect()
 }
 
 /// In the order of the node's edges.
@@ -56,16 +65,20 @@ pub(crate) fn profiles(graph: &Graph, id: NodeId) -> Vec<Profile> {
 
 /// Every text that needs a vector, once.
 pub(crate) fn texts(profiles: &[Profile]) -> Vec<String> {
-    let all = profiles
-        .iter()
-        .flat_map(|profile| std::iter::once(&profile.whole).chain(&profile.clauses).chain(&profile.examples));
+    let all = profiles.iter().flat_map(|profile| {
+        std::iter::once(&profile.whole)
+            .chain(&profile.clauses)
+            .chain(&profile.examples)
+    });
     all.collect::<IndexSet<_>>().into_iter().cloned().collect()
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f32 {
     // Eight sums at once, which the compiler may not make of one.
     let ((a, rest_a), (b, rest_b), mut sums) = (a.as_chunks::<8>(), b.as_chunks::<8>(), [0.0; 8]);
-    a.iter().zip(b).for_each(|(a, b)| (0..8).for_each(|lane| sums[lane] += a[lane] * b[lane]));
+    a.iter()
+        .zip(b)
+        .for_each(|(a, b)| (0..8).for_each(|lane| sums[lane] += a[lane] * b[lane]));
     sums.iter().sum::<f32>() + rest_a.iter().zip(rest_b).map(|(a, b)| a * b).sum::<f32>()
 }
 
@@ -104,22 +117,42 @@ pub(crate) struct Score {
 impl Index {
     /// `vectors` has one for each of [`texts`].
     pub(crate) fn new(profiles: &[Profile], vectors: &HashMap<String, Vec<f32>>) -> Self {
-        let of = |texts: &[String]| texts.iter().map(|text| unit(&vectors[text])).collect::<Vec<_>>();
+        let of = |texts: &[String]| {
+            texts
+                .iter()
+                .map(|text| unit(&vectors[text]))
+                .collect::<Vec<_>>()
+        };
         let edges = profiles.iter().map(|profile| {
             let (whole, examples) = (unit(&vectors[&profile.whole]), of(&profile.examples));
-            let sum = examples
-                .iter()
-                .fold(whole.clone(), |sum, example| sum.iter().zip(example).map(|(a, b)| a + b).collect());
-            Vectors { centre: unit(&sum), clauses: of(&profile.clauses), whole, examples }
+            let sum = examples.iter().fold(whole.clone(), |sum, example| {
+                sum.iter().zip(example).map(|(a, b)| a + b).collect()
+            });
+            Vectors {
+                centre: unit(&sum),
+                clauses: of(&profile.clauses),
+                whole,
+                examples,
+            }
         });
-        let documents = profiles.iter().map(|profile| format!("{} {}", profile.whole, profile.examples.join(" ")));
-        Self { edges: edges.collect(), lexicon: Lexicon::new(documents) }
+        let documents = profiles
+            .iter()
+            .map(|profile| format!("{} {}", profile.whole, profile.examples.join(" ")));
+        Self {
+            edges: edges.collect(),
+            lexicon: Lexicon::new(documents),
+        }
     }
 
     /// Nothing if the vector is of another length than the edges'.
     pub(crate) fn scores(&self, request: &str, vector: &[f32]) -> Option<Vec<Score>> {
         let vector = unit(vector);
-        let nearest = |others: &[Vec<f32>]| others.iter().map(|other| dot(&vector, other)).reduce(f32::max);
+        let nearest = |others: &[Vec<f32>]| {
+            others
+                .iter()
+                .map(|other| dot(&vector, other))
+                .reduce(f32::max)
+        };
         let score = |(edge, spelling): (&Vectors, f32)| {
             let whole = dot(&vector, &edge.whole);
             let described = 0.4 * whole + 0.6 * nearest(&edge.clauses).unwrap_or(whole);
@@ -135,7 +168,16 @@ impl Index {
                 broad: (0.85 * centre + 0.15 * example + 0.6 * spelling) / 1.6,
             }
         };
-        let fits = self.edges.iter().all(|edge| edge.whole.len() == vector.len());
-        fits.then(|| self.edges.iter().zip(self.lexicon.likeness(request)).map(score).collect())
+        let fits = self
+            .edges
+            .iter()
+            .all(|edge| edge.whole.len() == vector.len());
+        fits.then(|| {
+            self.edges
+                .iter()
+                .zip(self.lexicon.likeness(request))
+                .map(score)
+                .collect()
+        })
     }
 }

@@ -68,12 +68,18 @@ impl ToolConfig {
 
     /// Where a result is cut, with a mark: at 128 KiB by default.
     pub fn max_result_bytes(self, max_result_bytes: usize) -> Self {
-        Self { max_result_bytes, ..self }
+        Self {
+            max_result_bytes,
+            ..self
+        }
     }
 
     /// Whether a call is safe to make again when nobody knows if it took effect, as after a crash. By default it is not.
     pub fn repeatable(self, is_repeatable: bool) -> Self {
-        Self { is_repeatable, ..self }
+        Self {
+            is_repeatable,
+            ..self
+        }
     }
 
     /// Each call pauses the run until a person has decided. It needs a store.
@@ -83,7 +89,10 @@ impl ToolConfig {
     }
 
     /// As [`Self::approval`], only where `is_needed` says so of the call's arguments.
-    pub fn approval_when(mut self, is_needed: impl Fn(&Context, &Value) -> bool + Send + Sync + 'static) -> Self {
+    pub fn approval_when(
+        mut self,
+        is_needed: impl Fn(&Context, &Value) -> bool + Send + Sync + 'static,
+    ) -> Self {
         self.approval = Some(Approval::Closure(Arc::new(is_needed)));
         self
     }
@@ -98,13 +107,19 @@ impl ToolConfig {
     ///
     /// Each call then holds an allowance for that many uses. With `None`, this tool always runs itself.
     pub fn hosted(self, max_uses: Option<u32>) -> Self {
-        Self { hosted_uses: max_uses.filter(|&uses| uses > 0), ..self }
+        Self {
+            hosted_uses: max_uses.filter(|&uses| uses > 0),
+            ..self
+        }
     }
 }
 
 /// Binds approvals of a tool to this digest of what it does.
 pub fn defined_as(tool: ToolConfig, definition: &str) -> ToolConfig {
-    ToolConfig { definition: Some(definition.into()), ..tool }
+    ToolConfig {
+        definition: Some(definition.into()),
+        ..tool
+    }
 }
 
 impl<T: Tool> From<T> for ToolConfig {
@@ -121,13 +136,21 @@ impl fmt::Debug for ToolConfig {
 
 /// [`Tool`] with boxed futures, so that users can write `async fn` and an agent can mix tools.
 pub(crate) trait DynTool: Send + Sync {
-    fn call(&self, context: Context, arguments: Value) -> BoxFuture<'_, Result<ToolOutput, BoxError>>;
+    fn call(
+        &self,
+        context: Context,
+        arguments: Value,
+    ) -> BoxFuture<'_, Result<ToolOutput, BoxError>>;
     fn ready(&self) -> Result<(), SetupError>;
     fn shut_down(&self) -> BoxFuture<'_, ()>;
 }
 
 impl<T: Tool> DynTool for T {
-    fn call(&self, context: Context, arguments: Value) -> BoxFuture<'_, Result<ToolOutput, BoxError>> {
+    fn call(
+        &self,
+        context: Context,
+        arguments: Value,
+    ) -> BoxFuture<'_, Result<ToolOutput, BoxError>> {
         // Nothing of the tool runs before the future is polled, where a panic is caught.
         Box::pin(async move { Tool::call(self, context, arguments).await })
     }

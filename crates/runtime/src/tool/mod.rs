@@ -29,7 +29,11 @@ pub trait Tool: Send + Sync + 'static {
     /// Runs it on arguments that meet the spec's schema. An error is shown to the model, and the run goes on.
     ///
     /// The future is dropped on a timeout or a cancel.
-    fn call(&self, context: Context, arguments: Value) -> impl Future<Output = Result<ToolOutput, BoxError>> + Send;
+    fn call(
+        &self,
+        context: Context,
+        arguments: Value,
+    ) -> impl Future<Output = Result<ToolOutput, BoxError>> + Send;
 
     /// Says what is missing, such as a program, without using the network. Asked when a runtime is built.
     fn ready(&self) -> Result<(), SetupError> {
@@ -56,7 +60,11 @@ pub struct ToolOutput {
 impl ToolOutput {
     /// A result in words, or in JSON.
     pub fn text(text: impl AsRef<str>) -> Self {
-        Self { text: text.as_ref().into(), is_error: false, files: Vec::new() }
+        Self {
+            text: text.as_ref().into(),
+            is_error: false,
+            files: Vec::new(),
+        }
     }
 
     /// Whether the model is told that the call failed. In a template, this makes `.ok` false.
@@ -91,8 +99,21 @@ where
 {
     let schema = schema_of::<A>();
     let takes_nothing = schema.get("type").is_some_and(|kind| kind == "null");
-    let spec = ToolSpec::new(name, description, if takes_nothing { serde_json::json!({}) } else { schema });
-    ToolConfig::new(Function { spec, function, takes_nothing, arguments: PhantomData })
+    let spec = ToolSpec::new(
+        name,
+        description,
+        if takes_nothing {
+            serde_json::json!({})
+        } else {
+            schema
+        },
+    );
+    ToolConfig::new(Function {
+        spec,
+        function,
+        takes_nothing,
+        arguments: PhantomData,
+    })
 }
 
 struct Function<A, F> {
@@ -114,7 +135,11 @@ where
     }
 
     async fn call(&self, context: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
-        let arguments = if self.takes_nothing { Value::Null } else { arguments };
+        let arguments = if self.takes_nothing {
+            Value::Null
+        } else {
+            arguments
+        };
         let running = (self.function)(context, serde_json::from_value(arguments)?);
         let result = running.await?;
         if let Some(output) = (&result as &dyn Any).downcast_ref::<ToolOutput>() {

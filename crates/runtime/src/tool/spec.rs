@@ -28,11 +28,28 @@ struct Spec {
 impl ToolSpec {
     /// A name of up to 64 letters, digits, `_` and `-`, what the tool is for, and a JSON Schema for its arguments.
     pub fn new(name: impl Into<String>, description: impl AsRef<str>, parameters: Value) -> Self {
-        Self::shared(name.into(), description.as_ref().into(), Arc::new(as_arguments(parameters)), None)
+        Self::shared(
+            name.into(),
+            description.as_ref().into(),
+            Arc::new(as_arguments(parameters)),
+            None,
+        )
     }
 
-    pub(crate) fn shared(name: String, description: Arc<str>, parameters: Arc<Value>, target: Option<Name>) -> Self {
-        Self(Arc::new(Spec { name, description, parameters, target, weight: OnceLock::new(), digest: OnceLock::new() }))
+    pub(crate) fn shared(
+        name: String,
+        description: Arc<str>,
+        parameters: Arc<Value>,
+        target: Option<Name>,
+    ) -> Self {
+        Self(Arc::new(Spec {
+            name,
+            description,
+            parameters,
+            target,
+            weight: OnceLock::new(),
+            digest: OnceLock::new(),
+        }))
     }
 
     /// The name that the model calls it by.
@@ -67,7 +84,9 @@ impl ToolSpec {
 
     /// Stands in a journal for its description and arguments.
     pub(crate) fn digest(&self) -> &str {
-        self.0.digest.get_or_init(|| crate::journal::digest(&[self.description(), &self.parameters().to_string()]))
+        self.0.digest.get_or_init(|| {
+            crate::journal::digest(&[self.description(), &self.parameters().to_string()])
+        })
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -81,13 +100,19 @@ pub(crate) fn is_legal(c: char) -> bool {
 
 /// `prefix` and `name` as one name that every provider accepts. A hash keeps it unique if `marked` or if letters are lost.
 pub fn legal_name(prefix: &str, name: &str, marked: bool) -> String {
-    let mut legal: String = prefix.chars().chain(name.chars()).map(|c| if is_legal(c) { c } else { '_' }).collect();
+    let mut legal: String = prefix
+        .chars()
+        .chain(name.chars())
+        .map(|c| if is_legal(c) { c } else { '_' })
+        .collect();
     if !legal.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
         legal.insert(0, '_');
     }
     if marked || legal.len() > MOST_NAME_BYTES || !name.is_ascii() {
         // FNV-1a, because the name is stored in histories and must not change with the compiler.
-        let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+            (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+        });
         legal.truncate(MOST_NAME_BYTES - 9);
         legal = format!("{}_{hash:08x}", legal.trim_end_matches('_'));
     }

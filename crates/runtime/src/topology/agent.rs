@@ -69,7 +69,8 @@ pub enum Inherit {
     Skills,
 }
 
-pub(crate) type Guard = Arc<dyn Fn(Context, String) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+pub(crate) type Guard =
+    Arc<dyn Fn(Context, String) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
 type Writer = Arc<dyn Fn(Context) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync>;
 
 #[derive(Clone)]
@@ -121,7 +122,8 @@ impl Settings {
 
     /// The most edges that its model is offered.
     pub(crate) fn shortlist(&self) -> Option<usize> {
-        self.shortlist.or((self.router == Router::Shortlist).then_some(SHORTLIST))
+        self.shortlist
+            .or((self.router == Router::Shortlist).then_some(SHORTLIST))
     }
 
     pub(crate) fn unsure_below(&self) -> f32 {
@@ -171,11 +173,16 @@ impl Agent {
     }
 
     /// Its system message, from a closure that runs each time it gets control. An error fails the run.
-    pub fn instructions_with<Fut>(mut self, write: impl Fn(Context) -> Fut + Send + Sync + 'static) -> Self
+    pub fn instructions_with<Fut>(
+        mut self,
+        write: impl Fn(Context) -> Fut + Send + Sync + 'static,
+    ) -> Self
     where
         Fut: Future<Output = Result<String, BoxError>> + Send + 'static,
     {
-        self.settings.instructions = Some(Instructions::Closure(Arc::new(move |context| write(context).boxed())));
+        self.settings.instructions = Some(Instructions::Closure(Arc::new(move |context| {
+            write(context).boxed()
+        })));
         self
     }
 
@@ -198,7 +205,10 @@ impl Agent {
 
     /// Adds a tool that children inherit with [`Inherit::Skills`], apart from the others.
     pub fn skill(self, skill: impl Into<ToolConfig>) -> Self {
-        self.tool(ToolConfig { is_skill: true, ..skill.into() })
+        self.tool(ToolConfig {
+            is_skill: true,
+            ..skill.into()
+        })
     }
 
     /// Takes a setting that it does not have itself from the nearest composite around it that does.
@@ -215,7 +225,10 @@ impl Agent {
 
     /// Sets the fixed edge, which is taken when it has answered and costs no extra call.
     pub fn then(self, edge: impl Into<Edge>) -> Self {
-        Self { then: Some(edge.into()), ..self }
+        Self {
+            then: Some(edge.into()),
+            ..self
+        }
     }
 
     /// What chooses among its edges.
@@ -226,9 +239,12 @@ impl Agent {
 
     /// Adds requests that belong to it. Routers that score edges learn from them, and no model is shown them.
     pub fn examples(mut self, requests: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.settings
-            .examples
-            .extend(requests.into_iter().map(Into::into).filter(|request: &String| !request.trim().is_empty()));
+        self.settings.examples.extend(
+            requests
+                .into_iter()
+                .map(Into::into)
+                .filter(|request: &String| !request.trim().is_empty()),
+        );
         self
     }
 
@@ -292,20 +308,30 @@ impl Agent {
     }
 
     /// Checks the request's text before it does anything, however it was reached. An error fails the run.
-    pub fn input_guard<Fut>(mut self, guard: impl Fn(Context, String) -> Fut + Send + Sync + 'static) -> Self
+    pub fn input_guard<Fut>(
+        mut self,
+        guard: impl Fn(Context, String) -> Fut + Send + Sync + 'static,
+    ) -> Self
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.settings.input_guards.push(Arc::new(move |context, text| guard(context, text).boxed()));
+        self.settings
+            .input_guards
+            .push(Arc::new(move |context, text| guard(context, text).boxed()));
         self
     }
 
     /// Checks its answer before anything uses it. An error fails the run, and the answer is not kept.
-    pub fn output_guard<Fut>(mut self, guard: impl Fn(Context, String) -> Fut + Send + Sync + 'static) -> Self
+    pub fn output_guard<Fut>(
+        mut self,
+        guard: impl Fn(Context, String) -> Fut + Send + Sync + 'static,
+    ) -> Self
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.settings.output_guards.push(Arc::new(move |context, text| guard(context, text).boxed()));
+        self.settings
+            .output_guards
+            .push(Arc::new(move |context, text| guard(context, text).boxed()));
         self
     }
 
@@ -317,12 +343,18 @@ impl Agent {
 
     /// Makes it a composite, which runs other agents in a pattern. It calls its model only to choose among handoffs.
     pub fn runs(self, composite: impl Into<Composite>) -> Self {
-        Self { composite: Some(Box::new(composite.into())), ..self }
+        Self {
+            composite: Some(Box::new(composite.into())),
+            ..self
+        }
     }
 }
 
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Agent").field("name", &self.name).field("handoffs", &self.handoffs).finish_non_exhaustive()
+        f.debug_struct("Agent")
+            .field("name", &self.name)
+            .field("handoffs", &self.handoffs)
+            .finish_non_exhaustive()
     }
 }

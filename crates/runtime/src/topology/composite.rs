@@ -49,7 +49,11 @@ impl Kind {
             Self::Agent => None,
             Self::Remote(_) => Some("remote"),
             Self::Sequence(pattern) => Some(pattern),
-            Self::Parallel(fan) => Some(if fan.is_orchestrator { "orchestrator" } else { "parallel" }),
+            Self::Parallel(fan) => Some(if fan.is_orchestrator {
+                "orchestrator"
+            } else {
+                "parallel"
+            }),
             Self::Loop(passes) => Some(if passes.is_phase { "phase" } else { "loop" }),
         }
     }
@@ -101,13 +105,19 @@ pub struct Child {
 
 impl From<Agent> for Child {
     fn from(agent: Agent) -> Self {
-        Self { name: agent.name.clone(), declared: Some(Box::new(agent)) }
+        Self {
+            name: agent.name.clone(),
+            declared: Some(Box::new(agent)),
+        }
     }
 }
 
 impl From<&str> for Child {
     fn from(name: &str) -> Self {
-        Self { name: name.into(), declared: None }
+        Self {
+            name: name.into(),
+            declared: None,
+        }
     }
 }
 
@@ -197,7 +207,15 @@ pub struct Loop(Passes, Vec<Child>);
 impl Loop {
     /// A loop of these children, for at most ten passes.
     pub fn new(of: impl IntoIterator<Item = impl Into<Child>>) -> Self {
-        Self(Passes { until: None, max: DEFAULT_PASSES, on_max: OnMax::Stop, is_phase: false }, children(of))
+        Self(
+            Passes {
+                until: None,
+                max: DEFAULT_PASSES,
+                on_max: OnMax::Stop,
+                is_phase: false,
+            },
+            children(of),
+        )
     }
 
     /// It ends when this holds after a pass.
@@ -259,5 +277,11 @@ debug_by_name!(Composite, Parallel, Loop);
 
 /// A node that another service answers for. `tool` is called with the `parts` that the node is shown.
 pub fn remote(tool: ToolConfig) -> Composite {
-    Composite(Pattern::Plain(Kind::Remote(Box::new(ToolConfig { is_remote: true, ..tool })), Vec::new()))
+    Composite(Pattern::Plain(
+        Kind::Remote(Box::new(ToolConfig {
+            is_remote: true,
+            ..tool
+        })),
+        Vec::new(),
+    ))
 }

@@ -69,17 +69,28 @@ pub struct Edge {
 impl Edge {
     /// An edge to the agent of this name.
     pub fn to(agent: impl Into<String>) -> Self {
-        Self { to: agent.into(), description: None, returns: false, rules: Rules::default() }
+        Self {
+            to: agent.into(),
+            description: None,
+            returns: false,
+            rules: Rules::default(),
+        }
     }
 
     /// Replaces the target's description for this one source.
     pub fn description(self, description: impl AsRef<str>) -> Self {
-        Self { description: Some(description.as_ref().into()), ..self }
+        Self {
+            description: Some(description.as_ref().into()),
+            ..self
+        }
     }
 
     /// Makes it a delegation: the target's answer comes back to the source as a tool result.
     pub fn returns(self) -> Self {
-        Self { returns: true, ..self }
+        Self {
+            returns: true,
+            ..self
+        }
     }
 
     /// How much of the conversation the target is shown.
@@ -91,7 +102,10 @@ impl Edge {
     /// Chooses the entries that the target may be shown. It always runs before the context policy.
     ///
     /// The stored history stays as it is, and a tool call cannot be parted from its result.
-    pub fn filter(mut self, filter: impl Fn(Vec<Entry>) -> Vec<Entry> + Send + Sync + 'static) -> Self {
+    pub fn filter(
+        mut self,
+        filter: impl Fn(Vec<Entry>) -> Vec<Entry> + Send + Sync + 'static,
+    ) -> Self {
         self.rules.filter = Some(Arc::new(filter));
         self
     }
@@ -126,7 +140,10 @@ impl Edge {
     }
 
     /// As [`Self::approval`], only where `is_needed` says so of the call's arguments.
-    pub fn approval_when(mut self, is_needed: impl Fn(&Context, &Value) -> bool + Send + Sync + 'static) -> Self {
+    pub fn approval_when(
+        mut self,
+        is_needed: impl Fn(&Context, &Value) -> bool + Send + Sync + 'static,
+    ) -> Self {
         self.rules.approval = Some(Approval::Closure(Arc::new(is_needed)));
         self
     }
@@ -158,6 +175,9 @@ impl From<String> for Edge {
 
 impl fmt::Debug for Edge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Edge").field("to", &self.to).field("returns", &self.returns).finish_non_exhaustive()
+        f.debug_struct("Edge")
+            .field("to", &self.to)
+            .field("returns", &self.returns)
+            .finish_non_exhaustive()
     }
 }

@@ -28,18 +28,36 @@ struct Lowering<'a> {
 }
 
 /// Every agent as a node, each followed by those declared inside it.
-pub(super) fn lower(mut agents: Vec<Agent>, problems: &mut Vec<Problem>) -> Vec<NodeDraft<Settings, Link>> {
-    let mut lowering = Lowering { taken: declared_names(&agents), problems };
+pub(super) fn lower(
+    mut agents: Vec<Agent>,
+    problems: &mut Vec<Problem>,
+) -> Vec<NodeDraft<Settings, Link>> {
+    let mut lowering = Lowering {
+        taken: declared_names(&agents),
+        problems,
+    };
     let mut drafts = Vec::with_capacity(agents.len());
     agents.reverse();
-    while let Some(Agent { name, description, mut settings, handoffs, then, composite }) = agents.pop() {
+    while let Some(Agent {
+        name,
+        description,
+        mut settings,
+        handoffs,
+        then,
+        composite,
+    }) = agents.pop()
+    {
         let mut edges = Vec::with_capacity(handoffs.len() + 1);
         if let Some(composite) = composite {
             let (kind, children) = lowering.composite(&name, composite.0);
             settings.kind = kind;
             let mut declared = Vec::new();
             for (child, member, setting) in children {
-                let data = Link { member: Some(Box::new(member)), position: setting.1, ..Link::default() };
+                let data = Link {
+                    member: Some(Box::new(member)),
+                    position: setting.1,
+                    ..Link::default()
+                };
                 edges.push(EdgeDraft {
                     to: child.name.to_string(),
                     kind: EdgeKind::Contains,
@@ -52,7 +70,11 @@ pub(super) fn lower(mut agents: Vec<Agent>, problems: &mut Vec<Problem>) -> Vec<
             agents.extend(declared.into_iter().rev());
         }
         for (position, edge) in handoffs.into_iter().enumerate() {
-            let kind = if edge.returns { EdgeKind::Delegate } else { EdgeKind::Chosen };
+            let kind = if edge.returns {
+                EdgeKind::Delegate
+            } else {
+                EdgeKind::Chosen
+            };
             edges.push(draft(edge, kind, ("handoffs", Some(position))));
         }
         if let Some(edge) = then {
@@ -64,7 +86,12 @@ pub(super) fn lower(mut agents: Vec<Agent>, problems: &mut Vec<Problem>) -> Vec<
             }
             edges.push(draft(edge, EdgeKind::Fixed, ("then", None)));
         }
-        drafts.push(NodeDraft { name, description, data: settings, edges });
+        drafts.push(NodeDraft {
+            name,
+            description,
+            data: settings,
+            edges,
+        });
     }
     drafts
 }
@@ -75,7 +102,11 @@ fn draft(edge: Edge, kind: EdgeKind, declared: (&'static str, Option<usize>)) ->
         kind,
         description: edge.description,
         declared,
-        data: Link { rules: edge.rules, position: declared.1, ..Link::default() },
+        data: Link {
+            rules: edge.rules,
+            position: declared.1,
+            ..Link::default()
+        },
     }
 }
 
@@ -87,16 +118,24 @@ fn declared_names(agents: &[Agent]) -> HashSet<Name> {
         let children: Vec<&Child> = match agent.composite.as_ref().map(|composite| &composite.0) {
             None | Some(Pattern::Phase(_)) => continue,
             Some(Pattern::Plain(_, children)) => children.iter().collect(),
-            Some(Pattern::Orchestrator(graph)) => graph.steps.iter().map(|step| &step.agent).collect(),
-            Some(Pattern::ChatChain(chain)) => {
-                chain.0.iter().flat_map(|phase| [&phase.instructor, &phase.assistant]).collect()
+            Some(Pattern::Orchestrator(graph)) => {
+                graph.steps.iter().map(|step| &step.agent).collect()
             }
+            Some(Pattern::ChatChain(chain)) => chain
+                .0
+                .iter()
+                .flat_map(|phase| [&phase.instructor, &phase.assistant])
+                .collect(),
             Some(Pattern::Experts(chain)) => {
                 names.extend(chain.experts.iter().map(|expert| Name::from(&*expert.name)));
                 chain.synthesizer.iter().collect()
             }
         };
-        pending.extend(children.into_iter().filter_map(|child| child.declared.as_deref()));
+        pending.extend(
+            children
+                .into_iter()
+                .filter_map(|child| child.declared.as_deref()),
+        );
     }
     names
 }
@@ -112,20 +151,39 @@ impl Lowering<'_> {
                     .map(|(at, child)| (child, Member::default(), ("children", Some(at))));
                 (kind, placed.collect(), "children")
             }
-            Pattern::Orchestrator(graph) => (Kind::Parallel(graph.fan), self.steps(name, graph.steps), "steps"),
-            Pattern::Experts(chain) => (Kind::Sequence("experts"), self.experts(name, chain), "experts"),
-            Pattern::ChatChain(chain) => (Kind::Sequence("chat_chain"), self.phases(name, chain), "phases"),
+            Pattern::Orchestrator(graph) => (
+                Kind::Parallel(graph.fan),
+                self.steps(name, graph.steps),
+                "steps",
+            ),
+            Pattern::Experts(chain) => (
+                Kind::Sequence("experts"),
+                self.experts(name, chain),
+                "experts",
+            ),
+            Pattern::ChatChain(chain) => (
+                Kind::Sequence("chat_chain"),
+                self.phases(name, chain),
+                "phases",
+            ),
         };
         if children.is_empty() && !matches!(kind, Kind::Remote(_)) {
-            self.problems
-                .push(Place::agent(name).at(setting).error(format!("`{name}` has no {setting}"), "add at least one"));
+            self.problems.push(
+                Place::agent(name)
+                    .at(setting)
+                    .error(format!("`{name}` has no {setting}"), "add at least one"),
+            );
         }
         (kind, children)
     }
 
     /// `wanted`, or where that is taken, `wanted` under its composite's name.
     fn free_name(&mut self, composite: &str, wanted: &str) -> String {
-        let name = if self.taken.contains(wanted) { format!("{composite}.{wanted}") } else { wanted.into() };
+        let name = if self.taken.contains(wanted) {
+            format!("{composite}.{wanted}")
+        } else {
+            wanted.into()
+        };
         self.taken.insert(name.as_str().into());
         name
     }
@@ -139,7 +197,10 @@ impl Lowering<'_> {
             agent.settings.generated = true;
             Child::from(agent)
         };
-        let member = Member { sees: Sees::All, ..Member::default() };
+        let member = Member {
+            sees: Sees::All,
+            ..Member::default()
+        };
         let mut placed: Vec<Placed> = Vec::new();
         for (at, expert) in chain.experts.into_iter().enumerate() {
             let instructions = expert.system_prompt.unwrap_or_else(|| {
@@ -156,7 +217,11 @@ impl Lowering<'_> {
             ));
         }
         let synthesizer = chain.synthesizer.unwrap_or_else(|| {
-            generated(&self.free_name(name, "synthesizer"), "Integrates the experts' contributions.", SYNTHESIS)
+            generated(
+                &self.free_name(name, "synthesizer"),
+                "Integrates the experts' contributions.",
+                SYNTHESIS,
+            )
         });
         placed.push((synthesizer, member, ("synthesizer", None)));
         placed
@@ -177,17 +242,40 @@ impl Lowering<'_> {
             } else {
                 continue;
             };
-            self.problems
-                .push(here(at).error(format!("step `{label}` of `{name}` is named like {rival}"), "rename the step"));
+            self.problems.push(here(at).error(
+                format!("step `{label}` of `{name}` is named like {rival}"),
+                "rename the step",
+            ));
         }
         let names: Vec<Name> = steps.iter().map(|step| step.name.clone()).collect();
         let placed = steps.into_iter().enumerate().map(|(at, step)| {
-            for unknown in step.after.iter().filter(|other| !by_label.contains_key(*other)) {
-                let fault = format!("step `{}` comes after `{unknown}`, which is not a step", step.name);
-                self.problems.push(here(at).error(fault, suggest(unknown, names.iter().map(|name| &**name))));
+            for unknown in step
+                .after
+                .iter()
+                .filter(|other| !by_label.contains_key(*other))
+            {
+                let fault = format!(
+                    "step `{}` comes after `{unknown}`, which is not a step",
+                    step.name
+                );
+                self.problems.push(
+                    here(at).error(fault, suggest(unknown, names.iter().map(|name| &**name))),
+                );
             }
-            let needs = step.after.iter().filter_map(|other| by_label.get(other).copied()).collect();
-            (step.agent, Member { label: Some(step.name), needs, ..step.member }, ("steps", Some(at)))
+            let needs = step
+                .after
+                .iter()
+                .filter_map(|other| by_label.get(other).copied())
+                .collect();
+            (
+                step.agent,
+                Member {
+                    label: Some(step.name),
+                    needs,
+                    ..step.member
+                },
+                ("steps", Some(at)),
+            )
         });
         placed.collect()
     }
@@ -197,23 +285,41 @@ impl Lowering<'_> {
         let mut placed = Vec::new();
         for (at, phase) in chain.0.into_iter().enumerate() {
             let here = Place::agent(name).at("phases").at(at);
-            let mut read: Vec<usize> =
-                if phase.inputs.is_empty() { at.checked_sub(1).into_iter().collect() } else { Vec::new() };
+            let mut read: Vec<usize> = if phase.inputs.is_empty() {
+                at.checked_sub(1).into_iter().collect()
+            } else {
+                Vec::new()
+            };
             for input in &phase.inputs {
                 match artefacts.iter().rposition(|artefact| **artefact == **input) {
                     Some(producer) => read.push(producer),
                     None if REQUEST_NAMES.contains(&input.as_str()) => {}
-                    None => self.problems.push(here.at("input").error(
-                        format!("phase `{}` reads `{input}`, which no earlier phase produces", phase.name),
-                        suggest(input, artefacts.iter().map(|artefact| &**artefact).chain(["request"])),
-                    )),
+                    None => self.problems.push(
+                        here.at("input").error(
+                            format!(
+                                "phase `{}` reads `{input}`, which no earlier phase produces",
+                                phase.name
+                            ),
+                            suggest(
+                                input,
+                                artefacts
+                                    .iter()
+                                    .map(|artefact| &**artefact)
+                                    .chain(["request"]),
+                            ),
+                        ),
+                    ),
                 }
             }
             self.check_phase(&phase, &here);
             artefacts.push(phase.output.clone());
-            let member = Member { label: Some(phase.output.clone()), sees: Sees::Artefacts(read), ..Member::default() };
-            let node =
-                Agent::new(self.free_name(name, &phase.name), "").runs(Composite(Pattern::Phase(Box::new(phase))));
+            let member = Member {
+                label: Some(phase.output.clone()),
+                sees: Sees::Artefacts(read),
+                ..Member::default()
+            };
+            let node = Agent::new(self.free_name(name, &phase.name), "")
+                .runs(Composite(Pattern::Phase(Box::new(phase))));
             placed.push((node.into(), member, ("phases", Some(at))));
         }
         placed
@@ -222,23 +328,35 @@ impl Lowering<'_> {
     fn check_phase(&mut self, phase: &Phase, here: &Place) {
         let name = &phase.name;
         if phase.instructor.name == phase.assistant.name {
-            let message = format!("`{}` is both instructor and assistant in phase `{name}`", phase.assistant.name);
-            self.problems.push(here.at("assistant").error(message, "name two agents"));
+            let message = format!(
+                "`{}` is both instructor and assistant in phase `{name}`",
+                phase.assistant.name
+            );
+            self.problems
+                .push(here.at("assistant").error(message, "name two agents"));
         }
         let fewest = if phase.done.is_some() { 1 } else { 2 };
         if phase.max_turns < fewest {
-            let message = format!("phase `{name}` cannot end within {} exchanges", phase.max_turns);
-            let help =
-                format!("give `max_turns` {fewest} or more; the exchange in which the instructor signs off counts");
-            self.problems.push(here.at("max_turns").error(message, help));
+            let message = format!(
+                "phase `{name}` cannot end within {} exchanges",
+                phase.max_turns
+            );
+            let help = format!(
+                "give `max_turns` {fewest} or more; the exchange in which the instructor signs off counts"
+            );
+            self.problems
+                .push(here.at("max_turns").error(message, help));
         }
     }
 }
 
 fn phase_loop(phase: Phase) -> (Kind, Vec<Placed>) {
     let artefact = phase.output;
-    let sign_off =
-        if phase.done.is_none() { " When the latest draft is good enough to keep, call `sign_off`." } else { "" };
+    let sign_off = if phase.done.is_none() {
+        " When the latest draft is good enough to keep, call `sign_off`."
+    } else {
+        ""
+    };
     let roles = [
         (
             "instructor",
@@ -250,13 +368,30 @@ fn phase_loop(phase: Phase) -> (Kind, Vec<Placed>) {
                 .into(),
         ),
     ];
-    let placed = [phase.instructor, phase.assistant].into_iter().zip(roles).map(|(child, (role, duty))| {
-        let note =
-            Entry::note(format!("This phase produces the artefact `{artefact}`, and you are its {role}. {duty}"));
-        (child, Member { sees: Sees::All, note: Some(note), ..Member::default() }, (role, None))
-    });
+    let placed = [phase.instructor, phase.assistant]
+        .into_iter()
+        .zip(roles)
+        .map(|(child, (role, duty))| {
+            let note = Entry::note(format!(
+                "This phase produces the artefact `{artefact}`, and you are its {role}. {duty}"
+            ));
+            (
+                child,
+                Member {
+                    sees: Sees::All,
+                    note: Some(note),
+                    ..Member::default()
+                },
+                (role, None),
+            )
+        });
     (
-        Kind::Loop(Passes { until: phase.done, max: phase.max_turns, on_max: OnMax::Stop, is_phase: true }),
+        Kind::Loop(Passes {
+            until: phase.done,
+            max: phase.max_turns,
+            on_max: OnMax::Stop,
+            is_phase: true,
+        }),
         placed.collect(),
     )
 }

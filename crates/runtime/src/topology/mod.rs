@@ -84,12 +84,18 @@ pub struct TopologyBuilder {
 impl TopologyBuilder {
     /// Its name in traces. By default, the entry's.
     pub fn name(self, name: &str) -> Self {
-        Self { name: Some(name.into()), ..self }
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     /// Where a run starts. By default, at the first agent.
     pub fn entry(self, agent: impl Into<String>) -> Self {
-        Self { entry: Some(agent.into()), ..self }
+        Self {
+            entry: Some(agent.into()),
+            ..self
+        }
     }
 
     /// Where the next turn of a conversation starts.
@@ -125,15 +131,26 @@ impl TopologyBuilder {
         let mut problems = Vec::new();
         let inner = self.assemble(&mut problems);
         let warnings = SetupError::unless_sound(problems)?;
-        let inner = inner.ok_or_else(|| SetupError::new("the topology has no agents", "add at least one"))?;
+        let inner = inner
+            .ok_or_else(|| SetupError::new("the topology has no agents", "add at least one"))?;
         Ok(Topology(Arc::new(Inner { warnings, ..inner })))
     }
 
     fn assemble(self, problems: &mut Vec<Problem>) -> Option<Inner> {
-        let Self { name, entry, next_turn, mut agents, edges, skills } = self;
+        let Self {
+            name,
+            entry,
+            next_turn,
+            mut agents,
+            edges,
+            skills,
+        } = self;
         if !edges.is_empty() {
-            let positions: std::collections::HashMap<Name, usize> =
-                agents.iter().map(|agent| agent.name.clone()).zip(0..).collect();
+            let positions: std::collections::HashMap<Name, usize> = agents
+                .iter()
+                .map(|agent| agent.name.clone())
+                .zip(0..)
+                .collect();
             for (from, edge) in edges {
                 match positions.get(from.as_str()) {
                     Some(&at) => agents[at].handoffs.push(edge),
@@ -150,26 +167,45 @@ impl TopologyBuilder {
         order::order_steps(&mut graph, problems);
         transfer::name_tools(&mut graph, problems);
         let members = graph.nodes().flat_map(|(id, _)| members(&graph, id));
-        let labels = members.filter_map(|(_, member)| member.label.clone()).collect();
+        let labels = members
+            .filter_map(|(_, member)| member.label.clone())
+            .collect();
         check::check(&graph, &labels, &skills, problems);
         let analysis = graph.analysis();
         problems.extend(graph.cost_note(&analysis));
         let name = name.unwrap_or_else(|| graph.node(graph.entry()).name.clone());
-        Some(Inner { name, graph, next_turn, labels, skills, analysis, warnings: Vec::new() })
+        Some(Inner {
+            name,
+            graph,
+            next_turn,
+            labels,
+            skills,
+            analysis,
+            warnings: Vec::new(),
+        })
     }
 }
 
 /// As much of a topology as can be built, so that the checks of a runtime can add their problems. It must not run.
 pub fn draft_topology(builder: TopologyBuilder, problems: &mut Vec<Problem>) -> Option<Topology> {
-    builder.assemble(problems).map(|inner| Topology(Arc::new(inner)))
+    builder
+        .assemble(problems)
+        .map(|inner| Topology(Arc::new(inner)))
 }
 
 /// Each node that chooses, with the name and the description of every edge that it chooses among.
 pub fn choices_of(topology: &Topology) -> Vec<(&str, Vec<(&str, &str)>)> {
     let graph = topology.graph();
-    let edges =
-        |id| offered(graph, id).map(|(_, edge)| (&*graph.node(edge.to).name, &*edge.description)).collect::<Vec<_>>();
-    graph.nodes().map(|(id, node)| (&*node.name, edges(id))).filter(|(_, edges)| !edges.is_empty()).collect()
+    let edges = |id| {
+        offered(graph, id)
+            .map(|(_, edge)| (&*graph.node(edge.to).name, &*edge.description))
+            .collect::<Vec<_>>()
+    };
+    graph
+        .nodes()
+        .map(|(id, node)| (&*node.name, edges(id)))
+        .filter(|(_, edges)| !edges.is_empty())
+        .collect()
 }
 
 /// A topology's names and edges, for drawing.
@@ -194,11 +230,18 @@ impl Topology {
     }
 
     /// A hub that may hand off to any of the spokes.
-    pub fn star(mut hub: Agent, spokes: impl IntoIterator<Item = Agent>) -> Result<Self, SetupError> {
+    pub fn star(
+        mut hub: Agent,
+        spokes: impl IntoIterator<Item = Agent>,
+    ) -> Result<Self, SetupError> {
         let spokes: Vec<Agent> = spokes.into_iter().collect();
         let declared: HashSet<String> = hub.handoffs.iter().map(|edge| edge.to.clone()).collect();
-        hub.handoffs
-            .extend(spokes.iter().filter(|spoke| !declared.contains(&*spoke.name)).map(|spoke| Edge::to(&*spoke.name)));
+        hub.handoffs.extend(
+            spokes
+                .iter()
+                .filter(|spoke| !declared.contains(&*spoke.name))
+                .map(|spoke| Edge::to(&*spoke.name)),
+        );
         Self::builder().agent(hub).agents(spokes).build()
     }
 
@@ -233,11 +276,20 @@ impl Topology {
 
     /// The first agent with an edge or a tool that can need approval.
     pub(crate) fn asks_approval(&self) -> Option<&str> {
-        let (graph, any) = (&self.0.graph, |tools: &[ToolConfig]| tools.iter().any(|tool| tool.approval.is_some()));
+        let (graph, any) = (&self.0.graph, |tools: &[ToolConfig]| {
+            tools.iter().any(|tool| tool.approval.is_some())
+        });
         let asks = |(id, node): &(NodeId, &Node)| {
-            any(node.data.own_tools()) || graph.edges_from(*id).any(|(_, edge)| edge.data.rules.approval.is_some())
+            any(node.data.own_tools())
+                || graph
+                    .edges_from(*id)
+                    .any(|(_, edge)| edge.data.rules.approval.is_some())
         };
-        graph.nodes().find(asks).map(|(_, node)| &*node.name).or(any(&self.0.skills).then(|| self.name()))
+        graph
+            .nodes()
+            .find(asks)
+            .map(|(_, node)| &*node.name)
+            .or(any(&self.0.skills).then(|| self.name()))
     }
 
     pub(crate) fn graph(&self) -> &Graph {
@@ -272,16 +324,31 @@ impl fmt::Debug for Topology {
 }
 
 /// A composite's children in order, each with the edge that contains it.
-pub(crate) fn members(graph: &Graph, id: NodeId) -> impl Iterator<Item = (&GraphEdge, &Member)> + Clone {
-    graph.edges_from(id).filter_map(|(_, edge)| Some((edge, edge.data.member.as_deref()?)))
+pub(crate) fn members(
+    graph: &Graph,
+    id: NodeId,
+) -> impl Iterator<Item = (&GraphEdge, &Member)> + Clone {
+    graph
+        .edges_from(id)
+        .filter_map(|(_, edge)| Some((edge, edge.data.member.as_deref()?)))
 }
 
 /// The edges that a node chooses among.
-pub(crate) fn offered(graph: &Graph, id: NodeId) -> impl Iterator<Item = (EdgeId, &GraphEdge)> + Clone {
-    graph.edges_from(id).filter(|(_, edge)| edge.kind.is_offered())
+pub(crate) fn offered(
+    graph: &Graph,
+    id: NodeId,
+) -> impl Iterator<Item = (EdgeId, &GraphEdge)> + Clone {
+    graph
+        .edges_from(id)
+        .filter(|(_, edge)| edge.kind.is_offered())
 }
 
 /// A node's fixed edge, which is always its last.
 pub(crate) fn fixed(graph: &Graph, id: NodeId) -> Option<(EdgeId, &GraphEdge)> {
-    graph.node(id).edges.last().map(|&edge| (edge, graph.edge(edge))).filter(|(_, edge)| edge.kind == EdgeKind::Fixed)
+    graph
+        .node(id)
+        .edges
+        .last()
+        .map(|&edge| (edge, graph.edge(edge)))
+        .filter(|(_, edge)| edge.kind == EdgeKind::Fixed)
 }

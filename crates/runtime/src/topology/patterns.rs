@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::composite::{Child, Composite, DEFAULT_PASSES, Fan, Member, OnError, Pattern, debug_by_name};
+use super::composite::{
+    Child, Composite, DEFAULT_PASSES, Fan, Member, OnError, Pattern, debug_by_name,
+};
 use crate::Name;
 use crate::context::Context;
 use crate::template::{Computed, Template};
@@ -22,7 +24,11 @@ impl Orchestrator {
     pub fn new(steps: impl IntoIterator<Item = Step>) -> Self {
         Self {
             steps: steps.into_iter().collect(),
-            fan: Fan { concurrency: None, on_error: OnError::Fail, is_orchestrator: true },
+            fan: Fan {
+                concurrency: None,
+                on_error: OnError::Fail,
+                is_orchestrator: true,
+            },
         }
     }
 
@@ -45,7 +51,12 @@ pub struct Step {
 impl Step {
     /// A step that runs `agent` on the request. Templates know its output as `<name>.output`.
     pub fn new(name: &str, agent: impl Into<Child>) -> Self {
-        Self { name: name.into(), agent: agent.into(), member: Member::default(), after: Vec::new() }
+        Self {
+            name: name.into(),
+            agent: agent.into(),
+            member: Member::default(),
+            after: Vec::new(),
+        }
     }
 
     /// Runs the agent on what this template renders instead, once the steps that it names are done.
@@ -83,12 +94,18 @@ pub struct Experts {
 impl Experts {
     /// A chain of these experts. They use the composite's model and tools.
     pub fn new(experts: impl IntoIterator<Item = Expert>) -> Self {
-        Self { experts: experts.into_iter().collect(), synthesizer: None }
+        Self {
+            experts: experts.into_iter().collect(),
+            synthesizer: None,
+        }
     }
 
     /// Replaces the default synthesizer.
     pub fn synthesizer(self, agent: impl Into<Child>) -> Self {
-        Self { synthesizer: Some(agent.into()), ..self }
+        Self {
+            synthesizer: Some(agent.into()),
+            ..self
+        }
     }
 }
 
@@ -103,12 +120,19 @@ pub struct Expert {
 impl Expert {
     /// An expert, whose name is unique in the topology.
     pub fn new(name: impl Into<String>, specialty: impl Into<String>) -> Self {
-        Self { name: name.into(), specialty: specialty.into(), system_prompt: None }
+        Self {
+            name: name.into(),
+            specialty: specialty.into(),
+            system_prompt: None,
+        }
     }
 
     /// Replaces the system message that is otherwise written from the specialty.
     pub fn system_prompt(self, prompt: impl Into<String>) -> Self {
-        Self { system_prompt: Some(prompt.into()), ..self }
+        Self {
+            system_prompt: Some(prompt.into()),
+            ..self
+        }
     }
 }
 
@@ -157,22 +181,34 @@ impl Phase {
 
     /// Names its artefact, which by default has the phase's name.
     pub fn output(self, artefact: &str) -> Self {
-        Self { output: artefact.into(), ..self }
+        Self {
+            output: artefact.into(),
+            ..self
+        }
     }
 
     /// It ends when this holds after an exchange, and not on the instructor's call of `sign_off`.
     pub fn done(self, done: impl Fn(&Context) -> bool + Send + Sync + 'static) -> Self {
-        Self { done: Some(Computed::Closure(Arc::new(done))), ..self }
+        Self {
+            done: Some(Computed::Closure(Arc::new(done))),
+            ..self
+        }
     }
 
     /// As [`Phase::done`], with a template.
     pub fn done_template(self, template: &str) -> Self {
-        Self { done: Some(Computed::Template(Template::new(template))), ..self }
+        Self {
+            done: Some(Computed::Template(Template::new(template))),
+            ..self
+        }
     }
 
     /// The most exchanges, ten by default. The one in which the instructor signs off counts.
     pub fn max_turns(self, exchanges: u32) -> Self {
-        Self { max_turns: exchanges, ..self }
+        Self {
+            max_turns: exchanges,
+            ..self
+        }
     }
 }
 

@@ -14,7 +14,9 @@ pub(crate) const REASON: &str = "reason";
 
 fn with_reason(mut schema: Value, description: &str) -> Arc<Value> {
     if let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) {
-        properties.entry(REASON).or_insert_with(|| json!({"type": "string", "description": description}));
+        properties
+            .entry(REASON)
+            .or_insert_with(|| json!({"type": "string", "description": description}));
     }
     Arc::new(schema)
 }
@@ -45,14 +47,21 @@ pub(crate) static SIGN_OFF: LazyLock<ToolSpec> = LazyLock::new(|| {
 
 fn spec(graph: &Graph, edge: &GraphEdge, marked: bool) -> ToolSpec {
     let target = &graph.node(edge.to).name;
-    let (plain, hint) = if edge.kind == EdgeKind::Delegate { (&DELEGATE, WHAT) } else { (&HANDOFF, WHY) };
-    let parameters = edge
-        .data
-        .rules
-        .payload
-        .as_ref()
-        .map_or_else(|| Arc::clone(plain), |payload| with_reason((*payload.json).clone(), hint));
-    ToolSpec::shared(legal_name(PREFIX, target, marked), edge.description.clone(), parameters, Some(target.clone()))
+    let (plain, hint) = if edge.kind == EdgeKind::Delegate {
+        (&DELEGATE, WHAT)
+    } else {
+        (&HANDOFF, WHY)
+    };
+    let parameters = edge.data.rules.payload.as_ref().map_or_else(
+        || Arc::clone(plain),
+        |payload| with_reason((*payload.json).clone(), hint),
+    );
+    ToolSpec::shared(
+        legal_name(PREFIX, target, marked),
+        edge.description.clone(),
+        parameters,
+        Some(target.clone()),
+    )
 }
 
 /// Gives every offered edge its tool, and refuses names that an agent could not tell apart.
@@ -63,19 +72,31 @@ pub(super) fn name_tools(graph: &mut Graph, problems: &mut Vec<Problem>) {
     for id in (0..count).map(NodeId::new) {
         let mut specs: Vec<(EdgeId, ToolSpec)> = Vec::new();
         for (edge_id, edge) in offered(graph, id) {
-            let is_plain =
-                edge.data.rules.payload.is_none() && Arc::ptr_eq(&edge.description, &graph.node(edge.to).description);
+            let is_plain = edge.data.rules.payload.is_none()
+                && Arc::ptr_eq(&edge.description, &graph.node(edge.to).description);
             let made = || spec(graph, edge, false);
             specs.push((
                 edge_id,
-                if is_plain { plain.entry((edge.to, edge.kind)).or_insert_with(made).clone() } else { made() },
+                if is_plain {
+                    plain
+                        .entry((edge.to, edge.kind))
+                        .or_insert_with(made)
+                        .clone()
+                } else {
+                    made()
+                },
             ));
         }
         let is_altered = |spec: &ToolSpec| spec.target() != spec.name().strip_prefix(PREFIX);
         if specs.iter().any(|(_, spec)| is_altered(spec)) {
             let mut uses: HashMap<String, usize> = HashMap::new();
-            specs.iter().for_each(|(_, spec)| *uses.entry(spec.name().into()).or_default() += 1);
-            for (edge, shared) in specs.iter_mut().filter(|(_, spec)| uses[spec.name()] > 1 && is_altered(spec)) {
+            specs
+                .iter()
+                .for_each(|(_, spec)| *uses.entry(spec.name().into()).or_default() += 1);
+            for (edge, shared) in specs
+                .iter_mut()
+                .filter(|(_, spec)| uses[spec.name()] > 1 && is_altered(spec))
+            {
                 *shared = spec(graph, graph.edge(*edge), true);
             }
         }
@@ -86,7 +107,12 @@ pub(super) fn name_tools(graph: &mut Graph, problems: &mut Vec<Problem>) {
     }
 }
 
-fn refuse_clashes(graph: &Graph, id: NodeId, transfers: &[(EdgeId, ToolSpec)], problems: &mut Vec<Problem>) {
+fn refuse_clashes(
+    graph: &Graph,
+    id: NodeId,
+    transfers: &[(EdgeId, ToolSpec)],
+    problems: &mut Vec<Problem>,
+) {
     let node = graph.node(id);
     let here = || Place::agent(&node.name).at("tools");
     let what = |spec: &ToolSpec| match spec.target() {
@@ -109,15 +135,22 @@ fn refuse_clashes(graph: &Graph, id: NodeId, transfers: &[(EdgeId, ToolSpec)], p
     }
     for name in own.map(ToolSpec::name) {
         if legal_name("", name, false) != name {
-            let message = format!("`{}` has a tool named `{name}`, which providers refuse", node.name);
-            problems.push(here().error(message, "use up to 64 letters, digits, `_` and `-`, starting with a letter"));
-        } else if name == EXIT_LOOP.name() || name == SIGN_OFF.name() {
-            problems.push(
-                here().error(
-                    format!("`{}` has a tool named `{name}`, which is the runtime's own", node.name),
-                    "rename it",
-                ),
+            let message = format!(
+                "`{}` has a tool named `{name}`, which providers refuse",
+                node.name
             );
+            problems.push(here().error(
+                message,
+                "use up to 64 letters, digits, `_` and `-`, starting with a letter",
+            ));
+        } else if name == EXIT_LOOP.name() || name == SIGN_OFF.name() {
+            problems.push(here().error(
+                format!(
+                    "`{}` has a tool named `{name}`, which is the runtime's own",
+                    node.name
+                ),
+                "rename it",
+            ));
         }
     }
 }

@@ -16,7 +16,11 @@ pub(crate) fn record_text(span: &Span, field: &str, text: &str) {
 /// Span attributes hold no maps, so this is JSON text. Each piece gets a share of the size, to keep the JSON whole.
 fn record_json(span: &Span, field: &str, pieces: usize, write: impl FnOnce(usize) -> Value) {
     if let Some(bytes) = content_bytes(span) {
-        record_text(span, field, &write((bytes * 3 / 4 / pieces.max(1)).max(64)).to_string());
+        record_text(
+            span,
+            field,
+            &write((bytes * 3 / 4 / pieces.max(1)).max(64)).to_string(),
+        );
     }
 }
 
@@ -28,14 +32,20 @@ fn said<'a>(text: &str, calls: impl Iterator<Item = &'a ToolCall>, bytes: usize)
     let calls = calls.map(
         |call| json!({"type": "tool_call", "id": call.id, "name": call.name, "arguments": cut(&call.arguments, bytes)}),
     );
-    (!text.is_empty()).then(|| text_part(text, bytes)).into_iter().chain(calls).collect()
+    (!text.is_empty())
+        .then(|| text_part(text, bytes))
+        .into_iter()
+        .chain(calls)
+        .collect()
 }
 
 pub(crate) fn record_request(span: &Span, request: &ModelRequest) {
     if content_bytes(span).is_none() {
         return;
     }
-    record_json(span, "gen_ai.system_instructions", 1, |bytes| json!([text_part(&request.system, bytes)]));
+    record_json(span, "gen_ai.system_instructions", 1, |bytes| {
+        json!([text_part(&request.system, bytes)])
+    });
     let pieces = request.messages.iter().map(|message| match message {
         Message::User(parts) => parts.len(),
         Message::Assistant(step) => 1 + 2 * step.tools.len(),

@@ -53,15 +53,33 @@ pub enum Measurement<'a> {
         error: Option<&'static str>,
     },
     /// One visit of an agent, or with `operation` set to `invoke_workflow`, one run.
-    Agent { operation: &'static str, name: &'a str, time: Duration, error: Option<&'static str> },
+    Agent {
+        operation: &'static str,
+        name: &'a str,
+        time: Duration,
+        error: Option<&'static str>,
+    },
     /// One tool call.
-    Tool { name: &'a str, time: Duration, error: Option<&'static str> },
+    Tool {
+        name: &'a str,
+        time: Duration,
+        error: Option<&'static str>,
+    },
     /// One edge taken.
-    Handoff { from: &'a str, to: &'a str, chosen_by: &'static str },
+    Handoff {
+        from: &'a str,
+        to: &'a str,
+        chosen_by: &'static str,
+    },
     /// One run that ended without an answer.
     Stop(&'a Stop),
     /// A pool's balance after a call, and which of cost, tokens, calls and time it caps. Keyed balances are left out, since there is no bound on keys.
-    Pool { name: &'a str, spent: Totals, left: Totals, capped: [bool; 4] },
+    Pool {
+        name: &'a str,
+        spent: Totals,
+        left: Totals,
+        capped: [bool; 4],
+    },
 }
 
 /// Sets the observer of the process. Only the first call has any effect.
@@ -79,13 +97,17 @@ pub fn trace_headers(mut set: impl FnMut(&str, String)) {
 /// The W3C header that continues a span's trace.
 pub fn traceparent(span: &Span) -> Option<String> {
     let mut found = None;
-    OBSERVER.get()?.headers(span, &mut |name, value| found = found.take().or((name == "traceparent").then_some(value)));
+    OBSERVER.get()?.headers(span, &mut |name, value| {
+        found = found.take().or((name == "traceparent").then_some(value))
+    });
     found
 }
 
 /// Makes a span that has not been entered a child of the one that this W3C header names.
 pub fn continue_trace(span: &Span, traceparent: &str) {
-    OBSERVER.get().inspect(|observer| observer.continue_trace(span, traceparent));
+    OBSERVER
+        .get()
+        .inspect(|observer| observer.continue_trace(span, traceparent));
 }
 
 pub(crate) fn trace_id(span: &Span) -> Option<String> {
@@ -100,5 +122,8 @@ pub(crate) fn measure(take: impl FnOnce(&dyn Fn(Measurement<'_>))) {
 }
 
 fn content_bytes(span: &Span) -> Option<usize> {
-    OBSERVER.get().filter(|_| !span.is_disabled())?.content_bytes()
+    OBSERVER
+        .get()
+        .filter(|_| !span.is_disabled())?
+        .content_bytes()
 }

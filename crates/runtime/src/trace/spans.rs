@@ -24,8 +24,16 @@ fn count(number: impl TryInto<i64>) -> i64 {
 }
 
 fn list<T: Display>(items: impl ExactSizeIterator<Item = T>, separator: &str) -> Option<String> {
-    let more = items.len().checked_sub(MOST_LISTED).filter(|&more| more > 0).map(|more| format!("… {more} more"));
-    let listed: Vec<String> = items.take(MOST_LISTED).map(|item| item.to_string()).chain(more).collect();
+    let more = items
+        .len()
+        .checked_sub(MOST_LISTED)
+        .filter(|&more| more > 0)
+        .map(|more| format!("… {more} more"));
+    let listed: Vec<String> = items
+        .take(MOST_LISTED)
+        .map(|item| item.to_string())
+        .chain(more)
+        .collect();
     (!listed.is_empty()).then(|| listed.join(separator))
 }
 
@@ -69,7 +77,13 @@ pub(crate) fn end_run(span: &Span, report: &Report) {
     }
 }
 
-pub(crate) fn agent_span(parent: &Span, node: &Node, model: Option<&ModelConfig>, depth: u32, iteration: u32) -> Span {
+pub(crate) fn agent_span(
+    parent: &Span,
+    node: &Node,
+    model: Option<&ModelConfig>,
+    depth: u32,
+    iteration: u32,
+) -> Span {
     if parent.is_disabled() {
         return Span::none();
     }
@@ -99,7 +113,11 @@ pub(crate) fn agent_span(parent: &Span, node: &Node, model: Option<&ModelConfig>
 
 /// The conventions keep `invoke_agent` for flow that a model drives.
 pub(crate) fn operation(node: &Node) -> &'static str {
-    if matches!(node.data.kind, Kind::Agent | Kind::Remote(_)) { "invoke_agent" } else { "invoke_workflow" }
+    if matches!(node.data.kind, Kind::Agent | Kind::Remote(_)) {
+        "invoke_agent"
+    } else {
+        "invoke_workflow"
+    }
 }
 
 /// Where a handoff stands against its limits.
@@ -110,11 +128,20 @@ pub(crate) struct Standing {
     pub left: Amount,
 }
 
-pub(crate) fn handoff_span(parent: &Span, handoff: &Handoff, standing: impl FnOnce() -> Standing) -> Span {
+pub(crate) fn handoff_span(
+    parent: &Span,
+    handoff: &Handoff,
+    standing: impl FnOnce() -> Standing,
+) -> Span {
     if parent.is_disabled() {
         return Span::none();
     }
-    let Standing { depth_cap, context, spent, left } = standing();
+    let Standing {
+        depth_cap,
+        context,
+        spent,
+        left,
+    } = standing();
     let left = |resource| Some(left[resource]).filter(|&left| left != Amount::UNLIMITED);
     let span = info_span!(
         target: TARGET, parent: parent, "handoff",
@@ -152,7 +179,15 @@ pub(crate) fn handoff_span(parent: &Span, handoff: &Handoff, standing: impl FnOn
 pub(crate) fn record_history(span: &Span, shown: &[crate::Entry]) {
     if !span.is_disabled() {
         span.record("handoff.history.entries", count(shown.len()));
-        span.record("handoff.history.bytes", count(shown.iter().map(|entry| entry.rendered().weight).sum::<u64>()));
+        span.record(
+            "handoff.history.bytes",
+            count(
+                shown
+                    .iter()
+                    .map(|entry| entry.rendered().weight)
+                    .sum::<u64>(),
+            ),
+        );
     }
 }
 
@@ -160,7 +195,14 @@ pub(crate) fn chat_span(parent: &Span, model: &ModelConfig, max_tokens: u64, att
     if parent.is_disabled() {
         return Span::none();
     }
-    let (info, operation) = (&model.info, if model.info.embeds { "embeddings" } else { "chat" });
+    let (info, operation) = (
+        &model.info,
+        if model.info.embeds {
+            "embeddings"
+        } else {
+            "chat"
+        },
+    );
     info_span!(
         target: TARGET, parent: parent, "chat",
         otel.name = format!("{operation} {}", info.name),
@@ -217,16 +259,33 @@ pub(super) fn finish_reason(reply: &Reply) -> &'static str {
     }
 }
 
-pub(crate) fn end_chat(span: &Span, reply: Option<&Reply>, usage: &Usage, first_text: Option<std::time::Duration>) {
+pub(crate) fn end_chat(
+    span: &Span,
+    reply: Option<&Reply>,
+    usage: &Usage,
+    first_text: Option<std::time::Duration>,
+) {
     if span.is_disabled() {
         return;
     }
     record_usage(span, usage);
-    span.record("gen_ai.response.time_to_first_chunk", first_text.map(|time| time.as_secs_f64()));
+    span.record(
+        "gen_ai.response.time_to_first_chunk",
+        first_text.map(|time| time.as_secs_f64()),
+    );
     for (field, tokens) in [
-        ("gen_ai.usage.cache_read.input_tokens", usage.cache_read_tokens()),
-        ("gen_ai.usage.cache_write.input_tokens", usage.cache_write_tokens()),
-        ("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens()),
+        (
+            "gen_ai.usage.cache_read.input_tokens",
+            usage.cache_read_tokens(),
+        ),
+        (
+            "gen_ai.usage.cache_write.input_tokens",
+            usage.cache_write_tokens(),
+        ),
+        (
+            "gen_ai.usage.reasoning.output_tokens",
+            usage.reasoning_tokens(),
+        ),
     ] {
         if tokens > 0 {
             span.record(field, count(tokens));
@@ -291,10 +350,20 @@ pub(crate) fn mark_failed(span: &Span, kind: &str, description: &str) {
 
 pub(crate) fn mark_stopped(span: &Span, stop: &Stop) {
     // These messages quote a model, rejected text or the record, which is content.
-    let is_content = matches!(stop.kind(), StopKind::Refusal | StopKind::Guard | StopKind::Diverged)
-        && content_bytes(span).is_none();
+    let is_content = matches!(
+        stop.kind(),
+        StopKind::Refusal | StopKind::Guard | StopKind::Diverged
+    ) && content_bytes(span).is_none();
     if stop.kind() != StopKind::Approval {
-        mark_failed(span, stop.kind().as_str(), if is_content { stop.kind().as_str() } else { stop.message() });
+        mark_failed(
+            span,
+            stop.kind().as_str(),
+            if is_content {
+                stop.kind().as_str()
+            } else {
+                stop.message()
+            },
+        );
     }
     span.record("handoff.stop.kind", stop.kind().as_str());
     span.record("handoff.stop.scope", display(stop.scope()));

@@ -2,8 +2,8 @@
 
 use handoff_runtime::testing::{ScriptedModel, say, transfer_with};
 use handoff_runtime::{
-    Agent, Caps, Decision, Edge, Limits, ModelError, ModelErrorKind, OnError, Parallel, Part, Pool, Request, StopKind,
-    StoreErrorKind,
+    Agent, Caps, Decision, Edge, Limits, ModelError, ModelErrorKind, OnError, Parallel, Part, Pool,
+    Request, StopKind, StoreErrorKind,
 };
 use handoff_store::Store;
 use serde_json::json;
@@ -11,18 +11,28 @@ use sqlx::Executor;
 
 use crate::support::{Count, Place, agent, assert_says, builder, calls, naming};
 
-on_both!(a_newer_store_is_refused, processes_may_create_one_store_at_once);
+on_both!(
+    a_newer_store_is_refused,
+    processes_may_create_one_store_at_once
+);
 
 const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/version-1.db");
 
 /// The team of the fixtures. It must stay as it is.
 fn team() -> [Agent; 3] {
-    let refund = Count::default().tool("refund", 0).approval_template("{{ arguments.usd > 50 }}");
+    let refund = Count::default()
+        .tool("refund", 0)
+        .approval_template("{{ arguments.usd > 50 }}");
     let panel = Parallel::new([agent("x"), agent("y")]).on_error(OnError::Continue);
-    let billing = Edge::to("billing").max(1).when(|_| true).filter(|entries| entries);
+    let billing = Edge::to("billing")
+        .max(1)
+        .when(|_| true)
+        .filter(|entries| entries);
     [
         agent("front").handoff(billing),
-        agent("billing").tool(refund).handoff(Edge::to("panel").returns()),
+        agent("billing")
+            .tool(refund)
+            .handoff(Edge::to("panel").returns()),
         agent("panel").runs(panel),
     ]
 }
@@ -35,7 +45,10 @@ fn pool() -> Pool {
 #[ignore = "writes the fixture, once for each new version of the format"]
 async fn write_the_fixture() {
     let model = naming()
-        .on("front", [transfer_with("billing", json!({"reason": "A charge."}))])
+        .on(
+            "front",
+            [transfer_with("billing", json!({"reason": "A charge."}))],
+        )
         .on(
             "billing",
             [
@@ -47,7 +60,11 @@ async fn write_the_fixture() {
         .fail("x", ModelError::new(ModelErrorKind::Rejected, "no"));
     assert!(!std::fs::exists(VERSION_1).unwrap());
     let store = Store::open(VERSION_1).await.unwrap();
-    let runtime = builder(team()).model(model).store(store.clone()).build().unwrap();
+    let runtime = builder(team())
+        .model(model)
+        .store(store.clone())
+        .build()
+        .unwrap();
     let turn = |text| {
         Request::new(text)
             .owner("ana")
@@ -56,9 +73,22 @@ async fn write_the_fixture() {
             .var("n", 1)
             .limits(Limits::new().pool(&pool()))
     };
-    runtime.run(turn("Refund me.").part(Part::image("image/png", [1, 2, 3])).run_id("done")).await.unwrap();
-    runtime.run(turn("1234").run_id("paused")).await.unwrap_err();
-    store.decide("paused", None, Decision::approve("bo").because("Checked.")).await.unwrap();
+    runtime
+        .run(
+            turn("Refund me.")
+                .part(Part::image("image/png", [1, 2, 3]))
+                .run_id("done"),
+        )
+        .await
+        .unwrap();
+    runtime
+        .run(turn("1234").run_id("paused"))
+        .await
+        .unwrap_err();
+    store
+        .decide("paused", None, Decision::approve("bo").because("Checked."))
+        .await
+        .unwrap();
     store.close().await;
 }
 
@@ -67,20 +97,42 @@ async fn a_store_of_version_1_opens_whole_replays_and_resumes() {
     let place = Place::sqlite();
     std::fs::copy(VERSION_1, &place.address).unwrap();
     let (store, model) = (place.open().await, naming());
-    let replayed = builder(team()).store(store.clone()).replay("done").await.unwrap();
+    let replayed = builder(team())
+        .store(store.clone())
+        .replay("done")
+        .await
+        .unwrap();
     assert_eq!(
         (replayed.output(), replayed.path().to_string()),
         ("Which order?", "front -> billing -> panel -> x -> y".into())
     );
-    assert_eq!(json!(store.run("done", Some("ana")).await.unwrap().report()), json!(replayed));
-    assert_eq!(place.runtime(team(), &model).await.resume("paused").await.unwrap().usage().calls(), 2);
-    assert_says(model.requests()[0].text(), "Which order?\n1234\nrefund\n{\"usd\":80}\ndone");
+    assert_eq!(
+        json!(store.run("done", Some("ana")).await.unwrap().report()),
+        json!(replayed)
+    );
+    assert_eq!(
+        place
+            .runtime(team(), &model)
+            .await
+            .resume("paused")
+            .await
+            .unwrap()
+            .usage()
+            .calls(),
+        2
+    );
+    assert_says(
+        model.requests()[0].text(),
+        "Which order?\n1234\nrefund\n{\"usd\":80}\ndone",
+    );
     assert_eq!(store.balance(&pool()).await.unwrap().spent().calls(), 7);
 }
 
 async fn a_newer_store_is_refused(place: Place) {
     place.open().await.close().await;
-    place.execute("INSERT INTO handoff_format VALUES (99)").await;
+    place
+        .execute("INSERT INTO handoff_format VALUES (99)")
+        .await;
     assert_says(
         Store::open(&place.address).await.unwrap_err(),
         "has format version 99, and this release reads up to 1; upgrade",
@@ -98,23 +150,43 @@ async fn a_file_is_its_owners_alone_whatever_its_name_and_what_is_no_store_is_le
     let path = folder.path().join("new folder/50% ?#é.db");
     let _store = Store::open(&path).await.unwrap();
     #[cfg(unix)]
-    for (file, mode) in
-        [(path.parent().unwrap().into(), 0o700), (path.clone(), 0o600), (path.with_extension("db-wal"), 0o600)]
-    {
+    for (file, mode) in [
+        (path.parent().unwrap().into(), 0o700),
+        (path.clone(), 0o600),
+        (path.with_extension("db-wal"), 0o600),
+    ] {
         assert_eq!(
-            std::os::unix::fs::PermissionsExt::mode(&std::fs::metadata(file).unwrap().permissions()) & 0o777,
+            std::os::unix::fs::PermissionsExt::mode(
+                &std::fs::metadata(file).unwrap().permissions()
+            ) & 0o777,
             mode
         );
     }
-    let (notes, text) = (folder.path().join("notes.txt"), "Not a database. ".repeat(100));
+    let (notes, text) = (
+        folder.path().join("notes.txt"),
+        "Not a database. ".repeat(100),
+    );
     std::fs::write(&notes, &text).unwrap();
     let refused = Store::open(&notes).await.unwrap_err();
-    assert_eq!((refused.kind(), std::fs::read_to_string(notes).unwrap()), (StoreErrorKind::Unreadable, text));
-    assert_says(Store::open("mysql://u:hunter2@h/db").await.unwrap_err(), "cannot be `mysql://`");
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let unreachable = Store::open(format!("postgres://u:hunter2@{closed}/db")).await.unwrap_err().to_string();
+    assert_eq!(
+        (refused.kind(), std::fs::read_to_string(notes).unwrap()),
+        (StoreErrorKind::Unreadable, text)
+    );
+    assert_says(
+        Store::open("mysql://u:hunter2@h/db").await.unwrap_err(),
+        "cannot be `mysql://`",
+    );
+    let closed = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let unreachable = Store::open(format!("postgres://u:hunter2@{closed}/db"))
+        .await
+        .unwrap_err()
+        .to_string();
     assert!(
-        unreachable.contains(&format!("postgres://{closed}/db cannot be used")) && !unreachable.contains("hunter2"),
+        unreachable.contains(&format!("postgres://{closed}/db cannot be used"))
+            && !unreachable.contains("hunter2"),
         "{unreachable}"
     );
 }
@@ -122,9 +194,19 @@ async fn a_file_is_its_owners_alone_whatever_its_name_and_what_is_no_store_is_le
 #[tokio::test]
 async fn a_locked_store_stops_the_run_before_any_call() {
     let (place, model) = (Place::sqlite(), ScriptedModel::new());
-    let (runtime, mut other) = (place.runtime([agent("a")], &model).await, place.connect().await);
+    let (runtime, mut other) = (
+        place.runtime([agent("a")], &model).await,
+        place.connect().await,
+    );
     other.execute("BEGIN IMMEDIATE").await.unwrap();
     let failed = runtime.run("go").await.unwrap_err();
-    assert_eq!((failed.kind(), failed.stop().retryable(), model.requests().len()), (StopKind::Store, true, 0));
+    assert_eq!(
+        (
+            failed.kind(),
+            failed.stop().retryable(),
+            model.requests().len()
+        ),
+        (StopKind::Store, true, 0)
+    );
     assert_says(failed, "is locked");
 }

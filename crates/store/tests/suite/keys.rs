@@ -8,9 +8,10 @@ use std::sync::Arc;
 use handoff_runtime::internal::remote;
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
 use handoff_runtime::{
-    Agent, ChatChain, Context, ContextPolicy, Decision, Edge, Embedder, Embeddings, Expert, Experts, Loop, ModelConfig,
-    ModelError, ModelErrorKind, ModelInfo, OnError, OnMax, OnOverflow, Orchestrator, Parallel, Phase, Price, Request,
-    Router, Runtime, Sequential, Step, ToolConfig, Topology, tool,
+    Agent, ChatChain, Context, ContextPolicy, Decision, Edge, Embedder, Embeddings, Expert,
+    Experts, Loop, ModelConfig, ModelError, ModelErrorKind, ModelInfo, OnError, OnMax, OnOverflow,
+    Orchestrator, Parallel, Phase, Price, Request, Router, Runtime, Sequential, Step, ToolConfig,
+    Topology, tool,
 };
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
@@ -23,10 +24,18 @@ struct Seen(Arc<Mutex<BTreeSet<String>>>);
 
 impl Seen {
     /// A closure that notes its key, and gives `value`.
-    fn giving<T: Clone>(&self, what: &'static str, value: T) -> impl Fn(&Context) -> T + Clone + use<T> {
+    fn giving<T: Clone>(
+        &self,
+        what: &'static str,
+        value: T,
+    ) -> impl Fn(&Context) -> T + Clone + use<T> {
         let seen = self.clone();
         move |context| {
-            seen.0.lock().insert(format!("{} {what} of {}", context.idempotency_key(), context.agent()));
+            seen.0.lock().insert(format!(
+                "{} {what} of {}",
+                context.idempotency_key(),
+                context.agent()
+            ));
             value.clone()
         }
     }
@@ -56,31 +65,62 @@ impl Embedder for Service {
 async fn keys(agents: Vec<Agent>, model: ScriptedModel, seen: &Seen, turns: usize) -> String {
     let place = Place::sqlite();
     let store = place.open().await;
-    let topology = Topology::builder().agents(agents).skill(seen.tool("check")).build().unwrap();
-    let builder =
-        Runtime::builder(topology).model(ModelConfig::new(model).retries(1).fallback("spare")).alias("spare", naming());
-    let runtime = builder.embedder(Service).store(store.clone()).build().unwrap();
+    let topology = Topology::builder()
+        .agents(agents)
+        .skill(seen.tool("check"))
+        .build()
+        .unwrap();
+    let builder = Runtime::builder(topology)
+        .model(ModelConfig::new(model).retries(1).fallback("spare"))
+        .alias("spare", naming());
+    let runtime = builder
+        .embedder(Service)
+        .store(store.clone())
+        .build()
+        .unwrap();
     for turn in 1..=turns {
         let id = format!("turn{turn}");
-        let mut ending = runtime.run(Request::new("go").session("s").run_id(&id)).await;
+        let mut ending = runtime
+            .run(Request::new("go").session("s").run_id(&id))
+            .await;
         while let Err(paused) = ending {
             assert!(!paused.report().pending().is_empty(), "{paused}");
-            store.decide(&id, None, Decision::approve("ana")).await.unwrap();
+            store
+                .decide(&id, None, Decision::approve("ana"))
+                .await
+                .unwrap();
             ending = runtime.resume(&id).await;
         }
     }
 
     let read = "SELECT run, step, body FROM handoff_steps ORDER BY run, step";
-    let rows: Vec<(String, String, String)> = sqlx::query_as(read).fetch_all(&mut place.connect().await).await.unwrap();
+    let rows: Vec<(String, String, String)> = sqlx::query_as(read)
+        .fetch_all(&mut place.connect().await)
+        .await
+        .unwrap();
     let rows = rows.into_iter().map(|(run, step, body)| {
         let row: Value = serde_json::from_str(&body).unwrap();
         let (kind, event) = row["event"].as_object().unwrap().iter().next().unwrap();
-        let details = [&event["setting"], &event["name"], &event["id"], &event["print"]["shown"]];
+        let details = [
+            &event["setting"],
+            &event["name"],
+            &event["id"],
+            &event["print"]["shown"],
+        ];
         let details: Vec<&str> = details.into_iter().filter_map(Value::as_str).collect();
-        format!("{run}:{step} {} {kind} {}", row["agent"].as_str().unwrap(), details.join(" ")).trim().to_owned()
+        format!(
+            "{run}:{step} {} {kind} {}",
+            row["agent"].as_str().unwrap(),
+            details.join(" ")
+        )
+        .trim()
+        .to_owned()
     });
     let seen = seen.0.lock().clone();
-    rows.chain(["".into()]).chain(seen).collect::<Vec<String>>().join("\n")
+    rows.chain(["".into()])
+        .chain(seen)
+        .collect::<Vec<String>>()
+        .join("\n")
 }
 
 #[tokio::test]
@@ -100,21 +140,38 @@ async fn of_an_agents_own_effects() {
             .input_guard(guard("input guard"))
             .output_guard(guard("output guard"))
             .instructions_with(move |context| std::future::ready(Ok(instructions(&context))))
-            .tools([seen.tool("look"), seen.tool("pay").approval_when(move |context, _| approval(context))])
+            .tools([
+                seen.tool("look"),
+                seen.tool("pay")
+                    .approval_when(move |context, _| approval(context)),
+            ])
             .then("b"),
         agent("b")
             .instructions_template("{{ skill('check') }}")
             .output_template("{{ skill('check') }}")
             .on_overflow(OnOverflow::Summarize)
             .then("c"),
-        agent("c").output(seen.giving("output", String::from("C"))).then("far"),
+        agent("c")
+            .output(seen.giving("output", String::from("C")))
+            .then("far"),
         agent("far").runs(remote(seen.tool("far"))),
     ];
-    let busy = || ModelError::new(ModelErrorKind::Server, "busy").retry_after(Some(Default::default()));
+    let busy =
+        || ModelError::new(ModelErrorKind::Server, "busy").retry_after(Some(Default::default()));
     let model = naming()
         .fail("a", busy())
-        .on("a", [calls(&[("look", "{}"), ("unknown", "{}"), ("pay", "{}")]), say(""), say("A".repeat(500))])
-        .fail("b", ModelError::new(ModelErrorKind::ContextOverflow, "too long"))
+        .on(
+            "a",
+            [
+                calls(&[("look", "{}"), ("unknown", "{}"), ("pay", "{}")]),
+                say(""),
+                say("A".repeat(500)),
+            ],
+        )
+        .fail(
+            "b",
+            ModelError::new(ModelErrorKind::ContextOverflow, "too long"),
+        )
         .on("", [say("A summary.")])
         .fail("c", busy())
         .fail("c", busy());
@@ -127,13 +184,22 @@ async fn of_edges_and_routers() {
     let approval = seen.giving("approval", true);
     let ruled = |to: &str| {
         let approval = approval.clone();
-        let edge = Edge::to(to).max(2).when(seen.giving("when", true)).filter(|entries| entries);
+        let edge = Edge::to(to)
+            .max(2)
+            .when(seen.giving("when", true))
+            .filter(|entries| entries);
         edge.approval_when(move |context, _| approval(context))
     };
     let agents = vec![
-        agent("router").router(Router::Embedding).handoff(ruled("short")),
-        agent("short").router(Router::Shortlist).handoff(Edge::to("front").when_template("{{ true }}")),
-        agent("front").handoff(ruled("clerk").returns()).handoff(ruled("desk").context(ContextPolicy::Summary)),
+        agent("router")
+            .router(Router::Embedding)
+            .handoff(ruled("short")),
+        agent("short")
+            .router(Router::Shortlist)
+            .handoff(Edge::to("front").when_template("{{ true }}")),
+        agent("front")
+            .handoff(ruled("clerk").returns())
+            .handoff(ruled("desk").context(ContextPolicy::Summary)),
         agent("clerk").tool(seen.tool("look")),
         agent("desk").then(ruled("writer").context(ContextPolicy::Last)),
         agent("writer"),
@@ -157,20 +223,34 @@ async fn of_composites() {
     let phase = Phase::new("design", agent("asks"), agent("does")).max_turns(2);
     let children = [
         agent("panel").runs(
-            Parallel::new([agent("looker").tool(seen.tool("look")), agent("failing")]).on_error(OnError::Continue),
+            Parallel::new([agent("looker").tool(seen.tool("look")), agent("failing")])
+                .on_error(OnError::Continue),
         ),
         agent("loop").runs(
-            Loop::new([agent("writer")]).max_iterations(2).until(seen.giving("until", false)).on_max(OnMax::Continue),
+            Loop::new([agent("writer")])
+                .max_iterations(2)
+                .until(seen.giving("until", false))
+                .on_max(OnMax::Continue),
         ),
         agent("steps").runs(Orchestrator::new(steps)),
-        agent("experts").runs(Experts::new([Expert::new("lawyer", "law")]).synthesizer(agent("synthesis"))),
+        agent("experts")
+            .runs(Experts::new([Expert::new("lawyer", "law")]).synthesizer(agent("synthesis"))),
         agent("chain").runs(ChatChain::new([phase])),
     ];
-    let agents = vec![agent("all").runs(Sequential::new(children)).handoff("last"), agent("last")];
+    let agents = vec![
+        agent("all").runs(Sequential::new(children)).handoff("last"),
+        agent("last"),
+    ];
     let model = naming()
         .on("looker", [calls(&[("look", "{}")])])
         .fail("failing", ModelError::new(ModelErrorKind::Rejected, "no"))
-        .on("asks", [say("Design it."), calls(&[("sign_off", r#"{"result":"Done."}"#)])])
+        .on(
+            "asks",
+            [
+                say("Design it."),
+                calls(&[("sign_off", r#"{"result":"Done."}"#)]),
+            ],
+        )
         .on("all", [transfer("last")]);
     insta::assert_snapshot!(keys(agents, model, &seen, 1).await);
 }

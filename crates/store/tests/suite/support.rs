@@ -2,7 +2,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use handoff_runtime::testing::ScriptedModel;
-use handoff_runtime::{Agent, Limits, Reply, Runtime, RuntimeBuilder, ToolCall, ToolConfig, Topology, tool};
+use handoff_runtime::{
+    Agent, Limits, Reply, Runtime, RuntimeBuilder, ToolCall, ToolConfig, Topology, tool,
+};
 use handoff_store::Store;
 use serde_json::{Map, Value};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
@@ -16,14 +18,27 @@ pub struct Place {
 impl Place {
     pub fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { address: folder.path().join("runs.db").to_str().unwrap().into(), _folder: Some(folder) }
+        Self {
+            address: folder.path().join("runs.db").to_str().unwrap().into(),
+            _folder: Some(folder),
+        }
     }
 
     pub async fn postgres() -> Self {
-        let server = std::env::var("HANDOFF_TEST_POSTGRES_URL").expect("run this through .ci/components");
-        let (server, name) = (Self { address: server, _folder: None }, format!("t{}", uuid::Uuid::now_v7().simple()));
+        let server =
+            std::env::var("HANDOFF_TEST_POSTGRES_URL").expect("run this through .ci/components");
+        let (server, name) = (
+            Self {
+                address: server,
+                _folder: None,
+            },
+            format!("t{}", uuid::Uuid::now_v7().simple()),
+        );
         server.execute(&format!("CREATE DATABASE {name}")).await;
-        Self { address: format!("{}/{name}", server.address), _folder: None }
+        Self {
+            address: format!("{}/{name}", server.address),
+            _folder: None,
+        }
     }
 
     pub async fn open(&self) -> Store {
@@ -32,13 +47,22 @@ impl Place {
 
     pub async fn connect(&self) -> AnyConnection {
         sqlx::any::install_default_drivers();
-        let scheme = if self.address.contains("://") { "" } else { "sqlite:" };
-        AnyConnection::connect(&format!("{scheme}{}", self.address)).await.unwrap()
+        let scheme = if self.address.contains("://") {
+            ""
+        } else {
+            "sqlite:"
+        };
+        AnyConnection::connect(&format!("{scheme}{}", self.address))
+            .await
+            .unwrap()
     }
 
     pub async fn execute(&self, statement: &str) {
         let mut sql = self.connect().await;
-        sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut sql).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(statement))
+            .execute(&mut sql)
+            .await
+            .unwrap();
         sql.close().await.unwrap();
     }
 
@@ -48,16 +72,25 @@ impl Place {
             UNION ALL SELECT body FROM handoff_blobs UNION ALL SELECT body FROM handoff_decisions \
             UNION ALL SELECT tag FROM handoff_tags UNION ALL SELECT scope FROM handoff_sessions \
             UNION ALL SELECT session || summary || request || history || ending FROM handoff_runs";
-        sqlx::query_scalar::<_, String>(read).fetch_all(&mut self.connect().await).await.unwrap().concat()
+        sqlx::query_scalar::<_, String>(read)
+            .fetch_all(&mut self.connect().await)
+            .await
+            .unwrap()
+            .concat()
     }
 
     /// Has every process look dead until its next heartbeat, and its leases for good.
     pub async fn expire_leases(&self) {
-        self.execute("UPDATE handoff_runs SET driver = 'dead' WHERE driver <> ''").await;
+        self.execute("UPDATE handoff_runs SET driver = 'dead' WHERE driver <> ''")
+            .await;
     }
 
     /// A runtime in a new process.
-    pub async fn runtime(&self, agents: impl IntoIterator<Item = Agent>, model: &ScriptedModel) -> Runtime {
+    pub async fn runtime(
+        &self,
+        agents: impl IntoIterator<Item = Agent>,
+        model: &ScriptedModel,
+    ) -> Runtime {
         self.capped(agents, model, Limits::new()).await
     }
 
@@ -67,7 +100,12 @@ impl Place {
         model: &ScriptedModel,
         limits: Limits,
     ) -> Runtime {
-        builder(agents).model(model.clone()).limits(limits).store(self.open().await).build().unwrap()
+        builder(agents)
+            .model(model.clone())
+            .limits(limits)
+            .store(self.open().await)
+            .build()
+            .unwrap()
     }
 }
 
@@ -80,7 +118,11 @@ pub fn agent(name: &str) -> Agent {
 }
 
 pub fn calls(calls: &[(&str, &str)]) -> Reply {
-    Reply::default().with_calls(calls.iter().map(|(name, arguments)| ToolCall::new("id", *name, *arguments)))
+    Reply::default().with_calls(
+        calls
+            .iter()
+            .map(|(name, arguments)| ToolCall::new("id", *name, *arguments)),
+    )
 }
 
 /// A model whose every agent says its own name.
@@ -105,7 +147,13 @@ impl Count {
         let count = self.clone();
         tool(name, "A tool.", move |_, _: Map<String, Value>| {
             let hangs = count.add() <= hangs;
-            async move { if hangs { std::future::pending().await } else { Ok("done") } }
+            async move {
+                if hangs {
+                    std::future::pending().await
+                } else {
+                    Ok("done")
+                }
+            }
         })
     }
 }
@@ -122,5 +170,9 @@ pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
 
 #[track_caller]
 pub fn assert_says(text: impl ToString, words: &str) {
-    assert!(text.to_string().contains(words), "`{words}` is missing from: {}", text.to_string());
+    assert!(
+        text.to_string().contains(words),
+        "`{words}` is missing from: {}",
+        text.to_string()
+    );
 }

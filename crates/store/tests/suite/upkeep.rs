@@ -16,10 +16,21 @@ on_both!(
 /// `one` and `two` complete, `three` stops and `four` pauses.
 async fn filled(place: &Place) -> Store {
     let model = ScriptedModel::new().otherwise(|request| {
-        Ok(if request.agent() == "a" { transfer(&request.text()[..1]) } else { say(request.text()) })
+        Ok(if request.agent() == "a" {
+            transfer(&request.text()[..1])
+        } else {
+            say(request.text())
+        })
     });
     let runtime = place
-        .runtime([agent("a").handoff("b").handoff(Edge::to("c").approval()), agent("b"), agent("c")], &model)
+        .runtime(
+            [
+                agent("a").handoff("b").handoff(Edge::to("c").approval()),
+                agent("b"),
+                agent("c"),
+            ],
+            &model,
+        )
         .await;
     let requests = [
         Request::new("b SECRET")
@@ -28,8 +39,15 @@ async fn filled(place: &Place) -> Store {
             .session("SECRET")
             .label("tag", "SECRET")
             .part(Part::image("image/png", b"SECRET")),
-        Request::new("b").run_id("two").owner("bo").label("tier", "gold"),
-        Request::new("b SECRET").run_id("three").owner("ana").var("card", "SECRET").limits(Limits::new().calls(1)),
+        Request::new("b")
+            .run_id("two")
+            .owner("bo")
+            .label("tier", "gold"),
+        Request::new("b SECRET")
+            .run_id("three")
+            .owner("ana")
+            .var("card", "SECRET")
+            .limits(Limits::new().calls(1)),
         Request::new("c").run_id("four").owner("bo"),
     ];
     for request in requests {
@@ -40,7 +58,14 @@ async fn filled(place: &Place) -> Store {
 }
 
 async fn ids(store: &Store, filter: Filter) -> String {
-    store.runs(&filter, 10).await.unwrap().iter().map(|run| run.run_id()).collect::<Vec<_>>().join(" ")
+    store
+        .runs(&filter, 10)
+        .await
+        .unwrap()
+        .iter()
+        .map(|run| run.run_id())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 async fn runs_are_filtered_and_added_up(place: Place) {
@@ -60,35 +85,83 @@ async fn runs_are_filtered_and_added_up(place: Place) {
     }
     let costs = store.costs(&all()).await.unwrap();
     assert_eq!(
-        Vec::from_iter(costs.usage_by_agent().map(|(agent, usage)| (agent, usage.calls()))),
+        Vec::from_iter(
+            costs
+                .usage_by_agent()
+                .map(|(agent, usage)| (agent, usage.calls()))
+        ),
         [("a", 4), ("b", 2)]
     );
     assert_eq!(
-        Vec::from_iter(costs.edges().iter().map(|edge| (edge.from(), edge.to(), edge.uses(), edge.usage().calls()))),
+        Vec::from_iter(costs.edges().iter().map(|edge| (
+            edge.from(),
+            edge.to(),
+            edge.uses(),
+            edge.usage().calls()
+        ))),
         [("a", "b", 3, 2)]
     );
-    assert_says(store.run("one", Some("bo")).await.unwrap_err(), "there is no run `one`");
+    assert_says(
+        store.run("one", Some("bo")).await.unwrap_err(),
+        "there is no run `one`",
+    );
 }
 
 async fn erasing_takes_one_owners_content_and_keeps_the_totals(place: Place) {
     let store = filled(&place).await;
     let before = json!(store.costs(&Filter::new()).await.unwrap());
-    assert_eq!((store.erase("ana").await.unwrap(), store.erase("ana").await.unwrap()), (2, 0));
-    let files = ["", "-wal"].map(|end| std::fs::read(format!("{}{end}", place.address)).unwrap_or_default());
+    assert_eq!(
+        (
+            store.erase("ana").await.unwrap(),
+            store.erase("ana").await.unwrap()
+        ),
+        (2, 0)
+    );
+    let files = ["", "-wal"]
+        .map(|end| std::fs::read(format!("{}{end}", place.address)).unwrap_or_default());
     let left = place.content().await + &String::from_utf8_lossy(&files.concat());
     assert!(!left.contains("SECRET") && !left.contains("U0VDUkVU"));
     assert_eq!(json!(store.costs(&Filter::new()).await.unwrap()), before);
     assert!(store.run("one", None).await.unwrap().summary().is_erased());
-    assert_eq!(store.run("two", None).await.unwrap().report().unwrap().output(), "b");
+    assert_eq!(
+        store
+            .run("two", None)
+            .await
+            .unwrap()
+            .report()
+            .unwrap()
+            .output(),
+        "b"
+    );
     assert_says(
-        place.runtime([agent("a")], &ScriptedModel::new()).await.resume("three").await.unwrap_err(),
+        place
+            .runtime([agent("a")], &ScriptedModel::new())
+            .await
+            .resume("three")
+            .await
+            .unwrap_err(),
         "has been erased",
     );
 }
 
 async fn pruning_spares_what_is_paused_and_leaves_nothing_else(place: Place) {
-    let (store, old) = (filled(&place).await, Filter::new().before(SystemTime::now()));
-    assert_eq!((store.prune(&old).await.unwrap(), ids(&store, Filter::new()).await), (3, "four".into()));
+    let (store, old) = (
+        filled(&place).await,
+        Filter::new().before(SystemTime::now()),
+    );
+    assert_eq!(
+        (
+            store.prune(&old).await.unwrap(),
+            ids(&store, Filter::new()).await
+        ),
+        (3, "four".into())
+    );
     assert_eq!(store.run("four", None).await.unwrap().pending().count(), 1);
-    assert_eq!((store.prune(&old.status(RunStatus::Paused)).await.unwrap(), place.content().await), (1, String::new()));
+    assert_eq!(
+        (
+            store.prune(&old.status(RunStatus::Paused)).await.unwrap(),
+            place.content().await
+        ),
+        (1, String::new())
+    );
 }

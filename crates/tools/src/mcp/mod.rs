@@ -43,8 +43,14 @@ pub struct McpTools {
 
 impl McpServer {
     /// A program and its arguments. Of this process's variables it gets `PATH`, `HOME`, `USER` and their like, and no key.
-    pub fn command(name: impl Into<String>, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self::new(name.into(), Place::Command(command.into_iter().map(Into::into).collect()))
+    pub fn command(
+        name: impl Into<String>,
+        command: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self::new(
+            name.into(),
+            Place::Command(command.into_iter().map(Into::into).collect()),
+        )
     }
 
     /// A server that speaks streamable HTTP.
@@ -54,7 +60,15 @@ impl McpServer {
 
     fn new(name: String, place: Place) -> Self {
         let timeout = Duration::from_secs(300);
-        Self { name, place, env: Vec::new(), headers: Vec::new(), folder: ".".into(), allowed: None, timeout }
+        Self {
+            name,
+            place,
+            env: Vec::new(),
+            headers: Vec::new(),
+            folder: ".".into(),
+            allowed: None,
+            timeout,
+        }
     }
 
     /// Adds a variable to the program's environment.
@@ -65,7 +79,10 @@ impl McpServer {
 
     /// The folder that the program runs in.
     pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), ..self }
+        Self {
+            folder: folder.into(),
+            ..self
+        }
     }
 
     /// Adds a header to every HTTP request.
@@ -76,7 +93,10 @@ impl McpServer {
 
     /// Keeps only these tools, by the server's names for them.
     pub fn tools(self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { allowed: Some(tools.into_iter().map(Into::into).collect()), ..self }
+        Self {
+            allowed: Some(tools.into_iter().map(Into::into).collect()),
+            ..self
+        }
     }
 
     /// When a call is cancelled: after five minutes by default.
@@ -105,29 +125,60 @@ pub fn listing_of(tools: &McpTools) -> &Value {
 impl McpTools {
     fn of(link: Link, listing: Value) -> Result<Self, SetupError> {
         let link = Arc::new(link);
-        let McpServer { name: server, allowed, timeout, .. } = &link.server;
-        let listed: indexmap::IndexMap<&str, &Value> =
-            listing.as_array().into_iter().flatten().filter_map(|tool| Some((tool["name"].as_str()?, tool))).collect();
-        if let Some(missing) = allowed.iter().flatten().find(|name| !listed.contains_key(name.as_str())) {
+        let McpServer {
+            name: server,
+            allowed,
+            timeout,
+            ..
+        } = &link.server;
+        let listed: indexmap::IndexMap<&str, &Value> = listing
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|tool| Some((tool["name"].as_str()?, tool)))
+            .collect();
+        if let Some(missing) = allowed
+            .iter()
+            .flatten()
+            .find(|name| !listed.contains_key(name.as_str()))
+        {
             let help = handoff_graph::suggest(missing, listed.keys().copied());
-            return Err(SetupError::new(format!("the MCP server `{server}` has no tool `{missing}`"), help));
+            return Err(SetupError::new(
+                format!("the MCP server `{server}` has no tool `{missing}`"),
+                help,
+            ));
         }
         let (prefix, mut uses) = (format!("{server}_"), HashMap::<String, u32>::new());
-        listed.keys().for_each(|name| *uses.entry(legal_name(&prefix, name, false)).or_default() += 1);
-        let kept = listed
-            .into_iter()
-            .filter(|(name, _)| allowed.as_ref().is_none_or(|allowed| allowed.iter().any(|kept| kept == name)));
+        listed
+            .keys()
+            .for_each(|name| *uses.entry(legal_name(&prefix, name, false)).or_default() += 1);
+        let kept = listed.into_iter().filter(|(name, _)| {
+            allowed
+                .as_ref()
+                .is_none_or(|allowed| allowed.iter().any(|kept| kept == name))
+        });
         let tools = kept.map(|(name, tool)| {
             let plain = legal_name(&prefix, name, false);
             let legal = legal_name(&prefix, name, uses[&plain] > 1 && !plain.ends_with(name));
-            let spec =
-                ToolSpec::new(legal, tool["description"].as_str().unwrap_or_default(), tool["inputSchema"].clone());
+            let spec = ToolSpec::new(
+                legal,
+                tool["description"].as_str().unwrap_or_default(),
+                tool["inputSchema"].clone(),
+            );
             (
                 name.to_owned(),
-                ToolConfig::new(McpTool { link: link.clone(), name: name.into(), spec }).timeout(*timeout),
+                ToolConfig::new(McpTool {
+                    link: link.clone(),
+                    name: name.into(),
+                    spec,
+                })
+                .timeout(*timeout),
             )
         });
-        Ok(Self { tools: tools.collect(), listing: listing.clone() })
+        Ok(Self {
+            tools: tools.collect(),
+            listing: listing.clone(),
+        })
     }
 
     /// Every allowed tool. Each is offered as `<server>_<tool>`, made legal.
@@ -137,7 +188,10 @@ impl McpTools {
 
     /// One tool, by the server's name for it.
     pub fn get(&self, name: &str) -> Option<ToolConfig> {
-        self.tools.iter().find(|(known, _)| known == name).map(|(_, tool)| tool.clone())
+        self.tools
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, tool)| tool.clone())
     }
 
     /// The server's names for the allowed tools.
@@ -159,13 +213,24 @@ impl Tool for McpTool {
 
     async fn call(&self, context: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
         tracing::Span::current().record("mcp.method.name", "tools/call");
-        let (mut request, mut meta) = (CallToolRequestParams::new(self.name.clone()), RequestMetaObject::default());
+        let (mut request, mut meta) = (
+            CallToolRequestParams::new(self.name.clone()),
+            RequestMetaObject::default(),
+        );
         trace_headers(|name, value| drop(meta.0.0.insert(name.into(), value.into())));
         (request.arguments, request.meta) = (arguments.as_object().cloned(), Some(meta));
         let result = serde_json::to_value(self.link.call(request).await?)?;
         Ok(result::output(
             &result,
-            &format!("{}-{}", self.spec.name(), context.idempotency_key().rsplit(':').next().unwrap_or_default()),
+            &format!(
+                "{}-{}",
+                self.spec.name(),
+                context
+                    .idempotency_key()
+                    .rsplit(':')
+                    .next()
+                    .unwrap_or_default()
+            ),
             &self.link.secrets,
         ))
     }

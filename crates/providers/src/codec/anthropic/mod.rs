@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::ending::{Ending, is_stated};
 use super::{
-    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, append, are_counts, argument_text, count,
-    cut_off, items, json_text, set, string,
+    CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, append, are_counts,
+    argument_text, count, cut_off, items, json_text, set, string,
 };
 use crate::provider::Provider;
 
@@ -21,12 +21,20 @@ pub(crate) struct Anthropic;
 
 /// The current version refuses sampling settings on every model, and the first takes them where the model does.
 fn version(request: &ModelRequest) -> &'static str {
-    if request.temperature().or(request.top_p()).is_some() { "2023-06-01" } else { "2026-10-21" }
+    if request.temperature().or(request.top_p()).is_some() {
+        "2023-06-01"
+    } else {
+        "2026-10-21"
+    }
 }
 
 impl Codec for Anthropic {
     fn path(&self, target: &Target) -> Vec<String> {
-        if target.provider == Provider::Vertex { target.raw_predict_path() } else { vec!["messages".into()] }
+        if target.provider == Provider::Vertex {
+            target.raw_predict_path()
+        } else {
+            vec!["messages".into()]
+        }
     }
 
     fn request_header(&self, request: &ModelRequest) -> Option<(&'static str, &'static str)> {
@@ -71,7 +79,10 @@ impl Reading {
 
     fn delta(&mut self, index: u64, delta: &Seen<'_>, gathered: &mut Gathered<'_, '_>) {
         self.wrote(gathered);
-        let (block, input) = self.blocks.entry(index).or_insert_with(|| (json!({"type": "text"}), String::new()));
+        let (block, input) = self
+            .blocks
+            .entry(index)
+            .or_insert_with(|| (json!({"type": "text"}), String::new()));
         match string(delta.get("type")) {
             "text_delta" => {
                 append(block, "text", string(delta.get("text")));
@@ -81,7 +92,11 @@ impl Reading {
             "signature_delta" => append(block, "signature", string(delta.get("signature"))),
             "citations_delta" => match block.get_mut("citations").and_then(Value::as_array_mut) {
                 Some(known) => known.push(delta.get("citation").into()),
-                None => set(block, "citations", Some(vec![Value::from(delta.get("citation"))])),
+                None => set(
+                    block,
+                    "citations",
+                    Some(vec![Value::from(delta.get("citation"))]),
+                ),
             },
             "input_json_delta" => input.push_str(string(delta.get("partial_json"))),
             _ => {}
@@ -90,8 +105,13 @@ impl Reading {
 
     /// What a message, or the end of a streamed one, says of itself.
     fn note(&mut self, message: &Seen<'_>, usage: &Seen<'_>) {
-        let known = usage.iter_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        self.usage.extend(known.map(|(key, value)| (key.into(), value.into())));
+        let known = usage
+            .iter_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null());
+        self.usage
+            .extend(known.map(|(key, value)| (key.into(), value.into())));
         if let Some(id) = message.get("container").get("id").as_str() {
             self.container = Some(id.into());
         }
@@ -116,21 +136,32 @@ impl Reading {
             return;
         }
         gathered.served_at(&usage["service_tier"]);
-        gathered.served.is_regional = !matches!(string(&usage["inference_geo"]), "" | "global" | "not_available");
+        gathered.served.is_regional = !matches!(
+            string(&usage["inference_geo"]),
+            "" | "global" | "not_available"
+        );
 
         // This API counts cached tokens beside the input, and not in it.
         let read = count(&usage["cache_read_input_tokens"]);
         let written = count(&usage["cache_creation_input_tokens"]);
-        let input = count(&usage["input_tokens"]).saturating_add(read).saturating_add(written);
+        let input = count(&usage["input_tokens"])
+            .saturating_add(read)
+            .saturating_add(written);
 
-        let mut hosted =
-            self.blocks.values().map(|(block, _)| block).filter(|block| block["type"] == "server_tool_use");
+        let mut hosted = self
+            .blocks
+            .values()
+            .map(|(block, _)| block)
+            .filter(|block| block["type"] == "server_tool_use");
         let ran_code = hosted.any(|block| string(&block["name"]).ends_with("code_execution"));
         let tokens = Tokens::new(input, count(&usage["output_tokens"]))
             .with_cache(read, written)
             .with_reasoning(count(&usage["output_tokens_details"]["thinking_tokens"]))
             .with_uses(CODE, ran_code.into())
-            .with_uses(SEARCH, count(&usage["server_tool_use"]["web_search_requests"]));
+            .with_uses(
+                SEARCH,
+                count(&usage["server_tool_use"]["web_search_requests"]),
+            );
         gathered.meter(tokens);
     }
 
@@ -142,10 +173,22 @@ impl Reading {
             if !is_call && block["input"].is_null() {
                 continue;
             }
-            let arguments = if streamed.is_empty() { argument_text(&block["input"]) } else { std::mem::take(streamed) };
-            set(block, "input", serde_json::from_str::<Value>(&arguments).ok());
+            let arguments = if streamed.is_empty() {
+                argument_text(&block["input"])
+            } else {
+                std::mem::take(streamed)
+            };
+            set(
+                block,
+                "input",
+                serde_json::from_str::<Value>(&arguments).ok(),
+            );
             if is_call {
-                calls.push(ToolCall::new(string(&block["id"]), string(&block["name"]), arguments));
+                calls.push(ToolCall::new(
+                    string(&block["id"]),
+                    string(&block["name"]),
+                    arguments,
+                ));
             }
         }
         calls
@@ -153,7 +196,11 @@ impl Reading {
 }
 
 impl Decoder for Reading {
-    fn event(&mut self, event: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+    fn event(
+        &mut self,
+        event: &Seen<'_>,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError> {
         match string(event.get("type")) {
             "message_start" => {
                 let message = event.get("message");
@@ -162,17 +209,29 @@ impl Decoder for Reading {
                 self.note(message, message.get("usage"));
                 self.usage.remove("output_tokens");
             }
-            "content_block_start" => self.start_block(count(event.get("index")), event.get("content_block"), gathered),
-            "content_block_delta" => self.delta(count(event.get("index")), event.get("delta"), gathered),
+            "content_block_start" => self.start_block(
+                count(event.get("index")),
+                event.get("content_block"),
+                gathered,
+            ),
+            "content_block_delta" => {
+                self.delta(count(event.get("index")), event.get("delta"), gathered)
+            }
             "message_delta" => self.note(event.get("delta"), event.get("usage")),
             "message_stop" => self.has_marker = true,
-            kind if kind == "error" || !event.get("error").is_null() => return Err(gathered.failure(event)),
+            kind if kind == "error" || !event.get("error").is_null() => {
+                return Err(gathered.failure(event));
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn whole(&mut self, message: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+    fn whole(
+        &mut self,
+        message: &Seen<'_>,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError> {
         gathered.origin(message.get("id"), message.get("model"));
         for (index, block) in (0..).zip(items(message.get("content"))) {
             self.start_block(index, block, gathered);
@@ -194,9 +253,15 @@ impl Decoder for Reading {
     }
 
     fn files(&self) -> Vec<RemoteFile> {
-        let outputs = self.blocks.values().flat_map(|(block, _)| items(&block["content"]["content"]));
+        let outputs = self
+            .blocks
+            .values()
+            .flat_map(|(block, _)| items(&block["content"]["content"]));
         let file = |output: &Value| {
-            Some(RemoteFile { name: None, path: vec!["files".into(), output["file_id"].as_str()?.into()] })
+            Some(RemoteFile {
+                name: None,
+                path: vec!["files".into(), output["file_id"].as_str()?.into()],
+            })
         };
         outputs.filter_map(file).collect()
     }
@@ -206,15 +271,26 @@ impl Decoder for Reading {
             return Err(cut_off());
         }
         self.meter(&mut gathered);
-        for citation in self.blocks.values().flat_map(|(block, _)| items(&block["citations"])) {
+        for citation in self
+            .blocks
+            .values()
+            .flat_map(|(block, _)| items(&block["citations"]))
+        {
             gathered.cite(&citation["url"], &citation["title"]);
         }
         let ending = self.ending();
         let calls = self.calls();
 
         let blocks = self.blocks.into_values().map(|(block, _)| block);
-        let blocks: Vec<Value> = blocks.chain(self.container.map(|id| json!({"type": CONTAINER, "id": id}))).collect();
-        let is_plain = blocks.iter().all(|block| matches!(string(&block["type"]), "text" | "tool_use"));
+        let blocks: Vec<Value> = blocks
+            .chain(
+                self.container
+                    .map(|id| json!({"type": CONTAINER, "id": id})),
+            )
+            .collect();
+        let is_plain = blocks
+            .iter()
+            .all(|block| matches!(string(&block["type"]), "text" | "tool_use"));
         let has_state = !is_plain || ending == Ending::Finished(Finish::Paused);
         gathered.reply(ending, calls, has_state.then(|| blocks.into()))
     }

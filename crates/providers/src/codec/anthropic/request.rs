@@ -13,7 +13,11 @@ pub(super) fn body(target: &Target, request: &ModelRequest) -> Value {
     let mut turns = turns(request);
     let mut system = json!({"type": "text", "text": request.system()});
     // Writing to the cache costs a quarter more, which pays only for what will be read.
-    let reuse = if target.prompt_cache { reuse_of(request) } else { Reuse::Nothing };
+    let reuse = if target.prompt_cache {
+        reuse_of(request)
+    } else {
+        Reuse::Nothing
+    };
     if reuse >= Reuse::Instructions {
         mark_for_cache(&mut system);
     }
@@ -30,23 +34,44 @@ pub(super) fn body(target: &Target, request: &ModelRequest) -> Value {
     };
     body["max_tokens"] = request.max_output_tokens().into();
     body["stream"] = target.stream.into();
-    set(&mut body, "system", (!request.system().trim().is_empty()).then(|| vec![system]));
+    set(
+        &mut body,
+        "system",
+        (!request.system().trim().is_empty()).then(|| vec![system]),
+    );
     body["messages"] = turns
         .into_iter()
-        .map(|(role, blocks)| Value::from_iter([("role", Value::from(role)), ("content", blocks.into())]))
+        .map(|(role, blocks)| {
+            Value::from_iter([("role", Value::from(role)), ("content", blocks.into())])
+        })
         .collect();
 
     set_list(&mut body, "tools", tools(request));
     set(&mut body, "container", container(request));
     // The runtime finds out about a model that is not listed at the cost of one refused call.
-    let can_be_forced = target.listing.as_ref().is_none_or(|listing| !listing.entry.refuses_forced_tool);
-    set(&mut body, "tool_choice", (request.tool_required() && can_be_forced).then(|| json!({"type": "any"})));
+    let can_be_forced = target
+        .listing
+        .as_ref()
+        .is_none_or(|listing| !listing.entry.refuses_forced_tool);
+    set(
+        &mut body,
+        "tool_choice",
+        (request.tool_required() && can_be_forced).then(|| json!({"type": "any"})),
+    );
 
     let mut output = json!({});
     let enforced = schema::output(request).and_then(|schema| schema::closed(&schema));
-    set(&mut output, "format", enforced.map(|schema| json!({"type": "json_schema", "schema": schema})));
+    set(
+        &mut output,
+        "format",
+        enforced.map(|schema| json!({"type": "json_schema", "schema": schema})),
+    );
     set(&mut output, "effort", request.effort());
-    set(&mut body, "output_config", Some(output).filter(|output| *output != json!({})));
+    set(
+        &mut body,
+        "output_config",
+        Some(output).filter(|output| *output != json!({})),
+    );
     set(&mut body, "temperature", request.temperature());
     set(&mut body, "top_p", request.top_p());
     set(&mut body, "service_tier", target.service_tier.as_deref());
@@ -75,8 +100,13 @@ fn container(request: &ModelRequest) -> Option<&str> {
         return None;
     }
     request.messages().iter().rev().find_map(|message| {
-        let Message::Assistant(round) = message else { return None };
-        items(round.reasoning()?).iter().find(|block| block["type"] == CONTAINER)?["id"].as_str()
+        let Message::Assistant(round) = message else {
+            return None;
+        };
+        items(round.reasoning()?)
+            .iter()
+            .find(|block| block["type"] == CONTAINER)?["id"]
+            .as_str()
     })
 }
 
@@ -92,7 +122,11 @@ fn turns(request: &ModelRequest) -> Vec<(&'static str, Vec<Value>)> {
         match message {
             Message::User(parts) => add("user", parts.iter().map(block).collect()),
             Message::Assistant(round) => {
-                let ids: Vec<String> = round.tools().iter().map(|tool| ids.next(tool.id())).collect();
+                let ids: Vec<String> = round
+                    .tools()
+                    .iter()
+                    .map(|tool| ids.next(tool.id()))
+                    .collect();
                 add("assistant", own_blocks(round, &ids));
                 let results = round.tools().iter().zip(&ids).map(|(tool, id)| {
                     json!({"type": "tool_result", "tool_use_id": id, "content": tool.result(), "is_error": tool.is_error()})
@@ -108,7 +142,9 @@ fn block(part: &Part) -> Value {
     let source = |media: &handoff_runtime::Media| json!({"type": "base64", "media_type": media.media_type(), "data": media.base64()});
     match part {
         Part::Image(media) => json!({"type": "image", "source": source(media)}),
-        Part::Document(media) => json!({"type": "document", "source": source(media), "title": media.name()}),
+        Part::Document(media) => {
+            json!({"type": "document", "source": source(media), "title": media.name()})
+        }
         text => json!({"type": "text", "text": text.as_text()}),
     }
 }
@@ -120,12 +156,14 @@ fn own_blocks(round: &Round, ids: &[String]) -> Vec<Value> {
             |(tool, id)| json!({"type": "tool_use", "id": id, "name": tool.name(), "input": argument_object(tool)}),
         );
     let plain = json!([{"type": "text", "text": round.text()}]);
-    let kept = items(round.reasoning().unwrap_or(&plain)).iter().filter_map(|block| match string(&block["type"]) {
-        "tool_use" => calls.next(),
-        CONTAINER => None,
-        "text" if string(&block["text"]).trim().is_empty() => None,
-        _ => Some(block.clone()),
-    });
+    let kept = items(round.reasoning().unwrap_or(&plain))
+        .iter()
+        .filter_map(|block| match string(&block["type"]) {
+            "tool_use" => calls.next(),
+            CONTAINER => None,
+            "text" if string(&block["text"]).trim().is_empty() => None,
+            _ => Some(block.clone()),
+        });
     let kept: Vec<Value> = kept.collect();
     kept.into_iter().chain(calls).collect()
 }

@@ -88,7 +88,10 @@ impl Call {
         }
         // An empty object may stand in for the arguments before or after them.
         let bare = [joined.strip_prefix("{}"), joined.strip_suffix("{}")];
-        bare.into_iter().flatten().find(|text| is_json(text)).unwrap_or(joined)
+        bare.into_iter()
+            .flatten()
+            .find(|text| is_json(text))
+            .unwrap_or(joined)
     }
 
     fn is_whole(&self) -> bool {
@@ -105,8 +108,10 @@ impl Call {
 
         if fragment.name != self.name {
             let whole_name = format!("{}{}", self.name, fragment.name);
-            let goes_on =
-                fragment.name.starts_with(&self.name) || tools.iter().any(|tool| tool.name().starts_with(&whole_name));
+            let goes_on = fragment.name.starts_with(&self.name)
+                || tools
+                    .iter()
+                    .any(|tool| tool.name().starts_with(&whole_name));
             let is_named = tools.iter().any(|tool| tool.name() == self.name);
             // A whole name may still be the start of another, but only a server that gives ids splits names.
             let is_finished = is_named && (!goes_on || self.id.is_empty());
@@ -126,7 +131,8 @@ impl Call {
         } else {
             self.id == earlier.id
         };
-        let says_nothing_new = self.joined.is_empty() || same_arguments(self.arguments(), earlier.arguments());
+        let says_nothing_new =
+            self.joined.is_empty() || same_arguments(self.arguments(), earlier.arguments());
         is_same_call && self.name == earlier.name && says_nothing_new
     }
 }
@@ -140,12 +146,17 @@ impl Calls {
     /// A call of a reply that was not streamed.
     pub(super) fn add_whole(&mut self, fragment: Fragment<'_>) {
         let mut call = Call::default();
-        call.add(Fragment { index: None, ..fragment });
+        call.add(Fragment {
+            index: None,
+            ..fragment
+        });
         self.0.push(call);
     }
 
     pub(super) fn add_fragment(&mut self, fragment: Fragment<'_>, tools: &[ToolSpec]) {
-        let at = self.place_of(&fragment).filter(|&at| !self.0[at].ends_before(&fragment, tools));
+        let at = self
+            .place_of(&fragment)
+            .filter(|&at| !self.0[at].ends_before(&fragment, tools));
         match at {
             Some(at) => self.0[at].add(fragment),
             None if fragment.is_empty() && fragment.id.is_empty() => {}
@@ -183,11 +194,21 @@ impl Calls {
         let mut distinct: Vec<Call> = Vec::with_capacity(self.0.len());
         for call in self.0 {
             let is_blank = call.name.is_empty() && call.joined.is_empty();
-            if !is_blank && !distinct.iter().take(MAX_COMPARED).any(|earlier| call.repeats(earlier)) {
+            if !is_blank
+                && !distinct
+                    .iter()
+                    .take(MAX_COMPARED)
+                    .any(|earlier| call.repeats(earlier))
+            {
                 distinct.push(call);
             }
         }
-        let finished = |call: Call| (ToolCall::new(&call.id, &call.name, call.arguments()), call.extra_content);
+        let finished = |call: Call| {
+            (
+                ToolCall::new(&call.id, &call.name, call.arguments()),
+                call.extra_content,
+            )
+        };
         distinct.into_iter().map(finished).collect()
     }
 }

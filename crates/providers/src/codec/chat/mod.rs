@@ -10,7 +10,9 @@ use self::calls::{Calls, Fragment};
 pub(super) use self::request::content;
 use super::ending::{Ending, is_stated};
 use super::usage::openai_usage;
-use super::{Codec, Decoder, Gathered, Seen, Target, append, cut_off, items, json_text, kept, set, string};
+use super::{
+    Codec, Decoder, Gathered, Seen, Target, append, cut_off, items, json_text, kept, set, string,
+};
 use crate::provider::Provider;
 
 pub(crate) struct Chat;
@@ -28,7 +30,10 @@ impl Codec for Chat {
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
-        Box::new(Reading { state: json!({}), ..Reading::default() })
+        Box::new(Reading {
+            state: json!({}),
+            ..Reading::default()
+        })
     }
 }
 
@@ -51,17 +56,34 @@ struct Reading {
 }
 
 impl Reading {
-    fn read(&mut self, body: &Seen<'_>, form: Form, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+    fn read(
+        &mut self,
+        body: &Seen<'_>,
+        form: Form,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError> {
         gathered.origin(body.get("id"), body.get("model"));
         let choice = body.get("choices").get(0);
-        if self.message(choice.get(if form == Form::Whole { "message" } else { "delta" }), form, gathered) {
+        if self.message(
+            choice.get(if form == Form::Whole {
+                "message"
+            } else {
+                "delta"
+            }),
+            form,
+            gathered,
+        ) {
             gathered.wrote();
             self.ending_is_last = false;
         }
 
         // Groq and Moonshot have places of their own for it.
         let places = [body, body.get("x_groq"), choice];
-        if let Some(usage) = places.iter().map(|place| place.get("usage")).find(|usage| usage.is_object()) {
+        if let Some(usage) = places
+            .iter()
+            .map(|place| place.get("usage"))
+            .find(|usage| usage.is_object())
+        {
             gathered.served_at(usage.get("service_tier"));
             if let Some(tokens) = openai_usage(usage, gathered) {
                 gathered.meter(tokens);
@@ -69,7 +91,9 @@ impl Reading {
         }
         gathered.served_at(body.get("service_tier"));
 
-        let is_error = |part: &&Seen<'_>| !part.get("error").is_null() || string(part.get("object")) == "error";
+        let is_error = |part: &&Seen<'_>| {
+            !part.get("error").is_null() || string(part.get("object")) == "error"
+        };
         if let Some(failed) = [body, choice].into_iter().find(is_error) {
             return Err(gathered.failure(failed));
         }
@@ -87,7 +111,8 @@ impl Reading {
         }
         self.ending_is_last = true;
         // OpenRouter gives `stop` for an ending that it does not know, and the provider's own word beside it.
-        let native = Ending::known(string(choice.get("native_finish_reason"))).filter(|native| !native.is_sound());
+        let native = Ending::known(string(choice.get("native_finish_reason")))
+            .filter(|native| !native.is_sound());
         // A proxy may close a reply that had gone wrong with a `stop` of its own.
         if self.ending.as_ref().is_none_or(Ending::is_sound) {
             self.ending = Some(native.unwrap_or_else(|| Ending::of(reason)));
@@ -118,14 +143,21 @@ impl Reading {
                 has_more = true;
             }
         }
-        set(&mut self.state, "extra_content", kept(message.get("extra_content")));
+        set(
+            &mut self.state,
+            "extra_content",
+            kept(message.get("extra_content")),
+        );
         for detail in items(message.get("reasoning_details")) {
             self.reasoning_detail(detail.into());
             has_more = true;
         }
 
-        let listed = items(message.get("tool_calls")).iter().map(|call| Fragment::of(call, call.get("function")));
-        let oldest_form = Some(message.get("function_call")).filter(|call| call.is_object() && listed.len() == 0);
+        let listed = items(message.get("tool_calls"))
+            .iter()
+            .map(|call| Fragment::of(call, call.get("function")));
+        let oldest_form =
+            Some(message.get("function_call")).filter(|call| call.is_object() && listed.len() == 0);
         for fragment in listed.chain(oldest_form.map(|call| Fragment::of(call, call))) {
             has_more |= !fragment.is_empty();
             match form {
@@ -138,11 +170,20 @@ impl Reading {
 
     /// Mistral's form of reasoning.
     fn thinking(&mut self, chunk: &Seen<'_>) {
-        let pieces = items(chunk.get("thinking")).iter().map(|piece| piece.get("text"));
+        let pieces = items(chunk.get("thinking"))
+            .iter()
+            .map(|piece| piece.get("text"));
         for piece in pieces.chain([chunk.get("thinking")]) {
             append(&mut self.state, "thinking", string(piece));
         }
-        set(&mut self.state, "signature", chunk.get("signature").as_str().filter(|signature| !signature.is_empty()));
+        set(
+            &mut self.state,
+            "signature",
+            chunk
+                .get("signature")
+                .as_str()
+                .filter(|signature| !signature.is_empty()),
+        );
     }
 
     /// OpenRouter streams one block of reasoning text in pieces, and wants it back whole, with its signature.
@@ -151,12 +192,20 @@ impl Reading {
             return set(&mut self.state, "reasoning_details", Some(vec![detail]));
         };
         let continues = |last: &&mut Value| {
-            detail["type"] == "reasoning.text" && last["type"] == detail["type"] && last["index"] == detail["index"]
+            detail["type"] == "reasoning.text"
+                && last["type"] == detail["type"]
+                && last["index"] == detail["index"]
         };
         match details.last_mut().filter(continues) {
             Some(last) => {
                 append(last, "text", string(&detail["text"]));
-                set(last, "signature", detail["signature"].as_str().filter(|signature| !signature.is_empty()));
+                set(
+                    last,
+                    "signature",
+                    detail["signature"]
+                        .as_str()
+                        .filter(|signature| !signature.is_empty()),
+                );
             }
             None => details.push(detail),
         }
@@ -164,7 +213,11 @@ impl Reading {
 }
 
 impl Decoder for Reading {
-    fn event(&mut self, event: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+    fn event(
+        &mut self,
+        event: &Seen<'_>,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError> {
         self.read(event, Form::Chunk, gathered)
     }
 
@@ -172,7 +225,11 @@ impl Decoder for Reading {
         self.has_marker = true;
     }
 
-    fn whole(&mut self, body: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+    fn whole(
+        &mut self,
+        body: &Seen<'_>,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError> {
         self.has_marker = body.get("choices").get(0).is_object();
         self.read(body, Form::Whole, gathered)
     }
@@ -186,14 +243,29 @@ impl Decoder for Reading {
     }
 
     fn finish(self: Box<Self>, gathered: Gathered<'_, '_>) -> Result<Reply, ModelError> {
-        let Self { calls, refusal, mut state, ending, ending_is_last, has_marker } = *self;
+        let Self {
+            calls,
+            refusal,
+            mut state,
+            ending,
+            ending_is_last,
+            has_marker,
+        } = *self;
         if !has_marker && !ending_is_last {
             return Err(cut_off());
         }
-        let ending = if refusal.is_empty() { ending.unwrap_or(Ending::Unstated) } else { Ending::refused(&refusal) };
+        let ending = if refusal.is_empty() {
+            ending.unwrap_or(Ending::Unstated)
+        } else {
+            Ending::refused(&refusal)
+        };
 
         let (calls, extras): (Vec<_>, Vec<_>) = calls.finish().into_iter().unzip();
-        for (position, extra) in extras.into_iter().enumerate().filter(|(_, extra)| extra.is_some()) {
+        for (position, extra) in extras
+            .into_iter()
+            .enumerate()
+            .filter(|(_, extra)| extra.is_some())
+        {
             set(&mut state, &format!("call {position}"), extra);
         }
         let has_state = state.as_object().is_some_and(|keys| !keys.is_empty());

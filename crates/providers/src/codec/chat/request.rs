@@ -101,8 +101,16 @@ fn is_openai(target: &Target) -> bool {
 pub(super) fn body<'a>(target: &'a Target, request: &'a ModelRequest) -> Body<'a> {
     let (is_mistral, has_tools) = (target.is_mistral_api(), !request.tools().is_empty());
     let mut settings = json!({});
-    set(&mut settings, "stream_options", (target.stream && !is_mistral).then(|| json!({"include_usage": true})));
-    set(&mut settings, "tool_choice", (request.tool_required() && !target.is_deepseek()).then_some("required"));
+    set(
+        &mut settings,
+        "stream_options",
+        (target.stream && !is_mistral).then(|| json!({"include_usage": true})),
+    );
+    set(
+        &mut settings,
+        "tool_choice",
+        (request.tool_required() && !target.is_deepseek()).then_some("required"),
+    );
     // Elsewhere a response format is a grammar, which would rule out calling a tool.
     let format =
         schema::output(request).filter(|_| !has_tools || is_openai(target)).map(|schema| match target.is_deepseek() {
@@ -115,7 +123,11 @@ pub(super) fn body<'a>(target: &'a Target, request: &'a ModelRequest) -> Body<'a
     set(&mut settings, "temperature", request.temperature());
     set(&mut settings, "top_p", request.top_p());
     set(&mut settings, "reasoning_effort", request.effort());
-    set(&mut settings, "service_tier", target.service_tier.as_deref());
+    set(
+        &mut settings,
+        "service_tier",
+        target.service_tier.as_deref(),
+    );
     let tools = request.tools().iter().map(|tool| Offered {
         function: Signature {
             name: tool.name(),
@@ -123,10 +135,18 @@ pub(super) fn body<'a>(target: &'a Target, request: &'a ModelRequest) -> Body<'a
             parameters: schema::parameters(tool.parameters()),
         },
     });
-    let cap = if is_openai(target) { Cap::MaxCompletionTokens } else { Cap::MaxTokens };
+    let cap = if is_openai(target) {
+        Cap::MaxCompletionTokens
+    } else {
+        Cap::MaxTokens
+    };
     Body {
         // Vertex has a model's version in the address, and refuses it here.
-        model: if is_mistral { target.model.split('@').next().unwrap_or_default() } else { &target.model },
+        model: if is_mistral {
+            target.model.split('@').next().unwrap_or_default()
+        } else {
+            &target.model
+        },
         messages: messages(target, request),
         cap: cap(request.max_output_tokens()),
         stream: target.stream,
@@ -140,23 +160,42 @@ fn messages<'a>(target: &Target, request: &'a ModelRequest) -> Vec<Said<'a>> {
     // Mistral's models bring their rules on ids and order to whoever hosts them.
     let is_strict = is_mistral || target.is_mistral_model();
     let must_reason = target.is_deepseek() && !request.tools().is_empty();
-    let mut ids = if is_strict { Ids::mistral() } else { Ids::common() };
+    let mut ids = if is_strict {
+        Ids::mistral()
+    } else {
+        Ids::common()
+    };
     let mut messages = Vec::with_capacity(request.messages().len() + 1);
-    messages.push(Said::System { content: request.system() });
+    messages.push(Said::System {
+        content: request.system(),
+    });
     for message in request.messages() {
         match message {
             Message::User(parts) => {
                 if is_strict && matches!(messages.last(), Some(Said::Tool { .. })) {
                     let content = Some(Content::Text(BRIDGE.into()));
-                    messages.push(Said::Assistant { content, tool_calls: Vec::new(), reasoning: json!({}) });
+                    messages.push(Said::Assistant {
+                        content,
+                        tool_calls: Vec::new(),
+                        reasoning: json!({}),
+                    });
                 }
-                messages.push(Said::User { content: content(parts, is_mistral) });
+                messages.push(Said::User {
+                    content: content(parts, is_mistral),
+                });
             }
             Message::Assistant(round) => {
-                let ids: Vec<String> = round.tools().iter().map(|tool| ids.next(tool.id())).collect();
+                let ids: Vec<String> = round
+                    .tools()
+                    .iter()
+                    .map(|tool| ids.next(tool.id()))
+                    .collect();
                 messages.push(assistant(round, &ids, is_mistral, must_reason));
                 let results = round.tools().iter().zip(ids);
-                messages.extend(results.map(|(tool, id)| Said::Tool { tool_call_id: id, content: tool.result() }));
+                messages.extend(results.map(|(tool, id)| Said::Tool {
+                    tool_call_id: id,
+                    content: tool.result(),
+                }));
             }
         }
     }
@@ -184,30 +223,61 @@ pub(crate) fn content(parts: &[Part], is_mistral: bool) -> Content<'_> {
     Content::Parts(encoded.collect())
 }
 
-fn assistant<'a>(round: &'a Round, ids: &[String], is_mistral: bool, must_reason: bool) -> Said<'a> {
+fn assistant<'a>(
+    round: &'a Round,
+    ids: &[String],
+    is_mistral: bool,
+    must_reason: bool,
+) -> Said<'a> {
     let state = round.reasoning().unwrap_or(&Value::Null);
     let text = Some(round.text()).filter(|text| !text.is_empty());
     let content = match state["thinking"].as_str().filter(|_| is_mistral) {
         Some(thinking) => {
-            let mut thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": thinking}]});
+            let mut thinking =
+                json!({"type": "thinking", "thinking": [{"type": "text", "text": thinking}]});
             set(&mut thinking, "signature", state["signature"].as_str());
             let text = text.map(|text| json!({"type": "text", "text": text}));
             Some(Content::Parts([thinking].into_iter().chain(text).collect()))
         }
         None => text.map(|text| Content::Text(text.into())),
     };
-    let calls = round.tools().iter().zip(ids).enumerate().map(|(position, (tool, id))| Called {
-        id: id.clone(),
-        function: Invocation { name: tool.name(), arguments: tool.arguments() },
-        extra_content: state.get(format!("call {position}")),
-    });
+    let calls = round
+        .tools()
+        .iter()
+        .zip(ids)
+        .enumerate()
+        .map(|(position, (tool, id))| Called {
+            id: id.clone(),
+            function: Invocation {
+                name: tool.name(),
+                arguments: tool.arguments(),
+            },
+            extra_content: state.get(format!("call {position}")),
+        });
     let mut reasoning = json!({});
-    set(&mut reasoning, "reasoning_content", must_reason.then_some(""));
+    set(
+        &mut reasoning,
+        "reasoning_content",
+        must_reason.then_some(""),
+    );
     if !is_mistral {
-        let plain = if state.get("reasoning_details").is_some() { "" } else { "reasoning" };
-        for key in ["reasoning_content", "reasoning_details", "extra_content", plain] {
+        let plain = if state.get("reasoning_details").is_some() {
+            ""
+        } else {
+            "reasoning"
+        };
+        for key in [
+            "reasoning_content",
+            "reasoning_details",
+            "extra_content",
+            plain,
+        ] {
             set(&mut reasoning, key, state.get(key).cloned());
         }
     }
-    Said::Assistant { content, tool_calls: calls.collect(), reasoning }
+    Said::Assistant {
+        content,
+        tool_calls: calls.collect(),
+        reasoning,
+    }
 }

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use super::ending::{Ending, is_stated};
 use super::usage::{Counts, stated};
 use super::{
-    CODE, Codec, Decoder, Gathered, SEARCH, Seen, Target, argument_text, count, cut_off, items, json_text, string,
+    CODE, Codec, Decoder, Gathered, SEARCH, Seen, Target, argument_text, count, cut_off, items,
+    json_text, string,
 };
 
 const SIGNATURE: &str = "thoughtSignature";
@@ -24,8 +25,15 @@ pub(crate) struct Gemini;
 
 impl Codec for Gemini {
     fn path(&self, target: &Target) -> Vec<String> {
-        let method = if target.stream { "streamGenerateContent" } else { "generateContent" };
-        vec!["models".into(), format!("{}:{method}", target.model.trim_start_matches("models/"))]
+        let method = if target.stream {
+            "streamGenerateContent"
+        } else {
+            "generateContent"
+        };
+        vec![
+            "models".into(),
+            format!("{}:{method}", target.model.trim_start_matches("models/")),
+        ]
     }
 
     fn encode(&self, target: &Target, request: &ModelRequest) -> String {
@@ -70,7 +78,13 @@ impl Reading {
     }
 
     fn searched(&mut self, queries: &Seen<'_>) {
-        self.queries.extend(items(queries).iter().map(string).filter(|query| !query.is_empty()).map(String::from));
+        self.queries.extend(
+            items(queries)
+                .iter()
+                .map(string)
+                .filter(|query| !query.is_empty())
+                .map(String::from),
+        );
     }
 
     /// The API leaves out counts of zero, so only the total or the reply itself shows that one is missing.
@@ -81,7 +95,8 @@ impl Reading {
         // Thinking is counted beside the output, and a hosted tool's prompt beside the input.
         let counts = Counts {
             input: Some(
-                stated(usage.get("promptTokenCount"))?.saturating_add(count(usage.get("toolUsePromptTokenCount"))),
+                stated(usage.get("promptTokenCount"))?
+                    .saturating_add(count(usage.get("toolUsePromptTokenCount"))),
             ),
             output: Some(answer.saturating_add(thoughts)),
             total,
@@ -95,14 +110,27 @@ impl Reading {
     }
 
     fn meter(&self, gathered: &mut Gathered<'_, '_>) {
-        let Some(tokens) = self.usage.clone() else { return };
-        let ran_code = self.parts.iter().any(|part| part.get("executableCode").is_some());
-        gathered.meter(tokens.with_uses(SEARCH, self.queries.len() as u64).with_uses(CODE, ran_code.into()));
+        let Some(tokens) = self.usage.clone() else {
+            return;
+        };
+        let ran_code = self
+            .parts
+            .iter()
+            .any(|part| part.get("executableCode").is_some());
+        gathered.meter(
+            tokens
+                .with_uses(SEARCH, self.queries.len() as u64)
+                .with_uses(CODE, ran_code.into()),
+        );
     }
 }
 
 impl Decoder for Reading {
-    fn event(&mut self, event: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+    fn event(
+        &mut self,
+        event: &Seen<'_>,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError> {
         gathered.origin(event.get("responseId"), event.get("modelVersion"));
         let candidate = event.get("candidates").get(0);
         for part in items(candidate.get("content").get("parts")) {
@@ -120,7 +148,10 @@ impl Decoder for Reading {
         };
         keep(&mut self.finish_reason, candidate.get("finishReason"));
         keep(&mut self.continuation, candidate.get(CONTINUATION));
-        keep(&mut self.blocked, event.get("promptFeedback").get("blockReason"));
+        keep(
+            &mut self.blocked,
+            event.get("promptFeedback").get("blockReason"),
+        );
 
         let grounding = candidate.get("groundingMetadata");
         self.searched(grounding.get("webSearchQueries"));
@@ -135,7 +166,11 @@ impl Decoder for Reading {
         Ok(())
     }
 
-    fn whole(&mut self, body: &Seen<'_>, gathered: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
+    fn whole(
+        &mut self,
+        body: &Seen<'_>,
+        gathered: &mut Gathered<'_, '_>,
+    ) -> Result<(), ModelError> {
         self.event(body, gathered)
     }
 
@@ -146,9 +181,17 @@ impl Decoder for Reading {
 
     fn finish(self: Box<Self>, mut gathered: Gathered<'_, '_>) -> Result<Reply, ModelError> {
         self.meter(&mut gathered);
-        let Self { mut parts, finish_reason, continuation, blocked, .. } = *self;
+        let Self {
+            mut parts,
+            finish_reason,
+            continuation,
+            blocked,
+            ..
+        } = *self;
         let ending = match (blocked, finish_reason.as_deref(), continuation) {
-            (Some(reason), ..) => Ending::refused(&format!("the provider blocked it as `{reason}`")),
+            (Some(reason), ..) => {
+                Ending::refused(&format!("the provider blocked it as `{reason}`"))
+            }
             (None, None, _) => return Err(cut_off()),
             (None, Some("CONTINUATION"), Some(token)) => {
                 parts.push(json!({CONTINUATION: token}));
@@ -159,21 +202,45 @@ impl Decoder for Reading {
 
         let calls = parts.iter().filter_map(|part| part.get("functionCall"));
         let calls: Vec<ToolCall> = calls
-            .map(|call| ToolCall::new(string(&call["id"]), string(&call["name"]), argument_text(&call["args"])))
+            .map(|call| {
+                ToolCall::new(
+                    string(&call["id"]),
+                    string(&call["name"]),
+                    argument_text(&call["args"]),
+                )
+            })
             .collect();
         let shown = parts.iter().filter(|part| part["thought"] != true);
-        let files: Vec<_> = shown.filter_map(|part| inline_file(&part["inlineData"])).collect();
-        let has_state = parts.iter().any(|part| part.get(SIGNATURE).or(part.get(CONTINUATION)).is_some());
+        let files: Vec<_> = shown
+            .filter_map(|part| inline_file(&part["inlineData"]))
+            .collect();
+        let has_state = parts
+            .iter()
+            .any(|part| part.get(SIGNATURE).or(part.get(CONTINUATION)).is_some());
 
         let reply = gathered.reply(ending, calls, has_state.then(|| parts.into()))?;
-        Ok(files.into_iter().fold(reply, |reply, (name, bytes)| reply.with_artefact(&name, bytes)))
+        Ok(files.into_iter().fold(reply, |reply, (name, bytes)| {
+            reply.with_artefact(&name, bytes)
+        }))
     }
 }
 
 /// A file that code made. It comes with no name, so it is named for its content.
 fn inline_file(data: &Value) -> Option<(String, Vec<u8>)> {
     let encoded = data["data"].as_str()?;
-    let ending = string(&data["mimeType"]).rsplit('/').next()?.split('+').next()?;
-    let bytes = STANDARD.decode(encoded.replace('-', "+").replace('_', "/")).ok()?;
-    Some((format!("figure-{:06x}.{ending}", BuildHasherDefault::<DefaultHasher>::new().hash_one(&bytes) >> 40), bytes))
+    let ending = string(&data["mimeType"])
+        .rsplit('/')
+        .next()?
+        .split('+')
+        .next()?;
+    let bytes = STANDARD
+        .decode(encoded.replace('-', "+").replace('_', "/"))
+        .ok()?;
+    Some((
+        format!(
+            "figure-{:06x}.{ending}",
+            BuildHasherDefault::<DefaultHasher>::new().hash_one(&bytes) >> 40
+        ),
+        bytes,
+    ))
 }

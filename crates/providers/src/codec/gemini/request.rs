@@ -14,9 +14,18 @@ pub(super) fn body(target: &Target, request: &ModelRequest) -> Value {
     let mut config = json!({"maxOutputTokens": request.max_output_tokens()});
     set(&mut config, "temperature", request.temperature());
     set(&mut config, "topP", request.top_p());
-    set(&mut config, "thinkingConfig", request.effort().map(|effort| json!({"thinkingLevel": effort})));
+    set(
+        &mut config,
+        "thinkingConfig",
+        request
+            .effort()
+            .map(|effort| json!({"thinkingLevel": effort})),
+    );
     let can_mix = (request.tools().is_empty() && !has_hosted) || !target.model.contains("gemini-2");
-    if let Some(schema) = request.output_schema().filter(|_| can_mix && !request.tool_required()) {
+    if let Some(schema) = request
+        .output_schema()
+        .filter(|_| can_mix && !request.tool_required())
+    {
         config["responseMimeType"] = "application/json".into();
         config["responseJsonSchema"] = schema.clone();
     }
@@ -33,8 +42,8 @@ pub(super) fn body(target: &Target, request: &ModelRequest) -> Value {
     let declarations = request.tools().iter().map(|tool| {
         json!({"name": tool.name(), "description": tool.description(), "parametersJsonSchema": tool.parameters()})
     });
-    let functions =
-        (!request.tools().is_empty()).then(|| json!({"functionDeclarations": declarations.collect::<Value>()}));
+    let functions = (!request.tools().is_empty())
+        .then(|| json!({"functionDeclarations": declarations.collect::<Value>()}));
     if functions.is_some() && has_hosted {
         body["toolConfig"] = json!({"includeServerSideToolInvocations": true});
     } else if request.tool_required() {
@@ -55,7 +64,9 @@ fn continuation(round: &Round) -> Option<&str> {
 }
 
 fn contents(request: &ModelRequest) -> Vec<Value> {
-    let turn = |role: &str, parts: Vec<Value>| Value::from_iter([("role", Value::from(role)), ("parts", parts.into())]);
+    let turn = |role: &str, parts: Vec<Value>| {
+        Value::from_iter([("role", Value::from(role)), ("parts", parts.into())])
+    };
     let mut contents = Vec::new();
     let mut after_results = false;
     // An unfinished reply is no turn. Its parts start the turn that finished it.
@@ -74,7 +85,10 @@ fn contents(request: &ModelRequest) -> Vec<Value> {
                 unfinished.extend(parts.filter(|part| part.get(CONTINUATION).is_none()));
             }
             Message::Assistant(round) => {
-                contents.push(turn("model", own_parts(round, std::mem::take(&mut unfinished))));
+                contents.push(turn(
+                    "model",
+                    own_parts(round, std::mem::take(&mut unfinished)),
+                ));
                 after_results = !round.tools().is_empty();
                 if after_results {
                     contents.push(turn("user", results(round)));
@@ -89,7 +103,11 @@ fn results(round: &Round) -> Vec<Value> {
     let results = round.tools().iter().map(|tool| {
         let key = if tool.is_error() { "error" } else { "output" };
         let mut result = json!({"name": tool.name(), "response": {key: tool.result()}});
-        set(&mut result, "id", Some(tool.id()).filter(|id| !id.is_empty()));
+        set(
+            &mut result,
+            "id",
+            Some(tool.id()).filter(|id| !id.is_empty()),
+        );
         json!({"functionResponse": result})
     });
     results.collect()
@@ -119,7 +137,8 @@ fn own_parts<'a>(round: &'a Round, start: Vec<&'a Value>) -> Vec<Value> {
     };
     let kept = sent.into_iter().filter_map(|part| {
         if part.get("functionCall").is_none() {
-            return (part.get(SIGNATURE).is_some() || (part["text"] != "" && part["thought"] != true))
+            return (part.get(SIGNATURE).is_some()
+                || (part["text"] != "" && part["thought"] != true))
                 .then(|| part.clone());
         }
         let mut call = calls.next()?;
@@ -128,8 +147,10 @@ fn own_parts<'a>(round: &'a Round, start: Vec<&'a Value>) -> Vec<Value> {
     });
     let mut parts: Vec<Value> = kept.collect();
     parts.extend(calls);
-    if let Some(first) =
-        parts.iter_mut().find(|part| part.get("functionCall").is_some()).filter(|first| first.get(SIGNATURE).is_none())
+    if let Some(first) = parts
+        .iter_mut()
+        .find(|part| part.get("functionCall").is_some())
+        .filter(|first| first.get(SIGNATURE).is_none())
     {
         first[SIGNATURE] = UNSIGNED.into();
     }
