@@ -805,3 +805,100 @@ async fn quoted_text_cannot_close_its_quoting_and_a_view_only_grows() {
         assert!(matches!(pair[1].messages().last(), Some(Message::User(_))));
     }
 }
+
+#[tokio::test]
+async fn a_specialists_answer_stands_when_control_comes_back_and_nothing_is_added() {
+    let hands_back = say("42").with_calls(transfer("a").calls().to_vec());
+    for mode in MODES {
+        for (specialist, reply) in [
+            (agent("b").handoff("a"), hands_back.clone()),
+            (agent("b").then("a"), say("42")),
+        ] {
+            let model = ScriptedModel::new()
+                .on("a", [transfer("b"), say(" ")])
+                .on("b", [reply]);
+            let report = mode
+                .ask([agent("a").handoff("b"), specialist], &model, Limits::new())
+                .await
+                .unwrap();
+            assert_eq!(
+                (report.output(), report.agent(), report.usage().calls()),
+                ("42", Some("b"), 3)
+            );
+        }
+
+        // An agent that has not had its turn yet owes an answer of its own.
+        let model = ScriptedModel::new()
+            .on("a", [say("Draft.")])
+            .on("b", [say(""), say("Edited.")]);
+        let report = mode
+            .ask([agent("a").then("b"), agent("b")], &model, Limits::new())
+            .await
+            .unwrap();
+        assert_eq!(report.output(), "Edited.");
+    }
+}
+
+#[tokio::test]
+async fn a_summary_is_written_from_what_its_sender_was_shown() {
+    let hides = |entries: Vec<Entry>| {
+        entries
+            .into_iter()
+            .filter(|entry| entry.author() != Some("a"))
+            .collect()
+    };
+    let says = |text: &str, to: &str| say(text).with_calls(transfer(to).calls().to_vec());
+    let summary = || Edge::to("c").context(ContextPolicy::Summary);
+    for first in [
+        Edge::to("b").context(ContextPolicy::Input),
+        Edge::to("b").filter(hides),
+    ] {
+        for second in [summary(), summary().filter(|entries| entries)] {
+            let model = ScriptedModel::new()
+                .on("a", [says("A secret.", "b")])
+                .on("b", [says("A finding.", "c"), say("A summary.")])
+                .on("c", [say("Done.")]);
+            let team = [
+                agent("a").handoff(first.clone()),
+                agent("b").handoff(second),
+                agent("c"),
+            ];
+            runtime(team, model.clone(), Limits::new())
+                .run("go")
+                .await
+                .unwrap();
+
+            let sent: Vec<String> = model
+                .requests()
+                .iter()
+                .map(|request| request.text())
+                .collect();
+            assert!(sent.iter().all(|text| !text.contains("secret")), "{sent:?}");
+            assert!(sent[2].contains("A finding.") && sent[3].contains("A summary."));
+        }
+    }
+}
+
+#[test]
+fn a_detached_run_whose_task_is_cancelled_ends_as_cancelled() {
+    let new_executor = || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap()
+    };
+    let executor = new_executor();
+    let run = runtime([agent("a")], always(say("Hello.")), Limits::new()).run("go");
+    let id = run.id().to_owned();
+    let detached = {
+        let _inside = executor.enter();
+        run.detach()
+    };
+    drop(executor);
+
+    let error = new_executor().block_on(detached).unwrap_err();
+    assert_eq!(
+        (error.kind(), error.report().run_id()),
+        (StopKind::Cancelled, &*id)
+    );
+}

@@ -348,3 +348,41 @@ async fn an_overflow_fails_or_makes_room_in_large_steps_and_the_stored_history_s
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_runtime_that_was_built_tightens_its_keys_rate_limit() {
+    struct Keyed;
+
+    impl handoff::model::Model for Keyed {
+        fn info(&self) -> handoff::model::ModelInfo {
+            handoff::model::ModelInfo::new("test", "keyed").account("a key of this test alone")
+        }
+
+        async fn call(
+            &self,
+            _: &handoff::model::ModelRequest,
+            _: &mut handoff::model::Draft<'_>,
+        ) -> Result<handoff::model::Reply, ModelError> {
+            Ok(say("Done."))
+        }
+    }
+
+    let live = runtime([agent("a")], Keyed, Limits::new());
+    let slow = handoff::Runtime::builder(crate::support::team([agent("a")]))
+        .model(ModelConfig::new(Keyed).requests_per_minute(1));
+    slow.forecast(100).unwrap();
+    slow.clone()
+        .alias("broken", ModelConfig::new(Keyed).concurrency(0))
+        .build()
+        .unwrap_err();
+
+    let seconds_for_two_runs = async || {
+        let started = tokio::time::Instant::now();
+        live.run("one").await.unwrap();
+        live.run("two").await.unwrap();
+        started.elapsed().as_secs()
+    };
+    assert_eq!(seconds_for_two_runs().await, 0);
+    let _built = slow.build().unwrap();
+    assert_eq!(seconds_for_two_runs().await, 60);
+}

@@ -219,12 +219,17 @@ async fn check(
 }
 
 async fn check_seeds(first: u64) {
-    use ModelErrorKind::{Cut, Quota, Refusal, Server};
+    use ModelErrorKind::{Cut, Quota, RateLimit, Refusal, Server};
     let cases: u64 =
         std::env::var("HANDOFF_RESUME_CASES").map_or(12, |cases| cases.parse().unwrap());
     let (mut cuts, mut endings) = (0, HashMap::new());
     for seed in first..first + cases {
-        cuts += check(seed, &[Server, Cut, Quota, Refusal], &mut endings).await;
+        cuts += check(
+            seed,
+            &[Server, Cut, Quota, RateLimit, Refusal],
+            &mut endings,
+        )
+        .await;
     }
     println!("{cases} topologies, {cuts} cuts, {endings:?}");
     assert!(

@@ -107,7 +107,7 @@ impl Plan {
         );
         let models = aliases.iter().map(|(alias, config)| PlannedModel {
             alias: alias.clone(),
-            gate: Gate::of(config),
+            gate: Arc::default(),
             fallback: config
                 .fallback
                 .as_ref()
@@ -157,6 +157,13 @@ impl Plan {
         }
         plan.check(problems);
         plan
+    }
+
+    /// Joins each model to the rate limiter of its key, which tightens that for every runtime in the process.
+    pub(crate) fn share_rate_limiters(&mut self) {
+        for model in &mut self.models {
+            model.gate = Gate::of(&model.config);
+        }
     }
 
     pub(crate) fn graph(&self) -> &Graph {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream};
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
@@ -83,7 +83,10 @@ impl Run {
 
     /// Runs it on a tokio task of its own, which goes on if the handle is dropped.
     pub fn detach(self) -> Detached {
-        Detached(tokio::spawn(self))
+        Detached {
+            id: self.id.clone(),
+            task: tokio::spawn(self),
+        }
     }
 }
 
@@ -162,15 +165,24 @@ impl Stream for Events {
 }
 
 /// A run on a task of its own. Awaiting it gives the run's ending.
+///
+/// If its tokio runtime shuts down first, it ends as cancelled, with an empty report.
 #[derive(Debug)]
-pub struct Detached(JoinHandle<Ending>);
+pub struct Detached {
+    id: Name,
+    task: JoinHandle<Ending>,
+}
 
 impl Future for Detached {
     type Output = Ending;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Ending> {
-        self.0.poll_unpin(context).map(|joined| {
-            joined.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
+        let joined = ready!(self.task.poll_unpin(context));
+        Poll::Ready(match joined.map_err(JoinError::try_into_panic) {
+            Ok(ending) => ending,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // Its tokio runtime has shut down.
+            Err(Err(_)) => Report::of_stop(&self.id, crate::exec::cancelled()).into_ending(),
         })
     }
 }

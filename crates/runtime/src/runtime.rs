@@ -187,9 +187,10 @@ impl RuntimeBuilder {
     /// It logs a warning for each setting that a provider is known to refuse.
     pub fn build(self) -> Result<Runtime, SetupError> {
         let mut problems = Vec::new();
-        let plan = Plan::new(self, &mut problems);
+        let mut plan = Plan::new(self, &mut problems);
         plan.unready(&mut problems);
         let warnings = SetupError::unless_sound(problems)?;
+        plan.share_rate_limiters();
         // A file's loader gives these with their lines.
         if plan.origin.is_none() {
             for warning in warnings {

@@ -284,7 +284,7 @@ impl Branch {
                 if reply.finish == Finish::Length && hold.is_all_that_fits(flight.output_cap) =>
             {
                 let message = format!(
-                    "its reply filled the {} tokens that the window had room for",
+                    "its reply filled the {} tokens that were left of the model's `context_window`",
                     hold.output
                 );
                 Err(ModelError::new(ModelErrorKind::ContextOverflow, message).billed(reply.usage))

@@ -99,6 +99,8 @@ pub(super) struct Branch {
     pub span: Span,
     pub keys: Key,
     pub entries: Vec<Entry>,
+    /// What the node in control was shown instead of the entries, and how many entries there were then.
+    pub narrowed: Option<(Vec<Entry>, usize)>,
     pub input: Arc<str>,
     pub outputs: Arc<Outputs>,
     pub depth: u32,
@@ -312,6 +314,7 @@ impl Branch {
             span: self.span.clone(),
             keys,
             entries,
+            narrowed: None,
             input: self.input.clone(),
             outputs: Outputs::over(self.outputs.clone()),
             depth: self.depth,
@@ -362,6 +365,7 @@ impl Branch {
                 Start::At(node) => Ok(Arrival {
                     node,
                     shown: None,
+                    answer: None,
                     payload: self.visit.payload.clone(),
                 }),
                 Start::Along(choice) => self.take(choice).await,

@@ -211,9 +211,9 @@ impl Branch {
         let Some(journal) = self.run.journal.clone() else {
             return Ok(());
         };
-        while journal.peek(&self.keys.clone().take().attempt(1)).is_some() {
+        while !journal.attempts(&self.keys.clone().take()).is_empty() {
             let key = self.keys.take();
-            for number in 1.. {
+            for number in journal.attempts(&key) {
                 let Some(Happened::Call(row)) =
                     journal.recall(&key.attempt(number), &self.visit.agent, What::Call)?
                 else {

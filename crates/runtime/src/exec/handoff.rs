@@ -26,6 +26,8 @@ pub(super) struct Choice {
     pub reason: Option<Arc<str>>,
     pub payload: Option<Arc<Value>>,
     pub scores: IndexMap<Name, f32>,
+    /// What the sender said as it passed control on.
+    pub answer: Option<crate::outputs::Output>,
 }
 
 impl Choice {
@@ -37,6 +39,7 @@ impl Choice {
             reason: None,
             payload: None,
             scores: IndexMap::new(),
+            answer: None,
         })
     }
 }
@@ -83,7 +86,19 @@ impl Branch {
             left: self.bounds.purse.left(),
         });
         let outer = std::mem::replace(&mut self.span, span);
+        let mut this_turn = self
+            .entries
+            .iter()
+            .rev()
+            .take_while(|entry| !entry.is_user());
+        let comes_back = edge.kind != EdgeKind::Delegate
+            && this_turn.any(
+                |entry| matches!(entry.body(), Body::Handoff { from, .. } if *from == record.to),
+            );
         let mut arrival = self.cross(edge, record).await;
+        if let (Ok(arrival), true) = (&mut arrival, comes_back) {
+            arrival.answer = choice.answer;
+        }
         let span = std::mem::replace(&mut self.span, outer);
         match &mut arrival {
             Ok(arrival) => {
@@ -146,24 +161,57 @@ impl Branch {
             self.log.handed_off(record);
             return Ok(Arrival {
                 node: edge.to,
+                answer: None,
                 shown: None,
                 payload,
             });
         }
         self.log.handed_off(record.clone());
-        let allowed = self.filtered(rules, self.entries.len()).await?;
+        let seen = match &self.narrowed {
+            Some((shown, since)) if rules.context == ContextPolicy::Summary => {
+                [shown, &self.entries[*since..]].concat()
+            }
+            _ => self.entries.clone(),
+        };
+        let offered = if rules.filter.is_some() {
+            seen.clone()
+        } else {
+            self.entries.clone()
+        };
+        let allowed = self.filtered(rules, offered).await?;
         let mut summary = None;
-        let before = allowed.iter().filter(|entry| {
-            !entry.rendered().parts.is_empty() && Some(*entry) != self.entries.last()
-        });
-        if rules.context == ContextPolicy::Summary && before.clone().count() > 1 {
-            let before: Vec<Entry> = before.cloned().collect();
+        let worth_telling = |entries: &[Entry]| -> Vec<Entry> {
+            let is_told = |entry: &&Entry| {
+                !entry.rendered().parts.is_empty() && Some(*entry) != self.entries.last()
+            };
+            entries.iter().filter(is_told).cloned().collect()
+        };
+        let whole = worth_telling(&allowed);
+        let mut before = if rules.filter.is_some() {
+            whole.clone()
+        } else {
+            worth_telling(&seen)
+        };
+        let mut is_needed = before.len() > 1;
+        // Release 93af803 summarised the whole transcript, and its stored runs go on as they went.
+        if let Some(journal) = self.journal() {
+            let next = self.keys.clone().take();
+            is_needed = !journal.attempts(&next).is_empty()
+                || (is_needed && journal.peek(&next.to_string()).is_none());
+            if let Some(call) = journal.answered(&next)
+                && journal.list(&call.print.shown)? == super::summary::view_of(&whole).shown()
+            {
+                before = whole;
+            }
+        }
+        if rules.context == ContextPolicy::Summary && is_needed {
             summary = Some(Box::pin(self.summarise(edge.from, &before)).await?);
             self.entries.pop();
             self.entries.push(entry(summary.clone()));
         }
         Ok(Arrival {
             node: edge.to,
+            answer: None,
             shown: Some(narrowed(rules.context, allowed, from, summary.as_deref())),
             payload,
         })
@@ -185,9 +233,8 @@ impl Branch {
         .of(scope.clone())
     }
 
-    /// The first `count` entries, through the edge's filter.
-    async fn filtered(&mut self, rules: &Rules, count: usize) -> Result<Vec<Entry>, Stop> {
-        let entries = self.entries[..count].to_vec();
+    /// The entries, through the edge's filter.
+    async fn filtered(&mut self, rules: &Rules, entries: Vec<Entry>) -> Result<Vec<Entry>, Stop> {
         let Some(filter) = &rules.filter else {
             return Ok(entries);
         };
@@ -235,7 +282,9 @@ impl Branch {
         else {
             return Ok(None);
         };
-        let allowed = self.filtered(&edge.data.rules, at + 1).await?;
+        let allowed = self
+            .filtered(&edge.data.rules, self.entries[..=at].to_vec())
+            .await?;
         let mut shown = narrowed(edge.data.rules.context, allowed, &from, summary.as_deref());
         shown.extend_from_slice(&self.entries[at + 1..]);
         Ok(Some(shown))

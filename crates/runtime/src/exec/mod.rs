@@ -58,6 +58,8 @@ struct Arrival {
     /// What the node is shown, if not the branch's whole transcript.
     shown: Option<Vec<Entry>>,
     payload: Option<Arc<Value>>,
+    /// What the sender answered, if control is coming back to a node that had handed off.
+    answer: Option<Output>,
 }
 
 /// How a node gives up control.
@@ -102,7 +104,10 @@ impl Branch {
                 return Ok(Break(Some(output)));
             }
             Next::Answer(output) => match self.fixed_choice(id).await? {
-                Some(choice) => choice,
+                Some(mut choice) => {
+                    choice.answer = Some(output);
+                    choice
+                }
                 None => return Ok(Break(Some(output))),
             },
         };
@@ -166,14 +171,18 @@ impl Branch {
         &mut self,
         node: &Node,
         Arrival {
-            node: id, shown, ..
+            node: id,
+            shown,
+            answer,
+            ..
         }: Arrival,
     ) -> Result<Next, Stop> {
+        self.narrowed = shown.clone().map(|shown| (shown, self.entries.len()));
         let settings = &node.data;
         self.guard(&settings.input_guards, self.input.clone(), "input guard")
             .await?;
         if settings.is_agent() {
-            return match self.choose(id, shown).await? {
+            return match self.choose(id, shown, answer).await? {
                 Next::Answer(output) => self.accept(id, output).await.map(Next::Answer),
                 other => Ok(other),
             };
@@ -192,7 +201,8 @@ impl Branch {
         let output = self.accept(id, output).await?;
         if !self.exits_loop && offered(self.run.plan.clone().graph(), id).next().is_some() {
             given.extend(self.entries.last().cloned());
-            if let handoff @ Next::Handoff(_) = Box::pin(self.choose(id, Some(given))).await? {
+            if let handoff @ Next::Handoff(_) = Box::pin(self.choose(id, Some(given), None)).await?
+            {
                 return Ok(handoff);
             }
         }

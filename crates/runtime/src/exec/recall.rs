@@ -13,13 +13,8 @@ use crate::usage::Usage;
 impl Branch {
     /// How the next call was laid out, if its reply is on record.
     pub(super) fn recorded_layout(&self) -> Option<Layout> {
-        let (journal, key) = (self.journal()?, self.keys.clone().take());
-        (1..)
-            .map_while(|number| journal.peek(&key.attempt(number)))
-            .find_map(|row| match row {
-                Happened::Call(call) => call.reply.as_ref().map(|_| call.layout),
-                _ => None,
-            })
+        let call = self.journal()?.answered(&self.keys.clone().take())?;
+        Some(call.layout)
     }
 
     /// Books the recorded attempts after the `made`th, up to the first with a reply, and gives that reply.
@@ -35,18 +30,22 @@ impl Branch {
         let Some(journal) = self.run.journal.clone() else {
             return Ok(None);
         };
-        let (mut overflow, has_gone_on) = (
-            None,
-            journal.peek(&self.keys.clone().take().attempt(1)).is_some(),
-        );
-        while let Some(Happened::Call(row)) =
-            journal.recall(&key.attempt(*made + 1), &self.visit.agent, What::Call)?
-        {
+        let mut overflow = None;
+        let has_gone_on = !journal.attempts(&self.keys.clone().take()).is_empty();
+        for number in journal.attempts(key) {
+            if number <= *made {
+                continue;
+            }
+            let Some(Happened::Call(row)) =
+                journal.recall(&key.attempt(number), &self.visit.agent, What::Call)?
+            else {
+                break;
+            };
             if matches!(journal.peek(&key.attempt(*made)), Some(Happened::Call(before)) if before.model != row.model)
             {
                 *paused = None;
             }
-            *made += 1;
+            *made = number;
             if self.is_recharging() {
                 self.bounds.purse.recall(row.usage.amount(Duration::ZERO));
             }

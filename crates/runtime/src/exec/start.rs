@@ -287,6 +287,7 @@ fn first_branch(
         span,
         keys: Default::default(),
         entries,
+        narrowed: None,
         input,
         outputs: Default::default(),
         depth,
@@ -407,6 +408,7 @@ impl Branch {
         match self
             .walk(Arrival {
                 node: start,
+                answer: None,
                 shown,
                 payload: None,
             })

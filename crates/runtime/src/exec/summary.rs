@@ -17,6 +17,23 @@ const SUMMARISE: &str = "Summarise this conversation for a colleague who takes i
 const NOW: &str = "Write the summary now.";
 pub(crate) const SUMMARY_BYTES: u64 = (SUMMARISE.len() + NOW.len()) as u64;
 
+pub(super) fn view_of(entries: &[Entry]) -> View {
+    let as_text = |entry: &Entry| {
+        if entry.is_user() {
+            Entry::user(entry.text())
+        } else {
+            entry.clone()
+        }
+    };
+    let entries: Vec<Entry> = entries
+        .iter()
+        .map(as_text)
+        .chain([Entry::note(NOW)])
+        .collect();
+    // No agent has the empty name, so every turn is quoted.
+    View::of(&"".into(), &entries)
+}
+
 impl Branch {
     /// A summary of `entries`, paid for by the agent that has control.
     pub(super) async fn summarise(
@@ -24,25 +41,12 @@ impl Branch {
         id: NodeId,
         entries: &[Entry],
     ) -> Result<Arc<str>, Stop> {
-        let as_text = |entry: &Entry| {
-            if entry.is_user() {
-                Entry::user(entry.text())
-            } else {
-                entry.clone()
-            }
-        };
-        let entries: Vec<Entry> = entries
-            .iter()
-            .map(as_text)
-            .chain([Entry::note(NOW)])
-            .collect();
         let model = self
             .run
             .plan
             .summarizer(id)
             .ok_or_else(|| self.modelless())?;
-        // No agent has the empty name, so every turn is quoted.
-        let mut call = Call::new(model, SUMMARISE.into(), View::of(&"".into(), &entries));
+        let mut call = Call::new(model, SUMMARISE.into(), view_of(entries));
         call.is_aside = true;
         for _ in 0..=CORRECTIONS {
             let reply = self.ask(&mut call).await?;

@@ -216,8 +216,9 @@ impl Branch {
             return Err(stop);
         }
         match leaving {
-            Some(Leaving::Handoff(choice)) => {
+            Some(Leaving::Handoff(mut choice)) => {
                 if let Some(said) = said.filter(|_| node.data.output_guards.is_empty()) {
+                    choice.answer = Some(said.clone());
                     self.keep_output(node.name.clone(), said);
                 }
                 return Ok(ControlFlow::Break(Next::Handoff(choice)));

@@ -36,6 +36,8 @@ pub(super) struct Turn {
     pub owes_tool_call: bool,
     /// The answer of the one delegate that the last reply called.
     pub returned: Option<Output>,
+    /// The answer that came back with control, until the agent does something.
+    pub handed_back: Option<Output>,
 }
 
 impl Branch {
@@ -44,6 +46,7 @@ impl Branch {
         &mut self,
         id: NodeId,
         shown: Option<Vec<Entry>>,
+        answer: Option<Output>,
     ) -> Result<Next, Stop> {
         let plan = self.run.plan.clone();
         let node = plan.graph().node(id);
@@ -80,6 +83,7 @@ impl Branch {
             is_landing: false,
             owes_tool_call,
             returned: None,
+            handed_back: answer,
         };
         turn.call.streams = node.data.is_agent() && node.data.output_guards.is_empty();
         turn.call.reuse = self.reuse(node, &turn.offer);
@@ -112,6 +116,18 @@ impl Branch {
                 reply => reply?,
             };
             turn.owes_tool_call &= !reply.used_hosted_tool();
+            if let Some(answer) = turn.handed_back.take() {
+                // Release 93af803 asked again instead, and its stored runs go on as they went.
+                let was_asked_again = |journal: &crate::journal::Journal| {
+                    journal.has_later_call(&self.keys, &turn.call.system)
+                };
+                if reply.calls.is_empty()
+                    && reply.text.trim().is_empty()
+                    && !self.journal().is_some_and(was_asked_again)
+                {
+                    turn.returned = Some(answer);
+                }
+            }
             let fault = if reply.calls.is_empty() {
                 match self.as_answer(node, turn, &reply.text) {
                     Ok(output) => {

@@ -13,6 +13,8 @@ use crate::view::Size;
 /// Up to this many uses of a hosted tool are given up one at a time, and more than that by halves.
 const FEW_USES: u32 = 16;
 
+const LIKELY_BYTES_PER_TOKEN: u64 = 4;
+
 impl Call {
     /// The most tokens in the request, and whether it also has an image or a document that nothing bounds.
     pub(super) fn input_bound(&self, info: &ModelInfo) -> (u64, bool) {
@@ -53,14 +55,20 @@ impl Call {
             .min(self.output_limit.unwrap_or(u64::MAX))
     }
 
-    /// What the window leaves for output beside a request of at most `input` tokens.
-    fn room_in_window(&self, info: &ModelInfo, input: u64) -> u64 {
-        // The bound is several times the true size, so it may not take the last quarter. The provider says if that is so.
-        let by_bound = info
-            .details
+    /// What the window leaves for output.
+    ///
+    /// No money rests on this, so it goes by the request's likely size. A provider that finds too little room says so.
+    fn room_in_window(&self, info: &ModelInfo) -> u64 {
+        let input = match self.metered {
+            Some((tokens, then)) => {
+                tokens.saturating_add((self.view.size.bytes - then.bytes) / LIKELY_BYTES_PER_TOKEN)
+            }
+            None => FRAMING_TOKENS + self.bytes() / LIKELY_BYTES_PER_TOKEN,
+        };
+        let room = |window: u64| window.saturating_sub(input).max(window.div_ceil(4));
+        info.details
             .context_window
-            .map(|window| window.saturating_sub(input).max(window.div_ceil(4)));
-        by_bound
+            .map(room)
             .into_iter()
             .chain(self.window_room)
             .min()
@@ -74,9 +82,7 @@ impl Branch {
         let config = &self.run.plan.models[call.model].config;
         let info = &config.info;
         let (input, unbounded) = call.input_bound(info);
-        let output = call
-            .output_cap(config)
-            .min(call.room_in_window(info, input));
+        let output = call.output_cap(config).min(call.room_in_window(info));
         let calls_made = self.run.calls.load(Ordering::Relaxed);
 
         let with_uses = |max_uses: u32| {

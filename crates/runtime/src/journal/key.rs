@@ -34,6 +34,18 @@ impl Key {
         step.is_some_and(|step| (u64::from(self.step) + 1..=last.step.into()).contains(&step))
     }
 
+    /// Whether a row is at a later step of this same branch.
+    pub(crate) fn is_before(&self, row: &str) -> bool {
+        let Some(rest) = row.strip_prefix(&*self.branch) else {
+            return false;
+        };
+        !rest.contains('/')
+            && in_order(rest)
+                .0
+                .first()
+                .is_some_and(|&step| step > self.step.into())
+    }
+
     /// The row of one attempt at the call or tool here, from 1.
     pub(crate) fn attempt(&self, number: u32) -> String {
         format!("{self}#{number}")

@@ -104,6 +104,46 @@ impl Journal {
         self.recorded.get(key).map(|row| &row.event)
     }
 
+    /// The numbers of the recorded attempts at a model call, in order. One that the rate limiter turned away has no row.
+    pub(crate) fn attempts(&self, key: &Key) -> Vec<u32> {
+        let prefix = format!("{key}#");
+        let rows = self.recorded.range(prefix.clone()..);
+        let suffixes = rows.map_while(|(row, _)| row.strip_prefix(&prefix));
+        let mut numbers: Vec<u32> = suffixes.filter_map(|number| number.parse().ok()).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+
+    /// The recorded attempt at a model call that first drew a reply.
+    pub(crate) fn answered(&self, key: &Key) -> Option<&CallRow> {
+        self.attempts(key)
+            .into_iter()
+            .find_map(|number| match self.peek(&key.attempt(number))? {
+                Happened::Call(call) if call.reply.is_some() => Some(&**call),
+                _ => None,
+            })
+    }
+
+    /// Whether the visit that is at `key` went on to make another call under these instructions.
+    pub(crate) fn has_later_call(&self, key: &Key, instructions: &str) -> bool {
+        let branch = self.recorded.range(key.branch.to_string()..);
+        let branch = branch.take_while(|(row, _)| row.starts_with(&*key.branch));
+        let mut later: Vec<_> = branch.filter(|(row, _)| key.is_before(row)).collect();
+        later.sort_by_cached_key(|(row, _)| key::in_order(row));
+
+        let state = self.state.lock();
+        let events = later.into_iter().map(|(_, row)| &row.event);
+        events
+            .take_while(|event| !matches!(event, Happened::Visit { .. }))
+            .any(|event| match event {
+                Happened::Call(call) => state
+                    .shelf
+                    .get::<String>(&call.print.instructions)
+                    .is_ok_and(|then| then == instructions),
+                _ => false,
+            })
+    }
+
     /// The row at `key`, which must be the record of this same effect.
     pub(crate) fn recall(
         &self,

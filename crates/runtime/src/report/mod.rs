@@ -149,6 +149,15 @@ fn without_bytes<S: serde::Serializer>(files: &[Media], serializer: S) -> Result
 }
 
 impl Report {
+    /// The report of a run of which nothing is known but how it ended.
+    pub(crate) fn of_stop(run_id: &str, stop: Stop) -> Self {
+        Self(Arc::new(Fields {
+            status: Status::of(Some(&stop)),
+            stop: Some(stop),
+            ..Fields::of(run_id)
+        }))
+    }
+
     pub(crate) fn into_ending(self) -> Result<Self, RunError> {
         match self.0.stop.clone() {
             Some(stop) => Err(RunError { stop, report: self }),

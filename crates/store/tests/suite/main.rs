@@ -22,6 +22,7 @@ mod format;
 mod interruption;
 mod keys;
 mod pools;
+mod released_faults;
 mod resume;
 mod sessions;
 mod support;
