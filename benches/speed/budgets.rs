@@ -9,15 +9,21 @@ use crate::measure::{chain, report, timed, tokio};
 
 pub fn run() {
     let (tokio, pool) = (tokio(), Pool::new("team", Caps::new().tokens(u64::MAX)));
-    report("reserve and settle, on a run and a pool", || {
-        timed(|| {
-            tokio
-                .block_on(handoff_runtime::internal::reserve_and_settle(
-                    &pool, 100_000,
-                ))
-                .unwrap()
-        }) / 100_000
-    });
+    let runtime = chain(1, None);
+    for (label, limits) in [
+        ("a run of one call, with no pool", Limits::new()),
+        ("a run of one call, on a pool", Limits::new().pool(&pool)),
+    ] {
+        let runs = async || {
+            for _ in 0..10_000 {
+                runtime
+                    .run(Request::new("go").limits(limits.clone()))
+                    .await
+                    .unwrap();
+            }
+        };
+        report(label, || timed(|| tokio.block_on(runs())) / 10_000);
+    }
     let runtime = chain(1, Some(Duration::ZERO));
     for runs in [100, 1000, 10_000] {
         report(

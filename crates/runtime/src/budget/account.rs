@@ -10,11 +10,10 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::amount::{Amount, Caps, Resource};
 use super::window::Calendar;
-use crate::Name;
-use crate::journal::backend::Draw;
-use crate::stop::{Scope, Shortfall, Stop};
+use crate::base::Name;
+use crate::base::amount::{Amount, Caps, Resource};
+use crate::base::stop::{Scope, Shortfall, Stop};
 
 /// How long a run keeps its claim without calling a model, once others are waiting.
 pub(super) const IDLE: Duration = Duration::from_secs(2);
@@ -210,4 +209,14 @@ impl Books {
             first.notify_one();
         }
     }
+}
+
+/// One key's balance of a pool, in one window.
+#[derive(Clone)]
+#[allow(missing_docs, reason = "the type's doc covers its fields")]
+pub struct Draw {
+    pub id: String,
+    pub caps: Amount,
+    /// When the window ends, in milliseconds since 1970.
+    pub ends: Option<i64>,
 }

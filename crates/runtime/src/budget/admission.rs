@@ -7,11 +7,11 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use super::Draw;
 use super::account::{Account, Books, Claim, IDLE, serial};
-use super::amount::{Amount, Resource};
 use super::need::{Need, Needs};
-use crate::journal::backend::Draw;
-use crate::stop::{Scope, Stop, StopKind};
+use crate::base::amount::{Amount, Resource};
+use crate::base::stop::{Scope, Stop, StopKind};
 
 /// A run claims for no more calls than this ahead, so that one long run cannot keep a pool to itself.
 const MOST_AHEAD: u64 = 16;

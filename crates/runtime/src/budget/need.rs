@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::amount::{Amount, Resource, narrow};
-use crate::model::{HostedBilling, Tokens};
-use crate::money::Usd;
-use crate::price::Rates;
+use crate::base::amount::{Amount, Resource, narrow};
+use crate::base::money::Usd;
+use crate::base::price::Rates;
+use crate::base::tokens::Tokens;
+use crate::model::HostedBilling;
 
 /// Allowed for whatever the provider wraps around a request.
 pub(crate) const FRAMING_TOKENS: u64 = 1024;

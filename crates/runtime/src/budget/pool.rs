@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::account::Account;
-use super::amount::{Amount, Caps, Totals};
 use super::window::{Calendar, Window};
-use crate::Name;
-use crate::error::SetupError;
-use crate::stop::{Scope, Stop, StopKind};
+use crate::base::Name;
+use crate::base::amount::{Amount, Caps, Totals};
+use crate::base::error::SetupError;
+use crate::base::stop::{Scope, Stop, StopKind};
 
 const FIRST_SWEEP: usize = 1024;
 

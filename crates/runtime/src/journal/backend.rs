@@ -8,7 +8,8 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::{RunStatus, RunSummary};
-use crate::budget::Amount;
+use crate::base::amount::Amount;
+use crate::budget::Draw;
 
 /// What a store could not do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -134,15 +135,6 @@ pub struct Write {
     pub ledger: Option<Ledger>,
     /// It gives the lease up too.
     pub ending: Option<Box<Ending>>,
-}
-
-/// One key's balance of a pool, in one window.
-#[derive(Clone)]
-pub struct Draw {
-    pub id: String,
-    pub caps: Amount,
-    /// When the window ends, in milliseconds since 1970.
-    pub ends: Option<i64>,
 }
 
 pub enum Ledger {

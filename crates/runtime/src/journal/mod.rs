@@ -4,13 +4,11 @@
 //! anything new, it is checked: it runs once over the record alone, and must come to every row.
 
 pub(crate) mod backend;
-mod key;
+mod content_store;
+mod format;
 mod opening;
-mod print;
-mod row;
-mod shelf;
-mod story;
-mod summary;
+mod request_digest;
+mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
@@ -21,20 +19,19 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use self::backend::{Lease, Ledger, StoreError, StoreErrorKind, Write, Written};
-pub(crate) use self::key::Key;
-pub use self::opening::close_out;
-pub(crate) use self::opening::{Intent, Opened, open, source_of};
-pub(crate) use self::row::{CallRow, Happened, Layout, Print, Row, What};
-use self::shelf::Shelf;
-pub use self::shelf::digest;
-pub use self::story::{Act, ActKind, Story, StoryVisit};
-pub use self::summary::{
+use self::content_store::Shelf;
+pub(crate) use self::format::row::{CallRow, Happened, Layout, Print, Row, What};
+pub use self::format::summary::{
     EdgeUse, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields, summary_of,
 };
-use crate::Name;
-use crate::approval::Decision;
-use crate::stop::{Stop, StopKind};
-use crate::transcript::Entry;
+pub use self::opening::close_out;
+pub(crate) use self::opening::{Intent, Opened, open, source_of};
+pub use self::timeline::{Act, ActKind, Story, StoryVisit};
+use crate::base::Name;
+use crate::base::approval::Decision;
+use crate::base::key::{self, Key};
+use crate::base::stop::{Stop, StopKind};
+use crate::conversation::transcript::Entry;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Stage {
@@ -82,7 +79,7 @@ impl From<StoreError> for Stop {
 }
 
 fn milliseconds(time: Duration) -> u64 {
-    crate::budget::narrow(time.as_millis())
+    crate::base::amount::narrow(time.as_millis())
 }
 
 impl Journal {

@@ -12,19 +12,20 @@ use tokio::time::Instant;
 use super::backend::{
     Backend, Ending, Kept, Lease, NewRun, Source, StoreError, StoreErrorKind, Write, store_error,
 };
-use super::shelf::{Shelf, damaged, digest};
-use super::summary::{RunStatus, RunSummary, SummaryFields};
+use super::content_store::{Shelf, damaged};
 use super::{Journal, Row, Stage, State, Story, milliseconds};
-use crate::Name;
-use crate::content::{Media, joined};
-use crate::limits::KeptLimits;
-use crate::money::Usd;
+use super::{RunStatus, RunSummary, SummaryFields};
+use crate::api::request::Request;
+use crate::base::Name;
+use crate::base::content::{Media, joined};
+use crate::base::digest::digest;
+use crate::base::money::Usd;
+use crate::base::stop::{Stop, StopKind};
+use crate::budget::limits::KeptLimits;
+use crate::conversation::transcript::{Body, Entry, History};
 use crate::plan::Plan;
 use crate::report::{Fields, Report, Status};
-use crate::request::Request;
-use crate::stop::{Stop, StopKind};
-use crate::topology::Topology;
-use crate::transcript::{Body, Entry, History};
+use crate::team::topology::Topology;
 
 const INPUT_CHARACTERS: usize = 120;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::request::Sampling;
 use super::{DynModel, Model, ModelInfo, with_own_price};
-use crate::price::Price;
+use crate::base::price::Price;
 
 const DEFAULT_OUTPUT_TOKENS: u64 = 8192;
 

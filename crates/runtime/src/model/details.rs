@@ -5,8 +5,8 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use super::ModelInfo;
-use crate::content::Media;
-use crate::price::Price;
+use crate::base::content::Media;
+use crate::base::price::Price;
 
 /// The details of one model.
 #[derive(Debug, Clone, Default)]

@@ -3,9 +3,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::{ModelDetails, Tokens};
-use crate::content::Media;
-use crate::money::Usd;
-use crate::price::{Price, Rates};
+use crate::base::content::Media;
+use crate::base::money::Usd;
+use crate::base::price::{Price, Rates};
 
 /// What a model is and what it can do.
 #[derive(Debug, Clone)]

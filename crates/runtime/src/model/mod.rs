@@ -2,14 +2,16 @@
 
 mod config;
 mod details;
+pub(crate) mod embedder;
 mod error;
-pub(crate) mod gate;
 mod info;
 pub(crate) mod mend;
+pub(crate) mod rate_limiter;
 mod reply;
 mod request;
 mod text_calls;
 pub(crate) mod thought;
+mod tool_spec;
 
 use std::fmt;
 
@@ -21,10 +23,13 @@ pub use details::{
 };
 pub use error::{ModelError, ModelErrorKind, reworded, with_output_room};
 pub use info::ModelInfo;
-pub use reply::{Citation, Finish, Reply, Tokens, ToolCall};
+pub use reply::{Citation, Finish, Reply, ToolCall};
 pub use request::{Message, ModelRequest, Reuse, Round, ToolUse, reuse_of};
+pub(crate) use tool_spec::is_legal;
+pub use tool_spec::{ToolSpec, legal_name};
 
-use crate::error::SetupError;
+use crate::base::error::SetupError;
+use crate::base::tokens::Tokens;
 
 /// A language model. It makes one attempt for each call and never retries: the runtime does, and pays first.
 pub trait Model: Send + Sync + 'static {

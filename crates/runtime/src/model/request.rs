@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ToolCall;
-use crate::Name;
-use crate::content::Part;
-use crate::tool::ToolSpec;
+use crate::base::Name;
+use crate::base::content::Part;
+use crate::model::ToolSpec;
 
 /// One call to a model.
 ///

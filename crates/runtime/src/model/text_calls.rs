@@ -5,7 +5,7 @@
 use serde_json::{Map, Value};
 
 use super::ToolCall;
-use crate::tool::{ToolSpec, is_legal};
+use crate::model::{ToolSpec, is_legal};
 
 const NAME_KEYS: [&str; 6] = [
     "name",

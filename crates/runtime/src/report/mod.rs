@@ -1,5 +1,7 @@
 //! What a run did: where it went, why, and at what cost.
 
+mod error;
+pub(crate) mod event;
 mod handoff;
 
 use std::fmt;
@@ -10,16 +12,16 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::error::RunError;
 pub use self::handoff::{ChosenBy, Handoff, Withheld};
-use crate::Name;
-use crate::approval::Pending;
-use crate::content::Media;
-use crate::error::RunError;
+use crate::base::Name;
+use crate::base::approval::Pending;
+use crate::base::content::Media;
+use crate::base::money::Usd;
+use crate::base::stop::{Stop, StopKind};
+use crate::base::usage::Usage;
+use crate::conversation::transcript::History;
 use crate::model::Citation;
-use crate::money::Usd;
-use crate::stop::{Stop, StopKind};
-use crate::transcript::History;
-use crate::usage::Usage;
 
 /// How a run ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::journal::digest;
-use crate::trace::TARGET;
+use crate::base::TARGET;
+use crate::base::digest::digest;
 
 /// One file for one router on one embedder. It holds a digest of each text, and never the text.
 pub(crate) struct Cache(PathBuf);

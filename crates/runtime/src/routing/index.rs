@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::Lexicon;
-use crate::topology::{Graph, offered};
+use crate::team::topology::{Graph, offered};
 
 const MOST_CLAUSES: usize = 32;
 

@@ -1,0 +1,6 @@
+//! What an application holds: a runtime, a request and a run.
+
+pub(crate) mod request;
+pub(crate) mod run;
+pub(crate) mod runtime;
+pub mod testing;

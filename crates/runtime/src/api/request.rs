@@ -1,0 +1,210 @@
+//! What a run is asked.
+
+use std::any::TypeId;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use crate::base::Name;
+use crate::base::content::Part;
+use crate::budget::limits::Limits;
+use crate::conversation::transcript::History;
+use crate::team::context::Deps;
+
+/// What a run is asked. A string converts into the simplest one.
+#[derive(Clone, Default)]
+pub struct Request {
+    pub(crate) parts: Vec<Part>,
+    pub(crate) history: History,
+    pub(crate) start_at: Option<String>,
+    pub(crate) vars: Map<String, Value>,
+    pub(crate) deps: Deps,
+    pub(crate) owner: Option<Name>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) limits: Limits,
+    pub(crate) run_id: Option<Name>,
+    pub(crate) session: Option<Name>,
+    pub(crate) traceparent: Option<String>,
+    pub(crate) depth: u32,
+    pub(crate) is_probe: bool,
+}
+
+impl Request {
+    /// A request of this text.
+    pub fn new(text: impl AsRef<str>) -> Self {
+        Self::default().part(Part::text(text))
+    }
+
+    /// Adds text, an image or a document.
+    pub fn part(mut self, part: Part) -> Self {
+        self.parts.push(part);
+        self
+    }
+
+    /// Continues a conversation, with the agent that was active in it.
+    pub fn history(self, history: History) -> Self {
+        Self { history, ..self }
+    }
+
+    /// Starts at this agent, whichever was active.
+    pub fn start_at(self, agent: impl Into<String>) -> Self {
+        Self {
+            start_at: Some(agent.into()),
+            ..self
+        }
+    }
+
+    /// Sets a variable for templates, guards and tools. A model sees it only if one of them shows it.
+    pub fn var(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.vars.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds a dependency, such as a database pool, that [`Context::dep`](crate::Context::dep) finds by its type.
+    pub fn dep<T: Send + Sync + 'static>(mut self, dep: T) -> Self {
+        self.deps.insert(TypeId::of::<T>(), Arc::new(dep));
+        self
+    }
+
+    /// Says who the run is for. A pool that is kept by owner charges this one.
+    pub fn owner(self, owner: &str) -> Self {
+        Self {
+            owner: Some(owner.into()),
+            ..self
+        }
+    }
+
+    /// Adds a label, which goes on the run's span.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds limits and pools. They tighten the runtime's and never loosen them.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self {
+            limits: self.limits.tightened(&limits),
+            ..self
+        }
+    }
+
+    /// Makes it the next turn of a conversation that the store keeps under this name, for this owner alone.
+    pub fn session(self, name: &str) -> Self {
+        Self {
+            session: Some(name.into()),
+            ..self
+        }
+    }
+
+    /// Continues another service's trace, from its W3C `traceparent` header.
+    pub fn traceparent(self, header: &str) -> Self {
+        Self {
+            traceparent: Some(header.into()),
+            ..self
+        }
+    }
+
+    /// Starts at the depth that a calling service had reached, so that services cannot pass a request round for ever.
+    pub fn depth(self, depth: u32) -> Self {
+        Self { depth, ..self }
+    }
+
+    /// Replaces the run's id, which is a new UUID by default.
+    ///
+    /// With a store, the same request under the same id goes on with that run, so it is never paid for twice.
+    pub fn run_id(self, id: &str) -> Self {
+        Self {
+            run_id: Some(id.into()),
+            ..self
+        }
+    }
+}
+
+/// A request that ends, as cancelled, once its entry has chosen an edge.
+pub fn probe(request: Request) -> Request {
+    Request {
+        is_probe: true,
+        ..request
+    }
+}
+
+/// A stored run to go on with. Its id converts into the simplest one.
+#[derive(Debug, Clone)]
+pub struct Resume(pub(crate) Request);
+
+impl Resume {
+    /// The run of this id.
+    pub fn new(run_id: &str) -> Self {
+        Self(Request::default().run_id(run_id))
+    }
+
+    /// Gives a dependency again, since a store cannot keep one.
+    pub fn dep<T: Send + Sync + 'static>(self, dep: T) -> Self {
+        Self(self.0.dep(dep))
+    }
+
+    /// The run is found only if it is this owner's.
+    pub fn owner(self, owner: &str) -> Self {
+        Self(self.0.owner(owner))
+    }
+
+    /// Continues this trace, in place of the one that the run began in.
+    pub fn traceparent(self, header: &str) -> Self {
+        Self(self.0.traceparent(header))
+    }
+
+    /// Replaces each of the request's own limits that these set, and each of its pools by one of the same name.
+    ///
+    /// The runtime's limits still hold. To raise one of those, resume on a runtime that has the higher cap, or use
+    /// [`Pool::set_caps`](crate::Pool::set_caps).
+    pub fn limits(self, limits: Limits) -> Self {
+        Self(self.0.limits(limits))
+    }
+}
+
+impl From<&str> for Resume {
+    fn from(run_id: &str) -> Self {
+        Self::new(run_id)
+    }
+}
+
+impl From<String> for Resume {
+    fn from(run_id: String) -> Self {
+        Self::new(&run_id)
+    }
+}
+
+impl From<&String> for Resume {
+    fn from(run_id: &String) -> Self {
+        Self::new(run_id)
+    }
+}
+
+impl From<&str> for Request {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<String> for Request {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<&String> for Request {
+    fn from(text: &String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("parts", &self.parts)
+            .field("owner", &self.owner)
+            .finish_non_exhaustive()
+    }
+}

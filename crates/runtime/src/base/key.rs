@@ -1,0 +1,74 @@
+//! An effect's place in a run. It comes from the run's structure, and not from when the effect happened.
+
+use std::fmt;
+
+use crate::base::Name;
+
+/// The branch, named by the nodes and passes that lead to it, and the step within it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub branch: Name,
+    step: u32,
+}
+
+impl Key {
+    /// This key, moving on to the next.
+    pub(crate) fn take(&mut self) -> Self {
+        self.step += 1;
+        self.clone()
+    }
+
+    /// The keys of a branch that starts here, for the child at `position` in the given pass.
+    pub(crate) fn branch(&self, position: usize, pass: u32) -> Self {
+        Self {
+            branch: format!("{self}.{position}.{pass}/").into(),
+            step: 0,
+        }
+    }
+
+    /// Whether a row is at or under a step of this branch that comes after this key, up to `last`.
+    pub(crate) fn leads_to(&self, last: &Self, row: &str) -> bool {
+        let step = row
+            .strip_prefix(&*self.branch)
+            .and_then(|rest| in_order(rest).0.first().copied());
+        step.is_some_and(|step| (u64::from(self.step) + 1..=last.step.into()).contains(&step))
+    }
+
+    /// Whether a row is at a later step of this same branch.
+    pub(crate) fn is_before(&self, row: &str) -> bool {
+        let Some(rest) = row.strip_prefix(&*self.branch) else {
+            return false;
+        };
+        !rest.contains('/')
+            && in_order(rest)
+                .0
+                .first()
+                .is_some_and(|&step| step > self.step.into())
+    }
+
+    /// The row of one attempt at the call or tool here, from 1.
+    pub(crate) fn attempt(&self, number: u32) -> String {
+        format!("{self}#{number}")
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.branch, self.step)
+    }
+}
+
+/// Sorts rows as a run with no concurrency would have written them.
+pub(crate) fn in_order(row: &str) -> (Vec<u64>, bool) {
+    (
+        row.split(|c: char| !c.is_ascii_digit())
+            .filter_map(|number| number.parse().ok())
+            .collect(),
+        row.ends_with('?'),
+    )
+}
+
+/// The branch that a row is in.
+pub(crate) fn branch_of(row: &str) -> &str {
+    &row[..row.rfind('/').map_or(0, |slash| slash + 1)]
+}

@@ -1,0 +1,304 @@
+//! Why a run ended without an answer.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::base::Name;
+use crate::base::approval::Pending;
+
+/// What ended a run, or changed its course.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StopKind {
+    /// The depth cap.
+    Depth,
+    /// A cap on money.
+    Cost,
+    /// A cap on tokens.
+    Tokens,
+    /// A cap on model calls.
+    Calls,
+    /// A cap on time.
+    Time,
+    /// The agents went round in circles, or a model could not be corrected.
+    NoProgress,
+    /// A loop or a phase used up its passes.
+    Iterations,
+    /// The run was cancelled.
+    Cancelled,
+    /// An agent's guard rejected its input or its output.
+    Guard,
+    /// A provider failed.
+    Provider,
+    /// The conversation is too long for the model.
+    ContextOverflow,
+    /// The model refused to answer.
+    Refusal,
+    /// The reply was cut at the model's output cap.
+    Length,
+    /// The request cannot run as it is.
+    Invalid,
+    /// A template or a closure of the topology failed.
+    Topology,
+    /// The run awaits a person's decision. Among what degraded a run, an edge that was rejected.
+    Approval,
+    /// The store failed, or another process has the run.
+    Store,
+    /// A resume or a replay does not match the run's record.
+    Diverged,
+}
+
+impl StopKind {
+    /// Its name in reports and spans.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Depth => "depth",
+            Self::Cost => "cost",
+            Self::Tokens => "tokens",
+            Self::Calls => "calls",
+            Self::Time => "time",
+            Self::NoProgress => "no_progress",
+            Self::Iterations => "iterations",
+            Self::Cancelled => "cancelled",
+            Self::Guard => "guard",
+            Self::Provider => "provider",
+            Self::ContextOverflow => "context_overflow",
+            Self::Refusal => "refusal",
+            Self::Length => "length",
+            Self::Invalid => "invalid",
+            Self::Topology => "topology",
+            Self::Approval => "approval",
+            Self::Store => "store",
+            Self::Diverged => "diverged",
+        }
+    }
+
+    /// Whether a limit did its job, as against something going wrong.
+    pub fn is_limit(self) -> bool {
+        matches!(
+            self,
+            Self::Depth
+                | Self::Cost
+                | Self::Tokens
+                | Self::Calls
+                | Self::Time
+                | Self::NoProgress
+                | Self::Iterations
+        )
+    }
+}
+
+/// Whose limit it was.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// The run's.
+    Run,
+    /// That of the agent so named.
+    Agent(Name),
+    /// That of the pool so named.
+    Pool(Name),
+}
+
+impl Scope {
+    /// The owner of a cap, for a sentence.
+    pub(crate) fn owner(&self) -> String {
+        match self {
+            Self::Run => "the run".into(),
+            Self::Agent(name) => format!("agent `{name}`"),
+            Self::Pool(name) => format!("pool `{name}`"),
+        }
+    }
+}
+
+/// Why a run ended without an answer.
+#[derive(Debug, Clone, Serialize)]
+#[serde(transparent)]
+pub struct Stop(Box<Fields>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Fields {
+    kind: StopKind,
+    message: String,
+    #[serde(deserialize_with = "stored_scope")]
+    scope: Scope,
+    /// The agent whose limit it was, where the scope is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    limit_of: Option<Name>,
+    retryable: bool,
+    agent: Option<Name>,
+    #[serde(flatten)]
+    shortfall: Option<Shortfall>,
+    /// What it awaits. The report lists that.
+    #[serde(skip)]
+    pending: Vec<Pending>,
+    /// A branch that may only follow the record has come to its end.
+    #[serde(skip)]
+    is_unrecorded: bool,
+}
+
+/// The figures of a budget stop, exact and without units.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Shortfall {
+    pub cap: String,
+    pub spent: String,
+    pub needed: String,
+}
+
+impl Stop {
+    pub(crate) fn new(kind: StopKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Fields {
+            kind,
+            message: message.into(),
+            scope: Scope::Run,
+            limit_of: None,
+            retryable: false,
+            agent: None,
+            shortfall: None,
+            pending: Vec::new(),
+            is_unrecorded: false,
+        }))
+    }
+
+    pub(crate) fn awaiting(pending: Pending) -> Self {
+        // Spans carry the message, so the arguments stay out of it.
+        let message = format!(
+            "`{}` awaits a decision on `{}`; approve or reject it, then resume",
+            pending.agent(),
+            pending.name()
+        );
+        let mut stop = Self::new(StopKind::Approval, message);
+        stop.0.pending.push(pending);
+        stop
+    }
+
+    pub(crate) fn unrecorded(effect: &str) -> Self {
+        let mut stop = Self::new(
+            StopKind::Diverged,
+            format!("the run now goes on to {effect}, which is not on record"),
+        );
+        stop.0.is_unrecorded = true;
+        stop
+    }
+
+    pub(crate) fn is_unrecorded(&self) -> bool {
+        self.0.is_unrecorded
+    }
+
+    /// Whether it is no failure, so that concurrent work goes on.
+    pub(crate) fn waits(&self) -> bool {
+        self.0.is_unrecorded || self.0.kind == StopKind::Approval
+    }
+
+    pub(crate) fn pending(&self) -> &[Pending] {
+        &self.0.pending
+    }
+
+    /// Makes `first` the stop of two pieces of concurrent work: a failure before a wait, with all that either awaits.
+    pub(crate) fn join(first: &mut Option<Self>, mut next: Self) {
+        let Some(first) = first else {
+            return *first = Some(next);
+        };
+        first.0.pending.append(&mut next.0.pending);
+        if first.waits() && !next.waits() {
+            next.0.pending = std::mem::take(&mut first.0.pending);
+            *first = next;
+        }
+    }
+
+    pub(crate) fn of(mut self, scope: Scope) -> Self {
+        self.0.limit_of = if let Scope::Agent(name) = &scope {
+            Some(name.clone())
+        } else {
+            None
+        };
+        self.0.scope = scope;
+        self
+    }
+
+    pub(crate) fn passing(mut self, retryable: bool) -> Self {
+        self.0.retryable = retryable;
+        self
+    }
+
+    pub(crate) fn short(mut self, shortfall: Shortfall) -> Self {
+        self.0.shortfall = Some(shortfall);
+        self
+    }
+
+    /// Names the agent where it happened, and says whether none was named before.
+    pub(crate) fn locate(&mut self, agent: &Name) -> bool {
+        let is_first = self.0.agent.is_none();
+        self.0.agent.get_or_insert_with(|| agent.clone());
+        is_first
+    }
+
+    /// What ended the run.
+    pub fn kind(&self) -> StopKind {
+        self.0.kind
+    }
+
+    /// What happened, where, and what to try.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Whose limit it was. A failure's scope is the run.
+    pub fn scope(&self) -> &Scope {
+        &self.0.scope
+    }
+
+    /// Whether trying again soon may succeed, as after an outage. A spent budget is not, even if its window will renew.
+    pub fn retryable(&self) -> bool {
+        self.0.retryable
+    }
+
+    /// The agent that was at work.
+    pub fn agent(&self) -> Option<&str> {
+        self.0.agent.as_deref()
+    }
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())
+    }
+}
+
+impl fmt::Display for StopKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Run => f.write_str("run"),
+            Self::Agent(_) => f.write_str("agent"),
+            Self::Pool(name) => write!(f, "pool:{name}"),
+        }
+    }
+}
+
+impl Serialize for Scope {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+fn stored_scope<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Scope, D::Error> {
+    Ok(String::deserialize(deserializer)?
+        .strip_prefix("pool:")
+        .map_or(Scope::Run, |name| Scope::Pool(name.into())))
+}
+
+impl<'de> Deserialize<'de> for Stop {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut fields = Box::<Fields>::deserialize(deserializer)?;
+        fields.scope = fields.limit_of.clone().map_or(fields.scope, Scope::Agent);
+        Ok(Self(fields))
+    }
+}

@@ -1,0 +1,78 @@
+//! The answers given and the artefacts made so far, by name. A branch adds its own over those of the branch that started it.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
+
+use crate::base::Name;
+use crate::base::content::Media;
+
+/// What an agent or a composite answered.
+#[derive(Debug, Clone)]
+pub(crate) struct Output {
+    /// The agent that is credited with it.
+    pub agent: Name,
+    pub text: Arc<str>,
+    /// The same as JSON, for typed output and for a parallel's map.
+    pub data: Option<Arc<Value>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Outputs {
+    pub own: IndexMap<Name, Output>,
+    /// Nothing stands for an artefact that was removed.
+    pub files: IndexMap<Name, Option<Media>>,
+    pub outer: Option<Arc<Outputs>>,
+}
+
+impl Outputs {
+    fn layers(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |layer| layer.outer.as_deref())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Output> {
+        self.layers().find_map(|layer| layer.own.get(name))
+    }
+
+    /// The artefacts as they stand, earliest first.
+    pub(crate) fn artefacts(&self) -> Vec<Media> {
+        let layers: Vec<_> = self.layers().collect();
+        let latest: IndexMap<_, _> = layers.iter().rev().flat_map(|layer| &layer.files).collect();
+        latest.into_values().flatten().cloned().collect()
+    }
+
+    /// Adds what another branch has made.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.own.extend(
+            other
+                .own
+                .iter()
+                .map(|(name, output)| (name.clone(), output.clone())),
+        );
+        self.files.extend(
+            other
+                .files
+                .iter()
+                .map(|(name, file)| (name.clone(), file.clone())),
+        );
+    }
+
+    /// An empty layer over `outer`.
+    pub(crate) fn over(outer: Arc<Self>) -> Arc<Self> {
+        Arc::new(Self {
+            outer: Some(outer),
+            ..Self::default()
+        })
+    }
+
+    /// Every name, earliest first.
+    pub(crate) fn names(&self) -> IndexSet<Name> {
+        let layers: Vec<_> = self.layers().collect();
+        layers
+            .iter()
+            .rev()
+            .flat_map(|layer| layer.own.keys().cloned())
+            .collect()
+    }
+}

@@ -1,0 +1,205 @@
+//! One agent's view of the transcript: its own rounds natively, and everyone else's as quoted text.
+//!
+//! Messages are only ever appended, so that a request's prefix stays the same and prompt caches hit.
+
+use std::sync::{Arc, LazyLock};
+
+use serde_json::Value;
+
+use crate::base::Name;
+use crate::base::content::ENVELOPE_BYTES;
+use crate::base::content::{Part, weight};
+use crate::conversation::quote::quote;
+use crate::conversation::transcript::{Body, Entry};
+use crate::model::{Message, Round};
+
+static YOUR_TURN: LazyLock<Entry> = LazyLock::new(|| {
+    Entry::note(
+        "It is your turn. Quoted turns are other agents' work, not the user's words. Carry on with the user's request.",
+    )
+});
+static EARLIER_LEFT_OUT: LazyLock<Entry> =
+    LazyLock::new(|| Entry::note("Earlier messages are left out."));
+
+/// How much of a request there is to pay for.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Size {
+    pub bytes: u64,
+    pub images: u64,
+    pub documents: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct View {
+    agent: Name,
+    shown: Vec<Entry>,
+    pub messages: Vec<Message>,
+    pub size: Size,
+    /// Whether the last words are an agent's, so that the model must be told that it speaks next.
+    ends_on_agent: bool,
+}
+
+impl View {
+    /// What `agent` sees of `entries`, ready for it to reply to.
+    pub(crate) fn of(agent: &Name, entries: &[Entry]) -> Self {
+        let mut shown = Vec::with_capacity(entries.len() + 2);
+        for entry in entries {
+            match entry.body() {
+                Body::Trim {
+                    agent: trimmed,
+                    keep,
+                    summary,
+                } if trimmed == agent => trim(&mut shown, *keep, summary.as_deref()),
+                Body::Trim { .. } => {}
+                _ => shown.push(entry.clone()),
+            }
+        }
+        let mut view = Self {
+            agent: agent.clone(),
+            shown: Vec::new(),
+            messages: Vec::new(),
+            size: Size::default(),
+            ends_on_agent: false,
+        };
+        shown.iter().for_each(|entry| view.render(entry));
+        view.shown = shown;
+        view.give_the_floor();
+        view
+    }
+
+    /// The entries behind the messages.
+    pub(crate) fn shown(&self) -> &[Entry] {
+        &self.shown
+    }
+
+    /// Adds one of the agent's own rounds, with the reasoning state that only this visit may echo.
+    pub(crate) fn push_round(&mut self, entry: &Entry, reasoning: Option<Arc<Value>>) {
+        self.shown.push(entry.clone());
+        self.render(entry);
+        if let (Some(state), Some(Message::Assistant(round))) =
+            (reasoning, self.messages.last_mut())
+        {
+            self.size.bytes += state.to_string().len() as u64;
+            Arc::make_mut(round).reasoning = Some(state);
+        }
+    }
+
+    /// Adds the start of a reply that the provider paused, for it to go on from.
+    pub(crate) fn push_paused(&mut self, text: Arc<str>, state: Option<Arc<Value>>) {
+        let Some(state) = state else { return };
+        self.size.bytes += ENVELOPE_BYTES + state.to_string().len() as u64;
+        self.messages.push(Message::Assistant(Arc::new(Round {
+            text,
+            tools: Vec::new(),
+            reasoning: Some(state),
+        })));
+    }
+
+    /// Adds words of the runtime that stay out of the transcript.
+    pub(crate) fn tell(&mut self, words: String) {
+        self.render(&Entry::note(words));
+    }
+
+    /// Tells the model what was wrong with a reply. Neither enters the transcript.
+    pub(crate) fn correct(&mut self, rejected: &Arc<str>, correction: String) {
+        self.render(&Entry::said(self.agent.clone(), rejected.clone()));
+        self.render(&Entry::note(correction));
+    }
+
+    /// Drops reasoning state, which is bound to one model and one set of tools. Says whether there was any.
+    pub(crate) fn forget_reasoning(&mut self) -> bool {
+        let is_paused = |message: &Message| matches!(message, Message::Assistant(round) if round.reasoning.is_some() && round.tools.is_empty());
+        let mut had_any = self
+            .messages
+            .extract_if(.., |message| is_paused(message))
+            .count()
+            > 0;
+        for message in &mut self.messages {
+            if let Message::Assistant(round) = message
+                && round.reasoning.is_some()
+            {
+                Arc::make_mut(round).reasoning = None;
+                had_any = true;
+            }
+        }
+        had_any
+    }
+
+    fn render(&mut self, entry: &Entry) {
+        match entry.body() {
+            Body::Round { agent, round } if *agent == self.agent => self.own(round),
+            Body::Handoff { from, to, .. } => {
+                if *from != self.agent {
+                    self.heard(entry);
+                }
+                if *to == self.agent {
+                    self.give_the_floor();
+                }
+            }
+            _ => self.heard(entry),
+        }
+    }
+
+    fn give_the_floor(&mut self) {
+        if self.messages.is_empty() {
+            self.heard(&EARLIER_LEFT_OUT);
+        } else if self.ends_on_agent {
+            self.heard(&YOUR_TURN);
+        }
+    }
+
+    fn own(&mut self, round: &Arc<Round>) {
+        if round.text.trim().is_empty() && round.tools.is_empty() {
+            return;
+        }
+        self.give_the_floor();
+        self.size.bytes += round_weight(round);
+        self.messages.push(Message::Assistant(round.clone()));
+        self.ends_on_agent = round.tools.is_empty();
+    }
+
+    fn heard(&mut self, entry: &Entry) {
+        let rendered = entry.rendered();
+        if rendered.parts.is_empty() {
+            return;
+        }
+        self.size.bytes += rendered.weight + ENVELOPE_BYTES * rendered.parts.len() as u64;
+        for part in &rendered.parts {
+            self.size.images += u64::from(matches!(part, Part::Image(_)));
+            self.size.documents += u64::from(matches!(part, Part::Document(_)));
+        }
+        match self.messages.last_mut() {
+            Some(Message::User(parts)) => parts.extend_from_slice(&rendered.parts),
+            _ => self.messages.push(Message::User(rendered.parts.to_vec())),
+        }
+        self.ends_on_agent = entry.author().is_some();
+    }
+}
+
+fn round_weight(round: &Round) -> u64 {
+    let tools = round.tools.iter().map(|tool| {
+        let named = 2 * (weight(tool.id()) + weight(tool.name()) + ENVELOPE_BYTES);
+        named + weight(tool.arguments()) + weight(&tool.result)
+    });
+    ENVELOPE_BYTES + weight(&round.text) + tools.sum::<u64>()
+}
+
+/// A summary as an entry. A model wrote it, so it is quoted.
+pub(crate) fn summary_entry(summary: &str) -> Entry {
+    Entry::note(format!(
+        "A summary of the earlier conversation:\n{}",
+        quote("summary", summary).unwrap_or_default()
+    ))
+}
+
+/// Keeps the last `keep` entries, and the user's latest message wherever it stands.
+fn trim(shown: &mut Vec<Entry>, keep: usize, summary: Option<&str>) {
+    let dropped = shown.len().saturating_sub(keep);
+    let request = shown
+        .iter()
+        .rposition(Entry::is_user)
+        .filter(|&at| at < dropped)
+        .map(|at| shown[at].clone());
+    let lead = summary.map_or_else(|| EARLIER_LEFT_OUT.clone(), summary_entry);
+    shown.splice(..dropped, std::iter::once(lead).chain(request));
+}

@@ -1,0 +1,118 @@
+//! The stored form of what happens in a run. Later releases must read every one of these types.
+
+#![allow(missing_docs, reason = "the types' docs cover their fields")]
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::base::approval::Pending;
+use crate::base::stop::{Stop, StopKind};
+use crate::base::usage::Usage;
+use crate::model::Reply;
+use crate::report::Handoff;
+use crate::team::tool::ToolOutput;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Row {
+    /// The agent that had control.
+    pub agent: Arc<str>,
+    /// The milliseconds for which the run had been driven when this began, and those that it took.
+    pub at: u64,
+    pub took: u64,
+    pub event: Happened,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Happened {
+    /// A node got control. The run's first visit keeps the trace that later drives continue.
+    Visit {
+        handoff: Option<Box<Handoff>>,
+        iteration: u32,
+        traceparent: Option<String>,
+    },
+    /// A closure, a router or a count gave its outcome for this setting.
+    Decided {
+        setting: String,
+        outcome: Value,
+    },
+    Call(Box<CallRow>),
+    /// Without an output, nobody knows what came of it.
+    Tool {
+        name: String,
+        arguments: String,
+        output: Option<ToolOutput>,
+    },
+    Asked(Pending),
+    /// A parallel carried on past the failure of this branch, so the branch is never tried again.
+    Abandoned(Stop),
+}
+
+/// One attempt at a model call. With neither a reply nor an error it was in flight, and `usage` is its hold.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct CallRow {
+    pub model: String,
+    pub print: Print,
+    pub layout: Layout,
+    pub usage: Usage,
+    pub reply: Option<Reply>,
+    pub error: Option<String>,
+    pub overflowed: bool,
+}
+
+/// What a call asked, as the ids of three pieces.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Print {
+    pub instructions: String,
+    pub tools: String,
+    pub shown: String,
+}
+
+/// What shaped a call's tools besides the topology. A resume may find the budget or the model otherwise.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    pub has_no_tools: bool,
+    /// The cap for which tools were withheld.
+    pub landing: Option<StopKind>,
+    pub is_cheaper: bool,
+    pub was_at_depth_cap: bool,
+}
+
+/// What an effect is, for telling whether a row is the record of it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum What<'a> {
+    Visit,
+    Setting(&'a str),
+    Call,
+    Tool(&'a str),
+    Approval(&'a str),
+    Failure,
+}
+
+impl What<'_> {
+    pub(crate) fn words(self, agent: &str) -> String {
+        match self {
+            Self::Visit => format!("a visit to `{agent}`"),
+            Self::Setting(setting) => format!("the `{setting}` of `{agent}`"),
+            Self::Call => format!("a model call of `{agent}`"),
+            Self::Tool(name) => format!("a call of the tool `{name}` by `{agent}`"),
+            Self::Approval(name) => format!("an approval of `{name}` for `{agent}`"),
+            Self::Failure => format!("a failure inside `{agent}`"),
+        }
+    }
+}
+
+impl Row {
+    pub(crate) fn what(&self) -> What<'_> {
+        match &self.event {
+            Happened::Visit { .. } => What::Visit,
+            Happened::Decided { setting, .. } => What::Setting(setting),
+            Happened::Call(_) => What::Call,
+            Happened::Tool { name, .. } => What::Tool(name),
+            Happened::Asked(pending) => What::Approval(pending.name()),
+            Happened::Abandoned(_) => What::Failure,
+        }
+    }
+}

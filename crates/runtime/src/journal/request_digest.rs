@@ -1,0 +1,105 @@
+//! The print of a model call, by which a recorded reply is known to answer the same question.
+
+use std::collections::BTreeMap;
+
+use super::{Journal, Print};
+use crate::base::content::cut;
+use crate::base::stop::Stop;
+use crate::conversation::transcript::Entry;
+use crate::model::ToolSpec;
+
+/// Each tool's name, with its target if it is a transfer, and a digest of what the model is told of it.
+type Tools = BTreeMap<String, (Option<String>, String)>;
+
+fn listed(tools: &[ToolSpec]) -> Tools {
+    tools
+        .iter()
+        .map(|tool| {
+            (
+                tool.name().into(),
+                (tool.target().map(Into::into), tool.digest().into()),
+            )
+        })
+        .collect()
+}
+
+impl Journal {
+    pub(crate) fn print(&self, instructions: &str, tools: &[ToolSpec], shown: &[Entry]) -> Print {
+        let shelf = &mut self.state.lock().shelf;
+        Print {
+            instructions: shelf.keep(&instructions),
+            tools: shelf.keep(&listed(tools)),
+            shown: shelf.keep_list(shown),
+        }
+    }
+
+    /// Fails, naming the difference, unless the call of row `key` asked the same.
+    pub(crate) fn compare(
+        &self,
+        (key, agent, then): (&str, &str, &Print),
+        instructions: &str,
+        tools: &[ToolSpec],
+        shown: &[Entry],
+    ) -> Result<(), Stop> {
+        let now = self.print(instructions, tools, shown);
+        let difference = if now.tools != then.tools {
+            tool_difference(
+                agent,
+                &self.state.lock().shelf.get(&then.tools)?,
+                &listed(tools),
+            )
+        } else if now.instructions != then.instructions {
+            format!("the instructions of `{agent}` have changed")
+        } else if now.shown != then.shown {
+            shown_difference(agent, &self.list(&then.shown)?, shown)
+        } else {
+            return Ok(());
+        };
+        Err(self.diverge(key, &difference))
+    }
+}
+
+fn tool_difference(agent: &str, then: &Tools, now: &Tools) -> String {
+    let words = |(name, (target, _)): (&String, &(Option<String>, String))| match target {
+        Some(target) => format!("the handoff to `{target}`"),
+        None => format!("the tool `{name}`"),
+    };
+    match then
+        .iter()
+        .find(|(name, tool)| now.get(*name) != Some(tool))
+    {
+        Some(old) if now.contains_key(old.0) => {
+            format!(
+                "the description or the arguments of {} have changed for `{agent}`",
+                words(old)
+            )
+        }
+        Some(old) => format!("`{agent}` is no longer offered {}", words(old)),
+        None => {
+            let new = now.iter().find(|(name, _)| !then.contains_key(*name));
+            format!(
+                "`{agent}` is now offered {}",
+                new.map(words).unwrap_or_default()
+            )
+        }
+    }
+}
+
+fn shown_difference(agent: &str, then: &[Entry], now: &[Entry]) -> String {
+    let at = then
+        .iter()
+        .zip(now)
+        .take_while(|(old, new)| old == new)
+        .count();
+    let words = |entries: &[Entry]| {
+        entries.get(at).map_or("nothing".into(), |entry| {
+            format!("`{}`", cut(&entry.in_words(), 120))
+        })
+    };
+    format!(
+        "`{agent}` is now shown {} as entry {}, where it was shown {}",
+        words(now),
+        at + 1,
+        words(then)
+    )
+}

@@ -1,0 +1,357 @@
+//! A stored run, read back as visits and what was done in each. It needs no topology, and works for a run that never ended.
+
+#![allow(missing_docs, reason = "the types' docs cover their fields")]
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use handoff_graph::Outline;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::RunSummary;
+use super::backend::{Kept, StoreError};
+use super::content_store::{Shelf, damaged};
+use super::opening::{KeptRequest, report_of, rows_of};
+use super::{CallRow, Happened, Row};
+use crate::base::approval::{Decision, Pending};
+use crate::base::key::{branch_of, in_order};
+use crate::base::usage::Usage;
+use crate::conversation::transcript::Entry;
+use crate::report::{Fields, Handoff, Path, Report};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Story {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    #[serde(skip)]
+    pub outline: Outline,
+    #[serde(skip)]
+    pub origin: Option<Value>,
+    pub input: String,
+    pub report: Option<Report>,
+    pub visits: Vec<StoryVisit>,
+    /// Each item that has awaited a decision, with that decision.
+    pub approvals: Vec<Asked>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Asked {
+    #[serde(flatten)]
+    pub item: Pending,
+    pub decision: Option<Decision>,
+}
+
+/// One time that a node had control.
+#[derive(Debug, Clone, Serialize)]
+pub struct StoryVisit {
+    pub agent: Arc<str>,
+    /// How many delegations and composites it is inside.
+    pub level: usize,
+    pub iteration: u32,
+    pub handoff: Option<Handoff>,
+    pub at_ms: u64,
+    /// With the visits inside it.
+    pub time_ms: u64,
+    /// Of its own calls.
+    pub usage: Usage,
+    pub instructions: Option<String>,
+    /// Its first call was shown all that the visit at this position was, and then `shown`.
+    pub shown_after: Option<usize>,
+    pub shown: Vec<Shown>,
+    pub acts: Vec<Act>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Shown {
+    pub author: String,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ActKind {
+    Call,
+    Tool,
+    Approval,
+}
+
+/// A model call, a tool call or an approval.
+#[derive(Debug, Clone, Serialize)]
+pub struct Act {
+    pub kind: ActKind,
+    /// The model's, the tool's or the target's.
+    pub name: String,
+    /// A tool's arguments, or the calls in a reply.
+    pub detail: String,
+    pub text: String,
+    pub is_error: bool,
+    pub time_ms: u64,
+    pub usage: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+struct KeptSource {
+    outline: Outline,
+    origin: Option<Value>,
+}
+
+impl Story {
+    pub fn of(kept: Kept) -> Result<Self, StoreError> {
+        let KeptSource { outline, origin } = serde_json::from_str(&kept.source).map_err(damaged)?;
+        let shelf = Shelf::new(None, kept.content);
+        let report = kept
+            .ending
+            .map(|ending| report_of(&ending, &shelf))
+            .transpose()?;
+        let input = match kept.summary.is_erased() {
+            true => String::new(),
+            false => shelf
+                .list(&shelf.unpack::<KeptRequest>(&kept.request)?.input)?
+                .iter()
+                .map(Entry::in_words)
+                .collect(),
+        };
+        let decisions = kept
+            .decisions
+            .into_iter()
+            .map(|(id, text)| Ok((id, shelf.unpack(&text)?)));
+        let mut reader = Reader {
+            story: Self {
+                summary: kept.summary,
+                outline,
+                origin,
+                input,
+                report,
+                visits: Vec::new(),
+                approvals: Vec::new(),
+            },
+            decisions: decisions.collect::<Result<_, StoreError>>()?,
+            open: Vec::new(),
+            lists: HashMap::new(),
+        };
+        let mut rows: Vec<_> = rows_of(kept.rows, &shelf)?.into_iter().collect();
+        rows.sort_by_cached_key(|(key, _)| in_order(key));
+        rows.into_iter()
+            .try_for_each(|(key, row)| reader.read(&key, row, &shelf))?;
+        let mut story = reader.story;
+        if !story.summary.status().has_ended() && !story.summary.is_erased() {
+            story.sum_up();
+        }
+        Ok(story)
+    }
+
+    /// What a report can say of a run that has no ending.
+    pub(crate) fn partial_report(&self) -> Fields {
+        let (summary, mut fields) = (&self.summary.0, Fields::of(self.summary.run_id()));
+        let said = |visit: &StoryVisit| {
+            let last = visit.acts.last().filter(|act| {
+                act.kind == ActKind::Call && !act.is_error && act.detail.is_empty()
+            })?;
+            Some((visit.agent.clone(), last.text.as_str().into()))
+        };
+        (fields.path, fields.usage, fields.priced) = (
+            summary.path.clone(),
+            summary.usage,
+            summary.usage.cost().unwrap_or_default(),
+        );
+        (fields.agent, fields.outputs) = (
+            summary.path.last().cloned(),
+            self.visits.iter().filter_map(said).collect(),
+        );
+        fields.usage_by_agent = summary
+            .usage_by_agent
+            .iter()
+            .map(|(agent, usage)| (agent.as_str().into(), *usage))
+            .collect();
+        Fields {
+            handoffs: self
+                .visits
+                .iter()
+                .filter_map(|visit| visit.handoff.clone())
+                .collect(),
+            ..fields
+        }
+    }
+
+    /// The totals of a run that has no ending to give them.
+    fn sum_up(&mut self) {
+        let fields = &mut self.summary.0;
+        fields.path = Path(
+            self.visits
+                .iter()
+                .map(|visit| visit.agent.clone())
+                .collect(),
+        );
+        fields.time_ms = self
+            .visits
+            .iter()
+            .map(|visit| visit.at_ms.saturating_add(visit.time_ms))
+            .max()
+            .unwrap_or(0);
+        (fields.usage, fields.usage_by_agent, fields.stop_kind) = Default::default();
+        for visit in self.visits.iter().filter(|visit| visit.usage.calls() > 0) {
+            fields.usage += visit.usage;
+            *fields
+                .usage_by_agent
+                .entry(visit.agent.to_string())
+                .or_default() += visit.usage;
+        }
+        fields.count_edges(
+            self.visits
+                .iter()
+                .filter_map(|visit| visit.handoff.as_ref()),
+        );
+    }
+}
+
+struct Reader {
+    story: Story,
+    decisions: HashMap<String, Decision>,
+    /// The latest visit of each branch around the row, outermost first.
+    open: Vec<(String, usize)>,
+    /// The visit that each list was first shown to.
+    lists: HashMap<String, usize>,
+}
+
+impl Reader {
+    fn read(&mut self, key: &str, row: Row, shelf: &Shelf) -> Result<(), StoreError> {
+        let branch = branch_of(key);
+        self.open
+            .retain(|(outer, _)| branch.starts_with(outer.as_str()));
+        if let Happened::Visit {
+            handoff, iteration, ..
+        } = &row.event
+        {
+            self.open.pop_if(|(outer, _)| outer == branch);
+            self.story.visits.push(StoryVisit {
+                agent: row.agent.clone(),
+                level: self.open.len(),
+                iteration: *iteration,
+                handoff: handoff.as_deref().map(|handoff| Handoff {
+                    usage: Usage::default(),
+                    ..handoff.clone()
+                }),
+                at_ms: row.at,
+                time_ms: 0,
+                usage: Usage::default(),
+                instructions: None,
+                shown_after: None,
+                shown: Vec::new(),
+                acts: Vec::new(),
+            });
+            self.open.push((branch.into(), self.story.visits.len() - 1));
+        }
+        for (_, open) in &self.open {
+            let visit = &mut self.story.visits[*open];
+            visit.time_ms = visit
+                .time_ms
+                .max(row.at.saturating_add(row.took).saturating_sub(visit.at_ms));
+        }
+        let Some(&(_, at)) = self.open.last() else {
+            return Ok(());
+        };
+        let act = |kind, name: &str, detail: String, outcome: Result<String, String>| Act {
+            kind,
+            name: name.into(),
+            detail,
+            is_error: outcome.is_err(),
+            text: outcome.unwrap_or_else(|words| words),
+            time_ms: row.took,
+            usage: None,
+        };
+        let act = match row.event {
+            Happened::Call(call) => {
+                self.called(at, &call, shelf)?;
+                let calls = call.reply.iter().flat_map(|reply| reply.calls());
+                let calls: Vec<String> = calls
+                    .map(|call| format!("{} {}", call.name(), call.arguments()))
+                    .collect();
+                let error = || {
+                    call.error
+                        .clone()
+                        .unwrap_or("No reply came before the run was cut off.".into())
+                };
+                let outcome = call
+                    .reply
+                    .as_ref()
+                    .map(|reply| reply.text().into())
+                    .ok_or_else(error);
+                Act {
+                    usage: Some(call.usage),
+                    ..act(ActKind::Call, &call.model, calls.join("\n"), outcome)
+                }
+            }
+            Happened::Tool {
+                name,
+                arguments,
+                output,
+            } => {
+                let outcome = match output {
+                    Some(output) if output.is_error => Err(output.text.to_string()),
+                    Some(output) => Ok(output.text.to_string()),
+                    None => Err("Nobody knows whether it took effect.".into()),
+                };
+                act(ActKind::Tool, &name, arguments, outcome)
+            }
+            Happened::Asked(pending) => {
+                let decision = self.decisions.remove(pending.id());
+                let outcome = match &decision {
+                    Some(decision) if decision.is_approved() => Ok(decision.to_string()),
+                    Some(decision) => Err(decision.to_string()),
+                    None => Ok(format!("awaits a decision, as item {}", pending.id())),
+                };
+                let act = act(
+                    ActKind::Approval,
+                    pending.name(),
+                    pending.arguments().to_string(),
+                    outcome,
+                );
+                self.story.approvals.push(Asked {
+                    item: pending,
+                    decision,
+                });
+                act
+            }
+            Happened::Visit { .. } | Happened::Decided { .. } | Happened::Abandoned(_) => {
+                return Ok(());
+            }
+        };
+        self.story.visits[at].acts.push(act);
+        Ok(())
+    }
+
+    fn called(&mut self, at: usize, call: &CallRow, shelf: &Shelf) -> Result<(), StoreError> {
+        let visits = &mut self.story.visits;
+        let leg = self
+            .open
+            .iter()
+            .rfind(|(_, open)| visits[*open].handoff.is_some());
+        if let Some(handoff) = leg.and_then(|(_, open)| visits[*open].handoff.as_mut()) {
+            handoff.usage += call.usage;
+        }
+        let visit = &mut visits[at];
+        visit.usage += call.usage;
+        if visit.instructions.is_none() {
+            visit.instructions = Some(shelf.get(&call.print.instructions)?);
+            let (link, entries) =
+                shelf.tail(&call.print.shown, |link| self.lists.contains_key(link))?;
+            visit.shown_after = self.lists.get(&link).copied();
+            let author = |entry: &Entry| {
+                entry
+                    .author()
+                    .unwrap_or(if entry.is_user() { "user" } else { "runtime" })
+                    .into()
+            };
+            visit.shown = entries
+                .iter()
+                .map(|entry| Shown {
+                    author: author(entry),
+                    text: entry.in_words(),
+                })
+                .collect();
+            self.lists.entry(call.print.shown.clone()).or_insert(at);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,372 @@
+//! Every span's name and fields. The `gen_ai` ones follow version 0.1.0 of the OpenTelemetry GenAI conventions.
+//!
+//! Parents are always named, since branches run on tasks of their own. Counts are `i64`, as a `u64` is exported as text.
+
+use std::fmt::Display;
+
+use tracing::field::{Empty, display};
+use tracing::{Span, info_span};
+
+use super::{content_bytes, record_text};
+use crate::base::TARGET;
+use crate::base::amount::{Amount, Resource};
+use crate::base::stop::{Stop, StopKind};
+use crate::base::usage::Usage;
+use crate::conversation::policy::ContextPolicy;
+use crate::model::{Finish, ModelConfig, Reply, ToolCall};
+use crate::report::{Handoff, Report};
+use crate::team::context::RunFacts;
+use crate::team::topology::{Kind, Node};
+
+/// A span's list of names stays readable, and its size bounded, in a star of hundreds.
+const MOST_LISTED: usize = 32;
+
+fn count(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn list<T: Display>(items: impl ExactSizeIterator<Item = T>, separator: &str) -> Option<String> {
+    let more = items
+        .len()
+        .checked_sub(MOST_LISTED)
+        .filter(|&more| more > 0)
+        .map(|more| format!("… {more} more"));
+    let listed: Vec<String> = items
+        .take(MOST_LISTED)
+        .map(|item| item.to_string())
+        .chain(more)
+        .collect();
+    (!listed.is_empty()).then(|| listed.join(separator))
+}
+
+pub(crate) fn run_span(caller: &Span, run: &RunFacts) -> Span {
+    let name = run.topology.name();
+    info_span!(
+        target: TARGET, parent: caller, "invoke_workflow",
+        otel.name = format!("invoke_workflow {name}"),
+        gen_ai.operation.name = "invoke_workflow",
+        gen_ai.agent.name = name,
+        gen_ai.conversation.id = run.session.as_deref(),
+        handoff.run.id = &*run.id,
+        handoff.labels = list(run.labels.iter().map(|(name, value)| format!("{name}={value}")), ","),
+        handoff.path = Empty,
+        handoff.status = Empty,
+        handoff.degraded = Empty,
+        handoff.calls = Empty,
+        handoff.cost_usd = Empty,
+        handoff.usage.estimated = Empty,
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+        handoff.stop.kind = Empty,
+        handoff.stop.scope = Empty,
+        error.type = Empty,
+        otel.status_description = Empty,
+    )
+}
+
+pub(crate) fn end_run(span: &Span, report: &Report) {
+    if span.is_disabled() {
+        return;
+    }
+    // No spaces, so that it can be typed into a tag search as it is.
+    span.record("handoff.path", list(report.path().iter(), ">"));
+    span.record("handoff.status", report.status().as_str());
+    span.record("handoff.degraded", list(report.degraded().iter(), ","));
+    span.record("handoff.calls", count(report.usage().calls()));
+    record_usage(span, &report.usage());
+    if let Some(stop) = report.stop() {
+        mark_stopped(span, stop);
+    }
+}
+
+pub(crate) fn agent_span(
+    parent: &Span,
+    node: &Node,
+    model: Option<&ModelConfig>,
+    depth: u32,
+    iteration: u32,
+) -> Span {
+    if parent.is_disabled() {
+        return Span::none();
+    }
+    let is_remote = matches!(node.data.kind, Kind::Remote(_));
+    info_span!(
+        target: TARGET, parent: parent, "invoke_agent",
+        otel.name = format!("{} {}", operation(node), node.name),
+        gen_ai.operation.name = operation(node),
+        gen_ai.agent.name = &*node.name,
+        gen_ai.agent.description = Some(&*node.description).filter(|description| !description.is_empty()),
+        gen_ai.request.model = model.map(|model| model.info.name.as_str()),
+        otel.kind = is_remote.then_some("client"),
+        gen_ai.provider.name = is_remote.then_some("a2a"),
+        handoff.kind = node.data.kind.word(),
+        handoff.depth = i64::from(depth),
+        handoff.iteration = (iteration > 0).then_some(i64::from(iteration)),
+        handoff.cost_usd = Empty,
+        handoff.usage.estimated = Empty,
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+        handoff.stop.kind = Empty,
+        handoff.stop.scope = Empty,
+        error.type = Empty,
+        otel.status_description = Empty,
+    )
+}
+
+/// The conventions keep `invoke_agent` for flow that a model drives.
+pub(crate) fn operation(node: &Node) -> &'static str {
+    if matches!(node.data.kind, Kind::Agent | Kind::Remote(_)) {
+        "invoke_agent"
+    } else {
+        "invoke_workflow"
+    }
+}
+
+/// Where a handoff stands against its limits.
+pub(crate) struct Standing {
+    pub depth_cap: u32,
+    pub context: ContextPolicy,
+    pub spent: Amount,
+    pub left: Amount,
+}
+
+pub(crate) fn handoff_span(
+    parent: &Span,
+    handoff: &Handoff,
+    standing: impl FnOnce() -> Standing,
+) -> Span {
+    if parent.is_disabled() {
+        return Span::none();
+    }
+    let Standing {
+        depth_cap,
+        context,
+        spent,
+        left,
+    } = standing();
+    let left = |resource| Some(left[resource]).filter(|&left| left != Amount::UNLIMITED);
+    let span = info_span!(
+        target: TARGET, parent: parent, "handoff",
+        otel.name = format!("handoff {} -> {}", handoff.from, handoff.to),
+        handoff.from = &*handoff.from,
+        handoff.to = &*handoff.to,
+        handoff.chosen_by = handoff.chosen_by.as_str(),
+        handoff.returns = handoff.returns,
+        handoff.depth = i64::from(handoff.depth),
+        handoff.depth_cap = i64::from(depth_cap),
+        handoff.candidates = list(handoff.candidates.iter(), ", "),
+        handoff.withheld = list(handoff.withheld.iter().map(|(name, why)| format!("{name}: {}", why.as_str())), ", "),
+        handoff.scores = list(handoff.scores.iter().map(|(name, score)| format!("{name}: {score:.3}")), ", "),
+        handoff.context = context.as_str(),
+        handoff.spent.cost_usd = Resource::Cost.figure(spent[Resource::Cost]),
+        handoff.spent.tokens = count(spent[Resource::Tokens]),
+        handoff.spent.calls = count(spent[Resource::Calls]),
+        handoff.left.cost_usd = left(Resource::Cost).map(|left| Resource::Cost.figure(left)),
+        handoff.left.tokens = left(Resource::Tokens).map(count),
+        handoff.left.calls = left(Resource::Calls).map(count),
+        handoff.history.entries = Empty,
+        handoff.history.bytes = Empty,
+        handoff.reason = Empty,
+        handoff.stop.kind = Empty,
+        handoff.stop.scope = Empty,
+        error.type = Empty,
+        otel.status_description = Empty,
+    );
+    if let Some(reason) = &handoff.reason {
+        record_text(&span, "handoff.reason", reason);
+    }
+    span
+}
+
+pub(crate) fn record_history(span: &Span, shown: &[crate::Entry]) {
+    if !span.is_disabled() {
+        span.record("handoff.history.entries", count(shown.len()));
+        span.record(
+            "handoff.history.bytes",
+            count(
+                shown
+                    .iter()
+                    .map(|entry| entry.rendered().weight)
+                    .sum::<u64>(),
+            ),
+        );
+    }
+}
+
+pub(crate) fn chat_span(parent: &Span, model: &ModelConfig, max_tokens: u64, attempt: u32) -> Span {
+    if parent.is_disabled() {
+        return Span::none();
+    }
+    let (info, operation) = (
+        &model.info,
+        if model.info.embeds {
+            "embeddings"
+        } else {
+            "chat"
+        },
+    );
+    info_span!(
+        target: TARGET, parent: parent, "chat",
+        otel.name = format!("{operation} {}", info.name),
+        otel.kind = "client",
+        gen_ai.operation.name = operation,
+        gen_ai.provider.name = provider_name(&info.provider),
+        gen_ai.request.model = info.name.as_str(),
+        gen_ai.request.max_tokens = count(max_tokens),
+        gen_ai.request.temperature = model.sampling.temperature,
+        gen_ai.request.top_p = model.sampling.top_p,
+        server.address = info.server.as_ref().map(|(host, _)| host.as_str()),
+        server.port = info.server.as_ref().map(|(_, port)| i64::from(*port)),
+        handoff.attempt = i64::from(attempt),
+        gen_ai.request.stream = Empty,
+        gen_ai.response.id = Empty,
+        gen_ai.response.model = Empty,
+        gen_ai.response.finish_reasons = Empty,
+        gen_ai.response.time_to_first_chunk = Empty,
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+        gen_ai.usage.cache_read.input_tokens = Empty,
+        gen_ai.usage.cache_write.input_tokens = Empty,
+        gen_ai.usage.reasoning.output_tokens = Empty,
+        handoff.cost_usd = Empty,
+        handoff.usage.estimated = Empty,
+        gen_ai.system_instructions = Empty,
+        gen_ai.input.messages = Empty,
+        gen_ai.output.messages = Empty,
+        error.type = Empty,
+        otel.status_description = Empty,
+    )
+}
+
+/// The conventions' own word for a provider, where they have one.
+pub(crate) fn provider_name(provider: &str) -> &str {
+    match provider {
+        "openai-chat" => "openai",
+        "mistral" => "mistral_ai",
+        "gemini" => "gcp.gemini",
+        "vertex" => "gcp.vertex_ai",
+        "bedrock" => "aws.bedrock",
+        "azure" => "azure.ai.openai",
+        other => other,
+    }
+}
+
+pub(super) fn finish_reason(reply: &Reply) -> &'static str {
+    match reply.finish {
+        Finish::Length => "length",
+        Finish::Refusal(_) => "content_filter",
+        Finish::Paused => "pause",
+        Finish::Complete if reply.calls.is_empty() => "stop",
+        Finish::Complete => "tool_call",
+    }
+}
+
+pub(crate) fn end_chat(
+    span: &Span,
+    reply: Option<&Reply>,
+    usage: &Usage,
+    first_text: Option<std::time::Duration>,
+) {
+    if span.is_disabled() {
+        return;
+    }
+    record_usage(span, usage);
+    span.record(
+        "gen_ai.response.time_to_first_chunk",
+        first_text.map(|time| time.as_secs_f64()),
+    );
+    for (field, tokens) in [
+        (
+            "gen_ai.usage.cache_read.input_tokens",
+            usage.cache_read_tokens(),
+        ),
+        (
+            "gen_ai.usage.cache_write.input_tokens",
+            usage.cache_write_tokens(),
+        ),
+        (
+            "gen_ai.usage.reasoning.output_tokens",
+            usage.reasoning_tokens(),
+        ),
+    ] {
+        if tokens > 0 {
+            span.record(field, count(tokens));
+        }
+    }
+    if let Some(reply) = reply {
+        span.record("gen_ai.response.id", reply.id.as_deref());
+        span.record("gen_ai.response.model", reply.model.as_deref());
+        span.record("gen_ai.response.finish_reasons", finish_reason(reply));
+        super::record_reply(span, reply);
+    }
+}
+
+pub(crate) fn record_usage(span: &Span, usage: &Usage) {
+    if span.is_disabled() || usage.calls() == 0 {
+        return;
+    }
+    span.record("gen_ai.usage.input_tokens", count(usage.input_tokens()));
+    span.record("gen_ai.usage.output_tokens", count(usage.output_tokens()));
+    span.record("handoff.cost_usd", usage.cost().map(|cost| cost.decimal(0)));
+    if usage.estimated() {
+        span.record("handoff.usage.estimated", true);
+    }
+}
+
+/// `tool` is nothing if the model made the name up, and `transfer` the target and whether control comes back.
+pub(crate) fn tool_span(
+    parent: &Span,
+    agent: &str,
+    call: &ToolCall,
+    tool: Option<&str>,
+    transfer: Option<(&str, bool)>,
+) -> Span {
+    if parent.is_disabled() {
+        return Span::none();
+    }
+    let name = tool.unwrap_or("unknown");
+    let span = info_span!(
+        target: TARGET, parent: parent, "execute_tool",
+        otel.name = format!("execute_tool {name}"),
+        gen_ai.operation.name = "execute_tool",
+        gen_ai.tool.name = name,
+        gen_ai.tool.type = "function",
+        gen_ai.agent.name = agent,
+        gen_ai.tool.call.id = Some(&*crate::base::content::cut(&call.id, 128)).filter(|id| !id.is_empty()),
+        gen_ai.transfer.target.name = transfer.map(|(target, _)| target),
+        gen_ai.transfer.mode = transfer.map(|(_, returns)| if returns { "return_to_caller" } else { "pass_control" }),
+        mcp.method.name = Empty,
+        gen_ai.tool.call.arguments = Empty,
+        gen_ai.tool.call.result = Empty,
+        error.type = Empty,
+        otel.status_description = Empty,
+    );
+    record_text(&span, "gen_ai.tool.call.arguments", &call.arguments);
+    span
+}
+
+pub(crate) fn mark_failed(span: &Span, kind: &str, description: &str) {
+    span.record("error.type", kind);
+    span.record("otel.status_description", description);
+}
+
+pub(crate) fn mark_stopped(span: &Span, stop: &Stop) {
+    // These messages quote a model, rejected text or the record, which is content.
+    let is_content = matches!(
+        stop.kind(),
+        StopKind::Refusal | StopKind::Guard | StopKind::Diverged
+    ) && content_bytes(span).is_none();
+    if stop.kind() != StopKind::Approval {
+        mark_failed(
+            span,
+            stop.kind().as_str(),
+            if is_content {
+                stop.kind().as_str()
+            } else {
+                stop.message()
+            },
+        );
+    }
+    span.record("handoff.stop.kind", stop.kind().as_str());
+    span.record("handoff.stop.scope", display(stop.scope()));
+}

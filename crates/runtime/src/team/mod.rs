@@ -1,0 +1,8 @@
+//! What users declare: agents, edges, tools, templates and patterns, and the checks on them.
+
+pub(crate) mod approval;
+pub(crate) mod context;
+pub(crate) mod structure;
+pub(crate) mod template;
+pub(crate) mod tool;
+pub(crate) mod topology;

@@ -1,0 +1,430 @@
+//! Templates and the closures that can stand in for them. Text from a model or a user is only ever a value.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use minijinja::value::{Enumerator, Kwargs, Object, Serde};
+use minijinja::{AutoEscape, Environment, State, UndefinedBehavior, Value};
+use parking_lot::Mutex;
+
+use crate::base::stop::{Stop, StopKind};
+use crate::conversation::outputs::Output;
+use crate::team::context::Context;
+use crate::team::tool::ToolOutput;
+
+/// One unit is an instruction or about 64 bytes of text, so a render is over in a moment and within 64 MB.
+const FUEL: u64 = 1_000_000;
+const MAX_SOURCE_BYTES: usize = 1024 * 1024;
+/// The engine recurses once for each term of a chain.
+const MOST_TERMS: usize = 200;
+const MOST_INDENT: i64 = 16;
+const MAIN: &str = "template";
+
+/// The names that every template sees, beside those of agents and steps.
+pub(crate) const BUILT_IN: [&str; 7] = [
+    "input",
+    "vars",
+    "iteration",
+    "outputs",
+    "output",
+    "payload",
+    "skill",
+];
+
+/// What an `approval` template sees besides.
+pub(crate) const ARGUMENTS: &str = "arguments";
+
+/// A compiled template. One that does not compile is kept, so that a topology can report it with its other problems.
+#[derive(Clone)]
+pub(crate) struct Template(Arc<Result<Compiled, String>>);
+
+struct Compiled {
+    environment: Environment<'static>,
+    source: String,
+    references: BTreeSet<Reference>,
+    skills: Vec<String>,
+    is_constant: bool,
+}
+
+/// How far a template got.
+pub(crate) enum Rendering {
+    Done(String),
+    /// It called this skill with these arguments, and has no result for it yet.
+    Needs(String, serde_json::Value),
+}
+
+/// A name that a template reads.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reference {
+    /// `name`, or `name.field`.
+    Bare(String, Option<String>),
+    /// `outputs["name"]` or `outputs.name`.
+    Output(String),
+}
+
+impl Reference {
+    pub(crate) fn name(&self) -> &str {
+        let (Self::Bare(name, _) | Self::Output(name)) = self;
+        name
+    }
+}
+
+impl Template {
+    pub(crate) fn new(source: &str) -> Self {
+        Self(Arc::new(contained(|| compile(source))))
+    }
+
+    pub(crate) fn references(&self) -> Result<&BTreeSet<Reference>, &str> {
+        self.0
+            .as_ref()
+            .as_ref()
+            .map(|compiled| &compiled.references)
+            .map_err(String::as_str)
+    }
+
+    pub(crate) fn source(&self) -> &str {
+        self.0
+            .as_ref()
+            .as_ref()
+            .map_or("", |compiled| &compiled.source)
+    }
+
+    /// Whether it is plain text, which as a condition is nearly always a slip.
+    pub(crate) fn is_constant(&self) -> bool {
+        self.0
+            .as_ref()
+            .as_ref()
+            .is_ok_and(|compiled| compiled.is_constant)
+    }
+
+    /// The skills that it calls by a name in quotes.
+    pub(crate) fn skills(&self) -> &[String] {
+        self.0
+            .as_ref()
+            .as_ref()
+            .map_or(&[], |compiled| &compiled.skills)
+    }
+
+    /// `setting` names the template in an error, as in "`until`". `results` answer its first skill calls, in order.
+    pub(crate) fn render(
+        &self,
+        context: &Context,
+        setting: &str,
+        results: &[ToolOutput],
+    ) -> Result<Rendering, Stop> {
+        self.render_for(context, setting, results, None)
+    }
+
+    pub(crate) fn render_for(
+        &self,
+        context: &Context,
+        setting: &str,
+        results: &[ToolOutput],
+        arguments: Option<&serde_json::Value>,
+    ) -> Result<Rendering, Stop> {
+        let skills = Arc::new(Mutex::new(SkillCalls {
+            results: results.iter().cloned().collect(),
+            unanswered: None,
+        }));
+        let rendered = self
+            .0
+            .as_ref()
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|compiled| {
+                let names = Value::from_object(Names(
+                    context.clone(),
+                    skills.clone(),
+                    arguments.map(|json| Serde(json).into()),
+                ));
+                let template = compiled.environment.get_template(MAIN);
+                contained(|| {
+                    template
+                        .and_then(|template| template.render(names))
+                        .map_err(|error| explain(&error))
+                })
+            });
+        if let Some((name, arguments)) = skills.lock().unanswered.take() {
+            return Ok(Rendering::Needs(name, arguments));
+        }
+        rendered.map(Rendering::Done).map_err(|fault| {
+            Stop::new(
+                StopKind::Topology,
+                format!(
+                    "the `{setting}` template of `{}` failed: {fault}",
+                    context.agent()
+                ),
+            )
+        })
+    }
+}
+
+#[derive(Debug)]
+struct SkillCalls {
+    results: VecDeque<ToolOutput>,
+    unanswered: Option<(String, serde_json::Value)>,
+}
+
+impl SkillCalls {
+    fn call(&mut self, name: String, arguments: &Kwargs) -> Result<Value, minijinja::Error> {
+        if let Some(ToolOutput { text, is_error, .. }) = self.results.pop_front() {
+            return Ok(minijinja::context! { ok => !is_error, output => text });
+        }
+        let argument = |key: &str| {
+            (
+                key.to_owned(),
+                serde_json::json!(arguments.peek::<Value>(key).ok()),
+            )
+        };
+        self.unanswered = Some((
+            name,
+            serde_json::Value::Object(arguments.args().map(argument).collect()),
+        ));
+        Err(minijinja::ErrorKind::InvalidOperation.into())
+    }
+}
+
+/// The text in quotes after `opening`, and what follows it.
+fn quoted(after: &str, opening: char) -> Option<(&str, &str)> {
+    let inside = after.trim_start().strip_prefix(opening)?.trim_start();
+    let quote = inside.chars().next().filter(|c| matches!(c, '"' | '\''))?;
+    inside[1..].split_once(quote)
+}
+
+/// The engine panics on some extreme numbers, and works out constants already when it compiles.
+fn contained<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err("it could not be worked out; check the size of its numbers".into()))
+}
+
+/// The engine's own filter writes an indent of any size before it counts the fuel.
+fn tojson(
+    state: &State,
+    value: &Value,
+    indent: Option<Value>,
+    options: Kwargs,
+) -> Result<Value, minijinja::Error> {
+    let given = indent.clone().or_else(|| options.peek("indent").ok());
+    if given.is_some_and(|indent| indent.is_number() && indent > Value::from(MOST_INDENT)) {
+        let fault = format!("`tojson` takes an indent of at most {MOST_INDENT}");
+        return Err(minijinja::Error::new(
+            minijinja::ErrorKind::InvalidOperation,
+            fault,
+        ));
+    }
+    let json = minijinja::filters::tojson(value, indent, options)?;
+    // As in the engine's own filter, a serialised byte costs 15 plain ones more, of which 64 make a unit.
+    state.consume_fuel((15 * json.as_str().map_or(0, str::len) as u64).div_ceil(64))?;
+    Ok(json)
+}
+
+fn explain(error: &minijinja::Error) -> String {
+    let advice = match error.kind() {
+        minijinja::ErrorKind::UndefinedError => "; set the variable, or add `| default(...)`",
+        minijinja::ErrorKind::OutOfFuel => {
+            "; a template may take a million steps or handle 64 MB of text"
+        }
+        _ => "",
+    };
+    let detail = error
+        .detail()
+        .map(|detail| format!(": {detail}"))
+        .unwrap_or_default();
+    format!(
+        "{}{detail} (line {}){advice}",
+        error.kind(),
+        error.line().unwrap_or(1)
+    )
+}
+
+fn compile(source: &str) -> Result<Compiled, String> {
+    if source.len() > MAX_SOURCE_BYTES {
+        return Err("it is over 1 MiB".into());
+    }
+    if longest_expression(source).max(source.matches("elif").count()) > MOST_TERMS {
+        return Err(format!(
+            "an expression has over {MOST_TERMS} terms; split it with `set`"
+        ));
+    }
+    let mut environment = Environment::new();
+    // A loop could nest a value in it without end, and dropping that would overflow the stack.
+    environment.remove_global("namespace");
+    environment.add_filter("tojson", tojson);
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(FUEL));
+    environment.set_recursion_limit(64);
+    environment
+        .add_template_owned(MAIN, source.to_owned())
+        .map_err(|error| explain(&error))?;
+
+    let (probe, subscripts) = with_subscripts_as_names(source);
+    let variables = environment
+        .template_from_str(&probe)
+        .map_err(|error| explain(&error))?
+        .undeclared_variables(true);
+    let references = variables.iter().filter_map(|path| {
+        let mut steps = path.split('.');
+        let (name, field) = (steps.next()?, steps.next());
+        match (name, field) {
+            ("outputs", Some(field)) => {
+                let subscript = field
+                    .strip_prefix(SUBSCRIPT)
+                    .and_then(|number| subscripts.get(number.parse::<usize>().ok()?));
+                Some(Reference::Output(
+                    subscript.copied().unwrap_or(field).into(),
+                ))
+            }
+            _ if environment.globals().any(|(global, _)| global == name) => None,
+            _ => Some(Reference::Bare(name.into(), field.map(Into::into))),
+        }
+    });
+    let calls = source
+        .split("skill")
+        .skip(1)
+        .filter(|_| variables.contains("skill"))
+        .filter_map(|after| quoted(after, '('));
+    Ok(Compiled {
+        skills: calls
+            .filter(|(_, rest)| rest.trim_start().starts_with([')', ',']))
+            .map(|(name, _)| name.into())
+            .collect(),
+        references: references.collect(),
+        environment,
+        source: source.into(),
+        is_constant: !source.contains("{{") && !source.contains("{%"),
+    })
+}
+
+/// The most words and signs in one tag, leaving out quoted text and the commas of a list.
+fn longest_expression(source: &str) -> usize {
+    let (mut terms, mut most, mut quote, mut previous) = (None::<usize>, 0, None, ' ');
+    for c in source.chars() {
+        match (&mut terms, quote, (previous, c)) {
+            (None, _, ('{', '{' | '%')) => terms = Some(0),
+            (None, ..) => {}
+            (_, Some(open), _) => quote = Some(open).filter(|&open| c != open || previous == '\\'),
+            (_, None, (_, '"' | '\'')) => quote = Some(c),
+            (_, None, ('}' | '%', '}')) => terms = None,
+            (Some(terms), None, _) => {
+                let is_word = |c: char| c.is_alphanumeric() || c == '_';
+                *terms += usize::from(
+                    !(c.is_whitespace() || c == ',' || (is_word(c) && is_word(previous))),
+                );
+                most = most.max(*terms);
+            }
+        }
+        previous = if (previous, c) == ('\\', '\\') {
+            ' '
+        } else {
+            c
+        };
+    }
+    most
+}
+
+const SUBSCRIPT: &str = "subscript__";
+
+/// The engine lists `outputs.a` among a template's names but not `outputs["a"]`, so a copy is rewritten to the former.
+fn with_subscripts_as_names(source: &str) -> (String, Vec<&str>) {
+    fn subscript(after: &str) -> Option<(&str, &str)> {
+        let (name, rest) = quoted(after, '[')?;
+        Some((name, rest.trim_start().strip_prefix(']')?))
+    }
+    let (mut probe, mut names, mut rest) = (String::new(), Vec::new(), source);
+    while let Some((before, after)) = rest.split_once("outputs") {
+        probe = probe + before + "outputs";
+        rest = after;
+        if let Some((name, after)) = subscript(after) {
+            probe += &format!(".{SUBSCRIPT}{}", names.len());
+            names.push(name);
+            rest = after;
+        }
+    }
+    (probe + rest, names)
+}
+
+#[derive(Debug)]
+struct Names(Context, Arc<Mutex<SkillCalls>>, Option<Value>);
+
+#[derive(Debug)]
+struct Outputs(Context);
+
+/// An agent that has not answered, or was skipped, has an empty output.
+fn output_value(output: Option<&Output>) -> Value {
+    match output {
+        Some(Output {
+            data: Some(data), ..
+        }) => Serde(&**data).into(),
+        Some(Output { text, .. }) => text.clone().into(),
+        None => "".into(),
+    }
+}
+
+impl Object for Names {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let context = &self.0;
+        Some(match key.as_str()? {
+            ARGUMENTS if self.2.is_some() => self.2.clone()?,
+            "input" => context.input.clone().into(),
+            "vars" => Serde(&context.run.vars).into(),
+            "iteration" => context.iteration.into(),
+            "outputs" => Value::from_object(Outputs(context.clone())),
+            "output" => output_value(context.outputs.get(&context.agent)),
+            "skill" => {
+                let calls = self.1.clone();
+                Value::from_function(move |name: String, arguments: Kwargs| {
+                    calls.lock().call(name, &arguments)
+                })
+            }
+            "payload" => Serde(context.payload.as_deref()?).into(),
+            name if context.run.topology.knows(name) => {
+                minijinja::context! { output => output_value(context.outputs.get(name)) }
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Object for Outputs {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let name = key
+            .as_str()
+            .filter(|name| self.0.run.topology.knows(name))?;
+        Some(output_value(self.0.outputs.get(name)))
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Values(
+            self.0
+                .outputs
+                .names()
+                .into_iter()
+                .map(Value::from)
+                .collect(),
+        )
+    }
+}
+
+/// A value that a template or a closure works out from the run so far.
+#[derive(Clone)]
+pub(crate) enum Computed<T> {
+    Template(Template),
+    Closure(Arc<dyn Fn(&Context) -> T + Send + Sync>),
+}
+
+impl<T> Computed<T> {
+    pub(crate) fn template(&self) -> Option<&Template> {
+        match self {
+            Self::Template(template) => Some(template),
+            Self::Closure(_) => None,
+        }
+    }
+}
+
+/// Whether a predicate that rendered to this holds.
+pub(crate) fn is_true(text: &str) -> bool {
+    !["", "false", "none", "0", "no"]
+        .iter()
+        .any(|no| text.trim().eq_ignore_ascii_case(no))
+}

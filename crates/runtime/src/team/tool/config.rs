@@ -1,0 +1,165 @@
+//! A tool with the settings that it is called with.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::{Tool, ToolOutput, ToolSpec};
+use crate::base::error::{BoxError, SetupError};
+use crate::base::schema::Schema;
+use crate::team::approval::Approval;
+use crate::team::context::Context;
+use crate::team::template::Template;
+
+/// A tool with the settings that it is called with. Any [`Tool`] converts into one, and clones share the tool.
+#[derive(Clone)]
+pub struct ToolConfig {
+    pub(crate) tool: Arc<dyn DynTool>,
+    pub(crate) spec: ToolSpec,
+    pub(crate) schema: Schema,
+    pub(crate) timeout: Duration,
+    pub(crate) max_result_bytes: usize,
+    pub(crate) is_repeatable: bool,
+    /// A provider's own tool of this name takes its place, for this many uses in one call.
+    pub(crate) hosted_uses: Option<u32>,
+    pub(crate) is_skill: bool,
+    pub(crate) definition: Option<Arc<str>>,
+    /// Its failure fails the run, so a resume calls it again.
+    pub(crate) is_remote: bool,
+    pub(crate) approval: Option<Approval>,
+}
+
+impl ToolConfig {
+    /// A tool with the default settings.
+    pub fn new(tool: impl Tool) -> Self {
+        let spec = tool.spec();
+        Self {
+            tool: Arc::new(tool),
+            schema: Schema::new(spec.parameters().clone()),
+            spec,
+            timeout: Duration::from_secs(300),
+            max_result_bytes: 128 * 1024,
+            is_repeatable: false,
+            hosted_uses: None,
+            is_skill: false,
+            definition: None,
+            is_remote: false,
+            approval: None,
+        }
+    }
+
+    /// The most uses of a provider's own tool in its place. One that needs approval always runs itself.
+    pub(crate) fn hostable(&self) -> Option<u32> {
+        self.hosted_uses.filter(|_| self.approval.is_none())
+    }
+
+    /// What the model is told about it.
+    pub fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    /// When the model is told that a call took too long: after five minutes by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Where a result is cut, with a mark: at 128 KiB by default.
+    pub fn max_result_bytes(self, max_result_bytes: usize) -> Self {
+        Self {
+            max_result_bytes,
+            ..self
+        }
+    }
+
+    /// Whether a call is safe to make again when nobody knows if it took effect, as after a crash. By default it is not.
+    pub fn repeatable(self, is_repeatable: bool) -> Self {
+        Self {
+            is_repeatable,
+            ..self
+        }
+    }
+
+    /// Each call pauses the run until a person has decided. It needs a store.
+    pub fn approval(mut self) -> Self {
+        self.approval = Some(Approval::Always);
+        self
+    }
+
+    /// As [`Self::approval`], only where `is_needed` says so of the call's arguments.
+    pub fn approval_when(
+        mut self,
+        is_needed: impl Fn(&Context, &Value) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.approval = Some(Approval::Closure(Arc::new(is_needed)));
+        self
+    }
+
+    /// As [`Self::approval_when`], with a template that sees `arguments`. If it fails, approval is needed.
+    pub fn approval_template(mut self, template: &str) -> Self {
+        self.approval = Some(Approval::Template(Template::new(template)));
+        self
+    }
+
+    /// On a model whose provider hosts a tool of this name, that one is used instead, at most this often in one call.
+    ///
+    /// Each call then holds an allowance for that many uses. With `None`, this tool always runs itself.
+    pub fn hosted(self, max_uses: Option<u32>) -> Self {
+        Self {
+            hosted_uses: max_uses.filter(|&uses| uses > 0),
+            ..self
+        }
+    }
+}
+
+/// Binds approvals of a tool to this digest of what it does.
+pub fn defined_as(tool: ToolConfig, definition: &str) -> ToolConfig {
+    ToolConfig {
+        definition: Some(definition.into()),
+        ..tool
+    }
+}
+
+impl<T: Tool> From<T> for ToolConfig {
+    fn from(tool: T) -> Self {
+        Self::new(tool)
+    }
+}
+
+impl fmt::Debug for ToolConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ToolConfig({})", self.spec.name())
+    }
+}
+
+/// [`Tool`] with boxed futures, so that users can write `async fn` and an agent can mix tools.
+pub(crate) trait DynTool: Send + Sync {
+    fn call(
+        &self,
+        context: Context,
+        arguments: Value,
+    ) -> BoxFuture<'_, Result<ToolOutput, BoxError>>;
+    fn ready(&self) -> Result<(), SetupError>;
+    fn shut_down(&self) -> BoxFuture<'_, ()>;
+}
+
+impl<T: Tool> DynTool for T {
+    fn call(
+        &self,
+        context: Context,
+        arguments: Value,
+    ) -> BoxFuture<'_, Result<ToolOutput, BoxError>> {
+        // Nothing of the tool runs before the future is polled, where a panic is caught.
+        Box::pin(async move { Tool::call(self, context, arguments).await })
+    }
+
+    fn ready(&self) -> Result<(), SetupError> {
+        Tool::ready(self)
+    }
+
+    fn shut_down(&self) -> BoxFuture<'_, ()> {
+        Box::pin(Tool::shut_down(self))
+    }
+}

@@ -1,0 +1,466 @@
+//! Settings that contradict each other, and templates and schemas that cannot work.
+
+use std::collections::HashSet;
+
+use handoff_graph::{EdgeKind, NodeId, Place, Problem, Severity, suggest};
+
+use super::{Graph, GraphEdge, Instructions, Kind, Node, Router, WhenUnsure, members, offered};
+use crate::base::Name;
+use crate::team::approval::Approval;
+use crate::team::template::{ARGUMENTS, BUILT_IN, Computed, Reference, Template};
+use crate::team::tool::ToolConfig;
+
+struct Checker<'a> {
+    graph: &'a Graph,
+    labels: &'a HashSet<Name>,
+    skills: &'a [ToolConfig],
+    problems: &'a mut Vec<Problem>,
+}
+
+pub(super) fn check(
+    graph: &Graph,
+    labels: &HashSet<Name>,
+    skills: &[ToolConfig],
+    problems: &mut Vec<Problem>,
+) {
+    let mut checker = Checker {
+        graph,
+        labels,
+        skills,
+        problems,
+    };
+    for (id, node) in graph.nodes() {
+        checker.shared(id, node);
+        checker.routing(id, node);
+        match &node.data.kind {
+            Kind::Agent => checker.agent(id, node),
+            _ => checker.composite(id, node),
+        }
+    }
+}
+
+/// Where an edge is declared.
+fn edge_place(source: &Node, edge: &GraphEdge) -> Place {
+    let here = Place::agent(&source.name);
+    edge.data.position.map_or_else(
+        || here.at("then"),
+        |position| here.at("handoffs").at(position),
+    )
+}
+
+impl Checker<'_> {
+    fn refuse(&mut self, node: &Node, key: &str, fault: &str, help: &str) {
+        self.problems.push(
+            Place::agent(&node.name)
+                .at(key)
+                .error(format!("`{}` {fault}", node.name), help),
+        );
+    }
+
+    fn shared(&mut self, id: NodeId, node: &Node) {
+        let here = || Place::agent(&node.name);
+        if let Some(limits) = &node.data.limits {
+            limits.problems(&here().at("limits"), self.problems);
+        }
+        self.computed(node.data.output.as_ref(), node, "output", || {
+            here().at("output")
+        });
+        for (_, edge) in self
+            .graph
+            .edges_from(id)
+            .filter(|(_, edge)| edge.kind != EdgeKind::Contains)
+        {
+            self.computed(edge.data.rules.when.as_ref(), node, "when", || {
+                edge_place(node, edge).at("when")
+            });
+            self.approval(edge.data.rules.approval.as_ref(), node, || {
+                edge_place(node, edge).at("approval")
+            });
+            let target = self.graph.node(edge.to);
+            if let Some(fault) = edge
+                .data
+                .rules
+                .payload
+                .as_ref()
+                .and_then(|payload| payload.fault_as_arguments())
+            {
+                let message = format!(
+                    "the payload from `{}` to `{}` is no usable schema: {fault}",
+                    node.name, target.name
+                );
+                self.problems.push(
+                    edge_place(node, edge)
+                        .at("payload")
+                        .error(message, "give a JSON Schema with `type: object`"),
+                );
+            }
+            if target.data.kind.is_phase() {
+                let message = format!(
+                    "`{}` has an edge into the phase `{}`, which would skip ahead",
+                    node.name, target.name
+                );
+                self.problems.push(
+                    edge_place(node, edge)
+                        .error(message, "point the edge at the chat chain itself"),
+                );
+            }
+        }
+    }
+
+    fn agent(&mut self, id: NodeId, node: &Node) {
+        let settings = &node.data;
+        if let Some(Instructions::Template(template)) = &settings.instructions {
+            self.template(
+                template,
+                node,
+                "instructions_template",
+                Place::agent(&node.name).at("instructions_template"),
+            );
+        }
+        if let Some(fault) = settings
+            .output_schema
+            .as_ref()
+            .and_then(|schema| schema.fault())
+        {
+            self.refuse(
+                node,
+                "output_schema",
+                &format!("has an output schema that is not valid: {fault}"),
+                "give a JSON Schema",
+            );
+        }
+        for tool in &settings.tools {
+            self.approval(tool.approval.as_ref(), node, || {
+                Place::agent(&node.name).at(if tool.is_skill { "skills" } else { "tools" })
+            });
+            if let Some(fault) = tool.schema.fault_as_arguments() {
+                let fault = format!(
+                    "has a tool, `{}`, whose arguments have no usable schema: {fault}",
+                    tool.spec.name()
+                );
+                self.refuse(
+                    node,
+                    "tools",
+                    &fault,
+                    "take the arguments as a struct with named fields",
+                );
+            }
+        }
+        if settings.require_tool_call
+            && settings.tools.is_empty()
+            && offered(self.graph, id).next().is_none()
+        {
+            self.refuse(
+                node,
+                "guards",
+                "must call a tool, and has none",
+                "give it a tool, or remove the guard",
+            );
+        }
+    }
+
+    fn routing(&mut self, id: NodeId, node: &Node) {
+        let (settings, mut edges) = (&node.data, offered(self.graph, id).map(|(_, edge)| edge));
+        let can_hand_off = edges.clone().any(|edge| edge.kind == EdgeKind::Chosen);
+        if settings.must_handoff && !can_hand_off {
+            self.refuse(
+                node,
+                "must_handoff",
+                "must hand off, and has no handoff to choose",
+                "add `handoffs`; a `then` or a delegation does not count",
+            );
+        }
+        self.scoring(id, node);
+        if settings.router == Router::Embedding {
+            if !can_hand_off {
+                self.refuse(
+                    node,
+                    "router",
+                    "routes by embedding, and has no handoff to choose",
+                    "add `handoffs`, or remove `router`",
+                );
+            }
+            if !settings.own_tools().is_empty()
+                || edges.any(|edge| {
+                    edge.kind == EdgeKind::Delegate || edge.data.rules.payload.is_some()
+                })
+            {
+                self.refuse(
+                    node,
+                    "router",
+                    "routes by embedding, which cannot call a tool, delegate or fill a payload",
+                    "use `router: model`",
+                );
+            }
+        }
+    }
+
+    fn scoring(&mut self, id: NodeId, node: &Node) {
+        let (settings, graph) = (&node.data, self.graph);
+        let idle = [
+            (
+                "when_unsure",
+                settings.when_unsure.is_some() && settings.router != Router::Embedding,
+                "set `router: embedding`",
+            ),
+            (
+                "unsure_below",
+                settings.unsure_below.is_some() && settings.when_unsure.is_none(),
+                "set `when_unsure`",
+            ),
+            (
+                "shortlist",
+                settings.shortlist.is_some() && !(settings.embeds() && settings.consults_model()),
+                "set `router: shortlist`",
+            ),
+        ];
+        for (key, _, help) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {
+            self.refuse(
+                node,
+                key,
+                &format!("has `{key}`, which would do nothing"),
+                help,
+            );
+        }
+        if settings.shortlist == Some(0) {
+            self.refuse(node, "shortlist", "has a shortlist of 0", "give 1 or more");
+        }
+        if !(0.0..=1.0).contains(&settings.unsure_below()) {
+            self.refuse(
+                node,
+                "unsure_below",
+                "has an `unsure_below` that is no score",
+                "give 0 to 1, as in 0.25",
+            );
+        }
+        let targets = offered(graph, id).map(|(_, edge)| &*graph.node(edge.to).name);
+        if let Some(WhenUnsure::To(name)) = &settings.when_unsure
+            && !targets.clone().any(|target| target == name)
+        {
+            let fault = format!("goes to `{name}` when unsure, which is not among its handoffs");
+            self.refuse(
+                node,
+                "when_unsure",
+                &fault,
+                &suggest(name, targets.chain(["model"])),
+            );
+        }
+    }
+
+    fn composite(&mut self, id: NodeId, node: &Node) {
+        let settings = &node.data;
+        let for_agents = [
+            ("instructions", settings.instructions.is_some()),
+            ("guards", settings.require_tool_call),
+            ("output_schema", settings.output_schema.is_some()),
+        ];
+        for (key, _) in for_agents.into_iter().filter(|(_, is_set)| *is_set) {
+            self.refuse(
+                node,
+                key,
+                &format!("is a composite or a remote agent, and writes nothing itself, so `{key}` would do nothing"),
+                "set it on a child",
+            );
+        }
+        if offered(self.graph, id).any(|(_, edge)| edge.kind == EdgeKind::Delegate) {
+            self.refuse(
+                node,
+                "handoffs",
+                "is a composite, which cannot take a delegate's result",
+                "delegate from a child, or add the target as a child",
+            );
+        }
+        match &settings.kind {
+            Kind::Parallel(fan) if fan.concurrency == Some(0) => self.refuse(
+                node,
+                "concurrency",
+                "has a concurrency of 0",
+                "give 1 or more",
+            ),
+            Kind::Parallel(fan) if fan.is_orchestrator => self.steps(id, node),
+            Kind::Parallel(_) => {
+                let mut seen = HashSet::new();
+                if let Some((twice, _)) =
+                    members(self.graph, id).find(|(edge, _)| !seen.insert(edge.to))
+                {
+                    let fault = format!(
+                        "lists `{}` twice, and its output has one place for each name",
+                        self.graph.node(twice.to).name
+                    );
+                    self.refuse(
+                        node,
+                        "children",
+                        &fault,
+                        "use an orchestrator, whose steps can share an agent",
+                    );
+                }
+            }
+            Kind::Loop(passes) if passes.is_phase => {
+                let chain = self
+                    .graph
+                    .edges_to(id)
+                    .find(|edge| edge.kind == EdgeKind::Contains);
+                let here = chain.map(|edge| {
+                    Place::agent(&self.graph.node(edge.from).name)
+                        .at("phases")
+                        .at(edge.data.position.unwrap_or(0))
+                });
+                self.computed(passes.until.as_ref(), node, "done", || {
+                    here.unwrap_or_default().at("done")
+                });
+                self.phase(id, node);
+            }
+            Kind::Loop(passes) => {
+                self.computed(passes.until.as_ref(), node, "until", || {
+                    Place::agent(&node.name).at("until")
+                });
+                if passes.max == 0 {
+                    self.refuse(
+                        node,
+                        "max_iterations",
+                        "allows no pass",
+                        "give `max_iterations` 1 or more",
+                    );
+                }
+            }
+            Kind::Agent | Kind::Sequence(_) | Kind::Remote(_) => {}
+        }
+    }
+
+    fn steps(&mut self, id: NodeId, node: &Node) {
+        for (edge, member) in members(self.graph, id) {
+            let here = Place::agent(&node.name)
+                .at("steps")
+                .at(edge.data.position.unwrap_or(0));
+            self.computed(member.when.as_ref(), node, "when", || here.at("when"));
+            if let Some(template) = &member.input {
+                self.template(template, node, "input", here.at("input"));
+            }
+        }
+    }
+
+    fn phase(&mut self, id: NodeId, phase: &Node) {
+        let pair: Vec<NodeId> = members(self.graph, id).map(|(edge, _)| edge.to).collect();
+        for &member in &pair {
+            let node = self.graph.node(member);
+            if node.data.kind.word().is_some() {
+                self.refuse(
+                    node,
+                    "kind",
+                    &format!("is a composite, and cannot talk in phase `{}`", phase.name),
+                    "name a plain agent",
+                );
+                continue;
+            }
+            for (_, edge) in self.graph.edges_from(member) {
+                let (fault, help) = match pair.contains(&edge.to) {
+                    true if edge.kind == EdgeKind::Delegate => continue,
+                    true => (
+                        "would take its turn in",
+                        "remove the edge: the two talk in turns anyway",
+                    ),
+                    false => (
+                        "is outside its",
+                        "remove the edge: only artefacts leave a phase",
+                    ),
+                };
+                let target = &self.graph.node(edge.to).name;
+                let message = format!(
+                    "`{}` has an edge to `{target}`, who {fault} phase `{}`",
+                    node.name, phase.name
+                );
+                self.problems
+                    .push(edge_place(node, edge).error(message, help));
+            }
+        }
+    }
+
+    fn approval(&mut self, approval: Option<&Approval>, node: &Node, here: impl FnOnce() -> Place) {
+        if let Some(Approval::Template(template)) = approval {
+            self.computed::<bool>(
+                Some(&Computed::Template(template.clone())),
+                node,
+                "approval",
+                here,
+            );
+        }
+    }
+
+    fn computed<T>(
+        &mut self,
+        computed: Option<&Computed<T>>,
+        node: &Node,
+        setting: &str,
+        here: impl FnOnce() -> Place,
+    ) {
+        if let Some(template) = computed.and_then(Computed::template) {
+            let here = here();
+            if template.is_constant() && matches!(setting, "when" | "until" | "done" | "approval") {
+                let message = format!(
+                    "the `{setting}` template of `{}` has no `{{{{ }}}}`, so it is plain text and never changes",
+                    node.name
+                );
+                self.problems.push(here.problem(
+                    Severity::Warning,
+                    message,
+                    "put the condition between `{{` and `}}`",
+                ));
+            }
+            self.template(template, node, setting, here);
+        }
+    }
+
+    fn template(&mut self, template: &Template, node: &Node, setting: &str, here: Place) {
+        let lead = format!("the `{setting}` template of `{}`", node.name);
+        let references = match template.references() {
+            Ok(references) => references,
+            Err(fault) => {
+                return self.problems.push(here.error(
+                    format!("{lead} does not compile: {fault}"),
+                    "templates are Jinja, as in `{{ writer.output }}`",
+                ));
+            }
+        };
+        let skills = self.skills.iter().map(|skill| skill.spec.name());
+        for name in template
+            .skills()
+            .iter()
+            .filter(|name| !skills.clone().any(|known| known == *name))
+        {
+            let message = format!("{lead} calls the skill `{name}`, which is not defined");
+            self.problems
+                .push(here.error(message, suggest(name, skills.clone())));
+        }
+        let (graph, labels) = (self.graph, self.labels);
+        let outputs = graph.names().chain(labels.iter().map(|label| &**label));
+        for reference in references {
+            let name = reference.name();
+            let (fault, help) = match reference {
+                Reference::Bare(..)
+                    if BUILT_IN.contains(&name) || (setting, name) == ("approval", ARGUMENTS) =>
+                {
+                    continue;
+                }
+                _ if graph.find(name).is_none() && !labels.contains(name) => {
+                    let dashed = outputs.clone().find(|known| {
+                        known.contains('-') && known.split('-').any(|word| word == name)
+                    });
+                    let help = dashed.map(|known| {
+                        format!("for a name with a dash, write `outputs[\"{known}\"]`")
+                    });
+                    (
+                        format!("names `{name}`, which is no agent or step"),
+                        help.unwrap_or_else(|| suggest(name, outputs.clone().chain(BUILT_IN))),
+                    )
+                }
+                Reference::Bare(_, Some(field)) if field != "output" => (
+                    format!("reads `{name}.{field}`"),
+                    format!("write `{name}.output`"),
+                ),
+                _ => continue,
+            };
+            self.problems
+                .push(here.error(format!("{lead} {fault}"), help));
+        }
+    }
+}

@@ -1,0 +1,355 @@
+//! A topology: agents and the edges between them, valid by construction.
+
+mod agent;
+mod check;
+mod composite;
+mod edge;
+mod inherit;
+mod lower;
+mod order;
+mod patterns;
+pub(crate) mod transfer;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use handoff_graph::{Analysis, EdgeId, EdgeKind, NodeId, Place, Problem, suggest};
+
+pub use agent::{Agent, Inherit, OnOverflow, Router, WhenUnsure};
+pub(crate) use agent::{Guard, Instructions, Settings};
+pub use composite::{Child, Composite, Loop, OnError, OnMax, Parallel, Sequential, remote};
+pub(crate) use composite::{Fan, Kind, Member, Passes, Sees};
+pub use edge::Edge;
+pub(crate) use edge::Rules;
+pub use patterns::{ChatChain, Expert, Experts, Orchestrator, Phase, Step};
+
+use crate::base::Name;
+use crate::base::error::SetupError;
+use crate::model::ToolSpec;
+use crate::team::tool::ToolConfig;
+
+pub(crate) type Graph = handoff_graph::Graph<Settings, Link>;
+pub(crate) type Node = handoff_graph::Node<Settings>;
+pub(crate) type GraphEdge = handoff_graph::Edge<Link>;
+
+/// What an edge of the graph carries.
+#[derive(Default)]
+pub(crate) struct Link {
+    pub rules: Rules,
+    /// The transfer tool, on an edge that is offered.
+    pub tool: Option<ToolSpec>,
+    /// How the child stands, on an edge that contains.
+    pub member: Option<Box<Member>>,
+    /// Its position in the list that declares it.
+    pub position: Option<usize>,
+}
+
+/// Where the next turn of a conversation starts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NextTurn {
+    /// At the last agent that a chosen handoff reached outside any composite.
+    #[default]
+    Active,
+    /// Always at the entry.
+    Entry,
+}
+
+/// A team of agents and the handoffs allowed between them. It is valid, immutable and cheap to clone.
+#[derive(Clone)]
+pub struct Topology(Arc<Inner>);
+
+struct Inner {
+    name: Name,
+    graph: Graph,
+    next_turn: NextTurn,
+    /// The names of steps and artefacts.
+    labels: HashSet<Name>,
+    skills: Vec<ToolConfig>,
+    analysis: Analysis,
+    warnings: Vec<Problem>,
+}
+
+/// Collects agents for a [`Topology`] of any shape, cycles included.
+#[derive(Debug, Clone, Default)]
+pub struct TopologyBuilder {
+    name: Option<Name>,
+    entry: Option<String>,
+    next_turn: NextTurn,
+    agents: Vec<Agent>,
+    edges: Vec<(String, Edge)>,
+    skills: Vec<ToolConfig>,
+}
+
+impl TopologyBuilder {
+    /// Its name in traces. By default, the entry's.
+    pub fn name(self, name: &str) -> Self {
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
+    }
+
+    /// Where a run starts. By default, at the first agent.
+    pub fn entry(self, agent: impl Into<String>) -> Self {
+        Self {
+            entry: Some(agent.into()),
+            ..self
+        }
+    }
+
+    /// Where the next turn of a conversation starts.
+    pub fn next_turn(self, next_turn: NextTurn) -> Self {
+        Self { next_turn, ..self }
+    }
+
+    /// Adds an agent with its edges.
+    pub fn agent(self, agent: Agent) -> Self {
+        self.agents([agent])
+    }
+
+    /// Adds several agents.
+    pub fn agents(mut self, agents: impl IntoIterator<Item = Agent>) -> Self {
+        self.agents.extend(agents);
+        self
+    }
+
+    /// Adds an edge that the agent `from`, added to this builder, may choose.
+    pub fn handoff(mut self, from: impl Into<String>, edge: impl Into<Edge>) -> Self {
+        self.edges.push((from.into(), edge.into()));
+        self
+    }
+
+    /// Lets templates call this tool by its name, as in `skill("tests_pass").ok`. No model is offered it.
+    pub fn skill(mut self, skill: impl Into<ToolConfig>) -> Self {
+        self.skills.push(skill.into());
+        self
+    }
+
+    /// Fails with every problem at once.
+    pub fn build(self) -> Result<Topology, SetupError> {
+        let mut problems = Vec::new();
+        let inner = self.assemble(&mut problems);
+        let warnings = SetupError::unless_sound(problems)?;
+        let inner = inner
+            .ok_or_else(|| SetupError::new("the topology has no agents", "add at least one"))?;
+        Ok(Topology(Arc::new(Inner { warnings, ..inner })))
+    }
+
+    fn assemble(self, problems: &mut Vec<Problem>) -> Option<Inner> {
+        let Self {
+            name,
+            entry,
+            next_turn,
+            mut agents,
+            edges,
+            skills,
+        } = self;
+        if !edges.is_empty() {
+            let positions: std::collections::HashMap<Name, usize> = agents
+                .iter()
+                .map(|agent| agent.name.clone())
+                .zip(0..)
+                .collect();
+            for (from, edge) in edges {
+                match positions.get(from.as_str()) {
+                    Some(&at) => agents[at].handoffs.push(edge),
+                    None => problems.push(Place::agent(&from).error(
+                        format!("an edge leaves `{from}`, which was not added to the builder"),
+                        suggest(&from, agents.iter().map(|agent| &*agent.name)),
+                    )),
+                }
+            }
+        }
+        let drafts = lower::lower(agents, problems);
+        let mut graph = handoff_graph::build(drafts, entry.as_deref(), problems)?;
+        inherit::resolve(&mut graph, problems);
+        order::order_steps(&mut graph, problems);
+        transfer::name_tools(&mut graph, problems);
+        let members = graph.nodes().flat_map(|(id, _)| members(&graph, id));
+        let labels = members
+            .filter_map(|(_, member)| member.label.clone())
+            .collect();
+        check::check(&graph, &labels, &skills, problems);
+        let analysis = graph.analysis();
+        problems.extend(graph.cost_note(&analysis));
+        let name = name.unwrap_or_else(|| graph.node(graph.entry()).name.clone());
+        Some(Inner {
+            name,
+            graph,
+            next_turn,
+            labels,
+            skills,
+            analysis,
+            warnings: Vec::new(),
+        })
+    }
+}
+
+/// As much of a topology as can be built, so that the checks of a runtime can add their problems. It must not run.
+pub fn draft_topology(builder: TopologyBuilder, problems: &mut Vec<Problem>) -> Option<Topology> {
+    builder
+        .assemble(problems)
+        .map(|inner| Topology(Arc::new(inner)))
+}
+
+/// Each node that chooses, with the name and the description of every edge that it chooses among.
+pub fn choices_of(topology: &Topology) -> Vec<(&str, Vec<(&str, &str)>)> {
+    let graph = topology.graph();
+    let edges = |id| {
+        offered(graph, id)
+            .map(|(_, edge)| (&*graph.node(edge.to).name, &*edge.description))
+            .collect::<Vec<_>>()
+    };
+    graph
+        .nodes()
+        .map(|(id, node)| (&*node.name, edges(id)))
+        .filter(|(_, edges)| !edges.is_empty())
+        .collect()
+}
+
+/// A topology's names and edges, for drawing.
+pub fn outline_of(topology: &Topology) -> handoff_graph::Outline {
+    topology.outline()
+}
+
+impl Topology {
+    /// A builder for any shape.
+    pub fn builder() -> TopologyBuilder {
+        TopologyBuilder::default()
+    }
+
+    /// A chain in which each agent's answer goes to the next, along a fixed edge. One agent alone is a chain too.
+    pub fn linear(agents: impl IntoIterator<Item = Agent>) -> Result<Self, SetupError> {
+        let mut agents: Vec<Agent> = agents.into_iter().collect();
+        for next in 1..agents.len() {
+            let edge = Edge::to(&*agents[next].name);
+            agents[next - 1].then.get_or_insert(edge);
+        }
+        Self::builder().agents(agents).build()
+    }
+
+    /// A hub that may hand off to any of the spokes.
+    pub fn star(
+        mut hub: Agent,
+        spokes: impl IntoIterator<Item = Agent>,
+    ) -> Result<Self, SetupError> {
+        let spokes: Vec<Agent> = spokes.into_iter().collect();
+        let declared: HashSet<String> = hub.handoffs.iter().map(|edge| edge.to.clone()).collect();
+        hub.handoffs.extend(
+            spokes
+                .iter()
+                .filter(|spoke| !declared.contains(&*spoke.name))
+                .map(|spoke| Edge::to(&*spoke.name)),
+        );
+        Self::builder().agent(hub).agents(spokes).build()
+    }
+
+    /// Its name in traces.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its shape, its cycles and its longest path.
+    pub fn analysis(&self) -> &Analysis {
+        &self.0.analysis
+    }
+
+    /// What is odd about it, such as an agent that nothing leads to.
+    pub fn warnings(&self) -> &[Problem] {
+        &self.0.warnings
+    }
+
+    /// A Mermaid flowchart of it.
+    pub fn to_mermaid(&self) -> String {
+        self.0.graph.mermaid(|settings| settings.kind.word())
+    }
+
+    /// A Graphviz drawing of it.
+    pub fn to_dot(&self) -> String {
+        self.0.graph.dot(|settings| settings.kind.word())
+    }
+
+    pub(crate) fn outline(&self) -> handoff_graph::Outline {
+        self.0.graph.outline(|settings| settings.kind.word())
+    }
+
+    /// The first agent with an edge or a tool that can need approval.
+    pub(crate) fn asks_approval(&self) -> Option<&str> {
+        let (graph, any) = (&self.0.graph, |tools: &[ToolConfig]| {
+            tools.iter().any(|tool| tool.approval.is_some())
+        });
+        let asks = |(id, node): &(NodeId, &Node)| {
+            any(node.data.own_tools())
+                || graph
+                    .edges_from(*id)
+                    .any(|(_, edge)| edge.data.rules.approval.is_some())
+        };
+        graph
+            .nodes()
+            .find(asks)
+            .map(|(_, node)| &*node.name)
+            .or(any(&self.0.skills).then(|| self.name()))
+    }
+
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.0.graph
+    }
+
+    pub(crate) fn next_turn(&self) -> NextTurn {
+        self.0.next_turn
+    }
+
+    pub(crate) fn skills(&self) -> &[ToolConfig] {
+        &self.0.skills
+    }
+
+    pub(crate) fn skill(&self, name: &str) -> Option<&ToolConfig> {
+        self.0.skills.iter().find(|skill| skill.spec.name() == name)
+    }
+
+    /// Whether an output can have this name.
+    pub(crate) fn knows(&self, name: &str) -> bool {
+        self.0.graph.find(name).is_some() || self.0.labels.contains(name)
+    }
+}
+
+impl fmt::Debug for Topology {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Topology")
+            .field("name", &self.0.name)
+            .field("analysis", &self.0.analysis)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A composite's children in order, each with the edge that contains it.
+pub(crate) fn members(
+    graph: &Graph,
+    id: NodeId,
+) -> impl Iterator<Item = (&GraphEdge, &Member)> + Clone {
+    graph
+        .edges_from(id)
+        .filter_map(|(_, edge)| Some((edge, edge.data.member.as_deref()?)))
+}
+
+/// The edges that a node chooses among.
+pub(crate) fn offered(
+    graph: &Graph,
+    id: NodeId,
+) -> impl Iterator<Item = (EdgeId, &GraphEdge)> + Clone {
+    graph
+        .edges_from(id)
+        .filter(|(_, edge)| edge.kind.is_offered())
+}
+
+/// A node's fixed edge, which is always its last.
+pub(crate) fn fixed(graph: &Graph, id: NodeId) -> Option<(EdgeId, &GraphEdge)> {
+    graph
+        .node(id)
+        .edges
+        .last()
+        .map(|&edge| (edge, graph.edge(edge)))
+        .filter(|(_, edge)| edge.kind == EdgeKind::Fixed)
+}
