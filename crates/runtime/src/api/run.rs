@@ -21,7 +21,7 @@ use crate::report::Report;
 use crate::report::RunError;
 use crate::report::event::Event;
 
-type Ending = Result<Report, RunError>;
+type RunResult = Result<Report, RunError>;
 
 /// One run, which starts when it is first polled inside tokio. `Ok` means a complete answer.
 ///
@@ -31,7 +31,7 @@ pub struct Run {
     id: Name,
     cancel: CancellationToken,
     launch: Option<Box<Launch>>,
-    running: Option<BoxFuture<'static, Ending>>,
+    running: Option<BoxFuture<'static, RunResult>>,
 }
 
 impl Run {
@@ -91,9 +91,9 @@ impl Run {
 }
 
 impl Future for Run {
-    type Output = Ending;
+    type Output = RunResult;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Ending> {
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<RunResult> {
         if let Some(launch) = self.launch.take() {
             self.running = Some(drive(launch).boxed());
         }
@@ -128,7 +128,7 @@ impl Canceller {
 pub struct Events {
     run: Option<Run>,
     queue: mpsc::UnboundedReceiver<Event>,
-    ending: Option<Ending>,
+    ending: Option<RunResult>,
 }
 
 impl Events {
@@ -170,13 +170,13 @@ impl Stream for Events {
 #[derive(Debug)]
 pub struct Detached {
     id: Name,
-    task: JoinHandle<Ending>,
+    task: JoinHandle<RunResult>,
 }
 
 impl Future for Detached {
-    type Output = Ending;
+    type Output = RunResult;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Ending> {
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<RunResult> {
         let joined = ready!(self.task.poll_unpin(context));
         Poll::Ready(match joined.map_err(JoinError::try_into_panic) {
             Ok(ending) => ending,

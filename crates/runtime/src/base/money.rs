@@ -11,7 +11,7 @@ use crate::base::error::SetupError;
 
 const DECIMALS: u32 = 12;
 const PICOS_IN_A_DOLLAR: u128 = 10u128.pow(DECIMALS);
-const MOST_DOLLARS: u128 = 1_000_000_000_000;
+const MAX_DOLLARS: u128 = 1_000_000_000_000;
 
 /// An amount of US dollars, exact to twelve decimal places. Sums saturate and never wrap.
 ///
@@ -120,7 +120,7 @@ impl FromStr for Usd {
             .ok()
             .zip(scale)
             .and_then(|(digits, scale)| digits.checked_mul(scale));
-        let picos = picos.filter(|&picos| picos <= MOST_DOLLARS * PICOS_IN_A_DOLLAR);
+        let picos = picos.filter(|&picos| picos <= MAX_DOLLARS * PICOS_IN_A_DOLLAR);
         picos.map(Self).ok_or_else(|| {
             refuse(
                 "is over a trillion dollars",

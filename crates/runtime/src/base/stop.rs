@@ -116,10 +116,10 @@ impl Scope {
 /// Why a run ended without an answer.
 #[derive(Debug, Clone, Serialize)]
 #[serde(transparent)]
-pub struct Stop(Box<Fields>);
+pub struct Stop(Box<StopFields>);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Fields {
+struct StopFields {
     kind: StopKind,
     message: String,
     #[serde(deserialize_with = "stored_scope")]
@@ -149,7 +149,7 @@ pub(crate) struct Shortfall {
 
 impl Stop {
     pub(crate) fn new(kind: StopKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Fields {
+        Self(Box::new(StopFields {
             kind,
             message: message.into(),
             scope: Scope::Run,
@@ -218,7 +218,7 @@ impl Stop {
         self
     }
 
-    pub(crate) fn passing(mut self, retryable: bool) -> Self {
+    pub(crate) fn with_retryable(mut self, retryable: bool) -> Self {
         self.0.retryable = retryable;
         self
     }
@@ -297,7 +297,7 @@ fn stored_scope<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Scope, D::
 
 impl<'de> Deserialize<'de> for Stop {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut fields = Box::<Fields>::deserialize(deserializer)?;
+        let mut fields = Box::<StopFields>::deserialize(deserializer)?;
         fields.scope = fields.limit_of.clone().map_or(fields.scope, Scope::Agent);
         Ok(Self(fields))
     }

@@ -14,11 +14,11 @@ use crate::base::amount::{Amount, Resource};
 use crate::base::stop::{Scope, Stop, StopKind};
 
 /// A run claims for no more calls than this ahead, so that one long run cannot keep a pool to itself.
-const MOST_AHEAD: u64 = 16;
+const MAX_AHEAD: u64 = 16;
 
 /// The budgets that enclose one place in a run.
 #[derive(Debug, Clone)]
-pub(crate) struct Purse {
+pub(crate) struct BudgetStack {
     accounts: Arc<[Arc<Account>]>,
     run: Arc<RunInLine>,
 }
@@ -33,7 +33,7 @@ struct RunInLine {
 /// A call's worst case, set aside. Dropping it frees it if the call was never sent, and charges it in full if it was.
 #[derive(Debug)]
 pub(crate) struct Hold {
-    purse: Purse,
+    budgets: BudgetStack,
     /// The window of each account in which the hold was taken. Empty once settled.
     windows: Vec<Option<Timestamp>>,
     pub amount: Amount,
@@ -74,14 +74,14 @@ impl Drop for Waiting {
 }
 
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
-enum Verdict {
+enum Admission {
     Admitted(Hold),
     /// Only other calls are in the way, at this account.
     Wait(usize),
 }
 
-impl Purse {
-    /// The purse of a run that starts now.
+impl BudgetStack {
+    /// The budgets of a run that starts now.
     pub(crate) fn new(accounts: impl IntoIterator<Item = Arc<Account>>) -> Self {
         Self {
             accounts: Arc::default(),
@@ -93,7 +93,7 @@ impl Purse {
         .and(accounts)
     }
 
-    /// This purse with more budgets around it. One that is in it already counts once.
+    /// This stack with more budgets around it. One that is in it already counts once.
     pub(crate) fn and(&self, more: impl IntoIterator<Item = Arc<Account>>) -> Self {
         let mut accounts: Vec<_> = self.accounts.iter().cloned().chain(more).collect();
         accounts.sort_by_key(|account| account.id);
@@ -133,8 +133,8 @@ impl Purse {
                 let mut books: Vec<_> =
                     self.accounts.iter().map(|account| account.open()).collect();
                 let at = match self.admit(&mut books, needs, place, &caller)? {
-                    Verdict::Admitted(hold) => return Ok(hold),
-                    Verdict::Wait(at) => at,
+                    Admission::Admitted(hold) => return Ok(hold),
+                    Admission::Wait(at) => at,
                 };
                 let account = &self.accounts[at];
                 let turn = books[at].line.entry(place).or_default().clone();
@@ -178,7 +178,7 @@ impl Purse {
         needs: &Needs,
         place: (u64, u64),
         caller: &impl Fn() -> String,
-    ) -> Result<Verdict, Stop> {
+    ) -> Result<Admission, Stop> {
         let need = if needs.reduced.is_empty() {
             &needs.whole
         } else {
@@ -211,7 +211,7 @@ impl Purse {
             tightest = tightest.min(room);
         }
         let amount = need.hold(output, tightest);
-        let ahead = amount.without_time().times(need.ahead.min(MOST_AHEAD));
+        let ahead = amount.without_time().times(need.ahead.min(MAX_AHEAD));
         let blocked = self
             .accounts
             .iter()
@@ -253,7 +253,7 @@ impl Purse {
                     }
                 }
             }
-            return Ok(Verdict::Wait(at));
+            return Ok(Admission::Wait(at));
         }
         for (account, books) in self.accounts.iter().zip(&mut *books) {
             books.held = books.held.plus(amount);
@@ -269,8 +269,8 @@ impl Purse {
             }
         }
         let windows = books.iter().map(|books| books.window_end).collect();
-        Ok(Verdict::Admitted(Hold {
-            purse: self.clone(),
+        Ok(Admission::Admitted(Hold {
+            budgets: self.clone(),
             windows,
             amount,
             need: *need,
@@ -389,15 +389,15 @@ fn share_of(spent: Amount, books: &Books, resource: Resource) -> Option<f64> {
 impl Hold {
     /// Its pools as a store knows them, each in the window in which the hold was taken.
     pub(crate) fn draws(&self) -> Vec<Draw> {
-        let held = self.purse.accounts.iter().zip(&self.windows);
+        let held = self.budgets.accounts.iter().zip(&self.windows);
         held.filter_map(|(account, window)| account.draw(account.open().caps, *window))
             .collect()
     }
 
     /// Replaces the hold by what the call used, and says which caps that took past `warn_at`.
     pub(crate) fn settle(&mut self, used: Amount, warn_at: Option<f64>) -> Vec<Crossing> {
-        let (run, mut crossings) = (self.purse.run.age, Vec::new());
-        for (account, window) in self.purse.accounts.iter().zip(self.windows.drain(..)) {
+        let (run, mut crossings) = (self.budgets.run.age, Vec::new());
+        for (account, window) in self.budgets.accounts.iter().zip(self.windows.drain(..)) {
             let mut books = account.open();
             if books.window_end != window {
                 continue;
@@ -458,7 +458,7 @@ impl Hold {
     }
 
     fn refusal(&self, at: usize, resource: Resource, lead: &str) -> Stop {
-        let account = &self.purse.accounts[at];
+        let account = &self.budgets.accounts[at];
         account.refusal(&account.open(), resource, self.need.full()[resource], lead)
     }
 
@@ -513,7 +513,7 @@ mod tests {
             is_first: true,
         });
         let reserve = async || {
-            Purse::new([pool.clone()])
+            BudgetStack::new([pool.clone()])
                 .reserve(&need, String::new, |_| panic!("waited"))
                 .await
         };

@@ -9,7 +9,7 @@ use crate::base::amount::Caps;
 use crate::base::amount::lower;
 use crate::base::money::Usd;
 use crate::base::stop::{Stop, StopKind};
-use crate::budget::{KeptPool, Pool};
+use crate::budget::{Pool, StoredPool};
 
 /// What happens at the depth cap.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -196,24 +196,24 @@ impl Limits {
 
 /// A request's limits in a journal, so that a resume is under them too.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct KeptLimits {
+pub(crate) struct StoredLimits {
     depth: Option<u32>,
     fails_on_depth: Option<bool>,
     caps: Caps,
     repeats: Option<u32>,
-    pools: Vec<KeptPool>,
+    pools: Vec<StoredPool>,
     warn_at: Option<f64>,
     soft_landing: Option<(f64, Option<String>)>,
 }
 
-impl KeptLimits {
+impl StoredLimits {
     pub(crate) fn of(limits: &Limits) -> Self {
         Self {
             depth: limits.depth,
             fails_on_depth: limits.on_depth.map(|on_depth| on_depth == OnDepth::Fail),
             caps: limits.caps,
             repeats: limits.repeats,
-            pools: limits.pools.iter().map(KeptPool::of).collect(),
+            pools: limits.pools.iter().map(StoredPool::of).collect(),
             warn_at: limits.warn_at,
             soft_landing: limits
                 .soft_landing
@@ -229,7 +229,7 @@ impl KeptLimits {
             .iter()
             .filter(|kept| newer.pools.iter().all(|pool| *pool.name() != *kept.name));
         let pools = kept
-            .map(KeptPool::restored)
+            .map(StoredPool::restored)
             .chain(newer.pools.iter().cloned().map(Ok));
         let landing = || {
             self.soft_landing

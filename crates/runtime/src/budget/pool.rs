@@ -263,7 +263,7 @@ pub fn stored_balance(pool: &Pool) -> (String, impl FnOnce(Amount, Amount) -> Ba
 
 /// A request's pool in a journal. Its spend is in the store, so this is enough to draw on it again.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct KeptPool {
+pub(crate) struct StoredPool {
     pub name: Name,
     key: Option<Name>,
     caps: Caps,
@@ -272,7 +272,7 @@ pub(crate) struct KeptPool {
     by_owner: bool,
 }
 
-impl KeptPool {
+impl StoredPool {
     pub(crate) fn of(pool: &Pool) -> Self {
         let calendar = pool.shared.calendar.as_deref();
         Self {

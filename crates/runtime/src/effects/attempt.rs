@@ -1,4 +1,4 @@
-//! One attempt at a model call: hold its worst case, pass the gate, send it, and settle.
+//! One attempt at a model call: hold its worst case, pass the limiter, send it, and settle.
 
 use std::time::Duration;
 
@@ -16,10 +16,10 @@ use crate::base::tokens::Tokens;
 use crate::base::usage::Usage;
 use crate::budget::{Hold, Needs};
 use crate::journal::backend::Ledger;
-use crate::journal::{CallRow, Happened};
+use crate::journal::{CallRow, Record};
 use crate::model::ToolSpec;
 use crate::model::mend::{Shown, mend};
-use crate::model::rate_limiter::Shut;
+use crate::model::rate_limiter::Throttled;
 use crate::model::thought::ThoughtFilter;
 use crate::model::{Draft, Finish, ModelError, ModelErrorKind, ModelRequest, Reply};
 use crate::observe::{self, Measurement};
@@ -28,7 +28,7 @@ use crate::report::event::{DraftOutcome, Event};
 
 /// A call that other processes keep from a pool asks again after up to this many steps of this length.
 const POLL_STEP: Duration = Duration::from_millis(20);
-const MOST_POLL_STEPS: u32 = 12;
+const MAX_POLL_STEPS: u32 = 12;
 
 /// A reply is boxed, since each future that it passes through keeps room for it.
 type Answer = Result<Box<Reply>, ModelError>;
@@ -37,7 +37,7 @@ type Answer = Result<Box<Reply>, ModelError>;
 struct Attempt {
     result: Answer,
     usage: Usage,
-    /// How long a rate limit has shut the gate for.
+    /// How long a rate limit has shut the limiter for.
     pause: Option<Duration>,
 }
 
@@ -185,13 +185,13 @@ impl Branch {
             flight.hold = None;
             let hold = flight.hold.insert(
                 self.bounds
-                    .purse
+                    .budgets
                     .reserve(needs, || self.caller(model), &mut on_wait)
                     .await?,
             );
-            let pass = match model.gate.enter(patience).await {
-                Ok(pass) => pass,
-                Err(Shut(pause)) => {
+            let pass = match model.limiter.enter(patience).await {
+                Ok(permit) => permit,
+                Err(Throttled(pause)) => {
                     let message = format!(
                         "the key is rate-limited for {} more seconds; try later, or set `requests_per_minute`",
                         pause.as_secs().max(1)
@@ -212,7 +212,7 @@ impl Branch {
                 key.clone(),
                 &self.visit.agent,
                 Duration::ZERO,
-                Happened::Call(row.clone()),
+                Record::Call(row.clone()),
             );
             let written = journal
                 .write(Some(Ledger::Hold {
@@ -221,14 +221,14 @@ impl Branch {
                     pools: hold.draws(),
                 }))
                 .await?;
-            let has_news = self.bounds.purse.learn(&written.spent);
+            let has_news = self.bounds.budgets.learn(&written.spent);
             if !written.is_refused {
                 break (hold, pass);
             }
             // Other processes have spent or hold the pool. The hold here is kept meanwhile, so that only a few calls poll.
             drop(pass);
             if !has_news {
-                refusals = MOST_POLL_STEPS.min(refusals + 1);
+                refusals = MAX_POLL_STEPS.min(refusals + 1);
                 sleep(POLL_STEP * fastrand::u32(1..=refusals)).await;
             }
         };
@@ -354,14 +354,14 @@ impl Branch {
             Err(stop) => row.error = Some(stop.message().into()),
         }
         row.usage = usage;
-        journal.note(key.clone(), &self.visit.agent, time, Happened::Call(row));
+        journal.note(key.clone(), &self.visit.agent, time, Record::Call(row));
         let used = flight
             .hold
             .as_ref()
             .map(|hold| usage.amount(time.min(hold.amount.time())))
             .unwrap_or_default();
         let pools = flight.hold.as_ref().map(Hold::draws).unwrap_or_default();
-        self.bounds.purse.learn(
+        self.bounds.budgets.learn(
             &journal
                 .write(Some(Ledger::Settle {
                     row: key,
@@ -432,7 +432,7 @@ impl Branch {
                 usage: &usage,
                 error,
             });
-            for (name, spent, left) in self.bounds.purse.pools() {
+            for (name, spent, left) in self.bounds.budgets.pools() {
                 let capped = Resource::ALL.map(|resource| left[resource] != Amount::UNLIMITED);
                 take(Measurement::Pool {
                     name,

@@ -27,7 +27,7 @@ use crate::base::key::Key;
 use crate::base::stop::{Scope, Stop, StopKind};
 use crate::base::usage::Usage;
 use crate::budget::limits::Limits;
-use crate::budget::{Account, Purse};
+use crate::budget::{Account, BudgetStack};
 use crate::conversation::outputs::{Output, Outputs};
 use crate::conversation::transcript::Entry;
 use crate::journal::{Journal, Stage};
@@ -59,7 +59,7 @@ pub(super) struct RunState {
 /// The limits in force at one place in a run.
 pub(super) struct Bounds {
     pub limits: Limits,
-    pub purse: Purse,
+    pub budgets: BudgetStack,
     pub depth_cap: (u32, Scope),
     pub deadline: Option<Deadline>,
     /// The agents whose own limits are among these.
@@ -265,7 +265,7 @@ impl Branch {
             .and_then(|cap| Deadline::after(now, cap, time_used, scope.clone()));
         let bounds = Bounds {
             limits: outer.limits.tightened(own),
-            purse: outer.purse.and(pools.into_iter().chain([account])),
+            budgets: outer.budgets.and(pools.into_iter().chain([account])),
             depth_cap: own
                 .depth
                 .filter(|&depth| depth < outer.depth_cap.0)

@@ -15,7 +15,7 @@ use crate::base::schema::Schema;
 use crate::base::stop::{Stop, StopKind};
 use crate::budget::{HOSTED_TOKENS, OUTPUT_FLOOR};
 use crate::conversation::view::{Size, View};
-use crate::journal::{Layout, What};
+use crate::journal::{Layout, RecordKind};
 use crate::model::ToolSpec;
 use crate::model::rate_limiter::backoff;
 use crate::model::{FallbackOn, Finish, ModelError, ModelErrorKind, Reply, Reuse};
@@ -26,7 +26,7 @@ use crate::report::event::{DraftOutcome, Event};
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// How often one reply is taken up again after its provider has paused it.
-const MOST_PAUSES: u32 = 8;
+const MAX_PAUSES: u32 = 8;
 
 /// The request that an agent's next call will make.
 pub(super) struct Call {
@@ -166,7 +166,7 @@ impl Branch {
             let attempt = match self.recall_reply(&key, &mut attempts, call, &mut paused)? {
                 Some(reply) => (Ok(reply), None),
                 None => {
-                    self.may_do(What::Call)?;
+                    self.may_do(RecordKind::Call)?;
                     self.refuse_unreadable(model, call.view.size)?;
                     attempts += 1;
                     self.attempt(call, model, &key, attempts).await?
@@ -183,7 +183,7 @@ impl Branch {
                         return Ok(reply);
                     }
                     (paused, pauses) = (Some(reply), pauses + 1);
-                    if pauses > MOST_PAUSES {
+                    if pauses > MAX_PAUSES {
                         let fault = format!(
                             "was paused by its provider {pauses} times with no end; ask for less"
                         );
@@ -214,7 +214,7 @@ impl Branch {
             };
             self.end_draft(DraftOutcome::Discarded);
             let wait = match (&error, pause) {
-                // The gate does the waiting, and a throttled call uses no retry unless it was paid for.
+                // The limiter does the waiting, and a throttled call uses no retry unless it was paid for.
                 (Ok(error), Some(pause)) => {
                     let waited = throttled_since.get_or_insert_with(Instant::now).elapsed();
                     retries += u32::from(error.billed);
@@ -229,7 +229,7 @@ impl Branch {
                     Some((Duration::ZERO, false))
                 }
                 (Ok(error), None)
-                    if error.kind().is_passing()
+                    if error.kind().is_retryable()
                         && error.kind() != ModelErrorKind::RateLimit
                         && retries < model.config.retries =>
                 {
@@ -367,7 +367,7 @@ impl Branch {
                 )
             }
             Ok(error) => Stop::new(StopKind::Provider, format!("{caller} failed: {error}"))
-                .passing(error.kind().is_passing()),
+                .with_retryable(error.kind().is_retryable()),
         }
     }
 }

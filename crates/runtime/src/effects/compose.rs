@@ -8,7 +8,7 @@ use crate::base::stop::{Stop, StopKind};
 use crate::conversation::outputs::Output;
 use crate::conversation::transcript::Entry;
 use crate::team::topology::transfer::{EXIT_LOOP, SIGN_OFF};
-use crate::team::topology::{Member, OnMax, Passes, Sees, fixed, members, offered};
+use crate::team::topology::{LoopRules, Member, OnMax, Sees, fixed, members, offered};
 
 /// A child's output, as later children are shown it.
 struct Contribution {
@@ -67,7 +67,7 @@ impl Branch {
     pub(super) async fn repeat(
         &mut self,
         id: NodeId,
-        passes: &Passes,
+        passes: &LoopRules,
         given: &[Entry],
     ) -> Result<Option<Output>, Stop> {
         let mut round = Round {
@@ -113,7 +113,7 @@ impl Branch {
     async fn pass(
         &mut self,
         round: &mut Round<'_>,
-        looping: Option<(&Passes, u32)>,
+        looping: Option<(&LoopRules, u32)>,
         pass_start: usize,
     ) -> Result<bool, Stop> {
         let plan = self.run.plan.clone();
@@ -195,7 +195,7 @@ impl Branch {
     }
 }
 
-fn out_of_passes(name: &str, passes: &Passes) -> Stop {
+fn out_of_passes(name: &str, passes: &LoopRules) -> Stop {
     let message = if passes.is_phase {
         format!(
             "phase `{name}` was not signed off within {} exchanges; raise `max_turns`, or say more clearly when it is done",

@@ -7,7 +7,7 @@ use crate::team::context::Context;
 use crate::team::template::{Computed, Rendering, Template, is_true};
 
 /// The most skill calls in one template.
-const MOST_SKILLS: usize = 32;
+const MAX_SKILLS: usize = 32;
 
 impl Branch {
     /// The engine cannot wait, so a template is rendered anew with the result of each skill that it turns out to need.
@@ -48,9 +48,9 @@ impl Branch {
                 .schema
                 .check(&arguments)
                 .map_err(|fault| refuse(&format!(" with wrong arguments: {fault}")))?;
-            if results.len() == MOST_SKILLS {
+            if results.len() == MAX_SKILLS {
                 return Err(refuse(&format!(
-                    " after {MOST_SKILLS} other calls, which is the most"
+                    " after {MAX_SKILLS} other calls, which is the most"
                 )));
             }
             let call = crate::ToolCall::new("", &name, arguments.to_string());

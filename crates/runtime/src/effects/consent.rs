@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::branch::Branch;
 use crate::base::approval::{Decision, Pending, PendingKind};
 use crate::base::stop::{Stop, StopKind};
-use crate::journal::{Happened, What};
+use crate::journal::{Record, RecordKind};
 use crate::team::approval::Approval;
 use crate::team::context::Context;
 use crate::team::topology::GraphEdge;
@@ -37,7 +37,7 @@ impl Branch {
         }: Question<'_>,
         is_needed: impl FnOnce() -> bool,
     ) -> Result<Option<Decision>, Stop> {
-        let (key, what) = (|| row() + "?", What::Approval(name));
+        let (key, what) = (|| row() + "?", RecordKind::Approval(name));
         let recorded = self.recall(key, what)?;
         if recorded.is_none() && !is_needed() {
             return Ok(None);
@@ -54,7 +54,7 @@ impl Branch {
             arguments: arguments.clone(),
         };
         match (recorded, self.journal()) {
-            (Some(Happened::Asked(then)), Some(journal)) if *then != pending => {
+            (Some(Record::Asked(then)), Some(journal)) if *then != pending => {
                 return Err(journal.diverge(
                     &key(),
                     &format!(
@@ -68,15 +68,15 @@ impl Branch {
                     key(),
                     &self.visit.agent,
                     Duration::ZERO,
-                    Happened::Asked(pending.clone()),
+                    Record::Asked(pending.clone()),
                 );
             }
             _ => {}
         }
         if let (Some(journal), Some(definition)) = (self.journal(), definition) {
             let key = row() + "??";
-            match journal.recall(&key, &self.visit.agent, What::Setting("definition"))? {
-                Some(Happened::Decided { outcome, .. }) if outcome != definition => {
+            match journal.recall(&key, &self.visit.agent, RecordKind::Setting("definition"))? {
+                Some(Record::Decided { outcome, .. }) if outcome != definition => {
                     return Err(journal.diverge(
                         &key,
                         &format!(

@@ -16,7 +16,7 @@ use crate::journal::{Intent, RunStatus, Story, close_out};
 use crate::observe::{self};
 use crate::report::RunError;
 use crate::report::event::Event;
-use crate::report::{Fields, Report, Status};
+use crate::report::{Report, ReportFields, Status};
 
 /// The record is read this often. A run's end is heard of at once.
 const FIRST_LOOK: Duration = Duration::from_millis(250);
@@ -69,10 +69,10 @@ pub(super) async fn dispatch(
         Err(stop) => Err(stop),
     };
     let refused = |stop| {
-        Report(Arc::new(Fields {
+        Report(Arc::new(ReportFields {
             status: Status::of(Some(&stop)),
             stop: Some(stop),
-            ..Fields::of(&launch.id)
+            ..ReportFields::of(&launch.id)
         }))
     };
     report.unwrap_or_else(refused).into_ending()
@@ -116,13 +116,13 @@ async fn submit(
     {
         Ok(()) => Ok(None),
         Err(fault) if launch.intent == Intent::Join => {
-            Err(Stop::new(StopKind::Store, fault).passing(true))
+            Err(Stop::new(StopKind::Store, fault).with_retryable(true))
         }
         Err(fault) => Ok(Some(
             close_out(
                 store,
                 &launch.id,
-                Stop::new(StopKind::Store, fault).passing(true),
+                Stop::new(StopKind::Store, fault).with_retryable(true),
             )
             .await?,
         )),

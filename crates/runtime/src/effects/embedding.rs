@@ -12,7 +12,7 @@ use crate::base::content::Part;
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::transcript::Entry;
 use crate::conversation::view::View;
-use crate::journal::{Happened, What};
+use crate::journal::{Record, RecordKind};
 use crate::model::{Message, ModelError};
 use crate::plan::{EMBEDDER_ALIAS, Plan};
 use crate::routing::cache::Cache;
@@ -66,8 +66,9 @@ async fn embed(
             payer.ask(&mut call).await?.vectors
         }
         None => {
-            let passing =
-                |error: ModelError| failed(plan, id, &error).passing(error.kind().is_passing());
+            let passing = |error: ModelError| {
+                failed(plan, id, &error).with_retryable(error.kind().is_retryable())
+            };
             embedder.embed(texts).await.map_err(passing)?.vectors
         }
     };
@@ -214,13 +215,13 @@ impl Branch {
         while !journal.attempts(&self.keys.clone().take()).is_empty() {
             let key = self.keys.take();
             for number in journal.attempts(&key) {
-                let Some(Happened::Call(row)) =
-                    journal.recall(&key.attempt(number), &self.visit.agent, What::Call)?
+                let Some(Record::Call(row)) =
+                    journal.recall(&key.attempt(number), &self.visit.agent, RecordKind::Call)?
                 else {
                     break;
                 };
                 if self.is_recharging() {
-                    self.bounds.purse.recall(row.usage.amount(Duration::ZERO));
+                    self.bounds.budgets.recall(row.usage.amount(Duration::ZERO));
                 }
                 self.charge(row.usage);
             }

@@ -14,7 +14,7 @@ use crate::conversation::transcript::History;
 use crate::journal::Stage;
 use crate::observe::{self, Measurement};
 use crate::report::RunError;
-use crate::report::{Fields, Path, Report, Status};
+use crate::report::{Path, Report, ReportFields, Status};
 use crate::team::topology::NextTurn;
 
 pub(super) struct Ending {
@@ -40,7 +40,7 @@ impl Branch {
                 if let (Err(stop), Status::Completed | Status::Paused) =
                     (journal.end(&report, &self.entries).await, report.status())
                 {
-                    let fields = Fields {
+                    let fields = ReportFields {
                         status: Status::Failed,
                         output: None,
                         pending: Vec::new(),
@@ -81,7 +81,7 @@ impl Branch {
             topology.next_turn() == NextTurn::Active && next != topology.graph().entry()
         });
         let next = next.map(|next| topology.graph().node(next).name.clone());
-        Report(Arc::new(Fields {
+        Report(Arc::new(ReportFields {
             run_id: self.run.facts.id.clone(),
             trace_id: ending.trace_id.clone(),
             status: Status::of(stop.as_ref()),

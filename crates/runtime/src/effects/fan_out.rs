@@ -15,7 +15,7 @@ use crate::base::key::Key;
 use crate::base::stop::{Scope, Stop, StopKind};
 use crate::conversation::outputs::Output;
 use crate::conversation::transcript::{Body, Entry};
-use crate::journal::{Happened, What};
+use crate::journal::{Record, RecordKind};
 use crate::team::topology::{Fan, Member, OnError, members};
 
 /// Which children may start.
@@ -84,9 +84,9 @@ impl Branch {
                 match self.prepare(id, member, keys, given, &finished).await {
                     Ok(Some(mut child)) => {
                         let failure = match self
-                            .recall(|| key.branch(position, 0).to_string(), What::Failure)
+                            .recall(|| key.branch(position, 0).to_string(), RecordKind::Failure)
                         {
-                            Ok(Some(Happened::Abandoned(stop))) => Some(stop.clone()),
+                            Ok(Some(Record::Abandoned(stop))) => Some(stop.clone()),
                             _ => None,
                         };
                         (child.cancel, child.is_dry) =
@@ -168,7 +168,7 @@ impl Branch {
                     row,
                     &self.visit.agent,
                     Duration::ZERO,
-                    Happened::Abandoned(failure.clone()),
+                    Record::Abandoned(failure.clone()),
                 );
             }
             self.log.degrade(failure.kind());

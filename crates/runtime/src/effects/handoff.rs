@@ -14,7 +14,7 @@ use crate::base::stop::{Stop, StopKind};
 use crate::conversation::policy::ContextPolicy;
 use crate::conversation::policy::narrowed;
 use crate::conversation::transcript::{Body, Entry};
-use crate::observe::{self, Measurement, Standing};
+use crate::observe::{self, Headroom, Measurement};
 use crate::report::event::Event;
 use crate::report::{ChosenBy, Handoff};
 use crate::team::topology::{GraphEdge, Rules, fixed};
@@ -80,11 +80,11 @@ impl Branch {
             history_tokens: None,
             usage: Default::default(),
         };
-        let span = observe::handoff_span(&self.span, &record, || Standing {
+        let span = observe::handoff_span(&self.span, &record, || Headroom {
             depth_cap: self.bounds.depth_cap.0,
             context: edge.data.rules.context,
             spent: self.run.account.spent(),
-            left: self.bounds.purse.left(),
+            left: self.bounds.budgets.left(),
         });
         let outer = std::mem::replace(&mut self.span, span);
         let mut this_turn = self

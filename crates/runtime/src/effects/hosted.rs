@@ -9,7 +9,7 @@ use crate::model::ToolSpec;
 use crate::model::{ModelInfo, Reply};
 
 /// How much of the run's text files a hosted code tool is given in its prompt.
-const MOST_SHOWN_BYTES: usize = 64 * 1024;
+const MAX_SHOWN_BYTES: usize = 64 * 1024;
 
 impl Call {
     /// The tools on offer that this model's provider runs, each with its most uses: `max_uses` where it can be told so.
@@ -46,7 +46,7 @@ impl Branch {
         if !call.hostable.iter().any(runs_code) {
             return;
         }
-        let (mut room, mut shown) = (MOST_SHOWN_BYTES, String::new());
+        let (mut room, mut shown) = (MAX_SHOWN_BYTES, String::new());
         for file in self.outputs.artefacts() {
             let text = Some(&file)
                 .filter(|file| file.size() <= room)

@@ -13,7 +13,7 @@ use super::consent::Question;
 use crate::base::approval::PendingKind;
 use crate::base::content::cut;
 use crate::base::stop::{Stop, StopKind};
-use crate::journal::{Happened, What};
+use crate::journal::{Record, RecordKind};
 use crate::model::ToolCall;
 use crate::observe::{self, Measurement};
 use crate::report::event::Event;
@@ -23,7 +23,7 @@ use crate::team::tool::{ToolConfig, ToolOutput};
 pub(super) const INTERRUPTED: &str =
     "The run ended before this finished. It may or may not have taken effect.";
 /// The most artefacts that a result names.
-const MOST_NAMED: usize = 20;
+const MAX_NAMED: usize = 20;
 
 /// A call that is ready to run.
 pub(super) struct Invocation<'a> {
@@ -133,11 +133,11 @@ impl Branch {
             return refused(decision.refusal("Not run"));
         }
         let mut number = 1;
-        while let Some(Happened::Tool {
+        while let Some(Record::Tool {
             output,
             arguments: then,
             ..
-        }) = self.recall(|| key.attempt(number), What::Tool(name))?
+        }) = self.recall(|| key.attempt(number), RecordKind::Tool(name))?
         {
             if let Some(journal) = self
                 .journal()
@@ -170,7 +170,7 @@ impl Branch {
             }
             number += 1;
         }
-        self.may_do(What::Tool(name))
+        self.may_do(RecordKind::Tool(name))
             .map(|()| Standing::Due(number))
     }
 
@@ -191,7 +191,7 @@ impl Branch {
             invocation.arguments.to_string(),
         );
         let write = async |output| {
-            let row = Happened::Tool {
+            let row = Record::Tool {
                 name: name.into(),
                 arguments: arguments.clone(),
                 output,
@@ -242,7 +242,7 @@ async fn bounded(
     };
     let mut text = cut(&output.text, tool.max_result_bytes).into_owned();
     let made = output.files.iter().filter_map(|(_, file)| file.as_ref());
-    for file in made.take(MOST_NAMED) {
+    for file in made.take(MAX_NAMED) {
         let _ = write!(text, "\n[saved {}, {} bytes]", file.name(), file.size());
     }
     Ok(ToolOutput {

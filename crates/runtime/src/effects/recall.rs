@@ -8,7 +8,7 @@ use super::call::Call;
 use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
-use crate::journal::{Happened, Layout, What};
+use crate::journal::{Layout, Record, RecordKind};
 use crate::model::Reply;
 
 impl Branch {
@@ -37,18 +37,18 @@ impl Branch {
             if number <= *made {
                 continue;
             }
-            let Some(Happened::Call(row)) =
-                journal.recall(&key.attempt(number), &self.visit.agent, What::Call)?
+            let Some(Record::Call(row)) =
+                journal.recall(&key.attempt(number), &self.visit.agent, RecordKind::Call)?
             else {
                 break;
             };
-            if matches!(journal.peek(&key.attempt(*made)), Some(Happened::Call(before)) if before.model != row.model)
+            if matches!(journal.peek(&key.attempt(*made)), Some(Record::Call(before)) if before.model != row.model)
             {
                 *paused = None;
             }
             *made = number;
             if self.is_recharging() {
-                self.bounds.purse.recall(row.usage.amount(Duration::ZERO));
+                self.bounds.budgets.recall(row.usage.amount(Duration::ZERO));
             }
             self.charge(row.usage);
             overflow = row.error.as_ref().filter(|_| row.overflowed && has_gone_on);

@@ -15,7 +15,7 @@ use crate::team::topology::{Graph, Router, WhenUnsure};
 /// A router is also unsure when its second edge scores within this of the first.
 const MARGIN: f32 = 0.01;
 /// A handoff's record has this many of the best scores.
-const MOST_RECORDED: usize = 20;
+const MAX_RECORDED: usize = 20;
 
 /// The edges that were open when a request was scored, best first.
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Ranking {
             .edges
             .iter()
             .map(|(edge, score)| (graph.node(graph.edge(*edge).to).name.clone(), score.best));
-        named.take(MOST_RECORDED).collect()
+        named.take(MAX_RECORDED).collect()
     }
 
     /// An edge that was closed when the list was made stays, in case it opens.

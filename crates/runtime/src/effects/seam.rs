@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::branch::{Branch, cancelled, panic_words};
 use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind};
-use crate::journal::{Happened, Journal, Stage, What};
+use crate::journal::{Journal, Record, RecordKind, Stage};
 use crate::observe::{self, Measurement};
 
 impl Branch {
@@ -24,8 +24,8 @@ impl Branch {
     pub(super) fn recall(
         &self,
         key: impl FnOnce() -> String,
-        what: What<'_>,
-    ) -> Result<Option<&Happened>, Stop> {
+        what: RecordKind<'_>,
+    ) -> Result<Option<&Record>, Stop> {
         self.journal().map_or(Ok(None), |journal| {
             journal.recall(&key(), &self.visit.agent, what)
         })
@@ -38,7 +38,7 @@ impl Branch {
     }
 
     /// Fails on a branch that may only follow the record.
-    pub(super) fn may_do(&self, what: What<'_>) -> Result<(), Stop> {
+    pub(super) fn may_do(&self, what: RecordKind<'_>) -> Result<(), Stop> {
         if self.is_dry {
             Err(Stop::unrecorded(&what.words(&self.visit.agent)))
         } else {
@@ -53,8 +53,8 @@ impl Branch {
         setting: &str,
         work: impl Future<Output = Result<T, Stop>>,
     ) -> Result<T, Stop> {
-        if let Some(Happened::Decided { outcome, .. }) =
-            self.recall(|| key.to_string(), What::Setting(setting))?
+        if let Some(Record::Decided { outcome, .. }) =
+            self.recall(|| key.to_string(), RecordKind::Setting(setting))?
         {
             let damaged = |error| {
                 Stop::new(
@@ -64,7 +64,7 @@ impl Branch {
             };
             return T::deserialize(outcome).map_err(damaged);
         }
-        self.may_do(What::Setting(setting))?;
+        self.may_do(RecordKind::Setting(setting))?;
         let started = Instant::now();
         let outcome = self.interruptible(work).await?;
         if let Some(journal) = self.journal() {
@@ -121,13 +121,13 @@ impl Branch {
     pub(super) fn note_visit(&mut self) -> Result<(), Stop> {
         let key = self.keys.take();
         if let (None, Some(journal), false) = (
-            self.recall(|| key.to_string(), What::Visit)?,
+            self.recall(|| key.to_string(), RecordKind::Visit)?,
             self.journal(),
             self.is_dry,
         ) {
             let traceparent = observe::traceparent(&self.span).filter(|_| self.visit.number == 1);
             let handoff = self.log.latest().cloned().map(Box::new);
-            let visit = Happened::Visit {
+            let visit = Record::Visit {
                 handoff,
                 iteration: self.iteration,
                 traceparent,

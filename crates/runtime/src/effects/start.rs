@@ -21,7 +21,7 @@ use crate::base::content::joined;
 use crate::base::key::Key;
 use crate::base::stop::{Scope, Stop, StopKind};
 use crate::budget::limits::Limits;
-use crate::budget::{Account, Purse};
+use crate::budget::{Account, BudgetStack};
 use crate::conversation::outputs::Output;
 use crate::conversation::transcript::{Body, Entry};
 use crate::journal::backend::Ledger;
@@ -35,7 +35,7 @@ use crate::team::context::RunFacts;
 use crate::team::topology::NextTurn;
 
 /// The longest id, owner, session or label of a stored run.
-const MOST_NAME_BYTES: usize = 512;
+const MAX_NAME_BYTES: usize = 512;
 
 /// Everything that a run starts from.
 pub(crate) struct Launch {
@@ -64,7 +64,7 @@ impl Launch {
 }
 
 /// Stops the run's other tasks and frees its claims, also when its future is dropped.
-struct Closing(Purse, CancellationToken);
+struct Closing(BudgetStack, CancellationToken);
 
 impl Drop for Closing {
     fn drop(&mut self) {
@@ -110,7 +110,7 @@ pub(crate) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
         refusal = refusal.or_else(|| refuse(&launch).err());
     }
     let (mut branch, beginning, unfunded) = first_branch(launch, journal.clone());
-    let _closing = Closing(branch.bounds.purse.clone(), branch.cancel.clone());
+    let _closing = Closing(branch.bounds.budgets.clone(), branch.cancel.clone());
     let (earlier, trace_id) = (branch.entries.len() - 1, observe::trace_id(&branch.span));
     branch.emit(|| Event::Started {
         run_id: branch.run.facts.id.clone(),
@@ -258,7 +258,7 @@ fn first_branch(
             .time
             .and_then(|cap| Deadline::after(Instant::now(), cap, time_used, Scope::Run)),
         agents: Vec::new(),
-        purse: Purse::new(
+        budgets: BudgetStack::new(
             pools
                 .unwrap_or_default()
                 .into_iter()
@@ -361,10 +361,10 @@ pub(super) fn refuse(
         .chain(labels);
     if plan.store.is_some()
         && names.any(|name| {
-            !(1..=MOST_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control)
+            !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control)
         })
     {
-        let help = format!("give each 1 to {MOST_NAME_BYTES} bytes with no control character");
+        let help = format!("give each 1 to {MAX_NAME_BYTES} bytes with no control character");
         problems.push(here.error(
             "the run's id, owner, session or a label cannot be stored",
             help,
@@ -443,10 +443,10 @@ impl Branch {
             journal.divergence().map_or(Ok(()), Err)?;
         }
         // A soft landing is judged before the first hold, which would bring the pools' balances.
-        let pools = self.bounds.purse.draws();
+        let pools = self.bounds.budgets.draws();
         if self.bounds.limits.soft_landing.is_some() && !pools.is_empty() {
             self.bounds
-                .purse
+                .budgets
                 .learn(&journal.write(Some(Ledger::Look(pools))).await?.spent);
         }
         Ok(())

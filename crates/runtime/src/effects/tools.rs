@@ -29,7 +29,7 @@ use crate::team::topology::transfer::REASON;
 use crate::team::topology::{Graph, Node};
 
 /// The most calls of one reply that run.
-const MOST_CALLS: usize = 128;
+const MAX_CALLS: usize = 128;
 
 /// What is done about one call.
 enum Verdict<'a> {
@@ -109,9 +109,9 @@ impl Branch {
                 spec.filter(|(spec, _)| turn.call.tools.iter().any(|offered| offered.is(spec))),
                 arguments,
             ) {
-                _ if position >= MOST_CALLS => Verdict::Refused(
+                _ if position >= MAX_CALLS => Verdict::Refused(
                     Fault::BadArguments,
-                    format!("Not run: a reply may hold {MOST_CALLS} calls."),
+                    format!("Not run: a reply may hold {MAX_CALLS} calls."),
                 ),
                 (None, _) => Verdict::Refused(
                     Fault::NotOffered,

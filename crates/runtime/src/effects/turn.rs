@@ -278,7 +278,7 @@ impl Branch {
         let calls = self.calls_owed_after(turn.id).saturating_add(2);
         let mut short =
             bounds
-                .purse
+                .budgets
                 .short_of(self.needs(&turn.call).smallest(), calls, landing.at)?;
         let cheaper = landing.model.as_deref().and_then(|alias| plan.alias(alias));
         if let (Resource::Cost, Some(cheaper)) = (
@@ -290,7 +290,7 @@ impl Branch {
             turn.call.switch_to(cheaper);
             turn.call.layout.is_cheaper = true;
             short = bounds
-                .purse
+                .budgets
                 .short_of(self.needs(&turn.call).smallest(), calls, 1.0)?;
         }
         let has_more =

@@ -19,7 +19,7 @@ pub(super) fn damaged(fault: impl std::fmt::Display) -> StoreError {
 }
 
 #[derive(Default)]
-pub(super) struct Shelf {
+pub(super) struct ContentStore {
     /// Keeps one owner's attachments apart from another's.
     owner: String,
     loaded: HashMap<String, String>,
@@ -44,7 +44,7 @@ fn each_media(value: &mut Value, change: &mut impl FnMut(&mut String)) {
     }
 }
 
-impl Shelf {
+impl ContentStore {
     pub(super) fn new(owner: Option<&str>, content: Content) -> Self {
         let loaded: HashMap<_, _> = content.pieces.into_iter().chain(content.blobs).collect();
         Self {

@@ -19,8 +19,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use self::backend::{Lease, Ledger, StoreError, StoreErrorKind, Write, Written};
-use self::content_store::Shelf;
-pub(crate) use self::format::row::{CallRow, Happened, Layout, Print, Row, What};
+use self::content_store::ContentStore;
+pub(crate) use self::format::row::{CallRow, Layout, Record, RecordKind, RequestDigest, Row};
 pub use self::format::summary::{
     EdgeUse, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields, summary_of,
 };
@@ -58,7 +58,7 @@ pub(crate) struct Journal {
 
 struct State {
     stage: Stage,
-    shelf: Shelf,
+    contents: ContentStore,
     /// What has no effect outside the run waits here for the next write that has.
     unsent: Write,
     agents: HashSet<Name>,
@@ -73,7 +73,7 @@ impl From<StoreError> for Stop {
                 Stop::new(StopKind::Invalid, error.to_string())
             }
             kind => Stop::new(StopKind::Store, error.to_string())
-                .passing(kind != StoreErrorKind::Unreadable),
+                .with_retryable(kind != StoreErrorKind::Unreadable),
         }
     }
 }
@@ -97,7 +97,7 @@ impl Journal {
     }
 
     /// The row at `key`, without counting it as reached.
-    pub(crate) fn peek(&self, key: &str) -> Option<&Happened> {
+    pub(crate) fn peek(&self, key: &str) -> Option<&Record> {
         self.recorded.get(key).map(|row| &row.event)
     }
 
@@ -116,7 +116,7 @@ impl Journal {
         self.attempts(key)
             .into_iter()
             .find_map(|number| match self.peek(&key.attempt(number))? {
-                Happened::Call(call) if call.reply.is_some() => Some(&**call),
+                Record::Call(call) if call.reply.is_some() => Some(&**call),
                 _ => None,
             })
     }
@@ -131,10 +131,10 @@ impl Journal {
         let state = self.state.lock();
         let events = later.into_iter().map(|(_, row)| &row.event);
         events
-            .take_while(|event| !matches!(event, Happened::Visit { .. }))
+            .take_while(|event| !matches!(event, Record::Visit { .. }))
             .any(|event| match event {
-                Happened::Call(call) => state
-                    .shelf
+                Record::Call(call) => state
+                    .contents
                     .get::<String>(&call.print.instructions)
                     .is_ok_and(|then| then == instructions),
                 _ => false,
@@ -146,13 +146,13 @@ impl Journal {
         &self,
         key: &str,
         agent: &str,
-        what: What<'_>,
-    ) -> Result<Option<&Happened>, Stop> {
+        what: RecordKind<'_>,
+    ) -> Result<Option<&Record>, Stop> {
         let Some(row) = self.recorded.get(key) else {
             return Ok(None);
         };
-        if (&*row.agent, row.what()) != (agent, what) {
-            let (now, then) = (what.words(agent), row.what().words(&row.agent));
+        if (&*row.agent, row.kind()) != (agent, what) {
+            let (now, then) = (what.words(agent), row.kind().words(&row.agent));
             return Err(self.diverge(
                 key,
                 &format!("the run now comes to {now}, where it came to {then}"),
@@ -190,7 +190,7 @@ impl Journal {
     /// The trace that the run's first drive began.
     pub(crate) fn traceparent(&self) -> Option<&str> {
         match self.peek("1")? {
-            Happened::Visit { traceparent, .. } => traceparent.as_deref(),
+            Record::Visit { traceparent, .. } => traceparent.as_deref(),
             _ => None,
         }
     }
@@ -229,17 +229,17 @@ impl Journal {
             &key,
             &format!(
                 "the run no longer comes to {}",
-                row.what().words(&row.agent)
+                row.kind().words(&row.agent)
             ),
         ))
     }
 
     pub(crate) fn keep_list(&self, entries: &[Entry]) -> String {
-        self.state.lock().shelf.keep_list(entries)
+        self.state.lock().contents.keep_list(entries)
     }
 
     pub(crate) fn list(&self, last: &str) -> Result<Vec<Entry>, Stop> {
-        Ok(self.state.lock().shelf.list(last)?)
+        Ok(self.state.lock().contents.list(last)?)
     }
 
     /// A row for something that began `took` ago.
@@ -248,16 +248,16 @@ impl Journal {
         key: String,
         agent: &Name,
         took: Duration,
-        event: Happened,
+        event: Record,
     ) -> (String, String) {
         let at = milliseconds(self.elapsed().saturating_sub(took));
         let mut state = self.state.lock();
-        if matches!(event, Happened::Visit { .. }) && state.agents.insert(agent.clone()) {
+        if matches!(event, Record::Visit { .. }) && state.agents.insert(agent.clone()) {
             state.unsent.agents.push(agent.to_string());
         }
         (
             key,
-            state.shelf.pack(&Row {
+            state.contents.pack(&Row {
                 agent: agent.clone(),
                 at,
                 took: milliseconds(took),
@@ -267,7 +267,7 @@ impl Journal {
     }
 
     /// Adds a row to the next write.
-    pub(crate) fn note(&self, key: String, agent: &Name, took: Duration, event: Happened) {
+    pub(crate) fn note(&self, key: String, agent: &Name, took: Duration, event: Record) {
         let row = self.row(key, agent, took, event);
         self.state.lock().unsent.rows.push(row);
     }
@@ -285,7 +285,7 @@ impl Journal {
             key,
             agent,
             took,
-            Happened::Decided {
+            Record::Decided {
                 setting: setting.into(),
                 outcome,
             },
@@ -305,7 +305,8 @@ impl Journal {
         let written = {
             let mut state = self.state.lock();
             let mut write = std::mem::take(&mut state.unsent);
-            (write.content, state.stage) = (std::mem::take(&mut state.shelf.unsent), Stage::Live);
+            (write.content, state.stage) =
+                (std::mem::take(&mut state.contents.unsent), Stage::Live);
             complete(&mut write);
             lease.write(write)
         };

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::backend::{
     Backend, Ending, Kept, Lease, NewRun, Source, StoreError, StoreErrorKind, Write, store_error,
 };
-use super::content_store::{Shelf, damaged};
+use super::content_store::{ContentStore, damaged};
 use super::{Journal, Row, Stage, State, Story, milliseconds};
 use super::{RunStatus, RunSummary, SummaryFields};
 use crate::api::request::Request;
@@ -21,10 +21,10 @@ use crate::base::content::{Media, joined};
 use crate::base::digest::digest;
 use crate::base::money::Usd;
 use crate::base::stop::{Stop, StopKind};
-use crate::budget::limits::KeptLimits;
+use crate::budget::limits::StoredLimits;
 use crate::conversation::transcript::{Body, Entry, History};
 use crate::plan::Plan;
-use crate::report::{Fields, Report, Status};
+use crate::report::{Report, ReportFields, Status};
 use crate::team::topology::Topology;
 
 const INPUT_CHARACTERS: usize = 120;
@@ -46,40 +46,43 @@ pub(crate) struct Opened {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct KeptRequest {
+pub(super) struct StoredRequest {
     pub input: String,
     start_at: Option<String>,
     vars: Map<String, Value>,
-    limits: KeptLimits,
+    limits: StoredLimits,
     #[serde(default)]
     depth: u32,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct KeptHistory {
+struct StoredHistory {
     entries: String,
     active_agent: Option<Name>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct KeptEnding {
+struct StoredEnding {
     report: Value,
-    turn: KeptHistory,
+    turn: StoredHistory,
     artefacts: Vec<Media>,
     #[serde(deserialize_with = "Usd::stored")]
     priced: Usd,
 }
 
-impl KeptHistory {
-    fn of(entries: &[Entry], active_agent: Option<Name>, shelf: &mut Shelf) -> Self {
+impl StoredHistory {
+    fn of(entries: &[Entry], active_agent: Option<Name>, contents: &mut ContentStore) -> Self {
         Self {
-            entries: shelf.keep_list(entries),
+            entries: contents.keep_list(entries),
             active_agent,
         }
     }
 
-    fn restored(self, shelf: &Shelf) -> Result<History, StoreError> {
-        Ok(History::of(shelf.list(&self.entries)?, self.active_agent))
+    fn restored(self, contents: &ContentStore) -> Result<History, StoreError> {
+        Ok(History::of(
+            contents.list(&self.entries)?,
+            self.active_agent,
+        ))
     }
 }
 
@@ -92,16 +95,16 @@ pub(crate) fn source_of(topology: &Topology, origin: Option<&Value>) -> Arc<Sour
     })
 }
 
-pub(super) fn report_of(ending: &str, shelf: &Shelf) -> Result<Report, StoreError> {
-    let KeptEnding {
+pub(super) fn report_of(ending: &str, contents: &ContentStore) -> Result<Report, StoreError> {
+    let StoredEnding {
         report,
         turn,
         artefacts,
         priced,
-    } = shelf.unpack(ending)?;
-    let fields = Fields::deserialize(report).map_err(damaged)?;
-    Ok(Report(Arc::new(Fields {
-        turn: turn.restored(shelf)?,
+    } = contents.unpack(ending)?;
+    let fields = ReportFields::deserialize(report).map_err(damaged)?;
+    Ok(Report(Arc::new(ReportFields {
+        turn: turn.restored(contents)?,
         artefacts,
         priced,
         ..fields
@@ -110,10 +113,10 @@ pub(super) fn report_of(ending: &str, shelf: &Shelf) -> Result<Report, StoreErro
 
 pub(super) fn rows_of(
     rows: Vec<(String, String)>,
-    shelf: &Shelf,
+    contents: &ContentStore,
 ) -> Result<BTreeMap<String, Row>, StoreError> {
     rows.into_iter()
-        .map(|(key, text)| Ok((key, shelf.unpack(&text)?)))
+        .map(|(key, text)| Ok((key, contents.unpack(&text)?)))
         .collect()
 }
 
@@ -164,20 +167,20 @@ pub(crate) async fn open(
 type Asked = (String, Map<String, Value>, Option<Name>, Option<Name>);
 
 fn new_run(plan: &Plan, id: &str, request: &Request, source: &Arc<Source>) -> (Box<NewRun>, Asked) {
-    let mut shelf = Shelf::new(request.owner.as_deref(), Default::default());
-    let kept = KeptRequest {
-        input: shelf.keep_list(&[Entry::new(Body::User {
+    let mut contents = ContentStore::new(request.owner.as_deref(), Default::default());
+    let kept = StoredRequest {
+        input: contents.keep_list(&[Entry::new(Body::User {
             parts: request.parts.clone(),
         })]),
         start_at: request.start_at.clone(),
         vars: request.vars.clone(),
-        limits: KeptLimits::of(&request.limits),
+        limits: StoredLimits::of(&request.limits),
         depth: request.depth,
     };
-    let history = KeptHistory::of(
+    let history = StoredHistory::of(
         &request.history.entries,
         request.history.active_agent.clone(),
-        &mut shelf,
+        &mut contents,
     );
     let summary = RunSummary(SummaryFields {
         run_id: id.into(),
@@ -192,13 +195,13 @@ fn new_run(plan: &Plan, id: &str, request: &Request, source: &Arc<Source>) -> (B
             .collect(),
         ..SummaryFields::default()
     });
-    let (text, history) = (shelf.pack(&kept), shelf.pack(&history));
+    let (text, history) = (contents.pack(&kept), contents.pack(&history));
     let new = NewRun {
         summary,
         source: source.clone(),
         request: text,
         history,
-        content: shelf.unsent,
+        content: contents.unsent,
     };
     (
         Box::new(new),
@@ -216,7 +219,7 @@ impl Journal {
     fn new(lease: Option<Box<dyn Lease>>, mut kept: Kept) -> (Box<Self>, Kept) {
         let state = State {
             stage: Stage::Live,
-            shelf: Shelf::new(kept.summary.owner(), std::mem::take(&mut kept.content)),
+            contents: ContentStore::new(kept.summary.owner(), std::mem::take(&mut kept.content)),
             unsent: Write::default(),
             agents: HashSet::new(),
             unread: Default::default(),
@@ -254,7 +257,7 @@ impl Journal {
         source: &Arc<Source>,
     ) -> Result<Option<Report>, Stop> {
         let State {
-            shelf,
+            contents,
             unsent,
             unread,
             ..
@@ -264,12 +267,17 @@ impl Journal {
         }
         request.history = match &*kept.history {
             "" => History::new(),
-            history => shelf.unpack::<KeptHistory>(history)?.restored(shelf)?,
+            history => contents
+                .unpack::<StoredHistory>(history)?
+                .restored(contents)?,
         };
         if kept.is_new {
             return Ok(None);
         }
-        let (mut stored, summary) = (shelf.unpack::<KeptRequest>(&kept.request)?, &kept.summary);
+        let (mut stored, summary) = (
+            contents.unpack::<StoredRequest>(&kept.request)?,
+            &kept.summary,
+        );
         (request.owner, request.session) = (
             summary.owner().map(Into::into),
             summary.session().map(Into::into),
@@ -287,24 +295,24 @@ impl Journal {
             );
             return Err(Stop::new(StopKind::Invalid, message));
         }
-        if let [input] = &*shelf.list(&stored.input)?
+        if let [input] = &*contents.list(&stored.input)?
             && let Body::User { parts } = input.body()
         {
             request.parts.clone_from(parts);
         }
         request.limits = stored.limits.restored(&request.limits)?;
-        stored.limits = KeptLimits::of(&request.limits);
-        unsent.amended = Some((source.clone(), shelf.pack(&stored)));
+        stored.limits = StoredLimits::of(&request.limits);
+        unsent.amended = Some((source.clone(), contents.pack(&stored)));
         request.depth = stored.depth;
         (request.start_at, request.vars, request.labels) =
             (stored.start_at, stored.vars, summary.0.labels.clone());
 
-        self.recorded = rows_of(kept.rows, shelf)?;
+        self.recorded = rows_of(kept.rows, contents)?;
         *unread = self.recorded.keys().cloned().collect();
         let decisions = kept
             .decisions
             .into_iter()
-            .map(|(id, text)| Ok((id, shelf.unpack(&text)?)));
+            .map(|(id, text)| Ok((id, contents.unpack(&text)?)));
         self.decisions = decisions.collect::<Result<_, StoreError>>()?;
         let latest = self
             .recorded
@@ -319,7 +327,7 @@ impl Journal {
         );
         let ending = kept
             .ending
-            .map(|ending| report_of(&ending, shelf))
+            .map(|ending| report_of(&ending, contents))
             .transpose()?;
         if self.lease.is_none() {
             // A replay ends where the run did, whatever has been decided since.
@@ -369,25 +377,25 @@ impl Journal {
         };
         fields.count_edges(report.handoffs().iter());
         let ending = {
-            let (shelf, turn) = (&mut self.state.lock().shelf, report.turn());
+            let (contents, turn) = (&mut self.state.lock().contents, report.turn());
             let goes_on = fields.status == RunStatus::Completed && fields.session.is_some();
             let history = goes_on.then(|| {
-                let whole = KeptHistory::of(
+                let whole = StoredHistory::of(
                     &[history, &turn.entries].concat(),
                     turn.active_agent.clone(),
-                    shelf,
+                    contents,
                 );
-                shelf.pack(&whole)
+                contents.pack(&whole)
             });
-            let kept = KeptEnding {
+            let kept = StoredEnding {
                 report: json!(report),
-                turn: KeptHistory::of(&turn.entries, turn.active_agent.clone(), shelf),
+                turn: StoredHistory::of(&turn.entries, turn.active_agent.clone(), contents),
                 artefacts: report.artefacts().to_vec(),
                 priced: report.cost(),
             };
             Ending {
                 summary: RunSummary(fields),
-                text: shelf.pack(&kept),
+                text: contents.pack(&kept),
                 history,
             }
         };
@@ -414,7 +422,7 @@ pub async fn close_out(store: &dyn Backend, run: &str, stop: Stop) -> Result<Rep
         .report
         .as_ref()
         .map_or_else(|| story.partial_report(), |report| (*report.0).clone());
-    let fields = Fields {
+    let fields = ReportFields {
         status: Status::of(Some(&stop)),
         stop: Some(stop),
         pending: Vec::new(),

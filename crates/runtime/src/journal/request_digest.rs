@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Journal, Print};
+use super::{Journal, RequestDigest};
 use crate::base::content::cut;
 use crate::base::stop::Stop;
 use crate::conversation::transcript::Entry;
@@ -24,19 +24,24 @@ fn listed(tools: &[ToolSpec]) -> Tools {
 }
 
 impl Journal {
-    pub(crate) fn print(&self, instructions: &str, tools: &[ToolSpec], shown: &[Entry]) -> Print {
-        let shelf = &mut self.state.lock().shelf;
-        Print {
-            instructions: shelf.keep(&instructions),
-            tools: shelf.keep(&listed(tools)),
-            shown: shelf.keep_list(shown),
+    pub(crate) fn print(
+        &self,
+        instructions: &str,
+        tools: &[ToolSpec],
+        shown: &[Entry],
+    ) -> RequestDigest {
+        let contents = &mut self.state.lock().contents;
+        RequestDigest {
+            instructions: contents.keep(&instructions),
+            tools: contents.keep(&listed(tools)),
+            shown: contents.keep_list(shown),
         }
     }
 
     /// Fails, naming the difference, unless the call of row `key` asked the same.
     pub(crate) fn compare(
         &self,
-        (key, agent, then): (&str, &str, &Print),
+        (key, agent, then): (&str, &str, &RequestDigest),
         instructions: &str,
         tools: &[ToolSpec],
         shown: &[Entry],
@@ -45,7 +50,7 @@ impl Journal {
         let difference = if now.tools != then.tools {
             tool_difference(
                 agent,
-                &self.state.lock().shelf.get(&then.tools)?,
+                &self.state.lock().contents.get(&then.tools)?,
                 &listed(tools),
             )
         } else if now.instructions != then.instructions {

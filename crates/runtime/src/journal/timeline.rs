@@ -11,14 +11,14 @@ use serde_json::Value;
 
 use super::RunSummary;
 use super::backend::{Kept, StoreError};
-use super::content_store::{Shelf, damaged};
-use super::opening::{KeptRequest, report_of, rows_of};
-use super::{CallRow, Happened, Row};
+use super::content_store::{ContentStore, damaged};
+use super::opening::{StoredRequest, report_of, rows_of};
+use super::{CallRow, Record, Row};
 use crate::base::approval::{Decision, Pending};
 use crate::base::key::{branch_of, in_order};
 use crate::base::usage::Usage;
 use crate::conversation::transcript::Entry;
-use crate::report::{Fields, Handoff, Path, Report};
+use crate::report::{Handoff, Path, Report, ReportFields};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Story {
@@ -32,11 +32,11 @@ pub struct Story {
     pub report: Option<Report>,
     pub visits: Vec<StoryVisit>,
     /// Each item that has awaited a decision, with that decision.
-    pub approvals: Vec<Asked>,
+    pub approvals: Vec<ApprovalItem>,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Asked {
+pub struct ApprovalItem {
     #[serde(flatten)]
     pub item: Pending,
     pub decision: Option<Decision>,
@@ -58,12 +58,12 @@ pub struct StoryVisit {
     pub instructions: Option<String>,
     /// Its first call was shown all that the visit at this position was, and then `shown`.
     pub shown_after: Option<usize>,
-    pub shown: Vec<Shown>,
+    pub shown: Vec<ShownEntry>,
     pub acts: Vec<Act>,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Shown {
+pub struct ShownEntry {
     pub author: String,
     pub text: String,
 }
@@ -91,23 +91,24 @@ pub struct Act {
 }
 
 #[derive(Deserialize)]
-struct KeptSource {
+struct StoredSource {
     outline: Outline,
     origin: Option<Value>,
 }
 
 impl Story {
     pub fn of(kept: Kept) -> Result<Self, StoreError> {
-        let KeptSource { outline, origin } = serde_json::from_str(&kept.source).map_err(damaged)?;
-        let shelf = Shelf::new(None, kept.content);
+        let StoredSource { outline, origin } =
+            serde_json::from_str(&kept.source).map_err(damaged)?;
+        let contents = ContentStore::new(None, kept.content);
         let report = kept
             .ending
-            .map(|ending| report_of(&ending, &shelf))
+            .map(|ending| report_of(&ending, &contents))
             .transpose()?;
         let input = match kept.summary.is_erased() {
             true => String::new(),
-            false => shelf
-                .list(&shelf.unpack::<KeptRequest>(&kept.request)?.input)?
+            false => contents
+                .list(&contents.unpack::<StoredRequest>(&kept.request)?.input)?
                 .iter()
                 .map(Entry::in_words)
                 .collect(),
@@ -115,7 +116,7 @@ impl Story {
         let decisions = kept
             .decisions
             .into_iter()
-            .map(|(id, text)| Ok((id, shelf.unpack(&text)?)));
+            .map(|(id, text)| Ok((id, contents.unpack(&text)?)));
         let mut reader = Reader {
             story: Self {
                 summary: kept.summary,
@@ -130,10 +131,10 @@ impl Story {
             open: Vec::new(),
             lists: HashMap::new(),
         };
-        let mut rows: Vec<_> = rows_of(kept.rows, &shelf)?.into_iter().collect();
+        let mut rows: Vec<_> = rows_of(kept.rows, &contents)?.into_iter().collect();
         rows.sort_by_cached_key(|(key, _)| in_order(key));
         rows.into_iter()
-            .try_for_each(|(key, row)| reader.read(&key, row, &shelf))?;
+            .try_for_each(|(key, row)| reader.read(&key, row, &contents))?;
         let mut story = reader.story;
         if !story.summary.status().has_ended() && !story.summary.is_erased() {
             story.sum_up();
@@ -142,8 +143,8 @@ impl Story {
     }
 
     /// What a report can say of a run that has no ending.
-    pub(crate) fn partial_report(&self) -> Fields {
-        let (summary, mut fields) = (&self.summary.0, Fields::of(self.summary.run_id()));
+    pub(crate) fn partial_report(&self) -> ReportFields {
+        let (summary, mut fields) = (&self.summary.0, ReportFields::of(self.summary.run_id()));
         let said = |visit: &StoryVisit| {
             let last = visit.acts.last().filter(|act| {
                 act.kind == ActKind::Call && !act.is_error && act.detail.is_empty()
@@ -164,7 +165,7 @@ impl Story {
             .iter()
             .map(|(agent, usage)| (agent.as_str().into(), *usage))
             .collect();
-        Fields {
+        ReportFields {
             handoffs: self
                 .visits
                 .iter()
@@ -215,11 +216,11 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(&mut self, key: &str, row: Row, shelf: &Shelf) -> Result<(), StoreError> {
+    fn read(&mut self, key: &str, row: Row, contents: &ContentStore) -> Result<(), StoreError> {
         let branch = branch_of(key);
         self.open
             .retain(|(outer, _)| branch.starts_with(outer.as_str()));
-        if let Happened::Visit {
+        if let Record::Visit {
             handoff, iteration, ..
         } = &row.event
         {
@@ -261,8 +262,8 @@ impl Reader {
             usage: None,
         };
         let act = match row.event {
-            Happened::Call(call) => {
-                self.called(at, &call, shelf)?;
+            Record::Call(call) => {
+                self.called(at, &call, contents)?;
                 let calls = call.reply.iter().flat_map(|reply| reply.calls());
                 let calls: Vec<String> = calls
                     .map(|call| format!("{} {}", call.name(), call.arguments()))
@@ -282,7 +283,7 @@ impl Reader {
                     ..act(ActKind::Call, &call.model, calls.join("\n"), outcome)
                 }
             }
-            Happened::Tool {
+            Record::Tool {
                 name,
                 arguments,
                 output,
@@ -294,7 +295,7 @@ impl Reader {
                 };
                 act(ActKind::Tool, &name, arguments, outcome)
             }
-            Happened::Asked(pending) => {
+            Record::Asked(pending) => {
                 let decision = self.decisions.remove(pending.id());
                 let outcome = match &decision {
                     Some(decision) if decision.is_approved() => Ok(decision.to_string()),
@@ -307,13 +308,13 @@ impl Reader {
                     pending.arguments().to_string(),
                     outcome,
                 );
-                self.story.approvals.push(Asked {
+                self.story.approvals.push(ApprovalItem {
                     item: pending,
                     decision,
                 });
                 act
             }
-            Happened::Visit { .. } | Happened::Decided { .. } | Happened::Abandoned(_) => {
+            Record::Visit { .. } | Record::Decided { .. } | Record::Abandoned(_) => {
                 return Ok(());
             }
         };
@@ -321,7 +322,12 @@ impl Reader {
         Ok(())
     }
 
-    fn called(&mut self, at: usize, call: &CallRow, shelf: &Shelf) -> Result<(), StoreError> {
+    fn called(
+        &mut self,
+        at: usize,
+        call: &CallRow,
+        contents: &ContentStore,
+    ) -> Result<(), StoreError> {
         let visits = &mut self.story.visits;
         let leg = self
             .open
@@ -333,9 +339,9 @@ impl Reader {
         let visit = &mut visits[at];
         visit.usage += call.usage;
         if visit.instructions.is_none() {
-            visit.instructions = Some(shelf.get(&call.print.instructions)?);
+            visit.instructions = Some(contents.get(&call.print.instructions)?);
             let (link, entries) =
-                shelf.tail(&call.print.shown, |link| self.lists.contains_key(link))?;
+                contents.tail(&call.print.shown, |link| self.lists.contains_key(link))?;
             visit.shown_after = self.lists.get(&link).copied();
             let author = |entry: &Entry| {
                 entry
@@ -345,7 +351,7 @@ impl Reader {
             };
             visit.shown = entries
                 .iter()
-                .map(|entry| Shown {
+                .map(|entry| ShownEntry {
                     author: author(entry),
                     text: entry.in_words(),
                 })

@@ -56,7 +56,7 @@ impl ModelErrorKind {
         }
     }
 
-    pub(crate) fn is_passing(self) -> bool {
+    pub(crate) fn is_retryable(self) -> bool {
         matches!(
             self,
             Self::Unreachable | Self::Server | Self::RateLimit | Self::Timeout | Self::Cut

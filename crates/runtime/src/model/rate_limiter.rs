@@ -1,4 +1,4 @@
-//! One gate for each provider key: it limits concurrency and rate, and a 429 closes it for every run.
+//! One limiter for each provider key: it limits concurrency and rate, and a 429 closes it for every run.
 
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
@@ -13,10 +13,10 @@ use super::ModelConfig;
 /// After a pause one call goes alone, and the rest follow when it has drawn no 429 for this long.
 const PROBE: Duration = Duration::from_secs(1);
 
-static GATES: LazyLock<DashMap<u64, Weak<Gate>>> = LazyLock::new(DashMap::new);
+static LIMITERS: LazyLock<DashMap<u64, Weak<RateLimiter>>> = LazyLock::new(DashMap::new);
 
 #[derive(Debug, Default)]
-pub(crate) struct Gate {
+pub(crate) struct RateLimiter {
     /// Callers take this in order of arrival, so only the first of them ever waits on the state.
     line: tokio::sync::Mutex<()>,
     state: Mutex<State>,
@@ -45,66 +45,66 @@ enum Throttle {
 
 /// A place among the calls in flight.
 #[derive(Debug)]
-pub(crate) struct Pass<'a> {
-    gate: &'a Gate,
+pub(crate) struct Permit<'a> {
+    limiter: &'a RateLimiter,
     is_probe: bool,
 }
 
-/// The gate stays shut for longer than the caller will wait.
+/// The limiter stays paused for longer than the caller will wait.
 #[derive(Debug)]
-pub(crate) struct Shut(pub Duration);
+pub(crate) struct Throttled(pub Duration);
 
-impl Gate {
-    /// The gate of this model's key, tightened to the model's settings.
+impl RateLimiter {
+    /// The limiter of this model's key, tightened to the model's settings.
     pub(crate) fn of(model: &ModelConfig) -> Arc<Self> {
-        let gate = model.info.account.map_or_else(Arc::default, |account| {
-            GATES.retain(|_, gate| gate.strong_count() > 0);
-            let mut known = GATES.entry(account).or_default();
-            let gate: Arc<Self> = known.upgrade().unwrap_or_default();
-            *known = Arc::downgrade(&gate);
-            gate
+        let limiter = model.info.account.map_or_else(Arc::default, |account| {
+            LIMITERS.retain(|_, limiter| limiter.strong_count() > 0);
+            let mut known = LIMITERS.entry(account).or_default();
+            let limiter: Arc<Self> = known.upgrade().unwrap_or_default();
+            *known = Arc::downgrade(&limiter);
+            limiter
         });
-        let mut state = gate.state.lock();
+        let mut state = limiter.state.lock();
         state.concurrency = state.concurrency.into_iter().chain(model.concurrency).min();
         let spacing = model
             .requests_per_minute
             .and_then(|calls| Duration::from_secs(60).checked_div(calls));
         state.spacing = state.spacing.max(spacing.unwrap_or_default());
         drop(state);
-        gate
+        limiter
     }
 
     /// Waits for a turn, unless the key will have been throttled for longer than `patience` on end since `arrived`.
     pub(crate) async fn enter(
         &self,
         (arrived, patience): (Instant, Duration),
-    ) -> Result<Pass<'_>, Shut> {
+    ) -> Result<Permit<'_>, Throttled> {
         self.check(arrived, patience)?;
         let _first = self.line.lock().await;
         loop {
             self.check(arrived, patience)?;
             match self.try_enter(Instant::now()) {
-                Ok(pass) => return Ok(pass),
+                Ok(permit) => return Ok(permit),
                 Err(Some(until)) => drop(timeout_at(until, self.changed.notified()).await),
                 Err(None) => self.changed.notified().await,
             }
         }
     }
 
-    fn check(&self, arrived: Instant, patience: Duration) -> Result<(), Shut> {
+    fn check(&self, arrived: Instant, patience: Duration) -> Result<(), Throttled> {
         let state = self.state.lock();
         match (state.throttle, state.throttled_since) {
             (Throttle::Paused(until), Some(since))
                 if until > (since.max(arrived) + patience).max(Instant::now()) =>
             {
-                Err(Shut(until - Instant::now()))
+                Err(Throttled(until - Instant::now()))
             }
             _ => Ok(()),
         }
     }
 
-    /// A pass, or the time at which to ask again if nothing changes sooner.
-    fn try_enter(&self, now: Instant) -> Result<Pass<'_>, Option<Instant>> {
+    /// A permit, or the time at which to ask again if nothing changes sooner.
+    fn try_enter(&self, now: Instant) -> Result<Permit<'_>, Option<Instant>> {
         let mut state = self.state.lock();
         if let Throttle::Paused(until) | Throttle::Probing(until) = state.throttle
             && until > now
@@ -128,17 +128,17 @@ impl Gate {
         };
         state.in_flight += 1;
         state.next_start = Some(now + state.spacing);
-        Ok(Pass {
-            gate: self,
+        Ok(Permit {
+            limiter: self,
             is_probe,
         })
     }
 }
 
-impl Pass<'_> {
-    /// The call drew a 429: shuts the gate, and says for how long.
+impl Permit<'_> {
+    /// The call drew a 429: pauses the limiter, and says for how long.
     pub(crate) fn throttled(self, retry_after: Option<Duration>) -> Duration {
-        let (now, mut state) = (Instant::now(), self.gate.state.lock());
+        let (now, mut state) = (Instant::now(), self.limiter.state.lock());
         // Calls that were in flight together are one pause, not a longer one each.
         let shut_until = match state.throttle {
             Throttle::Paused(until) => until,
@@ -160,7 +160,7 @@ impl Pass<'_> {
 
     /// The call drew no 429.
     pub(crate) fn accepted(self) {
-        let mut state = self.gate.state.lock();
+        let mut state = self.limiter.state.lock();
         if self.is_probe && matches!(state.throttle, Throttle::Probing(_)) {
             state.throttle = Throttle::Open;
         }
@@ -170,10 +170,10 @@ impl Pass<'_> {
     }
 }
 
-impl Drop for Pass<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.gate.state.lock().in_flight -= 1;
-        self.gate.changed.notify_one();
+        self.limiter.state.lock().in_flight -= 1;
+        self.limiter.changed.notify_one();
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::base::content::Media;
 use crate::base::tokens::Tokens;
 
-const MOST_CITATIONS: usize = 200;
+const MAX_CITATIONS: usize = 200;
 
 /// A model's request to run a tool.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,7 +139,7 @@ impl Reply {
     /// Adds a source that the provider's search gave, unless it has that address already.
     pub fn with_citation(mut self, url: &str, title: &str) -> Self {
         if !url.is_empty()
-            && self.citations.len() < MOST_CITATIONS
+            && self.citations.len() < MAX_CITATIONS
             && self.citations.iter().all(|known| known.url != url)
         {
             self.citations.push(Citation {

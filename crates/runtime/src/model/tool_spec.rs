@@ -9,7 +9,7 @@ use crate::base::content::ENVELOPE_BYTES;
 use crate::base::content::weight;
 use crate::base::schema::as_arguments;
 
-const MOST_NAME_BYTES: usize = 64;
+const MAX_NAME_BYTES: usize = 64;
 
 /// What a model is told about a tool. Cloning shares it.
 #[derive(Debug, Clone)]
@@ -108,12 +108,12 @@ pub fn legal_name(prefix: &str, name: &str, marked: bool) -> String {
     if !legal.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
         legal.insert(0, '_');
     }
-    if marked || legal.len() > MOST_NAME_BYTES || !name.is_ascii() {
+    if marked || legal.len() > MAX_NAME_BYTES || !name.is_ascii() {
         // FNV-1a, because the name is stored in histories and must not change with the compiler.
         let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
             (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
         });
-        legal.truncate(MOST_NAME_BYTES - 9);
+        legal.truncate(MAX_NAME_BYTES - 9);
         legal = format!("{}_{hash:08x}", legal.trim_end_matches('_'));
     }
     legal

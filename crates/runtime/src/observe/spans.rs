@@ -19,7 +19,7 @@ use crate::team::context::RunFacts;
 use crate::team::topology::{Kind, Node};
 
 /// A span's list of names stays readable, and its size bounded, in a star of hundreds.
-const MOST_LISTED: usize = 32;
+const MAX_LISTED: usize = 32;
 
 fn count(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
@@ -28,11 +28,11 @@ fn count(number: impl TryInto<i64>) -> i64 {
 fn list<T: Display>(items: impl ExactSizeIterator<Item = T>, separator: &str) -> Option<String> {
     let more = items
         .len()
-        .checked_sub(MOST_LISTED)
+        .checked_sub(MAX_LISTED)
         .filter(|&more| more > 0)
         .map(|more| format!("… {more} more"));
     let listed: Vec<String> = items
-        .take(MOST_LISTED)
+        .take(MAX_LISTED)
         .map(|item| item.to_string())
         .chain(more)
         .collect();
@@ -123,7 +123,7 @@ pub(crate) fn operation(node: &Node) -> &'static str {
 }
 
 /// Where a handoff stands against its limits.
-pub(crate) struct Standing {
+pub(crate) struct Headroom {
     pub depth_cap: u32,
     pub context: ContextPolicy,
     pub spent: Amount,
@@ -133,17 +133,17 @@ pub(crate) struct Standing {
 pub(crate) fn handoff_span(
     parent: &Span,
     handoff: &Handoff,
-    standing: impl FnOnce() -> Standing,
+    headroom: impl FnOnce() -> Headroom,
 ) -> Span {
     if parent.is_disabled() {
         return Span::none();
     }
-    let Standing {
+    let Headroom {
         depth_cap,
         context,
         spent,
         left,
-    } = standing();
+    } = headroom();
     let left = |resource| Some(left[resource]).filter(|&left| left != Amount::UNLIMITED);
     let span = info_span!(
         target: TARGET, parent: parent, "handoff",

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::base::digest::digest;
-use crate::budget::limits::{KeptLimits, Limits};
+use crate::budget::limits::{Limits, StoredLimits};
 use crate::plan::Plan;
 use crate::team::template::{Computed, Template};
 use crate::team::topology::{GraphEdge, Instructions, Kind, Node};
@@ -17,7 +17,7 @@ fn limits(limits: &Limits) -> Value {
     let pools: Vec<&str> = limits.pools.iter().map(|pool| pool.name()).collect();
     // A pool's caps may be changed while it runs.
     json!([
-        KeptLimits::of(&Limits {
+        StoredLimits::of(&Limits {
             pools: Vec::new(),
             ..limits.clone()
         }),

@@ -18,7 +18,7 @@ use crate::effects::Dispatcher;
 use crate::journal::backend::{Backend, Source};
 use crate::journal::source_of;
 use crate::model::embedder::{DynEmbedder, as_model};
-use crate::model::rate_limiter::Gate;
+use crate::model::rate_limiter::RateLimiter;
 use crate::model::{IntendedUse, ModelConfig, ModelWarning};
 use crate::routing::index::Index;
 use crate::team::structure::{Counting, calls_from};
@@ -60,7 +60,7 @@ pub(crate) struct Plan {
 pub(crate) struct PlannedModel {
     pub alias: String,
     pub config: ModelConfig,
-    pub gate: Arc<Gate>,
+    pub limiter: Arc<RateLimiter>,
     pub fallback: Option<usize>,
     pub is_used: bool,
     /// It has answered a forced tool choice with an error.
@@ -113,7 +113,7 @@ impl Plan {
         );
         let models = aliases.iter().map(|(alias, config)| PlannedModel {
             alias: alias.clone(),
-            gate: Arc::default(),
+            limiter: Arc::default(),
             fallback: config
                 .fallback
                 .as_ref()
@@ -168,7 +168,7 @@ impl Plan {
     /// Joins each model to the rate limiter of its key, which tightens that for every runtime in the process.
     pub(crate) fn share_rate_limiters(&mut self) {
         for model in &mut self.models {
-            model.gate = Gate::of(&model.config);
+            model.limiter = RateLimiter::of(&model.config);
         }
     }
 

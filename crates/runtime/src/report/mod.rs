@@ -92,10 +92,10 @@ impl fmt::Display for Path {
 /// What a run did. It serialises to what `handoff run --json` prints. Cloning is cheap.
 #[derive(Debug, Clone, Serialize)]
 #[serde(transparent)]
-pub struct Report(pub(crate) Arc<Fields>);
+pub struct Report(pub(crate) Arc<ReportFields>);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Fields {
+pub(crate) struct ReportFields {
     pub run_id: Name,
     pub trace_id: Option<String>,
     pub status: Status,
@@ -119,7 +119,7 @@ pub(crate) struct Fields {
     pub priced: Usd,
 }
 
-impl Fields {
+impl ReportFields {
     /// Of a run that has done nothing.
     pub(crate) fn of(run_id: &str) -> Self {
         Self {
@@ -153,10 +153,10 @@ fn without_bytes<S: serde::Serializer>(files: &[Media], serializer: S) -> Result
 impl Report {
     /// The report of a run of which nothing is known but how it ended.
     pub(crate) fn of_stop(run_id: &str, stop: Stop) -> Self {
-        Self(Arc::new(Fields {
+        Self(Arc::new(ReportFields {
             status: Status::of(Some(&stop)),
             stop: Some(stop),
-            ..Fields::of(run_id)
+            ..ReportFields::of(run_id)
         }))
     }
 

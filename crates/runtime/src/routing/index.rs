@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Lexicon;
 use crate::team::topology::{Graph, offered};
 
-const MOST_CLAUSES: usize = 32;
+const MAX_CLAUSES: usize = 32;
 
 /// The texts that say what belongs along one edge.
 pub(crate) struct Profile {
@@ -46,7 +46,7 @@ fn clauses(description: &str) -> Vec<String> {
     });
     clauses
         .filter(|clause| !clause.trim().is_empty())
-        .take(MOST_CLAUSES)
+        .take(MAX_CLAUSES)
         .collect()
 }
 

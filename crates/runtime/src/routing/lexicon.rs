@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 /// A request's start says what it is about, and reading all of a long one would only cost time.
-const MOST_CHARACTERS: usize = 4000;
+const MAX_CHARACTERS: usize = 4000;
 
 type Gram = [char; 5];
 
@@ -82,7 +82,7 @@ impl Lexicon {
     /// How like each document a text is, from 0 to 1.
     pub fn likeness(&self, text: &str) -> Vec<f32> {
         let (mut grams, mut scores) = (
-            grams(&text[..text.floor_char_boundary(MOST_CHARACTERS)]),
+            grams(&text[..text.floor_char_boundary(MAX_CHARACTERS)]),
             vec![0.0; self.documents],
         );
         weigh(&mut grams, self.documents, |gram| {

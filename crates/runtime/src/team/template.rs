@@ -16,8 +16,8 @@ use crate::team::tool::ToolOutput;
 const FUEL: u64 = 1_000_000;
 const MAX_SOURCE_BYTES: usize = 1024 * 1024;
 /// The engine recurses once for each term of a chain.
-const MOST_TERMS: usize = 200;
-const MOST_INDENT: i64 = 16;
+const MAX_TERMS: usize = 200;
+const MAX_INDENT: i64 = 16;
 const MAIN: &str = "template";
 
 /// The names that every template sees, beside those of agents and steps.
@@ -205,8 +205,8 @@ fn tojson(
     options: Kwargs,
 ) -> Result<Value, minijinja::Error> {
     let given = indent.clone().or_else(|| options.peek("indent").ok());
-    if given.is_some_and(|indent| indent.is_number() && indent > Value::from(MOST_INDENT)) {
-        let fault = format!("`tojson` takes an indent of at most {MOST_INDENT}");
+    if given.is_some_and(|indent| indent.is_number() && indent > Value::from(MAX_INDENT)) {
+        let fault = format!("`tojson` takes an indent of at most {MAX_INDENT}");
         return Err(minijinja::Error::new(
             minijinja::ErrorKind::InvalidOperation,
             fault,
@@ -241,9 +241,9 @@ fn compile(source: &str) -> Result<Compiled, String> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err("it is over 1 MiB".into());
     }
-    if longest_expression(source).max(source.matches("elif").count()) > MOST_TERMS {
+    if longest_expression(source).max(source.matches("elif").count()) > MAX_TERMS {
         return Err(format!(
-            "an expression has over {MOST_TERMS} terms; split it with `set`"
+            "an expression has over {MAX_TERMS} terms; split it with `set`"
         ));
     }
     let mut environment = Environment::new();

@@ -21,12 +21,12 @@ pub(crate) struct Row {
     /// The milliseconds for which the run had been driven when this began, and those that it took.
     pub at: u64,
     pub took: u64,
-    pub event: Happened,
+    pub event: Record,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Happened {
+pub(crate) enum Record {
     /// A node got control. The run's first visit keeps the trace that later drives continue.
     Visit {
         handoff: Option<Box<Handoff>>,
@@ -54,7 +54,7 @@ pub(crate) enum Happened {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct CallRow {
     pub model: String,
-    pub print: Print,
+    pub print: RequestDigest,
     pub layout: Layout,
     pub usage: Usage,
     pub reply: Option<Reply>,
@@ -64,7 +64,7 @@ pub(crate) struct CallRow {
 
 /// What a call asked, as the ids of three pieces.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Print {
+pub(crate) struct RequestDigest {
     pub instructions: String,
     pub tools: String,
     pub shown: String,
@@ -82,7 +82,7 @@ pub(crate) struct Layout {
 
 /// What an effect is, for telling whether a row is the record of it.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum What<'a> {
+pub(crate) enum RecordKind<'a> {
     Visit,
     Setting(&'a str),
     Call,
@@ -91,7 +91,7 @@ pub(crate) enum What<'a> {
     Failure,
 }
 
-impl What<'_> {
+impl RecordKind<'_> {
     pub(crate) fn words(self, agent: &str) -> String {
         match self {
             Self::Visit => format!("a visit to `{agent}`"),
@@ -105,14 +105,14 @@ impl What<'_> {
 }
 
 impl Row {
-    pub(crate) fn what(&self) -> What<'_> {
+    pub(crate) fn kind(&self) -> RecordKind<'_> {
         match &self.event {
-            Happened::Visit { .. } => What::Visit,
-            Happened::Decided { setting, .. } => What::Setting(setting),
-            Happened::Call(_) => What::Call,
-            Happened::Tool { name, .. } => What::Tool(name),
-            Happened::Asked(pending) => What::Approval(pending.name()),
-            Happened::Abandoned(_) => What::Failure,
+            Record::Visit { .. } => RecordKind::Visit,
+            Record::Decided { setting, .. } => RecordKind::Setting(setting),
+            Record::Call(_) => RecordKind::Call,
+            Record::Tool { name, .. } => RecordKind::Tool(name),
+            Record::Asked(pending) => RecordKind::Approval(pending.name()),
+            Record::Abandoned(_) => RecordKind::Failure,
         }
     }
 }

@@ -139,7 +139,10 @@ pub fn add_edge_use(edges: &mut Vec<EdgeUse>, more: &EdgeUse) {
 }
 
 impl SummaryFields {
-    pub(in crate::journal) fn count_edges<'a>(&mut self, handoffs: impl Iterator<Item = &'a Handoff>) {
+    pub(in crate::journal) fn count_edges<'a>(
+        &mut self,
+        handoffs: impl Iterator<Item = &'a Handoff>,
+    ) {
         self.edges.clear();
         for Handoff {
             from, to, usage, ..

@@ -21,7 +21,7 @@ pub(crate) enum Kind {
     /// With the word for the pattern that it was lowered from.
     Sequence(&'static str),
     Parallel(Fan),
-    Loop(Passes),
+    Loop(LoopRules),
     /// Another service answers, through this tool.
     Remote(Box<ToolConfig>),
 }
@@ -35,7 +35,7 @@ pub(crate) struct Fan {
 }
 
 #[derive(Clone)]
-pub(crate) struct Passes {
+pub(crate) struct LoopRules {
     pub until: Option<Computed<bool>>,
     pub max: u32,
     pub on_max: OnMax,
@@ -202,13 +202,13 @@ pub enum OnMax {
 
 /// A sequence that repeats until a condition holds, a child calls `exit_loop`, or the passes are used up.
 #[derive(Clone)]
-pub struct Loop(Passes, Vec<Child>);
+pub struct Loop(LoopRules, Vec<Child>);
 
 impl Loop {
     /// A loop of these children, for at most ten passes.
     pub fn new(of: impl IntoIterator<Item = impl Into<Child>>) -> Self {
         Self(
-            Passes {
+            LoopRules {
                 until: None,
                 max: DEFAULT_PASSES,
                 on_max: OnMax::Stop,

@@ -6,7 +6,7 @@ use handoff_graph::{EdgeDraft, EdgeKind, NodeDraft, Place, Problem, suggest};
 
 use super::Link;
 use super::agent::{Agent, Settings};
-use super::composite::{Child, Composite, Kind, Member, OnMax, Passes, Pattern, Sees};
+use super::composite::{Child, Composite, Kind, LoopRules, Member, OnMax, Pattern, Sees};
 use super::edge::Edge;
 use super::patterns::{ChatChain, Experts, Phase, Step};
 use crate::base::Name;
@@ -386,7 +386,7 @@ fn phase_loop(phase: Phase) -> (Kind, Vec<Placed>) {
             )
         });
     (
-        Kind::Loop(Passes {
+        Kind::Loop(LoopRules {
             until: phase.done,
             max: phase.max_turns,
             on_max: OnMax::Stop,

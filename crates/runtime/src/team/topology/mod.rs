@@ -19,7 +19,7 @@ use handoff_graph::{Analysis, EdgeId, EdgeKind, NodeId, Place, Problem, suggest}
 pub use agent::{Agent, Inherit, OnOverflow, Router, WhenUnsure};
 pub(crate) use agent::{Guard, Instructions, Settings};
 pub use composite::{Child, Composite, Loop, OnError, OnMax, Parallel, Sequential, remote};
-pub(crate) use composite::{Fan, Kind, Member, Passes, Sees};
+pub(crate) use composite::{Fan, Kind, LoopRules, Member, Sees};
 pub use edge::Edge;
 pub(crate) use edge::Rules;
 pub use patterns::{ChatChain, Expert, Experts, Orchestrator, Phase, Step};
