@@ -4,7 +4,8 @@
     python scripts/catalogue.py
 
 LiteLLM has exact names, limits and abilities, so it leads. genai-prices adds the names that it lacks, and changes of
-price that have been announced. A name that neither lists any longer keeps its row.
+price that have been announced. A name that neither lists any longer keeps its row. A model whose bill has a part
+that a row cannot state gets none, since half a price would let a cap be passed.
 """
 
 import json
@@ -61,6 +62,13 @@ RATE_KEYS = (
     "output_cost_per_token",
 )
 TIERS = ("priority", "flex", "ultrafast")
+MODES = ("chat", "responses", "embedding")
+
+# Models that bill pictures or sound at rates of their own, or that search on every call for a fee.
+BILLS_MORE_THAN_TEXT = re.compile(
+    r"(?<!embed)-image|-(tts|realtime|transcribe|live|native-audio)\b"
+    r"|-search-(preview|api)|^deep-research|sonar|[-:]online$|(^|/)compound"
+)
 
 # Neither list counts pictures, so these are allowances: the most tokens for an image, and for a page of a PDF, which
 # is sent as its text and its picture. The first pattern that fits a name applies.
@@ -192,19 +200,23 @@ def genai_models() -> dict[Key, types.ModelInfo]:
     return models
 
 
-def litellm_entries() -> dict[Key, Entry]:
+def litellm_list() -> Iterator[tuple[Key, Entry]]:
     file = metadata.distribution("litellm").locate_file("litellm/model_prices_and_context_window_backup.json")
     listed = json.loads(Path(str(file)).read_text(), parse_float=Decimal)
-    entries: dict[Key, Entry] = {}
     for key, entry in listed.items():
         entry = listed.get(entry.get("alias_of"), entry)
         provider = entry.get("litellm_provider", "").split("-")[0]
-        if provider not in LITELLM_HOSTS or entry.get("mode") not in ("chat", "responses", "embedding"):
-            continue
         lead, _, rest = key.partition("/")
         name = rest if lead in LITELLM_HOSTS else key
-        if "commitment" not in name:
-            entries.setdefault((LITELLM_HOSTS[provider], name.lower()), entry)
+        if provider in LITELLM_HOSTS and "commitment" not in name:
+            yield (LITELLM_HOSTS[provider], name.lower()), entry
+
+
+def litellm_entries() -> dict[Key, Entry]:
+    entries: dict[Key, Entry] = {}
+    for key, entry in litellm_list():
+        if entry.get("mode") in MODES:
+            entries.setdefault(key, entry)
     return entries
 
 
@@ -273,10 +285,46 @@ def price_of(key: Key, entry: Entry | None, model: types.ModelInfo | None) -> Pr
     return second if is_free or counts_tokens else None
 
 
+def is_whole_price(name: str, row: Row) -> bool:
+    listed_input, *_, output = row["price"]["rates"]
+    embeds = "image" not in row
+    lacks_output = output == "0" and listed_input != "0" and not embeds
+    return not lacks_output and not BILLS_MORE_THAN_TEXT.search(name)
+
+
+def makers_price(name: str, rows: dict[Key, Row]) -> Row | None:
+    """The maker's price for what a host calls `us.openai.gpt-5.5`, `eu/gpt-5.5` or `openai/gpt-5.5`."""
+    bare = re.sub(r"^(.*/)?([a-z-]+\.)*|-v\d:\d$", "", name)
+    return next((rows[vendor, bare]["price"] for vendor in VENDORS if (vendor, bare) in rows), None)
+
+
+def add_long_step(price: Row, makers: Row) -> None:
+    """Makes long calls dearer by as much as the maker does."""
+    if "long" not in price:
+        above, long_rates = makers["long"]
+        rates = zip(price["rates"], long_rates, makers["rates"], strict=True)
+        price["long"] = [above, [decimal(Decimal(own) * Decimal(long) / Decimal(base)) for own, long, base in rates]]
+    if "change" in price:
+        add_long_step(price["change"][1], makers)
+
+
+def add_long_steps(rows: dict[Key, Row]) -> None:
+    """The lists often leave a host's step out. To assume one that is not there only holds and books too much."""
+    for (_, name), row in rows.items():
+        makers = makers_price(name, rows)
+        if not makers or "long" not in makers or "0" in makers["rates"]:
+            continue
+        can_be_long = "window" not in row or row["window"] > makers["long"][0]
+        if can_be_long:
+            for price in (row["price"], *row.get("tiers", {}).values()):
+                add_long_step(price, makers)
+
+
 def main() -> None:
     path = FOLDER / "models.tsv"
     lines = path.read_text().splitlines() if path.exists() else []
-    rows = {(host, name): row for host, name, row in (line.split("\t") for line in lines if line[0] != "#")}
+    fields = (line.split("\t") for line in lines if line[0] != "#")
+    rows: dict[Key, Row] = {(host, name): json.loads(row) for host, name, row in fields}
 
     entries, models = litellm_entries(), genai_models()
     for key in entries.keys() | models.keys():
@@ -288,11 +336,16 @@ def main() -> None:
             entry = {"max_input_tokens": model.context_window, **entry}
         # A price of nothing is more often a gap in a list than a gift, unless the model's maker gives it.
         if price and (any(price.rates) or key[0] in VENDORS or key[1].endswith(":free")):
-            rows[key] = json.dumps(row_of(key[1], price, entry), separators=(",", ":"))
+            rows[key] = row_of(key[1], price, entry)
+
+    not_chat = {key for key, entry in litellm_list() if entry.get("mode") and key not in entries}
+    rows = {key: row for key, row in rows.items() if key not in not_chat and is_whole_price(key[1], row)}
+    add_long_steps(rows)
 
     sources = " and ".join(f"{package} {metadata.version(package)}" for package in ("litellm", "genai-prices"))
     heading = f"# Written by scripts/catalogue.py from {sources}, both under the MIT licence.\n"
-    path.write_text(heading + "".join(f"{host}\t{name}\t{row}\n" for (host, name), row in sorted(rows.items())))
+    table = ("\t".join([*key, json.dumps(rows[key], separators=(",", ":"))]) + "\n" for key in sorted(rows))
+    path.write_text(heading + "".join(table))
     (FOLDER / "date.txt").write_text(TODAY.isoformat())
 
     current = [
