@@ -17,9 +17,8 @@ pub(crate) enum Shown {
 pub(crate) fn mend(reply: &mut Reply, model: &str, request: &ModelRequest) -> Shown {
     let mut shown = Shown::Stands;
     let mut answer = ThoughtFilter::answer_in(model, &reply.text);
-    if answer.len() == reply.text.len()
-        && let Some(after) = after_unopened_thought(answer)
-    {
+    let is_reasoning_apart = answer.len() != reply.text.len() || reply.reasoning().is_some();
+    if !is_reasoning_apart && let Some(after) = after_unopened_thought(model, answer) {
         answer = after;
         shown = Shown::IsWrong;
     }

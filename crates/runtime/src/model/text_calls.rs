@@ -26,15 +26,29 @@ const ARGUMENT_KEYS: [&str; 7] = [
 ];
 const OTHER_KEYS: [&str; 4] = ["type", "id", "call_id", "index"];
 
-/// Words in the tags with which model families mark a call.
-const MARKUP_WORDS: [&str; 6] = [
-    "tool",
+/// What model families put before a tool's name.
+const NAMESPACES: [&str; 2] = ["functions.", "default_api."];
+
+/// The tags with which they mark a call, as [`tag_name`] gives them.
+const CALL_TAGS: [&str; 14] = [
+    "tool_call",
+    "tool_calls",
+    "tool_calls_section",
+    "toolcall",
+    "tool_use",
+    "tool_code",
+    "tool_request",
+    "tool_sep",
     "function",
+    "function_call",
+    "function_calls",
+    "functioncall",
     "invoke",
     "python_tag",
-    "channel",
-    "dsml",
 ];
+
+/// Tags that may be around a call, and as well around an answer about tools.
+const VAGUE_TAGS: [&str; 2] = ["tool", "tools"];
 
 /// The calls that `text` consists of.
 ///
@@ -46,15 +60,76 @@ pub(crate) fn calls_in(text: &str, offered: &[ToolSpec]) -> Option<Vec<ToolCall>
         return Some(calls);
     }
 
-    let is_all_markup =
-        leading_tag(text).is_some_and(is_call_markup) && text.ends_with(['>', '}', ']']);
-    if !is_all_markup {
+    let tool = tool_in_markup(text, offered).or_else(|| tool_in_broken_json(text, offered))?;
+    Some(vec![ToolCall::new("", tool.name(), text)])
+}
+
+/// The tool that a text of call markup names, in a form that is not read here.
+fn tool_in_markup<'a>(text: &str, offered: &'a [ToolSpec]) -> Option<&'a ToolSpec> {
+    let first = leading_tag(text)?;
+    if !(is_call_tag(first) || is_control_token(first)) || !text.ends_with(['>', '}', ']']) {
         return None;
     }
-    let tool = text
-        .split(|c| !is_legal(c))
-        .find_map(|word| find(word, offered))?;
-    Some(vec![ToolCall::new("", tool.name(), text)])
+    offered.iter().find(|tool| {
+        text.match_indices(tool.name()).any(|(at, name)| {
+            !text[at + name.len()..].starts_with(is_legal) && is_before_a_name(&text[..at])
+        })
+    })
+}
+
+/// Whether `text` ends as markup does before a tool's name: `name="`, `to=functions.`, `<tool_call>` or `<name>`.
+fn is_before_a_name(text: &str) -> bool {
+    let is_padding = |c: char| c.is_whitespace() || c == '"' || c == '\'';
+    let bare = NAMESPACES.iter().find_map(|space| text.strip_suffix(space));
+    let text = bare.unwrap_or(text).trim_end_matches(is_padding);
+
+    if let Some(before_sign) = text.strip_suffix(['=', ':']) {
+        let mut words = before_sign
+            .trim_end_matches(is_padding)
+            .rsplit(|c| !is_legal(c));
+        return words
+            .next()
+            .is_some_and(|key| NAME_KEYS.contains(&key) || ["to", "call"].contains(&key));
+    }
+    if !text.ends_with(['>', ']']) {
+        return false;
+    }
+    text.rfind(['<', '[']).is_some_and(|start| {
+        let tag = &text[start..];
+        is_call_tag(tag) || NAME_KEYS.contains(&tag_name(tag).as_str())
+    })
+}
+
+/// The tool that a call names whose JSON does not parse, such as `{'name': 'look', 'arguments': {id: 1}`.
+fn tool_in_broken_json<'a>(text: &str, offered: &'a [ToolSpec]) -> Option<&'a ToolSpec> {
+    if !is_one_bracket(text) || serde_json::from_str::<Value>(text).is_ok() {
+        return None;
+    }
+    let mut words = text
+        .split(|c| !is_legal(c) && c != '.')
+        .filter(|word| !word.is_empty())
+        .skip_while(|word| ["type", "function", "tool_calls"].contains(word));
+    if !NAME_KEYS.contains(&words.next()?) {
+        return None;
+    }
+    let tool = find(words.next()?, offered)?;
+    ARGUMENT_KEYS.contains(&words.next()?).then_some(tool)
+}
+
+/// Whether `text` opens with a bracket, and has no words after that is closed.
+fn is_one_bracket(text: &str) -> bool {
+    if !text.starts_with(['{', '[']) {
+        return false;
+    }
+    let mut depth = 0_isize;
+    text.chars().all(|c| {
+        match c {
+            '{' | '[' => depth += 1,
+            '}' | ']' => depth -= 1,
+            _ => {}
+        }
+        depth > 0 || !c.is_alphanumeric()
+    })
 }
 
 /// The inside of a Markdown code block or span, whatever language it names.
@@ -84,9 +159,32 @@ fn leading_tag(text: &str) -> Option<&str> {
     Some(&text[..=text.find(close)?])
 }
 
+/// `tool_call` for `</tool_call>`, `<seed:tool_call id="1">`, `<｜tool▁call▁begin｜>` and `[TOOL_CALL]`.
+fn tag_name(tag: &str) -> String {
+    let tag = tag.to_lowercase().replace('▁', "_");
+    let before_attributes = tag.split([' ', '=']).next().unwrap_or_default();
+    let name = before_attributes
+        .rsplit(|c| !is_legal(c))
+        .find(|part| !part.is_empty())
+        .unwrap_or_default();
+    let words: Vec<&str> = name
+        .split('_')
+        .filter(|word| !["begin", "start", "end"].contains(word))
+        .collect();
+    words.join("_")
+}
+
+fn is_call_tag(tag: &str) -> bool {
+    CALL_TAGS.contains(&tag_name(tag).as_str())
+}
+
+/// One of a model's special tokens, such as `<|eom_id|>`.
+fn is_control_token(tag: &str) -> bool {
+    tag.starts_with("<|") || tag.starts_with("<｜")
+}
+
 fn is_call_markup(tag: &str) -> bool {
-    let tag = tag.to_lowercase();
-    tag.starts_with("<|") || MARKUP_WORDS.iter().any(|word| tag.contains(word))
+    is_call_tag(tag) || is_control_token(tag) || VAGUE_TAGS.contains(&tag_name(tag).as_str())
 }
 
 /// `text` without the tags and the code block at its start.
@@ -103,7 +201,8 @@ fn without_markup(mut text: &str) -> &str {
 }
 
 fn find<'a>(name: &str, offered: &'a [ToolSpec]) -> Option<&'a ToolSpec> {
-    let name = name.rsplit('.').next()?;
+    let bare = NAMESPACES.iter().find_map(|space| name.strip_prefix(space));
+    let name = bare.unwrap_or(name);
     offered.iter().find(|tool| tool.name() == name)
 }
 
@@ -137,8 +236,15 @@ fn gather(value: &Value, offered: &[ToolSpec], calls: &mut Vec<ToolCall>) -> Opt
     if let (Some((key, inner)), None) = (telling.next(), telling.next())
         && !inner.is_string()
     {
-        if let Some(tool) = find(key, offered).filter(|_| inner.is_object()) {
-            calls.push(ToolCall::new("", tool.name(), inner.to_string()));
+        if inner.is_object()
+            && let Some(tool) = find(key, offered)
+        {
+            // This may as well be data under a key that is also a tool's name, so only a transfer is taken as it is.
+            let arguments = match tool.target() {
+                Some(_) => inner.to_string(),
+                None => format!("{key}: {inner}"),
+            };
+            calls.push(ToolCall::new("", tool.name(), arguments));
             return Some(());
         }
         let is_wrapper = [

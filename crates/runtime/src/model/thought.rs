@@ -112,11 +112,30 @@ impl ThoughtFilter {
     }
 }
 
+/// Parts of the names of models whose prompt may end in `<think>`, so that their text starts inside a thought.
+const PROMPTED_TO_THINK: [&str; 9] = [
+    "-r1", "qwq", "qwen3", "glm-", "minimax", "nemotron", "deepseek", "think", "reason",
+];
+
+/// Parts of the names of models that never start so.
+const NEVER_PROMPTED_TO_THINK: [&str; 3] = ["gpt-", "claude", "gemini"];
+
 /// The answer in a text whose opening tag was part of the server's prompt, so that only `</think>` is there.
 ///
-/// That tag must be on a line of its own and outside code, or a text that only speaks of it would lose its start.
-pub(crate) fn after_unopened_thought(text: &str) -> Option<&str> {
-    let (thought, answer) = text.split_once("\n</think>\n")?;
-    let is_quoted = thought.contains("<think>") || thought.matches("```").count() % 2 == 1;
-    (!is_quoted).then(|| answer.trim_start())
+/// A text that only speaks of that tag must keep its start, so the less is known of the model, the more is asked.
+pub(crate) fn after_unopened_thought<'a>(model: &str, text: &'a str) -> Option<&'a str> {
+    let (thought, answer) = text.split_once("</think>")?;
+    let is_quoted = thought.contains("<think>")
+        || thought.matches("```").count() % 2 == 1
+        || thought.ends_with([' ', '`'])
+        || answer.starts_with(['`', '"', '\'']);
+    if is_quoted {
+        return None;
+    }
+
+    let model = model.to_lowercase();
+    let is_among = |parts: &[&str]| parts.iter().any(|part| model.contains(part));
+    let ends_a_thought = is_among(&PROMPTED_TO_THINK)
+        || (answer.starts_with("\n\n") && !is_among(&NEVER_PROMPTED_TO_THINK));
+    ends_a_thought.then(|| answer.trim_start())
 }
