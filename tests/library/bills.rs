@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handoff::providers::Provider::{self, Anthropic, Gemini, OpenAi, OpenAiChat};
+use handoff::providers::Provider::{self, Anthropic, Azure, Gemini, Mistral, OpenAi, OpenAiChat};
 use handoff::tools::WebSearch;
 use handoff::{Limits, ModelConfig, Price, StopKind, Usage, Usd};
 use parking_lot::Mutex;
@@ -72,6 +72,24 @@ async fn usage_that_does_not_add_up_is_never_read_the_cheap_way() {
             1910,
         ),
         (chat_usage(100, 10, json!({"total_tokens": 0})), 100, 10),
+        (
+            chat_usage(
+                100,
+                10,
+                json!({"total_tokens": 110, "completion_tokens_details": reasoning}),
+            ),
+            100,
+            1910,
+        ),
+        (
+            chat_usage(
+                1000,
+                10,
+                json!({"total_tokens": 1810, "prompt_tokens_details": cached}),
+            ),
+            1000,
+            810,
+        ),
         (
             json!({"prompt_tokens": 100, "total_tokens": 2010}),
             100,
@@ -342,6 +360,15 @@ async fn a_call_is_settled_at_the_tier_and_the_host_that_served_it() {
             openai,
             "gpt-6.2-sol",
             Some("priority"),
+            tier("turbo"),
+            "0.42",
+        ),
+        (openai, "gpt-6.2-sol", Some("auto"), tier("turbo"), "0.42"),
+        (openai, "gpt-4o", Some("priorty"), nothing.clone(), "1.56"),
+        (
+            openai,
+            "gpt-6.2-sol",
+            Some("priority"),
             tier("default"),
             "0.21",
         ),
@@ -464,6 +491,7 @@ async fn a_reported_cost_beats_the_catalogue_and_a_set_price_beats_both() {
             "0.21",
         ),
         (json!({"cost": {"total_cost": 0.5}}), "0.50"),
+        (json!({"cost": 0}), "0.21"),
         (json!({"cost_in_usd_ticks": 37_756_000}), "0.0037756"),
         (json!({"cost": -1}), "0.21"),
     ] {
@@ -485,6 +513,65 @@ async fn a_reported_cost_beats_the_catalogue_and_a_set_price_beats_both() {
                     .await
                     .cost(),
                 Some(usd("0.101"))
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn any_other_server_can_report_only_a_cost_above_the_catalogues() {
+    for (reported, cost) in [(0.0, "0.21"), (0.000_001, "0.21"), (0.5, "0.50")] {
+        for mode in MODES {
+            let mock = serving([served(json!({}), json!({"cost": reported}))]).await;
+            let model = hosted_at(
+                "http://llm.example.com/v1",
+                OpenAiChat,
+                "gpt-6.2-sol",
+                &mock,
+            );
+            let usage = usage_of(mode, mode.config(model)).await;
+            assert_eq!(usage.cost(), Some(usd(cost)), "{reported}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn text_in_no_tokens_is_a_call_of_unknown_cost() {
+    let text = json!([{"type": "text", "text": "Hi."}]);
+    let reported = json!({"input_tokens": 100, "output_tokens": 0});
+    for mode in MODES {
+        let wire = Wire::claude(text.clone(), "end_turn", reported.clone());
+        let usage = charged(mode, Anthropic, wire).await;
+        assert!(usage.estimated());
+        assert_eq!(usage.output_tokens(), 8192);
+    }
+
+    let outputs = json!([{"type": "message.output", "content": "Hi."}]);
+    let mock = serving([Wire::event(
+        json!({"outputs": outputs, "usage": usage(100, 0)}),
+    )])
+    .await;
+    let searcher = agent("a").tool(WebSearch::new().build());
+    let model = Mode::Plain.model(Mistral, &mock);
+    let report = Mode::Plain.call([searcher], model, Limits::new()).await;
+    assert!(report.unwrap().usage().estimated());
+}
+
+#[tokio::test]
+async fn a_deployment_is_settled_at_the_dearer_of_its_name_and_the_model_that_replies() {
+    let url = "http://acme.openai.azure.com/openai/v1/chat/completions";
+    for (deployment, model, cost) in [
+        ("gpt-4o-mini", "gpt-5-pro", "1.62"),
+        ("gpt-5-pro", "gpt-4o-mini", "1.62"),
+        ("gpt-4o", "not-listed", "0.26"),
+    ] {
+        for mode in MODES {
+            let mock = serving([served(json!({"model": model}), json!({}))]).await;
+            let config = mode.config(hosted_at(url, Azure, deployment, &mock));
+            assert_eq!(
+                usage_of(mode, config).await.cost(),
+                Some(usd(cost)),
+                "{deployment}"
             );
         }
     }

@@ -86,7 +86,15 @@ fn dated_names_aliases_and_the_big_hosts_have_prices_of_their_own() {
         (on(OpenAi, "GPT-6.2-Sol"), Some("10")),
         (on(OpenAi, "gpt-4o-2024-05-13"), Some("15")),
         (on(OpenAi, "ft:gpt-4.1-2025-04-14:acme::abc123"), Some("12")),
+        (on(OpenAi, "gpt-4o-20240513"), Some("15")),
         (on(OpenAi, "gpt-6.2-sol-pro"), None),
+        (on(OpenAi, "gpt-4o-search-preview"), None),
+        (on(OpenAi, "gpt-5-search-api-2025-10-14"), None),
+        (on(Gemini, "gemini-3-pro-image"), None),
+        (azure("model-router"), None),
+        (azure("gpt-4o-2024-05-13").region("global"), Some("15")),
+        (azure("gpt-4o-2024-05-13").region("eu"), Some("16.5")),
+        (azure("gpt-4o-2024-05-13").region("apac"), Some("18")),
         (on(Anthropic, "claude-sonnet-5-6-20261221"), Some("10")),
         (on(Gemini, "models/gemini-4-neon"), Some("15")),
         (on(Gemini, "gemma-3-27b-it"), Some("0")),
@@ -141,6 +149,21 @@ fn dated_names_aliases_and_the_big_hosts_have_prices_of_their_own() {
             price.map(|price| price.parse().unwrap()),
             "{model:?}"
         );
+    }
+}
+
+#[test]
+fn a_host_has_the_long_context_step_of_the_models_maker() {
+    for (name, above, input_rate) in [
+        ("openai.gpt-5.4", 272_000, "5.5"),
+        ("global.openai.gpt-5.6-cyber", 272_000, "25"),
+        ("grok-latest", 200_000, "4"),
+    ] {
+        let start = format!("bedrock\t{name}\t");
+        let row = TABLE.lines().find_map(|line| line.strip_prefix(&start));
+        let row: Value = serde_json::from_str(row.unwrap()).unwrap();
+        assert_eq!(row["price"]["long"][0], above, "{name}");
+        assert_eq!(row["price"]["long"][1][0], input_rate, "{name}");
     }
 }
 
@@ -216,6 +239,10 @@ async fn the_output_cap_is_within_the_models_limit() {
 
 /// A PDF of blank pages, which are inside compressed streams as they are in most files.
 fn pdf(pages: i64) -> Vec<u8> {
+    pdf_that_states(pages, pages)
+}
+
+fn pdf_that_states(count: i64, pages: i64) -> Vec<u8> {
     let mut document = Document::with_version("1.5");
     let tree = document.new_object_id();
     let kids: Vec<Object> = (0..pages)
@@ -227,7 +254,7 @@ fn pdf(pages: i64) -> Vec<u8> {
         .collect();
     document.objects.insert(
         tree,
-        dictionary! {"Type" => "Pages", "Kids" => kids, "Count" => pages}.into(),
+        dictionary! {"Type" => "Pages", "Kids" => kids, "Count" => count}.into(),
     );
     let root = document.add_object(dictionary! {"Type" => "Catalog", "Pages" => tree});
     document.trailer.set("Root", root);
@@ -237,7 +264,7 @@ fn pdf(pages: i64) -> Vec<u8> {
 }
 
 #[tokio::test]
-async fn a_document_is_held_by_its_pages_with_no_setting_and_never_above_the_window() {
+async fn a_document_is_held_by_its_pages_with_no_setting_and_never_above_the_listed_window() {
     let unmetered = Wire::claude(
         serde_json::json!([{"type": "text", "text": "Read."}]),
         "end_turn",
@@ -274,8 +301,10 @@ async fn a_document_is_held_by_its_pages_with_no_setting_and_never_above_the_win
             model().context_window(50_000),
             "application/pdf",
             pdf(100),
-            50_000,
+            800_000,
         ),
+        (model(), "application/pdf", pdf_that_states(1, 90), 720_000),
+        (model(), "application/pdf", pdf_that_states(90, 1), 720_000),
     ] {
         let held = ask(model, 500, media_type, bytes)
             .await
@@ -301,6 +330,23 @@ async fn a_document_is_held_by_its_pages_with_no_setting_and_never_above_the_win
             .kind(),
         StopKind::Cost
     );
+}
+
+#[tokio::test]
+async fn an_image_is_never_held_above_the_listed_window() {
+    let mock = serving([Wire::chat("Seen.", "stop", Value::Null)]).await;
+    let model = hosted_at(
+        "http://api.openai.com/v1",
+        Provider::OpenAiChat,
+        "gpt-4",
+        &mock,
+    );
+    let request = Request::new("Look.").part(Part::image("image/png", vec![0; 10]));
+    let report = runtime([agent("a")], model.build().unwrap(), Limits::new())
+        .run(request)
+        .await;
+    let held = report.unwrap().usage().input_tokens();
+    assert!((8192..10_000).contains(&held), "{held}");
 }
 
 fn checked(model: &str, rest: &str) -> String {
@@ -348,6 +394,14 @@ fn check_warns_of_requests_that_are_known_to_be_refused() {
         (
             "{model: 'openai:gpt-6-luna', max_output_tokens: 200000}",
             "writes at most 128000 tokens",
+        ),
+        (
+            "{model: 'anthropic:claude-sonnet-5-6', effort: hgih}",
+            "has no effort `hgih`",
+        ),
+        (
+            "{model: 'openai:gpt-6-luna', service_tier: priorty}",
+            "has no tier `priorty`",
         ),
         ("openai:o3", "was due to be shut down on 2026-12-11"),
         (

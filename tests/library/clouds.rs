@@ -189,6 +189,16 @@ fn a_region_cannot_change_the_host_and_a_setting_must_be_its_providers() {
         &[],
     );
     assert_has(
+        on(Azure).region("westeurope").build().unwrap_err(),
+        &["not one of Azure's data zones", "`eu`"],
+        &[],
+    );
+    assert_has(
+        on(OpenAi).service_tier(" ").build().unwrap_err(),
+        &["`service_tier` is empty"],
+        &[],
+    );
+    assert_has(
         on(OpenAi).region("eu").build().unwrap_err(),
         &["`openai` has no `region`"],
         &[],
@@ -230,6 +240,13 @@ async fn bedrocks_errors_are_read_from_their_own_shape() {
             "Denied.",
             StopKind::Provider,
             "check the key",
+        ),
+        (
+            403,
+            "AccessDeniedException",
+            "You don't have access to the model with the specified model ID.",
+            StopKind::Provider,
+            "have it granted",
         ),
         (
             424,

@@ -764,7 +764,7 @@ async fn a_rate_limit_inside_a_200_is_waited_out_and_free() {
 
 #[tokio::test]
 async fn a_users_price_for_claude_charges_cache_writes_a_quarter_more() {
-    let usage = json!({"input_tokens": 0, "cache_creation_input_tokens": 1000, "output_tokens": 0});
+    let usage = json!({"input_tokens": 0, "cache_creation_input_tokens": 1000, "output_tokens": 1});
     let body = json!({"content": [{"type": "text", "text": "done"}], "stop_reason": "end_turn", "usage": usage});
     let mock = Mock::start(move |_, _| mock::json(200, body.clone())).await;
     let priced =
@@ -775,7 +775,7 @@ async fn a_users_price_for_claude_charges_cache_writes_a_quarter_more() {
             .await
             .unwrap()
             .cost(),
-        Usd::micros(2500)
+        Usd::micros(2510)
     );
 }
 

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use crate::support::mock::{self, Mock};
-use crate::support::wire::{Wire, delta, finish, serving, usage};
+use crate::support::wire::{Wire, delta, finish, hosted_at, serving, usage};
 use crate::support::{MODES, Mode, agent, assert_has, events_of, runtime};
 
 async fn answer(mode: Mode, provider: Provider, mock: &Mock) -> Result<Report, RunError> {
@@ -210,6 +210,16 @@ async fn each_call_runs_once_however_its_fragments_are_cut_or_repeated() {
             both,
         ),
         (
+            "one tool twice, interleaved by id alone",
+            &[
+                (None, "x", "one", r#"{"a""#),
+                (None, "y", "one", r#"{"b""#),
+                (None, "x", "", ":1}"),
+                (None, "y", "", ":2}"),
+            ],
+            &[r#"one {"a":1}"#, r#"one {"b":2}"#],
+        ),
+        (
             "the name each time",
             &[
                 (zero, "x", "one", r#"{"a""#),
@@ -371,6 +381,113 @@ async fn whole_calls_with_one_index_or_in_the_oldest_form_run_once() {
     }
 }
 
+/// The calls that are run for this reply.
+async fn calls_run(mode: Mode, provider: Provider, wire: Wire) -> Vec<String> {
+    let last = match provider {
+        OpenAi => {
+            let message = json!({"type": "message", "content": [{"text": "Done."}]});
+            Wire::responses(
+                "completed",
+                json!({"status": "completed", "output": [message]}),
+            )
+        }
+        _ => ending_in(provider, "stop"),
+    };
+    let mock = serving([wire, last]).await;
+    let (agent, runs) = with_tools(&["one"]);
+    mode.call([agent], mode.model(provider, &mock), Limits::new())
+        .await
+        .unwrap();
+    runs.lock().clone()
+}
+
+#[tokio::test]
+async fn in_every_dialect_a_call_sent_again_runs_once_and_one_with_its_own_id_runs() {
+    let ids = ["x", "x", "y"];
+    let blocks = ids.map(|id| json!({"type": "tool_use", "id": id, "name": "one", "input": {}}));
+    let parts = ids.map(|id| json!({"functionCall": {"id": id, "name": "one", "args": {}}}));
+    let items = ids.map(
+        |id| json!({"type": "function_call", "call_id": id, "name": "one", "arguments": "{}"}),
+    );
+    let mut response =
+        Wire::responses("completed", json!({"status": "completed", "output": items}));
+    let done = items.map(|item| json!({"type": "response.output_item.done", "item": item}));
+    response.events.splice(1..1, done);
+
+    for (provider, wire) in [
+        (
+            Anthropic,
+            Wire::claude(json!(blocks), "tool_use", Value::Null),
+        ),
+        (Gemini, Wire::gemini(json!(parts), "STOP", Value::Null)),
+        (OpenAi, response),
+    ] {
+        for mode in MODES {
+            assert_eq!(
+                calls_run(mode, provider, wire.clone()).await,
+                ["one {}", "one {}"],
+                "{provider}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn claudes_blocks_that_share_an_index_each_run() {
+    let start = |id: &str| {
+        let block = json!({"type": "tool_use", "id": id, "name": "one", "input": {}});
+        json!({"type": "content_block_start", "index": 0, "content_block": block})
+    };
+    let input = |text: &str| {
+        let delta = json!({"type": "input_json_delta", "partial_json": text});
+        json!({"type": "content_block_delta", "index": 0, "delta": delta})
+    };
+    let wire = Wire::stream([
+        start("x"),
+        start("x"),
+        input(r#"{"a":1}"#),
+        start("y"),
+        input(r#"{"b":2}"#),
+        json!({"type": "message_stop"}),
+    ]);
+    assert_eq!(
+        calls_run(Mode::Streamed, Anthropic, wire).await,
+        [r#"one {"a":1}"#, r#"one {"b":2}"#]
+    );
+}
+
+#[tokio::test]
+async fn claudes_stop_reason_is_taken_back_by_more_text() {
+    let mut wire = ending_in(Anthropic, "end_turn");
+    let more = json!({"type": "text_delta", "text": " a sen"});
+    wire.events.pop();
+    wire.events
+        .push(json!({"type": "content_block_delta", "index": 0, "delta": more}));
+    let error = answer(Mode::Streamed, Anthropic, &serving([wire]).await)
+        .await
+        .unwrap_err();
+    assert_has(error, &["stopped before its end marker"], &[]);
+}
+
+#[tokio::test]
+async fn an_ending_for_a_call_with_no_call_is_a_cut_reply() {
+    for mode in MODES {
+        for (provider, reason) in [(OpenAiChat, "tool_calls"), (Anthropic, "tool_use")] {
+            let mock = serving([ending_in(provider, reason)]).await;
+            let error = answer(mode, provider, &mock).await.unwrap_err();
+            assert_eq!(error.report().usage().output_tokens(), 10);
+            assert_has(error, &["has no call"], &[]);
+        }
+
+        let as_text = Wire::chat(
+            r#"{"name": "one", "arguments": {}}"#,
+            "tool_calls",
+            usage(100, 10),
+        );
+        assert_eq!(calls_run(mode, OpenAiChat, as_text).await, ["one {}"]);
+    }
+}
+
 #[tokio::test]
 async fn a_text_that_is_nothing_but_a_call_is_run() {
     let call = r#"{"name": "transfer_to_b", "arguments": {}}"#;
@@ -410,6 +527,12 @@ async fn a_text_that_is_nothing_but_a_call_is_run() {
 async fn a_call_in_a_form_that_is_not_json_is_corrected() {
     for text in [
         "one(a=1)",
+        r#"{"one": {"a": 3}}"#,
+        r#"{"name":"one","arguments":{a: x}}"#,
+        r#"{"name":"one","arguments":{"a": 1}"#,
+        "{'name':'one','arguments':{}}",
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>one<｜tool▁sep｜>{}<｜tool▁call▁end｜>",
+        "<|channel|>commentary to=functions.one<|message|>{}<|call|>",
         "<tool_call><function=one><parameter=a>1</parameter></function></tool_call>",
         "<tool_call>one<arg_key>a</arg_key><arg_value>1</arg_value></tool_call>",
         r#"<function_calls><invoke name="one"><parameter name="a">1</parameter></invoke></function_calls>"#,
@@ -452,6 +575,11 @@ async fn prose_that_quotes_a_call_and_json_that_is_no_call_are_answers() {
         "one".into(),
         "one (the first of them)".into(),
         "<p>one</p>".into(),
+        "```js\nmyapp.api.one({\"id\": 3})\n```".into(),
+        r#"<toolbar><button id="one">Go</button></toolbar>"#.into(),
+        "<tools><tool>one</tool></tools>".into(),
+        "<|channel|>final<|message|>The one is fine.<|return|>".into(),
+        "{'name': 'one', 'arguments': {}} is how Python prints it.".into(),
         "[]".into(),
         "[".into(),
     ] {
@@ -573,6 +701,32 @@ async fn only_reasoning_at_the_start_is_taken_out() {
             answer(mode, OpenAiChat, &mock).await.unwrap_err().kind(),
             StopKind::NoProgress
         );
+    }
+}
+
+#[tokio::test]
+async fn a_thought_with_no_opening_tag_is_told_by_the_models_name_and_what_follows_it() {
+    let quoting = "R1 ends its reasoning with:\n</think>\nand then answers.";
+    let spaced = "Is it APPROVED?</think>\n\nFour.";
+    let in_prose = "Close it with </think> and answer.";
+    for (name, text, wanted) in [
+        ("own", spaced, "Four."),
+        ("own", quoting, quoting),
+        ("gpt-4o", spaced, spaced),
+        ("DeepSeek-R1", "Is it APPROVED?</think>Four.", "Four."),
+        ("DeepSeek-R1", in_prose, in_prose),
+    ] {
+        for mode in MODES {
+            let mock = serving([Wire::says(text)]).await;
+            let model = mode.config(hosted_at(
+                "http://llm.example.com/v1",
+                OpenAiChat,
+                name,
+                &mock,
+            ));
+            let report = mode.call([agent("a")], model, Limits::new()).await.unwrap();
+            assert_eq!(report.output(), wanted, "{name}");
+        }
     }
 }
 

@@ -122,12 +122,16 @@ fn summary(report: &Report) -> String {
             .map_or("cost unknown".into(), |cost| cost.to_string()),
     ];
     facts.extend(usage.estimated().then(|| "estimated".into()));
-    facts.extend((usage.overrun_tokens() > 0).then(|| {
-        format!(
-            "{} over what was held",
-            counted(usage.overrun_tokens(), "token")
-        )
-    }));
+    let mut overruns = Vec::new();
+    if usage.overrun_tokens() > 0 {
+        overruns.push(counted(usage.overrun_tokens(), "token"));
+    }
+    if usage.overrun_cost() > handoff::Usd::ZERO {
+        overruns.push(usage.overrun_cost().to_string());
+    }
+    if !overruns.is_empty() {
+        facts.push(format!("{} over what was held", overruns.join(" and ")));
+    }
     facts.extend(
         report
             .degraded()

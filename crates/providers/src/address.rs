@@ -6,6 +6,7 @@ use reqwest::Url;
 use crate::catalogue::Host;
 use crate::codec::Dialect;
 use crate::provider::Provider;
+use crate::tariff::azure_zone_percent;
 
 /// The endpoints that a user may paste with an address.
 const ENDPOINTS: [(&str, Dialect); 3] = [
@@ -236,6 +237,14 @@ fn region(
         return Err(SetupError::new(
             "`region` is not the name of a region",
             help,
+        ));
+    }
+    if provider == Provider::Azure && azure_zone_percent(&region).is_none() {
+        return Err(SetupError::new(
+            format!(
+                "`{region}` is not one of Azure's data zones, which is what `region` names there"
+            ),
+            "write `global`, `us`, `eu`, `apac` or `us-gov`; for a deployment in one region, leave it out and set `price`",
         ));
     }
     Ok(Some(region))

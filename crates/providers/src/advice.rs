@@ -9,9 +9,15 @@ use crate::codec::Dialect;
 use crate::documents::{self, PAGE_TOKENS};
 use crate::provider::Provider;
 use crate::target::Target;
+use crate::tariff::Tier;
 
 /// On Chat Completions these refuse function tools while they reason.
 const NO_TOOLS_WITH_REASONING: [&str; 3] = ["gpt-5.4", "gpt-5.6", "gpt-6"];
+
+/// The words for an effort that some provider takes.
+const EFFORTS: [&str; 8] = [
+    "none", "minimal", "low", "medium", "high", "xhigh", "max", "default",
+];
 
 fn warning(
     key: &'static str,
@@ -28,7 +34,10 @@ fn warning(
 impl Adviser for Target {
     fn document_tokens(&self, document: &Media) -> u64 {
         let page = self.listing.as_ref().and_then(|listing| listing.entry.page);
-        documents::most_tokens(document, page.unwrap_or(PAGE_TOKENS))
+        self.within_window(documents::most_tokens(
+            document,
+            page.unwrap_or(PAGE_TOKENS),
+        ))
     }
 
     fn like_name(&self) -> Option<String> {
@@ -49,6 +58,8 @@ impl Adviser for Target {
             self.wrong_api(entry, intended),
             self.refused_sampling(entry, intended),
             self.refused_effort(entry, intended),
+            unknown_effort(intended),
+            self.unknown_tier(intended),
             too_much_output(entry, intended),
         ];
         warnings.into_iter().flatten().collect()
@@ -83,6 +94,18 @@ impl Target {
             listing.listed_by.name()
         );
         warning("model", fault, "set its `price`")
+    }
+
+    fn unknown_tier(&self, intended: &IntendedUse<'_>) -> Option<ModelWarning> {
+        let tier = self.service_tier.as_deref()?;
+        if Tier::named(tier) != Tier::Unknown || intended.has_own_price {
+            return None;
+        }
+        warning(
+            "service_tier",
+            format!("has no tier `{tier}` that is known, so it is held at the dearest price"),
+            "write `default`, `auto`, `flex` or `priority`, or set its `price`",
+        )
     }
 
     fn retired(&self, listing: &Listing) -> Option<ModelWarning> {
@@ -171,6 +194,18 @@ fn or_stop_reasoning(help: &str, entry: &Entry) -> String {
     } else {
         format!("{help}, or set `effort: none`")
     }
+}
+
+fn unknown_effort(intended: &IntendedUse<'_>) -> Option<ModelWarning> {
+    let effort = intended.effort?;
+    if EFFORTS.contains(&effort.to_lowercase().as_str()) {
+        return None;
+    }
+    warning(
+        "effort",
+        format!("has no effort `{effort}` that is known"),
+        "write one that it takes, such as `low`, `medium` or `high`",
+    )
 }
 
 fn too_much_output(entry: &Entry, intended: &IntendedUse<'_>) -> Option<ModelWarning> {

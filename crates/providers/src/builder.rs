@@ -81,7 +81,7 @@ impl HttpModelBuilder {
         self
     }
 
-    /// The region on Bedrock or Vertex, or the data zone of a deployment on Azure: `us`, `eu` or `apac`.
+    /// The region on Bedrock or Vertex, or the data zone of a deployment on Azure: `global`, `us`, `eu`, `apac` or `us-gov`.
     pub fn region(mut self, region: impl Into<String>) -> Self {
         self.location.region = Some(region.into());
         self
@@ -183,6 +183,16 @@ impl HttpModelBuilder {
                 "name one of the provider's models",
             ));
         }
+        if self
+            .service_tier
+            .as_ref()
+            .is_some_and(|tier| tier.trim().is_empty())
+        {
+            return Err(SetupError::new(
+                "`service_tier` is empty",
+                "name one, such as `default`, `flex` or `priority`, or leave it out",
+            ));
+        }
         let address = Address::new(self.provider, &self.model, &self.location)?;
         let access = self.access(&address)?;
         let target = Arc::new(self.target(&address));
@@ -229,6 +239,7 @@ impl HttpModelBuilder {
             model: self.model.clone(),
             server: address.server().into(),
             host: address.host,
+            region: address.region.clone(),
             listing: None,
             stream: self.stream,
             prompt_cache: self.prompt_cache,

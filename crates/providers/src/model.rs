@@ -56,7 +56,8 @@ impl HttpModel {
                 target
                     .listing
                     .as_ref()
-                    .and_then(|listing| listing.entry.image),
+                    .and_then(|listing| listing.entry.image)
+                    .map(|tokens| target.within_window(tokens)),
             );
             if target.provider != Provider::Ollama {
                 info = info.documents(None);

@@ -14,6 +14,7 @@ pub(crate) struct Target {
     pub server: String,
     /// Who runs that server, if the catalogue knows them.
     pub host: Option<Host>,
+    pub region: Option<String>,
     pub listing: Option<Listing>,
     pub stream: bool,
     pub prompt_cache: bool,
@@ -22,6 +23,15 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// `tokens`, or the listed window if that is less, since the provider takes nothing larger.
+    pub(crate) fn within_window(&self, tokens: u64) -> u64 {
+        let window = self
+            .listing
+            .as_ref()
+            .and_then(|listing| listing.entry.window);
+        tokens.min(window.unwrap_or(u64::MAX))
+    }
+
     /// DeepSeek's own API, whose model names have no publisher or tag in them.
     pub(crate) fn is_deepseek(&self) -> bool {
         self.host == Some(Host::DeepSeek)

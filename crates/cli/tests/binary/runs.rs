@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::mock::{self, Mock};
 use crate::scene::{DESK, Scene};
 use crate::text::assert_has;
 
@@ -14,6 +15,25 @@ async fn the_answer_goes_to_stdout_and_the_path_drafts_and_cost_to_stderr() {
         .exits(0);
     assert_eq!(ended.stdout, "You are refunded.\n");
     insta::assert_snapshot!(ended.stderr);
+}
+
+#[tokio::test]
+async fn the_cost_line_says_how_far_a_bill_was_over_what_was_held() {
+    let mock = Mock::start(|_, _| {
+        let choice = json!({"message": {"content": "Hi."}, "finish_reason": "stop"});
+        let usage = json!({"prompt_tokens": 100, "completion_tokens": 10, "cost": 5});
+        mock::json(200, json!({"choices": [choice], "usage": usage}))
+    })
+    .await;
+    let scene = Scene::new("").await;
+    let model = format!("{{model: 'openai-chat:gpt-4o', base_url: '{}'}}", mock.url);
+    scene.write(
+        "team.yaml",
+        format!("models: {{default: {model}}}\nagents: {{a: {{description: A.}}}}\n"),
+    );
+
+    let ended = scene.run(&["run", "team.yaml", "Hello."]).await.exits(0);
+    assert_has(ended.stderr, &["$5.00 | $4.", " over what was held"], &[]);
 }
 
 #[tokio::test]

@@ -31,6 +31,8 @@ static ROWS: LazyLock<Vec<(&str, &str, &str)>> = LazyLock::new(|| {
 pub(crate) struct Listing {
     /// The host that serves it, or else its maker.
     pub listed_by: Host,
+    /// The price is listed for the region that was asked for.
+    pub is_for_region: bool,
     pub entry: Entry,
 }
 
@@ -113,16 +115,18 @@ impl ListedPrice {
 pub(crate) fn find(host: Option<Host>, region: Option<&str>, model: &str) -> Option<Listing> {
     let model = model.to_lowercase();
     let name = listed_form(host, &model);
-    let names = [name, without_date(name)];
+    let names = spellings(name);
     let listed_by = |host: Host| {
         let in_region = region.and_then(|region| {
             names
                 .iter()
                 .find_map(|name| entry(host, &format!("{region}/{name}")))
         });
+        let is_for_region = in_region.is_some();
         let entry = in_region.or_else(|| names.iter().find_map(|name| entry(host, name)))?;
         Some(Listing {
             listed_by: host,
+            is_for_region,
             entry,
         })
     };
@@ -165,6 +169,22 @@ fn listed_form(host: Option<Host>, name: &str) -> &str {
         Some((_, rest)) if name.starts_with(prefix) => rest,
         _ => name,
     }
+}
+
+/// The names to look for, in order. A snapshot may cost more than its family, however its date is written.
+fn spellings(name: &str) -> Vec<String> {
+    let family = without_date(name);
+    let date = name[family.len()..].replace(['-', '@'], "");
+    let mut names = vec![name.to_owned()];
+    if date.starts_with("20") {
+        names.extend([
+            format!("{family}-{}-{}-{}", &date[..4], &date[4..6], &date[6..]),
+            format!("{family}-{date}"),
+            format!("{family}@{date}"),
+        ]);
+    }
+    names.push(family.into());
+    names
 }
 
 /// `gpt-6-luna-2026-10-01`, `claude-opus-5-20260901` or `claude-opus-5@20260901` without its date.

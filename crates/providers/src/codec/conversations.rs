@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::ending::Ending;
 use super::ids::Ids;
+use super::repeats::distinct_calls;
 use super::{
     BRIDGE, CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, are_counts,
     argument_text, chat, count, cut_off, items, json_text, schema, set, set_list, string,
@@ -96,6 +97,16 @@ impl Reading {
     }
 }
 
+fn as_call(entry: &Value) -> Option<ToolCall> {
+    (entry["type"] == "function.call").then(|| {
+        ToolCall::new(
+            string(&entry["tool_call_id"]),
+            string(&entry["name"]),
+            argument_text(&entry["arguments"]),
+        )
+    })
+}
+
 impl Decoder for Reading {
     /// No stream was asked for, so one ends as a reply that broke off.
     fn event(&mut self, _: &Seen<'_>, _: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
@@ -123,6 +134,9 @@ impl Decoder for Reading {
                     _ => {}
                 }
             }
+        }
+        if !outputs.is_empty() {
+            gathered.wrote();
         }
         self.outputs = Some(outputs.iter().map(Into::into).collect());
         let usage = body.get("usage");
@@ -163,15 +177,8 @@ impl Decoder for Reading {
     }
 
     fn finish(self: Box<Self>, gathered: Gathered<'_, '_>) -> Result<Reply, ModelError> {
-        self.outputs.as_ref().ok_or_else(cut_off)?;
-        let call = |entry: &Value| {
-            ToolCall::new(
-                string(&entry["tool_call_id"]),
-                string(&entry["name"]),
-                argument_text(&entry["arguments"]),
-            )
-        };
-        let calls: Vec<_> = self.of_kind("function.call").map(call).collect();
+        let mut outputs = self.outputs.ok_or_else(cut_off)?;
+        let calls = distinct_calls(&mut outputs, as_call);
         // This API gives no finish reason.
         gathered.reply(Ending::Unstated, calls, None)
     }

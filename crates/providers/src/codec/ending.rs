@@ -7,6 +7,8 @@ pub(super) enum Ending {
     /// The server did not say.
     Unstated,
     Finished(Finish),
+    /// It stopped to call tools, so it is whole only with a call in it.
+    Calls,
     Failed(ModelErrorKind, String),
 }
 
@@ -38,8 +40,8 @@ impl Ending {
             .to_lowercase();
         Some(match word.as_str() {
             "stop" | "eos" | "eos_token" | "end" | "end_turn" | "endoftext" | "stop_sequence"
-            | "complete" | "completed" | "finished" | "normal" | "tool_calls" | "tool_call"
-            | "tool_use" | "function_call" => Self::Finished(Finish::Complete),
+            | "complete" | "completed" | "finished" | "normal" => Self::Finished(Finish::Complete),
+            "tool_calls" | "tool_call" | "tool_use" | "function_call" => Self::Calls,
             "length"
             | "model_length"
             | "max_length"
@@ -91,6 +93,9 @@ impl Ending {
     }
 
     pub(super) fn is_sound(&self) -> bool {
-        matches!(self, Self::Unstated | Self::Finished(Finish::Complete))
+        matches!(
+            self,
+            Self::Unstated | Self::Calls | Self::Finished(Finish::Complete)
+        )
     }
 }

@@ -1,6 +1,8 @@
 //! What every decoder gathers of a reply, and the rules for what it cost that all dialects share.
 
-use handoff_runtime::{Draft, Finish, ModelError, Reply, Tokens, ToolCall, ToolSpec};
+use handoff_runtime::{
+    Draft, Finish, ModelError, ModelErrorKind, Reply, Tokens, ToolCall, ToolSpec,
+};
 use serde_json::Value;
 
 use super::ending::Ending;
@@ -28,7 +30,6 @@ pub(crate) struct Gathered<'a, 'draft> {
     /// Addresses with their titles.
     citations: Vec<(String, String)>,
     id: Option<String>,
-    model: Option<String>,
 }
 
 impl<'a, 'draft> Gathered<'a, 'draft> {
@@ -44,7 +45,6 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
             is_usage_of_this_event: false,
             citations: Vec::new(),
             id: None,
-            model: None,
         }
     }
 
@@ -71,10 +71,6 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
         self.usage = None;
     }
 
-    pub(super) fn has_written(&self) -> bool {
-        self.has_written
-    }
-
     pub(super) fn say(&mut self, text: &Seen<'_>) {
         let text = string(text);
         if !text.is_empty() {
@@ -85,7 +81,7 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
     }
 
     pub(super) fn origin(&mut self, id: &Seen<'_>, model: &Seen<'_>) {
-        for (known, given) in [(&mut self.id, id), (&mut self.model, model)] {
+        for (known, given) in [(&mut self.id, id), (&mut self.served.model, model)] {
             if known.is_none() {
                 *known = given
                     .as_str()
@@ -109,9 +105,10 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
             .extend(url.text().map(|url| (url.into(), string(title).into())));
     }
 
-    /// A report of no input is a server's way of reporting nothing, and must not pass for a free call.
+    /// A report of no input, or of no output for something written, is a server's way of reporting nothing.
     pub(super) fn meter(&mut self, tokens: Tokens) {
-        if tokens.input() > 0 {
+        let lacks_output = self.has_written && tokens.output() == 0;
+        if tokens.input() > 0 && !lacks_output {
             self.began();
             self.usage = Some(tokens);
             self.is_usage_of_this_event = true;
@@ -122,16 +119,22 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
         self.usage.is_some()
     }
 
-    /// The usage, with its cost by the catalogue unless the provider has given one.
+    /// The usage, with what it cost if the model is listed.
     fn priced_usage(&mut self) -> Option<Tokens> {
         let tokens = self.usage.take()?;
-        match self.asked.tariff.filter(|_| tokens.cost().is_none()) {
-            Some(tariff) => {
-                let cost = tariff.cost(&tokens, &self.served);
-                Some(tokens.with_cost(cost))
-            }
-            None => Some(tokens),
-        }
+        let Some(tariff) = self.asked.tariff else {
+            return Some(tokens);
+        };
+        let cost = tariff.cost(&tokens, &self.served);
+        Some(tokens.with_cost(cost))
+    }
+
+    /// Whether the text has the look of a call, which the runtime then runs or has corrected.
+    fn text_may_be_a_call(&self) -> bool {
+        let text = self.text.trim_start();
+        let is_code = text.starts_with(['{', '[', '<', '`']);
+        let mut names = self.asked.tools.iter().map(ToolSpec::name);
+        names.any(|name| text.starts_with(name) || (is_code && text.contains(name)))
     }
 
     /// The error that this event or body holds. Only usage that came with it is known to be the whole.
@@ -147,7 +150,7 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
     pub(super) fn reply(
         mut self,
         ending: Ending,
-        calls: impl IntoIterator<Item = ToolCall>,
+        calls: Vec<ToolCall>,
         reasoning: Option<Value>,
     ) -> Result<Reply, ModelError> {
         let usage = self.priced_usage();
@@ -156,6 +159,11 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
             .is_some_and(|usage| usage.output() >= self.asked.output_cap);
         let finish = match ending {
             Ending::Finished(finish) => finish,
+            Ending::Calls if calls.is_empty() && !self.text_may_be_a_call() => {
+                let message = "the reply ended to call a tool, and has no call";
+                return Err(ModelError::new(ModelErrorKind::Cut, message).billed(usage));
+            }
+            Ending::Calls => Finish::Complete,
             Ending::Unstated if has_filled_its_cap => Finish::Length,
             Ending::Unstated => Finish::Complete,
             Ending::Failed(kind, message) => {
@@ -171,6 +179,6 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
             .with_finish(finish)
             .with_usage(usage)
             .with_reasoning(reasoning)
-            .with_origin(self.id, self.model))
+            .with_origin(self.id, self.served.model))
     }
 }

@@ -8,6 +8,7 @@ mod gathered;
 mod gemini;
 mod ids;
 mod json;
+mod repeats;
 mod responses;
 mod schema;
 mod usage;

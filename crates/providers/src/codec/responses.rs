@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::ending::Ending;
 use super::ids::Ids;
+use super::repeats::distinct_calls;
 use super::usage::openai_usage;
 use super::{
     CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, argument_text, cut_off,
@@ -135,6 +136,14 @@ struct Reading {
 }
 
 impl Reading {
+    /// An item that is sent again would double its text, or be refused when it is sent back.
+    fn add_item(&mut self, item: Value) {
+        let has_id = !string(&item["id"]).is_empty() || !string(&item["call_id"]).is_empty();
+        if !(has_id && self.output.contains(&item)) {
+            self.output.push(item);
+        }
+    }
+
     /// The whole response. `outcome` is the name of the event that holds it, if one does.
     fn response(
         &mut self,
@@ -157,7 +166,7 @@ impl Reading {
             gathered.wrote();
         }
 
-        if let Some(tokens) = openai_usage(response.get("usage"), gathered) {
+        if let Some(tokens) = openai_usage(response.get("usage")) {
             let uses = |kind: &str| {
                 self.output
                     .iter()
@@ -201,6 +210,16 @@ impl Reading {
     }
 }
 
+fn as_call(item: &Value) -> Option<ToolCall> {
+    (item["type"] == "function_call").then(|| {
+        ToolCall::new(
+            string(&item["call_id"]),
+            string(&item["name"]),
+            argument_text(&item["arguments"]),
+        )
+    })
+}
+
 impl Decoder for Reading {
     fn event(
         &mut self,
@@ -215,7 +234,7 @@ impl Decoder for Reading {
             Some("output_text.delta") => gathered.say(event.get("delta")),
             Some("output_item.done") => {
                 gathered.wrote();
-                self.output.push(event.get("item").into());
+                self.add_item(event.get("item").into());
             }
             Some(outcome @ ("completed" | "incomplete" | "failed")) => {
                 self.response(event.get("response"), Some(outcome), gathered)?;
@@ -259,6 +278,7 @@ impl Decoder for Reading {
     fn finish(self: Box<Self>, mut gathered: Gathered<'_, '_>) -> Result<Reply, ModelError> {
         let Self { mut output, ending } = *self;
         let ending = ending.ok_or_else(cut_off)?;
+        let calls = distinct_calls(&mut output, as_call);
         annotations(&output).for_each(|note| gathered.cite(&note["url"], &note["title"]));
         let of_kind = |kind: &'static str| output.iter().filter(move |item| item["type"] == kind);
         let said = |key: &str| {
@@ -276,14 +296,6 @@ impl Decoder for Reading {
         } else {
             Ending::refused(&refusal)
         };
-        let call = |item: &Value| {
-            ToolCall::new(
-                string(&item["call_id"]),
-                string(&item["name"]),
-                argument_text(&item["arguments"]),
-            )
-        };
-        let calls: Vec<ToolCall> = of_kind("function_call").map(call).collect();
         // With nothing stored, a reasoning item is of use only with its content, and only before the item that it led to.
         let can_echo = of_kind("reasoning").all(|item| item["encrypted_content"].is_string());
         let has_state = output

@@ -3,7 +3,6 @@
 use handoff_runtime::{Tokens, Usd};
 
 use super::Seen;
-use super::gathered::Gathered;
 use super::json::count;
 
 /// xAI gives a cost in these.
@@ -17,6 +16,8 @@ pub(super) struct Counts {
     pub total: Option<u64>,
     pub cache_read: u64,
     pub cache_write: u64,
+    /// The cache is under Anthropic's keys, which count it beside the input unless a gateway has added it in.
+    pub cache_may_be_beside: bool,
     pub reasoning: u64,
 }
 
@@ -56,6 +57,10 @@ impl Counts {
                 cache.get("cache_write_tokens"),
                 usage.get("cache_creation_input_tokens"),
             ]),
+            cache_may_be_beside: most(&[
+                usage.get("cache_read_input_tokens"),
+                usage.get("cache_creation_input_tokens"),
+            ]) > 0,
             reasoning: most(&[
                 output_details.get("reasoning_tokens"),
                 usage.get("reasoning_tokens"),
@@ -71,19 +76,20 @@ impl Counts {
         // Some count the cache beside the input, and not in it.
         let cached = self.cache_read.saturating_add(self.cache_write);
         let beside = input.saturating_add(cached).saturating_add(stated_output);
-        if cached > input || (cached > 0 && self.total == Some(beside) && self.reasoning == 0) {
+        let adds_up_beside =
+            self.cache_may_be_beside && self.total == Some(beside) && self.reasoning == 0;
+        if cached > input || adds_up_beside {
             input = input.saturating_add(cached);
         }
 
         // Some count reasoning beside the output, or only in the total. It is billed as output all the same.
-        let output = match self
-            .total
-            .filter(|total| *total >= input.saturating_add(stated_output))
-        {
-            Some(total) => total - input,
-            None if self.reasoning > stated_output => stated_output.saturating_add(self.reasoning),
-            None => stated_output,
+        let by_parts = if self.reasoning > stated_output {
+            stated_output.saturating_add(self.reasoning)
+        } else {
+            stated_output
         };
+        let by_total = self.total.unwrap_or(0).saturating_sub(input);
+        let output = by_parts.max(by_total);
         let reasoning = self.reasoning.max(if self.output.is_some() {
             output.saturating_sub(stated_output)
         } else {
@@ -98,14 +104,11 @@ impl Counts {
 }
 
 /// Usage in either of OpenAI's shapes, with the cost if the server gives one.
-pub(super) fn openai_usage(usage: &Seen<'_>, gathered: &Gathered<'_, '_>) -> Option<Tokens> {
+pub(super) fn openai_usage(usage: &Seen<'_>) -> Option<Tokens> {
     if !usage.is_object() {
         return None;
     }
-    // No model writes something in no tokens.
-    let tokens = Counts::of_openai(usage)
-        .tokens()
-        .filter(|tokens| tokens.output() > 0 || !gathered.has_written())?;
+    let tokens = Counts::of_openai(usage).tokens()?;
     Some(match reported_cost(usage) {
         Some(cost) => tokens.with_cost(cost),
         None => tokens,

@@ -12,6 +12,18 @@ const MAX_MESSAGE_BYTES: usize = 700;
 /// Anything shorter would be found in ordinary words.
 const MIN_SECRET_BYTES: usize = 4;
 
+/// Whether the provider knows the caller, and will not let them use this model.
+fn denies_the_model(words: &str) -> bool {
+    let words = words.to_lowercase();
+    let denials = [
+        "access to the model",
+        "access to model",
+        "model access",
+        "not authorized to perform: bedrock:invokemodel",
+    ];
+    denials.iter().any(|denial| words.contains(denial))
+}
+
 impl Connection {
     /// Secrets go before the text is cut, and long ones first, so that none is left in part.
     pub(super) fn redacted(&self, text: &str, trail: &Trail) -> String {
@@ -41,6 +53,9 @@ impl Connection {
     fn advice(&self, kind: ModelErrorKind, words: &str, trail: &Trail) -> Option<Cow<'_, str>> {
         let advice = match kind {
             ModelErrorKind::ContextOverflow | ModelErrorKind::Refusal => return None,
+            ModelErrorKind::Auth if denies_the_model(words) => {
+                "the account or its role lacks access to this model, so have it granted or name another"
+            }
             ModelErrorKind::Auth => &self.key_help,
             ModelErrorKind::Unreachable if trail.lacks_credentials => &self.key_help,
             ModelErrorKind::Unreachable if self.proxy.is_some() => "check `proxy`, and the network",

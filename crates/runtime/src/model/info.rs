@@ -119,21 +119,20 @@ impl ModelInfo {
         Some(dearer.or(self.price.as_ref())?.dearest(input))
     }
 
-    /// The most tokens that one image can cost. Nothing that a provider accepts is larger than the window.
+    /// The most tokens that one image can cost. The window stands in where nothing else is known.
     pub(crate) fn image_bound(&self) -> Option<u64> {
         self.image_tokens.or(self.details.context_window)
     }
 
     /// The most tokens that this document can cost.
+    ///
+    /// A `context_window` that the user has set is enforced by no server, so it never lowers a count.
     pub(crate) fn document_bound(&self, document: &Media) -> Option<u64> {
-        self.document_tokens.or_else(|| {
-            let counted = self
-                .details
-                .adviser
-                .as_ref()
-                .map(|adviser| adviser.document_tokens(document));
-            counted.into_iter().chain(self.details.context_window).min()
-        })
+        match &self.details.adviser {
+            _ if self.document_tokens.is_some() => self.document_tokens,
+            Some(adviser) => Some(adviser.document_tokens(document)),
+            None => self.details.context_window,
+        }
     }
 
     /// What a call cost: by the user's price, or else as the provider reported, or else by the list price.

@@ -2,12 +2,13 @@
 
 mod request;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use handoff_runtime::{Finish, ModelError, ModelRequest, Reply, Tokens, ToolCall};
 use serde_json::{Value, json};
 
 use super::ending::{Ending, is_stated};
+use super::repeats::distinct_calls;
 use super::{
     CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, append, are_counts,
     argument_text, count, cut_off, items, json_text, set, string,
@@ -50,10 +51,43 @@ impl Codec for Anthropic {
     }
 }
 
+struct Block {
+    content: Value,
+    /// The JSON of its input so far.
+    streamed_input: String,
+}
+
+impl Block {
+    fn as_call(&self) -> Option<ToolCall> {
+        let content = &self.content;
+        if content["type"] != "tool_use" {
+            return None;
+        }
+        let arguments = if self.streamed_input.is_empty() {
+            argument_text(&content["input"])
+        } else {
+            self.streamed_input.clone()
+        };
+        Some(ToolCall::new(
+            string(&content["id"]),
+            string(&content["name"]),
+            arguments,
+        ))
+    }
+
+    /// The block as it is in a reply that was not streamed.
+    fn into_whole(mut self) -> Value {
+        let input = serde_json::from_str::<Value>(&self.streamed_input).ok();
+        set(&mut self.content, "input", input);
+        self.content
+    }
+}
+
 #[derive(Default)]
 struct Reading {
-    /// Each block, and the JSON of its input so far.
-    blocks: BTreeMap<u64, (Value, String)>,
+    blocks: Vec<Block>,
+    /// Where the latest block with each index is. Some gateways give every block the same one.
+    places: HashMap<u64, usize>,
     /// Running totals, each replacing the last.
     usage: serde_json::Map<String, Value>,
     stop_reason: String,
@@ -68,21 +102,51 @@ impl Reading {
         if string(block.get("type")) == "text" {
             gathered.say(block.get("text"));
         }
-        self.blocks.insert(index, (block.into(), String::new()));
+        let content = Value::from(block);
+        let is_started_twice = self.places.get(&index).is_some_and(|&place| {
+            let known = &self.blocks[place];
+            known.streamed_input.is_empty() && known.content == content
+        });
+        if !is_started_twice || string(&content["id"]).is_empty() {
+            self.add_block(index, content);
+        }
+    }
+
+    /// Gives the new block's place.
+    fn add_block(&mut self, index: u64, content: Value) -> usize {
+        let place = self.blocks.len();
+        self.places.insert(index, place);
+        self.blocks.push(Block {
+            content,
+            streamed_input: String::new(),
+        });
+        place
+    }
+
+    fn contents(&self) -> impl Iterator<Item = &Value> {
+        self.blocks.iter().map(|block| &block.content)
     }
 
     /// A count of output that came earlier is a placeholder or a running total, and must not stand if none follows.
     fn wrote(&mut self, gathered: &mut Gathered<'_, '_>) {
         gathered.wrote();
         self.usage.remove("output_tokens");
+        // Nor was the reply complete, if it said so.
+        if !self.stop_reason.is_empty() && self.ending().is_sound() {
+            self.stop_reason.clear();
+        }
     }
 
     fn delta(&mut self, index: u64, delta: &Seen<'_>, gathered: &mut Gathered<'_, '_>) {
         self.wrote(gathered);
-        let (block, input) = self
-            .blocks
-            .entry(index)
-            .or_insert_with(|| (json!({"type": "text"}), String::new()));
+        let place = match self.places.get(&index) {
+            Some(&place) => place,
+            None => self.add_block(index, json!({"type": "text"})),
+        };
+        let Block {
+            content: block,
+            streamed_input: input,
+        } = &mut self.blocks[place];
         match string(delta.get("type")) {
             "text_delta" => {
                 append(block, "text", string(delta.get("text")));
@@ -149,9 +213,7 @@ impl Reading {
             .saturating_add(written);
 
         let mut hosted = self
-            .blocks
-            .values()
-            .map(|(block, _)| block)
+            .contents()
             .filter(|block| block["type"] == "server_tool_use");
         let ran_code = hosted.any(|block| string(&block["name"]).ends_with("code_execution"));
         let tokens = Tokens::new(input, count(&usage["output_tokens"]))
@@ -163,35 +225,6 @@ impl Reading {
                 count(&usage["server_tool_use"]["web_search_requests"]),
             );
         gathered.meter(tokens);
-    }
-
-    /// Puts each streamed input into its block, and gives the calls that are ours to run.
-    fn calls(&mut self) -> Vec<ToolCall> {
-        let mut calls = Vec::new();
-        for (block, streamed) in self.blocks.values_mut() {
-            let is_call = block["type"] == "tool_use";
-            if !is_call && block["input"].is_null() {
-                continue;
-            }
-            let arguments = if streamed.is_empty() {
-                argument_text(&block["input"])
-            } else {
-                std::mem::take(streamed)
-            };
-            set(
-                block,
-                "input",
-                serde_json::from_str::<Value>(&arguments).ok(),
-            );
-            if is_call {
-                calls.push(ToolCall::new(
-                    string(&block["id"]),
-                    string(&block["name"]),
-                    arguments,
-                ));
-            }
-        }
-        calls
     }
 }
 
@@ -254,9 +287,8 @@ impl Decoder for Reading {
 
     fn files(&self) -> Vec<RemoteFile> {
         let outputs = self
-            .blocks
-            .values()
-            .flat_map(|(block, _)| items(&block["content"]["content"]));
+            .contents()
+            .flat_map(|block| items(&block["content"]["content"]));
         let file = |output: &Value| {
             Some(RemoteFile {
                 name: None,
@@ -271,17 +303,13 @@ impl Decoder for Reading {
             return Err(cut_off());
         }
         self.meter(&mut gathered);
-        for citation in self
-            .blocks
-            .values()
-            .flat_map(|(block, _)| items(&block["citations"]))
-        {
+        for citation in self.contents().flat_map(|block| items(&block["citations"])) {
             gathered.cite(&citation["url"], &citation["title"]);
         }
         let ending = self.ending();
-        let calls = self.calls();
+        let calls = distinct_calls(&mut self.blocks, Block::as_call);
 
-        let blocks = self.blocks.into_values().map(|(block, _)| block);
+        let blocks = self.blocks.into_iter().map(Block::into_whole);
         let blocks: Vec<Value> = blocks
             .chain(
                 self.container

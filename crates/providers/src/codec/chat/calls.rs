@@ -120,6 +120,11 @@ impl Call {
         if self.joined.is_empty() {
             return has_other_id;
         }
+        // With no index, only its id tells a second call to a tool from the first one's next piece.
+        let could_start = fragment.arguments.is_empty() || fragment.arguments.starts_with('{');
+        if has_other_id && fragment.index.is_none() && could_start {
+            return true;
+        }
         let is_stand_in = has_ids && !has_other_id && self.joined == "{}";
         self.is_whole() && !is_stand_in
     }

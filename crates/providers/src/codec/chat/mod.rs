@@ -85,7 +85,7 @@ impl Reading {
             .find(|usage| usage.is_object())
         {
             gathered.served_at(usage.get("service_tier"));
-            if let Some(tokens) = openai_usage(usage, gathered) {
+            if let Some(tokens) = openai_usage(usage) {
                 gathered.meter(tokens);
             }
         }

@@ -11,6 +11,7 @@ use handoff_runtime::{Finish, ModelError, ModelRequest, Reply, Tokens, ToolCall}
 use serde_json::{Value, json};
 
 use super::ending::{Ending, is_stated};
+use super::repeats::distinct_calls;
 use super::usage::{Counts, stated};
 use super::{
     CODE, Codec, Decoder, Gathered, SEARCH, Seen, Target, argument_text, count, cut_off, items,
@@ -102,6 +103,7 @@ impl Reading {
             total,
             cache_read: count(usage.get("cachedContentTokenCount")),
             cache_write: 0,
+            cache_may_be_beside: false,
             reasoning: thoughts,
         };
         let tokens = counts.tokens()?;
@@ -200,16 +202,7 @@ impl Decoder for Reading {
             (None, Some(reason), _) => Ending::of(reason),
         };
 
-        let calls = parts.iter().filter_map(|part| part.get("functionCall"));
-        let calls: Vec<ToolCall> = calls
-            .map(|call| {
-                ToolCall::new(
-                    string(&call["id"]),
-                    string(&call["name"]),
-                    argument_text(&call["args"]),
-                )
-            })
-            .collect();
+        let calls = distinct_calls(&mut parts, as_call);
         let shown = parts.iter().filter(|part| part["thought"] != true);
         let files: Vec<_> = shown
             .filter_map(|part| inline_file(&part["inlineData"]))
@@ -223,6 +216,15 @@ impl Decoder for Reading {
             reply.with_artefact(&name, bytes)
         }))
     }
+}
+
+fn as_call(part: &Value) -> Option<ToolCall> {
+    let call = part.get("functionCall")?;
+    Some(ToolCall::new(
+        string(&call["id"]),
+        string(&call["name"]),
+        argument_text(&call["args"]),
+    ))
 }
 
 /// A file that code made. It comes with no name, so it is named for its content.
