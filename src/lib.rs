@@ -34,6 +34,7 @@
 //!
 //! The features `providers` and `telemetry` are on by default. The others are `tools`, `store`, `config`, `inspect`,
 //! `server`, `local`, `cluster` and `grpc`, and `azure`, `bedrock` and `vertex` for those clouds' own credentials.
+//! `sqlite`, `config-core`, `tools-core`, `mcp` and `a2a` are parts of those, for a lighter build.
 
 pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
@@ -105,7 +106,7 @@ pub mod telemetry {
 /// # Ok(())
 /// # }
 /// ```
-#[cfg(feature = "config")]
+#[cfg(feature = "config-core")]
 pub mod config {
     pub use handoff_config::{Diagnostic, FileError, Loaded, TopologyFile, json_schema};
 }
@@ -124,7 +125,7 @@ pub mod config {
 /// # Ok(())
 /// # }
 /// ```
-#[cfg(feature = "store")]
+#[cfg(feature = "sqlite")]
 pub mod store {
     pub use handoff_runtime::{EdgeUse, RunStatus, RunSummary, StoreError, StoreErrorKind};
     pub use handoff_store::{Costs, Filter, Store, StoredRun};
@@ -199,11 +200,13 @@ pub mod inspect {
 /// # Ok(())
 /// # }
 /// ```
-#[cfg(feature = "tools")]
+#[cfg(feature = "tools-core")]
 pub mod tools {
-    pub use handoff_tools::{
-        CodeInterpreter, Files, McpServer, McpTools, RemoteAgent, Shell, Web, WebSearch, calculator,
-    };
+    #[cfg(feature = "a2a")]
+    pub use handoff_tools::RemoteAgent;
+    pub use handoff_tools::{CodeInterpreter, Files, Shell, Web, WebSearch, calculator};
+    #[cfg(feature = "mcp")]
+    pub use handoff_tools::{McpServer, McpTools};
 }
 
 /// A model from `provider:model`, such as `mistral:mistral-large-latest`, with its key from the provider's usual variable.

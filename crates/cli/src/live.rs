@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anstyle::Style;
 use handoff::{ChosenBy, DraftOutcome, Event, Handoff, Scope};
+use handoff_inspect::brief;
 
 use crate::terminal::{BOLD, DIM, say};
 
@@ -123,16 +124,19 @@ impl Live {
                 tool,
                 arguments,
                 ..
-            } => self.line(format!("  {agent} calls {tool} {}", brief(arguments))),
+            } => self.line(format!(
+                "  {agent} calls {tool} {}",
+                brief(arguments, MOST_CHARACTERS)
+            )),
             Event::ToolFinished { tool, result, .. } => {
-                self.line(format!("  {tool} gave {}", brief(result)))
+                self.line(format!("  {tool} gave {}", brief(result, MOST_CHARACTERS)))
             }
             Event::Retry {
                 model, error, wait, ..
             } => self.line(format!(
                 "  trying {model} in {:.1} s, after: {}",
                 wait.as_secs_f64(),
-                brief(error)
+                brief(error, MOST_CHARACTERS)
             )),
             Event::BudgetWarning {
                 scope, kind, share, ..
@@ -175,7 +179,7 @@ fn why(handoff: &Handoff) -> String {
             .map(|(name, score)| format!("{name} {score:.2}"))
             .collect::<Vec<_>>()
             .join(", "),
-        _ => brief(handoff.reason().unwrap_or_default()),
+        _ => brief(handoff.reason().unwrap_or_default(), MOST_CHARACTERS),
     };
     let words = [kind, &cause]
         .into_iter()
@@ -187,8 +191,4 @@ fn why(handoff: &Handoff) -> String {
     } else {
         format!(" ({words})")
     }
-}
-
-fn brief(text: &str) -> String {
-    handoff_inspect::brief(text, MOST_CHARACTERS)
 }

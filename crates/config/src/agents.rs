@@ -1,14 +1,13 @@
 //! The `agents` section, as calls to the topology's builders.
 
-use handoff_graph::{Place, Problem, Severity};
+use handoff_graph::{Place, Problem};
 use handoff_runtime::{
     Agent, ChatChain, Composite, Edge, Expert, Experts, Loop, Orchestrator, Parallel, Phase,
     Sequential, Step, WhenUnsure,
 };
-use handoff_tools::RemoteAgent;
 
 use crate::format::{self, Approval, EdgeEntry, Kind, Node, OneOrMore, RemoteEntry};
-use crate::limits::{Maybe, Pools, duration, limits, placed};
+use crate::limits::{Maybe, Pools, limits};
 use crate::tools::{Catalogue, approved};
 
 pub(crate) fn agent(
@@ -112,7 +111,22 @@ pub(crate) fn agent(
     agent
 }
 
-fn remote(entry: RemoteEntry, here: &Place, problems: &mut Vec<Problem>) -> Option<RemoteAgent> {
+#[cfg(not(feature = "a2a"))]
+fn remote(_: RemoteEntry, here: &Place, problems: &mut Vec<Problem>) -> Option<Composite> {
+    problems.push(here.error(
+        "a remote agent needs the feature `a2a`, which this build lacks",
+        "turn on that feature of handoff-rs, or remove the agent",
+    ));
+    None
+}
+
+#[cfg(feature = "a2a")]
+fn remote(entry: RemoteEntry, here: &Place, problems: &mut Vec<Problem>) -> Option<Composite> {
+    use handoff_graph::Severity;
+    use handoff_tools::RemoteAgent;
+
+    use crate::limits::{duration, placed};
+
     let remote = match entry {
         RemoteEntry::Url(url) => format::Remote {
             url,
@@ -132,10 +146,8 @@ fn remote(entry: RemoteEntry, here: &Place, problems: &mut Vec<Problem>) -> Opti
     }
     let agent = placed(RemoteAgent::new(&remote.url), here, problems)?
         .maybe(token.and_then(Result::ok), RemoteAgent::token);
-    Some(agent.maybe(
-        duration(remote.timeout.as_ref(), here.at("timeout"), problems),
-        RemoteAgent::timeout,
-    ))
+    let timeout = duration(remote.timeout.as_ref(), here.at("timeout"), problems);
+    Some(agent.maybe(timeout, RemoteAgent::timeout).into())
 }
 
 fn edge(entry: EdgeEntry) -> Edge {

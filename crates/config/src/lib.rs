@@ -9,6 +9,8 @@ mod expand;
 mod file;
 mod format;
 mod limits;
+#[cfg_attr(not(feature = "mcp"), path = "mcp_off.rs")]
+mod mcp;
 mod mcp_block;
 mod models;
 mod origin;

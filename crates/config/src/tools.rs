@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use handoff_graph::{Place, Problem, place, suggest};
+use handoff_graph::{Problem, place, suggest};
 use handoff_runtime::internal::{defined_as, legal_name};
 use handoff_runtime::{ToolConfig, tool};
-use handoff_tools::{CodeInterpreter, Files, McpServer, McpTools, Shell, Web, WebSearch};
+use handoff_tools::{CodeInterpreter, Files, Shell, Web, WebSearch};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use crate::format::{self, Approval, Hosting};
 use crate::limits::{Maybe, duration, placed};
+use crate::mcp::{McpServer, McpTools, server};
 use crate::origin::definition;
 
 /// The servers that have listed their tools, by name.
@@ -180,57 +181,6 @@ pub(crate) fn wanted_servers(file: &format::File, folder: &Path) -> Vec<(String,
             ))
         })
         .collect()
-}
-
-fn server(
-    name: &str,
-    entry: format::McpServer,
-    folder: &Path,
-    problems: &mut Vec<Problem>,
-) -> Option<McpServer> {
-    let here = place(["mcp_servers", name]);
-    let mut refuse = |here: Place, fault: &str, help: &str| {
-        problems.push(here.error(format!("the MCP server `{name}` {fault}"), help));
-        None
-    };
-    let server = match (entry.command, entry.url) {
-        _ if entry
-            .r#type
-            .is_some_and(|kind| kind.eq_ignore_ascii_case("sse")) =>
-        {
-            return refuse(
-                here.at("type"),
-                "uses the old HTTP+SSE transport, which is not supported",
-                "give its streamable HTTP address, which usually ends in /mcp",
-            );
-        }
-        (Some(program), None) => {
-            McpServer::command(name, std::iter::once(program).chain(entry.args))
-        }
-        (None, Some(url)) => McpServer::url(name, url),
-        _ => {
-            return refuse(
-                here,
-                "must have either `command` or `url`",
-                "give exactly one of them",
-            );
-        }
-    };
-    let server = entry
-        .env
-        .into_iter()
-        .fold(server, |server, (name, value)| server.env(name, value));
-    let server = entry
-        .headers
-        .into_iter()
-        .fold(server, |server, (name, value)| server.header(name, value));
-    let server = server
-        .cwd(folder.join(entry.cwd.unwrap_or_default()))
-        .maybe(entry.tools, McpServer::tools);
-    Some(server.maybe(
-        duration(entry.timeout.as_ref(), here.at("timeout"), problems),
-        McpServer::timeout,
-    ))
 }
 
 fn skill(

@@ -2,9 +2,11 @@
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
+mod cache;
 mod chat;
 mod embedder;
 mod generate;
+mod hub;
 mod prompt;
 mod quantize;
 mod source;

@@ -1,22 +1,18 @@
 //! Where a model's files are: in a folder, or on the Hugging Face hub and then in its cache.
 
 use std::fmt;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use handoff_runtime::{BoxError, SetupError};
-use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClientSync, HFError};
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::Value;
 
-/// Smaller files arrive before a progress bar could be read.
-const WORTH_A_BAR: u64 = 8 * 1024 * 1024;
+use crate::hub::Hub;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Source {
     Folder(PathBuf),
-    Hub { owner: String, name: String },
+    /// `owner/name`.
+    Hub(String),
 }
 
 impl Source {
@@ -29,10 +25,7 @@ impl Source {
         };
         match model.split_once('/') {
             _ if Path::new(model).is_dir() => Ok(Self::Folder(model.into())),
-            Some((owner, name)) if is_word(owner) && is_word(name) => Ok(Self::Hub {
-                owner: owner.into(),
-                name: name.into(),
-            }),
+            Some((owner, name)) if is_word(owner) && is_word(name) => Ok(Self::Hub(model.into())),
             _ => Err(SetupError::new(
                 format!(
                     "the local model `{model}` is neither a folder nor a name on the Hugging Face hub"
@@ -44,29 +37,12 @@ impl Source {
 
     /// A file that the model may not have. One that is in the cache needs no network.
     pub(crate) fn find(&self, file: &str) -> Result<Option<PathBuf>, BoxError> {
-        let (owner, name) = match self {
-            Self::Folder(folder) => {
-                return Ok(Some(folder.join(file)).filter(|path| path.is_file()));
-            }
-            Self::Hub { owner, name } => (owner, name),
-        };
-        let repository = HFClientSync::new()?.model(owner, name);
-        if let Ok(cached) = repository
-            .download_file()
-            .filename(file)
-            .local_files_only(true)
-            .send()
-        {
-            return Ok(Some(cached));
-        }
-        let bar = Bar {
-            bar: ProgressBar::hidden(),
-            label: format!("{self}/{file}"),
-        };
-        match repository.download_file().filename(file).progress(Progress::new(bar)).send() {
-            Ok(path) => Ok(Some(path)),
-            Err(HFError::EntryNotFound { .. }) => Ok(None),
-            Err(error) => Err(format!("cannot download {file} of `{self}`: {error}; check the name and the network, or give a folder that holds the model").into()),
+        match self {
+            Self::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
+            Self::Hub(model) => Hub::from_environment().find(model, file).map_err(|fault| {
+                let help = "check the name and the network, or give a folder that holds the model";
+                format!("cannot download {file} of `{model}`: {fault}; {help}").into()
+            }),
         }
     }
 
@@ -107,47 +83,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(folder) => folder.display().fmt(f),
-            Self::Hub { owner, name } => write!(f, "{owner}/{name}"),
-        }
-    }
-}
-
-/// A line on stderr for each large download, and on a terminal a bar under it.
-struct Bar {
-    bar: ProgressBar,
-    label: String,
-}
-
-impl ProgressHandler for Bar {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let ProgressEvent::Download(event) = event else {
-            return;
-        };
-        match event {
-            DownloadEvent::Start { total_bytes, .. } if *total_bytes >= WORTH_A_BAR => {
-                let _ = writeln!(
-                    std::io::stderr(),
-                    "Downloading {} ({}), once",
-                    self.label,
-                    HumanBytes(*total_bytes)
-                );
-                if let Ok(style) =
-                    ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")
-                {
-                    self.bar.set_style(style);
-                }
-                self.bar.set_length(*total_bytes);
-                self.bar
-                    .set_draw_target(indicatif::ProgressDrawTarget::stderr());
-            }
-            DownloadEvent::Start { .. } => {}
-            DownloadEvent::Progress { files } => files
-                .iter()
-                .for_each(|file| self.bar.set_position(file.bytes_completed)),
-            DownloadEvent::AggregateProgress {
-                bytes_completed, ..
-            } => self.bar.set_position(*bytes_completed),
-            DownloadEvent::Complete => self.bar.finish_and_clear(),
+            Self::Hub(model) => model.fmt(f),
         }
     }
 }

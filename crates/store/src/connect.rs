@@ -36,6 +36,10 @@ pub(crate) async fn open(place: &OsStr) -> Result<Arc<Database>, StoreError> {
         .map(|(scheme, rest)| (scheme.to_lowercase(), rest))
     {
         Some((scheme, _)) if matches!(&*scheme, "postgres" | "postgresql") => {
+            if !cfg!(feature = "postgres") {
+                let message = "this build has no PostgreSQL driver; turn on the feature `store` of handoff-rs, or give a file's path";
+                return Err(refuse(message.into()));
+            }
             let options: AnyConnectOptions = text.parse().map_err(|_| {
                 refuse("the store's URL is not valid; write it like postgres://user:password@host/database".into())
             })?;

@@ -18,7 +18,7 @@ use crate::metrics::Instruments;
 use crate::{SCOPE, settings};
 
 /// Their spans and events are of the export itself, or would drown a run's.
-const PLUMBING: [&str; 11] = [
+const PLUMBING: [&str; 10] = [
     "opentelemetry",
     "sqlx",
     "temporalio",
@@ -29,7 +29,6 @@ const PLUMBING: [&str; 11] = [
     "reqwest",
     "tonic",
     "tower",
-    "hf_hub",
 ];
 
 /// Exports Handoff's spans and the application's own, from `INFO` up, whatever `RUST_LOG` says.

@@ -1,40 +1,18 @@
 //! What the tools that speak HTTP share.
 
-use std::error::Error;
-use std::sync::OnceLock;
 use std::time::Duration;
 
+use handoff_http::root_cause;
 use handoff_runtime::{BoxError, SetupError};
-use reqwest::{Client, ClientBuilder, Response, Url, redirect};
+use reqwest::{ClientBuilder, Response, Url};
 
-/// A client that follows no redirect. It is made on first use, since reading the system's certificates takes time.
-#[derive(Default)]
-pub(crate) struct LazyClient(OnceLock<Result<Client, String>>);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-impl LazyClient {
-    pub(crate) fn get(
-        &self,
-        adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
-    ) -> Result<&Client, String> {
-        let client = self.0.get_or_init(|| {
-            let builder = Client::builder()
-                .redirect(redirect::Policy::none())
-                .connect_timeout(Duration::from_secs(10));
-            adjust(builder.user_agent(concat!("handoff/", env!("CARGO_PKG_VERSION"))))
-                .build()
-                .map_err(cause)
-        });
-        client.as_ref().map_err(Clone::clone)
-    }
-}
-
-/// The innermost cause, which does not quote the address.
-pub(crate) fn cause(error: reqwest::Error) -> String {
-    let error: &dyn Error = &error.without_url();
-    std::iter::successors(Some(error), |&error| error.source())
-        .last()
-        .unwrap_or(error)
-        .to_string()
+/// The settings of every tool's client.
+pub(crate) fn for_tools(builder: ClientBuilder) -> ClientBuilder {
+    builder
+        .connect_timeout(CONNECT_TIMEOUT)
+        .user_agent(concat!("handoff/", env!("CARGO_PKG_VERSION")))
 }
 
 /// The error never quotes the address, which may hold a password.
@@ -54,7 +32,7 @@ pub(crate) fn address(text: &str, what: &str) -> Result<Url, SetupError> {
 pub(crate) async fn body(mut response: Response, most: usize) -> Result<(Vec<u8>, bool), BoxError> {
     let mut bytes = Vec::new();
     while bytes.len() <= most
-        && let Some(piece) = response.chunk().await.map_err(cause)?
+        && let Some(piece) = response.chunk().await.map_err(root_cause)?
     {
         bytes.extend_from_slice(&piece);
     }

@@ -5,9 +5,11 @@
 mod calculator;
 mod files;
 mod http;
+#[cfg(feature = "mcp")]
 mod mcp;
 mod process;
 mod reach;
+#[cfg(feature = "a2a")]
 mod remote;
 mod sandbox;
 mod search;
@@ -17,18 +19,23 @@ mod web;
 
 pub use calculator::calculator;
 pub use files::Files;
+#[cfg(feature = "mcp")]
 pub use mcp::{McpServer, McpTools};
+#[cfg(feature = "a2a")]
 pub use remote::RemoteAgent;
 pub use sandbox::CodeInterpreter;
 pub use search::WebSearch;
 pub use shell::Shell;
 pub use web::Web;
+
+#[cfg(feature = "mcp")]
 #[doc(hidden)]
-pub use {
-    mcp::{as_listed, listing_of},
-    remote::DEPTH_HEADER,
-    secrets::is_secret_name,
-};
+pub use mcp::{as_listed, listing_of};
+#[cfg(feature = "a2a")]
+#[doc(hidden)]
+pub use remote::DEPTH_HEADER;
+#[doc(hidden)]
+pub use secrets::is_secret_name;
 
 /// How often a provider may run a hosted tool in one model call, unless set.
 const HOSTED_USES: u32 = 5;

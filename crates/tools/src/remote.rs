@@ -12,6 +12,7 @@ use a2a::{
 use a2a_client::jsonrpc::JsonRpcTransport;
 use a2a_client::transport::{ServiceParams, Transport};
 use futures::StreamExt;
+use handoff_http::{LazyClient, root_cause};
 use handoff_runtime::internal::{cut, digest, remote, trace_headers};
 use handoff_runtime::{
     BoxError, Composite, Context, Part, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec,
@@ -21,7 +22,7 @@ use reqwest::Url;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::http::{self, LazyClient};
+use crate::http::{self, for_tools};
 use crate::secrets::Secrets;
 
 /// Says how many handoffs have led to a request.
@@ -121,7 +122,8 @@ struct Exchange {
 
 impl Caller {
     async fn link(&self) -> Result<(Arc<JsonRpcTransport>, bool), BoxError> {
-        let (client, card) = (self.client.get(|builder| builder)?, &self.agent.card);
+        let client = self.client.get(|builder| Ok(for_tools(builder)))?;
+        let card = &self.agent.card;
         let asked = self
             .agent
             .token
@@ -136,7 +138,7 @@ impl Caller {
             .send()
             .await
             .and_then(|response| response.error_for_status())
-            .map_err(|error| unread(http::cause(error)))?;
+            .map_err(|error| unread(root_cause(error)))?;
         let said: Value = serde_json::from_slice(&http::body(response, MOST_CARD_BYTES).await?.0)
             .map_err(|error| unread(error.to_string()))?;
         let speaks = |interface: &&Value| {

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use handoff_http::{LazyClient, root_cause};
 use handoff_runtime::internal::cut;
 use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec};
 use reqwest::{StatusCode, Url};
 use serde_json::{Value, json};
 
-use crate::http::{LazyClient, address, body, cause};
+use crate::http::{address, body, for_tools};
 
 const VARIABLE: &str = "SEARXNG_URL";
 const MOST_RESULTS: usize = 8;
@@ -82,11 +83,11 @@ impl Tool for Search {
             .append_pair("format", "json");
         let response = self
             .1
-            .get(|client| client)?
+            .get(|builder| Ok(for_tools(builder)))?
             .get(url)
             .send()
             .await
-            .map_err(|error| format!("cannot reach SearXNG: {}", cause(error)))?;
+            .map_err(|error| format!("cannot reach SearXNG: {}", root_cause(error)))?;
         match response.status() {
             StatusCode::FORBIDDEN => {
                 return Err(

@@ -4,12 +4,13 @@ use std::io::Read;
 use std::time::{Duration, Instant};
 
 use encoding_rs::{Encoding, UTF_8};
+use handoff_http::{LazyClient, root_cause};
 use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec};
 use reqwest::header::{CONTENT_TYPE, LOCATION};
 use reqwest::{Response, Url};
 use serde_json::{Value, json};
 
-use crate::http::{LazyClient, body, cause};
+use crate::http::{body, for_tools};
 use crate::reach::{Host, PublicOnly, judge};
 
 const MOST_REDIRECTS: usize = 10;
@@ -95,19 +96,19 @@ impl Tool for Fetcher {
     async fn call(&self, _: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
         let allow_private = self.settings.allow_private;
         // A proxy would resolve names itself, unseen.
-        let client = self.client.get(|client| {
+        let client = self.client.get(|builder| {
+            let builder = for_tools(builder).no_proxy();
             if allow_private {
-                client
+                Ok(builder)
             } else {
-                client.dns_resolver(PublicOnly)
+                Ok(builder.dns_resolver(PublicOnly))
             }
-            .no_proxy()
         })?;
         let mut url = Url::parse(arguments["url"].as_str().unwrap_or_default())
             .map_err(|error| format!("that is no full address: {error}"))?;
         for _ in 0..=MOST_REDIRECTS {
             judge(&url, &self.hosts, allow_private)?;
-            let response = client.get(url.clone()).send().await.map_err(cause)?;
+            let response = client.get(url.clone()).send().await.map_err(root_cause)?;
             match response
                 .headers()
                 .get(LOCATION)

@@ -20,6 +20,7 @@ use serde_json::Value;
 use crate::diagnostic::{Diagnostic, FileError, Finding, locate};
 use crate::expand::ModelsFor;
 use crate::limits::{Pools, parse_duration, placed};
+use crate::mcp::{as_listed, listing_of};
 use crate::origin::{Origin, Overrides, copy_of};
 use crate::tools::{Listed, wanted_servers};
 use crate::tree::{self, Tree};
@@ -293,7 +294,7 @@ impl TopologyFile {
             .map(|file| wanted_servers(&file, self.folder()))
             .unwrap_or_default();
         let listed = servers.into_iter().filter_map(|(name, server)| {
-            let tools = handoff_tools::as_listed(server, self.listings.get(&name)?.clone()).ok()?;
+            let tools = as_listed(server, self.listings.get(&name)?.clone()).ok()?;
             Some((name, tools))
         });
         self.load(ModelsFor::Nothing, &listed.collect(), |_, builder| {
@@ -314,7 +315,7 @@ impl TopologyFile {
             overrides: self.overrides.clone(),
             listings: listed
                 .iter()
-                .map(|(name, tools)| (name.clone(), handoff_tools::listing_of(tools).clone()))
+                .map(|(name, tools)| (name.clone(), listing_of(tools).clone()))
                 .collect(),
         })
     }

@@ -342,6 +342,7 @@ pub(crate) struct Node {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
+#[cfg_attr(not(feature = "a2a"), expect(dead_code))]
 pub(crate) enum RemoteEntry {
     /// The service's address.
     Url(String),
@@ -350,6 +351,7 @@ pub(crate) enum RemoteEntry {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(not(feature = "a2a"), expect(dead_code))]
 pub(crate) struct Remote {
     pub url: String,
     /// The environment variable that holds a bearer token.

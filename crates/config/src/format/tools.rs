@@ -33,6 +33,7 @@ impl ToolEntry {
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(not(feature = "mcp"), expect(dead_code))]
 pub(crate) struct McpServer {
     /// The program of a server that speaks over stdio.
     pub command: Option<String>,

@@ -3,15 +3,15 @@
 mod files;
 mod wording;
 
-use std::error::Error;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use handoff_http::{LazyClient, root_cause};
 use handoff_runtime::internal::{trace_headers, with_output_room};
 use handoff_runtime::{Finish, ModelError, ModelErrorKind, Reply};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, SERVER};
-use reqwest::{Client, Method, Proxy, Request, Response, StatusCode, Url, redirect};
+use reqwest::{Client, Method, Proxy, Request, Response, StatusCode, Url};
 use tokio::time::timeout;
 
 use crate::address::extend;
@@ -58,8 +58,8 @@ pub(crate) struct Connection {
 
 pub(crate) struct Transport {
     connection: Connection,
-    /// One that reuses connections and one that does not, each made on first use, since reading certificates takes time.
-    clients: [OnceLock<Result<Client, String>>; 2],
+    /// One that reuses connections and one that does not.
+    clients: [LazyClient; 2],
     /// llama.cpp promises to keep a connection alive and closes it after a stream, so the next call on it would be lost.
     hangs_up: AtomicBool,
 }
@@ -255,7 +255,7 @@ impl Transport {
             request = request.body(body);
         }
         request.build().map_err(|error| {
-            let fault = root_cause(&error.without_url());
+            let fault = root_cause(error);
             ModelError::new(
                 ModelErrorKind::Rejected,
                 format!("the request could not be made: {fault}"),
@@ -346,10 +346,7 @@ impl Transport {
             } else {
                 (ModelErrorKind::Cut, "lost the connection to")
             };
-            ModelError::new(
-                kind,
-                format!("{lead} {}: {}", server(), root_cause(&error.without_url())),
-            )
+            ModelError::new(kind, format!("{lead} {}: {}", server(), root_cause(error)))
         })
     }
 
@@ -361,37 +358,25 @@ impl Transport {
             connect_timeout,
             ..
         } = &self.connection;
-        let client = self.clients[usize::from(hangs_up)].get_or_init(|| {
-            // A redirect would carry the key to another host, and a retry here would not be paid for.
-            let mut builder = Client::builder()
-                .redirect(redirect::Policy::none())
+        let client = self.clients[usize::from(hangs_up)].get(|builder| {
+            // A retry here would not be paid for.
+            let builder = builder
                 .retry(reqwest::retry::never())
                 .pool_max_idle_per_host(if hangs_up { 0 } else { usize::MAX })
                 .connect_timeout(*connect_timeout);
-            match proxy {
-                Some(proxy) => {
-                    builder = builder
-                        .proxy(Proxy::all(proxy.clone()).map_err(|error| root_cause(&error))?)
-                }
+            Ok(match proxy {
+                Some(proxy) => builder.proxy(Proxy::all(proxy.clone())?),
                 None if url.scheme() == "http" => {
-                    builder = builder.tls_certs_only([]).pool_idle_timeout(PLAIN_IDLE)
+                    builder.tls_certs_only([]).pool_idle_timeout(PLAIN_IDLE)
                 }
-                None => {}
-            }
-            builder.build().map_err(|error| root_cause(&error))
+                None => builder,
+            })
         });
-        client.as_ref().map_err(|fault| {
+        client.map_err(|fault| {
             ModelError::new(
                 ModelErrorKind::Rejected,
                 format!("the HTTP client could not be set up: {fault}"),
             )
         })
     }
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source())
-        .last()
-        .unwrap_or(error)
-        .to_string()
 }

@@ -20,7 +20,9 @@ pub(crate) struct Schema {
 
 impl Schema {
     pub(crate) fn new(json: Value) -> Self {
-        let validator = jsonschema::validator_for(&json)
+        let validator = jsonschema::options()
+            .with_retriever(NoRetrieval)
+            .build(&json)
             .map_err(|error| cut(&error.to_string(), 400).into_owned());
         Self {
             bytes: json.to_string().len() as u64,
@@ -56,6 +58,18 @@ impl Schema {
             }
         });
         Err(faults.collect::<Vec<_>>().join("; "))
+    }
+}
+
+/// Refuses a `$ref` to a URL or a file, even where an application has turned on the validator's features that read them.
+struct NoRetrieval;
+
+impl jsonschema::Retrieve for NoRetrieval {
+    fn retrieve(
+        &self,
+        _: &jsonschema::Uri<String>,
+    ) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
+        Err("a `$ref` may only point within the schema".into())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use handoff_http::LazyClient;
 use handoff_runtime::{BoxError, SetupError};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::model::{
@@ -16,7 +17,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::{McpServer, Place};
-use crate::http::{LazyClient, address};
+use crate::http::{address, for_tools};
 use crate::process::{Capture, Group, command, program_in};
 use crate::secrets::Secrets;
 
@@ -164,7 +165,7 @@ impl Link {
                     .map(header)
                     .collect::<Result<_, BoxError>>()?;
                 let http = LazyClient::default()
-                    .get(|client| client.default_headers(headers))?
+                    .get(|builder| Ok(for_tools(builder).default_headers(headers)))?
                     .clone();
                 let settings = StreamableHttpClientTransportConfig::with_uri(
                     address(url, "its `url`")?.as_str(),
