@@ -5,6 +5,7 @@
 mod bills;
 mod budgets;
 mod catalogue;
+mod causes;
 mod clouds;
 mod components;
 mod composites;
@@ -15,6 +16,7 @@ mod faults;
 mod files;
 mod fuzz;
 mod hosted;
+mod layers;
 mod properties;
 mod providers;
 mod refusals;

@@ -917,3 +917,24 @@ async fn an_empty_ending_is_absent_and_a_bad_one_is_not_covered_up() {
         StopKind::Length
     );
 }
+
+#[tokio::test]
+async fn the_rest_of_a_paused_reply_is_prose_even_if_it_looks_like_a_call() {
+    let quoted = r#"{"name": "refund", "arguments": {}}"#;
+    let start = say("A call would look like this: ")
+        .with_finish(handoff::model::Finish::Paused)
+        .with_reasoning(json!({"continuation": 1}));
+    let model = ScriptedModel::new().on("a", [start, say(quoted)]);
+    let (agent, runs) = with_tools(&["refund"]);
+
+    let report = runtime([agent], model, Limits::new())
+        .run("How?")
+        .await
+        .unwrap();
+
+    assert_eq!(
+        report.output(),
+        format!("A call would look like this: {quoted}")
+    );
+    assert!(runs.lock().is_empty());
+}

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use handoff::{Request, SetupError};
-use handoff_inspect::{MOST_FAULTS, brief, json_lines, refuse_lines};
+use handoff_inspect::{MAX_FAULTS, brief, json_lines, refuse_lines};
 use serde_json::{Map, Value};
 
 use crate::input;
@@ -31,16 +31,17 @@ impl Line {
                 .flatten()
         };
         let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-        request = pairs("vars").fold(request, |request, (name, value)| {
-            request.var(name, value.clone())
-        });
-        request = pairs("labels").fold(request, |request, (name, value)| {
-            request.label(name, words(value))
-        });
-        self.fields
-            .get("owner")
-            .into_iter()
-            .fold(request, |request, owner| request.owner(&words(owner)))
+
+        for (name, value) in pairs("vars") {
+            request = request.var(name, value.clone());
+        }
+        for (name, value) in pairs("labels") {
+            request = request.label(name, words(value));
+        }
+        if let Some(owner) = self.fields.get("owner") {
+            request = request.owner(&words(owner));
+        }
+        request
     }
 }
 
@@ -71,11 +72,13 @@ fn fields(line: Value) -> Result<Map<String, Value>, String> {
 }
 
 pub fn read(path: &Path) -> Result<Vec<Line>, SetupError> {
-    let (text, mut lines, mut faults) = (input::file(path)?, Vec::new(), Vec::new());
+    let text = input::file(path)?;
+    let mut lines = Vec::new();
+    let mut faults = Vec::new();
     for (number, line) in json_lines(&text) {
         match line.and_then(fields) {
             Ok(fields) => lines.push(Line { number, fields }),
-            Err(fault) if faults.len() < MOST_FAULTS => {
+            Err(fault) if faults.len() < MAX_FAULTS => {
                 faults.push((number, format!("this line {fault}")))
             }
             Err(_) => break,

@@ -9,7 +9,7 @@ use crate::Refusal;
 use crate::arguments::Setup;
 use crate::terminal::{arrows, counted, grouped, inert, labelled, out, show_diagnostics};
 
-const MOST_ROWS: usize = 40;
+const MAX_ROWS: usize = 40;
 
 pub async fn check(
     setup: &Setup,
@@ -29,14 +29,14 @@ pub async fn check(
     };
     doubts
         .iter()
-        .take(MOST_ROWS)
+        .take(MAX_ROWS)
         .for_each(|doubt| labelled("warning", &doubt.to_string()));
-    if doubts.len() > MOST_ROWS {
+    if doubts.len() > MAX_ROWS {
         labelled(
             "warning",
             &format!(
                 "and {} more about descriptions, which --json lists",
-                doubts.len() - MOST_ROWS
+                doubts.len() - MAX_ROWS
             ),
         );
     }
@@ -88,7 +88,7 @@ fn describe(topology: &Topology, forecast: &Forecast) -> Vec<String> {
         analysis
             .cycles()
             .iter()
-            .take(MOST_ROWS)
+            .take(MAX_ROWS)
             .map(|cycle| format!("cycle:        {}", arrows(cycle))),
     );
     lines.push(format!(
@@ -132,7 +132,7 @@ fn describe(topology: &Topology, forecast: &Forecast) -> Vec<String> {
                 .into(),
         );
         lines.push(row("agent", "input tokens", "output cap", "cost"));
-        lines.extend(steps.iter().take(MOST_ROWS).map(|step| {
+        lines.extend(steps.iter().take(MAX_ROWS).map(|step| {
             row(
                 step.agent(),
                 &grouped(step.input_tokens()),
@@ -140,10 +140,10 @@ fn describe(topology: &Topology, forecast: &Forecast) -> Vec<String> {
                 &money(step.cost()),
             )
         }));
-        lines.extend((steps.len() > MOST_ROWS).then(|| {
+        lines.extend((steps.len() > MAX_ROWS).then(|| {
             format!(
                 "  … and {} more, which --json lists",
-                steps.len() - MOST_ROWS
+                steps.len() - MAX_ROWS
             )
         }));
     }

@@ -10,15 +10,15 @@ use tokio::sync::mpsc::{Receiver, channel};
 use crate::arguments::RequestFlags;
 
 /// The most of stdin, and of each attachment.
-pub const MOST_BYTES: u64 = 32 * 1024 * 1024;
+pub const MAX_BYTES: u64 = 32 * 1024 * 1024;
 
 pub fn read(source: impl Read, name: &str) -> Result<Vec<u8>, SetupError> {
     let mut bytes = Vec::new();
     source
-        .take(MOST_BYTES + 1)
+        .take(MAX_BYTES + 1)
         .read_to_end(&mut bytes)
         .map_err(|error| unreadable(name, error))?;
-    if bytes.len() as u64 > MOST_BYTES {
+    if bytes.len() as u64 > MAX_BYTES {
         return Err(SetupError::new(
             format!("{name} is over the limit of 32 MiB"),
             "send a part of it",
@@ -155,7 +155,7 @@ pub fn lines() -> Receiver<Result<String, SetupError>> {
         let mut line = Vec::new();
         while std::io::stdin()
             .lock()
-            .take(MOST_BYTES + 1)
+            .take(MAX_BYTES + 1)
             .read_until(b'\n', &mut line)
             .is_ok_and(|count| count > 0)
         {

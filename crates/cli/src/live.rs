@@ -8,7 +8,7 @@ use handoff_inspect::brief;
 
 use crate::terminal::{BOLD, DIM, say};
 
-const MOST_CHARACTERS: usize = 100;
+const MAX_CHARACTERS: usize = 100;
 
 #[derive(Default)]
 pub struct Live {
@@ -126,17 +126,17 @@ impl Live {
                 ..
             } => self.line(format!(
                 "  {agent} calls {tool} {}",
-                brief(arguments, MOST_CHARACTERS)
+                brief(arguments, MAX_CHARACTERS)
             )),
             Event::ToolFinished { tool, result, .. } => {
-                self.line(format!("  {tool} gave {}", brief(result, MOST_CHARACTERS)))
+                self.line(format!("  {tool} gave {}", brief(result, MAX_CHARACTERS)))
             }
             Event::Retry {
                 model, error, wait, ..
             } => self.line(format!(
                 "  trying {model} in {:.1} s, after: {}",
                 wait.as_secs_f64(),
-                brief(error, MOST_CHARACTERS)
+                brief(error, MAX_CHARACTERS)
             )),
             Event::BudgetWarning {
                 scope, kind, share, ..
@@ -179,7 +179,7 @@ fn why(handoff: &Handoff) -> String {
             .map(|(name, score)| format!("{name} {score:.2}"))
             .collect::<Vec<_>>()
             .join(", "),
-        _ => brief(handoff.reason().unwrap_or_default(), MOST_CHARACTERS),
+        _ => brief(handoff.reason().unwrap_or_default(), MAX_CHARACTERS),
     };
     let words = [kind, &cause]
         .into_iter()

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use handoff_graph::{Place, suggest};
-use handoff_runtime::internal::cut;
+use handoff_runtime::internal::shared::cut;
 use serde_json::{Map, Value};
 
 use crate::diagnostic::Finding;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::tree::{Span, Tree};
 
 /// A file of nothing but mistakes gets this many.
-const MOST_SHOWN: usize = 100;
+const MAX_SHOWN: usize = 100;
 /// How many characters of a long line are shown before the fault, and in all.
 const EXCERPT: (usize, usize) = (60, 160);
 
@@ -55,7 +55,7 @@ pub(crate) fn locate(
     tree: Option<&Tree>,
 ) -> Vec<Diagnostic> {
     findings.sort_by_key(|finding| finding.problem.severity());
-    let left_out = findings.split_off(findings.len().min(MOST_SHOWN)).len();
+    let left_out = findings.split_off(findings.len().min(MAX_SHOWN)).len();
     let located = findings.into_iter().map(|Finding { span, problem }| {
         let span = span.or_else(|| tree?.locate(problem_place(&problem)));
         Diagnostic::new(problem, file, text, span)

@@ -67,7 +67,7 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, SetupError> {
             SetupError::new(
                 format!(
                     "`{}` is not a length of time",
-                    handoff_runtime::internal::cut(text, 60)
+                    handoff_runtime::internal::shared::cut(text, 60)
                 ),
                 "write it like 90s, 5m or 1h 30m",
             )

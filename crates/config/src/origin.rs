@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use handoff_runtime::Usd;
-use handoff_runtime::internal::digest;
+use handoff_runtime::internal::shared::digest;
 use handoff_tools::is_secret_name;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};

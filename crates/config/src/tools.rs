@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use handoff_graph::{Problem, place, suggest};
-use handoff_runtime::internal::{defined_as, legal_name};
+use handoff_runtime::internal::config::defined_as;
+use handoff_runtime::internal::shared::legal_name;
 use handoff_runtime::{ToolConfig, tool};
 use handoff_tools::{CodeInterpreter, Files, Shell, Web, WebSearch};
 use indexmap::IndexMap;

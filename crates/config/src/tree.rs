@@ -13,10 +13,10 @@ use serde_saphyr::{
 
 use crate::diagnostic::Finding;
 
-const MOST_NESTING: usize = 64;
+const MAX_NESTING: usize = 64;
 const STACK_BYTES: usize = 32 * 1024 * 1024;
-const MOST_NODES: usize = 500_000;
-const MOST_ALIAS_EVENTS: usize = 100_000;
+const MAX_NODES: usize = 500_000;
+const MAX_ALIAS_EVENTS: usize = 100_000;
 
 pub(crate) type Span = Range<usize>;
 
@@ -68,14 +68,14 @@ pub(crate) fn parse(text: &str) -> Result<Tree, Finding> {
 fn parse_here(text: &str) -> Result<Tree, Finding> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            max_depth: MOST_NESTING,
-            max_nodes: MOST_NODES,
-            max_events: 2 * MOST_NODES,
+            max_depth: MAX_NESTING,
+            max_nodes: MAX_NODES,
+            max_events: 2 * MAX_NODES,
             max_total_scalar_bytes: 32 * 1024 * 1024,
             // One anchor that every agent uses is ordinary. The total of what aliases expand to is what counts.
             enforce_alias_anchor_ratio: false,
         },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_ALIAS_EVENTS },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIAS_EVENTS },
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         strict_booleans: true,
@@ -85,7 +85,7 @@ fn parse_here(text: &str) -> Result<Tree, Finding> {
         let error = error.original_error();
         let words = error.render_with_formatter(&UserMessageFormatter);
         let words =
-            handoff_runtime::internal::cut(words.rsplit_once(" at line ").map_or(&words, |(words, _)| words), 300);
+            handoff_runtime::internal::shared::cut(words.rsplit_once(" at line ").map_or(&words, |(words, _)| words), 300);
         let is_too_much = error.budget_breach().is_some() || words.contains("limit") || words.contains("too large");
         let (lead, help) = match is_too_much {
             true => (

@@ -32,8 +32,11 @@ impl LazyClient {
 
 /// The innermost cause. It does not quote the address, which may hold a password.
 pub fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let mut cause: &dyn Error = &error;
+    innermost(&error.without_url())
+}
+
+/// The words of the last error in a chain of causes.
+pub fn innermost(mut cause: &dyn Error) -> String {
     while let Some(inner) = cause.source() {
         cause = inner;
     }

@@ -1,10 +1,11 @@
 //! Labelled requests, from JSON Lines or CSV.
 
+use csv::StringRecord;
 use handoff_graph::suggest;
 use handoff_runtime::SetupError;
 use serde_json::Value;
 
-use crate::lines::{MOST_FAULTS, json_lines, refuse_lines};
+use crate::lines::{MAX_FAULTS, json_lines, refuse_lines};
 use crate::words::brief;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -60,47 +61,67 @@ fn csv_rows(text: &str) -> Option<Vec<Row>> {
             .delimiter(separator)
             .from_reader(text.as_bytes());
         let mut records = reader.into_records().filter_map(Result::ok);
-        let (input, expect, width) = records.by_ref().take(HEADER_WITHIN).find_map(|row| {
-            let column = |name| {
-                row.iter()
-                    .position(|cell| is(cell.trim().trim_matches('"'), name))
-            };
-            Some((column("input")?, column("expect")?, row.len()))
-        })?;
+
+        let mut early = records.by_ref().take(HEADER_WITHIN);
+        let header = early.find_map(|record| Header::of(&record, separator))?;
         let rows = records
-            .filter(|row| row.iter().any(|cell| !cell.trim().is_empty()))
-            .map(|row| {
-                let (start, cell) = (
-                    row.position()
-                        .map_or(0, |position| position.byte() as usize),
-                    |at| row.get(at).unwrap_or_default().to_owned(),
-                );
-                // A position is that of any empty lines before the row.
-                let line = row.position().map_or(0, csv::Position::line)
-                    + text[start..]
-                        .bytes()
-                        .take_while(|byte| *byte == b'\n')
-                        .count() as u64;
-                let fault = || {
-                    format!(
-                        "has more cells than the header, so put quotes around text with `{}` in it",
-                        char::from(separator).escape_default()
-                    )
-                };
-                (
-                    line,
-                    if row.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
-                        Err(fault())
-                    } else if row.len() <= expect {
-                        // It may as well be a note under the table as a case for no agent.
-                        Err("has no cell for `expect`, which may be empty but not missing".into())
-                    } else {
-                        Ok((cell(input), cell(expect)))
-                    },
-                )
-            });
+            .filter(|record| record.iter().any(is_filled))
+            .map(|record| (line_of(&record, text), header.read(&record)));
         Some(rows.collect())
     })
+}
+
+/// Which columns of a table hold what.
+struct Header {
+    input: usize,
+    expect: usize,
+    width: usize,
+    separator: char,
+}
+
+impl Header {
+    fn of(record: &StringRecord, separator: u8) -> Option<Self> {
+        let column = |name| {
+            record
+                .iter()
+                .position(|cell| is(cell.trim().trim_matches('"'), name))
+        };
+        Some(Self {
+            input: column("input")?,
+            expect: column("expect")?,
+            width: record.len(),
+            separator: separator.into(),
+        })
+    }
+
+    /// A record's `input` and `expect`.
+    fn read(&self, record: &StringRecord) -> Result<(String, String), String> {
+        if record.iter().skip(self.width).any(is_filled) {
+            let separator = self.separator.escape_default();
+            return Err(format!(
+                "has more cells than the header, so put quotes around text with `{separator}` in it"
+            ));
+        }
+        // Without this cell, it may as well be a note under the table as a case for no agent.
+        let Some(expect) = record.get(self.expect) else {
+            return Err("has no cell for `expect`, which may be empty but not missing".into());
+        };
+        let input = record.get(self.input).unwrap_or_default();
+        Ok((input.into(), expect.into()))
+    }
+}
+
+fn is_filled(cell: &str) -> bool {
+    !cell.trim().is_empty()
+}
+
+/// The reader's own position for a record is that of any empty lines before it.
+fn line_of(record: &StringRecord, text: &str) -> u64 {
+    let Some(position) = record.position() else {
+        return 0;
+    };
+    let from_there = text[position.byte() as usize..].bytes();
+    position.line() + from_there.take_while(|byte| *byte == b'\n').count() as u64
 }
 
 impl Cases {
@@ -119,13 +140,12 @@ impl Cases {
         let rows = csv_rows(&text)
             .or_else(|| has_objects.then(|| json_rows(&text)))
             .unwrap_or_default();
-        let (mut cases, mut faults) = (
-            Self {
-                source: source.into(),
-                list: Vec::new(),
-            },
-            Vec::new(),
-        );
+
+        let mut cases = Self {
+            source: source.into(),
+            list: Vec::new(),
+        };
+        let mut faults = Vec::new();
         for (line, row) in rows {
             match row {
                 Ok((input, _)) if input.trim().is_empty() => {
@@ -171,7 +191,7 @@ impl Cases {
                 _ if is(&name, "null") => {}
                 _ => {
                     // Suggestions take time, and only the first few are shown.
-                    let near = if faults.len() < MOST_FAULTS {
+                    let near = if faults.len() < MAX_FAULTS {
                         suggest(&name, agents.iter().copied())
                     } else {
                         String::new()

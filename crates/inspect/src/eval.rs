@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use handoff_runtime::internal::{choices_of, outline_of, probe};
+use handoff_runtime::internal::inspect::{choices_of, outline_of, probe};
 use handoff_runtime::{
     ChosenBy, Handoff, Report, Request, Runtime, Scope, SetupError, StopKind, Usage,
 };

@@ -6,7 +6,7 @@ const RANK_GAP: f64 = 56.0;
 const NODE_GAP: f64 = 18.0;
 const SWEEPS: usize = 4;
 /// Past this many, edges go straight, so that a huge graph is still drawn in a moment.
-const MOST_WAYPOINTS: usize = 20_000;
+const MAX_WAYPOINTS: usize = 20_000;
 
 /// Along the ranks, and across them.
 pub(crate) type Point = (f64, f64);
@@ -121,7 +121,7 @@ impl Layout {
             };
             let mut chain = vec![first];
             for rank in (slots[first].rank + 1..slots[last].rank)
-                .take(MOST_WAYPOINTS.saturating_sub(slots.len()))
+                .take(MAX_WAYPOINTS.saturating_sub(slots.len()))
             {
                 chain.push(slots.len());
                 slots.push(Slot {

@@ -22,6 +22,6 @@ pub use svg::topology_svg;
 pub use tree::run_tree;
 #[doc(hidden)]
 pub use {
-    lines::{MOST_FAULTS, json_lines, refuse_lines},
+    lines::{MAX_FAULTS, json_lines, refuse_lines},
     words::brief,
 };

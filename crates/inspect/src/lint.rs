@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
-use handoff_runtime::internal::{
+use handoff_runtime::internal::inspect::{
     Lexicon, choices_of, cosine, embed_locally, in_words, topology_of,
 };
 use handoff_runtime::{RuntimeBuilder, SetupError, Topology};
@@ -12,7 +12,7 @@ use serde::Serialize;
 const ALIKE_IN_SPELLING: f32 = 0.5;
 const ALIKE_IN_MEANING: f32 = 0.75;
 /// Comparing takes the square of the count, so a hub with more targets is left out.
-const MOST_TARGETS: usize = 2000;
+const MAX_TARGETS: usize = 2000;
 
 /// English words that say nothing of what an agent is for.
 const FILLER: &str = "a about agent all an and another answer any anything are as assist assistant at be by can customer deal do doe \
@@ -83,7 +83,7 @@ fn telling_words(description: &str, filler: &HashSet<&str>) -> BTreeSet<String> 
 fn compared(topology: &Topology) -> impl Iterator<Item = (&str, Vec<(&str, &str)>)> {
     choices_of(topology)
         .into_iter()
-        .filter(|(_, targets)| (2..=MOST_TARGETS).contains(&targets.len()))
+        .filter(|(_, targets)| (2..=MAX_TARGETS).contains(&targets.len()))
 }
 
 fn pairs(count: usize) -> impl Iterator<Item = (usize, usize)> {

@@ -1,7 +1,7 @@
 //! A stored run as one page, with no script and nothing fetched.
 
 use handoff_runtime::Usage;
-use handoff_store::{StoredRun, story_of};
+use handoff_store::{StoredRun, timeline_of};
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Value, context};
 use serde::Deserialize;
@@ -28,14 +28,14 @@ pub(crate) fn render(page: &'static str, values: Value) -> String {
 
 /// A run as a self-contained page: the request and the answer, the topology with the path lit, and each hop in full.
 pub fn run_html(run: &StoredRun) -> String {
-    let story = story_of(run);
+    let timeline = timeline_of(run);
     let pending: Vec<_> = run
         .pending()
         .map(|item| (item.id(), item.to_string()))
         .collect();
     let (json, drawing) = (
-        serde_json::json!(story),
-        Value::from_safe_string(path_svg(story)),
+        serde_json::json!(timeline),
+        Value::from_safe_string(path_svg(timeline)),
     );
     render(
         include_str!("run.html"),

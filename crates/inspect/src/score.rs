@@ -13,9 +13,9 @@ use crate::eval::Trial;
 use crate::words::{self, brief};
 
 const NONE: &str = "(no agent)";
-const MOST_PAIRS: usize = 10;
-const MOST_INPUTS: usize = 3;
-const MOST_ROWS: usize = 20;
+const MAX_PAIRS: usize = 10;
+const MAX_INPUTS: usize = 3;
+const MAX_ROWS: usize = 20;
 
 /// How well some cases were routed. It prints as a table, and serialises to what `handoff eval --json` prints.
 #[derive(Debug, Clone, Serialize)]
@@ -135,14 +135,14 @@ impl Evaluation {
         confused.sort_by_key(|(_, inputs)| std::cmp::Reverse(inputs.len()));
         let confused = confused
             .into_iter()
-            .take(MOST_PAIRS)
+            .take(MAX_PAIRS)
             .map(|(pair, inputs)| Confused {
                 cell: cell((pair, inputs)),
                 expect_description: described(pair.0),
                 got_description: described(pair.1),
                 inputs: inputs
                     .iter()
-                    .take(MOST_INPUTS)
+                    .take(MAX_INPUTS)
                     .map(|input| brief(input, 300))
                     .collect(),
             });
@@ -306,7 +306,7 @@ impl fmt::Display for Evaluation {
             recall,
             cases,
             ..
-        } in rows.iter().take(MOST_ROWS)
+        } in rows.iter().take(MAX_ROWS)
         {
             write!(
                 f,
@@ -315,11 +315,11 @@ impl fmt::Display for Evaluation {
                 name(agent)
             )?;
         }
-        if rows.len() > MOST_ROWS {
+        if rows.len() > MAX_ROWS {
             write!(
                 f,
                 "\nand {} that did as well or better",
-                rows.len() - MOST_ROWS
+                rows.len() - MAX_ROWS
             )?;
         }
         for Confused {
@@ -327,7 +327,7 @@ impl fmt::Display for Evaluation {
             expect_description,
             got_description,
             inputs,
-        } in self.confused.iter().take(MOST_PAIRS / 2)
+        } in self.confused.iter().take(MAX_PAIRS / 2)
         {
             write!(
                 f,

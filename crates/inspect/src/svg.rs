@@ -5,7 +5,8 @@ use std::fmt::Write;
 
 use handoff_graph::{EdgeKind, Outline};
 use handoff_runtime::Topology;
-use handoff_runtime::internal::{Story, outline_of};
+use handoff_runtime::internal::inspect::outline_of;
+use handoff_runtime::timeline::Timeline;
 use handoff_store::Costs;
 use unicode_width::UnicodeWidthStr;
 
@@ -15,7 +16,7 @@ use crate::words::brief;
 const MARGIN: f64 = 34.0;
 const HEIGHT: f64 = 36.0;
 const CHARACTER: f64 = 7.9;
-const MOST_CHARACTERS: usize = 30;
+const MAX_CHARACTERS: usize = 30;
 /// A drawing wider than this runs from top to bottom instead, if that is narrower.
 const COMFORTABLE_WIDTH: f64 = 640.0;
 const STYLE: &str = include_str!("svg.css");
@@ -58,9 +59,9 @@ pub fn topology_svg(topology: &Topology, traffic: Option<&Costs>) -> String {
 }
 
 /// The run's topology, with the nodes that had control numbered, and the edges that were taken lit.
-pub(crate) fn path_svg(story: &Story) -> String {
-    let (at, mut marks, mut around) = (positions(&story.outline), Marks::default(), Vec::new());
-    for (number, visit) in (1..).zip(&story.visits) {
+pub(crate) fn path_svg(timeline: &Timeline) -> String {
+    let (at, mut marks, mut around) = (positions(&timeline.outline), Marks::default(), Vec::new());
+    for (number, visit) in (1..).zip(&timeline.visits) {
         let Some(&node) = at.get(&*visit.agent) else {
             continue;
         };
@@ -73,7 +74,7 @@ pub(crate) fn path_svg(story: &Story) -> String {
         marks.visits.entry(node).or_default().push(number);
         around.push(node);
     }
-    draw(&story.outline, &marks)
+    draw(&timeline.outline, &marks)
 }
 
 fn escaped(text: &str) -> String {
@@ -89,7 +90,7 @@ fn draw(outline: &Outline, marks: &Marks) -> String {
     let labels: Vec<String> = outline
         .nodes
         .iter()
-        .map(|node| brief(&node.name, MOST_CHARACTERS))
+        .map(|node| brief(&node.name, MAX_CHARACTERS))
         .collect();
     let size = |(label, node): (&String, &handoff_graph::OutlineNode)| {
         let kind = node.kind.as_deref().unwrap_or_default();

@@ -1,16 +1,16 @@
 //! A stored run as an indented tree.
 
 use handoff_runtime::ChosenBy;
-use handoff_runtime::internal::{Act, ActKind, StoryVisit};
-use handoff_store::{StoredRun, story_of};
+use handoff_runtime::timeline::{Act, ActKind, TimelineVisit};
+use handoff_store::{StoredRun, timeline_of};
 
 use crate::words::{self, brief};
 
-const MOST_CHARACTERS: usize = 100;
+const MAX_CHARACTERS: usize = 100;
 
 /// A run as lines of text: each agent that had control, how it came to, and what it did. Long texts are cut.
 pub fn run_tree(run: &StoredRun) -> String {
-    let (story, summary) = (story_of(run), run.summary());
+    let (timeline, summary) = (timeline_of(run), run.summary());
     let time = words::time(summary.time().as_millis().try_into().unwrap_or(u64::MAX));
     let mut lines = vec![
         format!(
@@ -30,9 +30,9 @@ pub fn run_tree(run: &StoredRun) -> String {
     }
     lines.push(format!(
         "request: {}\n",
-        brief(&story.input, 2 * MOST_CHARACTERS)
+        brief(&timeline.input, 2 * MAX_CHARACTERS)
     ));
-    for (number, visit) in (1..).zip(&story.visits) {
+    for (number, visit) in (1..).zip(&timeline.visits) {
         let indent = "│  ".repeat(visit.level);
         lines.push(format!("{indent}{number}. {}", heading(visit)));
         lines.extend(
@@ -54,8 +54,8 @@ pub fn run_tree(run: &StoredRun) -> String {
     lines.join("\n").trim_end().into()
 }
 
-fn heading(visit: &StoryVisit) -> String {
-    let mut heading = brief(&visit.agent, MOST_CHARACTERS);
+fn heading(visit: &TimelineVisit) -> String {
+    let mut heading = brief(&visit.agent, MAX_CHARACTERS);
     if let Some(handoff) = &visit.handoff {
         let how = match (handoff.chosen_by(), handoff.returns()) {
             (ChosenBy::Fixed, _) => "after",
@@ -69,11 +69,11 @@ fn heading(visit: &StoryVisit) -> String {
             String::new()
         };
         let reason = reason
-            .map(|reason| format!(": {}", brief(reason, MOST_CHARACTERS)))
+            .map(|reason| format!(": {}", brief(reason, MAX_CHARACTERS)))
             .unwrap_or_default();
         heading += &format!(
             " ({how} {}{among}{reason})",
-            brief(handoff.from(), MOST_CHARACTERS)
+            brief(handoff.from(), MAX_CHARACTERS)
         );
     }
     let pass = (visit.iteration > 0).then(|| format!("pass {}", visit.iteration));
@@ -86,7 +86,7 @@ fn heading(visit: &StoryVisit) -> String {
 }
 
 fn line(act: &Act) -> String {
-    let [detail, text] = [&act.detail, &act.text].map(|text| brief(text, MOST_CHARACTERS));
+    let [detail, text] = [&act.detail, &act.text].map(|text| brief(text, MAX_CHARACTERS));
     match act.kind {
         ActKind::Call if act.is_error => format!("{} failed: {text}", act.name),
         ActKind::Call if detail.is_empty() => format!("says: {text}"),

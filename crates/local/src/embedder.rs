@@ -14,8 +14,8 @@ use crate::off_thread;
 use crate::source::Source;
 
 /// The length that these models were trained on. The rest of a text is not read.
-const MOST_TOKENS: usize = 256;
-const MOST_BYTES: usize = 16 * 1024;
+const MAX_TOKENS: usize = 256;
+const MAX_BYTES: usize = 16 * 1024;
 
 /// A sentence embedder that runs in this process. The default is `sentence-transformers/all-MiniLM-L6-v2`, of 91 MB.
 ///
@@ -52,10 +52,7 @@ impl LocalEmbedder {
 impl Default for LocalEmbedder {
     fn default() -> Self {
         Self {
-            source: Source::Hub {
-                owner: "sentence-transformers".into(),
-                name: "all-MiniLM-L6-v2".into(),
-            },
+            source: Source::Hub("sentence-transformers/all-MiniLM-L6-v2".into()),
             loaded: Arc::default(),
         }
     }
@@ -74,7 +71,7 @@ impl Loaded {
         tokenizer
             .with_padding(None)
             .with_truncation(Some(TruncationParams {
-                max_length: MOST_TOKENS,
+                max_length: MAX_TOKENS,
                 ..TruncationParams::default()
             }))?;
         let weights = VarBuilder::from_buffered_safetensors(
@@ -91,7 +88,7 @@ impl Loaded {
     fn embed(&self, text: &str) -> Result<Vec<f32>, BoxError> {
         let encoded = self
             .tokenizer
-            .encode(&text[..text.floor_char_boundary(MOST_BYTES)], true)?;
+            .encode(&text[..text.floor_char_boundary(MAX_BYTES)], true)?;
         let ids = Tensor::new(encoded.get_ids(), &Device::Cpu)?.unsqueeze(0)?;
         Ok(self
             .model

@@ -17,7 +17,7 @@ const PIECE: usize = 128;
 const REPEAT_PENALTY: f32 = 1.15;
 const REPEAT_WINDOW: usize = 128;
 /// No token is longer, so a longer request is refused without being tokenized.
-const MOST_BYTES_A_TOKEN: usize = 64;
+const MAX_BYTES_A_TOKEN: usize = 64;
 
 pub(crate) struct Generator {
     weights: ModelWeights,
@@ -73,7 +73,7 @@ impl Generator {
             )
         };
         let is_plausible =
-            request.system().len() + request.text().len() <= window * MOST_BYTES_A_TOKEN;
+            request.system().len() + request.text().len() <= window * MAX_BYTES_A_TOKEN;
         let prompt = if is_plausible {
             self.prompter.tokens(request)?
         } else {

@@ -275,7 +275,7 @@ fn send(request: RequestBuilder) -> Result<Response, Fault> {
 fn check(status: StatusCode) -> Result<(), Fault> {
     let answer = format!("the hub answered {status}");
     match status.as_u16() {
-        ..400 => Ok(()),
+        ..=399 => Ok(()),
         401 | 403 => Err(Fault::Final(format!(
             "{answer} (a private or gated model needs HF_TOKEN)"
         ))),

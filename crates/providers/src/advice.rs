@@ -1,7 +1,7 @@
 //! What is known against a model's settings before any call is made.
 
 use handoff_runtime::Media;
-use handoff_runtime::internal::{Adviser, IntendedUse, ModelWarning};
+use handoff_runtime::internal::providers::{Adviser, IntendedUse, ModelWarning};
 use jiff::tz::TimeZone;
 
 use crate::catalogue::{self, Entry, Host, Listing, Reasons};

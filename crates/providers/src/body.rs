@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
-use handoff_runtime::internal::{Half, half_characters, without_half_characters};
+use handoff_runtime::internal::providers::{Half, half_characters, without_half_characters};
 use handoff_runtime::{ModelError, ModelErrorKind, Reply};
 use sse_core::{SseDecoder, SseEvent};
 

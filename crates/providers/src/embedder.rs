@@ -1,6 +1,6 @@
 //! An embedder behind an OpenAI-compatible `/embeddings` endpoint.
 
-use handoff_runtime::internal::with_own_price;
+use handoff_runtime::internal::providers::with_own_price;
 use handoff_runtime::{
     Embedder, Embeddings, Model, ModelError, ModelErrorKind, ModelInfo, Price, SetupError,
 };

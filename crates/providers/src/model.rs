@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use handoff_runtime::internal::{HostedBilling, ModelDetails, with_details};
+use handoff_runtime::internal::providers::{HostedBilling, ModelDetails, with_details};
 use handoff_runtime::{Draft, Model, ModelError, ModelInfo, ModelRequest, Reply, SetupError};
 use reqwest::Url;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handoff_runtime::internal::{dearer_price, price_in_percent};
+use handoff_runtime::internal::providers::{dearer_price, price_in_percent};
 use handoff_runtime::{Price, Tokens, Usd};
 
 use crate::catalogue::{self, Host, Listing};

@@ -27,10 +27,15 @@ mod observe;
 
 mod effects;
 
+mod flow;
+
 mod api;
 
 #[doc(hidden)]
 pub mod internal;
+
+#[doc(hidden)]
+pub use journal::timeline;
 
 pub use api::request::{Request, Resume};
 pub use api::run::{Canceller, Detached, Events, Run};

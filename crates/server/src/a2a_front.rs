@@ -16,7 +16,8 @@ use axum::extract::{OriginalUri, State};
 use axum::http::HeaderMap;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use handoff_runtime::internal::{TARGET, digest, is_dispatching};
+use handoff_runtime::internal::server::is_dispatching;
+use handoff_runtime::internal::shared::{TARGET, digest};
 use handoff_runtime::{Report, Resume, RunStatus, StoreError, StoreErrorKind};
 use handoff_store::{Filter, StoredRun};
 use serde_json::{Value, json};
@@ -26,7 +27,7 @@ use crate::failure::Failure;
 use crate::team::{Caller, FRONT, Job, Team};
 
 /// A list is taken from this many of a caller's latest tasks.
-const MOST_LISTED: u32 = 10_000;
+const MAX_LISTED: u32 = 10_000;
 const POLL: Duration = Duration::from_millis(500);
 
 type Answer<T> = Result<T, A2AError>;
@@ -335,7 +336,7 @@ impl RequestHandler for Handler {
             .0
             .server
             .store
-            .runs(&own, MOST_LISTED)
+            .runs(&own, MAX_LISTED)
             .await
             .map_err(unavailable)?
             .iter()

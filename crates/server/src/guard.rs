@@ -20,7 +20,7 @@ use crate::Server;
 use crate::failure::Failure;
 use crate::team::{Caller, Team};
 
-pub(crate) const MOST_BODY_BYTES: usize = 8 * 1024 * 1024;
+pub(crate) const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 const BODY_TIME: Duration = Duration::from_secs(30);
 /// The owner of every run where there are no tokens.
 pub(crate) const ANONYMOUS: &str = "anonymous";
@@ -130,7 +130,7 @@ async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Fa
             "the body is over 8 MiB, or broke off; send less",
         )
     };
-    if body.size_hint().lower() > MOST_BODY_BYTES as u64 {
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }
     let too_slow = |_| {
@@ -140,7 +140,7 @@ async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Fa
             "the body did not arrive within 30 seconds",
         )
     };
-    let bytes = timeout(BODY_TIME, to_bytes(body, MOST_BODY_BYTES))
+    let bytes = timeout(BODY_TIME, to_bytes(body, MAX_BODY_BYTES))
         .await
         .map_err(too_slow)?
         .map_err(|_| too_large())?;

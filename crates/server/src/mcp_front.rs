@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handoff_runtime::internal::legal_name;
+use handoff_runtime::internal::shared::legal_name;
 use handoff_runtime::{Request, SetupError};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -15,7 +15,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
-use crate::guard::MOST_BODY_BYTES;
+use crate::guard::MAX_BODY_BYTES;
 use crate::team::{Attended, Team};
 
 pub(crate) fn introduction(name: &str) -> ServerConfig {
@@ -73,7 +73,7 @@ pub(crate) fn over_http(team: Arc<Team>) -> StreamableHttpService<TeamTool, Neve
     StreamableHttpService::new(
         move || Ok(TeamTool(team.clone())),
         Arc::default(),
-        settings.with_max_request_body_bytes(MOST_BODY_BYTES),
+        settings.with_max_request_body_bytes(MAX_BODY_BYTES),
     )
 }
 

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use handoff_runtime::internal::{TARGET, is_dispatching, outline_of};
+use handoff_runtime::internal::server::{is_dispatching, outline_of};
+use handoff_runtime::internal::shared::TARGET;
 use handoff_runtime::{Canceller, DraftOutcome, Event, Report, Request, Run, RunStatus};
 use handoff_store::Filter;
 use parking_lot::Mutex;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use handoff_runtime::internal::{Write, Written};
+use handoff_runtime::internal::store::{Write, Written};
 use handoff_runtime::{StoreError, StoreErrorKind};
 use parking_lot::Mutex;
 use sqlx::AnyConnection;
@@ -14,7 +14,7 @@ use crate::lease::Filing;
 use crate::{content, ledger};
 
 /// The most writes in one commit, which keeps the file locked against other processes.
-const MOST_WRITES: usize = 64;
+const MAX_WRITES: usize = 64;
 
 /// A run under one lease.
 pub(crate) struct Author {
@@ -68,7 +68,7 @@ impl Database {
 
     async fn commit_waiting(&self) {
         let (changes, mut answers): (Vec<_>, Vec<_>) =
-            self.queue.take(MOST_WRITES).into_iter().unzip();
+            self.queue.take(MAX_WRITES).into_iter().unzip();
         if changes.is_empty() {
             return;
         }

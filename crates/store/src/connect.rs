@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_runtime::internal::store_error;
+use handoff_runtime::internal::store::store_error;
 use handoff_runtime::{StoreError, StoreErrorKind};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
@@ -78,7 +78,7 @@ async fn sqlite(path: &Path) -> Result<Arc<Database>, StoreError> {
         "sqlite:{}",
         utf8_percent_encode(&path.to_string_lossy(), NON_ALPHANUMERIC)
     );
-    let options = url.parse().map_err(|error| explain(&name, false, &error))?;
+    let options = url.parse().map_err(|error| explain(&name, false, error))?;
     connect(name, options, false).await
 }
 
@@ -104,7 +104,7 @@ pub(crate) async fn in_memory() -> Result<Arc<Database>, StoreError> {
     sqlx::any::install_default_drivers();
     let options = "sqlite::memory:"
         .parse()
-        .map_err(|error| explain("in memory", false, &error))?;
+        .map_err(|error| explain("in memory", false, error))?;
     let pool = pool(options, 1, SQLITE_SETTINGS);
     ready("in memory".into(), pool.clone(), pool, false).await
 }
@@ -166,7 +166,7 @@ async fn connect(
             format!("the store {name} {fault}"),
         )
     })?;
-    probed.map_err(|error| explain(&name, is_postgres, &error))?;
+    probed.map_err(|error| explain(&name, is_postgres, error))?;
     if is_postgres {
         let pool = pool(options, POSTGRES_CONNECTIONS, POSTGRES_SETTINGS);
         return ready(name, pool.clone(), pool, true).await;

@@ -1,6 +1,8 @@
 //! Writing and reading what a run said and did.
 
-use handoff_runtime::internal::{Content, Kept, Source, SummaryFields, store_error, summary_of};
+use handoff_runtime::internal::store::{
+    Content, RunData, Source, SummaryFields, store_error, summary_of,
+};
 use handoff_runtime::{Decision, Pending, RunStatus, RunSummary, StoreError, StoreErrorKind};
 use indexmap::IndexMap;
 use sqlx::{AnyConnection, AssertSqlSafe};
@@ -151,7 +153,7 @@ pub(crate) async fn head(
     database: &Database,
     run: &str,
     owner: Option<&str>,
-) -> Result<(Filing, Kept), Fault> {
+) -> Result<(Filing, RunData), Fault> {
     type Head = (String, i64, String, String, String, String, String, String);
     let read = format!(
         "SELECT scope, started, {}, summary, source, request, history, ending FROM handoff_runs r \
@@ -171,7 +173,7 @@ pub(crate) async fn head(
         );
         return refuse(StoreErrorKind::NotFound, message);
     };
-    let kept = Kept {
+    let data = RunData {
         is_new: false,
         summary: summary(&state, &text)?,
         source,
@@ -182,18 +184,18 @@ pub(crate) async fn head(
         decisions: Vec::new(),
         content: Content::default(),
     };
-    Ok((Filing { scope, started }, kept))
+    Ok((Filing { scope, started }, data))
 }
 
-pub(crate) fn unless_erased(kept: Kept) -> Result<Kept, StoreError> {
-    if kept.summary.is_erased() {
+pub(crate) fn unless_erased(data: RunData) -> Result<RunData, StoreError> {
+    if data.summary.is_erased() {
         let message = format!(
             "the content of run `{}` has been erased; start a new run",
-            kept.summary.run_id()
+            data.summary.run_id()
         );
         return Err(store_error(StoreErrorKind::Refused, message));
     }
-    Ok(kept)
+    Ok(data)
 }
 
 async fn pairs(
@@ -221,22 +223,22 @@ pub(crate) async fn of_scope(sql: &mut AnyConnection, scope: &str) -> Result<Con
 pub(crate) async fn fill(
     sql: &mut AnyConnection,
     scope: &str,
-    kept: &mut Kept,
+    data: &mut RunData,
 ) -> Result<(), Fault> {
-    let run = kept.summary.run_id();
-    kept.rows = pairs(
+    let run = data.summary.run_id();
+    data.rows = pairs(
         sql,
         "SELECT step, body FROM handoff_steps WHERE run = $1",
         run,
     )
     .await?;
-    kept.decisions = pairs(
+    data.decisions = pairs(
         sql,
         "SELECT item, body FROM handoff_decisions WHERE run = $1",
         run,
     )
     .await?;
-    kept.content = of_scope(sql, scope).await?;
+    data.content = of_scope(sql, scope).await?;
     Ok(())
 }
 
@@ -244,15 +246,15 @@ pub(crate) async fn read(
     database: &Database,
     run: &str,
     owner: Option<&str>,
-) -> Result<Kept, StoreError> {
+) -> Result<RunData, StoreError> {
     let reading = async {
         let mut sql = database.reader.acquire().await?;
-        let (filing, mut kept) = head(&mut sql, database, run, owner).await?;
-        fill(&mut sql, &filing.scope, &mut kept).await?;
+        let (filing, mut data) = head(&mut sql, database, run, owner).await?;
+        fill(&mut sql, &filing.scope, &mut data).await?;
         let source =
-            sqlx::query_scalar("SELECT body FROM handoff_sources WHERE id = $1").bind(&kept.source);
-        kept.source = source.fetch_one(&mut *sql).await?;
-        Ok(kept)
+            sqlx::query_scalar("SELECT body FROM handoff_sources WHERE id = $1").bind(&data.source);
+        data.source = source.fetch_one(&mut *sql).await?;
+        Ok(data)
     };
     reading.await.map_err(|fault| database.explain(fault))
 }
@@ -261,6 +263,6 @@ pub(crate) async fn state_of(database: &Database, run: &str) -> Result<RunStatus
     let reading = async { head(&mut *database.reader.acquire().await?, database, run, None).await };
     reading
         .await
-        .map(|(_, kept)| kept.summary.status())
+        .map(|(_, data)| data.summary.status())
         .map_err(|fault| database.explain(fault))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
-use handoff_runtime::internal::{add_edge_use, summary_fields};
+use handoff_runtime::internal::store::{add_edge_use, summary_fields};
 use handoff_runtime::{EdgeUse, RunSummary, StoreError, Usage};
 use serde::Serialize;
 

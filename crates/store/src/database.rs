@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use handoff_runtime::internal::store_error;
+use handoff_runtime::internal::store::{store_error, with_cause};
 use handoff_runtime::{StoreError, StoreErrorKind};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -16,7 +16,7 @@ use crate::driver::Driver;
 /// How long a database may be away, as in a restart, before a write fails.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The most rows in one statement.
-const MOST_ROWS: usize = 64;
+const MAX_ROWS: usize = 64;
 
 pub(crate) struct Database {
     /// For SQLite, one connection, so that writers queue here and not on the file's lock.
@@ -132,12 +132,12 @@ impl Database {
     pub(crate) fn explain(&self, fault: Fault) -> StoreError {
         match fault {
             Fault::Store(error) => error,
-            Fault::Sql(error) => explain(&self.name, self.is_postgres, &error),
+            Fault::Sql(error) => explain(&self.name, self.is_postgres, error),
         }
     }
 }
 
-pub(crate) fn explain(name: &str, is_postgres: bool, error: &sqlx::Error) -> StoreError {
+pub(crate) fn explain(name: &str, is_postgres: bool, error: sqlx::Error) -> StoreError {
     use StoreErrorKind::{Unavailable, Unreadable};
     let said = error.as_database_error();
     let code = said.and_then(|error| error.code()).unwrap_or_default();
@@ -182,7 +182,8 @@ pub(crate) fn explain(name: &str, is_postgres: bool, error: &sqlx::Error) -> Sto
         ),
     };
     let cause = said.map_or_else(|| error.to_string(), |error| error.message().into());
-    store_error(kind, format!("the store {name} {fault} ({cause}); {help}"))
+    let message = format!("the store {name} {fault} ({cause}); {help}");
+    with_cause(store_error(kind, message), error)
 }
 
 /// Inserts rows that all begin with `shared`. The statement is `lead`, the values, and `tail`.
@@ -192,7 +193,7 @@ pub(crate) async fn insert_pairs(
     shared: &str,
     pairs: &[(&str, &str)],
 ) -> Result<(), Fault> {
-    for chunk in pairs.chunks(MOST_ROWS) {
+    for chunk in pairs.chunks(MAX_ROWS) {
         let values: Vec<String> = (1..=chunk.len())
             .map(|row| format!("($1, ${}, ${})", 2 * row, 2 * row + 1))
             .collect();

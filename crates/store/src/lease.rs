@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
-use handoff_runtime::internal::{Kept, Lease, NewRun, Stored, Write, Written, store_error};
+use handoff_runtime::internal::store::{
+    Lease, NewRun, RunData, StoreFuture, Write, Written, store_error,
+};
 use handoff_runtime::{StoreError, StoreErrorKind};
 use sqlx::AnyConnection;
 use tokio::sync::{mpsc, oneshot};
@@ -16,7 +18,7 @@ use crate::database::{Database, Fault, transact};
 use crate::{content, ledger, opening};
 
 /// How long to wait for another process to let go, which is longer than a dead one's lease.
-const MOST_WAIT: Duration = Duration::from_millis(9500);
+const MAX_WAIT: Duration = Duration::from_millis(9500);
 const POLL: Duration = Duration::from_millis(100);
 
 /// With no write, it asks to give the lease up.
@@ -44,7 +46,7 @@ fn gone() -> StoreError {
 }
 
 impl Handle {
-    fn order(&self, write: Option<Write>) -> Stored<Written> {
+    fn order(&self, write: Option<Write>) -> StoreFuture<Written> {
         let (sender, answer) = oneshot::channel();
         let _ = self.0.send((write, sender));
         answer
@@ -54,11 +56,11 @@ impl Handle {
 }
 
 impl Lease for Handle {
-    fn write(&self, write: Write) -> Stored<Written> {
+    fn write(&self, write: Write) -> StoreFuture<Written> {
         self.order(Some(write))
     }
 
-    fn release(&self) -> Stored<()> {
+    fn release(&self) -> StoreFuture<()> {
         self.order(None).map(|written| written.map(drop)).boxed()
     }
 }
@@ -68,7 +70,7 @@ pub(crate) async fn take(
     run: String,
     owner: Option<String>,
     new: Option<Box<NewRun>>,
-) -> Result<(Box<dyn Lease>, Kept), StoreError> {
+) -> Result<(Box<dyn Lease>, RunData), StoreError> {
     let ((sender, opened), (handle, orders)) = (oneshot::channel(), mpsc::unbounded_channel());
     database.driver.leases.fetch_add(1, Ordering::SeqCst);
     let held = Held {
@@ -78,8 +80,8 @@ pub(crate) async fn take(
     };
     tokio::spawn(async move {
         match held.acquire(owner, new, || sender.is_closed()).await {
-            Ok((filing, kept)) => {
-                drop(sender.send(Ok(kept)));
+            Ok((filing, data)) => {
+                drop(sender.send(Ok(data)));
                 held.serve(filing, orders).await;
             }
             Err(error) => drop(sender.send(Err(error))),
@@ -94,7 +96,7 @@ impl Held {
         owner: Option<String>,
         new: Option<Box<NewRun>>,
         is_unwanted: impl Fn() -> bool,
-    ) -> Result<(Filing, Kept), StoreError> {
+    ) -> Result<(Filing, RunData), StoreError> {
         let since = Instant::now();
         loop {
             self.database.announce().await?;
@@ -106,7 +108,7 @@ impl Held {
             )) {
                 Err(error)
                     if error.kind() == StoreErrorKind::Busy
-                        && since.elapsed() < MOST_WAIT
+                        && since.elapsed() < MAX_WAIT
                         && !is_unwanted() =>
                 {
                     sleep(POLL).await

@@ -2,7 +2,7 @@
 //!
 //! Pools are locked in the order of their ids.
 
-use handoff_runtime::internal::{Amount, Draw, Ledger, Written};
+use handoff_runtime::internal::store::{Amount, Draw, Ledger, Written};
 use sqlx::AnyConnection;
 
 use crate::database::{Fault, json, parse};

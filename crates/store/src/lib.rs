@@ -21,9 +21,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
-use handoff_runtime::internal::{
-    Backend, Kept, Lease, NewRun, Stored, Story, cancelled, close_out, store_error, stored_balance,
+use handoff_runtime::internal::store::{
+    Backend, Lease, NewRun, RunData, StoreFuture, cancelled, close_out, store_error, stored_balance,
 };
+use handoff_runtime::timeline::Timeline;
 use handoff_runtime::{
     Balance, Decision, Pending, Pool, Report, RunStatus, RunSummary, StoreError, StoreErrorKind,
 };
@@ -40,7 +41,7 @@ pub struct Store(Arc<Database>);
 /// One run with everything that is on record of it. It serialises to what `handoff show --json` prints.
 #[derive(Debug, Clone, Serialize)]
 #[serde(transparent)]
-pub struct StoredRun(Story);
+pub struct StoredRun(Timeline);
 
 impl StoredRun {
     /// The run in brief.
@@ -78,7 +79,7 @@ impl StoredRun {
 
 /// All that is on record of a run.
 #[doc(hidden)]
-pub fn story_of(run: &StoredRun) -> &Story {
+pub fn timeline_of(run: &StoredRun) -> &Timeline {
     &run.0
 }
 
@@ -97,7 +98,7 @@ impl Store {
 
     /// One run. With an `owner`, it is found only if it is theirs.
     pub async fn run(&self, run_id: &str, owner: Option<&str>) -> Result<StoredRun, StoreError> {
-        Story::of(content::read(&self.0, run_id, owner).await?).map(StoredRun)
+        Timeline::of(content::read(&self.0, run_id, owner).await?).map(StoredRun)
     }
 
     /// Records a decision on one pending item, or with no `item` on all, and gives those items. A resume acts on it.
@@ -182,16 +183,16 @@ impl Backend for Store {
         run: String,
         owner: Option<String>,
         new: Option<Box<NewRun>>,
-    ) -> Stored<(Box<dyn Lease>, Kept)> {
+    ) -> StoreFuture<(Box<dyn Lease>, RunData)> {
         lease::take(self.0.clone(), run, owner, new).boxed()
     }
 
-    fn state(&self, run: String) -> Stored<RunStatus> {
+    fn state(&self, run: String) -> StoreFuture<RunStatus> {
         let database = self.0.clone();
         async move { content::state_of(&database, &run).await }.boxed()
     }
 
-    fn read(&self, run: String, owner: Option<String>) -> Stored<Kept> {
+    fn read(&self, run: String, owner: Option<String>) -> StoreFuture<RunData> {
         let database = self.0.clone();
         async move { content::unless_erased(content::read(&database, &run, owner.as_deref()).await?) }.boxed()
     }
@@ -206,7 +207,7 @@ impl fmt::Debug for Store {
 /// The store that a runtime was built with.
 #[doc(hidden)]
 pub fn store_of(runtime: &handoff_runtime::Runtime) -> Option<Store> {
-    handoff_runtime::internal::store_of(runtime)?
+    handoff_runtime::internal::store::store_of(runtime)?
         .downcast_ref()
         .cloned()
 }

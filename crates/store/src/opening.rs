@@ -1,7 +1,7 @@
 //! The transaction that creates or finds a run, and takes its lease and its session's turn.
 
 use handoff_runtime::StoreErrorKind::{Busy, Refused};
-use handoff_runtime::internal::{Content, Kept, NewRun, summary_fields};
+use handoff_runtime::internal::store::{Content, NewRun, RunData, summary_fields};
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use crate::content;
@@ -13,7 +13,7 @@ pub(crate) async fn open(
     held: &Held,
     owner: Option<&str>,
     new: Option<&NewRun>,
-) -> Result<(Filing, Kept), Fault> {
+) -> Result<(Filing, RunData), Fault> {
     match new {
         Some(new) => match create(sql, held, new).await? {
             Some(created) => Ok(created),
@@ -29,7 +29,7 @@ async fn create(
     sql: &mut AnyConnection,
     held: &Held,
     new: &NewRun,
-) -> Result<Option<(Filing, Kept)>, Fault> {
+) -> Result<Option<(Filing, RunData)>, Fault> {
     let (summary, run) = (&new.summary, &*held.run);
     let (owner, session) = (
         summary.owner().unwrap_or_default(),
@@ -79,7 +79,7 @@ async fn create(
         .iter()
         .map(|(name, value)| content::label_tag(name, value));
     content::tag(sql, run, started, labels.collect()).await?;
-    let kept = Kept {
+    let data = RunData {
         is_new: true,
         summary: summary.clone(),
         source: String::new(),
@@ -90,7 +90,7 @@ async fn create(
         decisions: Vec::new(),
         content,
     };
-    Ok(Some((Filing { scope, started }, kept)))
+    Ok(Some((Filing { scope, started }, data)))
 }
 
 /// Makes the new run its session's latest turn, and gives the history that it starts from.
@@ -106,11 +106,11 @@ async fn take_turn(
         .bind(scope)
         .fetch_one(&mut *sql)
         .await?;
-    if let Some(Standing {
+    if let Some(LockedRun {
         lease,
         status,
         is_driven,
-    }) = standing(sql, held, &latest).await?
+    }) = lock_run(sql, held, &latest).await?
     {
         if is_driven || status == "queued" {
             return refuse(
@@ -136,18 +136,18 @@ async fn take_turn(
     Ok(history)
 }
 
-struct Standing {
+struct LockedRun {
     lease: String,
     status: String,
     is_driven: bool,
 }
 
 /// Locks a run's row, and says who has it.
-async fn standing(
+async fn lock_run(
     sql: &mut AnyConnection,
     held: &Held,
     run: &str,
-) -> Result<Option<Standing>, Fault> {
+) -> Result<Option<LockedRun>, Fault> {
     // Two statements, so that the second sees the heartbeat of whoever the first had to wait for.
     sqlx::query("UPDATE handoff_runs SET lease = lease WHERE id = $1")
         .bind(run)
@@ -161,7 +161,7 @@ async fn standing(
         .bind(run)
         .fetch_optional(sql)
         .await?;
-    Ok(found.map(|(lease, status, is_driven)| Standing {
+    Ok(found.map(|(lease, status, is_driven)| LockedRun {
         is_driven: is_driven == 1 && lease != held.token,
         lease,
         status,
@@ -172,23 +172,23 @@ async fn take_over(
     sql: &mut AnyConnection,
     held: &Held,
     owner: Option<&str>,
-) -> Result<(Filing, Kept), Fault> {
+) -> Result<(Filing, RunData), Fault> {
     let run = &*held.run;
-    let standing = standing(sql, held, run).await?;
-    let (filing, kept) = content::head(sql, &held.database, run, owner).await?;
-    let mut kept = content::unless_erased(kept)?;
-    let Some(Standing {
+    let locked = lock_run(sql, held, run).await?;
+    let (filing, data) = content::head(sql, &held.database, run, owner).await?;
+    let mut data = content::unless_erased(data)?;
+    let Some(LockedRun {
         lease,
         status,
         is_driven: false,
-    }) = standing
+    }) = locked
     else {
         return refuse(
             Busy,
             format!("another process is driving run `{run}`; wait for it to end, or stop it"),
         );
     };
-    if let Some(session) = kept.summary.session().filter(|_| status != "completed") {
+    if let Some(session) = data.summary.session().filter(|_| status != "completed") {
         let latest = sqlx::query_scalar("SELECT run FROM handoff_sessions WHERE scope = $1")
             .bind(&filing.scope);
         let latest: String = latest.fetch_one(&mut *sql).await?;
@@ -208,6 +208,6 @@ async fn take_over(
         .bind(&held.token)
         .execute(&mut *sql)
         .await?;
-    content::fill(sql, &filing.scope, &mut kept).await?;
-    Ok((filing, kept))
+    content::fill(sql, &filing.scope, &mut data).await?;
+    Ok((filing, data))
 }

@@ -1,6 +1,6 @@
 //! Pruning runs, and erasing what one owner said. Both work in batches, so that live runs can write in between.
 
-use handoff_runtime::internal::{SummaryFields, summary_fields};
+use handoff_runtime::internal::store::{SummaryFields, summary_fields};
 use handoff_runtime::{RunSummary, StoreError};
 use sqlx::{AnyConnection, AssertSqlSafe, Executor};
 

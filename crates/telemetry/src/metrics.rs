@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handoff_runtime::internal::Measurement;
+use handoff_runtime::internal::telemetry::Measurement;
 use handoff_runtime::{Totals, Usage};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Gauge, Histogram, Meter};

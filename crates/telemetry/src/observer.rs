@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use handoff_runtime::internal::{Measurement, Observer, observe_with};
+use handoff_runtime::internal::telemetry::{Measurement, Observer, observe_with};
 use opentelemetry::metrics::Meter;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{TraceContextExt, Tracer, TracerProvider};

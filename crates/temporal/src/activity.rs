@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_runtime::internal::{Backend, TARGET, close_out};
+use handoff_runtime::internal::shared::TARGET;
+use handoff_runtime::internal::temporal::{Backend, close_out};
 use handoff_runtime::{Resume, Runtime, StopKind, StoreErrorKind};
 use handoff_store::Store;
 use temporalio_macros::activities;

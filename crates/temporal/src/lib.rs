@@ -10,7 +10,7 @@ mod workflow;
 use std::fmt;
 use std::time::Duration;
 
-use handoff_runtime::internal::dispatching;
+use handoff_runtime::internal::temporal::dispatching;
 use handoff_runtime::{BoxError, Runtime, RuntimeBuilder, SetupError};
 use handoff_store::Store;
 use temporalio_client::envconfig::LoadClientConfigProfileOptions;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use handoff_runtime::internal::Dispatcher;
+use handoff_runtime::internal::temporal::Dispatcher;
 use temporalio_client::errors::WorkflowGetResultError;
 use temporalio_client::{Client, WorkflowHandle, WorkflowIdConflictPolicy, WorkflowStartOptions};
 use tokio::time::{sleep, timeout};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use handoff_runtime::internal::fingerprint;
+use handoff_runtime::internal::temporal::fingerprint;
 use handoff_runtime::{BoxError, Runtime, SetupError};
 use handoff_store::Store;
 use temporalio_sdk::WorkerOptions;

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// These two bound how deep the parser recurses.
-const MOST_BYTES: usize = 300;
-const MOST_PARENTHESES: usize = 32;
-const MOST_TIME: Duration = Duration::from_secs(1);
+const MAX_BYTES: usize = 300;
+const MAX_PARENTHESES: usize = 32;
+const MAX_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize, JsonSchema)]
 struct Sum {
@@ -43,10 +43,10 @@ fn evaluate(expression: &str) -> Result<String, BoxError> {
     {
         return Err(format!("`{other}` is not arithmetic").into());
     }
-    if expression.len() > MOST_BYTES || expression.matches('(').count() > MOST_PARENTHESES {
+    if expression.len() > MAX_BYTES || expression.matches('(').count() > MAX_PARENTHESES {
         return Err("the expression is too long; work it out in steps".into());
     }
-    let deadline = Deadline(Instant::now() + MOST_TIME);
+    let deadline = Deadline(Instant::now() + MAX_TIME);
     let result =
         fend_core::evaluate_with_interrupt(expression, &mut fend_core::Context::new(), &deadline)?;
     Ok(result.get_main_result().to_owned())

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 use crate::secrets::Secrets;
 
-const MOST_FILE_BYTES: u64 = 16 * 1024 * 1024;
+const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 const PAGE_BYTES: usize = 64 * 1024;
-const MOST_LISTED: usize = 1000;
+const MAX_LISTED: usize = 1000;
 
 /// Tools that read and list the files under one folder, and, if allowed, write and edit them.
 #[derive(Debug, Clone)]
@@ -199,14 +199,14 @@ impl Folder {
 fn read(root: &Dir, path: &Path) -> std::io::Result<Vec<u8>> {
     // Opening a pipe would block for ever.
     let facts = root.metadata(path)?;
-    if !facts.is_file() || facts.len() > MOST_FILE_BYTES {
+    if !facts.is_file() || facts.len() > MAX_FILE_BYTES {
         return Err(std::io::Error::other(
             "it is not a plain file of at most 16 MiB",
         ));
     }
     let mut bytes = Vec::new();
     root.open(path)?
-        .take(MOST_FILE_BYTES)
+        .take(MAX_FILE_BYTES)
         .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
@@ -240,10 +240,10 @@ fn list(root: &Dir, path: &Path) -> std::io::Result<String> {
         ))
     });
     let mut names = named
-        .take(MOST_LISTED + 1)
+        .take(MAX_LISTED + 1)
         .collect::<std::io::Result<Vec<_>>>()?;
     let more = names
-        .split_off(names.len().min(MOST_LISTED))
+        .split_off(names.len().min(MAX_LISTED))
         .pop()
         .map(|_| "[cut: there are more]".to_owned());
     names.sort();

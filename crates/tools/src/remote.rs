@@ -13,7 +13,8 @@ use a2a_client::jsonrpc::JsonRpcTransport;
 use a2a_client::transport::{ServiceParams, Transport};
 use futures::StreamExt;
 use handoff_http::{LazyClient, root_cause};
-use handoff_runtime::internal::{cut, digest, remote, trace_headers};
+use handoff_runtime::internal::shared::{cut, digest, trace_headers};
+use handoff_runtime::internal::tools::remote;
 use handoff_runtime::{
     BoxError, Composite, Context, Part, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec,
 };
@@ -28,8 +29,8 @@ use crate::secrets::Secrets;
 /// Says how many handoffs have led to a request.
 pub const DEPTH_HEADER: &str = "handoff-depth";
 const CARD: &str = "/.well-known/agent-card.json";
-const MOST_CARD_BYTES: usize = 1024 * 1024;
-const MOST_BYTES: usize = 32 * 1024 * 1024;
+const MAX_CARD_BYTES: usize = 1024 * 1024;
+const MAX_BYTES: usize = 32 * 1024 * 1024;
 const POLL: Duration = Duration::from_millis(500);
 
 /// An agent that another service runs, reached over A2A 1.0. Give it to `Agent::runs`.
@@ -91,7 +92,7 @@ impl From<RemoteAgent> for Composite {
         remote(
             ToolConfig::new(caller)
                 .timeout(timeout)
-                .max_result_bytes(MOST_BYTES),
+                .max_result_bytes(MAX_BYTES),
         )
     }
 }
@@ -139,7 +140,7 @@ impl Caller {
             .await
             .and_then(|response| response.error_for_status())
             .map_err(|error| unread(root_cause(error)))?;
-        let said: Value = serde_json::from_slice(&http::body(response, MOST_CARD_BYTES).await?.0)
+        let said: Value = serde_json::from_slice(&http::body(response, MAX_CARD_BYTES).await?.0)
             .map_err(|error| unread(error.to_string()))?;
         let speaks = |interface: &&Value| {
             interface["protocolBinding"] == "JSONRPC"
@@ -307,7 +308,7 @@ impl Exchange {
                 self.add(update.artifact, update.append == Some(true))
             }
         }
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             Err("its answer is over 32 MiB".into())
         } else {
             Ok(())

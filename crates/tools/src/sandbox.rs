@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use handoff_runtime::internal::cut;
+use handoff_runtime::internal::shared::cut;
 use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use handoff_http::{LazyClient, root_cause};
-use handoff_runtime::internal::cut;
+use handoff_runtime::internal::shared::cut;
 use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec};
 use reqwest::{StatusCode, Url};
 use serde_json::{Value, json};
@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use crate::http::{address, body, for_tools};
 
 const VARIABLE: &str = "SEARXNG_URL";
-const MOST_RESULTS: usize = 8;
-const MOST_BYTES: usize = 4 * 1024 * 1024;
+const MAX_RESULTS: usize = 8;
+const MAX_BYTES: usize = 4 * 1024 * 1024;
 
 /// The tool `web_search`: the provider's own where it has one, and else a SearXNG server.
 #[derive(Clone, Default)]
@@ -100,13 +100,13 @@ impl Tool for Search {
             _ => {}
         }
         let found: Value =
-            serde_json::from_slice(&body(response, MOST_BYTES).await?.0).unwrap_or_default();
+            serde_json::from_slice(&body(response, MAX_BYTES).await?.0).unwrap_or_default();
         let results = found["results"]
             .as_array()
             .ok_or("the server's answer is not SearXNG's JSON")?;
         let listed = results
             .iter()
-            .take(MOST_RESULTS)
+            .take(MAX_RESULTS)
             .zip(1..)
             .map(|(result, number)| {
                 let [title, url, extract] = ["title", "url", "content"]

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use crate::http::{body, for_tools};
 use crate::reach::{Host, PublicOnly, judge};
 
-const MOST_REDIRECTS: usize = 10;
-const MOST_BYTES: usize = 2 * 1024 * 1024;
-const MOST_PARSING: Duration = Duration::from_secs(5);
+const MAX_REDIRECTS: usize = 10;
+const MAX_BYTES: usize = 2 * 1024 * 1024;
+const MAX_PARSING: Duration = Duration::from_secs(5);
 const LINE_WIDTH: usize = 400;
 
 /// A tool that fetches pages from allowed hosts, as text. It sends `GET` alone, and uses no proxy.
@@ -106,7 +106,7 @@ impl Tool for Fetcher {
         })?;
         let mut url = Url::parse(arguments["url"].as_str().unwrap_or_default())
             .map_err(|error| format!("that is no full address: {error}"))?;
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             judge(&url, &self.hosts, allow_private)?;
             let response = client.get(url.clone()).send().await.map_err(root_cause)?;
             match response
@@ -118,7 +118,7 @@ impl Tool for Fetcher {
                 None => return as_text(response).await,
             }
         }
-        Err(format!("the page redirects more than {MOST_REDIRECTS} times").into())
+        Err(format!("the page redirects more than {MAX_REDIRECTS} times").into())
     }
 }
 
@@ -140,11 +140,11 @@ async fn as_text(response: Response) -> Result<ToolOutput, BoxError> {
     let charset = kind
         .split_once("charset=")
         .and_then(|(_, label)| Encoding::for_label(label.trim_matches('"').as_bytes()));
-    let (bytes, is_cut) = body(response, MOST_BYTES).await?;
+    let (bytes, is_cut) = body(response, MAX_BYTES).await?;
     let mut text = charset.unwrap_or(UTF_8).decode(&bytes).0.into_owned();
     if kind.contains("html") {
         let parse = move || {
-            let html = Hurried(text.as_bytes(), Instant::now() + MOST_PARSING);
+            let html = Hurried(text.as_bytes(), Instant::now() + MAX_PARSING);
             html2text::config::plain()
                 .raw_mode(true)
                 .no_link_wrapping()

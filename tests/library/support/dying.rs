@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures::FutureExt;
-use handoff_runtime::internal::{Backend, Kept, Lease, NewRun, Stored, Write, Written};
+use handoff_runtime::internal::store::{
+    Backend, Lease, NewRun, RunData, StoreFuture, Write, Written,
+};
 use handoff_store::Store;
 use tokio::sync::Notify;
 
@@ -46,7 +48,7 @@ impl Backend for Dying {
         run: String,
         owner: Option<String>,
         new: Option<Box<NewRun>>,
-    ) -> Stored<(Box<dyn Lease>, Kept)> {
+    ) -> StoreFuture<(Box<dyn Lease>, RunData)> {
         let (dying, opened) = (self.clone(), Backend::open(&self.store, run, owner, new));
         async move {
             opened
@@ -56,17 +58,17 @@ impl Backend for Dying {
         .boxed()
     }
 
-    fn state(&self, run: String) -> Stored<handoff_runtime::RunStatus> {
+    fn state(&self, run: String) -> StoreFuture<handoff_runtime::RunStatus> {
         self.store.state(run)
     }
 
-    fn read(&self, run: String, owner: Option<String>) -> Stored<Kept> {
+    fn read(&self, run: String, owner: Option<String>) -> StoreFuture<RunData> {
         self.store.read(run, owner)
     }
 }
 
 impl Lease for DyingLease {
-    fn write(&self, write: Write) -> Stored<Written> {
+    fn write(&self, write: Write) -> StoreFuture<Written> {
         let number = self.0.writes.fetch_add(1, Ordering::SeqCst) + 1;
         if number < self.0.fatal {
             return self.1.write(write);
@@ -78,7 +80,7 @@ impl Lease for DyingLease {
         std::future::pending().boxed()
     }
 
-    fn release(&self) -> Stored<()> {
+    fn release(&self) -> StoreFuture<()> {
         self.1.release()
     }
 }

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use handoff_graph::{Place, Problem, place, problem_place};
-use handoff_runtime::internal::{draft_topology, review};
-use handoff_runtime::testing::ScriptedModel;
+use handoff_runtime::internal::config::{absent_model, draft_topology, review};
 use handoff_runtime::{Limits, Runtime, RuntimeBuilder, SetupError, Topology};
 use serde_json::Value;
 
@@ -168,7 +167,7 @@ impl TopologyFile {
             builder.vector_cache(folder.join("handoff").join("vectors"))
         });
         // A model that could not be built has been reported. A stand-in, which never runs, keeps the other checks going.
-        let or_stand_in = |model: Option<_>| model.unwrap_or_else(|| ScriptedModel::new().into());
+        let or_stand_in = |model: Option<_>| model.unwrap_or_else(absent_model);
         let replacement = self.overrides.model.clone().map(|spec| {
             or_stand_in(Models::new(Path::new("")).model(
                 ModelEntry::Spec(spec),

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use handoff_graph::{Place, place};
-use handoff_runtime::internal::remember;
+use handoff_runtime::internal::config::remember;
 use handoff_runtime::{
     Forecast, ModelConfig, Run, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd,
 };
-use handoff_store::{Store, StoredRun, story_of};
+use handoff_store::{Store, StoredRun, timeline_of};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
@@ -25,7 +25,7 @@ use crate::origin::{Origin, Overrides, copy_of};
 use crate::tools::{Listed, wanted_servers};
 use crate::tree::{self, Tree};
 
-const MOST_BYTES: u64 = 16 * 1024 * 1024;
+const MAX_BYTES: u64 = 16 * 1024 * 1024;
 
 /// A topology file that has been read, with whatever replaces its settings.
 #[derive(Clone)]
@@ -80,7 +80,7 @@ impl TopologyFile {
     pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let (path, mut bytes) = (path.as_ref(), Vec::new());
         std::fs::File::open(path)
-            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| {
                 whole_file(
                     path,
@@ -88,7 +88,7 @@ impl TopologyFile {
                     "check the path, or write a first file with `handoff init`",
                 )
             })?;
-        if bytes.len() as u64 > MOST_BYTES {
+        if bytes.len() as u64 > MAX_BYTES {
             return Err(too_large(path));
         }
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -110,7 +110,7 @@ impl TopologyFile {
     /// As [`TopologyFile::read`], from text. `path` names it in errors, and is what its own paths are relative to.
     pub fn parse(path: impl AsRef<Path>, text: &str) -> Result<Self, FileError> {
         let (path, text) = (path.as_ref(), text.trim_start_matches('\u{feff}'));
-        if text.len() as u64 > MOST_BYTES {
+        if text.len() as u64 > MAX_BYTES {
             return Err(too_large(path));
         }
         let mut tree = tree::parse(text).map_err(|finding| {
@@ -133,7 +133,7 @@ impl TopologyFile {
     ///
     /// It is read as it is now, from `path` if one is given. If it is gone, the run's own copy stands in for it.
     pub fn of_run(run: &StoredRun, path: Option<&Path>) -> Result<Self, FileError> {
-        let origin = story_of(run)
+        let origin = timeline_of(run)
             .origin
             .as_ref()
             .and_then(|origin| Origin::deserialize(origin).ok());

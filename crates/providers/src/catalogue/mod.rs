@@ -5,7 +5,7 @@ mod host;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use handoff_runtime::internal::price_changing;
+use handoff_runtime::internal::providers::price_changing;
 use handoff_runtime::{Price, Usd};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;

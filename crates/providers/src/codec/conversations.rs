@@ -3,7 +3,7 @@
 use handoff_runtime::{Message, ModelError, ModelRequest, Reply, Tokens, ToolCall};
 use serde_json::{Value, json};
 
-use super::ending::Ending;
+use super::ending::StatedEnd;
 use super::ids::Ids;
 use super::repeats::distinct_calls;
 use super::{
@@ -43,7 +43,7 @@ impl Codec for Conversations {
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
-        Box::<Reading>::default()
+        Box::<ConversationsDecoder>::default()
     }
 }
 
@@ -84,11 +84,11 @@ fn inputs(request: &ModelRequest) -> Vec<Value> {
 }
 
 #[derive(Default)]
-struct Reading {
+struct ConversationsDecoder {
     outputs: Option<Vec<Value>>,
 }
 
-impl Reading {
+impl ConversationsDecoder {
     fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
         self.outputs
             .iter()
@@ -107,7 +107,7 @@ fn as_call(entry: &Value) -> Option<ToolCall> {
     })
 }
 
-impl Decoder for Reading {
+impl Decoder for ConversationsDecoder {
     /// No stream was asked for, so one ends as a reply that broke off.
     fn event(&mut self, _: &Seen<'_>, _: &mut Gathered<'_, '_>) -> Result<(), ModelError> {
         Ok(())
@@ -180,6 +180,6 @@ impl Decoder for Reading {
         let mut outputs = self.outputs.ok_or_else(cut_off)?;
         let calls = distinct_calls(&mut outputs, as_call);
         // This API gives no finish reason.
-        gathered.reply(Ending::Unstated, calls, None)
+        gathered.reply(StatedEnd::Unstated, calls, None)
     }
 }

@@ -3,7 +3,7 @@
 use handoff_runtime::{Finish, ModelErrorKind};
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Ending {
+pub(super) enum StatedEnd {
     /// The server did not say.
     Unstated,
     Finished(Finish),
@@ -20,7 +20,7 @@ pub(super) fn is_stated(reason: &str) -> bool {
         .any(|nothing| reason.eq_ignore_ascii_case(nothing))
 }
 
-impl Ending {
+impl StatedEnd {
     /// Only a word that is known to mean so makes a reply complete.
     pub(super) fn of(reason: &str) -> Self {
         Self::known(reason).unwrap_or_else(|| Self::failed(ModelErrorKind::Server, reason))

@@ -5,7 +5,7 @@ use handoff_runtime::{
 };
 use serde_json::Value;
 
-use super::ending::Ending;
+use super::ending::StatedEnd;
 use super::json::{Json, Seen, string};
 use crate::failure::{self, Progress};
 use crate::tariff::{Served, Tariff};
@@ -149,7 +149,7 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
     /// The reply, or the error of one that was paid for and cannot be used.
     pub(super) fn reply(
         mut self,
-        ending: Ending,
+        ending: StatedEnd,
         calls: Vec<ToolCall>,
         reasoning: Option<Value>,
     ) -> Result<Reply, ModelError> {
@@ -158,15 +158,15 @@ impl<'a, 'draft> Gathered<'a, 'draft> {
             .as_ref()
             .is_some_and(|usage| usage.output() >= self.asked.output_cap);
         let finish = match ending {
-            Ending::Finished(finish) => finish,
-            Ending::Calls if calls.is_empty() && !self.text_may_be_a_call() => {
+            StatedEnd::Finished(finish) => finish,
+            StatedEnd::Calls if calls.is_empty() && !self.text_may_be_a_call() => {
                 let message = "the reply ended to call a tool, and has no call";
                 return Err(ModelError::new(ModelErrorKind::Cut, message).billed(usage));
             }
-            Ending::Calls => Finish::Complete,
-            Ending::Unstated if has_filled_its_cap => Finish::Length,
-            Ending::Unstated => Finish::Complete,
-            Ending::Failed(kind, message) => {
+            StatedEnd::Calls => Finish::Complete,
+            StatedEnd::Unstated if has_filled_its_cap => Finish::Length,
+            StatedEnd::Unstated => Finish::Complete,
+            StatedEnd::Failed(kind, message) => {
                 return Err(ModelError::new(kind, message).billed(usage));
             }
         };

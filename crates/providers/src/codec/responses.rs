@@ -3,7 +3,7 @@
 use handoff_runtime::{Finish, Message, ModelError, ModelRequest, Part, Reply, Round, ToolCall};
 use serde_json::{Value, json};
 
-use super::ending::Ending;
+use super::ending::StatedEnd;
 use super::ids::Ids;
 use super::repeats::distinct_calls;
 use super::usage::openai_usage;
@@ -74,7 +74,7 @@ impl Codec for Responses {
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
-        Box::<Reading>::default()
+        Box::<ResponsesDecoder>::default()
     }
 }
 
@@ -129,13 +129,13 @@ fn annotations(output: &[Value]) -> impl Iterator<Item = &Value> {
 }
 
 #[derive(Default)]
-struct Reading {
+struct ResponsesDecoder {
     /// The finished items. Only these carry reasoning state that can be sent back.
     output: Vec<Value>,
-    ending: Option<Ending>,
+    ending: Option<StatedEnd>,
 }
 
-impl Reading {
+impl ResponsesDecoder {
     /// An item that is sent again would double its text, or be refused when it is sent back.
     fn add_item(&mut self, item: Value) {
         let has_id = !string(&item["id"]).is_empty() || !string(&item["call_id"]).is_empty();
@@ -198,12 +198,12 @@ impl Reading {
             item["status"] == "incomplete"
                 && matches!(string(&item["type"]), "message" | "function_call")
         };
-        let endings = [Ending::of(why), Ending::of(status)];
+        let endings = [StatedEnd::of(why), StatedEnd::of(status)];
         self.ending = Some(
             match endings.into_iter().find(|ending| !ending.is_sound()) {
                 Some(unsound) => unsound,
-                None if self.output.iter().any(is_cut) => Ending::Finished(Finish::Length),
-                None => Ending::of(status),
+                None if self.output.iter().any(is_cut) => StatedEnd::Finished(Finish::Length),
+                None => StatedEnd::of(status),
             },
         );
         Ok(())
@@ -220,7 +220,7 @@ fn as_call(item: &Value) -> Option<ToolCall> {
     })
 }
 
-impl Decoder for Reading {
+impl Decoder for ResponsesDecoder {
     fn event(
         &mut self,
         event: &Seen<'_>,
@@ -294,7 +294,7 @@ impl Decoder for Reading {
         let ending = if refusal.is_empty() {
             ending
         } else {
-            Ending::refused(&refusal)
+            StatedEnd::refused(&refusal)
         };
         // With nothing stored, a reasoning item is of use only with its content, and only before the item that it led to.
         let can_echo = of_kind("reasoning").all(|item| item["encrypted_content"].is_string());

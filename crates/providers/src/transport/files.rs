@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use handoff_runtime::internal::TARGET;
+use handoff_runtime::internal::shared::TARGET;
 use handoff_runtime::{BoxError, Reply};
 use reqwest::Method;
 use tokio::time::timeout;

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use handoff_http::{LazyClient, root_cause};
-use handoff_runtime::internal::{trace_headers, with_output_room};
+use handoff_http::{LazyClient, innermost, root_cause};
+use handoff_runtime::internal::providers::with_output_room;
+use handoff_runtime::internal::shared::trace_headers;
 use handoff_runtime::{Finish, ModelError, ModelErrorKind, Reply};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, SERVER};
 use reqwest::{Client, Method, Proxy, Request, Response, StatusCode, Url};
@@ -346,7 +347,10 @@ impl Transport {
             } else {
                 (ModelErrorKind::Cut, "lost the connection to")
             };
-            ModelError::new(kind, format!("{lead} {}: {}", server(), root_cause(error)))
+            // The address may hold a password.
+            let error = error.without_url();
+            let message = format!("{lead} {}: {}", server(), innermost(&error));
+            ModelError::new(kind, message).caused_by(error)
         })
     }
 

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use handoff_runtime::internal::{Adviser, cut, reworded};
+use handoff_runtime::internal::providers::{Adviser, reworded};
+use handoff_runtime::internal::shared::cut;
 use handoff_runtime::{ModelError, ModelErrorKind};
 
 use super::{Connection, Trail};

@@ -1,34 +1,26 @@
 //! What a run is asked.
 
 use std::any::TypeId;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::base::Name;
 use crate::base::content::Part;
 use crate::budget::limits::Limits;
 use crate::conversation::transcript::History;
+use crate::journal::Submission;
 use crate::team::context::Deps;
 
 /// What a run is asked. A string converts into the simplest one.
 #[derive(Clone, Default)]
 pub struct Request {
-    pub(crate) parts: Vec<Part>,
-    pub(crate) history: History,
-    pub(crate) start_at: Option<String>,
-    pub(crate) vars: Map<String, Value>,
-    pub(crate) deps: Deps,
-    pub(crate) owner: Option<Name>,
-    pub(crate) labels: BTreeMap<String, String>,
-    pub(crate) limits: Limits,
-    pub(crate) run_id: Option<Name>,
-    pub(crate) session: Option<Name>,
-    pub(crate) traceparent: Option<String>,
-    pub(crate) depth: u32,
-    pub(crate) is_probe: bool,
+    pub(super) submission: Submission,
+    pub(super) run_id: Option<Name>,
+    pub(super) deps: Deps,
+    pub(super) traceparent: Option<String>,
+    pub(super) is_probe: bool,
 }
 
 impl Request {
@@ -39,26 +31,25 @@ impl Request {
 
     /// Adds text, an image or a document.
     pub fn part(mut self, part: Part) -> Self {
-        self.parts.push(part);
+        self.submission.parts.push(part);
         self
     }
 
     /// Continues a conversation, with the agent that was active in it.
-    pub fn history(self, history: History) -> Self {
-        Self { history, ..self }
+    pub fn history(mut self, history: History) -> Self {
+        self.submission.history = history;
+        self
     }
 
     /// Starts at this agent, whichever was active.
-    pub fn start_at(self, agent: impl Into<String>) -> Self {
-        Self {
-            start_at: Some(agent.into()),
-            ..self
-        }
+    pub fn start_at(mut self, agent: impl Into<String>) -> Self {
+        self.submission.start_at = Some(agent.into());
+        self
     }
 
     /// Sets a variable for templates, guards and tools. A model sees it only if one of them shows it.
     pub fn var(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.vars.insert(name.into(), value.into());
+        self.submission.vars.insert(name.into(), value.into());
         self
     }
 
@@ -69,33 +60,27 @@ impl Request {
     }
 
     /// Says who the run is for. A pool that is kept by owner charges this one.
-    pub fn owner(self, owner: &str) -> Self {
-        Self {
-            owner: Some(owner.into()),
-            ..self
-        }
+    pub fn owner(mut self, owner: &str) -> Self {
+        self.submission.owner = Some(owner.into());
+        self
     }
 
     /// Adds a label, which goes on the run's span.
     pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.labels.insert(name.into(), value.into());
+        self.submission.labels.insert(name.into(), value.into());
         self
     }
 
     /// Adds limits and pools. They tighten the runtime's and never loosen them.
-    pub fn limits(self, limits: Limits) -> Self {
-        Self {
-            limits: self.limits.tightened(&limits),
-            ..self
-        }
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.submission.limits = self.submission.limits.tightened(&limits);
+        self
     }
 
     /// Makes it the next turn of a conversation that the store keeps under this name, for this owner alone.
-    pub fn session(self, name: &str) -> Self {
-        Self {
-            session: Some(name.into()),
-            ..self
-        }
+    pub fn session(mut self, name: &str) -> Self {
+        self.submission.session = Some(name.into());
+        self
     }
 
     /// Continues another service's trace, from its W3C `traceparent` header.
@@ -107,8 +92,9 @@ impl Request {
     }
 
     /// Starts at the depth that a calling service had reached, so that services cannot pass a request round for ever.
-    pub fn depth(self, depth: u32) -> Self {
-        Self { depth, ..self }
+    pub fn depth(mut self, depth: u32) -> Self {
+        self.submission.depth = depth;
+        self
     }
 
     /// Replaces the run's id, which is a new UUID by default.
@@ -132,7 +118,7 @@ pub fn probe(request: Request) -> Request {
 
 /// A stored run to go on with. Its id converts into the simplest one.
 #[derive(Debug, Clone)]
-pub struct Resume(pub(crate) Request);
+pub struct Resume(pub(super) Request);
 
 impl Resume {
     /// The run of this id.
@@ -203,8 +189,8 @@ impl From<&String> for Request {
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request")
-            .field("parts", &self.parts)
-            .field("owner", &self.owner)
+            .field("parts", &self.submission.parts)
+            .field("owner", &self.submission.owner)
             .finish_non_exhaustive()
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures::future::BoxFuture;
@@ -12,11 +11,13 @@ use tokio::task::{JoinError, JoinHandle};
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
-use crate::api::request::Request;
+use super::drive::drive;
+use super::launch::Launch;
+use super::request::Request;
+use super::runtime::Runtime;
 use crate::base::Name;
-use crate::effects::{Launch, drive};
+use crate::base::stop::cancelled;
 use crate::journal::Intent;
-use crate::plan::Plan;
 use crate::report::Report;
 use crate::report::RunError;
 use crate::report::event::Event;
@@ -35,14 +36,15 @@ pub struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(plan: Arc<Plan>, request: Request, intent: Intent) -> Self {
+    pub(super) fn new(runtime: Runtime, request: Request, intent: Intent) -> Self {
         let id = request
             .run_id
             .clone()
             .unwrap_or_else(|| uuid::Uuid::now_v7().to_string().into());
         let cancel = CancellationToken::new();
         let launch = Launch {
-            plan,
+            plan: runtime.plan,
+            dispatcher: runtime.dispatcher,
             request,
             id: id.clone(),
             cancel: cancel.clone(),
@@ -148,7 +150,10 @@ impl Stream for Events {
         }
         if let Some(run) = &mut self.run {
             match run.poll_unpin(context) {
-                Poll::Ready(ending) => (self.run, self.ending) = (None, Some(ending)),
+                Poll::Ready(ending) => {
+                    self.run = None;
+                    self.ending = Some(ending);
+                }
                 Poll::Pending => {
                     return ready!(self.queue.poll_recv(context))
                         .map_or(Poll::Pending, |event| Poll::Ready(Some(event)));
@@ -182,7 +187,7 @@ impl Future for Detached {
             Ok(ending) => ending,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
             // Its tokio runtime has shut down.
-            Err(Err(_)) => Report::of_stop(&self.id, crate::effects::cancelled()).into_ending(),
+            Err(Err(_)) => Report::of_stop(&self.id, cancelled()).into_ending(),
         })
     }
 }

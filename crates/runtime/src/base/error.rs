@@ -1,11 +1,37 @@
 //! What can be wrong before a run, and the errors of an application's own code.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 use handoff_graph::{Place, Problem, Severity};
 
 /// Any error of an application's own. Both `?` and `"words".into()` make one.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What an error gives as its `source()`. It is shared, so that the error can be cloned.
+#[derive(Clone)]
+pub(crate) struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl Cause {
+    pub(crate) fn new(error: impl Into<BoxError>) -> Self {
+        Self(error.into().into())
+    }
+
+    pub(crate) fn as_error(&self) -> &(dyn std::error::Error + 'static) {
+        &*self.0
+    }
+}
+
+impl fmt::Debug for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+// A cause is only ever read, so no panic can leave it half changed.
+impl UnwindSafe for Cause {}
+impl RefUnwindSafe for Cause {}
 
 /// A topology, a runtime or one of their settings is wrong. It lists every problem found, warnings too.
 #[derive(Clone)]

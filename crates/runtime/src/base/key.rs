@@ -1,4 +1,7 @@
 //! An effect's place in a run. It comes from the run's structure, and not from when the effect happened.
+//!
+//! Keys are a stored format, and idempotency keys are made of them. So a new kind of effect hangs a suffix on a key
+//! that exists, and never takes a number of its own.
 
 use std::fmt;
 
@@ -12,10 +15,12 @@ pub(crate) struct Key {
 }
 
 impl Key {
-    /// This key, moving on to the next.
-    pub(crate) fn take(&mut self) -> Self {
-        self.step += 1;
-        self.clone()
+    /// The key of the step after this one. Only `effects` may ask, since each number taken shifts all later ones.
+    pub(crate) fn following(&self) -> Self {
+        Self {
+            branch: self.branch.clone(),
+            step: self.step + 1,
+        }
     }
 
     /// The keys of a branch that starts here, for the child at `position` in the given pass.
@@ -24,6 +29,16 @@ impl Key {
             branch: format!("{self}.{position}.{pass}/").into(),
             step: 0,
         }
+    }
+
+    /// The keys of the one branch that starts here: a delegate's, or that of a router's calls to its embedder.
+    pub(crate) fn only_branch(&self) -> Self {
+        self.branch(0, 0)
+    }
+
+    /// The key of the closure that says whether the handoff here needs approval.
+    pub(crate) fn approval_test(&self) -> Self {
+        self.branch(0, 1)
     }
 
     /// Whether a row is at or under a step of this branch that comes after this key, up to `last`.
@@ -49,6 +64,19 @@ impl Key {
     /// The row of one attempt at the call or tool here, from 1.
     pub(crate) fn attempt(&self, number: u32) -> String {
         format!("{self}#{number}")
+    }
+
+    /// The row of the question that a person was asked about this step, or about one attempt at it.
+    pub(crate) fn question(&self, attempt: Option<u32>) -> String {
+        match attempt {
+            Some(number) => format!("{self}#{number}?"),
+            None => format!("{self}?"),
+        }
+    }
+
+    /// The row that says how the tool was defined when that question was asked.
+    pub(crate) fn definition(&self, attempt: Option<u32>) -> String {
+        self.question(attempt) + "?"
     }
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::base::Name;
 use crate::base::approval::Pending;
+use crate::base::error::{BoxError, Cause};
 
 /// What ended a run, or changed its course.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -137,6 +138,9 @@ struct StopFields {
     /// A branch that may only follow the record has come to its end.
     #[serde(skip)]
     is_unrecorded: bool,
+    /// The error behind it, which no store keeps.
+    #[serde(skip)]
+    cause: Option<Cause>,
 }
 
 /// The figures of a budget stop, exact and without units.
@@ -145,6 +149,11 @@ pub(crate) struct Shortfall {
     pub cap: String,
     pub spent: String,
     pub needed: String,
+}
+
+/// The stop of a run that was cancelled.
+pub fn cancelled() -> Stop {
+    Stop::new(StopKind::Cancelled, "the run was cancelled")
 }
 
 impl Stop {
@@ -159,6 +168,7 @@ impl Stop {
             shortfall: None,
             pending: Vec::new(),
             is_unrecorded: false,
+            cause: None,
         }))
     }
 
@@ -221,6 +231,15 @@ impl Stop {
     pub(crate) fn with_retryable(mut self, retryable: bool) -> Self {
         self.0.retryable = retryable;
         self
+    }
+
+    pub(crate) fn caused_by(mut self, error: impl Into<BoxError>) -> Self {
+        self.0.cause = Some(Cause::new(error));
+        self
+    }
+
+    pub(crate) fn cause(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.cause.as_ref().map(Cause::as_error)
     }
 
     pub(crate) fn short(mut self, shortfall: Shortfall) -> Self {

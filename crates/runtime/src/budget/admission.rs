@@ -484,9 +484,10 @@ impl Drop for Hold {
 mod tests {
     use std::time::Duration;
 
-    use super::super::window::{Calendar, Window};
     use super::*;
-    use crate::{Caps, Usd};
+    use crate::base::amount::Caps;
+    use crate::base::money::Usd;
+    use crate::budget::window::{Calendar, Window};
 
     #[tokio::test]
     async fn a_hold_belongs_to_the_window_that_it_was_taken_in() {

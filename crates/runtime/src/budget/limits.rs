@@ -1,15 +1,16 @@
 //! The limits of a run or an agent, as a user sets them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_graph::{Place, Problem};
-use serde::{Deserialize, Serialize};
 
+use crate::base::Name;
 use crate::base::amount::Caps;
 use crate::base::amount::lower;
 use crate::base::money::Usd;
-use crate::base::stop::{Stop, StopKind};
-use crate::budget::{Pool, StoredPool};
+use crate::base::stop::Stop;
+use crate::budget::{Account, Pool};
 
 /// What happens at the depth cap.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -165,6 +166,11 @@ impl Limits {
         }
     }
 
+    /// The account in each pool that a run for this owner draws on.
+    pub(crate) fn pool_accounts(&self, owner: Option<&Name>) -> Result<Vec<Arc<Account>>, Stop> {
+        self.pools.iter().map(|pool| pool.account(owner)).collect()
+    }
+
     pub(crate) fn caps_cost(&self) -> bool {
         self.caps.cost.is_some() || self.pools.iter().any(Pool::caps_cost)
     }
@@ -191,67 +197,5 @@ impl Limits {
                 "give 1 or more",
             ));
         }
-    }
-}
-
-/// A request's limits in a journal, so that a resume is under them too.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct StoredLimits {
-    depth: Option<u32>,
-    fails_on_depth: Option<bool>,
-    caps: Caps,
-    repeats: Option<u32>,
-    pools: Vec<StoredPool>,
-    warn_at: Option<f64>,
-    soft_landing: Option<(f64, Option<String>)>,
-}
-
-impl StoredLimits {
-    pub(crate) fn of(limits: &Limits) -> Self {
-        Self {
-            depth: limits.depth,
-            fails_on_depth: limits.on_depth.map(|on_depth| on_depth == OnDepth::Fail),
-            caps: limits.caps,
-            repeats: limits.repeats,
-            pools: limits.pools.iter().map(StoredPool::of).collect(),
-            warn_at: limits.warn_at,
-            soft_landing: limits
-                .soft_landing
-                .clone()
-                .map(|landing| (landing.at, landing.model)),
-        }
-    }
-
-    /// These limits, with whatever `newer` sets in place of them. A pool is replaced by one of its name.
-    pub(crate) fn restored(&self, newer: &Limits) -> Result<Limits, Stop> {
-        let kept = self
-            .pools
-            .iter()
-            .filter(|kept| newer.pools.iter().all(|pool| *pool.name() != *kept.name));
-        let pools = kept
-            .map(StoredPool::restored)
-            .chain(newer.pools.iter().cloned().map(Ok));
-        let landing = || {
-            self.soft_landing
-                .clone()
-                .map(|(at, model)| SoftLanding { at, model })
-        };
-        Ok(Limits {
-            depth: newer.depth.or(self.depth),
-            on_depth: newer.on_depth.or(self.fails_on_depth.map(|fails| {
-                if fails {
-                    OnDepth::Fail
-                } else {
-                    OnDepth::Answer
-                }
-            })),
-            caps: self.caps.replaced(newer.caps),
-            repeats: newer.repeats.or(self.repeats),
-            pools: pools
-                .collect::<Result<_, _>>()
-                .map_err(|error| Stop::new(StopKind::Invalid, error.to_string()))?,
-            warn_at: newer.warn_at.or(self.warn_at),
-            soft_landing: newer.soft_landing.clone().or_else(landing),
-        })
     }
 }

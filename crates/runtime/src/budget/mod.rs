@@ -9,8 +9,7 @@ mod window;
 
 pub(crate) use account::Account;
 pub use account::Draw;
-pub(crate) use admission::{BudgetStack, Hold};
+pub(crate) use admission::{BudgetStack, Crossing, Hold};
 pub(crate) use need::{FRAMING_TOKENS, HOSTED_TOKENS, Need, Needs, OUTPUT_FLOOR, Passes};
-pub(crate) use pool::StoredPool;
 pub use pool::{Balance, Pool, PoolBuilder, stored_balance};
 pub use window::Window;

@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 use dashmap::DashMap;
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::account::Account;
@@ -26,7 +25,7 @@ const FIRST_SWEEP: usize = 1024;
 #[derive(Clone)]
 pub struct Pool {
     shared: Arc<Shared>,
-    key: Option<Name>,
+    pub(crate) key: Option<Name>,
 }
 
 struct Shared {
@@ -46,9 +45,9 @@ struct Shared {
 pub struct PoolBuilder {
     name: Name,
     caps: Caps,
-    window: Option<Window>,
-    timezone: Option<String>,
-    by_owner: bool,
+    pub(crate) window: Option<Window>,
+    pub(crate) timezone: Option<String>,
+    pub(crate) by_owner: bool,
     max_keys: usize,
 }
 
@@ -215,6 +214,18 @@ impl Pool {
             .map_or_else(|| *self.shared.caps.read(), |account| account.open().caps)
     }
 
+    /// A builder of another pool like this one, without its spend.
+    pub(crate) fn to_builder(&self) -> PoolBuilder {
+        let calendar = self.shared.calendar.as_deref();
+        let timezone = calendar.and_then(|calendar| calendar.zone.iana_name());
+        PoolBuilder {
+            window: calendar.map(|calendar| calendar.window),
+            timezone: timezone.map(Into::into),
+            by_owner: self.shared.by_owner,
+            ..Self::builder(&self.shared.name, self.caps())
+        }
+    }
+
     pub(crate) fn caps_cost(&self) -> bool {
         self.caps().cost.is_some()
     }
@@ -259,48 +270,6 @@ pub fn stored_balance(pool: &Pool) -> (String, impl FnOnce(Amount, Amount) -> Ba
             ..balance
         },
     )
-}
-
-/// A request's pool in a journal. Its spend is in the store, so this is enough to draw on it again.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct StoredPool {
-    pub name: Name,
-    key: Option<Name>,
-    caps: Caps,
-    window: Option<Window>,
-    timezone: Option<String>,
-    by_owner: bool,
-}
-
-impl StoredPool {
-    pub(crate) fn of(pool: &Pool) -> Self {
-        let calendar = pool.shared.calendar.as_deref();
-        Self {
-            name: pool.shared.name.clone(),
-            key: pool.key.clone(),
-            caps: pool.caps(),
-            window: calendar.map(|calendar| calendar.window),
-            timezone: calendar
-                .and_then(|calendar| calendar.zone.iana_name())
-                .map(Into::into),
-            by_owner: pool.shared.by_owner,
-        }
-    }
-
-    pub(crate) fn restored(&self) -> Result<Pool, SetupError> {
-        let (window, timezone, by_owner) = (self.window, self.timezone.clone(), self.by_owner);
-        let pool = PoolBuilder {
-            window,
-            timezone,
-            by_owner,
-            ..Pool::builder(&self.name, self.caps)
-        }
-        .build()?;
-        Ok(Pool {
-            key: self.key.clone(),
-            ..pool
-        })
-    }
 }
 
 impl Shared {
@@ -390,7 +359,7 @@ impl Balance {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Usd;
+    use crate::base::money::Usd;
 
     #[test]
     fn keys_of_past_windows_are_dropped_and_those_with_spend_or_caps_are_kept() {

@@ -6,3 +6,91 @@ pub(crate) mod quote;
 pub(crate) mod summary;
 pub(crate) mod transcript;
 pub(crate) mod view;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use self::outputs::{Output, Outputs};
+use self::transcript::{Body, Entry};
+use crate::base::Name;
+use crate::base::content::{Media, Part, joined};
+
+/// What has been said and made on one branch of a run.
+pub(crate) struct Conversation {
+    pub entries: Vec<Entry>,
+    /// The text of the request, or of the orchestrator's step that the branch is in.
+    pub input: Arc<str>,
+    /// What came with the handoff to the node in control.
+    pub payload: Option<Arc<Value>>,
+    pub outputs: Arc<Outputs>,
+    /// The run is a turn of a session, or follows earlier turns.
+    pub has_other_turns: bool,
+    narrowing: Option<Narrowing>,
+}
+
+/// What the node in control was shown in place of the first entries.
+struct Narrowing {
+    shown: Vec<Entry>,
+    replaces: usize,
+}
+
+impl Conversation {
+    /// The entries of earlier turns, and then the user's request.
+    pub(crate) fn new(mut entries: Vec<Entry>, request: Vec<Part>, is_session: bool) -> Self {
+        let has_other_turns = is_session || !entries.is_empty();
+        let input = joined(&request);
+        entries.push(Entry::new(Body::User { parts: request }));
+        Self {
+            entries,
+            input,
+            payload: None,
+            outputs: Arc::default(),
+            has_other_turns,
+            narrowing: None,
+        }
+    }
+
+    /// The conversation of a branch under this one. It has these entries, and can read this one's outputs.
+    pub(crate) fn fork(&self, entries: Vec<Entry>) -> Self {
+        Self {
+            entries,
+            input: self.input.clone(),
+            payload: self.payload.clone(),
+            outputs: Outputs::over(self.outputs.clone()),
+            has_other_turns: self.has_other_turns,
+            narrowing: None,
+        }
+    }
+
+    /// A node gets control. It is `shown` less than all the entries if its edge says so.
+    pub(crate) fn arrive(&mut self, shown: Option<Vec<Entry>>, payload: Option<Arc<Value>>) {
+        let replaces = self.entries.len();
+        self.narrowing = shown.map(|shown| Narrowing { shown, replaces });
+        self.payload = payload;
+    }
+
+    /// What the node in control was shown, and all that has been added since.
+    pub(crate) fn seen(&self) -> Vec<Entry> {
+        match &self.narrowing {
+            Some(Narrowing { shown, replaces }) => [shown, &self.entries[*replaces..]].concat(),
+            None => self.entries.clone(),
+        }
+    }
+
+    pub(crate) fn keep_output(&mut self, name: Name, output: Output) {
+        Arc::make_mut(&mut self.outputs).own.insert(name, output);
+    }
+
+    /// Keeps artefacts by name. Nothing stands for one that was removed.
+    pub(crate) fn keep_files(&mut self, files: Vec<(Name, Option<Media>)>) {
+        if !files.is_empty() {
+            Arc::make_mut(&mut self.outputs).files.extend(files);
+        }
+    }
+
+    /// Takes over what a branch under this one has made.
+    pub(crate) fn absorb(&mut self, made: &Outputs) {
+        Arc::make_mut(&mut self.outputs).absorb(made);
+    }
+}

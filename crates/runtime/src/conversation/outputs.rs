@@ -18,6 +18,17 @@ pub(crate) struct Output {
     pub data: Option<Arc<Value>>,
 }
 
+impl Output {
+    /// An answer in plain text.
+    pub(crate) fn text(agent: Name, text: impl Into<Arc<str>>) -> Self {
+        Self {
+            agent,
+            text: text.into(),
+            data: None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outputs {
     pub own: IndexMap<Name, Output>,

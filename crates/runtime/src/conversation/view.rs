@@ -106,23 +106,23 @@ impl View {
         self.render(&Entry::note(correction));
     }
 
-    /// Drops reasoning state, which is bound to one model and one set of tools. Says whether there was any.
-    pub(crate) fn forget_reasoning(&mut self) -> bool {
-        let is_paused = |message: &Message| matches!(message, Message::Assistant(round) if round.reasoning.is_some() && round.tools.is_empty());
-        let mut had_any = self
-            .messages
-            .extract_if(.., |message| is_paused(message))
-            .count()
-            > 0;
-        for message in &mut self.messages {
-            if let Message::Assistant(round) = message
-                && round.reasoning.is_some()
-            {
+    pub(crate) fn has_reasoning(&self) -> bool {
+        self.messages.iter().any(|message| match message {
+            Message::Assistant(round) => round.reasoning.is_some(),
+            Message::User(_) => false,
+        })
+    }
+
+    /// Drops reasoning state, which is bound to one model and one set of tools, and any paused reply with it.
+    pub(crate) fn forget_reasoning(&mut self) {
+        self.messages.retain_mut(|message| match message {
+            Message::Assistant(round) if round.reasoning.is_some() => {
                 Arc::make_mut(round).reasoning = None;
-                had_any = true;
+                let was_paused = round.tools.is_empty();
+                !was_paused
             }
-        }
-        had_any
+            _ => true,
+        });
     }
 
     fn render(&mut self, entry: &Entry) {

@@ -1,272 +1,258 @@
-//! The executor. One loop, [`Branch::walk`], serves plain and streamed runs, delegates and composites' children.
+//! Everything that a run does which could come out differently another time: visits, decisions, questions to a person,
+//! model calls and tool calls.
 //!
-//! Every ending, a cancel too, travels up as a [`Stop`], so that each branch hands back its finished work.
+//! Only this folder takes a step key, takes a hold or writes the journal. Each effect goes the same way:
+//!
+//! 1. It takes the next key of its branch.
+//! 2. If an earlier drive recorded an outcome under that key, that is the outcome.
+//! 3. Otherwise it is carried out, unless the [`Mode`] forbids that, and recorded.
+//!
+//! So running, resuming and replaying are one loop, and `flow` need not know which it is in.
 
-mod attempt;
-mod branch;
-mod call;
-mod compose;
-mod compute;
-mod consent;
-mod dispatch;
-mod embedding;
-mod ending;
-mod fan_out;
-mod fault;
-mod handoff;
-mod hosted;
-mod invoke;
-mod log;
-mod offer;
-mod progress;
-mod recall;
-mod remote;
-mod router;
-mod seam;
-mod start;
-mod summary;
-mod tools;
-mod turn;
-mod worst_case;
+mod children;
+mod edges;
+mod evaluator;
+mod invocation;
+mod limits;
+mod lookahead;
+mod mode;
+mod model_call;
+mod question;
+mod run;
+mod scores;
+mod stored_run;
 
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
-use handoff_graph::NodeId;
-use serde_json::Value;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use self::branch::Branch;
-pub use self::branch::cancelled;
-pub use self::dispatch::Dispatcher;
-pub(crate) use self::embedding::warm_indexes;
-use self::handoff::Choice;
-pub(crate) use self::start::{Launch, drive};
-use crate::base::stop::{Stop, StopKind};
-use crate::conversation::outputs::Output;
-use crate::conversation::transcript::Entry;
-use crate::observe::{self, Measurement};
-use crate::report::event::{DraftOutcome, Event};
-use crate::team::topology::{Guard, Kind, Node, fixed, offered};
+pub(crate) use self::children::{BranchKey, Children, Siblings};
+pub(crate) use self::edges::EdgeClaim;
+pub(crate) use self::evaluator::Evaluator;
+pub(crate) use self::invocation::{INTERRUPTED, Invocation};
+use self::limits::LimitsInForce;
+pub(crate) use self::lookahead::{Lookahead, RecordedSummary};
+pub(crate) use self::mode::Mode;
+pub(crate) use self::model_call::{ModelCall, Prompt};
+pub(crate) use self::run::RunSetup;
+use self::run::RunState;
+pub(crate) use self::scores::{score_edges, warm_indexes};
+pub(crate) use self::stored_run::StoredRun;
+pub use self::stored_run::close_out;
+use crate::base::Name;
+use crate::base::key::Key;
+use crate::base::stop::{Stop, StopKind, cancelled};
+pub(crate) use crate::journal::Layout;
+use crate::journal::{Journal, Record, RecordKind};
+use crate::observe::{self, Measurement, Telemetry};
+use crate::plan::Plan;
+use crate::report::Handoff;
 
-/// Control arriving at a node.
-struct Arrival {
-    node: NodeId,
-    /// What the node is shown, if not the branch's whole transcript.
-    shown: Option<Vec<Entry>>,
-    payload: Option<Arc<Value>>,
-    /// What the sender answered, if control is coming back to a node that had handed off.
-    answer: Option<Output>,
+/// One branch's way to the world: its keys, its mode, its limits and what can interrupt it.
+pub(crate) struct Effects {
+    run: Arc<RunState>,
+    mode: Mode,
+    /// The key of the branch's latest step.
+    latest_key: Key,
+    limits: Arc<LimitsInForce>,
+    cancel: CancellationToken,
+    /// The node that has control.
+    agent: Name,
+    pub telemetry: Telemetry,
 }
 
-/// How a node gives up control.
-enum Next {
-    Handoff(Box<Choice>),
-    Answer(Output),
-    /// It called `exit_loop` or `sign_off` and said nothing, so the output before it stands.
-    Silence,
-}
+impl Effects {
+    pub(crate) fn plan(&self) -> &Arc<Plan> {
+        &self.run.plan
+    }
 
-impl Branch {
-    /// Follows edges from `arrival` until an answer has no fixed edge after it.
-    ///
-    /// Boxed, since a branch starts others that walk too.
-    fn walk(&mut self, mut arrival: Arrival) -> BoxFuture<'_, Result<Option<Output>, Stop>> {
-        async move {
-            loop {
-                let id = arrival.node;
-                let outer = self.tighten(id)?;
-                let step = self.step(arrival).await;
-                self.loosen(id, outer);
-                match step? {
-                    std::ops::ControlFlow::Continue(next) => arrival = next,
-                    std::ops::ControlFlow::Break(output) => return Ok(output),
-                }
-            }
+    pub(crate) fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The name of the node that has control.
+    pub(crate) fn agent(&self) -> &Name {
+        &self.agent
+    }
+
+    /// The effects of a branch under this one, in the same mode and under the same limits.
+    pub(crate) fn fork(&self, key: BranchKey) -> Self {
+        Self {
+            run: self.run.clone(),
+            mode: self.mode,
+            latest_key: key.0,
+            limits: self.limits.clone(),
+            cancel: self.cancel.clone(),
+            agent: self.agent.clone(),
+            telemetry: self.telemetry.fork(),
         }
-        .boxed()
     }
 
-    /// One visit, and the edge that leaves it.
-    async fn step(
+    /// Gives a node control, and puts that on record with the handoff that led there. Gives the visit's number.
+    pub(crate) fn begin_visit(
         &mut self,
-        arrival: Arrival,
-    ) -> Result<std::ops::ControlFlow<Option<Output>, Arrival>, Stop> {
-        use std::ops::ControlFlow::{Break, Continue};
-        let id = arrival.node;
-        let choice = match self.visit(arrival).await? {
-            Next::Handoff(choice) => choice,
-            Next::Silence => return Ok(Break(None)),
-            Next::Answer(output) if self.exits_loop || self.run.is_probe => {
-                return Ok(Break(Some(output)));
-            }
-            Next::Answer(output) => match self.fixed_choice(id).await? {
-                Some(mut choice) => {
-                    choice.answer = Some(output);
-                    choice
-                }
-                None => return Ok(Break(Some(output))),
-            },
-        };
-        self.take(choice).await.map(Continue)
-    }
+        agent: &Name,
+        handoff: Option<&Handoff>,
+        iteration: u32,
+    ) -> Result<u32, Stop> {
+        self.agent = agent.clone();
+        let number = self.run.visits.fetch_add(1, Ordering::Relaxed) + 1;
+        let key = self.take_key();
 
-    /// Gives a node control, inside its span and between its two events.
-    async fn visit(&mut self, arrival: Arrival) -> Result<Next, Stop> {
-        let plan = self.run.plan.clone();
-        let (id, node, started) = (
-            arrival.node,
-            plan.graph().node(arrival.node),
-            Instant::now(),
-        );
-        self.begin_visit(id, &node.name, arrival.payload.clone());
-        self.note_visit()?;
-        let model = plan.nodes[id.index()]
-            .model
-            .filter(|_| node.data.is_agent() && node.data.consults_model());
-        let span = observe::agent_span(
-            &self.span,
-            node,
-            model.map(|model| &plan.models[model].config),
-            self.depth,
-            self.iteration,
-        );
-        let outer = std::mem::replace(&mut self.span, span);
-        self.emit(|| Event::AgentStarted {
-            visit: self.visit.number,
-            agent: node.name.clone(),
-            depth: self.depth,
-        });
-
-        let mut next = self.work(node, arrival).await;
-
-        self.end_draft(DraftOutcome::Discarded);
-        let span = std::mem::replace(&mut self.span, outer);
-        observe::record_usage(&span, &self.visit.usage);
-        if let Err(stop) = &mut next
-            && stop.locate(&node.name)
+        if self
+            .recall(|| key.to_string(), RecordKind::Visit)?
+            .is_none()
         {
-            observe::mark_stopped(&span, stop);
+            self.note(Duration::ZERO, || {
+                let traceparent = match number {
+                    1 => observe::traceparent(self.telemetry.span()),
+                    _ => None,
+                };
+                let visit = Record::Visit {
+                    handoff: handoff.cloned().map(Box::new),
+                    iteration,
+                    traceparent,
+                };
+                (key.to_string(), visit)
+            });
         }
-        let error = next.as_ref().err().map(|stop| stop.kind().as_str());
-        self.measure(|take| {
-            take(Measurement::Agent {
-                operation: observe::operation(node),
-                name: &node.name,
-                time: started.elapsed(),
-                error,
-            })
-        });
-        self.emit(|| Event::AgentFinished {
-            visit: self.visit.number,
-            agent: node.name.clone(),
-        });
-        next
+        Ok(number)
     }
 
-    async fn work(
-        &mut self,
-        node: &Node,
-        Arrival {
-            node: id,
-            shown,
-            answer,
-            ..
-        }: Arrival,
-    ) -> Result<Next, Stop> {
-        self.narrowed = shown.clone().map(|shown| (shown, self.entries.len()));
-        let settings = &node.data;
-        self.guard(&settings.input_guards, self.input.clone(), "input guard")
-            .await?;
-        if settings.is_agent() {
-            return match self.choose(id, shown, answer).await? {
-                Next::Answer(output) => self.accept(id, output).await.map(Next::Answer),
-                other => Ok(other),
-            };
+    /// What earlier drives did at the next step, if the run is stored.
+    pub(crate) fn lookahead(&self) -> Option<Lookahead<'_>> {
+        Some(Lookahead::new(self.journal()?, &self.latest_key))
+    }
+
+    /// Measures, unless an earlier drive has measured the same.
+    pub(crate) fn measure(&self, take: impl FnOnce(&dyn Fn(Measurement<'_>))) {
+        if self.mode.may_act() && self.journal().is_none_or(Journal::has_caught_up) {
+            observe::measure(take);
         }
-        let mut given = shown.unwrap_or_else(|| self.entries.clone());
-        // Boxed, to keep the future of a plain agent small.
-        let output = match &settings.kind {
-            Kind::Parallel(fan) => Box::pin(self.fan_out(id, *fan, &given)).await?,
-            Kind::Loop(passes) => Box::pin(self.repeat(id, passes, &given)).await?,
-            Kind::Remote(tool) => Some(Box::pin(self.ask_remote(tool, &given)).await?),
-            Kind::Sequence(_) | Kind::Agent => Box::pin(self.sequence(id, &given)).await?,
-        };
-        let Some(output) = output else {
-            return Ok(Next::Silence);
-        };
-        let output = self.accept(id, output).await?;
-        if !self.exits_loop && offered(self.run.plan.clone().graph(), id).next().is_some() {
-            given.extend(self.entries.last().cloned());
-            if let handoff @ Next::Handoff(_) = Box::pin(self.choose(id, Some(given), None)).await?
-            {
-                return Ok(handoff);
+    }
+
+    fn take_key(&mut self) -> Key {
+        self.latest_key = self.latest_key.following();
+        self.latest_key.clone()
+    }
+
+    fn journal(&self) -> Option<&Journal> {
+        self.run.journal.as_deref()
+    }
+
+    /// The record in a row, if an earlier drive wrote one. It fails if that is the record of something else.
+    ///
+    /// Rows are named by closures, so that a run with no store never formats a key.
+    fn recall(
+        &self,
+        row: impl FnOnce() -> String,
+        kind: RecordKind<'_>,
+    ) -> Result<Option<&Record>, Stop> {
+        match self.journal() {
+            Some(journal) => journal.recall(&row(), &self.agent, kind),
+            None => Ok(None),
+        }
+    }
+
+    /// Adds a row and its record to the journal's next write, if this branch records anything.
+    fn note(&self, took: Duration, entry: impl FnOnce() -> (String, Record)) {
+        if let Some(journal) = self.journal()
+            && self.mode.may_act()
+        {
+            let (row, record) = entry();
+            journal.note(row, &self.agent, took, record);
+        }
+    }
+
+    /// Fails on a branch that may only follow the record.
+    fn check_may_act(&self, kind: RecordKind<'_>) -> Result<(), Stop> {
+        if self.mode.may_act() {
+            Ok(())
+        } else {
+            Err(Stop::unrecorded(&kind.words(&self.agent)))
+        }
+    }
+
+    /// The recorded outcome of a setting, or else that of `work`, which must change nothing outside the run.
+    async fn decide<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &Key,
+        setting: &str,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
+        let kind = RecordKind::Setting(setting);
+        if let Some(Record::Decided { outcome, .. }) = self.recall(|| key.to_string(), kind)? {
+            return T::deserialize(outcome).map_err(|error| {
+                let message = format!("the run's record is damaged ({error})");
+                Stop::new(StopKind::Store, message).caused_by(error)
+            });
+        }
+
+        self.check_may_act(kind)?;
+        let started = Instant::now();
+        let outcome = self.interruptible(work).await?;
+        self.note(started.elapsed(), || {
+            (key.to_string(), Record::decided(setting, &outcome))
+        });
+        Ok(outcome)
+    }
+
+    /// Fails if the run has been cancelled, or its time is up.
+    fn check_not_interrupted(&self) -> Result<(), Stop> {
+        if self.cancel.is_cancelled() {
+            return Err(cancelled());
+        }
+        match &self.limits.deadline {
+            Some(deadline) if deadline.has_passed() => Err(deadline.stop()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Does `work` unless a cancel or the deadline comes first. A panic in it becomes a stop.
+    async fn interruptible<T>(
+        &self,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
+        self.check_not_interrupted()?;
+        self.interruptible_once_begun(work).await
+    }
+
+    /// The same for work that is on record as begun, and so is polled at least once.
+    async fn interruptible_once_begun<T>(
+        &self,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
+        let deadline = self.limits.deadline.as_ref();
+        let out_of_time = async { Some(deadline?.passed().await) };
+        tokio::select! {
+            biased;
+            outcome = AssertUnwindSafe(work).catch_unwind() => {
+                outcome.unwrap_or_else(|panic| Err(self.panicked(&*panic)))
             }
+            () = self.cancel.cancelled() => Err(cancelled()),
+            Some(stop) = out_of_time => Err(stop),
         }
-        Ok(Next::Answer(output))
     }
 
-    /// Makes an answer the node's output, through its template and its guards, and puts it on record.
-    async fn accept(&mut self, id: NodeId, mut output: Output) -> Result<Output, Stop> {
-        let plan = self.run.plan.clone();
-        let node = plan.graph().node(id);
-        let is_own_words =
-            node.data.is_agent() && output.agent == node.name && node.data.output.is_none();
-        let author = if node.data.is_agent() && node.data.output.is_none() {
-            output.agent.clone()
-        } else {
-            node.name.clone()
-        };
-        if let Some(template) = &node.data.output {
-            let mut context = self.context();
-            Arc::make_mut(&mut context.outputs)
-                .own
-                .insert(node.name.clone(), output);
-            let text = self.write(template, context, "output").await?;
-            output = Output {
-                agent: node.name.clone(),
-                text: text.into(),
-                data: None,
-            };
-        }
-        self.guard(
-            &node.data.output_guards,
-            output.text.clone(),
-            "output guard",
-        )
-        .await?;
-        if is_own_words && !self.visit.has_draft {
-            self.draft(&output.text);
-        }
-        let is_final = is_own_words && self.is_last && fixed(plan.graph(), id).is_none();
-        self.end_draft(if is_final {
-            DraftOutcome::Final
-        } else {
-            DraftOutcome::Kept
-        });
-        self.progress.said(&node.name, &output.text);
-        self.entries.push(Entry::said(author, output.text.clone()));
-        self.keep_output(node.name.clone(), output.clone());
-        Ok(output)
+    fn panicked(&self, panic: &(dyn Any + Send)) -> Stop {
+        let words = panic_words(panic);
+        let message = format!("code called by `{}` panicked: {words}", self.agent);
+        Stop::new(StopKind::Topology, message)
     }
+}
 
-    async fn guard(&mut self, guards: &[Guard], text: Arc<str>, side: &str) -> Result<(), Stop> {
-        for guard in guards {
-            let context = self.context();
-            let refused = |why| {
-                Stop::new(
-                    StopKind::Guard,
-                    format!("the {side} of `{}` refused: {why}", context.agent()),
-                )
-            };
-            let verdict = async {
-                guard(context.clone(), text.to_string())
-                    .await
-                    .map_err(refused)
-            };
-            self.decide(&context.key, side, verdict).await?;
-        }
-        Ok(())
-    }
+fn panic_words(panic: &(dyn Any + Send)) -> &str {
+    panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref::<&str>().copied())
+        .unwrap_or("no message")
 }

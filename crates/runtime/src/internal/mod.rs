@@ -1,34 +1,75 @@
-//! What Handoff's other crates need, and the facade does not offer.
+//! What Handoff's other crates need and the facade does not offer, by the crate that needs it.
 
-pub use crate::api::request::probe;
-pub use crate::api::runtime::{
-    dispatching, embed_locally, fingerprint, is_dispatching, remember, review, store_of,
-    topology_of,
-};
-pub use crate::base::TARGET;
-pub use crate::base::amount::Amount;
-pub use crate::base::content::cut;
-pub use crate::base::digest::digest;
-pub use crate::base::price::{dearer_price, price_changing, price_in_percent};
-pub use crate::budget::{Draw, stored_balance};
-pub use crate::effects::{Dispatcher, cancelled};
-pub use crate::journal::backend::{
-    Backend, Content, Ending, Kept, Lease, Ledger, NewRun, Source, Stored, Write, Written,
-    store_error,
-};
-pub use crate::journal::{
-    Act, ActKind, Story, StoryVisit, SummaryFields, add_edge_use, close_out, summary_fields,
-    summary_of,
-};
-pub use crate::model::mend::{Half, half_characters, without_half_characters};
-pub use crate::model::{
-    Adviser, HostedBilling, IntendedUse, ModelDetails, ModelWarning, Reuse, legal_name, reuse_of,
-    reworded, with_details, with_output_room, with_own_price,
-};
-pub use crate::observe::{
-    Measurement, Observer, continue_trace, observe_with, trace_headers, traceparent,
-};
-pub use crate::routing::Lexicon;
-pub use crate::routing::index::{cosine, in_words};
-pub use crate::team::tool::defined_as;
-pub use crate::team::topology::{choices_of, draft_topology, outline_of, remote};
+/// What several of them need.
+pub mod shared {
+    pub use crate::base::TARGET;
+    pub use crate::base::content::cut;
+    pub use crate::base::digest::digest;
+    pub use crate::model::legal_name;
+    pub use crate::observe::trace_headers;
+}
+
+/// Building a runtime from a file, and reporting all the file's problems at once.
+pub mod config {
+    pub use crate::api::runtime::{remember, review};
+    pub use crate::model::absent_model;
+    pub use crate::team::tool::defined_as;
+    pub use crate::team::topology::draft_topology;
+}
+
+/// Drawing a topology, and testing its routing.
+pub mod inspect {
+    pub use crate::api::request::probe;
+    pub use crate::api::runtime::{embed_locally, topology_of};
+    pub use crate::routing::Lexicon;
+    pub use crate::routing::index::{cosine, in_words};
+    pub use crate::team::topology::{choices_of, outline_of};
+}
+
+/// What a provider knows of its models beyond the `Model` trait.
+pub mod providers {
+    pub use crate::base::price::{dearer_price, price_changing, price_in_percent};
+    pub use crate::model::mend::{Half, half_characters, without_half_characters};
+    pub use crate::model::{
+        Adviser, HostedBilling, IntendedUse, ModelDetails, ModelWarning, Reuse, reuse_of, reworded,
+        with_details, with_output_room, with_own_price,
+    };
+}
+
+/// Describing a served team.
+pub mod server {
+    pub use crate::api::runtime::is_dispatching;
+    pub use crate::team::topology::outline_of;
+}
+
+/// The backend trait, and all that passes through it.
+pub mod store {
+    pub use crate::api::runtime::store_of;
+    pub use crate::base::amount::Amount;
+    pub use crate::base::stop::cancelled;
+    pub use crate::budget::{Draw, stored_balance};
+    pub use crate::effects::close_out;
+    pub use crate::journal::backend::{
+        Backend, Content, Lease, Ledger, NewRun, RunData, RunEnd, Source, StoreFuture, Write,
+        Written, store_error, with_cause,
+    };
+    pub use crate::journal::{SummaryFields, add_edge_use, summary_fields, summary_of};
+}
+
+/// The seam to OpenTelemetry.
+pub mod telemetry {
+    pub use crate::observe::{Measurement, Observer, observe_with};
+}
+
+/// Handing runs to workers.
+pub mod temporal {
+    pub use crate::api::dispatch::Dispatcher;
+    pub use crate::api::runtime::{dispatching, fingerprint};
+    pub use crate::effects::close_out;
+    pub use crate::journal::backend::Backend;
+}
+
+/// Remote agents.
+pub mod tools {
+    pub use crate::team::topology::remote;
+}

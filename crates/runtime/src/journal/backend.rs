@@ -9,6 +9,8 @@ use futures::future::BoxFuture;
 
 use super::{RunStatus, RunSummary};
 use crate::base::amount::Amount;
+use crate::base::error::{BoxError, Cause};
+use crate::base::stop::{Stop, StopKind};
 use crate::budget::Draw;
 
 /// What a store could not do.
@@ -29,34 +31,70 @@ pub enum StoreErrorKind {
 
 /// A store's failure. Its message says what to try, and holds no password.
 #[derive(Clone)]
-pub struct StoreError(StoreErrorKind, String);
+pub struct StoreError {
+    kind: StoreErrorKind,
+    message: String,
+    cause: Option<Cause>,
+}
 
 impl StoreError {
     /// What the store could not do.
     pub fn kind(&self) -> StoreErrorKind {
-        self.0
+        self.kind
     }
 }
 
 pub fn store_error(kind: StoreErrorKind, message: impl Into<String>) -> StoreError {
-    StoreError(kind, message.into())
+    StoreError {
+        kind,
+        message: message.into(),
+        cause: None,
+    }
+}
+
+/// The same error, with a database's own as its `source()`.
+pub fn with_cause(error: StoreError, cause: impl Into<BoxError>) -> StoreError {
+    StoreError {
+        cause: Some(Cause::new(cause)),
+        ..error
+    }
 }
 
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.1)
+        f.write_str(&self.message)
     }
 }
 
 impl fmt::Debug for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.1)
+        f.write_str(&self.message)
     }
 }
 
-impl std::error::Error for StoreError {}
+impl std::error::Error for StoreError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_ref().map(Cause::as_error)
+    }
+}
 
-pub type Stored<T> = BoxFuture<'static, Result<T, StoreError>>;
+impl From<StoreError> for Stop {
+    fn from(error: StoreError) -> Self {
+        let message = error.to_string();
+        let stop = match error.kind() {
+            StoreErrorKind::NotFound | StoreErrorKind::Refused => {
+                Self::new(StopKind::Invalid, message)
+            }
+            StoreErrorKind::Busy | StoreErrorKind::Unavailable => {
+                Self::new(StopKind::Store, message).with_retryable(true)
+            }
+            StoreErrorKind::Unreadable => Self::new(StopKind::Store, message),
+        };
+        stop.caused_by(error)
+    }
+}
+
+pub type StoreFuture<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// Where runs are kept. `handoff::store::Store` is the one implementation.
 pub trait Backend: std::any::Any + Send + Sync {
@@ -66,22 +104,22 @@ pub trait Backend: std::any::Any + Send + Sync {
         run: String,
         owner: Option<String>,
         new: Option<Box<NewRun>>,
-    ) -> Stored<(Box<dyn Lease>, Kept)>;
+    ) -> StoreFuture<(Box<dyn Lease>, RunData)>;
 
     /// Where a run stands.
-    fn state(&self, run: String) -> Stored<RunStatus>;
+    fn state(&self, run: String) -> StoreFuture<RunStatus>;
 
     /// A run as it stands, with no right to drive it.
-    fn read(&self, run: String, owner: Option<String>) -> Stored<Kept>;
+    fn read(&self, run: String, owner: Option<String>) -> StoreFuture<RunData>;
 }
 
 /// The right to drive one run. Dropping it gives that up, and charges the calls in flight at their holds.
 pub trait Lease: Send + Sync {
     /// All of it or none. It takes place, after all earlier ones, whether or not the future is awaited.
-    fn write(&self, write: Write) -> Stored<Written>;
+    fn write(&self, write: Write) -> StoreFuture<Written>;
 
     /// Gives the lease up, and leaves the run as the last write left it.
-    fn release(&self) -> Stored<()>;
+    fn release(&self) -> StoreFuture<()>;
 }
 
 /// The shape of a topology and the file that it came from, under an id made of both.
@@ -109,7 +147,7 @@ pub struct Content {
 }
 
 /// One run as it is stored.
-pub struct Kept {
+pub struct RunData {
     /// This `open` created it.
     pub is_new: bool,
     pub summary: RunSummary,
@@ -134,7 +172,7 @@ pub struct Write {
     pub amended: Option<(Arc<Source>, String)>,
     pub ledger: Option<Ledger>,
     /// It gives the lease up too.
-    pub ending: Option<Box<Ending>>,
+    pub ending: Option<Box<RunEnd>>,
 }
 
 pub enum Ledger {
@@ -154,7 +192,7 @@ pub enum Ledger {
     Look(Vec<Draw>),
 }
 
-pub struct Ending {
+pub struct RunEnd {
     pub summary: RunSummary,
     pub text: String,
     /// The session's history from now on, if the turn completed.

@@ -19,7 +19,7 @@ pub(super) fn damaged(fault: impl std::fmt::Display) -> StoreError {
 }
 
 #[derive(Default)]
-pub(super) struct ContentStore {
+pub(crate) struct ContentStore {
     /// Keeps one owner's attachments apart from another's.
     owner: String,
     loaded: HashMap<String, String>,
@@ -45,6 +45,17 @@ fn each_media(value: &mut Value, change: &mut impl FnMut(&mut String)) {
 }
 
 impl ContentStore {
+    /// Unpacks each value of some stored pairs, such as rows or decisions.
+    pub(super) fn unpack_each<T: DeserializeOwned, C: FromIterator<(String, T)>>(
+        &self,
+        pairs: Vec<(String, String)>,
+    ) -> Result<C, StoreError> {
+        pairs
+            .into_iter()
+            .map(|(key, text)| Ok((key, self.unpack(&text)?)))
+            .collect()
+    }
+
     pub(super) fn new(owner: Option<&str>, content: Content) -> Self {
         let loaded: HashMap<_, _> = content.pieces.into_iter().chain(content.blobs).collect();
         Self {

@@ -5,44 +5,32 @@
 
 pub(crate) mod backend;
 mod content_store;
+mod ending;
 mod format;
 mod opening;
 mod request_digest;
-mod timeline;
+pub mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::Value;
 use tokio::time::Instant;
 
-use self::backend::{Lease, Ledger, StoreError, StoreErrorKind, Write, Written};
+use self::backend::{Lease, Ledger, Write, Written};
 use self::content_store::ContentStore;
+pub(crate) use self::format::limits::StoredLimits;
 pub(crate) use self::format::row::{CallRow, Layout, Record, RecordKind, RequestDigest, Row};
 pub use self::format::summary::{
     EdgeUse, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields, summary_of,
 };
-pub use self::opening::close_out;
-pub(crate) use self::opening::{Intent, Opened, open, source_of};
-pub use self::timeline::{Act, ActKind, Story, StoryVisit};
+pub(crate) use self::opening::{Intent, Storage, Submission};
+pub(crate) use self::request_digest::Asked;
 use crate::base::Name;
 use crate::base::approval::Decision;
 use crate::base::key::{self, Key};
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::transcript::Entry;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Stage {
-    /// Running over the record alone, unseen, and putting its spend back on the books.
-    Checking,
-    /// The same, in view.
-    Replaying,
-    /// Going over the record again, on the way to what is new.
-    Recalling,
-    Live,
-}
 
 pub(crate) struct Journal {
     /// What earlier drives wrote.
@@ -51,31 +39,22 @@ pub(crate) struct Journal {
     /// Nothing in a replay.
     lease: Option<Box<dyn Lease>>,
     summary: RunSummary,
-    /// For how long earlier drives ran, and since when this one has.
-    clock: (Duration, Instant),
+    /// For how long earlier drives ran.
+    earlier_time: Duration,
+    opened_at: Instant,
     state: Mutex<State>,
 }
 
 struct State {
-    stage: Stage,
+    has_written: bool,
     contents: ContentStore,
     /// What has no effect outside the run waits here for the next write that has.
     unsent: Write,
+    /// Those that have had control in this drive.
     agents: HashSet<Name>,
+    /// The recorded rows that the run has not come to yet.
     unread: BTreeSet<String>,
     divergences: Vec<(String, Stop)>,
-}
-
-impl From<StoreError> for Stop {
-    fn from(error: StoreError) -> Self {
-        match error.kind() {
-            StoreErrorKind::NotFound | StoreErrorKind::Refused => {
-                Stop::new(StopKind::Invalid, error.to_string())
-            }
-            kind => Stop::new(StopKind::Store, error.to_string())
-                .with_retryable(kind != StoreErrorKind::Unreadable),
-        }
-    }
 }
 
 fn milliseconds(time: Duration) -> u64 {
@@ -83,17 +62,25 @@ fn milliseconds(time: Duration) -> u64 {
 }
 
 impl Journal {
-    pub(crate) fn stage(&self) -> Stage {
-        self.state.lock().stage
+    pub(crate) fn has_record(&self) -> bool {
+        !self.recorded.is_empty()
     }
 
-    pub(crate) fn enter(&self, stage: Stage) {
-        self.state.lock().stage = stage;
+    /// Whether the run is past what earlier drives did.
+    pub(crate) fn has_caught_up(&self) -> bool {
+        !self.has_record() || self.state.lock().has_written
+    }
+
+    /// The rows of this key's branch, and of the branches under it.
+    fn rows_in_branch<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = (&'a String, &'a Row)> {
+        self.recorded
+            .range(key.branch.to_string()..)
+            .take_while(|(row, _)| row.starts_with(&*key.branch))
     }
 
     /// For how long the run has been driven, over all its drives.
     pub(crate) fn elapsed(&self) -> Duration {
-        self.clock.0 + self.clock.1.elapsed()
+        self.earlier_time + self.opened_at.elapsed()
     }
 
     /// The row at `key`, without counting it as reached.
@@ -123,8 +110,7 @@ impl Journal {
 
     /// Whether the visit that is at `key` went on to make another call under these instructions.
     pub(crate) fn has_later_call(&self, key: &Key, instructions: &str) -> bool {
-        let branch = self.recorded.range(key.branch.to_string()..);
-        let branch = branch.take_while(|(row, _)| row.starts_with(&*key.branch));
+        let branch = self.rows_in_branch(key);
         let mut later: Vec<_> = branch.filter(|(row, _)| key.is_before(row)).collect();
         later.sort_by_cached_key(|(row, _)| key::in_order(row));
 
@@ -135,7 +121,7 @@ impl Journal {
             .any(|event| match event {
                 Record::Call(call) => state
                     .contents
-                    .get::<String>(&call.print.instructions)
+                    .get::<String>(&call.digest.instructions)
                     .is_ok_and(|then| then == instructions),
                 _ => false,
             })
@@ -164,19 +150,13 @@ impl Journal {
 
     /// Whether earlier drives got into the branch of these keys.
     pub(crate) fn has_entered(&self, keys: &Key) -> bool {
-        self.recorded
-            .range(keys.branch.to_string()..)
-            .next()
-            .is_some_and(|(key, _)| key.starts_with(&*keys.branch))
+        self.rows_in_branch(keys).next().is_some()
     }
 
     /// For how long earlier drives worked on the steps after `first`, up to `last`.
     pub(crate) fn time_between(&self, first: &Key, last: &Key) -> Duration {
-        let branch = self
-            .recorded
-            .range(first.branch.to_string()..)
-            .take_while(|(key, _)| key.starts_with(&*first.branch));
-        let rows = branch
+        let rows = self
+            .rows_in_branch(first)
             .filter(|(key, _)| first.leads_to(last, key))
             .map(|(_, row)| (row.at, row.at.saturating_add(row.took)));
         let span = rows.reduce(|(from, to), (start, end)| (from.min(start), to.max(end)));
@@ -208,30 +188,22 @@ impl Journal {
         stop
     }
 
-    /// The first difference that a run over the record met, or else the first row that it never came to.
-    pub(crate) fn divergence(&self) -> Option<Stop> {
+    /// Fails with the first difference that a run over the record met, or else the first row that it never came to.
+    pub(crate) fn check_matches(&self) -> Result<(), Stop> {
         let state = self.state.lock();
-        if let Some((_, stop)) = state
-            .divergences
-            .iter()
-            .min_by_key(|(key, _)| key::in_order(key))
-        {
-            return Some(stop.clone());
+        let divergences = state.divergences.iter();
+        if let Some((_, stop)) = divergences.min_by_key(|(key, _)| key::in_order(key)) {
+            return Err(stop.clone());
         }
-        let key = state
-            .unread
-            .iter()
-            .min_by_key(|key| key::in_order(key))?
-            .clone();
+        let first_unread = state.unread.iter().min_by_key(|key| key::in_order(key));
+        let Some(key) = first_unread.cloned() else {
+            return Ok(());
+        };
         drop(state);
+
         let row = &self.recorded[&key];
-        Some(self.diverge(
-            &key,
-            &format!(
-                "the run no longer comes to {}",
-                row.kind().words(&row.agent)
-            ),
-        ))
+        let missed = row.kind().words(&row.agent);
+        Err(self.diverge(&key, &format!("the run no longer comes to {missed}")))
     }
 
     pub(crate) fn keep_list(&self, entries: &[Entry]) -> String {
@@ -255,41 +227,19 @@ impl Journal {
         if matches!(event, Record::Visit { .. }) && state.agents.insert(agent.clone()) {
             state.unsent.agents.push(agent.to_string());
         }
-        (
-            key,
-            state.contents.pack(&Row {
-                agent: agent.clone(),
-                at,
-                took: milliseconds(took),
-                event,
-            }),
-        )
+        let row = Row {
+            agent: agent.clone(),
+            at,
+            took: milliseconds(took),
+            event,
+        };
+        (key, state.contents.pack(&row))
     }
 
     /// Adds a row to the next write.
     pub(crate) fn note(&self, key: String, agent: &Name, took: Duration, event: Record) {
         let row = self.row(key, agent, took, event);
         self.state.lock().unsent.rows.push(row);
-    }
-
-    pub(crate) fn note_outcome(
-        &self,
-        key: String,
-        agent: &Name,
-        took: Duration,
-        setting: &str,
-        outcome: &impl Serialize,
-    ) {
-        let outcome: Value = serde_json::json!(outcome);
-        self.note(
-            key,
-            agent,
-            took,
-            Record::Decided {
-                setting: setting.into(),
-                outcome,
-            },
-        );
     }
 
     /// Writes all that has been noted, and `ledger` with it.
@@ -305,8 +255,8 @@ impl Journal {
         let written = {
             let mut state = self.state.lock();
             let mut write = std::mem::take(&mut state.unsent);
-            (write.content, state.stage) =
-                (std::mem::take(&mut state.contents.unsent), Stage::Live);
+            write.content = std::mem::take(&mut state.contents.unsent);
+            state.has_written = true;
             complete(&mut write);
             lease.write(write)
         };

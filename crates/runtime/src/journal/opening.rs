@@ -1,34 +1,29 @@
-//! The two ends of a stored run: its request going into the store or coming back out, and its ending.
+//! The start of a drive: a request goes into the store, or comes back out of it with all that earlier drives wrote.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::backend::{
-    Backend, Ending, Kept, Lease, NewRun, Source, StoreError, StoreErrorKind, Write, store_error,
-};
-use super::content_store::{ContentStore, damaged};
-use super::{Journal, Row, Stage, State, Story, milliseconds};
-use super::{RunStatus, RunSummary, SummaryFields};
-use crate::api::request::Request;
+use super::backend::{Backend, Lease, NewRun, RunData, Source, StoreError, Write};
+use super::content_store::ContentStore;
+use super::format::run::{StoredEnding, StoredHistory, StoredRequest, StoredSource};
+use super::{Journal, Row, RunSummary, State, StoredLimits, SummaryFields};
 use crate::base::Name;
-use crate::base::content::{Media, joined};
+use crate::base::content::{Part, joined};
 use crate::base::digest::digest;
-use crate::base::money::Usd;
 use crate::base::stop::{Stop, StopKind};
-use crate::budget::limits::StoredLimits;
+use crate::budget::limits::Limits;
 use crate::conversation::transcript::{Body, Entry, History};
-use crate::plan::Plan;
-use crate::report::{Report, ReportFields, Status};
+use crate::report::Report;
 use crate::team::topology::Topology;
 
-const INPUT_CHARACTERS: usize = 120;
+const PREVIEW_CHARACTERS: usize = 120;
 
+/// Why a run is opened.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Intent {
     /// A new run, or one of this id and the same request that is stored already.
@@ -39,400 +34,247 @@ pub(crate) enum Intent {
     Join,
 }
 
-pub(crate) struct Opened {
-    pub journal: Arc<Journal>,
-    /// The report with which the run last ended, unless it has been driven since.
-    pub ending: Option<Report>,
+/// Where a runtime keeps its runs, and what each of them remembers of that runtime.
+pub(crate) struct Storage {
+    pub backend: Arc<dyn Backend>,
+    source: Arc<Source>,
+    topology_name: String,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct StoredRequest {
-    pub input: String,
-    start_at: Option<String>,
-    vars: Map<String, Value>,
-    limits: StoredLimits,
-    #[serde(default)]
-    depth: u32,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct StoredHistory {
-    entries: String,
-    active_agent: Option<Name>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredEnding {
-    report: Value,
-    turn: StoredHistory,
-    artefacts: Vec<Media>,
-    #[serde(deserialize_with = "Usd::stored")]
-    priced: Usd,
-}
-
-impl StoredHistory {
-    fn of(entries: &[Entry], active_agent: Option<Name>, contents: &mut ContentStore) -> Self {
+impl Storage {
+    /// `origin` is whatever it takes to build the runtime again, such as a file.
+    pub(crate) fn new(
+        backend: Arc<dyn Backend>,
+        topology: &Topology,
+        origin: Option<&Value>,
+    ) -> Self {
+        let source = StoredSource {
+            outline: topology.outline(),
+            origin: origin.cloned(),
+        };
+        let text = json!(source).to_string();
         Self {
-            entries: contents.keep_list(entries),
-            active_agent,
-        }
-    }
-
-    fn restored(self, contents: &ContentStore) -> Result<History, StoreError> {
-        Ok(History::of(
-            contents.list(&self.entries)?,
-            self.active_agent,
-        ))
-    }
-}
-
-/// `origin` is whatever it takes to build the runtime again, such as a file.
-pub(crate) fn source_of(topology: &Topology, origin: Option<&Value>) -> Arc<Source> {
-    let text = json!({"outline": topology.outline(), "origin": origin}).to_string();
-    Arc::new(Source {
-        id: digest(&[&text]),
-        text,
-    })
-}
-
-pub(super) fn report_of(ending: &str, contents: &ContentStore) -> Result<Report, StoreError> {
-    let StoredEnding {
-        report,
-        turn,
-        artefacts,
-        priced,
-    } = contents.unpack(ending)?;
-    let fields = ReportFields::deserialize(report).map_err(damaged)?;
-    Ok(Report(Arc::new(ReportFields {
-        turn: turn.restored(contents)?,
-        artefacts,
-        priced,
-        ..fields
-    })))
-}
-
-pub(super) fn rows_of(
-    rows: Vec<(String, String)>,
-    contents: &ContentStore,
-) -> Result<BTreeMap<String, Row>, StoreError> {
-    rows.into_iter()
-        .map(|(key, text)| Ok((key, contents.unpack(&text)?)))
-        .collect()
-}
-
-/// Opens the run's journal, and makes `request` what the store has for this run.
-pub(crate) async fn open(
-    (store, source): &(Arc<dyn Backend>, Arc<Source>),
-    plan: &Plan,
-    id: &str,
-    request: &mut Request,
-    intent: Intent,
-) -> Result<Opened, Stop> {
-    let owner = request.owner.as_deref().map(String::from);
-    let mut asked = None;
-    let (lease, kept) = match intent {
-        Intent::Replay => (None, store.read(id.into(), owner).await?),
-        Intent::Join => {
-            asked =
-                Some(new_run(plan, id, request, source).1).filter(|_| !request.parts.is_empty());
-            (None, store.read(id.into(), owner).await?)
-        }
-        Intent::Resume => store
-            .open(id.into(), owner, None)
-            .await
-            .map(|(lease, kept)| (Some(lease), kept))?,
-        Intent::Run => {
-            let (new, print) = new_run(plan, id, request, source);
-            asked = Some(print);
-            store
-                .open(id.into(), owner, Some(new))
-                .await
-                .map(|(lease, kept)| (Some(lease), kept))?
-        }
-    };
-    let (journal, rest) = Journal::new(lease, kept);
-    match journal.restore(rest, request, asked, source) {
-        Ok((journal, ending)) => Ok(Opened {
-            journal: Arc::new(journal),
-            ending,
-        }),
-        Err((journal, stop)) => {
-            journal.release().await;
-            Err(stop)
+            backend,
+            source: Arc::new(Source {
+                id: digest(&[&text]),
+                text,
+            }),
+            topology_name: topology.name().into(),
         }
     }
 }
 
-/// What makes two requests the same.
-type Asked = (String, Map<String, Value>, Option<Name>, Option<Name>);
+/// The part of a request that a store keeps.
+#[derive(Clone, Default)]
+pub(crate) struct Submission {
+    pub parts: Vec<Part>,
+    pub history: History,
+    pub start_at: Option<String>,
+    pub vars: Map<String, Value>,
+    pub owner: Option<Name>,
+    pub session: Option<Name>,
+    pub labels: BTreeMap<String, String>,
+    pub limits: Limits,
+    pub depth: u32,
+}
 
-fn new_run(plan: &Plan, id: &str, request: &Request, source: &Arc<Source>) -> (Box<NewRun>, Asked) {
-    let mut contents = ContentStore::new(request.owner.as_deref(), Default::default());
-    let kept = StoredRequest {
-        input: contents.keep_list(&[Entry::new(Body::User {
-            parts: request.parts.clone(),
-        })]),
-        start_at: request.start_at.clone(),
-        vars: request.vars.clone(),
-        limits: StoredLimits::of(&request.limits),
-        depth: request.depth,
-    };
-    let history = StoredHistory::of(
-        &request.history.entries,
-        request.history.active_agent.clone(),
-        &mut contents,
-    );
-    let summary = RunSummary(SummaryFields {
-        run_id: id.into(),
-        topology: plan.topology.name().into(),
-        owner: request.owner.as_deref().map(Into::into),
-        session: request.session.as_deref().map(Into::into),
-        labels: request.labels.clone(),
-        started: jiff::Timestamp::now(),
-        input_preview: joined(&request.parts)
-            .chars()
-            .take(INPUT_CHARACTERS)
-            .collect(),
-        ..SummaryFields::default()
-    });
-    let (text, history) = (contents.pack(&kept), contents.pack(&history));
-    let new = NewRun {
-        summary,
-        source: source.clone(),
-        request: text,
-        history,
-        content: contents.unsent,
-    };
-    (
-        Box::new(new),
-        (
-            kept.input,
-            kept.vars,
-            request.owner.clone(),
-            request.session.clone(),
-        ),
-    )
+impl Submission {
+    fn input_entry(&self) -> Entry {
+        Entry::new(Body::User {
+            parts: self.parts.clone(),
+        })
+    }
+
+    fn as_new_run(&self, id: &str, storage: &Storage) -> Box<NewRun> {
+        let mut contents = ContentStore::new(self.owner.as_deref(), Default::default());
+        let request = StoredRequest {
+            input: contents.keep_list(&[self.input_entry()]),
+            start_at: self.start_at.clone(),
+            vars: self.vars.clone(),
+            limits: StoredLimits::of(&self.limits),
+            depth: self.depth,
+        };
+        let history = StoredHistory::of(
+            &self.history.entries,
+            self.history.active_agent.clone(),
+            &mut contents,
+        );
+        let input = joined(&self.parts);
+        let summary = RunSummary(SummaryFields {
+            run_id: id.into(),
+            topology: storage.topology_name.clone(),
+            owner: self.owner.as_deref().map(Into::into),
+            session: self.session.as_deref().map(Into::into),
+            labels: self.labels.clone(),
+            started: jiff::Timestamp::now(),
+            input_preview: input.chars().take(PREVIEW_CHARACTERS).collect(),
+            ..SummaryFields::default()
+        });
+        Box::new(NewRun {
+            summary,
+            source: storage.source.clone(),
+            request: contents.pack(&request),
+            history: contents.pack(&history),
+            content: contents.unsent,
+        })
+    }
+
+    /// Whether this asks what the stored run was asked, for the same owner and session.
+    fn is_same_as(&self, stored: &StoredRequest, summary: &RunSummary) -> bool {
+        let mut contents = ContentStore::new(self.owner.as_deref(), Default::default());
+        contents.keep_list(&[self.input_entry()]) == stored.input
+            && self.vars == stored.vars
+            && self.owner.as_deref() == summary.owner()
+            && self.session.as_deref() == summary.session()
+    }
+
+    /// Becomes what the stored run was asked. Limits that are set here replace the stored ones.
+    fn restore(
+        &mut self,
+        stored: &StoredRequest,
+        summary: &RunSummary,
+        contents: &ContentStore,
+    ) -> Result<(), Stop> {
+        if let [input] = &*contents.list(&stored.input)?
+            && let Body::User { parts } = input.body()
+        {
+            self.parts.clone_from(parts);
+        }
+        self.start_at.clone_from(&stored.start_at);
+        self.vars.clone_from(&stored.vars);
+        self.owner = summary.owner().map(Into::into);
+        self.session = summary.session().map(Into::into);
+        self.labels.clone_from(&summary.0.labels);
+        self.limits = stored.limits.restored(&self.limits)?;
+        self.depth = stored.depth;
+        Ok(())
+    }
 }
 
 impl Journal {
-    /// A journal that has only the lease and the content, and the rest of what was kept.
-    fn new(lease: Option<Box<dyn Lease>>, mut kept: Kept) -> (Box<Self>, Kept) {
-        let state = State {
-            stage: Stage::Live,
-            contents: ContentStore::new(kept.summary.owner(), std::mem::take(&mut kept.content)),
-            unsent: Write::default(),
-            agents: HashSet::new(),
-            unread: Default::default(),
-            divergences: Vec::new(),
+    /// Opens a run's journal, and makes `submission` what the store has for that run.
+    ///
+    /// It also gives the report with which the run last ended, unless it has been driven since.
+    pub(crate) async fn open(
+        storage: &Storage,
+        id: &str,
+        submission: &mut Submission,
+        intent: Intent,
+    ) -> Result<(Self, Option<Report>), Stop> {
+        let owner = submission.owner.as_deref().map(String::from);
+        let (lease, mut data) = match intent {
+            Intent::Replay | Intent::Join => (None, storage.backend.read(id.into(), owner).await?),
+            Intent::Run | Intent::Resume => {
+                let new = (intent == Intent::Run).then(|| submission.as_new_run(id, storage));
+                let (lease, data) = storage.backend.open(id.into(), owner, new).await?;
+                (Some(lease), data)
+            }
         };
-        let journal = Self {
-            recorded: BTreeMap::new(),
-            decisions: Default::default(),
-            lease,
-            summary: kept.summary.clone(),
-            clock: (Duration::ZERO, Instant::now()),
-            state: Mutex::new(state),
-        };
-        (Box::new(journal), kept)
+
+        let mut journal = Self::without_record(lease, &mut data, Duration::ZERO);
+        match journal.load(data, submission, intent, storage) {
+            Ok(ending) => Ok((journal, ending)),
+            Err(stop) => {
+                journal.release().await;
+                Err(stop)
+            }
+        }
     }
 
-    fn restore(
-        mut self: Box<Self>,
-        kept: Kept,
-        request: &mut Request,
-        asked: Option<Asked>,
-        source: &Arc<Source>,
-    ) -> Result<(Self, Option<Report>), (Box<Self>, Stop)> {
-        match self.load(kept, request, asked, source) {
-            Ok(ending) => Ok((*self, ending)),
-            Err(stop) => Err((self, stop)),
+    /// A journal that has the run's content and none of its rows, which is enough to end the run.
+    pub(crate) fn without_record(
+        lease: Option<Box<dyn Lease>>,
+        data: &mut RunData,
+        earlier_time: Duration,
+    ) -> Self {
+        let state = State {
+            has_written: false,
+            contents: ContentStore::new(data.summary.owner(), std::mem::take(&mut data.content)),
+            unsent: Write::default(),
+            agents: HashSet::new(),
+            unread: BTreeSet::new(),
+            divergences: Vec::new(),
+        };
+        Self {
+            recorded: BTreeMap::new(),
+            decisions: HashMap::new(),
+            lease,
+            summary: data.summary.clone(),
+            earlier_time,
+            opened_at: Instant::now(),
+            state: Mutex::new(state),
         }
     }
 
     fn load(
         &mut self,
-        kept: Kept,
-        request: &mut Request,
-        asked: Option<Asked>,
-        source: &Arc<Source>,
+        data: RunData,
+        submission: &mut Submission,
+        intent: Intent,
+        storage: &Storage,
     ) -> Result<Option<Report>, Stop> {
         let State {
-            contents,
-            unsent,
-            unread,
-            ..
+            contents, unsent, ..
         } = self.state.get_mut();
-        if kept.is_new && request.session.is_none() {
+
+        if !data.is_new || submission.session.is_some() {
+            submission.history = history_of(&data.history, contents)?;
+        }
+        if data.is_new {
             return Ok(None);
         }
-        request.history = match &*kept.history {
-            "" => History::new(),
-            history => contents
-                .unpack::<StoredHistory>(history)?
-                .restored(contents)?,
+
+        let mut stored: StoredRequest = contents.unpack(&data.request)?;
+        // One who joins a run by its id alone has nothing to compare.
+        let asks_again = match intent {
+            Intent::Run => true,
+            Intent::Join => !submission.parts.is_empty(),
+            Intent::Resume | Intent::Replay => false,
         };
-        if kept.is_new {
-            return Ok(None);
-        }
-        let (mut stored, summary) = (
-            contents.unpack::<StoredRequest>(&kept.request)?,
-            &kept.summary,
-        );
-        (request.owner, request.session) = (
-            summary.owner().map(Into::into),
-            summary.session().map(Into::into),
-        );
-        let same = (
-            stored.input.clone(),
-            stored.vars.clone(),
-            request.owner.clone(),
-            request.session.clone(),
-        );
-        if asked.is_some_and(|asked| asked != same) {
+        if asks_again && !submission.is_same_as(&stored, &data.summary) {
             let message = format!(
                 "there is a run `{}` already, of another request; give this one another id",
-                summary.run_id()
+                data.summary.run_id()
             );
             return Err(Stop::new(StopKind::Invalid, message));
         }
-        if let [input] = &*contents.list(&stored.input)?
-            && let Body::User { parts } = input.body()
-        {
-            request.parts.clone_from(parts);
-        }
-        request.limits = stored.limits.restored(&request.limits)?;
-        stored.limits = StoredLimits::of(&request.limits);
-        unsent.amended = Some((source.clone(), contents.pack(&stored)));
-        request.depth = stored.depth;
-        (request.start_at, request.vars, request.labels) =
-            (stored.start_at, stored.vars, summary.0.labels.clone());
 
-        self.recorded = rows_of(kept.rows, contents)?;
-        *unread = self.recorded.keys().cloned().collect();
-        let decisions = kept
-            .decisions
-            .into_iter()
-            .map(|(id, text)| Ok((id, contents.unpack(&text)?)));
-        self.decisions = decisions.collect::<Result<_, StoreError>>()?;
-        let latest = self
-            .recorded
-            .values()
-            .map(|row| row.at.saturating_add(row.took))
-            .max();
-        self.clock = (
-            summary
-                .time()
-                .max(Duration::from_millis(latest.unwrap_or(0))),
-            Instant::now(),
-        );
-        let ending = kept
-            .ending
-            .map(|ending| report_of(&ending, contents))
-            .transpose()?;
+        submission.restore(&stored, &data.summary, contents)?;
+        stored.limits = StoredLimits::of(&submission.limits);
+        unsent.amended = Some((storage.source.clone(), contents.pack(&stored)));
+
+        Ok(self.load_record(data)?)
+    }
+
+    fn load_record(&mut self, data: RunData) -> Result<Option<Report>, StoreError> {
+        let state = self.state.get_mut();
+        self.recorded = state.contents.unpack_each(data.rows)?;
+        self.decisions = state.contents.unpack_each(data.decisions)?;
+        state.unread = self.recorded.keys().cloned().collect();
+
+        // A drive that was cut off never stored its time, but its rows tell.
+        let end_of = |row: &Row| Duration::from_millis(row.at.saturating_add(row.took));
+        let row_ends = self.recorded.values().map(end_of);
+        self.earlier_time = row_ends.fold(data.summary.time(), Duration::max);
+        self.opened_at = Instant::now();
+
+        let Some(ending) = data.ending else {
+            return Ok(None);
+        };
+        let report = StoredEnding::unpack(&ending, &state.contents)?;
         if self.lease.is_none() {
             // A replay ends where the run did, whatever has been decided since.
-            ending
-                .iter()
-                .flat_map(Report::pending)
-                .for_each(|item| drop(self.decisions.remove(item.id())));
-        }
-        Ok(ending)
-    }
-
-    pub(crate) fn has_record(&self) -> bool {
-        !self.recorded.is_empty()
-    }
-
-    /// Leaves the run for a worker to take, and gives the lease up.
-    pub(crate) async fn queue(&self) -> Result<(), Stop> {
-        let summary = RunSummary(SummaryFields {
-            status: RunStatus::Queued,
-            stop_kind: None,
-            ..self.summary.0.clone()
-        });
-        self.send(|write| {
-            write.ending = Some(Box::new(Ending {
-                summary,
-                text: String::new(),
-                history: None,
-            }))
-        })
-        .await
-        .map(drop)
-    }
-
-    /// Stores the ending, and gives the lease up. `history` is the conversation before this turn.
-    pub(crate) async fn end(&self, report: &Report, history: &[Entry]) -> Result<(), Stop> {
-        let mut fields = SummaryFields {
-            status: report.status().into(),
-            time_ms: milliseconds(self.elapsed()),
-            path: report.path().clone(),
-            stop_kind: report.stop().map(Stop::kind),
-            usage: report.usage(),
-            usage_by_agent: report
-                .usage_by_agent()
-                .map(|(agent, usage)| (agent.into(), usage))
-                .collect(),
-            ..self.summary.0.clone()
-        };
-        fields.count_edges(report.handoffs().iter());
-        let ending = {
-            let (contents, turn) = (&mut self.state.lock().contents, report.turn());
-            let goes_on = fields.status == RunStatus::Completed && fields.session.is_some();
-            let history = goes_on.then(|| {
-                let whole = StoredHistory::of(
-                    &[history, &turn.entries].concat(),
-                    turn.active_agent.clone(),
-                    contents,
-                );
-                contents.pack(&whole)
-            });
-            let kept = StoredEnding {
-                report: json!(report),
-                turn: StoredHistory::of(&turn.entries, turn.active_agent.clone(), contents),
-                artefacts: report.artefacts().to_vec(),
-                priced: report.cost(),
-            };
-            Ending {
-                summary: RunSummary(fields),
-                text: contents.pack(&kept),
-                history,
+            for item in report.pending() {
+                self.decisions.remove(item.id());
             }
-        };
-        self.send(|write| write.ending = Some(Box::new(ending)))
-            .await
-            .map(drop)
+        }
+        Ok(Some(report))
     }
 }
 
-/// Ends a run that nobody is driving with this stop, and gives its report. One that has an answer keeps it.
-pub async fn close_out(store: &dyn Backend, run: &str, stop: Stop) -> Result<Report, StoreError> {
-    let (lease, kept) = store.open(run.into(), None, None).await?;
-    let story = Story::of(store.read(run.into(), None).await?)?;
-    let (mut journal, _) = Journal::new(Some(lease), kept);
-    if let Some(report) = story
-        .report
-        .as_ref()
-        .filter(|report| report.stop().is_none())
-    {
-        journal.release().await;
-        return Ok(report.clone());
+fn history_of(text: &str, contents: &ContentStore) -> Result<History, StoreError> {
+    if text.is_empty() {
+        return Ok(History::new());
     }
-    let so_far = story
-        .report
-        .as_ref()
-        .map_or_else(|| story.partial_report(), |report| (*report.0).clone());
-    let fields = ReportFields {
-        status: Status::of(Some(&stop)),
-        stop: Some(stop),
-        pending: Vec::new(),
-        ..so_far
-    };
-    journal.clock.0 = story.summary.time();
-    let report = Report(Arc::new(fields));
-    journal
-        .end(&report, &[])
-        .await
-        .map_err(|stop| store_error(StoreErrorKind::Unavailable, stop.message()))?;
-    Ok(report)
+    contents.unpack::<StoredHistory>(text)?.restored(contents)
 }

@@ -1,4 +1,4 @@
-//! The print of a model call, by which a recorded reply is known to answer the same question.
+//! The digest of a model call, by which a recorded reply is known to answer the same question.
 
 use std::collections::BTreeMap;
 
@@ -23,40 +23,40 @@ fn listed(tools: &[ToolSpec]) -> Tools {
         .collect()
 }
 
+/// What a model is asked, as far as a resume compares it.
+#[derive(Clone, Copy)]
+pub(crate) struct Asked<'a> {
+    pub instructions: &'a str,
+    pub tools: &'a [ToolSpec],
+    pub shown: &'a [Entry],
+}
+
 impl Journal {
-    pub(crate) fn print(
-        &self,
-        instructions: &str,
-        tools: &[ToolSpec],
-        shown: &[Entry],
-    ) -> RequestDigest {
+    pub(crate) fn digest(&self, asked: Asked<'_>) -> RequestDigest {
         let contents = &mut self.state.lock().contents;
         RequestDigest {
-            instructions: contents.keep(&instructions),
-            tools: contents.keep(&listed(tools)),
-            shown: contents.keep_list(shown),
+            instructions: contents.keep(&asked.instructions),
+            tools: contents.keep(&listed(asked.tools)),
+            shown: contents.keep_list(asked.shown),
         }
     }
 
     /// Fails, naming the difference, unless the call of row `key` asked the same.
     pub(crate) fn compare(
         &self,
-        (key, agent, then): (&str, &str, &RequestDigest),
-        instructions: &str,
-        tools: &[ToolSpec],
-        shown: &[Entry],
+        key: &str,
+        agent: &str,
+        then: &RequestDigest,
+        asked: Asked<'_>,
     ) -> Result<(), Stop> {
-        let now = self.print(instructions, tools, shown);
+        let now = self.digest(asked);
         let difference = if now.tools != then.tools {
-            tool_difference(
-                agent,
-                &self.state.lock().contents.get(&then.tools)?,
-                &listed(tools),
-            )
+            let tools_then = self.state.lock().contents.get(&then.tools)?;
+            tool_difference(agent, &tools_then, &listed(asked.tools))
         } else if now.instructions != then.instructions {
             format!("the instructions of `{agent}` have changed")
         } else if now.shown != then.shown {
-            shown_difference(agent, &self.list(&then.shown)?, shown)
+            shown_difference(agent, &self.list(&then.shown)?, asked.shown)
         } else {
             return Ok(());
         };

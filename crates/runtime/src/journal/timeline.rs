@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use handoff_graph::Outline;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::RunSummary;
-use super::backend::{Kept, StoreError};
+use super::backend::{RunData, StoreError};
 use super::content_store::{ContentStore, damaged};
-use super::opening::{StoredRequest, report_of, rows_of};
+use super::format::run::{StoredEnding, StoredRequest, StoredSource};
 use super::{CallRow, Record, Row};
 use crate::base::approval::{Decision, Pending};
 use crate::base::key::{branch_of, in_order};
@@ -21,7 +21,7 @@ use crate::conversation::transcript::Entry;
 use crate::report::{Handoff, Path, Report, ReportFields};
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Story {
+pub struct Timeline {
     #[serde(flatten)]
     pub summary: RunSummary,
     #[serde(skip)]
@@ -30,7 +30,7 @@ pub struct Story {
     pub origin: Option<Value>,
     pub input: String,
     pub report: Option<Report>,
-    pub visits: Vec<StoryVisit>,
+    pub visits: Vec<TimelineVisit>,
     /// Each item that has awaited a decision, with that decision.
     pub approvals: Vec<ApprovalItem>,
 }
@@ -44,7 +44,7 @@ pub struct ApprovalItem {
 
 /// One time that a node had control.
 #[derive(Debug, Clone, Serialize)]
-pub struct StoryVisit {
+pub struct TimelineVisit {
     pub agent: Arc<str>,
     /// How many delegations and composites it is inside.
     pub level: usize,
@@ -90,36 +90,26 @@ pub struct Act {
     pub usage: Option<Usage>,
 }
 
-#[derive(Deserialize)]
-struct StoredSource {
-    outline: Outline,
-    origin: Option<Value>,
-}
-
-impl Story {
-    pub fn of(kept: Kept) -> Result<Self, StoreError> {
+impl Timeline {
+    pub fn of(data: RunData) -> Result<Self, StoreError> {
         let StoredSource { outline, origin } =
-            serde_json::from_str(&kept.source).map_err(damaged)?;
-        let contents = ContentStore::new(None, kept.content);
-        let report = kept
+            serde_json::from_str(&data.source).map_err(damaged)?;
+        let contents = ContentStore::new(None, data.content);
+        let report = data
             .ending
-            .map(|ending| report_of(&ending, &contents))
+            .map(|ending| StoredEnding::unpack(&ending, &contents))
             .transpose()?;
-        let input = match kept.summary.is_erased() {
+        let input = match data.summary.is_erased() {
             true => String::new(),
             false => contents
-                .list(&contents.unpack::<StoredRequest>(&kept.request)?.input)?
+                .list(&contents.unpack::<StoredRequest>(&data.request)?.input)?
                 .iter()
                 .map(Entry::in_words)
                 .collect(),
         };
-        let decisions = kept
-            .decisions
-            .into_iter()
-            .map(|(id, text)| Ok((id, contents.unpack(&text)?)));
         let mut reader = Reader {
-            story: Self {
-                summary: kept.summary,
+            timeline: Self {
+                summary: data.summary,
                 outline,
                 origin,
                 input,
@@ -127,25 +117,25 @@ impl Story {
                 visits: Vec::new(),
                 approvals: Vec::new(),
             },
-            decisions: decisions.collect::<Result<_, StoreError>>()?,
+            decisions: contents.unpack_each(data.decisions)?,
             open: Vec::new(),
             lists: HashMap::new(),
         };
-        let mut rows: Vec<_> = rows_of(kept.rows, &contents)?.into_iter().collect();
-        rows.sort_by_cached_key(|(key, _)| in_order(key));
+        let mut rows: Vec<(String, Row)> = contents.unpack_each(data.rows)?;
+        rows.sort_by_cached_key(|(key, _)| (in_order(key), key.clone()));
         rows.into_iter()
             .try_for_each(|(key, row)| reader.read(&key, row, &contents))?;
-        let mut story = reader.story;
-        if !story.summary.status().has_ended() && !story.summary.is_erased() {
-            story.sum_up();
+        let mut timeline = reader.timeline;
+        if !timeline.summary.status().has_ended() && !timeline.summary.is_erased() {
+            timeline.sum_up();
         }
-        Ok(story)
+        Ok(timeline)
     }
 
     /// What a report can say of a run that has no ending.
     pub(crate) fn partial_report(&self) -> ReportFields {
         let (summary, mut fields) = (&self.summary.0, ReportFields::of(self.summary.run_id()));
-        let said = |visit: &StoryVisit| {
+        let said = |visit: &TimelineVisit| {
             let last = visit.acts.last().filter(|act| {
                 act.kind == ActKind::Call && !act.is_error && act.detail.is_empty()
             })?;
@@ -207,7 +197,7 @@ impl Story {
 }
 
 struct Reader {
-    story: Story,
+    timeline: Timeline,
     decisions: HashMap<String, Decision>,
     /// The latest visit of each branch around the row, outermost first.
     open: Vec<(String, usize)>,
@@ -225,7 +215,7 @@ impl Reader {
         } = &row.event
         {
             self.open.pop_if(|(outer, _)| outer == branch);
-            self.story.visits.push(StoryVisit {
+            self.timeline.visits.push(TimelineVisit {
                 agent: row.agent.clone(),
                 level: self.open.len(),
                 iteration: *iteration,
@@ -241,10 +231,11 @@ impl Reader {
                 shown: Vec::new(),
                 acts: Vec::new(),
             });
-            self.open.push((branch.into(), self.story.visits.len() - 1));
+            self.open
+                .push((branch.into(), self.timeline.visits.len() - 1));
         }
         for (_, open) in &self.open {
-            let visit = &mut self.story.visits[*open];
+            let visit = &mut self.timeline.visits[*open];
             visit.time_ms = visit
                 .time_ms
                 .max(row.at.saturating_add(row.took).saturating_sub(visit.at_ms));
@@ -308,7 +299,7 @@ impl Reader {
                     pending.arguments().to_string(),
                     outcome,
                 );
-                self.story.approvals.push(ApprovalItem {
+                self.timeline.approvals.push(ApprovalItem {
                     item: pending,
                     decision,
                 });
@@ -318,7 +309,7 @@ impl Reader {
                 return Ok(());
             }
         };
-        self.story.visits[at].acts.push(act);
+        self.timeline.visits[at].acts.push(act);
         Ok(())
     }
 
@@ -328,7 +319,7 @@ impl Reader {
         call: &CallRow,
         contents: &ContentStore,
     ) -> Result<(), StoreError> {
-        let visits = &mut self.story.visits;
+        let visits = &mut self.timeline.visits;
         let leg = self
             .open
             .iter()
@@ -339,9 +330,9 @@ impl Reader {
         let visit = &mut visits[at];
         visit.usage += call.usage;
         if visit.instructions.is_none() {
-            visit.instructions = Some(contents.get(&call.print.instructions)?);
+            visit.instructions = Some(contents.get(&call.digest.instructions)?);
             let (link, entries) =
-                contents.tail(&call.print.shown, |link| self.lists.contains_key(link))?;
+                contents.tail(&call.digest.shown, |link| self.lists.contains_key(link))?;
             visit.shown_after = self.lists.get(&link).copied();
             let author = |entry: &Entry| {
                 entry
@@ -356,7 +347,7 @@ impl Reader {
                     text: entry.in_words(),
                 })
                 .collect();
-            self.lists.entry(call.print.shown.clone()).or_insert(at);
+            self.lists.entry(call.digest.shown.clone()).or_insert(at);
         }
         Ok(())
     }

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::embedder::DynEmbedder;
 use super::request::Sampling;
-use super::{DynModel, Model, ModelInfo, with_own_price};
+use super::{Endpoint, Model, ModelInfo, with_own_price};
 use crate::base::price::Price;
 
 const DEFAULT_OUTPUT_TOKENS: u64 = 8192;
@@ -29,7 +30,7 @@ pub enum FallbackOn {
 /// A model with the settings that it is called with. Any [`Model`] converts into one.
 #[derive(Clone)]
 pub struct ModelConfig {
-    pub(crate) model: Arc<dyn DynModel>,
+    pub(crate) endpoint: Endpoint,
     pub(crate) info: ModelInfo,
     pub(crate) max_output_tokens: u64,
     pub(crate) sampling: Sampling,
@@ -44,11 +45,21 @@ pub struct ModelConfig {
 impl ModelConfig {
     /// A model with the default settings.
     pub fn new(model: impl Model) -> Self {
-        let info = model.info();
+        Self::of(model.info(), Endpoint::Chat(Arc::new(model)))
+    }
+
+    /// The settings of an embedder's calls, if it is a service.
+    pub(crate) fn of_embedder(embedder: &Arc<dyn DynEmbedder>) -> Option<Self> {
+        let config = Self::of(embedder.service()?, Endpoint::Embeddings(embedder.clone()));
+        // It writes nothing, and a hold is for at least one token.
+        Some(config.max_output_tokens(1))
+    }
+
+    fn of(info: ModelInfo, endpoint: Endpoint) -> Self {
         let output_limit = info.details.output_limit.unwrap_or(u64::MAX);
         Self {
             info,
-            model: Arc::new(model),
+            endpoint,
             max_output_tokens: DEFAULT_OUTPUT_TOKENS.min(output_limit),
             sampling: Sampling::default(),
             retries: 2,
@@ -159,6 +170,15 @@ impl ModelConfig {
             ..self
         }
     }
+}
+
+/// Fills an alias that is never called: in a replay, or in a file whose model could not be built. It passes every check.
+pub fn absent_model() -> ModelConfig {
+    let info = ModelInfo::new("absent", "absent")
+        .price(Some(Price::free()))
+        .images(Some(0))
+        .documents(Some(0));
+    ModelConfig::of(info, Endpoint::Absent)
 }
 
 impl<M: Model> From<M> for ModelConfig {

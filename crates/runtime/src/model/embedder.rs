@@ -1,15 +1,9 @@
 //! The seam to sentence embedders.
 
-use std::sync::Arc;
-
 use futures::future::BoxFuture;
 
-use crate::base::content::Part;
+use super::{ModelError, ModelInfo};
 use crate::base::error::SetupError;
-use crate::base::tokens::Tokens;
-use crate::model::{
-    Draft, Message, Model, ModelConfig, ModelError, ModelInfo, ModelRequest, Reply,
-};
 
 /// Turns texts into vectors whose angle shows how alike they are. A [`Router`](crate::Router) that is no model needs one.
 pub trait Embedder: Send + Sync + 'static {
@@ -44,7 +38,7 @@ pub trait Embedder: Send + Sync + 'static {
 #[derive(Debug, Clone)]
 pub struct Embeddings {
     pub(crate) vectors: Vec<Vec<f32>>,
-    tokens: Option<u64>,
+    pub(crate) tokens: Option<u64>,
 }
 
 impl Embeddings {
@@ -94,47 +88,5 @@ impl<E: Embedder> DynEmbedder for E {
 
     fn warm_up(&self) -> BoxFuture<'_, Result<(), ModelError>> {
         Box::pin(Embedder::warm_up(self))
-    }
-}
-
-/// A service as a model that is sent its texts as parts, so that it goes through the same budgets.
-struct AsModel(Arc<dyn DynEmbedder>, ModelInfo);
-
-pub(crate) fn as_model(embedder: &Arc<dyn DynEmbedder>) -> Option<ModelConfig> {
-    let info = ModelInfo {
-        embeds: true,
-        ..embedder.service()?
-    };
-    Some(ModelConfig::new(AsModel(embedder.clone(), info)).max_output_tokens(1))
-}
-
-impl Model for AsModel {
-    fn info(&self) -> ModelInfo {
-        self.1.clone()
-    }
-
-    async fn call(&self, request: &ModelRequest, _: &mut Draft<'_>) -> Result<Reply, ModelError> {
-        let parts = request.messages().iter().flat_map(|message| {
-            if let Message::User(parts) = message {
-                &parts[..]
-            } else {
-                &[]
-            }
-        });
-        let Embeddings { vectors, tokens } = self
-            .0
-            .embed(&Vec::from_iter(
-                parts.filter_map(Part::as_text).map(String::from),
-            ))
-            .await?;
-        Ok(Reply {
-            vectors,
-            ..Reply::default()
-        }
-        .with_usage(tokens.map(|tokens| Tokens::new(tokens, 0))))
-    }
-
-    fn ready(&self) -> Result<(), SetupError> {
-        self.0.ready()
     }
 }

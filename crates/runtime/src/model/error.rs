@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Tokens;
+use crate::base::error::{BoxError, Cause};
+use crate::base::tokens::Tokens;
 
 /// What went wrong with a model call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +75,7 @@ pub struct ModelError {
     pub(crate) usage: Option<Box<Tokens>>,
     /// The output cap with which the provider says that it would take the request.
     pub(crate) output_room: Option<u64>,
+    cause: Option<Cause>,
 }
 
 impl ModelError {
@@ -90,6 +92,7 @@ impl ModelError {
             billed,
             usage: None,
             output_room: None,
+            cause: None,
         }
     }
 
@@ -106,6 +109,14 @@ impl ModelError {
         Self {
             billed: true,
             usage: usage.map(Box::new),
+            ..self
+        }
+    }
+
+    /// Keeps the error behind this one as its `source()`. That must hold no key either.
+    pub fn caused_by(self, error: impl Into<BoxError>) -> Self {
+        Self {
+            cause: Some(Cause::new(error)),
             ..self
         }
     }
@@ -127,7 +138,11 @@ impl fmt::Display for ModelError {
     }
 }
 
-impl std::error::Error for ModelError {}
+impl std::error::Error for ModelError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_ref().map(Cause::as_error)
+    }
+}
 
 /// The same error in other words.
 pub fn reworded(error: ModelError, message: &str) -> ModelError {

@@ -2,10 +2,11 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::{ModelDetails, Tokens};
+use super::{ModelDetails, ToolSpec};
 use crate::base::content::Media;
 use crate::base::money::Usd;
 use crate::base::price::{Price, Rates};
+use crate::base::tokens::Tokens;
 
 /// What a model is and what it can do.
 #[derive(Debug, Clone)]
@@ -25,7 +26,6 @@ pub struct ModelInfo {
     pub(crate) dear_cache_writes: bool,
     pub(crate) hosted: Vec<(String, Usd)>,
     pub(crate) max_tools: Option<usize>,
-    pub(crate) embeds: bool,
     pub(crate) details: ModelDetails,
 }
 
@@ -47,7 +47,6 @@ impl ModelInfo {
             dear_cache_writes: false,
             hosted: Vec::new(),
             max_tools: None,
-            embeds: false,
             details: ModelDetails::default(),
         }
     }
@@ -109,6 +108,16 @@ impl ModelInfo {
         )
     }
 
+    /// How often a hosted tool may be used, if it is allowed `uses` and a call is to make at most `max_uses`.
+    pub(crate) fn uses_of(&self, tool: &ToolSpec, uses: u32, max_uses: u32) -> u32 {
+        let takes_no_limit = self.details.unlimited_tools.contains(&tool.name());
+        if takes_no_limit {
+            uses
+        } else {
+            uses.min(max_uses)
+        }
+    }
+
     /// The dearest rates for a call of at most `input` tokens, if the model has a price.
     pub(crate) fn dearest_rates(&self, input: u64) -> Option<Rates> {
         let dearer = self
@@ -161,7 +170,7 @@ impl ModelInfo {
         }
     }
 
-    /// Models with the same `account`, such as an address and a key, share one rate gate. Only a hash is kept.
+    /// Models with the same `account`, such as an address and a key, share one rate limiter. Only a hash is kept.
     pub fn account(self, account: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         account.hash(&mut hasher);

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::text_calls::calls_in;
 use super::thought::{ThoughtFilter, after_unopened_thought};
-use super::{Finish, ModelRequest, Reply};
+use super::{Finish, Message, ModelRequest, Reply};
 
 /// What mending a reply means for the text that was shown while it was written.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -26,6 +26,7 @@ pub(crate) fn mend(reply: &mut Reply, model: &str, request: &ModelRequest) -> Sh
     if reply.calls.is_empty()
         && reply.finish == Finish::Complete
         && !request.tools.is_empty()
+        && !continues_text(request)
         && !is_the_wanted_output(answer, request)
         && let Some(calls) = calls_in(answer, &request.tools)
     {
@@ -43,6 +44,14 @@ pub(crate) fn mend(reply: &mut Reply, model: &str, request: &ModelRequest) -> Sh
         }
     }
     shown
+}
+
+/// The rest of a paused reply is not the whole of its text, whatever it looks like.
+fn continues_text(request: &ModelRequest) -> bool {
+    match request.messages.last() {
+        Some(Message::Assistant(round)) => round.tools.is_empty() && !round.text.trim().is_empty(),
+        Some(Message::User(_)) | None => false,
+    }
 }
 
 /// An agent may have been asked for JSON that looks like a call, such as a plan's next step.

@@ -3,6 +3,7 @@
 mod config;
 mod details;
 pub(crate) mod embedder;
+mod endpoint;
 mod error;
 mod info;
 pub(crate) mod mend;
@@ -17,10 +18,11 @@ use std::fmt;
 
 use futures::future::BoxFuture;
 
-pub use config::{FallbackOn, ModelConfig};
+pub use config::{FallbackOn, ModelConfig, absent_model};
 pub use details::{
     Adviser, HostedBilling, IntendedUse, ModelDetails, ModelWarning, with_details, with_own_price,
 };
+pub(crate) use endpoint::Endpoint;
 pub use error::{ModelError, ModelErrorKind, reworded, with_output_room};
 pub use info::ModelInfo;
 pub use reply::{Citation, Finish, Reply, ToolCall};
@@ -29,7 +31,6 @@ pub(crate) use tool_spec::is_legal;
 pub use tool_spec::{ToolSpec, legal_name};
 
 use crate::base::error::SetupError;
-use crate::base::tokens::Tokens;
 
 /// A language model. It makes one attempt for each call and never retries: the runtime does, and pays first.
 pub trait Model: Send + Sync + 'static {

@@ -77,7 +77,8 @@ impl RateLimiter {
     /// Waits for a turn, unless the key will have been throttled for longer than `patience` on end since `arrived`.
     pub(crate) async fn enter(
         &self,
-        (arrived, patience): (Instant, Duration),
+        arrived: Instant,
+        patience: Duration,
     ) -> Result<Permit<'_>, Throttled> {
         self.check(arrived, patience)?;
         let _first = self.line.lock().await;
@@ -138,22 +139,25 @@ impl RateLimiter {
 impl Permit<'_> {
     /// The call drew a 429: pauses the limiter, and says for how long.
     pub(crate) fn throttled(self, retry_after: Option<Duration>) -> Duration {
-        let (now, mut state) = (Instant::now(), self.limiter.state.lock());
+        let now = Instant::now();
+        let mut state = self.limiter.state.lock();
+
         // Calls that were in flight together are one pause, not a longer one each.
-        let shut_until = match state.throttle {
+        let least_until = match state.throttle {
             Throttle::Paused(until) => until,
-            _ => {
+            Throttle::Open | Throttle::Probing(_) => {
                 state.pauses += 1;
                 state.throttled_since.get_or_insert(now);
-                now + backoff(state.pauses)
-                    .min(retry_after.map_or(Duration::MAX, |_| BACKOFF_START))
+                let pause = backoff(state.pauses, fastrand::f64());
+                match retry_after {
+                    Some(_) => now + pause.min(BACKOFF_START),
+                    None => now + pause,
+                }
             }
         };
-        let until = shut_until.max(
-            now + retry_after
-                .unwrap_or_default()
-                .min(Duration::from_secs(86_400)),
-        );
+        let asked_until = now + retry_after.unwrap_or_default().min(MAX_PAUSE);
+
+        let until = least_until.max(asked_until);
         state.throttle = Throttle::Paused(until);
         until - now
     }
@@ -165,7 +169,8 @@ impl Permit<'_> {
             state.throttle = Throttle::Open;
         }
         if matches!(state.throttle, Throttle::Open) {
-            (state.pauses, state.throttled_since) = (0, None);
+            state.pauses = 0;
+            state.throttled_since = None;
         }
     }
 }
@@ -178,8 +183,11 @@ impl Drop for Permit<'_> {
 }
 
 const BACKOFF_START: Duration = Duration::from_millis(500);
+const MAX_PAUSE: Duration = Duration::from_secs(86_400);
 
-/// The wait before the given retry, from 1: half a second, doubling to eight, less up to a quarter at random.
-pub(crate) fn backoff(retry: u32) -> Duration {
-    (BACKOFF_START * (1 << retry.saturating_sub(1).min(4))).mul_f64(1.0 - fastrand::f64() / 4.0)
+/// The wait before the given retry, from 1: half a second, doubling to eight. `jitter`, from 0 to 1, takes off up to a
+/// quarter.
+pub(crate) fn backoff(retry: u32, jitter: f64) -> Duration {
+    let doublings = retry.saturating_sub(1).min(4);
+    (BACKOFF_START * (1 << doublings)).mul_f64(1.0 - jitter / 4.0)
 }

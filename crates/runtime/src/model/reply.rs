@@ -95,9 +95,6 @@ pub struct Reply {
     pub(crate) files: Vec<Media>,
     pub(crate) id: Option<String>,
     pub(crate) model: Option<String>,
-    /// An embedder's. The journal keeps the scores that come of them instead.
-    #[serde(skip)]
-    pub(crate) vectors: Vec<Vec<f32>>,
 }
 
 impl Reply {

@@ -1,7 +1,8 @@
-//! Spans and measurements. They observe a run and never steer it, and cost nearly nothing with no subscriber.
+//! Spans, measurements and events. They observe a run and never steer it, and cost nearly nothing with no subscriber.
 
 mod content;
 mod spans;
+mod telemetry;
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use tracing::Span;
 
 pub(crate) use content::{record_reply, record_request, record_text};
 pub(crate) use spans::*;
+pub(crate) use telemetry::Telemetry;
 
 use crate::base::amount::Totals;
 use crate::base::stop::Stop;

@@ -10,10 +10,11 @@ use tracing::{Span, info_span};
 use super::{content_bytes, record_text};
 use crate::base::TARGET;
 use crate::base::amount::{Amount, Resource};
-use crate::base::stop::{Stop, StopKind};
+use crate::base::stop::{Scope, Stop, StopKind};
 use crate::base::usage::Usage;
 use crate::conversation::policy::ContextPolicy;
-use crate::model::{Finish, ModelConfig, Reply, ToolCall};
+use crate::conversation::transcript::Entry;
+use crate::model::{Endpoint, Finish, ModelConfig, Reply, ToolCall};
 use crate::report::{Handoff, Report};
 use crate::team::context::RunFacts;
 use crate::team::topology::{Kind, Node};
@@ -61,6 +62,16 @@ pub(crate) fn run_span(caller: &Span, run: &RunFacts) -> Span {
         handoff.stop.scope = Empty,
         error.type = Empty,
         otel.status_description = Empty,
+    )
+}
+
+/// A run is handed to a worker.
+pub(crate) fn submit_span(caller: &Span, topology: &str, run_id: &str) -> Span {
+    info_span!(
+        target: TARGET, parent: caller, "submit",
+        otel.name = format!("submit {topology}"),
+        otel.kind = "producer",
+        handoff.run.id = run_id,
     )
 }
 
@@ -178,7 +189,7 @@ pub(crate) fn handoff_span(
     span
 }
 
-pub(crate) fn record_history(span: &Span, shown: &[crate::Entry]) {
+pub(crate) fn record_history(span: &Span, shown: &[Entry]) {
     if !span.is_disabled() {
         span.record("handoff.history.entries", count(shown.len()));
         span.record(
@@ -193,18 +204,20 @@ pub(crate) fn record_history(span: &Span, shown: &[crate::Entry]) {
     }
 }
 
-pub(crate) fn chat_span(parent: &Span, model: &ModelConfig, max_tokens: u64, attempt: u32) -> Span {
+/// A call waits for others' holds on this budget to be settled.
+pub(crate) fn wait_span(parent: &Span, scope: &Scope) -> Span {
+    info_span!(target: TARGET, parent: parent, "wait for budget", handoff.scope = %scope)
+}
+
+pub(crate) fn call_span(parent: &Span, model: &ModelConfig, max_tokens: u64, attempt: u32) -> Span {
     if parent.is_disabled() {
         return Span::none();
     }
-    let (info, operation) = (
-        &model.info,
-        if model.info.embeds {
-            "embeddings"
-        } else {
-            "chat"
-        },
-    );
+    let info = &model.info;
+    let operation = match model.endpoint {
+        Endpoint::Embeddings(_) => "embeddings",
+        Endpoint::Chat(_) | Endpoint::Absent => "chat",
+    };
     info_span!(
         target: TARGET, parent: parent, "chat",
         otel.name = format!("{operation} {}", info.name),
@@ -261,7 +274,7 @@ pub(super) fn finish_reason(reply: &Reply) -> &'static str {
     }
 }
 
-pub(crate) fn end_chat(
+pub(crate) fn end_call(
     span: &Span,
     reply: Option<&Reply>,
     usage: &Usage,
@@ -343,6 +356,13 @@ pub(crate) fn tool_span(
     );
     record_text(&span, "gen_ai.tool.call.arguments", &call.arguments);
     span
+}
+
+pub(crate) fn end_tool(span: &Span, result: &str, error: Option<&str>) {
+    record_text(span, "gen_ai.tool.call.result", result);
+    if let Some(kind) = error {
+        mark_failed(span, kind, "the tool failed");
+    }
 }
 
 pub(crate) fn mark_failed(span: &Span, kind: &str, description: &str) {

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::base::digest::digest;
-use crate::budget::limits::{Limits, StoredLimits};
+use crate::budget::limits::Limits;
+use crate::journal::StoredLimits;
 use crate::plan::Plan;
 use crate::team::template::{Computed, Template};
 use crate::team::topology::{GraphEdge, Instructions, Kind, Node};

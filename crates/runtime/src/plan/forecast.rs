@@ -8,6 +8,7 @@ use crate::base::content::ENVELOPE_BYTES;
 use crate::base::content::weight;
 use crate::base::money::Usd;
 use crate::base::price::Rates;
+use crate::base::tokens::Tokens;
 use crate::budget::{FRAMING_TOKENS, Passes};
 use crate::conversation::policy::ContextPolicy;
 use crate::conversation::summary::SUMMARY_BYTES;
@@ -379,7 +380,7 @@ fn longest_path(plan: &Plan, text_bytes: u64) -> Vec<ForecastCall> {
             .info
             .price
             .as_ref()
-            .map(|price| price.cost(&crate::Tokens::new(input_tokens, output_tokens)));
+            .map(|price| price.cost(&Tokens::new(input_tokens, output_tokens)));
         steps.push(ForecastCall {
             agent: node.name.to_string(),
             input_tokens,

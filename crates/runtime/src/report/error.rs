@@ -6,6 +6,8 @@ use super::Report;
 use crate::base::stop::{Stop, StopKind};
 
 /// A run ended without a complete answer. Whatever it finished is in the report.
+///
+/// Where a model, the store or your own code failed, `source()` gives that error.
 #[derive(Clone)]
 pub struct RunError {
     pub(crate) stop: Stop,
@@ -42,4 +44,8 @@ impl fmt::Debug for RunError {
     }
 }
 
-impl std::error::Error for RunError {}
+impl std::error::Error for RunError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.stop.cause()
+    }
+}

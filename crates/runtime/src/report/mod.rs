@@ -3,6 +3,7 @@
 mod error;
 pub(crate) mod event;
 mod handoff;
+mod tally;
 
 use std::fmt;
 use std::ops::Deref;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::error::RunError;
 pub use self::handoff::{ChosenBy, Handoff, Withheld};
+pub(crate) use self::tally::Tally;
 use crate::base::Name;
 use crate::base::approval::Pending;
 use crate::base::content::Media;

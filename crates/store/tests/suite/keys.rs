@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use handoff_runtime::internal::remote;
+use handoff_runtime::internal::tools::remote;
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
 use handoff_runtime::{
     Agent, ChatChain, Context, ContextPolicy, Decision, Edge, Embedder, Embeddings, Expert,

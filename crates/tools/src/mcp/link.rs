@@ -27,7 +27,7 @@ const INHERITED: [&str; 8] = [
 const STARTING: Duration = Duration::from_secs(60);
 /// How long a server has to end, once after its input closes and once after it is signalled.
 const ENDING: Duration = Duration::from_secs(1);
-const MOST_PAGES: usize = 1000;
+const MAX_PAGES: usize = 1000;
 
 type Service = RunningService<RoleClient, ClientConfig>;
 
@@ -70,7 +70,7 @@ impl Link {
 
     pub(super) async fn list(&self) -> Result<Value, SetupError> {
         let service = self.service().await?;
-        let listed = timeout(STARTING, service.list_all_tools_with_max_pages(MOST_PAGES)).await;
+        let listed = timeout(STARTING, service.list_all_tools_with_max_pages(MAX_PAGES)).await;
         let listed = listed
             .map_err(|_| "it took over a minute".into())
             .and_then(|listed| listed.map_err(|error| error.to_string()));

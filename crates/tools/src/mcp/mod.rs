@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_runtime::internal::{legal_name, trace_headers};
+use handoff_runtime::internal::shared::{legal_name, trace_headers};
 use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec};
 use rmcp::model::{CallToolRequestParams, RequestMetaObject};
 use serde_json::Value;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use handoff_runtime::{Finish, ModelError, ModelRequest, Reply, Tokens, ToolCall};
 use serde_json::{Value, json};
 
-use super::ending::{Ending, is_stated};
+use super::ending::{StatedEnd, is_stated};
 use super::repeats::distinct_calls;
 use super::{
     CODE, Codec, Decoder, Gathered, RemoteFile, SEARCH, Seen, Target, append, are_counts,
@@ -47,7 +47,7 @@ impl Codec for Anthropic {
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
-        Box::<Reading>::default()
+        Box::<AnthropicDecoder>::default()
     }
 }
 
@@ -84,7 +84,7 @@ impl Block {
 }
 
 #[derive(Default)]
-struct Reading {
+struct AnthropicDecoder {
     blocks: Vec<Block>,
     /// Where the latest block with each index is. Some gateways give every block the same one.
     places: HashMap<u64, usize>,
@@ -96,7 +96,7 @@ struct Reading {
     has_marker: bool,
 }
 
-impl Reading {
+impl AnthropicDecoder {
     fn start_block(&mut self, index: u64, block: &Seen<'_>, gathered: &mut Gathered<'_, '_>) {
         self.wrote(gathered);
         if string(block.get("type")) == "text" {
@@ -186,11 +186,11 @@ impl Reading {
         }
     }
 
-    fn ending(&self) -> Ending {
+    fn ending(&self) -> StatedEnd {
         match self.stop_reason.as_str() {
-            "pause_turn" => Ending::Finished(Finish::Paused),
-            "refusal" if !self.explanation.is_empty() => Ending::refused(&self.explanation),
-            reason => Ending::of(reason),
+            "pause_turn" => StatedEnd::Finished(Finish::Paused),
+            "refusal" if !self.explanation.is_empty() => StatedEnd::refused(&self.explanation),
+            reason => StatedEnd::of(reason),
         }
     }
 
@@ -228,7 +228,7 @@ impl Reading {
     }
 }
 
-impl Decoder for Reading {
+impl Decoder for AnthropicDecoder {
     fn event(
         &mut self,
         event: &Seen<'_>,
@@ -319,7 +319,7 @@ impl Decoder for Reading {
         let is_plain = blocks
             .iter()
             .all(|block| matches!(string(&block["type"]), "text" | "tool_use"));
-        let has_state = !is_plain || ending == Ending::Finished(Finish::Paused);
+        let has_state = !is_plain || ending == StatedEnd::Finished(Finish::Paused);
         gathered.reply(ending, calls, has_state.then(|| blocks.into()))
     }
 }

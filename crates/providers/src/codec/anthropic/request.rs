@@ -1,6 +1,6 @@
 //! The body of a request to the Messages API.
 
-use handoff_runtime::internal::{Reuse, reuse_of};
+use handoff_runtime::internal::providers::{Reuse, reuse_of};
 use handoff_runtime::{Message, ModelRequest, Part, Round};
 use serde_json::{Value, json};
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use self::calls::{Calls, Fragment};
 pub(super) use self::request::content;
-use super::ending::{Ending, is_stated};
+use super::ending::{StatedEnd, is_stated};
 use super::usage::openai_usage;
 use super::{
     Codec, Decoder, Gathered, Seen, Target, append, cut_off, items, json_text, kept, set, string,
@@ -30,9 +30,9 @@ impl Codec for Chat {
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
-        Box::new(Reading {
+        Box::new(ChatDecoder {
             state: json!({}),
-            ..Reading::default()
+            ..ChatDecoder::default()
         })
     }
 }
@@ -44,18 +44,18 @@ enum Form {
 }
 
 #[derive(Default)]
-struct Reading {
+struct ChatDecoder {
     calls: Calls,
     refusal: String,
     /// Reasoning, under whichever keys the server uses.
     state: Value,
-    ending: Option<Ending>,
+    ending: Option<StatedEnd>,
     /// Nothing has been written since the ending was stated.
     ending_is_last: bool,
     has_marker: bool,
 }
 
-impl Reading {
+impl ChatDecoder {
     fn read(
         &mut self,
         body: &Seen<'_>,
@@ -111,11 +111,11 @@ impl Reading {
         }
         self.ending_is_last = true;
         // OpenRouter gives `stop` for an ending that it does not know, and the provider's own word beside it.
-        let native = Ending::known(string(choice.get("native_finish_reason")))
+        let native = StatedEnd::known(string(choice.get("native_finish_reason")))
             .filter(|native| !native.is_sound());
         // A proxy may close a reply that had gone wrong with a `stop` of its own.
-        if self.ending.as_ref().is_none_or(Ending::is_sound) {
-            self.ending = Some(native.unwrap_or_else(|| Ending::of(reason)));
+        if self.ending.as_ref().is_none_or(StatedEnd::is_sound) {
+            self.ending = Some(native.unwrap_or_else(|| StatedEnd::of(reason)));
         }
     }
 
@@ -212,7 +212,7 @@ impl Reading {
     }
 }
 
-impl Decoder for Reading {
+impl Decoder for ChatDecoder {
     fn event(
         &mut self,
         event: &Seen<'_>,
@@ -255,9 +255,9 @@ impl Decoder for Reading {
             return Err(cut_off());
         }
         let ending = if refusal.is_empty() {
-            ending.unwrap_or(Ending::Unstated)
+            ending.unwrap_or(StatedEnd::Unstated)
         } else {
-            Ending::refused(&refusal)
+            StatedEnd::refused(&refusal)
         };
 
         let (calls, extras): (Vec<_>, Vec<_>) = calls.finish().into_iter().unzip();

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use handoff_runtime::{Finish, ModelError, ModelRequest, Reply, Tokens, ToolCall};
 use serde_json::{Value, json};
 
-use super::ending::{Ending, is_stated};
+use super::ending::{StatedEnd, is_stated};
 use super::repeats::distinct_calls;
 use super::usage::{Counts, stated};
 use super::{
@@ -42,12 +42,12 @@ impl Codec for Gemini {
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
-        Box::<Reading>::default()
+        Box::<GeminiDecoder>::default()
     }
 }
 
 #[derive(Default)]
-struct Reading {
+struct GeminiDecoder {
     parts: Vec<Value>,
     /// The distinct queries of its searches, each of which has a fee.
     queries: HashSet<String>,
@@ -58,7 +58,7 @@ struct Reading {
     blocked: Option<String>,
 }
 
-impl Reading {
+impl GeminiDecoder {
     fn part(&mut self, part: &Seen<'_>, gathered: &mut Gathered<'_, '_>) {
         let is_thought = part.get("thought").as_bool() == Some(true);
         if !is_thought {
@@ -127,7 +127,7 @@ impl Reading {
     }
 }
 
-impl Decoder for Reading {
+impl Decoder for GeminiDecoder {
     fn event(
         &mut self,
         event: &Seen<'_>,
@@ -192,14 +192,14 @@ impl Decoder for Reading {
         } = *self;
         let ending = match (blocked, finish_reason.as_deref(), continuation) {
             (Some(reason), ..) => {
-                Ending::refused(&format!("the provider blocked it as `{reason}`"))
+                StatedEnd::refused(&format!("the provider blocked it as `{reason}`"))
             }
             (None, None, _) => return Err(cut_off()),
             (None, Some("CONTINUATION"), Some(token)) => {
                 parts.push(json!({CONTINUATION: token}));
-                Ending::Finished(Finish::Paused)
+                StatedEnd::Finished(Finish::Paused)
             }
-            (None, Some(reason), _) => Ending::of(reason),
+            (None, Some(reason), _) => StatedEnd::of(reason),
         };
 
         let calls = distinct_calls(&mut parts, as_call);

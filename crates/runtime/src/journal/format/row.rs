@@ -1,7 +1,5 @@
 //! The stored form of what happens in a run. Later releases must read every one of these types.
 
-#![allow(missing_docs, reason = "the types' docs cover their fields")]
-
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -50,11 +48,21 @@ pub(crate) enum Record {
     Abandoned(Stop),
 }
 
+impl Record {
+    pub(crate) fn decided(setting: &str, outcome: &impl Serialize) -> Self {
+        Self::Decided {
+            setting: setting.into(),
+            outcome: serde_json::json!(outcome),
+        }
+    }
+}
+
 /// One attempt at a model call. With neither a reply nor an error it was in flight, and `usage` is its hold.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct CallRow {
     pub model: String,
-    pub print: RequestDigest,
+    #[serde(rename = "print")]
+    pub digest: RequestDigest,
     pub layout: Layout,
     pub usage: Usage,
     pub reply: Option<Reply>,

@@ -1,0 +1,187 @@
+//! One drive of a run: from its request, through the record of earlier drives, to its report.
+//!
+//! A run with no store has one drive. A stored run has another for each resume.
+
+use tokio::time::Instant;
+
+use super::dispatch::dispatch;
+use super::ending::{Ending, TurnStart};
+use super::launch::Launch;
+use super::replay::replay;
+use crate::base::stop::Stop;
+use crate::conversation::Conversation;
+use crate::effects::{Effects, Mode, RunSetup, StoredRun};
+use crate::flow::{Beginning, Branch};
+use crate::journal::{Intent, Submission};
+use crate::observe::{self, Telemetry};
+use crate::plan::Plan;
+use crate::report::event::Event;
+use crate::report::{Report, RunError};
+use crate::team::context::RunFacts;
+use crate::team::topology::NextTurn;
+
+/// Whatever is large and not needed during a model call is boxed, since every waiting run holds this future.
+pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
+    let plan = launch.plan.clone();
+    if let (Some(dispatcher), Some(storage)) = (launch.dispatcher.clone(), &plan.storage) {
+        return Box::pin(dispatch(*launch, &*dispatcher, &*storage.backend)).await;
+    }
+
+    let started = Instant::now();
+    let (stored, mut refusal) = match Box::pin(admit(&mut launch)).await {
+        Admission::Answered(report) => return Ok(report),
+        Admission::Ready(stored) => (stored, None),
+        Admission::Refused(stored, stop) => (stored, Some(stop)),
+    };
+
+    // A refused run gets its branch too, since that gives it a span, events and a report.
+    let beginning = beginning_of(&plan, &launch.request.submission);
+    let mut branch = first_branch(&plan, launch, beginning, stored.as_ref(), &mut refusal);
+    let _guard = branch.effects.run_guard();
+    let start = TurnStart::of(&branch, beginning, started);
+    branch.effects.telemetry.emit(|| Event::Started {
+        run_id: branch.effects.facts().id.clone(),
+        trace_id: start.trace_id.clone(),
+    });
+
+    let ending = match (refusal, &stored) {
+        (Some(stop), _) => Ending::Refused(stop),
+        (None, None) => Ending::Driven(branch.run(beginning).await),
+        (None, Some(stored)) if branch.effects.mode() == Mode::Replaying => {
+            Ending::Replayed(Box::pin(replay(&mut branch, beginning, stored)).await)
+        }
+        (None, Some(stored)) => match Box::pin(check(&branch, beginning, stored)).await {
+            Ok(()) => Ending::Driven(branch.run(beginning).await),
+            Err(stop) => Ending::Refused(stop),
+        },
+    };
+    Box::pin(ending.report(branch, start, stored.as_ref())).await
+}
+
+/// Whether a run may begin, with its record if it has one.
+enum Admission {
+    Ready(Option<StoredRun>),
+    Refused(Option<StoredRun>, Stop),
+    /// An earlier drive has completed it.
+    Answered(Report),
+}
+
+/// Checks the request and opens the run. A new request is checked before it is stored, and a stored one once it is read.
+async fn admit(launch: &mut Launch) -> Admission {
+    if launch.intent == Intent::Run {
+        if let Err(stop) = launch.check_request() {
+            return Admission::Refused(None, stop);
+        }
+        if launch.plan.storage.is_none() {
+            return Admission::Ready(None);
+        }
+    }
+
+    let stored = match launch.open().await {
+        Ok(stored) => stored,
+        Err(stop) => return Admission::Refused(None, stop),
+    };
+    if launch.intent != Intent::Replay
+        && let Some(report) = stored.answer()
+    {
+        stored.release().await;
+        return Admission::Answered(report.clone());
+    }
+
+    if launch.intent == Intent::Resume
+        && let Err(stop) = launch.check_request()
+    {
+        return Admission::Refused(Some(stored), stop);
+    }
+    Admission::Ready(Some(stored))
+}
+
+/// The agent that the request names, or else the one that was active in the last turn, or else the entry.
+fn beginning_of(plan: &Plan, request: &Submission) -> Beginning {
+    let graph = plan.graph();
+    let find = |name: Option<&str>| graph.find(name?);
+
+    let active = match plan.topology.next_turn() {
+        NextTurn::Active => find(request.history.active_agent.as_deref()),
+        NextTurn::Entry => None,
+    };
+    let named = find(request.start_at.as_deref());
+    let node = named.or(active).unwrap_or(graph.entry());
+    Beginning {
+        node,
+        was_handed_to: active == Some(node),
+    }
+}
+
+/// Sets `refusal`, unless there is one, if a pool will not take the request.
+fn first_branch<'p>(
+    plan: &'p Plan,
+    launch: Box<Launch>,
+    beginning: Beginning,
+    stored: Option<&StoredRun>,
+    refusal: &mut Option<Stop>,
+) -> Branch<'p> {
+    let parent_span = launch.parent_span();
+    let mode = match launch.intent {
+        Intent::Replay => Mode::Replaying,
+        _ if launch.request.is_probe => Mode::Probing,
+        _ => Mode::Live,
+    };
+    let request = launch.request.submission;
+
+    let mut deps = plan.deps.clone();
+    deps.extend(launch.request.deps);
+    let facts = RunFacts {
+        id: launch.id,
+        topology: plan.topology.clone(),
+        vars: request.vars,
+        deps,
+        owner: request.owner,
+        session: request.session,
+        labels: request.labels,
+    };
+
+    // A resume goes on in the trace of the first drive, unless its request names another.
+    let span = observe::run_span(&parent_span, &facts);
+    let first_trace = match mode {
+        Mode::Replaying => None,
+        _ => stored.and_then(StoredRun::traceparent),
+    };
+    if let Some(traceparent) = launch.request.traceparent.as_deref().or(first_trace) {
+        observe::continue_trace(&span, traceparent);
+    }
+
+    let limits = plan.limits_with(&request.limits);
+    let pools = limits
+        .pool_accounts(facts.owner.as_ref())
+        .unwrap_or_else(|stop| {
+            refusal.get_or_insert(stop);
+            Vec::new()
+        });
+
+    let is_session = facts.session.is_some();
+    let conversation = Conversation::new(request.history.entries, request.parts, is_session);
+    let effects = Effects::of_run(RunSetup {
+        plan: launch.plan,
+        facts,
+        start: beginning.node,
+        mode,
+        limits,
+        pools,
+        stored,
+        cancel: launch.cancel,
+        telemetry: Telemetry::new(span, launch.events),
+    });
+    Branch::first(plan, effects, conversation, request.depth)
+}
+
+/// Runs over the record alone. That finds any change, and puts all spend back on the books, before more is spent.
+async fn check(branch: &Branch<'_>, beginning: Beginning, stored: &StoredRun) -> Result<(), Stop> {
+    if stored.has_record() {
+        // How the pass ends is of no account: as a rule, it stops where the record does.
+        let _ = branch.for_checking().run(beginning).await;
+        branch.effects.end_check();
+        stored.check_matches()?;
+    }
+    branch.effects.read_pools().await
+}

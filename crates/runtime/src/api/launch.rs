@@ -1,0 +1,125 @@
+//! A run that has not begun: what it starts from, what is wrong with its request, and its record in the store.
+
+use std::sync::Arc;
+
+use handoff_graph::{Place, Problem, suggest};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::sync::CancellationToken;
+use tracing::Span;
+
+use super::dispatch::Dispatcher;
+use super::request::Request;
+use crate::base::Name;
+use crate::base::content::Part;
+use crate::base::stop::{Stop, StopKind, cancelled};
+use crate::effects::StoredRun;
+use crate::journal::Intent;
+use crate::plan::Plan;
+use crate::report::event::Event;
+
+/// The longest id, owner, session or label of a stored run.
+const MAX_NAME_BYTES: usize = 512;
+
+pub(super) struct Launch {
+    pub plan: Arc<Plan>,
+    pub dispatcher: Option<Arc<dyn Dispatcher>>,
+    pub request: Request,
+    pub intent: Intent,
+    pub id: Name,
+    pub cancel: CancellationToken,
+    pub events: Option<UnboundedSender<Event>>,
+    /// The span in which the run was made, for when it is polled in none.
+    pub caller: Span,
+}
+
+impl Launch {
+    pub(super) fn parent_span(&self) -> Span {
+        let current = Span::current();
+        if current.is_none() {
+            self.caller.clone()
+        } else {
+            current
+        }
+    }
+
+    /// Opens the run in the store, and makes the request what the store has for it.
+    pub(super) async fn open(&mut self) -> Result<StoredRun, Stop> {
+        let Some(storage) = &self.plan.storage else {
+            let message = "the runtime has no store to find the run in; give it one";
+            return Err(Stop::new(StopKind::Invalid, message));
+        };
+        let submission = &mut self.request.submission;
+        tokio::select! {
+            opened = StoredRun::open(storage, &self.id, submission, self.intent) => opened,
+            () = self.cancel.cancelled() => Err(cancelled()),
+        }
+    }
+
+    /// Fails with all that is wrong with the request itself.
+    pub(super) fn check_request(&self) -> Result<(), Stop> {
+        let problems = self.problems();
+        if problems.is_empty() {
+            return Ok(());
+        }
+        let sentences: Vec<String> = problems.iter().map(Problem::to_string).collect();
+        Err(Stop::new(StopKind::Invalid, sentences.join(". ")))
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        let plan = &self.plan;
+        let request = &self.request.submission;
+        let here = Place::default();
+        let mut problems = Vec::new();
+
+        let is_blank = |part: &Part| part.as_text().is_some_and(|text| text.trim().is_empty());
+        if request.parts.iter().all(is_blank) {
+            problems.push(here.error("the request is empty", "give it some text or an attachment"));
+        }
+
+        if let Some(name) = &request.start_at
+            && plan.graph().find(name).is_none()
+        {
+            let message = format!("the request starts at `{name}`, which is not an agent");
+            problems.push(here.error(message, suggest(name, plan.graph().names())));
+        }
+
+        if request.session.is_some() {
+            if plan.storage.is_none() {
+                let message = "the request names a session, and there is no store to keep it in";
+                problems.push(here.error(message, "add a store"));
+            } else if self.intent == Intent::Run && !request.history.entries.is_empty() {
+                let message = "the request has both a session and a history";
+                problems.push(here.error(message, "give one of them"));
+            }
+        }
+
+        if plan.storage.is_some() && !self.stored_names().all(can_be_stored) {
+            let message = "the run's id, owner, session or a label cannot be stored";
+            let help = format!("give each 1 to {MAX_NAME_BYTES} bytes with no control character");
+            problems.push(here.error(message, help));
+        }
+
+        request.limits.problems(&here, &mut problems);
+        plan.check_landing(&request.limits, &here, &mut problems);
+        if request.limits.caps_cost() || plan.limits.caps_cost() {
+            let used = (0..plan.models.len()).filter(|&model| plan.models[model].is_used);
+            plan.unpriced(used, &mut problems);
+        }
+        problems
+    }
+
+    /// The texts by which a store finds the run. A label's may be empty.
+    fn stored_names(&self) -> impl Iterator<Item = &str> {
+        let request = &self.request.submission;
+        let labels = request.labels.iter();
+        let label_texts = labels.flat_map(|(name, value)| [name.as_str(), value]);
+        std::iter::once(&*self.id)
+            .chain(request.owner.as_deref())
+            .chain(request.session.as_deref())
+            .chain(label_texts.filter(|text| !text.is_empty()))
+    }
+}
+
+fn can_be_stored(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
+}

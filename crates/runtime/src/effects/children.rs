@@ -1,0 +1,98 @@
+//! The keys of branches under a branch. They come from a child's place in its composite, and not from when it starts.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Effects, Mode};
+use crate::base::key::Key;
+use crate::base::stop::Stop;
+use crate::journal::{Record, RecordKind};
+use crate::team::context::Context;
+
+/// Where the keys of a new branch begin.
+pub(crate) struct BranchKey(pub(super) Key);
+
+impl BranchKey {
+    /// That of the delegate which the call with this context starts.
+    pub(crate) fn of_delegate(call: &Context) -> Self {
+        Self(call.key.only_branch())
+    }
+}
+
+/// The step at which a sequence, or one pass of a loop, runs its children one after another.
+pub(crate) struct Children(Key);
+
+impl Children {
+    pub(crate) fn begin(parent: &mut Effects) -> Self {
+        Self(parent.take_key())
+    }
+
+    /// `pass` counts from 1 in a loop, and is 0 in a sequence.
+    pub(crate) fn key_of(&self, position: usize, pass: u32) -> BranchKey {
+        BranchKey(self.0.branch(position, pass))
+    }
+}
+
+/// The step at which a parallel runs its children at once.
+pub(crate) struct Siblings {
+    key: Key,
+    cancel: CancellationToken,
+}
+
+impl Siblings {
+    pub(crate) fn begin(parent: &mut Effects) -> Self {
+        Self {
+            key: parent.take_key(),
+            cancel: parent.cancel.child_token(),
+        }
+    }
+
+    pub(crate) fn key_of(&self, position: usize) -> BranchKey {
+        BranchKey(self.key.branch(position, 0))
+    }
+
+    /// Whether an earlier drive started this child.
+    pub(crate) fn was_entered(&self, parent: &Effects, position: usize) -> bool {
+        let journal = parent.journal();
+        journal.is_some_and(|journal| journal.has_entered(&self.key_of(position).0))
+    }
+
+    /// Lets [`Self::cancel`] interrupt a child. If an earlier drive abandoned it, gives the failure that it must end with.
+    pub(crate) fn add(
+        &self,
+        parent: &Effects,
+        position: usize,
+        child: &mut Effects,
+    ) -> Option<Stop> {
+        child.cancel = self.cancel.clone();
+
+        // A row that does not match has been noted as a difference, which ends the check.
+        let recorded = parent.recall(|| self.failure_row(position), RecordKind::Failure);
+        let Ok(Some(Record::Abandoned(failure))) = recorded else {
+            return None;
+        };
+        if child.mode.may_act() {
+            child.mode = Mode::Abandoned;
+        }
+        Some(failure.clone())
+    }
+
+    /// Interrupts the children that are still running.
+    pub(crate) fn cancel(&self) {
+        self.cancel.cancel();
+    }
+
+    /// Records that the parallel carries on past this child's failure, so that no resume tries the child again.
+    pub(crate) fn abandon(&self, parent: &Effects, position: usize, failure: &Stop) {
+        parent.note(Duration::ZERO, || {
+            let record = Record::Abandoned(failure.clone());
+            (self.failure_row(position), record)
+        });
+    }
+
+    /// Step 0 of the child's branch, which no effect of the child takes.
+    fn failure_row(&self, position: usize) -> String {
+        self.key_of(position).0.to_string()
+    }
+}

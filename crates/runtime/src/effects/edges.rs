@@ -1,0 +1,123 @@
+//! The rules of an edge that could come out differently another time: its `max`, its approval and its filter.
+
+use handoff_graph::EdgeId;
+use serde_json::Value;
+
+use super::question::{Consent, Question};
+use super::{Effects, Mode};
+use crate::base::approval::{Decision, PendingKind};
+use crate::base::key::Key;
+use crate::base::stop::Stop;
+use crate::conversation::transcript::Entry;
+use crate::team::approval::Approval;
+use crate::team::context::Context;
+use crate::team::topology::{GraphEdge, Rules};
+
+/// What came of asking for one use of an edge.
+pub(crate) enum EdgeClaim {
+    Granted,
+    Rejected(Decision),
+    /// Another call or branch has had its last use.
+    UsedUp,
+}
+
+impl Effects {
+    /// Whether an edge has had `max` uses. Concurrent branches share the count, so the answer is recorded.
+    pub(crate) async fn is_used_up(&mut self, id: EdgeId, max: u32) -> Result<bool, Stop> {
+        let key = self.take_key();
+        let count = async {
+            let uses = self.run.edge_uses.lock().get(&id).copied();
+            Ok(uses.unwrap_or(0) >= max)
+        };
+        self.decide(&key, "max", count).await
+    }
+
+    /// Takes one use of an edge, at the step of `context`. It pauses while an approval is missing.
+    pub(crate) async fn claim_edge(
+        &self,
+        id: EdgeId,
+        context: &Context,
+        arguments: &Value,
+    ) -> Result<EdgeClaim, Stop> {
+        let graph = self.run.plan.graph();
+        let edge = graph.edge(id);
+
+        let needs_approval = self.needs_approval(edge, context, arguments).await?;
+        let question = Question {
+            key: &context.key,
+            attempt: None,
+            kind: PendingKind::Handoff,
+            name: &graph.node(edge.to).name,
+            arguments,
+            definition: None,
+        };
+        if let Consent::Refused(decision) = question.ask(self, || needs_approval)? {
+            return Ok(EdgeClaim::Rejected(decision));
+        }
+
+        match edge.data.rules.max {
+            Some(max) if !self.take_use(&context.key, id, max).await? => Ok(EdgeClaim::UsedUp),
+            _ => Ok(EdgeClaim::Granted),
+        }
+    }
+
+    async fn needs_approval(
+        &self,
+        edge: &GraphEdge,
+        context: &Context,
+        arguments: &Value,
+    ) -> Result<bool, Stop> {
+        match &edge.data.rules.approval {
+            None => Ok(false),
+            Some(_) if self.mode == Mode::Probing => Ok(false),
+            Some(rule @ Approval::Closure(_)) => {
+                let key = context.key.approval_test();
+                let test = async { Ok(rule.is_needed(context, arguments)) };
+                self.decide(&key, "approval", test).await
+            }
+            Some(rule) => Ok(rule.is_needed(context, arguments)),
+        }
+    }
+
+    /// Counts a use of the edge, and says whether one was left.
+    async fn take_use(&self, key: &Key, id: EdgeId, max: u32) -> Result<bool, Stop> {
+        let take = async {
+            let mut edge_uses = self.run.edge_uses.lock();
+            let uses = edge_uses.entry(id).or_default();
+            let is_left = *uses < max;
+            *uses += u32::from(is_left);
+            Ok(is_left)
+        };
+        let was_left = self.decide(key, "max", take).await?;
+
+        // In such a mode the outcome was recalled, so nothing has been counted yet.
+        if was_left && self.mode.restores_books() {
+            *self.run.edge_uses.lock().entry(id).or_default() += 1;
+        }
+        Ok(was_left)
+    }
+
+    /// The entries that pass the edge's filter, if it has one.
+    pub(crate) async fn filter(
+        &mut self,
+        rules: &Rules,
+        entries: Vec<Entry>,
+    ) -> Result<Vec<Entry>, Stop> {
+        let Some(filter) = &rules.filter else {
+            return Ok(entries);
+        };
+        let key = self.take_key();
+        let Some(journal) = self.journal() else {
+            return self.interruptible(async { Ok(filter(entries)) }).await;
+        };
+
+        // The record holds the id of the list, so that no entry is stored twice.
+        let mut passed = None;
+        let work = async { Ok(journal.keep_list(passed.insert(filter(entries)))) };
+        let list = self.decide(&key, "filter", work).await?;
+        match passed {
+            Some(passed) => Ok(passed),
+            None => journal.list(&list),
+        }
+    }
+}

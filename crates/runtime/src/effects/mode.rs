@@ -1,0 +1,27 @@
+//! Whether a branch acts, or only follows what is on record.
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    /// It recalls what is on record, and carries out the rest.
+    Live,
+    /// As `Live`, for a test of routing: it runs no tool, and ends at its first choice of an edge.
+    Probing,
+    /// The unseen pass before a resume. It finds any difference from the record before more is spent.
+    Checking,
+    /// A replay, which follows the record in view and stops where that ends.
+    Replaying,
+    /// A child of a parallel that carried on past its failure. It follows the record, to report what it had done.
+    Abandoned,
+}
+
+impl Mode {
+    /// Whether an effect that is not on record may be carried out.
+    pub(super) fn may_act(self) -> bool {
+        matches!(self, Self::Live | Self::Probing)
+    }
+
+    /// Whether recalled spend and uses go back on the books. That happens on the first pass over the record alone.
+    pub(super) fn restores_books(self) -> bool {
+        matches!(self, Self::Checking | Self::Replaying)
+    }
+}

@@ -1,0 +1,238 @@
+//! The request that an agent's next call will make. It lasts for a turn, and grows with each round.
+
+use std::sync::Arc;
+
+use crate::base::Name;
+use crate::base::amount::narrow;
+use crate::base::content::{ENVELOPE_BYTES, weight};
+use crate::base::schema::Schema;
+use crate::base::tokens::Tokens;
+use crate::budget::HOSTED_TOKENS;
+use crate::conversation::view::{Size, View};
+use crate::journal::{Asked, Layout};
+use crate::model::{Finish, ModelConfig, ModelInfo, ModelRequest, Reply, Reuse, ToolSpec};
+
+pub(crate) struct Prompt {
+    pub view: View,
+    /// The agent's tools that a provider may run instead, each with its most uses.
+    pub hostable: Vec<(ToolSpec, u32)>,
+    pub tool_required: bool,
+    pub output_schema: Option<Schema>,
+    /// Its reply may be shown as it is written.
+    pub streams: bool,
+    pub reuse: Reuse,
+    /// It asks for a summary, and so says nothing of the history that the agent was handed.
+    pub is_aside: bool,
+    pub layout: Layout,
+
+    /// Its position among the plan's models.
+    pub(super) model: usize,
+    abandoned_models: Vec<usize>,
+    system: Arc<str>,
+    system_bytes: u64,
+    tools: Vec<ToolSpec>,
+
+    pub(super) metered: Option<MeteredPrefix>,
+    /// The latest reply was recalled, and is another model's, so its counts are not this one's.
+    pub(super) is_reply_foreign: bool,
+    /// The output for which the provider has said that its window has room beside this request.
+    pub(super) window_room: Option<u64>,
+    /// The longest reply that the provider has said that this model writes.
+    pub(super) output_limit: Option<u64>,
+}
+
+/// A beginning of the request whose tokens the provider has counted.
+#[derive(Clone, Copy)]
+pub(super) struct MeteredPrefix {
+    pub tokens: u64,
+    pub size: Size,
+}
+
+impl Prompt {
+    pub(crate) fn new(model: usize, system: Arc<str>, view: View) -> Self {
+        Self {
+            view,
+            hostable: Vec::new(),
+            tool_required: false,
+            output_schema: None,
+            streams: false,
+            reuse: Reuse::Nothing,
+            is_aside: false,
+            layout: Layout::default(),
+            model,
+            abandoned_models: Vec::new(),
+            system_bytes: weight(&system) + ENVELOPE_BYTES,
+            system,
+            tools: Vec::new(),
+            metered: None,
+            is_reply_foreign: false,
+            window_room: None,
+            output_limit: None,
+        }
+    }
+
+    pub(crate) fn model(&self) -> usize {
+        self.model
+    }
+
+    pub(crate) fn system(&self) -> &str {
+        &self.system
+    }
+
+    pub(crate) fn tools(&self) -> &[ToolSpec] {
+        &self.tools
+    }
+
+    pub(crate) fn offers(&self, spec: &ToolSpec) -> bool {
+        self.tools.iter().any(|tool| tool.is(spec))
+    }
+
+    pub(crate) fn set_tools(&mut self, tools: Vec<ToolSpec>) {
+        let are_the_same = tools.len() == self.tools.len()
+            && tools.iter().zip(&self.tools).all(|(new, old)| new.is(old));
+        if !are_the_same {
+            self.tools = tools;
+            self.forget_prefix();
+        }
+    }
+
+    /// A turn never goes back to a model that it has left.
+    pub(super) fn may_switch_to(&self, model: usize) -> bool {
+        model != self.model && !self.abandoned_models.contains(&model)
+    }
+
+    pub(crate) fn switch_to(&mut self, model: usize) {
+        if self.may_switch_to(model) {
+            self.abandoned_models.push(self.model);
+            self.model = model;
+            self.window_room = None;
+            self.output_limit = None;
+            self.forget_prefix();
+        }
+    }
+
+    pub(crate) fn replace_view(&mut self, view: View) {
+        self.view = view;
+        self.metered = None;
+        self.window_room = None;
+    }
+
+    /// Drops what holds only while the request begins as it did: its count, and the model's reasoning state.
+    pub(super) fn forget_prefix(&mut self) {
+        self.metered = None;
+        self.view.forget_reasoning();
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        let tools: u64 = self.tools.iter().map(ToolSpec::weight).sum();
+        let schema = self.output_schema.as_ref().map_or(0, |schema| schema.bytes);
+        self.system_bytes + tools + schema + self.view.size.bytes
+    }
+
+    pub(super) fn asked(&self) -> Asked<'_> {
+        Asked {
+            instructions: &self.system,
+            tools: &self.tools,
+            shown: self.view.shown(),
+        }
+    }
+
+    /// The tools on offer that this model's provider runs, each with its most uses, and none with over `max_uses`.
+    pub(super) fn hosted(&self, info: &ModelInfo, max_uses: u32) -> Vec<(ToolSpec, u32)> {
+        self.hostable
+            .iter()
+            .filter(|(spec, _)| info.hosted_fee(spec.name()).is_some() && self.offers(spec))
+            .map(|(spec, uses)| (spec.clone(), info.uses_of(spec, *uses, max_uses)))
+            .collect()
+    }
+
+    /// The request, which has the messages until [`Self::take_back`], so that they need not be copied.
+    pub(super) fn lend_request(&mut self, agent: &Name, config: &ModelConfig) -> ModelRequest {
+        let hosted = self.hosted(&config.info, u32::MAX);
+        let mut tools = self.tools.clone();
+        tools.retain(|tool| !hosted.iter().any(|(spec, _)| spec.is(tool)));
+
+        ModelRequest {
+            agent: agent.clone(),
+            system: self.system.clone(),
+            messages: std::mem::take(&mut self.view.messages),
+            tools,
+            // A forced choice is among functions, and would keep the model from a hosted tool.
+            tool_required: self.tool_required && hosted.is_empty(),
+            hosted,
+            output_schema: self
+                .output_schema
+                .as_ref()
+                .map(|schema| schema.json.clone()),
+            max_output_tokens: self.output_cap(config),
+            reuse: self.reuse,
+            sampling: config.sampling.clone(),
+        }
+    }
+
+    pub(super) fn take_back(&mut self, request: ModelRequest) {
+        self.view.messages = request.messages;
+    }
+
+    /// The share of a reply's input tokens that the conversation accounts for.
+    pub(super) fn history_tokens(&self, reply: &Reply) -> Option<u64> {
+        if self.is_aside {
+            return None;
+        }
+        let usage = counted_usage(reply)?;
+        let request_tokens = u128::from(usage.input() / passes_of(usage));
+        let share = request_tokens * u128::from(self.view.size.bytes) / u128::from(self.bytes());
+        Some(narrow(share))
+    }
+
+    /// Learns the size of the request from its reply. A paused reply is added, for the provider to go on from.
+    pub(super) fn take_in(&mut self, reply: &Reply, info: &ModelInfo) {
+        let usage = counted_usage(reply);
+
+        // After hosted tools the usage is a sum over the model's passes, and so not the size of the request.
+        if let Some(usage) = usage.filter(|usage| passes_of(usage) == 1) {
+            // Echoed reasoning is billed as input again, and may be more tokens than its encrypted bytes.
+            let echoed = match reply.reasoning {
+                Some(_) => usage.output(),
+                None => 0,
+            };
+            self.meter(usage.input().saturating_add(echoed));
+        }
+
+        if reply.finish == Finish::Paused {
+            let request_tokens = self.input_bound(info).tokens;
+            let (text, state) = (reply.text.clone(), reply.reasoning.clone());
+            self.view.push_paused(text, state);
+            if let Some(usage) = usage.filter(|usage| passes_of(usage) > 1) {
+                // The results go back encrypted, at many times their tokens, so the last pass is the better measure.
+                self.meter(last_pass(usage, request_tokens).saturating_add(usage.output()));
+            }
+        }
+
+        if self.is_reply_foreign {
+            self.metered = None;
+        }
+    }
+
+    fn meter(&mut self, tokens: u64) {
+        let size = self.view.size;
+        self.metered = Some(MeteredPrefix { tokens, size });
+    }
+}
+
+fn counted_usage(reply: &Reply) -> Option<&Tokens> {
+    reply.usage.as_ref().filter(|usage| usage.input() > 0)
+}
+
+/// How often the model read its input: once, and again after each use of a hosted tool.
+fn passes_of(usage: &Tokens) -> u64 {
+    usage.all_uses().saturating_add(1)
+}
+
+/// The most input tokens in the last pass. It was within its allowance, or else, as passes only grow, about twice their
+/// average.
+fn last_pass(usage: &Tokens, request_tokens: u64) -> u64 {
+    let passes = passes_of(usage);
+    let allowed = request_tokens.saturating_add(HOSTED_TOKENS.saturating_mul(passes - 1));
+    allowed.max(usage.input() / passes * 2).min(usage.input())
+}

@@ -1,0 +1,113 @@
+//! Taking a model call's attempts from the journal instead of making them.
+
+use std::time::Duration;
+
+use super::{ModelCall, Prompt, charge};
+use crate::base::key::Key;
+use crate::base::stop::{Stop, StopKind};
+use crate::effects::Effects;
+use crate::journal::{CallRow, Journal, Record, RecordKind};
+use crate::model::Reply;
+use crate::report::Tally;
+
+impl ModelCall<'_> {
+    /// Books the recorded attempts that come next, up to the first with a reply, and gives that reply.
+    ///
+    /// A failure is not recalled, so that a resume tries again. An overflow after which the run went on is, since the
+    /// later calls rest on the room that was made.
+    pub(super) fn recall_reply(&mut self, prompt: &mut Prompt) -> Result<Option<Box<Reply>>, Stop> {
+        prompt.is_reply_foreign = false;
+        let Some(journal) = self.effects.run.journal.clone() else {
+            return Ok(None);
+        };
+
+        let mut numbers = journal.attempts(&self.key);
+        numbers.retain(|&number| number > self.attempts);
+
+        let mut overflow = None;
+        for number in numbers {
+            let recalled = recall_attempt(&journal, &self.key, number, self.effects, self.tally)?;
+            let Some(row) = recalled else {
+                break;
+            };
+            if let Some(Record::Call(before)) = journal.peek(&self.key.attempt(self.attempts))
+                && before.model != row.model
+            {
+                // A fallback began its reply anew.
+                self.paused = None;
+            }
+            self.attempts = number;
+
+            if let Some(reply) = &row.reply {
+                let key = self.key.attempt(number);
+                journal.compare(&key, &self.effects.agent, &row.digest, prompt.asked())?;
+                return Ok(Some(self.as_if_new(reply, &row.model, prompt)));
+            }
+            overflow = if row.overflowed {
+                row.error.as_ref()
+            } else {
+                None
+            };
+        }
+
+        let has_gone_on = || !journal.attempts(&self.key.following()).is_empty();
+        match overflow {
+            Some(words) if has_gone_on() => Err(Stop::new(StopKind::ContextOverflow, words)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Shows a recorded reply, and leaves out of it what only its `author` could use.
+    fn as_if_new(&mut self, recorded: &Reply, author: &str, prompt: &mut Prompt) -> Box<Reply> {
+        let mut reply = Box::new(recorded.clone());
+        prompt.is_reply_foreign = author != self.plan.models[prompt.model].config.info.label();
+        if prompt.is_reply_foreign {
+            reply.reasoning = None;
+            prompt.forget_prefix();
+        }
+        if prompt.streams && !reply.text.is_empty() {
+            self.effects.telemetry.draft(&reply.text);
+        }
+        reply
+    }
+}
+
+/// Books all the calls that earlier drives made from a branch's next step on, and moves past their keys.
+pub(in crate::effects) fn skip_recorded_calls(
+    effects: &mut Effects,
+    tally: &mut Tally,
+) -> Result<(), Stop> {
+    let Some(journal) = effects.run.journal.clone() else {
+        return Ok(());
+    };
+    loop {
+        let numbers = journal.attempts(&effects.latest_key.following());
+        if numbers.is_empty() {
+            return Ok(());
+        }
+        let key = effects.take_key();
+        for number in numbers {
+            recall_attempt(&journal, &key, number, effects, tally)?;
+        }
+    }
+}
+
+/// The row of one attempt, whose usage it puts in the report and, once, back on the books.
+fn recall_attempt<'j>(
+    journal: &'j Journal,
+    key: &Key,
+    number: u32,
+    effects: &Effects,
+    tally: &mut Tally,
+) -> Result<Option<&'j CallRow>, Stop> {
+    let recorded = journal.recall(&key.attempt(number), &effects.agent, RecordKind::Call)?;
+    let Some(Record::Call(row)) = recorded else {
+        return Ok(None);
+    };
+    if effects.mode.restores_books() {
+        let used = row.usage.amount(Duration::ZERO);
+        effects.limits.budgets.recall(used);
+    }
+    charge(effects, tally, row.usage);
+    Ok(Some(row))
+}

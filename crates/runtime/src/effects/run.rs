@@ -1,0 +1,144 @@
+//! What all the branches of one run share, and the effects of its first branch.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::time::Duration;
+
+use handoff_graph::{EdgeId, NodeId};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::limits::{AgentBooks, LimitsInForce, account_of};
+use super::{BranchKey, Effects, Mode, StoredRun};
+use crate::base::Name;
+use crate::base::amount::Amount;
+use crate::base::key::Key;
+use crate::base::stop::{Scope, Stop};
+use crate::budget::limits::Limits;
+use crate::budget::{Account, BudgetStack};
+use crate::journal::Journal;
+use crate::journal::backend::Ledger;
+use crate::observe::Telemetry;
+use crate::plan::Plan;
+use crate::team::context::RunFacts;
+
+pub(super) struct RunState {
+    pub plan: Arc<Plan>,
+    pub facts: Arc<RunFacts>,
+    pub journal: Option<Arc<Journal>>,
+    pub account: Arc<Account>,
+    /// The calls that the structure implies from where the run started.
+    pub implied_calls: u64,
+    pub calls: AtomicU64,
+    pub visits: AtomicU32,
+    /// The uses of each edge that has a `max`.
+    pub edge_uses: Mutex<HashMap<EdgeId, u32>>,
+    /// The books of each agent with limits of its own.
+    pub agents: Mutex<HashMap<NodeId, AgentBooks>>,
+}
+
+/// What a run's effects start from.
+pub(crate) struct RunSetup<'a> {
+    pub plan: Arc<Plan>,
+    pub facts: RunFacts,
+    pub start: NodeId,
+    pub mode: Mode,
+    pub limits: Limits,
+    /// The run's account in each of the pools of `limits`.
+    pub pools: Vec<Arc<Account>>,
+    pub stored: Option<&'a StoredRun>,
+    pub cancel: CancellationToken,
+    pub telemetry: Telemetry,
+}
+
+/// Stops the run's other tasks and frees its claims on pools, also when the run's future is dropped.
+pub(crate) struct RunGuard {
+    budgets: BudgetStack,
+    cancel: CancellationToken,
+}
+
+impl Drop for RunGuard {
+    fn drop(&mut self) {
+        self.cancel.cancel();
+        self.budgets.close();
+    }
+}
+
+impl Effects {
+    pub(crate) fn of_run(setup: RunSetup<'_>) -> Self {
+        let journal = setup.stored.map(|stored| stored.journal.clone());
+        let time_used = journal.as_deref().map_or(Duration::ZERO, Journal::elapsed);
+
+        let account = account_of(Scope::Run, &setup.limits);
+        let budgets = BudgetStack::new(setup.pools.into_iter().chain([account.clone()]));
+        let depth_cap = setup.limits.depth.unwrap_or(setup.plan.default_depth);
+        let limits = LimitsInForce::of_run(setup.limits, budgets, depth_cap, time_used);
+
+        let run = RunState {
+            implied_calls: setup.plan.nodes[setup.start.index()].implied_calls,
+            plan: setup.plan,
+            facts: Arc::new(setup.facts),
+            journal,
+            account,
+            calls: AtomicU64::new(0),
+            visits: AtomicU32::new(0),
+            edge_uses: Mutex::default(),
+            agents: Mutex::default(),
+        };
+        Self {
+            run: Arc::new(run),
+            mode: setup.mode,
+            latest_key: Key::default(),
+            limits: Arc::new(limits),
+            cancel: setup.cancel,
+            agent: Name::default(),
+            telemetry: setup.telemetry,
+        }
+    }
+
+    pub(crate) fn run_guard(&self) -> RunGuard {
+        RunGuard {
+            budgets: self.limits.budgets.clone(),
+            cancel: self.cancel.clone(),
+        }
+    }
+
+    pub(crate) fn facts(&self) -> &RunFacts {
+        &self.run.facts
+    }
+
+    /// What the whole run has spent.
+    pub(crate) fn spent(&self) -> Amount {
+        self.run.account.spent()
+    }
+
+    /// The effects of a silent pass over the record from its start.
+    pub(crate) fn for_checking(&self) -> Self {
+        Self {
+            mode: Mode::Checking,
+            telemetry: Telemetry::silent(),
+            ..self.fork(BranchKey(Key::default()))
+        }
+    }
+
+    /// Forgets the calls and visits of that pass, since the run goes over them again. Its spend stays on the books.
+    pub(crate) fn end_check(&self) {
+        self.run.calls.store(0, Ordering::Relaxed);
+        self.run.visits.store(0, Ordering::Relaxed);
+    }
+
+    /// Learns the stored pools' balances, if a soft landing will be judged before the first hold brings them.
+    pub(crate) async fn read_pools(&self) -> Result<(), Stop> {
+        let budgets = &self.limits.budgets;
+        let pools = budgets.draws();
+        if let Some(journal) = self.journal()
+            && self.limits().soft_landing.is_some()
+            && !pools.is_empty()
+        {
+            let written = journal.write(Some(Ledger::Look(pools))).await?;
+            budgets.learn(&written.spent);
+        }
+        Ok(())
+    }
+}

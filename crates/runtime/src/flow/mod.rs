@@ -1,0 +1,22 @@
+//! Decides what comes next: a node's work, and the edge that leaves it.
+//!
+//! One loop, `Branch::walk`, serves a whole run, a delegate and a composite's child. Whatever reaches outside goes
+//! through `effects`, so nothing here knows of a journal. Every ending, a cancel too, travels up as a `Stop`, so that
+//! each branch hands back its finished work.
+
+mod branch;
+mod edges;
+mod fan_out;
+mod handoff;
+mod hosted;
+mod position;
+mod progress;
+mod remote;
+mod router;
+mod sequence;
+mod summary;
+mod turn;
+mod walk;
+
+pub(crate) use self::branch::Branch;
+pub(crate) use self::walk::Beginning;

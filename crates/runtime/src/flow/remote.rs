@@ -1,0 +1,39 @@
+//! A node that another service answers for.
+
+use super::Branch;
+use crate::base::content::Part;
+use crate::base::stop::{Stop, StopKind};
+use crate::conversation::outputs::Output;
+use crate::conversation::transcript::Entry;
+use crate::effects::Invocation;
+use crate::model::ToolCall;
+use crate::team::tool::ToolConfig;
+
+/// Sends what the node was `given`. The client is a tool, so that the exchange is journaled as any call is.
+pub(super) async fn ask_remote(
+    branch: &mut Branch<'_>,
+    client: &ToolConfig,
+    given: &[Entry],
+) -> Result<Output, Stop> {
+    let parts: Vec<&Part> = given
+        .iter()
+        .flat_map(|entry| &entry.rendered().parts)
+        .collect();
+    let invocation = Invocation {
+        tool: client,
+        arguments: serde_json::json!({"parts": parts}),
+        context: branch.evaluator().step_for_call(),
+    };
+    let call = ToolCall::new("", client.spec.name(), "{}");
+    let span = branch.effects.telemetry.span().clone();
+    let output = invocation.run(&branch.effects, &call, span).await?;
+
+    let agent = branch.agent().clone();
+    if output.is_error {
+        let fault = output.text.trim_start_matches("Error: ");
+        let message = format!("the remote agent `{agent}` failed: {fault}");
+        return Err(Stop::new(StopKind::Provider, message));
+    }
+    branch.conversation.keep_files(output.files);
+    Ok(Output::text(agent, output.text))
+}

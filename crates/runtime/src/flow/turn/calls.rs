@@ -1,0 +1,368 @@
+//! Judging the calls in one reply, in order: which run, which the runtime answers itself, and which are refused.
+
+use std::sync::Arc;
+
+use handoff_graph::{EdgeId, EdgeKind};
+use serde_json::{Map, Value};
+use tracing::Span;
+
+use super::Turn;
+use super::fault::Fault;
+use crate::base::content::cut;
+use crate::base::schema::Schema;
+use crate::base::stop::Stop;
+use crate::conversation::transcript::Entry;
+use crate::effects::{BranchKey, EdgeClaim, Invocation, Mode};
+use crate::flow::Branch;
+use crate::flow::edges::Choice;
+use crate::flow::progress::{DEFAULT_REPEATS, fingerprint};
+use crate::model::{ToolCall, ToolSpec, is_legal};
+use crate::observe;
+use crate::team::context::Context;
+use crate::team::tool::ToolConfig;
+use crate::team::topology::transfer::REASON;
+
+/// The most calls of one reply that run.
+const MAX_CALLS: usize = 128;
+/// The longest name of a tool that every provider takes.
+const MAX_NAME_CHARACTERS: usize = 64;
+
+const SUPERSEDED: &str =
+    "Not taken, because an earlier call in this reply already passes control on.";
+
+/// What is done about one call. A `fingerprint` tells a repeat of the same call.
+pub(super) enum Verdict<'p> {
+    Run {
+        invocation: Invocation<'p>,
+        fingerprint: u64,
+    },
+    Delegate {
+        branch: Box<Branch<'p>>,
+        choice: Box<Choice>,
+        fingerprint: u64,
+    },
+    /// The runtime answers it, in these words.
+    Settled(String),
+    Refused(Fault, String),
+    /// It awaits a decision, or the record ends here.
+    Waiting(Stop),
+}
+
+/// The one way out of the turn that a reply may take.
+pub(super) enum Exit {
+    Handoff(Box<Choice>),
+    Loop,
+    /// A handoff that may yet be approved.
+    Undecided,
+}
+
+/// What has been made of a reply's calls so far.
+pub(super) struct Judgement<'p> {
+    /// The words beside the calls.
+    text: Arc<str>,
+    pub verdicts: Vec<(Verdict<'p>, Span)>,
+    pub exit: Option<Exit>,
+}
+
+/// What a call's name stands for.
+#[derive(Clone, Copy)]
+enum Callee<'p> {
+    Tool(&'p ToolConfig),
+    Transfer(EdgeId),
+    LoopExit,
+}
+
+/// A call of something that is on offer, with arguments that are a JSON object.
+struct WellFormed<'a> {
+    spec: ToolSpec,
+    arguments: Value,
+    context: Context,
+    span: &'a Span,
+}
+
+impl<'p> Turn<'_, 'p> {
+    /// The calls themselves are left in a form that every provider accepts in a history.
+    pub(super) async fn judge_calls(
+        &mut self,
+        text: &Arc<str>,
+        calls: &mut [ToolCall],
+    ) -> Result<Judgement<'p>, Stop> {
+        let mut judgement = Judgement {
+            text: text.clone(),
+            verdicts: Vec::with_capacity(calls.len()),
+            exit: None,
+        };
+        for call in calls {
+            let known = self.look_up(&call.name);
+            let span = self.span_of(call, known.as_ref());
+            let verdict = self.judge(call, known, &span, &mut judgement).await?;
+            judgement.verdicts.push((verdict, span));
+        }
+        Ok(judgement)
+    }
+
+    async fn judge(
+        &mut self,
+        call: &mut ToolCall,
+        known: Option<(ToolSpec, Callee<'p>)>,
+        span: &Span,
+        judgement: &mut Judgement<'p>,
+    ) -> Result<Verdict<'p>, Stop> {
+        // Each call takes a step, whatever is decided about it and about those before it.
+        let context = self.branch.evaluator().step_for_call();
+        make_name_legal(call);
+        let arguments = parse_arguments(call);
+
+        if judgement.verdicts.len() >= MAX_CALLS {
+            let words = format!("Not run: a reply may hold {MAX_CALLS} calls.");
+            return Ok(Verdict::Refused(Fault::BadArguments, words));
+        }
+        let Some((spec, callee)) = known.filter(|(spec, _)| self.prompt.offers(spec)) else {
+            let words = format!("That is not available. {}", self.what_is_offered());
+            return Ok(Verdict::Refused(Fault::NotOffered, words));
+        };
+        let arguments = match arguments {
+            Ok(arguments) => arguments,
+            Err(why) => return Ok(bad_arguments(&why)),
+        };
+
+        let call = WellFormed {
+            spec,
+            arguments,
+            context,
+            span,
+        };
+        match callee {
+            Callee::Tool(tool) => Ok(self.judge_tool(tool, call)),
+            Callee::Transfer(edge) => self.judge_transfer(edge, call, judgement).await,
+            Callee::LoopExit => Ok(self.judge_loop_exit(judgement)),
+        }
+    }
+
+    /// What the node has of this name, on offer or not.
+    fn look_up(&self, name: &str) -> Option<(ToolSpec, Callee<'p>)> {
+        let graph = self.branch.plan.graph();
+        let transfers = self.offer.0.iter().filter_map(|&(id, _)| {
+            let spec = graph.edge(id).data.tool.as_ref()?;
+            Some((spec, Callee::Transfer(id)))
+        });
+        let tools = self.node.data.own_tools().iter();
+        let tools = tools.map(|tool| (&tool.spec, Callee::Tool(tool)));
+        let exit = self.branch.position.loop_exit.iter();
+        let exit = exit.map(|exit| (&exit.tool, Callee::LoopExit));
+
+        let mut all = transfers.chain(tools).chain(exit);
+        let (spec, callee) = all.find(|(spec, _)| spec.name() == name)?;
+        Some((spec.clone(), callee))
+    }
+
+    fn span_of(&self, call: &ToolCall, known: Option<&(ToolSpec, Callee<'_>)>) -> Span {
+        let transfer = match known {
+            Some((spec, Callee::Transfer(id))) => {
+                let returns = self.branch.plan.graph().edge(*id).kind == EdgeKind::Delegate;
+                spec.target().map(|target| (target, returns))
+            }
+            _ => None,
+        };
+        let parent = self.branch.effects.telemetry.span();
+        let tool = known.map(|(spec, _)| spec.name());
+        observe::tool_span(parent, &self.node.name, call, tool, transfer)
+    }
+
+    fn judge_tool(&mut self, tool: &'p ToolConfig, call: WellFormed<'_>) -> Verdict<'p> {
+        if let Err(why) = tool.schema.check(&call.arguments) {
+            return bad_arguments(&why);
+        }
+        if self.branch.effects.mode() == Mode::Probing {
+            self.owes_tool_call = false;
+            let words = "Not run: this is a test of routing alone. Hand off, or answer.";
+            return Verdict::Settled(words.into());
+        }
+        let fingerprint = fingerprint((&self.node.name, call.spec.name(), &call.arguments));
+        if let Some(refusal) = self.refuse_repeat(&call.spec, fingerprint) {
+            return refusal;
+        }
+
+        self.owes_tool_call = false;
+        let invocation = Invocation {
+            tool,
+            arguments: call.arguments,
+            context: call.context,
+        };
+        Verdict::Run {
+            invocation,
+            fingerprint,
+        }
+    }
+
+    fn judge_loop_exit(&self, judgement: &mut Judgement<'p>) -> Verdict<'p> {
+        if self.owes_tool_call {
+            let words = "Not yet: call one of your other tools first.";
+            return Verdict::Refused(Fault::NoToolCall, words.into());
+        }
+        if judgement.exit.is_some() {
+            return Verdict::Settled(SUPERSEDED.into());
+        }
+        judgement.exit = Some(Exit::Loop);
+        Verdict::Settled("This is the last pass. Give your final output.".into())
+    }
+
+    async fn judge_transfer(
+        &mut self,
+        id: EdgeId,
+        call: WellFormed<'_>,
+        judgement: &mut Judgement<'p>,
+    ) -> Result<Verdict<'p>, Stop> {
+        let graph = self.branch.plan.graph();
+        let edge = graph.edge(id);
+        let is_delegation = edge.kind == EdgeKind::Delegate;
+        if !is_delegation && judgement.exit.is_some() {
+            return Ok(Verdict::Settled(SUPERSEDED.into()));
+        }
+
+        let choice = match self.read_choice(id, &call.arguments) {
+            Ok(choice) => choice,
+            Err(why) => return Ok(bad_arguments(&why)),
+        };
+        let fingerprint = fingerprint((id, &call.arguments));
+        if let Some(refusal) = self.refuse_repeat(&call.spec, fingerprint) {
+            return Ok(refusal);
+        }
+        if let Some(refusal) = self.refuse_circle(id) {
+            return Ok(refusal);
+        }
+
+        let verdict = match self.branch.claim(id, &call.context, &call.arguments).await {
+            Ok(EdgeClaim::Granted) if is_delegation => Verdict::Delegate {
+                branch: self.fork_delegate(id, &call, &judgement.text),
+                choice,
+                fingerprint,
+            },
+            Ok(EdgeClaim::Granted) => {
+                judgement.exit = Some(Exit::Handoff(choice));
+                Verdict::Settled(format!("Transferred to {}.", graph.node(edge.to).name))
+            }
+            Ok(EdgeClaim::Rejected(decision)) => {
+                Verdict::Refused(Fault::Rejected, decision.refusal("Not transferred"))
+            }
+            Ok(EdgeClaim::UsedUp) => {
+                Verdict::Refused(Fault::NotOffered, "That transfer is used up.".into())
+            }
+            Err(stop) if stop.waits() => {
+                if !is_delegation {
+                    judgement.exit = Some(Exit::Undecided);
+                }
+                Verdict::Waiting(stop)
+            }
+            Err(stop) => return Err(stop),
+        };
+        Ok(verdict)
+    }
+
+    /// The choice that a transfer's arguments make, with its reason and its payload.
+    fn read_choice(&mut self, id: EdgeId, arguments: &Value) -> Result<Box<Choice>, String> {
+        let graph = self.branch.plan.graph();
+        let mut choice = Choice::new(id, self.ranking.chosen_by(), self.offer.clone());
+        choice.scores = self.ranking.scores(graph);
+
+        if let Some(reason) = arguments[REASON].as_str()
+            && !reason.trim().is_empty()
+        {
+            choice.reason = Some(reason.into());
+        }
+        if let Some(schema) = &graph.edge(id).data.rules.payload {
+            let payload = payload_in(arguments, schema)?;
+            let progress = &mut self.branch.position.progress;
+            progress.note(fingerprint((id, &payload)));
+            choice.payload = Some(Arc::new(payload));
+        }
+        Ok(choice)
+    }
+
+    fn refuse_repeat(&mut self, spec: &ToolSpec, fingerprint: u64) -> Option<Verdict<'p>> {
+        let most = self
+            .branch
+            .effects
+            .limits()
+            .repeats
+            .unwrap_or(DEFAULT_REPEATS);
+        if self.branch.position.progress.may_call(fingerprint, most) {
+            return None;
+        }
+        let words = format!(
+            "Not run: this same call has given the same result {most} times. Use that result, or do something else."
+        );
+        Some(Verdict::Refused(Fault::Repeat(spec.clone()), words))
+    }
+
+    fn refuse_circle(&mut self, id: EdgeId) -> Option<Verdict<'p>> {
+        let edge = self.branch.plan.graph().edge(id);
+        let progress = &mut self.branch.position.progress;
+        let is_progress = match edge.kind {
+            EdgeKind::Delegate => progress.may_delegate(id),
+            _ => progress.may_take(id),
+        };
+        if is_progress {
+            return None;
+        }
+        let words = "Not transferred: this request keeps coming back to you with nothing new. \
+            Answer it, or choose otherwise.";
+        Some(Verdict::Refused(Fault::Circle(edge.to), words.into()))
+    }
+
+    fn fork_delegate(&self, id: EdgeId, call: &WellFormed<'_>, text: &Arc<str>) -> Box<Branch<'p>> {
+        // Its answer comes back, so a delegate is shown no more than its caller was.
+        let mut entries = self.prompt.view.shown().to_vec();
+        entries.push(Entry::said(self.node.name.clone(), text.clone()));
+
+        let key = BranchKey::of_delegate(&call.context);
+        let mut delegate = Box::new(self.branch.fork(key, entries));
+        delegate.effects.telemetry.replace_span(call.span.clone());
+        delegate.position.loop_exit = None;
+        // Its caller is asked once more, with the answer.
+        delegate.position.calls_owed = self.branch.calls_owed_after(self.id).saturating_add(1);
+        delegate.position.progress = self.branch.position.progress.for_delegate(id);
+        delegate
+    }
+}
+
+fn bad_arguments<'p>(why: &str) -> Verdict<'p> {
+    let words = format!(
+        "Not run, because the arguments are wrong: {why}. Call it again with correct ones."
+    );
+    Verdict::Refused(Fault::BadArguments, words)
+}
+
+fn make_name_legal(call: &mut ToolCall) {
+    let name = &call.name;
+    if (1..=MAX_NAME_CHARACTERS).contains(&name.len()) && name.chars().all(is_legal) {
+        return;
+    }
+    let legal = name.chars().map(|c| if is_legal(c) { c } else { '_' });
+    call.name = "_".chars().chain(legal).take(MAX_NAME_CHARACTERS).collect();
+}
+
+/// The call's arguments. Any that are not a JSON object are replaced in the call by an empty one.
+fn parse_arguments(call: &mut ToolCall) -> Result<Value, String> {
+    let written = || cut(&call.arguments, 200);
+    let parsed = match serde_json::from_str(&call.arguments) {
+        Ok(object @ Value::Object(_)) => return Ok(object),
+        _ if matches!(call.arguments.trim(), "" | "null") => Ok(Value::Object(Map::new())),
+        Ok(_) => Err(format!("`{}` is not a JSON object", written())),
+        Err(error) => Err(format!("`{}` is not JSON ({error})", written())),
+    };
+    call.arguments = "{}".into();
+    parsed
+}
+
+/// A transfer's arguments without the reason, unless the payload has a field of that name.
+fn payload_in(arguments: &Value, schema: &Schema) -> Result<Value, String> {
+    let mut payload = arguments.clone();
+    if let Value::Object(fields) = &mut payload
+        && schema.json["properties"].get(REASON).is_none()
+    {
+        fields.shift_remove(REASON);
+    }
+    schema.check(&payload)?;
+    Ok(payload)
+}

@@ -1,0 +1,212 @@
+//! A round: one reply and the results of its calls. Those that may run do so together, and every call gets a result.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use tracing::Span;
+
+use super::calls::{Exit, Judgement, Verdict};
+use super::fault::Fault;
+use super::{RoundEnd, Turn};
+use crate::base::stop::Stop;
+use crate::conversation::outputs::Output;
+use crate::conversation::transcript::{Body, Entry};
+use crate::effects::{Effects, INTERRUPTED};
+use crate::flow::branch::{Finished, Start};
+use crate::flow::walk::Next;
+use crate::model::{Reply, Round, ToolCall, ToolUse};
+use crate::observe;
+use crate::report::event::DraftOutcome;
+use crate::team::tool::ToolOutput;
+
+/// What came of one call.
+enum CallOutcome {
+    Ran {
+        result: Result<ToolOutput, Stop>,
+        fingerprint: u64,
+    },
+    Delegated {
+        finished: Box<Finished>,
+        fingerprint: u64,
+    },
+    Settled(String),
+    Refused(Fault, String),
+}
+
+/// What came of all the calls of a reply.
+#[derive(Default)]
+struct Results {
+    uses: Vec<ToolUse>,
+    first_fault: Option<Fault>,
+    stop: Option<Stop>,
+    delegate_answer: Option<Output>,
+}
+
+impl Turn<'_, '_> {
+    /// Runs a reply's calls, and adds the round to the conversation, also when a stop has cut it short.
+    pub(super) async fn run_calls(&mut self, mut reply: Box<Reply>) -> Result<RoundEnd, Stop> {
+        let agent = &self.node.name;
+        self.branch.effects.telemetry.end_draft(DraftOutcome::Kept);
+        self.branch.position.progress.said(agent, &reply.text);
+
+        let Judgement { verdicts, exit, .. } =
+            self.judge_calls(&reply.text, &mut reply.calls).await?;
+        let effects = &self.branch.effects;
+        let judged = reply.calls.iter().zip(verdicts);
+        let running = judged.map(|(call, (verdict, span))| carry_out(effects, call, verdict, span));
+        let outcomes = join_all(running).await;
+        self.branch.position.progress.reply_ended();
+
+        let mut results = Results::default();
+        for (call, outcome) in reply.calls.drain(..).zip(outcomes) {
+            self.take_in(call, outcome, &mut results);
+        }
+        self.to_pass_on = match results.uses.len() {
+            1 => results.delegate_answer,
+            _ => None,
+        };
+        let entry = Entry::new(Body::Round {
+            agent: agent.clone(),
+            round: Arc::new(Round::new(reply.text.clone(), results.uses)),
+        });
+        self.branch.conversation.entries.push(entry.clone());
+
+        if let Some(stop) = results.stop {
+            return Err(stop);
+        }
+        if let Some(next) = exit.and_then(|exit| self.leave_by(exit, &reply.text)) {
+            return Ok(RoundEnd::TurnOver(next));
+        }
+        self.prompt.view.push_round(&entry, reply.reasoning);
+        Ok(results
+            .first_fault
+            .map_or(RoundEnd::GoesOn, RoundEnd::Faulty))
+    }
+
+    /// Takes over what a call made, and adds what the model is told of it.
+    fn take_in(&mut self, call: ToolCall, outcome: CallOutcome, results: &mut Results) {
+        let (told, fingerprint) = match outcome {
+            CallOutcome::Settled(words) => (Ok(ToolOutput::text(words)), None),
+            CallOutcome::Refused(fault, words) => {
+                results.first_fault.get_or_insert(fault);
+                (Ok(ToolOutput::text(words).failed(true)), None)
+            }
+            CallOutcome::Ran {
+                result,
+                fingerprint,
+            } => (result.map(never_empty), Some(fingerprint)),
+            CallOutcome::Delegated {
+                finished,
+                fingerprint,
+            } => {
+                let told = self.branch.join(*finished).map(|answer| {
+                    let text = answer.as_ref().map_or("", |answer| &answer.text);
+                    let told = ToolOutput::text(text);
+                    results.delegate_answer = answer;
+                    told
+                });
+                (told, Some(fingerprint))
+            }
+        };
+        let told = told.unwrap_or_else(|stop| {
+            Stop::join(&mut results.stop, stop);
+            ToolOutput::text(INTERRUPTED).failed(true)
+        });
+
+        self.branch.conversation.keep_files(told.files);
+        if let Some(fingerprint) = fingerprint {
+            self.branch
+                .position
+                .progress
+                .returned(fingerprint, &told.text);
+            self.owes_tool_call = false;
+        }
+        results.uses.push(ToolUse {
+            call,
+            result: told.text,
+            is_error: told.is_error,
+            control: fingerprint.is_none(),
+        });
+    }
+
+    /// How the turn ends for a reply that took this exit, with `text` beside its calls. Nothing if it must go on.
+    fn leave_by(&mut self, exit: Exit, text: &Arc<str>) -> Option<Next> {
+        let settings = &self.node.data;
+        let may_answer = settings.is_agent() && !settings.must_handoff;
+        let has_answered = may_answer && !text.trim().is_empty();
+        let answer = Output::text(self.node.name.clone(), text.clone());
+        let conversation = &mut self.branch.conversation;
+
+        match exit {
+            Exit::Handoff(mut choice) => {
+                // No guard has seen these words, so under one they are no output.
+                if has_answered && settings.output_guards.is_empty() {
+                    conversation.keep_output(self.node.name.clone(), answer.clone());
+                    choice.answer = Some(answer);
+                }
+                Some(Next::Handoff(choice))
+            }
+            Exit::Loop => {
+                let position = &mut self.branch.position;
+                position.exits_loop = true;
+                if has_answered && settings.output_schema.is_none() {
+                    // The words are the answer, and go into the conversation as such, in place of the round.
+                    conversation.entries.pop();
+                    Some(Next::Answer(answer))
+                } else if position
+                    .loop_exit
+                    .as_ref()
+                    .is_some_and(|exit| exit.has_output)
+                {
+                    Some(Next::Silence)
+                } else {
+                    None
+                }
+            }
+            Exit::Undecided => None,
+        }
+    }
+}
+
+async fn carry_out(
+    effects: &Effects,
+    call: &ToolCall,
+    verdict: Verdict<'_>,
+    span: Span,
+) -> CallOutcome {
+    match verdict {
+        Verdict::Run {
+            invocation,
+            fingerprint,
+        } => CallOutcome::Ran {
+            result: Box::pin(invocation.run(effects, call, span)).await,
+            fingerprint,
+        },
+        Verdict::Delegate {
+            branch,
+            choice,
+            fingerprint,
+        } => CallOutcome::Delegated {
+            finished: Box::new(branch.spawn(Start::Along(choice)).await),
+            fingerprint,
+        },
+        Verdict::Settled(words) => CallOutcome::Settled(words),
+        Verdict::Refused(fault, words) => {
+            observe::mark_failed(&span, fault.as_str(), "the call was refused");
+            CallOutcome::Refused(fault, words)
+        }
+        // The turn ends with this stop, so no later call could repeat this one.
+        Verdict::Waiting(stop) => CallOutcome::Ran {
+            result: Err(stop),
+            fingerprint: 0,
+        },
+    }
+}
+
+/// Providers refuse an empty result.
+fn never_empty(mut output: ToolOutput) -> ToolOutput {
+    if output.text.trim().is_empty() {
+        output.text = "(no output)".into();
+    }
+    output
+}

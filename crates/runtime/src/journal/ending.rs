@@ -1,0 +1,67 @@
+//! The last write of a drive, which gives the lease up.
+
+use super::backend::RunEnd;
+use super::format::run::{StoredEnding, StoredHistory};
+use super::{Journal, RunStatus, RunSummary, SummaryFields, milliseconds};
+use crate::base::stop::Stop;
+use crate::conversation::transcript::Entry;
+use crate::report::Report;
+
+impl Journal {
+    /// Leaves the run for a worker to take.
+    pub(crate) async fn queue(&self) -> Result<(), Stop> {
+        let summary = RunSummary(SummaryFields {
+            status: RunStatus::Queued,
+            stop_kind: None,
+            ..self.summary.0.clone()
+        });
+        let ending = RunEnd {
+            summary,
+            text: String::new(),
+            history: None,
+        };
+        self.send_ending(ending).await
+    }
+
+    /// Stores how the run ended. `earlier` is the conversation before this turn.
+    pub(crate) async fn end(&self, report: &Report, earlier: &[Entry]) -> Result<(), Stop> {
+        let ending = self.ending_of(report, earlier);
+        self.send_ending(ending).await
+    }
+
+    fn ending_of(&self, report: &Report, earlier: &[Entry]) -> RunEnd {
+        let mut fields = SummaryFields {
+            status: report.status().into(),
+            time_ms: milliseconds(self.elapsed()),
+            path: report.path().clone(),
+            stop_kind: report.stop().map(Stop::kind),
+            usage: report.usage(),
+            usage_by_agent: report
+                .usage_by_agent()
+                .map(|(agent, usage)| (agent.into(), usage))
+                .collect(),
+            ..self.summary.0.clone()
+        };
+        fields.count_edges(report.handoffs().iter());
+
+        let contents = &mut self.state.lock().contents;
+        let session_goes_on = fields.status == RunStatus::Completed && fields.session.is_some();
+        let history = session_goes_on.then(|| {
+            let turn = report.turn();
+            let entries = [earlier, &turn.entries].concat();
+            let history = StoredHistory::of(&entries, turn.active_agent.clone(), contents);
+            contents.pack(&history)
+        });
+        RunEnd {
+            summary: RunSummary(fields),
+            text: StoredEnding::pack(report, contents),
+            history,
+        }
+    }
+
+    async fn send_ending(&self, ending: RunEnd) -> Result<(), Stop> {
+        let ending = Some(Box::new(ending));
+        self.send(|write| write.ending = ending).await?;
+        Ok(())
+    }
+}
