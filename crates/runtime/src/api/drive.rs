@@ -5,7 +5,7 @@
 use tokio::time::Instant;
 
 use super::dispatch::dispatch;
-use super::ending::{Ending, TurnStart};
+use super::ending::{Ending, RunStart};
 use super::launch::Launch;
 use super::replay::replay;
 use crate::base::stop::Stop;
@@ -20,6 +20,8 @@ use crate::report::{Report, RunError};
 use crate::team::context::RunFacts;
 use crate::team::topology::NextTurn;
 
+/// Takes a run as far as it will go, and gives its ending.
+///
 /// Whatever is large and not needed during a model call is boxed, since every waiting run holds this future.
 pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
     let plan = launch.plan.clone();
@@ -28,23 +30,23 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
     }
 
     let started = Instant::now();
-    let (stored, mut refusal) = match Box::pin(admit(&mut launch)).await {
-        Admission::Answered(report) => return Ok(report),
-        Admission::Ready(stored) => (stored, None),
-        Admission::Refused(stored, stop) => (stored, Some(stop)),
+    let (stored, refusal) = match Box::pin(admit(&mut launch)).await {
+        Readiness::Answered(report) => return Ok(report),
+        Readiness::Ready(stored) => (stored, None),
+        Readiness::Refused(stored, stop) => (stored, Some(stop)),
     };
 
     // A refused run gets its branch too, since that gives it a span, events and a report.
     let beginning = beginning_of(&plan, &launch.request.submission);
-    let mut branch = first_branch(&plan, launch, beginning, stored.as_ref(), &mut refusal);
+    let (mut branch, pool_refusal) = first_branch(&plan, launch, beginning, stored.as_ref());
     let _guard = branch.effects.run_guard();
-    let start = TurnStart::of(&branch, beginning, started);
+    let start = RunStart::of(&branch, beginning, started);
     branch.effects.telemetry.emit(|| Event::Started {
         run_id: branch.effects.facts().id.clone(),
         trace_id: start.trace_id.clone(),
     });
 
-    let ending = match (refusal, &stored) {
+    let ending = match (refusal.or(pool_refusal), &stored) {
         (Some(stop), _) => Ending::Refused(stop),
         (None, None) => Ending::Driven(branch.run(beginning).await),
         (None, Some(stored)) if branch.effects.mode() == Mode::Replaying => {
@@ -59,7 +61,7 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
 }
 
 /// Whether a run may begin, with its record if it has one.
-enum Admission {
+enum Readiness {
     Ready(Option<StoredRun>),
     Refused(Option<StoredRun>, Stop),
     /// An earlier drive has completed it.
@@ -67,33 +69,33 @@ enum Admission {
 }
 
 /// Checks the request and opens the run. A new request is checked before it is stored, and a stored one once it is read.
-async fn admit(launch: &mut Launch) -> Admission {
+async fn admit(launch: &mut Launch) -> Readiness {
     if launch.intent == Intent::Run {
         if let Err(stop) = launch.check_request() {
-            return Admission::Refused(None, stop);
+            return Readiness::Refused(None, stop);
         }
         if launch.plan.storage.is_none() {
-            return Admission::Ready(None);
+            return Readiness::Ready(None);
         }
     }
 
     let stored = match launch.open().await {
         Ok(stored) => stored,
-        Err(stop) => return Admission::Refused(None, stop),
+        Err(stop) => return Readiness::Refused(None, stop),
     };
     if launch.intent != Intent::Replay
         && let Some(report) = stored.answer()
     {
         stored.release().await;
-        return Admission::Answered(report.clone());
+        return Readiness::Answered(report.clone());
     }
 
     if launch.intent == Intent::Resume
         && let Err(stop) = launch.check_request()
     {
-        return Admission::Refused(Some(stored), stop);
+        return Readiness::Refused(Some(stored), stop);
     }
-    Admission::Ready(Some(stored))
+    Readiness::Ready(Some(stored))
 }
 
 /// The agent that the request names, or else the one that was active in the last turn, or else the entry.
@@ -113,14 +115,13 @@ fn beginning_of(plan: &Plan, request: &Submission) -> Beginning {
     }
 }
 
-/// Sets `refusal`, unless there is one, if a pool will not take the request.
+/// The branch that the run starts on, and the stop of a pool that will not take the request, if there is one.
 fn first_branch<'p>(
     plan: &'p Plan,
     launch: Box<Launch>,
     beginning: Beginning,
     stored: Option<&StoredRun>,
-    refusal: &mut Option<Stop>,
-) -> Branch<'p> {
+) -> (Branch<'p>, Option<Stop>) {
     let parent_span = launch.parent_span();
     let mode = match launch.intent {
         Intent::Replay => Mode::Replaying,
@@ -152,12 +153,10 @@ fn first_branch<'p>(
     }
 
     let limits = plan.limits_with(&request.limits);
-    let pools = limits
-        .pool_accounts(facts.owner.as_ref())
-        .unwrap_or_else(|stop| {
-            refusal.get_or_insert(stop);
-            Vec::new()
-        });
+    let (pools, refusal) = match limits.pool_accounts(facts.owner.as_ref()) {
+        Ok(pools) => (pools, None),
+        Err(stop) => (Vec::new(), Some(stop)),
+    };
 
     let is_session = facts.session.is_some();
     let conversation = Conversation::new(request.history.entries, request.parts, is_session);
@@ -172,7 +171,10 @@ fn first_branch<'p>(
         cancel: launch.cancel,
         telemetry: Telemetry::new(span, launch.events),
     });
-    Branch::first(plan, effects, conversation, request.depth)
+    (
+        Branch::first(plan, effects, conversation, request.depth),
+        refusal,
+    )
 }
 
 /// Runs over the record alone. That finds any change, and puts all spend back on the books, before more is spent.

@@ -17,7 +17,7 @@ use crate::report::{Path, Report, ReportFields, RunError, Status};
 use crate::team::topology::NextTurn;
 
 /// What the report needs to know of how the run began.
-pub(super) struct TurnStart {
+pub(super) struct RunStart {
     node: NodeId,
     /// How many entries are of earlier turns.
     earlier_entries: usize,
@@ -25,7 +25,7 @@ pub(super) struct TurnStart {
     time: Instant,
 }
 
-impl TurnStart {
+impl RunStart {
     pub(super) fn of(branch: &Branch<'_>, beginning: Beginning, time: Instant) -> Self {
         Self {
             node: beginning.node,
@@ -47,7 +47,7 @@ impl Ending {
     pub(super) async fn report(
         self,
         mut branch: Branch<'_>,
-        start: TurnStart,
+        start: RunStart,
         stored: Option<&StoredRun>,
     ) -> Result<Report, RunError> {
         let was_driven = matches!(self, Self::Driven(_));
@@ -77,7 +77,7 @@ impl Ending {
 fn report_of(
     branch: &mut Branch<'_>,
     result: Result<Option<Output>, Stop>,
-    start: &TurnStart,
+    start: &RunStart,
 ) -> Report {
     let (agent, output, stop) = match result {
         Ok(Some(output)) => (Some(output.agent), Some(output.text), None),
@@ -117,7 +117,7 @@ fn report_of(
 }
 
 /// The agent that the next turn starts at, unless that is the entry.
-fn active_agent(branch: &Branch<'_>, start: &TurnStart) -> Option<Name> {
+fn active_agent(branch: &Branch<'_>, start: &RunStart) -> Option<Name> {
     let graph = branch.plan.graph();
     let active = branch.position.reached.unwrap_or(start.node);
     if branch.plan.topology.next_turn() != NextTurn::Active || active == graph.entry() {

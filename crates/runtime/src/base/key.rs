@@ -7,7 +7,7 @@ use std::fmt;
 
 use crate::base::Name;
 
-/// The branch, named by the nodes and passes that lead to it, and the step within it.
+/// The branch, named by the steps, positions and passes that lead to it, and the step within it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     pub branch: Name,

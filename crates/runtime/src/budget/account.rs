@@ -46,8 +46,15 @@ pub(super) struct Books {
     /// Holds and claims are void once this has changed.
     pub window_end: Option<Timestamp>,
     pub claims: HashMap<u64, Claim>,
-    /// Waiting calls by the age of their run, then by arrival.
-    pub line: BTreeMap<(u64, u64), Arc<Notify>>,
+    /// The calls that wait for other holds to be settled.
+    pub line: BTreeMap<Place, Arc<Notify>>,
+}
+
+/// Where a call stands in every line.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub run_age: u64,
+    pub arrival: u64,
 }
 
 /// What a run under way keeps for its next calls.
@@ -170,7 +177,7 @@ impl Account {
 }
 
 impl Books {
-    /// What is not yet settled.
+    /// The cap, less what is spent.
     pub(super) fn room(&self) -> Amount {
         self.caps.amount().minus(self.spent)
     }
@@ -201,6 +208,11 @@ impl Books {
         self.claimed = idle.fold(self.claimed, |claimed, (_, claim)| {
             claimed.minus(claim.amount)
         });
+    }
+
+    /// The place of the call that has waited longest.
+    pub(super) fn first_in_line(&self) -> Option<Place> {
+        self.line.first_key_value().map(|(place, _)| *place)
     }
 
     /// Has the first waiting call look again. It wakes the next when it leaves, so one change costs one wake.

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::Draw;
-use super::account::{Account, Books, Claim, IDLE, serial};
+use super::account::{Account, Books, Claim, IDLE, Place, serial};
 use super::need::{Need, Needs};
 use crate::base::amount::{Amount, Resource};
 use crate::base::stop::{Scope, Stop, StopKind};
@@ -61,8 +61,8 @@ pub(crate) struct Crossing {
 /// A call's place in one account's line. It leaves when dropped, however the wait ends.
 struct Waiting {
     account: Arc<Account>,
-    place: (u64, u64),
-    turn: Arc<Notify>,
+    place: Place,
+    wake: Arc<Notify>,
 }
 
 impl Drop for Waiting {
@@ -76,9 +76,33 @@ impl Drop for Waiting {
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 enum Admission {
     Admitted(Hold),
-    /// Only other calls are in the way, at this account.
-    Wait(usize),
+    /// Only other calls are in the way. It is in the line of the account at this position.
+    Queued {
+        at: usize,
+        wake: Arc<Notify>,
+        is_first: bool,
+    },
 }
+
+/// A call as it fits what its budgets have not spent.
+struct Fitted<'a> {
+    need: &'a Need,
+    amount: Amount,
+    output: u64,
+    shrunk_by: Option<(usize, Resource)>,
+    hurried_by: Option<usize>,
+}
+
+impl Fitted<'_> {
+    /// What the run's next calls would hold, if they are like this one.
+    fn ahead(&self) -> Amount {
+        let calls = self.need.ahead.min(MAX_AHEAD);
+        self.amount.without_time().times(calls)
+    }
+}
+
+/// The books of all the accounts of a stack, in its order.
+type OpenBooks<'a> = [MutexGuard<'a, Books>];
 
 impl BudgetStack {
     /// The budgets of a run that starts now.
@@ -126,160 +150,178 @@ impl BudgetStack {
         caller: impl Fn() -> String,
         mut on_wait: impl FnMut(&Scope),
     ) -> Result<Hold, Stop> {
-        let place = (self.run.age, serial());
+        let place = Place {
+            run_age: self.run.age,
+            arrival: serial(),
+        };
         let mut waiting: Option<Waiting> = None;
         loop {
-            let (turn, is_first, left) = {
-                let mut books: Vec<_> =
-                    self.accounts.iter().map(|account| account.open()).collect();
-                let at = match self.admit(&mut books, needs, place, &caller)? {
-                    Admission::Admitted(hold) => return Ok(hold),
-                    Admission::Wait(at) => at,
-                };
-                let account = &self.accounts[at];
-                let turn = books[at].line.entry(place).or_default().clone();
-                let stays = waiting
-                    .as_ref()
-                    .is_some_and(|waiting| waiting.account.id == account.id);
-                let left = (!stays).then(|| {
-                    waiting.replace(Waiting {
-                        account: account.clone(),
-                        place,
-                        turn,
-                    })
-                });
-                (
-                    waiting.as_ref(),
-                    books[at]
-                        .line
-                        .first_key_value()
-                        .is_some_and(|(first, _)| *first == place),
-                    left,
-                )
+            let (at, wake, is_first) = match self.admit(needs, place, &caller)? {
+                Admission::Admitted(hold) => return Ok(hold),
+                Admission::Queued { at, wake, is_first } => (at, wake, is_first),
             };
-            let Some(Waiting { account, turn, .. }) = turn else {
-                continue;
-            };
-            if let Some(left) = left {
-                drop(left);
+
+            // It stands in one line at a time, and leaves the last when that is dropped.
+            let account = &self.accounts[at];
+            waiting.take_if(|waiting| waiting.account.id != account.id);
+            let waiting = waiting.get_or_insert_with(|| {
                 on_wait(&account.scope);
-            }
+                Waiting {
+                    account: account.clone(),
+                    place,
+                    wake,
+                }
+            });
+
             if !is_first {
-                turn.notified().await;
-            } else if timeout(IDLE / 2, turn.notified()).await.is_err() {
+                waiting.wake.notified().await;
+            } else if timeout(IDLE / 2, waiting.wake.notified()).await.is_err() {
                 account.open().drop_idle_claims(Instant::now());
             }
         }
     }
 
+    /// One try, with every account locked.
     fn admit(
         &self,
-        books: &mut [MutexGuard<'_, Books>],
         needs: &Needs,
-        place: (u64, u64),
+        place: Place,
         caller: &impl Fn() -> String,
     ) -> Result<Admission, Stop> {
-        let need = if needs.reduced.is_empty() {
-            &needs.whole
-        } else {
-            needs.within(
-                books
-                    .iter()
-                    .map(|books| books.room())
-                    .reduce(Amount::min)
-                    .unwrap_or_default(),
-            )
-        };
-        let (run, least) = (self.run.age, need.least());
-        let (mut output, mut shrunk_by, mut hurried_by, mut tightest) =
-            (need.output, None, None, need.full());
-        for (at, (account, books)) in self.accounts.iter().zip(&*books).enumerate() {
+        let mut books: Vec<_> = self.accounts.iter().map(|account| account.open()).collect();
+        let call = self.shrink_to_fit(&books, needs, caller)?;
+        Ok(match self.first_blocker(&books, &call, place) {
+            Some(at) => self.queue(&mut books, at, place),
+            None => Admission::Admitted(self.take_hold(&mut books, &call)),
+        })
+    }
+
+    /// Lowers the call's hosted uses, output and time to what is not spent. Other holds may yet come back, and are
+    /// waited for. It fails if not even the least of the call fits.
+    fn shrink_to_fit<'n>(
+        &self,
+        books: &OpenBooks<'_>,
+        needs: &'n Needs,
+        caller: &impl Fn() -> String,
+    ) -> Result<Fitted<'n>, Stop> {
+        let mut need = &needs.whole;
+        if !needs.reduced.is_empty() {
+            let rooms = books.iter().map(|books| books.room());
+            need = needs.within(rooms.reduce(Amount::min).unwrap_or_default());
+        }
+
+        let least = need.least();
+        let mut tightest = need.full();
+        let mut output = need.output;
+        let mut shrunk_by = None;
+        let mut hurried_by = None;
+        for (at, (account, books)) in self.accounts.iter().zip(books).enumerate() {
             refuse_unmeasurable(account, books, need, caller)?;
             let room = books.room();
             if let Some(resource) = least.exceeds(room) {
                 return Err(account.refusal(books, resource, least[resource], &caller()));
             }
-            // Shrunk only against what is settled: other holds may yet come back, and are waited for.
             if let (within, Some(resource)) = need.output_within(room)
                 && within < output
             {
-                (output, shrunk_by) = (within, Some((at, resource)));
+                output = within;
+                shrunk_by = Some((at, resource));
             }
             if room[Resource::Time] < tightest[Resource::Time] {
                 hurried_by = Some(at);
             }
             tightest = tightest.min(room);
         }
-        let amount = need.hold(output, tightest);
-        let ahead = amount.without_time().times(need.ahead.min(MAX_AHEAD));
-        let blocked = self
-            .accounts
-            .iter()
-            .zip(&*books)
-            .position(|(account, books)| {
-                let claim = books
-                    .claims
-                    .get(&run)
-                    .map(|claim| claim.amount)
-                    .unwrap_or_default();
-                // A pool lets a new run in only with room to finish, or a crowd would all start and none end.
-                let is_new = need.is_first && account.is_pool() && !books.claims.contains_key(&run);
-                let wanted = if is_new {
-                    amount.plus(ahead).min(books.room())
-                } else {
-                    amount
-                };
-                let overtakes = books
-                    .line
-                    .first_key_value()
-                    .is_some_and(|(first, _)| *first < place);
-                let free = books
-                    .room()
-                    .minus(books.held)
-                    .minus(books.claimed.minus(claim));
-                wanted.exceeds(free).is_some()
-                    || (overtakes && amount.without_time().exceeds(claim).is_some())
-            });
-        if let Some(at) = blocked {
-            // Two waiting runs must not keep from each other what each needs. Age keeps this run's place.
-            for (other, books) in books.iter_mut().enumerate() {
-                if books.reclaim(run, Amount::default()) != Amount::default() || other == at {
-                    let is_first = books
-                        .line
-                        .first_key_value()
-                        .is_none_or(|(first, _)| *first >= place);
-                    if other != at || !is_first {
-                        books.wake();
-                    }
-                }
-            }
-            return Ok(Admission::Wait(at));
-        }
-        for (account, books) in self.accounts.iter().zip(&mut *books) {
-            books.held = books.held.plus(amount);
-            if account.is_pool() {
-                let new = || Claim {
-                    amount: Amount::default(),
-                    in_flight: 0,
-                    last_call: Instant::now(),
-                };
-                books.claims.entry(run).or_insert_with(new).in_flight += 1;
-                books.reclaim(run, ahead);
-                books.wake();
-            }
-        }
-        let windows = books.iter().map(|books| books.window_end).collect();
-        Ok(Admission::Admitted(Hold {
-            budgets: self.clone(),
-            windows,
-            amount,
-            need: *need,
+        Ok(Fitted {
+            need,
+            amount: need.hold(output, tightest),
             output,
             shrunk_by,
             hurried_by,
+        })
+    }
+
+    /// The first account at which other calls' holds or claims, or their places in its line, are in the way.
+    fn first_blocker(
+        &self,
+        books: &OpenBooks<'_>,
+        call: &Fitted<'_>,
+        place: Place,
+    ) -> Option<usize> {
+        self.accounts
+            .iter()
+            .zip(books)
+            .position(|(account, books)| {
+                let claim = books.claims.get(&self.run.age);
+                let claimed = claim.map(|claim| claim.amount).unwrap_or_default();
+
+                // A pool lets a new run in only with room to finish, or a crowd would all start and none end.
+                let is_new = call.need.is_first && account.is_pool() && claim.is_none();
+                let wanted = if is_new {
+                    call.amount.plus(call.ahead()).min(books.room())
+                } else {
+                    call.amount
+                };
+                let claimed_by_others = books.claimed.minus(claimed);
+                let free = books.room().minus(books.held).minus(claimed_by_others);
+
+                // Only a call within its run's own claim may pass those that wait.
+                let overtakes = books.first_in_line().is_some_and(|first| first < place);
+                let is_claimed = call.amount.without_time().fits(claimed);
+                !wanted.fits(free) || (overtakes && !is_claimed)
+            })
+    }
+
+    /// Puts the call in the line at `blocker`.
+    fn queue(&self, books: &mut OpenBooks<'_>, blocker: usize, place: Place) -> Admission {
+        // Two waiting runs must not keep from each other what each needs. So this one gives its claims up, and its age
+        // keeps its place.
+        for (at, books) in books.iter_mut().enumerate() {
+            let given_up = books.reclaim(self.run.age, Amount::default());
+            let may_help_another = if at == blocker {
+                books.first_in_line().is_some_and(|first| first < place)
+            } else {
+                given_up != Amount::default()
+            };
+            if may_help_another {
+                books.wake();
+            }
+        }
+
+        let books = &mut books[blocker];
+        Admission::Queued {
+            at: blocker,
+            wake: books.line.entry(place).or_default().clone(),
+            is_first: books.first_in_line() == Some(place),
+        }
+    }
+
+    /// Holds the call in every account, and claims room in each pool for the run's next calls.
+    fn take_hold(&self, books: &mut OpenBooks<'_>, call: &Fitted<'_>) -> Hold {
+        for (account, books) in self.accounts.iter().zip(&mut *books) {
+            books.held = books.held.plus(call.amount);
+            if account.is_pool() {
+                let claim = books.claims.entry(self.run.age).or_insert_with(|| Claim {
+                    amount: Amount::default(),
+                    in_flight: 0,
+                    last_call: Instant::now(),
+                });
+                claim.in_flight += 1;
+                books.reclaim(self.run.age, call.ahead());
+                books.wake();
+            }
+        }
+        Hold {
+            budgets: self.clone(),
+            windows: books.iter().map(|books| books.window_end).collect(),
+            amount: call.amount,
+            need: *call.need,
+            output: call.output,
+            shrunk_by: call.shrunk_by,
+            hurried_by: call.hurried_by,
             sent: None,
             is_in_pools: false,
-        }))
+        }
     }
 
     /// The first resource that has passed `share` of a cap, or cannot pay for `calls` more calls like this one.

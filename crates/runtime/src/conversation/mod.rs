@@ -82,7 +82,7 @@ impl Conversation {
         Arc::make_mut(&mut self.outputs).own.insert(name, output);
     }
 
-    /// Keeps artefacts by name. Nothing stands for one that was removed.
+    /// Keeps artefacts by name. `None` marks one that was removed.
     pub(crate) fn keep_files(&mut self, files: Vec<(Name, Option<Media>)>) {
         if !files.is_empty() {
             Arc::make_mut(&mut self.outputs).files.extend(files);

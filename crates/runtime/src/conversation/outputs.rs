@@ -32,7 +32,7 @@ impl Output {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outputs {
     pub own: IndexMap<Name, Output>,
-    /// Nothing stands for an artefact that was removed.
+    /// `None` marks an artefact that was removed.
     pub files: IndexMap<Name, Option<Media>>,
     pub outer: Option<Arc<Outputs>>,
 }

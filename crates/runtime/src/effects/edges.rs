@@ -3,8 +3,8 @@
 use handoff_graph::EdgeId;
 use serde_json::Value;
 
+use super::Effects;
 use super::question::{Consent, Question};
-use super::{Effects, Mode};
 use crate::base::approval::{Decision, PendingKind};
 use crate::base::key::Key;
 use crate::base::stop::Stop;
@@ -14,7 +14,7 @@ use crate::team::context::Context;
 use crate::team::topology::{GraphEdge, Rules};
 
 /// What came of asking for one use of an edge.
-pub(crate) enum EdgeClaim {
+pub(crate) enum EdgePermit {
     Granted,
     Rejected(Decision),
     /// Another call or branch has had its last use.
@@ -33,12 +33,12 @@ impl Effects {
     }
 
     /// Takes one use of an edge, at the step of `context`. It pauses while an approval is missing.
-    pub(crate) async fn claim_edge(
+    pub(crate) async fn use_edge(
         &self,
         id: EdgeId,
         context: &Context,
         arguments: &Value,
-    ) -> Result<EdgeClaim, Stop> {
+    ) -> Result<EdgePermit, Stop> {
         let graph = self.run.plan.graph();
         let edge = graph.edge(id);
 
@@ -52,12 +52,12 @@ impl Effects {
             definition: None,
         };
         if let Consent::Refused(decision) = question.ask(self, || needs_approval)? {
-            return Ok(EdgeClaim::Rejected(decision));
+            return Ok(EdgePermit::Rejected(decision));
         }
 
         match edge.data.rules.max {
-            Some(max) if !self.take_use(&context.key, id, max).await? => Ok(EdgeClaim::UsedUp),
-            _ => Ok(EdgeClaim::Granted),
+            Some(max) if !self.take_use(&context.key, id, max).await? => Ok(EdgePermit::UsedUp),
+            _ => Ok(EdgePermit::Granted),
         }
     }
 
@@ -69,7 +69,7 @@ impl Effects {
     ) -> Result<bool, Stop> {
         match &edge.data.rules.approval {
             None => Ok(false),
-            Some(_) if self.mode == Mode::Probing => Ok(false),
+            Some(_) if self.is_probing() => Ok(false),
             Some(rule @ Approval::Closure(_)) => {
                 let key = context.key.approval_test();
                 let test = async { Ok(rule.is_needed(context, arguments)) };

@@ -1,7 +1,7 @@
 //! Working out what a topology leaves until it runs: conditions, templates, instructions and guards.
 //!
-//! Each takes one step. A closure's outcome is recorded. A template is rendered again on a resume, with the recorded
-//! results of the skills that it calls.
+//! Each takes one step, and a template one more for each skill that it calls. A closure's outcome is recorded. A template
+//! is rendered again on a resume, with the recorded results of its skills.
 
 use std::sync::Arc;
 

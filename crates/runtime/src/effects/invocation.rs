@@ -42,6 +42,13 @@ enum Standing {
     Due(u32),
 }
 
+enum RecordedAttempt {
+    NotBegun,
+    /// Nobody knows whether it took effect.
+    CutOff,
+    Ended(ToolOutput),
+}
+
 /// What a model is told of a call.
 struct ToolResult {
     output: ToolOutput,
@@ -117,13 +124,13 @@ impl Invocation<'_> {
         }
 
         let mut number = 1;
-        while let Some(output) = self.recall_attempt(effects, number)? {
-            match output {
+        loop {
+            match self.recall_attempt(effects, number)? {
+                RecordedAttempt::NotBegun => break,
                 // A remote agent's failure ended the run, so a resume asks again.
-                Some(output) if output.is_error && self.tool.is_remote => {}
-                Some(output) => return Ok(Standing::Settled(output.clone())),
-                // It was cut off, and nobody knows whether it took effect.
-                None => {
+                RecordedAttempt::Ended(output) if output.is_error && self.tool.is_remote => {}
+                RecordedAttempt::Ended(output) => return Ok(Standing::Settled(output)),
+                RecordedAttempt::CutOff => {
                     let is_unsafe =
                         || !self.tool.is_repeatable && !self.has_begun(effects, number + 1);
                     let may_rerun = self.question(PendingKind::Rerun, Some(number));
@@ -155,14 +162,9 @@ impl Invocation<'_> {
         journal.is_some_and(|journal| journal.peek(&self.context.key.attempt(number)).is_some())
     }
 
-    /// The `output` in the row of an attempt, if an earlier drive began that attempt.
-    fn recall_attempt<'e>(
-        &self,
-        effects: &'e Effects,
-        number: u32,
-    ) -> Result<Option<&'e Option<ToolOutput>>, Stop> {
+    fn recall_attempt(&self, effects: &Effects, number: u32) -> Result<RecordedAttempt, Stop> {
         let Some(journal) = effects.journal() else {
-            return Ok(None);
+            return Ok(RecordedAttempt::NotBegun);
         };
         let name = self.tool.spec.name();
         let row = self.context.key.attempt(number);
@@ -170,7 +172,7 @@ impl Invocation<'_> {
             arguments, output, ..
         }) = journal.recall(&row, &effects.agent, RecordKind::Tool(name))?
         else {
-            return Ok(None);
+            return Ok(RecordedAttempt::NotBegun);
         };
 
         let arguments_now = self.arguments.to_string();
@@ -179,7 +181,9 @@ impl Invocation<'_> {
             let difference = format!("`{agent}` now calls `{name}` with other arguments");
             return Err(journal.diverge(&row, &difference));
         }
-        Ok(Some(output))
+        Ok(output
+            .clone()
+            .map_or(RecordedAttempt::CutOff, RecordedAttempt::Ended))
     }
 
     /// Runs the tool between the two writes that say that it has begun and how it ended.

@@ -7,7 +7,8 @@
 //! 2. If an earlier drive recorded an outcome under that key, that is the outcome.
 //! 3. Otherwise it is carried out, unless the [`Mode`] forbids that, and recorded.
 //!
-//! So running, resuming and replaying are one loop, and `flow` need not know which it is in.
+//! So running, resuming and replaying are one loop. Where `flow` must choose as an earlier drive did, it asks
+//! [`Lookahead`].
 
 mod children;
 mod edges;
@@ -35,7 +36,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::children::{BranchKey, Children, Siblings};
-pub(crate) use self::edges::EdgeClaim;
+pub(crate) use self::edges::EdgePermit;
 pub(crate) use self::evaluator::Evaluator;
 pub(crate) use self::invocation::{INTERRUPTED, Invocation};
 use self::limits::LimitsInForce;
@@ -96,7 +97,7 @@ impl Effects {
         }
     }
 
-    /// Gives a node control, and puts that on record with the handoff that led there. Gives the visit's number.
+    /// Gives a node control, and notes that for the next write, with the handoff that led there. Gives the visit's number.
     pub(crate) fn begin_visit(
         &mut self,
         agent: &Name,

@@ -6,9 +6,9 @@ pub(crate) enum Mode {
     Live,
     /// As `Live`, for a test of routing: it runs no tool, and ends at its first choice of an edge.
     Probing,
-    /// The unseen pass before a resume. It finds any difference from the record before more is spent.
+    /// The silent pass before a resume. It finds any difference from the record before more is spent.
     Checking,
-    /// A replay, which follows the record in view and stops where that ends.
+    /// A replay, which follows the record with events and spans, and stops where the record ends.
     Replaying,
     /// A child of a parallel that carried on past its failure. It follows the record, to report what it had done.
     Abandoned,
@@ -20,7 +20,7 @@ impl Mode {
         matches!(self, Self::Live | Self::Probing)
     }
 
-    /// Whether recalled spend and uses go back on the books. That happens on the first pass over the record alone.
+    /// Whether recalled spend and uses go back on the books. A live pass comes after a check, which has done that.
     pub(super) fn restores_books(self) -> bool {
         matches!(self, Self::Checking | Self::Replaying)
     }

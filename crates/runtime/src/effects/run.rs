@@ -26,6 +26,8 @@ use crate::team::context::RunFacts;
 pub(super) struct RunState {
     pub plan: Arc<Plan>,
     pub facts: Arc<RunFacts>,
+    /// The mode of its first branch. A check and an abandoned child have their own.
+    mode: Mode,
     pub journal: Option<Arc<Journal>>,
     pub account: Arc<Account>,
     /// The calls that the structure implies from where the run started.
@@ -79,6 +81,7 @@ impl Effects {
             implied_calls: setup.plan.nodes[setup.start.index()].implied_calls,
             plan: setup.plan,
             facts: Arc::new(setup.facts),
+            mode: setup.mode,
             journal,
             account,
             calls: AtomicU64::new(0),
@@ -102,6 +105,11 @@ impl Effects {
             budgets: self.limits.budgets.clone(),
             cancel: self.cancel.clone(),
         }
+    }
+
+    /// Whether the run is a test of routing, which also holds while it is checked.
+    pub(crate) fn is_probing(&self) -> bool {
+        self.run.mode == Mode::Probing
     }
 
     pub(crate) fn facts(&self) -> &RunFacts {

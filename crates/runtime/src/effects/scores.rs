@@ -48,6 +48,7 @@ pub(crate) async fn score_edges(
         let scores = scorer.score(request).await?;
         return effects.decide(&key, "router", async { Ok(scores) }).await;
     }
+    // The scores are on record, or else the embedder runs in this process.
     effects.decide(&key, "router", scorer.score(request)).await
 }
 

@@ -11,7 +11,7 @@ use crate::base::Name;
 use crate::base::stop::{Stop, StopKind};
 use crate::budget::limits::OnDepth;
 use crate::conversation::outputs::Output;
-use crate::effects::EdgeClaim;
+use crate::effects::EdgePermit;
 use crate::report::{ChosenBy, Withheld};
 use crate::team::context::Context;
 use crate::team::topology::{Graph, GraphEdge, fixed, offered};
@@ -90,7 +90,7 @@ impl Branch<'_> {
         let Some((edge, _)) = fixed(self.plan.graph(), id) else {
             return Ok(None);
         };
-        if self.why_closed(edge).await?.is_some() || !self.claim_without_model(edge).await? {
+        if self.why_closed(edge).await?.is_some() || !self.use_edge_without_model(edge).await? {
             return Ok(None);
         }
         let among = Offer(vec![(edge, None)]);
@@ -114,25 +114,25 @@ impl Branch<'_> {
     }
 
     /// Takes one use of an edge, for the call with this context.
-    pub(super) async fn claim(
+    pub(super) async fn use_edge(
         &mut self,
         edge: EdgeId,
         context: &Context,
         arguments: &Value,
-    ) -> Result<EdgeClaim, Stop> {
-        let claim = self.effects.claim_edge(edge, context, arguments).await?;
-        if let EdgeClaim::Rejected(_) = claim {
+    ) -> Result<EdgePermit, Stop> {
+        let permit = self.effects.use_edge(edge, context, arguments).await?;
+        if let EdgePermit::Rejected(_) = permit {
             self.tally.degrade(StopKind::Approval);
         }
-        Ok(claim)
+        Ok(permit)
     }
 
     /// Takes one use of a fixed edge or of a router's choice, and says whether that was granted.
-    pub(super) async fn claim_without_model(&mut self, edge: EdgeId) -> Result<bool, Stop> {
+    pub(super) async fn use_edge_without_model(&mut self, edge: EdgeId) -> Result<bool, Stop> {
         let context = self.evaluator().step_for_call();
         let no_arguments = Value::Object(serde_json::Map::new());
-        let claim = self.claim(edge, &context, &no_arguments).await?;
-        Ok(matches!(claim, EdgeClaim::Granted))
+        let permit = self.use_edge(edge, &context, &no_arguments).await?;
+        Ok(matches!(permit, EdgePermit::Granted))
     }
 
     pub(super) fn is_at_depth_cap(&self) -> bool {

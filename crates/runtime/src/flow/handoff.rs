@@ -13,7 +13,6 @@ use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
 use crate::conversation::policy::{ContextPolicy, narrowed};
 use crate::conversation::transcript::{Body, Entry};
-use crate::effects::Mode;
 use crate::observe::{self, Headroom, Measurement};
 use crate::report::Handoff;
 use crate::report::event::Event;
@@ -99,7 +98,7 @@ impl Branch<'_> {
             let lead = format!("`{}` cannot pass control to `{}`", record.from, record.to);
             return Err(self.depth_stop(&lead, Some(edge.to)));
         }
-        if self.effects.mode() == Mode::Probing {
+        if self.effects.is_probing() {
             self.tally.handed_off(record);
             let message = "only the first choice was asked for";
             return Err(Stop::new(StopKind::Cancelled, message));

@@ -1,8 +1,9 @@
 //! Decides what comes next: a node's work, and the edge that leaves it.
 //!
 //! One loop, `Branch::walk`, serves a whole run, a delegate and a composite's child. Whatever reaches outside goes
-//! through `effects`, so nothing here knows of a journal. Every ending, a cancel too, travels up as a `Stop`, so that
-//! each branch hands back its finished work.
+//! through `effects`. All that is known here of a stored run's past comes from `Effects::lookahead`.
+//!
+//! Every ending, a cancel too, travels up as a `Stop`, so that each branch hands back its finished work.
 
 mod branch;
 mod edges;

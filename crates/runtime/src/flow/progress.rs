@@ -61,7 +61,7 @@ impl Progress {
     }
 
     /// Counts a use of the edge, unless that would be one idle lap too many.
-    pub(super) fn may_take(&mut self, edge: EdgeId) -> bool {
+    pub(super) fn try_take(&mut self, edge: EdgeId) -> bool {
         let laps = self.laps.entry(edge).or_default();
         *laps += 1;
         *laps <= IDLE_LAPS
@@ -84,7 +84,7 @@ impl Progress {
     /// Whether the call has given one result fewer than `most` times in a row, counting those in the same reply.
     ///
     /// Another call's find, such as an edit before a test, resets the count.
-    pub(super) fn may_call(&mut self, call: u64, most: u32) -> bool {
+    pub(super) fn try_call(&mut self, call: u64, most: u32) -> bool {
         let before = match self.calls.get(&call) {
             Some(repeats) if repeats.finds == self.finds => repeats.times,
             _ => 0,

@@ -58,10 +58,10 @@ pub(super) async fn route(branch: &mut Branch<'_>, id: NodeId) -> Result<Routed,
     best_first.sort_by_key(|&edge| !is_default(edge));
 
     for edge in best_first {
-        if !branch.position.progress.may_take(edge) {
+        if !branch.position.progress.try_take(edge) {
             return Err(branch.circling_stop(graph.edge(edge).to));
         }
-        if branch.claim_without_model(edge).await? {
+        if branch.use_edge_without_model(edge).await? {
             let chosen_by = if is_default(edge) {
                 ChosenBy::Unsure
             } else {

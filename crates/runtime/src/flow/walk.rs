@@ -19,7 +19,6 @@ use super::turn::take_turn;
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::outputs::Output;
 use crate::conversation::transcript::Entry;
-use crate::effects::Mode;
 use crate::observe::{self, Measurement};
 use crate::report::event::DraftOutcome;
 use crate::team::topology::{Guard, Kind, fixed, offered};
@@ -96,12 +95,12 @@ impl Branch<'_> {
         async move {
             loop {
                 let outer_limits = self.effects.enter_limits(arrival.node)?;
-                let step = self.step(arrival).await;
+                let onward = self.visit_and_leave(arrival).await;
                 if let Some(outer_limits) = outer_limits {
                     self.effects.leave_limits(outer_limits);
                 }
 
-                match step? {
+                match onward? {
                     Continue(next) => arrival = next,
                     Break(output) => return Ok(output),
                 }
@@ -111,7 +110,7 @@ impl Branch<'_> {
     }
 
     /// One visit, and the edge that leaves it.
-    async fn step(
+    async fn visit_and_leave(
         &mut self,
         arrival: Arrival,
     ) -> Result<ControlFlow<Option<Output>, Arrival>, Stop> {
@@ -120,7 +119,7 @@ impl Branch<'_> {
             Next::Handoff(choice) => choice,
             Next::Silence => return Ok(Break(None)),
             Next::Answer(output) => {
-                if self.position.exits_loop || self.effects.mode() == Mode::Probing {
+                if self.position.exits_loop || self.effects.is_probing() {
                     return Ok(Break(Some(output)));
                 }
                 let Some(mut choice) = self.fixed_choice(id).await? else {
@@ -212,7 +211,7 @@ impl Branch<'_> {
 
         if !settings.is_agent() {
             // Boxed, to keep the future of a plain agent small.
-            return Box::pin(self.work_without_turn(id, arrival.shown)).await;
+            return Box::pin(self.work_of_composite(id, arrival.shown)).await;
         }
         match take_turn(self, id, arrival.shown, arrival.handed_back).await? {
             Next::Answer(answer) => self.accept(id, answer).await.map(Next::Answer),
@@ -221,7 +220,7 @@ impl Branch<'_> {
     }
 
     /// The work of a composite or a remote agent. If it has edges to choose among, a model then chooses.
-    async fn work_without_turn(
+    async fn work_of_composite(
         &mut self,
         id: NodeId,
         shown: Option<Vec<Entry>>,
@@ -230,7 +229,9 @@ impl Branch<'_> {
         let mut given = shown.unwrap_or_else(|| self.conversation.entries.clone());
 
         let answer = match &graph.node(id).data.kind {
-            Kind::Sequence(_) | Kind::Agent => Sequence::new(self, id, &given).once().await?,
+            // An agent takes a turn instead, and never comes here.
+            Kind::Agent => None,
+            Kind::Sequence(_) => Sequence::new(self, id, &given).once().await?,
             Kind::Loop(rules) => Sequence::new(self, id, &given).repeat(rules).await?,
             Kind::Parallel(fan) => fan_out(self, id, *fan, &given).await?,
             Kind::Remote(tool) => Some(ask_remote(self, tool, &given).await?),

@@ -72,11 +72,19 @@ pub(super) struct Attempt<'a> {
 struct AttemptRow {
     key: String,
     call: Box<CallRow>,
-    /// The pools that the store was asked to hold. From then on the row may be written, and must be ended.
+    /// The pools that the store has been asked to hold, along with this row.
     pools: Option<Vec<Draw>>,
 }
 
-enum Admission<'a> {
+impl AttemptRow {
+    /// If so, it must be ended, whatever the store has answered.
+    fn may_be_written(&self) -> bool {
+        self.pools.is_some()
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+enum Clearance<'a> {
     Granted(Hold, Permit<'a>),
     /// The key is paused for this long, which is more than the call will wait.
     Throttled(Duration),
@@ -140,7 +148,7 @@ impl<'a> Attempt<'a> {
         let usage = self.usage_of(&outcome);
         let time = self.sent().map_or(Duration::ZERO, |sent| sent.elapsed());
         let recorded = match self.row.take() {
-            Some(mut row) if row.pools.is_some() => {
+            Some(mut row) if row.may_be_written() => {
                 describe(&mut row.call, &outcome, usage);
                 Box::pin(self.settle_in_store(row, time)).await
             }
@@ -165,8 +173,8 @@ impl<'a> Attempt<'a> {
         policy: &RetryPolicy<'_>,
     ) -> Result<Attempted<E::Answer>, Stop> {
         let (hold, permit) = match self.admit(needs, policy).await? {
-            Admission::Granted(hold, permit) => (self.hold.insert(hold), permit),
-            Admission::Throttled(pause) => return Ok(Attempted::Failed(throttled(pause).into())),
+            Clearance::Granted(hold, permit) => (self.hold.insert(hold), permit),
+            Clearance::Throttled(pause) => return Ok(Attempted::Failed(throttled(pause).into())),
         };
 
         let parent = self.effects.telemetry.span();
@@ -200,7 +208,7 @@ impl<'a> Attempt<'a> {
         &mut self,
         needs: &Needs,
         policy: &RetryPolicy<'_>,
-    ) -> Result<Admission<'a>, Stop> {
+    ) -> Result<Clearance<'a>, Stop> {
         let effects = self.effects;
         let model = self.model;
         let mut wait_span = None;
@@ -216,11 +224,11 @@ impl<'a> Attempt<'a> {
             let entering = model.limiter.enter(policy.first_asked, policy.patience());
             let permit = match entering.await {
                 Ok(permit) => permit,
-                Err(Throttled(pause)) => return Ok(Admission::Throttled(pause)),
+                Err(Throttled(pause)) => return Ok(Clearance::Throttled(pause)),
             };
 
             match self.hold_in_store(&hold).await? {
-                StoreVerdict::Held => return Ok(Admission::Granted(hold, permit)),
+                StoreVerdict::Held => return Ok(Clearance::Granted(hold, permit)),
                 StoreVerdict::Overtaken => {}
                 StoreVerdict::Busy => {
                     // The hold here is kept meanwhile, so that only a few calls poll.

@@ -119,7 +119,7 @@ impl InputBound {
 pub(super) fn embedding_needs(texts: &[String], config: &ModelConfig, run: &RunState) -> Needs {
     let bytes: u64 = texts.iter().map(|text| weight(text) + ENVELOPE_BYTES).sum();
     let input = InputBound {
-        tokens: FRAMING_TOKENS + bytes,
+        tokens: FRAMING_TOKENS + ENVELOPE_BYTES + bytes,
         has_unbounded_part: false,
     };
     need_of(input, config.max_output_tokens, &[], config, run).into()

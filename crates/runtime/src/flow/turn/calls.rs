@@ -12,7 +12,7 @@ use crate::base::content::cut;
 use crate::base::schema::Schema;
 use crate::base::stop::Stop;
 use crate::conversation::transcript::Entry;
-use crate::effects::{BranchKey, EdgeClaim, Invocation, Mode};
+use crate::effects::{BranchKey, EdgePermit, Invocation};
 use crate::flow::Branch;
 use crate::flow::edges::Choice;
 use crate::flow::progress::{DEFAULT_REPEATS, fingerprint};
@@ -173,7 +173,7 @@ impl<'p> Turn<'_, 'p> {
         if let Err(why) = tool.schema.check(&call.arguments) {
             return bad_arguments(&why);
         }
-        if self.branch.effects.mode() == Mode::Probing {
+        if self.branch.effects.is_probing() {
             self.owes_tool_call = false;
             let words = "Not run: this is a test of routing alone. Hand off, or answer.";
             return Verdict::Settled(words.into());
@@ -232,20 +232,24 @@ impl<'p> Turn<'_, 'p> {
             return Ok(refusal);
         }
 
-        let verdict = match self.branch.claim(id, &call.context, &call.arguments).await {
-            Ok(EdgeClaim::Granted) if is_delegation => Verdict::Delegate {
+        let verdict = match self
+            .branch
+            .use_edge(id, &call.context, &call.arguments)
+            .await
+        {
+            Ok(EdgePermit::Granted) if is_delegation => Verdict::Delegate {
                 branch: self.fork_delegate(id, &call, &judgement.text),
                 choice,
                 fingerprint,
             },
-            Ok(EdgeClaim::Granted) => {
+            Ok(EdgePermit::Granted) => {
                 judgement.exit = Some(Exit::Handoff(choice));
                 Verdict::Settled(format!("Transferred to {}.", graph.node(edge.to).name))
             }
-            Ok(EdgeClaim::Rejected(decision)) => {
+            Ok(EdgePermit::Rejected(decision)) => {
                 Verdict::Refused(Fault::Rejected, decision.refusal("Not transferred"))
             }
-            Ok(EdgeClaim::UsedUp) => {
+            Ok(EdgePermit::UsedUp) => {
                 Verdict::Refused(Fault::NotOffered, "That transfer is used up.".into())
             }
             Err(stop) if stop.waits() => {
@@ -286,7 +290,7 @@ impl<'p> Turn<'_, 'p> {
             .limits()
             .repeats
             .unwrap_or(DEFAULT_REPEATS);
-        if self.branch.position.progress.may_call(fingerprint, most) {
+        if self.branch.position.progress.try_call(fingerprint, most) {
             return None;
         }
         let words = format!(
@@ -300,7 +304,7 @@ impl<'p> Turn<'_, 'p> {
         let progress = &mut self.branch.position.progress;
         let is_progress = match edge.kind {
             EdgeKind::Delegate => progress.may_delegate(id),
-            _ => progress.may_take(id),
+            _ => progress.try_take(id),
         };
         if is_progress {
             return None;

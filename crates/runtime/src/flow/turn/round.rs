@@ -31,6 +31,7 @@ enum CallOutcome {
     },
     Settled(String),
     Refused(Fault, String),
+    Waiting(Stop),
 }
 
 /// What came of all the calls of a reply.
@@ -87,6 +88,8 @@ impl Turn<'_, '_> {
     fn take_in(&mut self, call: ToolCall, outcome: CallOutcome, results: &mut Results) {
         let (told, fingerprint) = match outcome {
             CallOutcome::Settled(words) => (Ok(ToolOutput::text(words)), None),
+            // It counts as a call of a tool, and the turn ends before any could repeat it.
+            CallOutcome::Waiting(stop) => (Err(stop), Some(0)),
             CallOutcome::Refused(fault, words) => {
                 results.first_fault.get_or_insert(fault);
                 (Ok(ToolOutput::text(words).failed(true)), None)
@@ -195,11 +198,7 @@ async fn carry_out(
             observe::mark_failed(&span, fault.as_str(), "the call was refused");
             CallOutcome::Refused(fault, words)
         }
-        // The turn ends with this stop, so no later call could repeat this one.
-        Verdict::Waiting(stop) => CallOutcome::Ran {
-            result: Err(stop),
-            fingerprint: 0,
-        },
+        Verdict::Waiting(stop) => CallOutcome::Waiting(stop),
     }
 }
 
