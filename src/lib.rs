@@ -115,12 +115,15 @@ pub mod config {
 ///
 /// ```
 /// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
-/// use handoff::store::{Filter, RunStatus, Store};
+/// use handoff::store::{Filter, Store};
 ///
 /// let store = Store::open("runs.db").await?;
 /// let runtime = builder.store(store.clone()).build()?;
-/// for run in store.runs(&Filter::new().status(RunStatus::Interrupted), 100).await? {
-///     runtime.resume(run.run_id()).await?;
+/// // Go on with the runs of a process that has died.
+/// for ending in store.recover(&runtime, &Filter::new()).await? {
+///     if let Err(error) = ending {
+///         eprintln!("{}: {error}", error.report().run_id());
+///     }
 /// }
 /// # Ok(())
 /// # }
@@ -128,7 +131,7 @@ pub mod config {
 #[cfg(feature = "sqlite")]
 pub mod store {
     pub use handoff_runtime::{EdgeUse, RunStatus, RunSummary, StoreError, StoreErrorKind};
-    pub use handoff_store::{Costs, Filter, Store, StoredRun};
+    pub use handoff_store::{Changes, Costs, Filter, Store, StoredRun};
 }
 
 /// A whole team as one agent: A2A, an OpenAI-compatible API and MCP on one port.

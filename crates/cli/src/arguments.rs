@@ -102,6 +102,11 @@ pub enum Command {
         #[command(flatten)]
         output: OutputFlags,
     },
+    /// End a run, whichever process drives it. Only `resume` takes it up again
+    Cancel {
+        /// The run's id
+        run: String,
+    },
     /// Let what a paused run awaits go ahead at its next resume
     Approve(DecisionArguments),
     /// Refuse what a paused run awaits. The agent is told so at its next resume
@@ -311,6 +316,9 @@ pub struct RunsArguments {
     /// The most runs to list
     #[arg(long, value_name = "N", default_value_t = 20)]
     pub limit: u32,
+    /// List oldest first, and then add a line whenever a run starts or its status changes
+    #[arg(long, short)]
+    pub follow: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

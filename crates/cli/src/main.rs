@@ -161,6 +161,7 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         } => block_on(graph::graph(&file, format, traffic, global))?,
         Command::Runs(arguments) => block_on(runs::runs(arguments, global))?,
         Command::Show { run, html } => block_on(stored::show(&run, html.as_deref(), global))?,
+        Command::Cancel { run } => block_on(stored::cancel(&run, global))?,
         Command::Approve(arguments) => {
             block_on(stored::decide(arguments, Decision::approve, global))?
         }

@@ -1,12 +1,15 @@
 //! `handoff runs`: many stored runs.
 
-use handoff::store::{Costs, Filter, RunStatus, RunSummary};
+use handoff::store::{Costs, Filter, RunStatus, RunSummary, Store, StoreErrorKind};
 use handoff::{SetupError, Usage};
 use serde_json::json;
+use unicode_width::UnicodeWidthStr;
 
-use crate::Refusal;
 use crate::arguments::{Action, Global, RunsArguments, State};
-use crate::terminal::{counted, grouped, money, note, out, table};
+use crate::terminal::{self, counted, grouped, money, note, out, table};
+use crate::{Refusal, process};
+
+const COST_COLUMN: usize = 3;
 
 impl RunsArguments {
     fn filter(&self) -> Filter {
@@ -19,34 +22,33 @@ impl RunsArguments {
             State::Failed => RunStatus::Failed,
             State::Completed => RunStatus::Completed,
         });
-        let mut filter = state.into_iter().fold(Filter::new(), Filter::status);
-        filter = self
-            .label
-            .iter()
-            .fold(filter, |filter, (name, value)| filter.label(name, value));
-        filter = self
-            .agent
-            .iter()
-            .fold(filter, |filter, agent| filter.agent(agent));
-        filter = self
-            .owner
-            .as_deref()
-            .into_iter()
-            .fold(filter, Filter::owner);
-        filter = self
-            .session
-            .as_deref()
-            .into_iter()
-            .fold(filter, Filter::session);
-        filter = self
-            .topology
-            .as_deref()
-            .into_iter()
-            .fold(filter, Filter::topology);
-        self.before.into_iter().fold(
-            self.since.into_iter().fold(filter, Filter::since),
-            Filter::before,
-        )
+
+        let mut filter = Filter::new();
+        if let Some(state) = state {
+            filter = filter.status(state);
+        }
+        for (name, value) in &self.label {
+            filter = filter.label(name, value);
+        }
+        for agent in &self.agent {
+            filter = filter.agent(agent);
+        }
+        if let Some(owner) = &self.owner {
+            filter = filter.owner(owner);
+        }
+        if let Some(session) = &self.session {
+            filter = filter.session(session);
+        }
+        if let Some(topology) = &self.topology {
+            filter = filter.topology(topology);
+        }
+        if let Some(since) = self.since {
+            filter = filter.since(since);
+        }
+        if let Some(before) = self.before {
+            filter = filter.before(before);
+        }
+        filter
     }
 
     /// The owner to erase, if that is all that was given.
@@ -64,7 +66,15 @@ impl RunsArguments {
 }
 
 pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refusal> {
-    let (store, filter) = (global.lasting_store().await?, arguments.filter());
+    if arguments.follow && arguments.action != Action::List {
+        return Err(SetupError::new("only the list can be followed", "leave out --follow").into());
+    }
+    let store = global.lasting_store().await?;
+    let filter = arguments.filter();
+    if arguments.follow {
+        return follow(&store, &filter, arguments.limit, global).await;
+    }
+
     let (json, words) = match arguments.action {
         Action::List => {
             let runs = store.runs(&filter, arguments.limit).await?;
@@ -122,39 +132,113 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
     Ok(())
 }
 
-fn list(runs: &[RunSummary]) -> String {
-    let row = |run: &RunSummary| {
-        let started = jiff::Timestamp::try_from(run.started())
-            .unwrap_or_default()
-            .to_zoned_datetime(jiff::tz::TimeZone::system());
-        let path = match &run.path()[..] {
-            [first, _, _, .., last] => format!("{first} -> … -> {last}"),
-            _ => run.path().to_string(),
-        };
-        let stop = run
-            .stop_kind()
-            .filter(|_| run.status() != RunStatus::Paused)
-            .map(|kind| format!(" ({kind})"));
-        vec![
-            run.run_id().into(),
-            started.strftime("%Y-%m-%d %H:%M").to_string(),
-            format!("{}{}", run.status(), stop.unwrap_or_default()),
-            money(run.usage()),
-            path,
-            if run.is_erased() {
-                "(erased)".into()
-            } else {
-                run.input_preview().chars().take(40).collect()
+/// Goes on until the process is told to end.
+async fn follow(
+    store: &Store,
+    filter: &Filter,
+    limit: u32,
+    global: &Global,
+) -> Result<(), Refusal> {
+    let mut signals = process::signals()?;
+    // Before the list is read, so that no change falls between the two.
+    let mut changes = store.changes(filter).await?;
+    let mut runs = store.runs(filter, limit).await?;
+    runs.reverse();
+
+    let mut lines = LiveTable::new();
+    if !global.json {
+        out(&lines.add(&runs, Some(head())));
+    }
+    loop {
+        if global.json {
+            for run in &runs {
+                out(&json!(run).to_string());
+            }
+        }
+        runs = tokio::select! {
+            _ = signals.recv() => return Ok(()),
+            changed = changes.next() => match changed {
+                Err(error) if error.kind() == StoreErrorKind::Unavailable => {
+                    terminal::error(&error.to_string());
+                    Vec::new()
+                }
+                changed => changed?,
             },
-        ]
-    };
-    let head = ["run", "started", "status", "cost", "path", "request"]
+        };
+        if !global.json && !runs.is_empty() {
+            out(&lines.add(&runs, None));
+        }
+    }
+}
+
+/// A table that is printed a few lines at a time. Its columns start as wide as is usual, and only grow.
+struct LiveTable {
+    /// The widest cell of each column so far.
+    widest: Vec<String>,
+}
+
+impl LiveTable {
+    fn new() -> Self {
+        let widths = [36, 16, 19, 9, 28, 0];
+        Self {
+            widest: widths.map(|width| "-".repeat(width)).into(),
+        }
+    }
+
+    fn add(&mut self, runs: &[RunSummary], head: Option<Vec<String>>) -> String {
+        let mut rows: Vec<Vec<String>> = head.into_iter().chain(runs.iter().map(row)).collect();
+        for cells in &rows {
+            for (widest, cell) in self.widest.iter_mut().zip(cells) {
+                if cell.width() > widest.width() {
+                    widest.clone_from(cell);
+                }
+            }
+        }
+
+        rows.insert(0, self.widest.clone());
+        let lines = table(&rows, &[COST_COLUMN]);
+        lines.split_once('\n').unwrap_or_default().1.into()
+    }
+}
+
+fn list(runs: &[RunSummary]) -> String {
+    let rows: Vec<_> = std::iter::once(head())
+        .chain(runs.iter().map(row))
+        .collect();
+    table(&rows, &[COST_COLUMN])
+}
+
+fn head() -> Vec<String> {
+    ["run", "started", "status", "cost", "path", "request"]
         .map(Into::into)
-        .to_vec();
-    table(
-        &Vec::from_iter(std::iter::once(head).chain(runs.iter().map(row))),
-        &[3],
-    )
+        .into()
+}
+
+fn row(run: &RunSummary) -> Vec<String> {
+    let started = jiff::Timestamp::try_from(run.started())
+        .unwrap_or_default()
+        .to_zoned_datetime(jiff::tz::TimeZone::system());
+    let status = match run.stop_kind() {
+        Some(kind) if run.status() != RunStatus::Paused => format!("{} ({kind})", run.status()),
+        _ => run.status().to_string(),
+    };
+    let path = match &run.path()[..] {
+        [first, _, _, .., last] => format!("{first} -> … -> {last}"),
+        _ => run.path().to_string(),
+    };
+    let request = match run.is_erased() {
+        true => "(erased)".into(),
+        false => run.input_preview().chars().take(40).collect(),
+    };
+    let started = started.strftime("%Y-%m-%d %H:%M").to_string();
+    vec![
+        run.run_id().into(),
+        started,
+        status,
+        money(run.usage()),
+        path,
+        request,
+    ]
 }
 
 fn breakdown(costs: &Costs) -> String {

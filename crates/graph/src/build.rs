@@ -12,6 +12,8 @@ use crate::problem::{Place, Problem, Severity, place, suggest};
 
 /// How many composites may enclose one another.
 pub const MAX_NESTING: u32 = 64;
+/// How many visits one pass of a composite may come to. Composites that share children can double that with each level.
+const MAX_VISITS: u64 = 1_000_000;
 const MAX_NAME_BYTES: usize = 256;
 /// A suggestion reads every name, so a file of nothing but typos gets only this many.
 const MAX_SUGGESTIONS: usize = 100;
@@ -241,7 +243,32 @@ fn refuse_endless<N, E>(graph: &Graph<N, E>, problems: &mut Vec<Problem>) {
             format!("`{name}` nests composites {nesting} deep, and the limit is {MAX_NESTING}"),
             "flatten some of the levels",
         ));
+    } else if let Some(largest) = too_many_visits(graph) {
+        let name = &graph.node(largest).name;
+        problems.push(Place::agent(name).error(
+            format!("one pass of `{name}` would visit over 1,000,000 agents and composites"),
+            "share fewer children among its levels",
+        ));
     }
+}
+
+/// The innermost composite whose children, with theirs, are too many.
+fn too_many_visits<N, E>(graph: &Graph<N, E>) -> Option<NodeId> {
+    let mut visits = vec![0; graph.nodes().len()];
+    for id in graph
+        .groups(|kind| !kind.is_offered())
+        .into_iter()
+        .flatten()
+    {
+        let forced = graph
+            .edges_from(id)
+            .filter(|(_, edge)| !edge.kind.is_offered());
+        visits[id.index()] = 1 + forced.map(|(_, edge)| visits[edge.to.index()]).sum::<u64>();
+        if visits[id.index()] > MAX_VISITS {
+            return Some(id);
+        }
+    }
+    None
 }
 
 /// A cycle among items that each wait for others, by position, if there is one. It ends where it starts.

@@ -88,6 +88,7 @@ fn heading(visit: &TimelineVisit) -> String {
 fn line(act: &Act) -> String {
     let [detail, text] = [&act.detail, &act.text].map(|text| brief(text, MAX_CHARACTERS));
     match act.kind {
+        _ if act.is_running => format!("{} is running", act.name),
         ActKind::Call if act.is_error => format!("{} failed: {text}", act.name),
         ActKind::Call if detail.is_empty() => format!("says: {text}"),
         ActKind::Call => format!("calls: {detail}"),

@@ -1,7 +1,6 @@
 //! The A2A 1.0 front, over JSON-RPC. A task is a run, and a context is a session.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use a2a::{
     A2AError, AgentCard, CancelTaskRequest, DeleteTaskPushNotificationConfigRequest,
@@ -11,72 +10,25 @@ use a2a::{
     StreamResponse, SubscribeToTaskRequest, Task, TaskPushNotificationConfig, TaskState,
 };
 use a2a_server::{RequestHandler, ServiceParams};
-use axum::Json;
-use axum::extract::{OriginalUri, State};
-use axum::http::HeaderMap;
-use futures::StreamExt;
-use futures::stream::{self, BoxStream};
-use handoff_runtime::internal::server::is_dispatching;
+use futures::stream::BoxStream;
+use handoff_runtime::internal::server::{
+    Backend, DrivenBy, is_dispatching, resumed_by, submitted_by,
+};
 use handoff_runtime::internal::shared::{TARGET, digest};
-use handoff_runtime::{Report, Resume, RunStatus, StoreError, StoreErrorKind};
+use handoff_runtime::{Report, Resume, Run, RunStatus, StoreError, StoreErrorKind};
 use handoff_store::{Filter, StoredRun};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::a2a_follow::{Followed, Source};
 use crate::a2a_tasks as tasks;
 use crate::failure::Failure;
-use crate::team::{Caller, FRONT, Job, Team};
+use crate::team::{Caller, FRONT, Team};
 
 /// A list is taken from this many of a caller's latest tasks.
 const MAX_LISTED: u32 = 10_000;
-const POLL: Duration = Duration::from_millis(500);
 
-type Answer<T> = Result<T, A2AError>;
-type Events = BoxStream<'static, Answer<StreamResponse>>;
-
-/// It describes the team by its entry alone, and needs no token, since it says which kind is needed.
-pub(crate) async fn card(
-    State(team): State<Arc<Team>>,
-    OriginalUri(uri): OriginalUri,
-    headers: HeaderMap,
-) -> Json<Value> {
-    let asked_at = || {
-        let host = headers
-            .get("host")
-            .and_then(|host| host.to_str().ok())
-            .unwrap_or("localhost");
-        let scheme = if headers
-            .get("x-forwarded-proto")
-            .is_some_and(|scheme| scheme == "https")
-        {
-            "https"
-        } else {
-            "http"
-        };
-        let nest = uri
-            .path()
-            .trim_end_matches(a2a_server::WELL_KNOWN_AGENT_CARD_PATH);
-        format!(
-            "{scheme}://{host}{}",
-            if nest.is_empty() { "/" } else { nest }
-        )
-    };
-    let mut card = json!({
-        "name": team.name(),
-        "description": team.description,
-        "version": env!("CARGO_PKG_VERSION"),
-        "supportedInterfaces": [{"url": team.server.public_url.clone().unwrap_or_else(asked_at), "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
-        "capabilities": {"streaming": true, "pushNotifications": false},
-        "defaultInputModes": ["text/plain", "application/json", "application/pdf", "image/png", "image/jpeg", "image/gif", "image/webp"],
-        "defaultOutputModes": ["text/plain"],
-        "skills": [{"id": team.name(), "name": team.name(), "description": team.description, "tags": [team.name()]}],
-    });
-    if !team.server.tokens.is_empty() {
-        card["securitySchemes"] =
-            json!({"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}});
-        card["securityRequirements"] = json!([{"schemes": {"bearer": {"list": []}}}]);
-    }
-    Json(card)
-}
+pub(crate) type Answer<T> = Result<T, A2AError>;
+pub(crate) type Events = BoxStream<'static, Answer<StreamResponse>>;
 
 #[derive(Clone)]
 pub(crate) struct Handler(pub Arc<Team>);
@@ -98,7 +50,7 @@ impl Handler {
     }
 
     /// Another caller's task is one that does not exist.
-    async fn find(&self, caller: &Caller, id: &str) -> Answer<StoredRun> {
+    pub(crate) async fn find(&self, caller: &Caller, id: &str) -> Answer<StoredRun> {
         match self.0.server.store.run(id, Some(&caller.name)).await {
             Ok(run)
                 if run.summary().label(FRONT) == Some("a2a")
@@ -111,11 +63,9 @@ impl Handler {
         }
     }
 
-    fn task(&self, run: &StoredRun) -> Task {
-        let (task, pending) = (
-            tasks::brief(run.summary()),
-            Vec::from_iter(run.pending().cloned()),
-        );
+    pub(crate) fn task(&self, run: &StoredRun) -> Task {
+        let task = tasks::brief(run.summary());
+        let pending: Vec<_> = run.pending().cloned().collect();
         match run.report() {
             // It has been resumed, and the store has yet to hear of that.
             Some(_)
@@ -129,70 +79,82 @@ impl Handler {
         }
     }
 
-    fn ended(&self, task: &Task, report: Option<Report>) -> Task {
+    /// The task as it stands with this report of its run.
+    pub(crate) fn ended(&self, task: &Task, report: &Report) -> Task {
         let task = tasks::working(&task.id, &task.context_id);
-        report.iter().fold(task, |task, report| {
-            tasks::ended(
-                task,
-                report,
-                report.pending(),
-                self.0.server.callers_approve,
-            )
-        })
+        tasks::ended(
+            task,
+            report,
+            report.pending(),
+            self.0.server.callers_approve,
+        )
     }
 
-    /// The task that a message starts or goes on with, and its run if that is under way.
-    async fn take(
-        &self,
-        caller: &Caller,
-        request: SendMessageRequest,
-    ) -> Answer<(Task, Option<Job>)> {
-        if request
-            .configuration
-            .is_some_and(|settings| settings.task_push_notification_config.is_some())
-        {
+    /// The task that a message starts or goes on with.
+    async fn take(&self, caller: Caller, request: SendMessageRequest) -> Answer<Followed> {
+        let settings = request.configuration;
+        if settings.is_some_and(|settings| settings.task_push_notification_config.is_some()) {
             return Err(A2AError::push_notification_not_supported());
         }
-        let (message, runtime) = (request.message, &self.0.server.runtime);
+        let message = request.message;
         let given = |id: &Option<String>| id.clone().filter(|id| !id.is_empty());
-        let (run, context) = match given(&message.task_id) {
-            Some(id) => match self
-                .reply(caller, &id, given(&message.context_id), &message)
-                .await?
-            {
-                task if task.status.state == TaskState::InputRequired => return Ok((task, None)),
-                task => {
-                    let resume = caller
-                        .traceparent
-                        .as_deref()
-                        .into_iter()
-                        .fold(Resume::new(&id), Resume::traceparent);
-                    (runtime.resume(resume), task.context_id)
-                }
-            },
-            None => {
-                // A message that is sent again comes to the same task, and is paid for once.
-                let said =
-                    json!([message.message_id, message.context_id, message.parts]).to_string();
-                let id = format!("task-{}", digest(&[&caller.name, self.0.name(), &said]));
-                let context =
-                    given(&message.context_id).unwrap_or_else(|| id.replacen("task", "context", 1));
-                let request = caller
-                    .own(tasks::request(&message)?, "a2a")
-                    .session(&context);
-                (
-                    runtime.run(request.run_id(&if message.message_id.is_empty() {
-                        a2a::new_task_id()
-                    } else {
-                        id
-                    })),
-                    context,
-                )
-            }
+        let context = given(&message.context_id);
+
+        let Some(id) = given(&message.task_id) else {
+            return self.begin(caller, context, message).await;
         };
-        let mut job = self.0.launch(run).map_err(refused)?;
-        drop(job.progress.wait_for(|progress| progress.has_started).await);
-        Ok((tasks::working(&job.id, &context), Some(job)))
+        let task = self.reply(&caller, &id, context, &message).await?;
+        if task.status.state == TaskState::InputRequired {
+            return Ok(Followed::new(self, caller, task, Source::Nothing));
+        }
+
+        let mut resume = resumed_by(Resume::new(&id), DrivenBy::Service);
+        if let Some(traceparent) = &caller.traceparent {
+            resume = resume.traceparent(traceparent);
+        }
+        let run = self.0.server.runtime.resume(resume);
+        self.drive(caller, task, run).await
+    }
+
+    /// A message that is sent again comes to the same task, and is paid for once. A task that was cancelled stays so.
+    async fn begin(
+        &self,
+        caller: Caller,
+        context: Option<String>,
+        message: Message,
+    ) -> Answer<Followed> {
+        let server = &self.0.server;
+        let said = json!([message.message_id, message.context_id, message.parts]).to_string();
+        let mut id = format!("task-{}", digest(&[&caller.name, self.0.name(), &said]));
+        drop(said);
+        let context = context.unwrap_or_else(|| id.replacen("task", "context", 1));
+        if message.message_id.is_empty() {
+            id = a2a::new_task_id();
+        }
+
+        let request = caller.own(tasks::request(&message)?, "a2a");
+        let request = request.session(&context).run_id(&id);
+        let task = tasks::working(&id, &context);
+
+        if self.0.job(&id).is_none() && !is_dispatching(&server.runtime) {
+            match server.store.state(id).await {
+                Ok(RunStatus::Running) => {
+                    return Ok(Followed::new(self, caller, task, Source::Store));
+                }
+                Err(error) if error.kind() != StoreErrorKind::NotFound => {
+                    return Err(unavailable(error));
+                }
+                _ => {}
+            }
+        }
+        let run = server.runtime.run(submitted_by(request, DrivenBy::Service));
+        self.drive(caller, task, run).await
+    }
+
+    async fn drive(&self, caller: Caller, task: Task, run: Run) -> Answer<Followed> {
+        let mut job = self.0.launch(run, &caller.name).map_err(refused)?;
+        job.started().await;
+        Ok(Followed::new(self, caller, task, Source::Job(job)))
     }
 
     /// Records what a reply to a paused task decides. The task is working if that leaves nothing pending.
@@ -203,7 +165,8 @@ impl Handler {
         context: Option<String>,
         message: &Message,
     ) -> Answer<Task> {
-        let (server, mut run) = (&self.0.server, self.find(caller, id).await?);
+        let server = &self.0.server;
+        let mut run = self.find(caller, id).await?;
         if context.is_some_and(|context| run.summary().session() != Some(&context)) {
             return Err(A2AError::invalid_params("the task is not in that context"));
         }
@@ -232,49 +195,6 @@ impl Handler {
             tasks::working(id, &task.context_id)
         })
     }
-
-    /// The task, and then its answer as it comes. One that another process drives is followed in the store.
-    fn follow(&self, caller: Caller, task: Task, job: Option<Job>) -> Events {
-        let first = stream::iter([Ok(StreamResponse::Task(task.clone()))]);
-        if task.status.state == TaskState::InputRequired {
-            return first.boxed();
-        }
-        let rest = stream::unfold(
-            Some((self.clone(), caller, task, job, String::new())),
-            |state| async {
-                let (handler, caller, task, mut job, mut sent) = state?;
-                let events = match &mut job {
-                    Some(job) => match job.next(sent.len()).await {
-                        Ok(more) => {
-                            sent += &more;
-                            vec![tasks::more(&task, &more, sent.len() > more.len())]
-                        }
-                        Err(report) => {
-                            return Some((
-                                tasks::closing(handler.ended(&task, report), &sent),
-                                None,
-                            ));
-                        }
-                    },
-                    None => {
-                        handler
-                            .0
-                            .draining
-                            .run_until_cancelled(tokio::time::sleep(POLL))
-                            .await?;
-                        match handler.find(&caller, &task.id).await.ok()? {
-                            run if run.report().is_some() => {
-                                return Some((tasks::closing(handler.task(&run), ""), None));
-                            }
-                            _ => Vec::new(),
-                        }
-                    }
-                };
-                Some((events, Some((handler, caller, task, job, sent))))
-            },
-        );
-        first.chain(rest.flat_map(stream::iter).map(Ok)).boxed()
-    }
 }
 
 #[async_trait::async_trait]
@@ -288,13 +208,12 @@ impl RequestHandler for Handler {
             .configuration
             .as_ref()
             .is_none_or(|settings| settings.return_immediately != Some(true));
-        Ok(SendMessageResponse::Task(
-            match self.take(&self.caller(params), request).await? {
-                (task, Some(mut job)) if waits => self.ended(&task, job.report().await),
-                (task, Some(job)) => self.ended(&task, job.progress.borrow().report.clone()),
-                (task, None) => task,
-            },
-        ))
+        let followed = self.take(self.caller(params), request).await?;
+        let task = match waits {
+            true => followed.at_its_end().await,
+            false => followed.at_once(),
+        };
+        Ok(SendMessageResponse::Task(task))
     }
 
     async fn send_streaming_message(
@@ -302,9 +221,7 @@ impl RequestHandler for Handler {
         params: &ServiceParams,
         request: SendMessageRequest,
     ) -> Answer<Events> {
-        let caller = self.caller(params);
-        let (task, job) = self.take(&caller, request).await?;
-        Ok(self.follow(caller, task, job))
+        Ok(self.take(self.caller(params), request).await?.into_events())
     }
 
     async fn get_task(&self, params: &ServiceParams, request: GetTaskRequest) -> Answer<Task> {
@@ -382,42 +299,25 @@ impl RequestHandler for Handler {
         params: &ServiceParams,
         request: CancelTaskRequest,
     ) -> Answer<Task> {
-        let (server, task) = (
-            &self.0.server,
-            self.task(&self.find(&self.caller(params), &request.id).await?),
-        );
+        let task = self.task(&self.find(&self.caller(params), &request.id).await?);
         let too_late = || A2AError::task_not_cancelable(&task.id);
         if task.status.state.is_terminal() {
             return Err(too_late());
         }
-        let job = match self.0.job(&task.id) {
-            // A cluster's run can be joined from any server.
-            None if is_dispatching(&server.runtime) => Some(
-                self.0
-                    .launch(server.runtime.resume(&*task.id))
-                    .map_err(refused)?,
-            ),
-            job => job,
-        };
-        let report = match job {
-            Some(mut job) => {
-                drop(job.progress.wait_for(|progress| progress.has_started).await);
-                job.canceller.cancel();
-                job.report().await
-            }
-            None => None,
-        };
-        let report = match report.filter(|report| report.pending().is_empty()) {
-            Some(report) => report,
-            None => server
-                .store
-                .cancel(&task.id)
-                .await
-                .map_err(|_| too_late())?,
-        };
-        Some(self.ended(&task, Some(report)))
-            .filter(|task| task.status.state == TaskState::Canceled)
-            .ok_or_else(too_late)
+
+        // The store reaches whichever server or worker has the run.
+        let report = self
+            .0
+            .server
+            .store
+            .cancel(&task.id)
+            .await
+            .map_err(unavailable)?;
+        let task = self.ended(&task, &report);
+        match task.status.state {
+            TaskState::Canceled => Ok(task),
+            _ => Err(too_late()),
+        }
     }
 
     async fn subscribe_to_task(
@@ -432,7 +332,12 @@ impl RequestHandler for Handler {
                 "the task has ended; get it instead",
             ));
         }
-        Ok(self.follow(caller, task, self.0.job(&request.id)))
+        let source = match self.0.job(&request.id) {
+            _ if task.status.state == TaskState::InputRequired => Source::Nothing,
+            Some(job) => Source::Job(job),
+            None => Source::Store,
+        };
+        Ok(Followed::new(self, caller, task, source).into_events())
     }
 
     async fn create_push_config(

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use crate::chat_request;
 use crate::failure::Failure;
-use crate::team::{Attended, Team};
+use crate::team::{Attended, JobNews, Team};
 
 /// How long a stream's headers wait for the first word, so that an early failure has its own status.
 const HEADERS_WAIT: Duration = Duration::from_secs(5);
@@ -44,15 +44,6 @@ pub(crate) async fn model(
     (name == team.name())
         .then(|| Json(listed(&team)))
         .ok_or_else(unknown)
-}
-
-fn answered(report: Option<Report>) -> Result<Report, Failure> {
-    let report = report.ok_or_else(Failure::shutting_down)?;
-    if report.stop().is_some() {
-        Err(Failure::of(&report))
-    } else {
-        Ok(report)
-    }
 }
 
 fn usage(report: &Report) -> Value {
@@ -90,11 +81,10 @@ impl Completion {
     /// The last events of a stream that has sent `sent` so far.
     fn ending(
         &self,
-        report: Option<Report>,
+        report: &Report,
         sent: &str,
         with_usage: bool,
     ) -> Result<Vec<String>, Failure> {
-        let report = answered(report)?;
         let withdrawn = || {
             Failure::new(
                 StatusCode::BAD_GATEWAY,
@@ -107,7 +97,7 @@ impl Completion {
             (!rest.is_empty()).then(|| self.chunk(json!({"content": rest}), None)),
             Some(self.chunk(json!({}), Some("stop"))),
             with_usage.then(|| {
-                self.object("chat.completion.chunk", json!([]), usage(&report))
+                self.object("chat.completion.chunk", json!([]), usage(report))
                     .to_string()
             }),
             Some("[DONE]".into()),
@@ -131,13 +121,11 @@ pub(crate) async fn complete(
             asked["stream_options"]["include_usage"] == true,
         )
     };
-    let mut run = Attended(
-        team.launch(
-            team.server
-                .runtime
-                .run(team.server.caller_of(&headers).own(request, "chat")),
-        )?,
-    );
+    drop(body);
+    let caller = team.server.caller_of(&headers);
+    let run = team.server.runtime.run(caller.own(request, "chat"));
+    let mut run = Attended(team.launch(run, &caller.name)?);
+
     let created = SystemTime::UNIX_EPOCH
         .elapsed()
         .unwrap_or_default()
@@ -148,15 +136,16 @@ pub(crate) async fn complete(
         team,
     };
     if !streams {
-        let report = answered(run.0.report().await)?;
+        let end = run.0.end().await;
+        let report = run.0.answer_in(end)?;
         let choice = json!({"index": 0, "message": {"role": "assistant", "content": report.output(), "refusal": null}, "finish_reason": "stop"});
         return Ok(
             Json(completion.object("chat.completion", json!([choice]), usage(&report)))
                 .into_response(),
         );
     }
-    if let Ok(Err(report)) = timeout(HEADERS_WAIT, run.0.next(0)).await {
-        answered(report)?;
+    if let Ok(JobNews::End(end)) = timeout(HEADERS_WAIT, run.0.next(0)).await {
+        run.0.answer_in(end)?;
     }
     let opening = completion.chunk(json!({"role": "assistant", "content": ""}), None);
     let events = stream::unfold(
@@ -164,12 +153,14 @@ pub(crate) async fn complete(
         move |state| async move {
             let (mut run, completion, sent) = state?;
             Some(match run.0.next(sent.len()).await {
-                Ok(more) => (
+                JobNews::Text(more) => (
                     vec![completion.chunk(json!({"content": more}), None)],
                     Some((run, completion, sent + &more)),
                 ),
-                Err(report) => {
-                    let ending = completion.ending(report, &sent, with_usage);
+                JobNews::End(end) => {
+                    let report = run.0.answer_in(end);
+                    let ending =
+                        report.and_then(|report| completion.ending(&report, &sent, with_usage));
                     (
                         ending.unwrap_or_else(|failure| vec![failure.as_openai().to_string()]),
                         None,

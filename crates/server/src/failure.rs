@@ -40,6 +40,7 @@ impl Failure {
         }
     }
 
+    /// Of a request that has not begun.
     pub(crate) fn shutting_down() -> Self {
         let going = Self::new(
             StatusCode::SERVICE_UNAVAILABLE,
@@ -52,11 +53,19 @@ impl Failure {
         }
     }
 
+    /// Of a run that a shutdown has ended part of the way. It may have been paid for, so no retry is invited.
+    pub(crate) fn cut_off(run_id: &str) -> Self {
+        let message = format!(
+            "the server shut down before the answer was ready; sending the request again would start it afresh (run {run_id})"
+        );
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "shutting_down", message)
+    }
+
     /// Of a run that has no answer.
     pub(crate) fn of(report: &Report) -> Self {
         use StopKind as Kind;
         let Some(stop) = report.stop() else {
-            return Self::shutting_down();
+            return Self::cut_off(report.run_id());
         };
         let (status, words) = match stop.kind() {
             Kind::Cost | Kind::Tokens | Kind::Calls => (

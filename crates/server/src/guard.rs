@@ -2,26 +2,20 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use futures::StreamExt;
 use handoff_tools::DEPTH_HEADER;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
-use tokio::time::timeout;
 
-use crate::Server;
 use crate::failure::Failure;
 use crate::team::{Caller, Team};
+use crate::{Server, body};
 
-pub(crate) const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
-const BODY_TIME: Duration = Duration::from_secs(30);
 /// The owner of every run where there are no tokens.
 pub(crate) const ANONYMOUS: &str = "anonymous";
 /// The A2A crate hands over headers alone, so the caller travels in one. Whatever a client sent in it is replaced.
@@ -86,7 +80,8 @@ pub(crate) async fn guard(State(team): State<Arc<Team>>, request: Request, next:
 }
 
 async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Failure> {
-    let ((mut head, body), server) = (request.into_parts(), &team.server);
+    let server = &team.server;
+    let (mut head, body) = request.into_parts();
     if !server.takes_host(text(&head.headers, "host").or(head.uri.host())) {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
@@ -118,38 +113,10 @@ async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Fa
         head.headers
             .insert(CALLER_HEADER, HeaderValue::from(caller));
     }
-    let permit = team
-        .requests
-        .clone()
-        .try_acquire_owned()
-        .map_err(|_| Failure::busy())?;
-    let too_large = || {
-        Failure::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "request_too_large",
-            "the body is over 8 MiB, or broke off; send less",
-        )
-    };
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    let too_slow = |_| {
-        Failure::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "request_timeout",
-            "the body did not arrive within 30 seconds",
-        )
-    };
-    let bytes = timeout(BODY_TIME, to_bytes(body, MAX_BODY_BYTES))
-        .await
-        .map_err(too_slow)?
-        .map_err(|_| too_large())?;
+
+    let caller = server.caller_of(&head.headers);
+    let slot = team.requests.take(&caller.name).ok_or_else(Failure::busy)?;
+    let bytes = body::read(body).await?;
     let response = next.run(Request::from_parts(head, bytes.into())).await;
-    Ok(response.map(|body| match body.size_hint().exact() {
-        Some(_) => body,
-        // A stream counts as a request until it ends.
-        None => Body::from_stream(body.into_data_stream().inspect(move |_| {
-            let _held = &permit;
-        })),
-    }))
+    Ok(body::keeping(slot, response))
 }

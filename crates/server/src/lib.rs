@@ -2,16 +2,22 @@
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
+mod a2a_card;
+mod a2a_follow;
 mod a2a_front;
 mod a2a_tasks;
+mod body;
 mod chat_front;
 mod chat_request;
 mod failure;
 mod guard;
 mod listen;
+mod mcp_cancel;
 mod mcp_front;
 mod setup;
+mod slots;
 mod team;
+mod upkeep;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -107,6 +113,8 @@ impl Server {
     }
 
     /// The most requests, and the most runs, at a time: 2,000 by default. A further one is refused.
+    ///
+    /// Where tokens tell several callers apart, none can take more than three quarters of what the others leave.
     pub fn concurrency(self, most: u16) -> Self {
         Self {
             concurrency: most.into(),
@@ -164,7 +172,7 @@ impl Server {
 
 /// The server's routes, to nest in an application's own. It must be called inside tokio.
 ///
-/// The application then answers for the address that it listens on, for slow headers and for shutdown.
+/// The application then answers for the address that it listens on, for slow headers and readers, and for shutdown.
 pub fn router(server: Server) -> Router {
     routes(&Team::start(server))
 }
@@ -176,8 +184,14 @@ fn routes(team: &Arc<Team>) -> Router {
         .iter()
         .filter_map(|origin| origin.parse().ok());
     let cors = CorsLayer::new().allow_origin(AllowOrigin::list(origins));
+    let mcp = Router::new()
+        .route_service("/mcp", mcp_front::over_http(team.clone()))
+        .route_layer(axum::middleware::from_fn_with_state(
+            mcp_cancel::Calls::of(team.clone()),
+            mcp_cancel::watch,
+        ));
     Router::new()
-        .route(a2a_server::WELL_KNOWN_AGENT_CARD_PATH, get(a2a_front::card))
+        .route(a2a_server::WELL_KNOWN_AGENT_CARD_PATH, get(a2a_card::card))
         .route("/v1/chat/completions", post(chat_front::complete))
         .route("/v1/models", get(chat_front::models))
         .route("/v1/models/{*model}", get(chat_front::model))
@@ -185,7 +199,7 @@ fn routes(team: &Arc<Team>) -> Router {
         .merge(a2a_server::jsonrpc::jsonrpc_router(Arc::new(
             a2a_front::Handler(team.clone()),
         )))
-        .route_service("/mcp", mcp_front::over_http(team.clone()))
+        .merge(mcp)
         .layer(axum::extract::DefaultBodyLimit::disable())
         .route_layer(axum::middleware::from_fn_with_state(
             team.clone(),

@@ -5,17 +5,22 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use handoff_runtime::SetupError;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutStream;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::team::Team;
 
 const HEADER_TIME: Duration = Duration::from_secs(10);
+/// A connection is closed once its reader has taken nothing for this long.
+const UNREAD_TIME: Duration = Duration::from_secs(30);
 /// The most that one connection buffers, which also bounds its headers.
 const BUFFER_BYTES: usize = 64 * 1024;
 
@@ -58,8 +63,9 @@ impl Listening {
 
     /// Serves until `shutdown` comes. Then it takes no more, drains, and leaves unfinished runs to be resumed.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let (routes, connections, team) =
-            (crate::routes(&self.team), TaskTracker::new(), self.team);
+        let team = self.team;
+        let routes = crate::routes(&team);
+        let connections = TaskTracker::new();
         let accepting = async {
             loop {
                 let Ok((stream, _)) = self.listener.accept().await else {
@@ -67,28 +73,7 @@ impl Listening {
                     sleep(Duration::from_millis(50)).await;
                     continue;
                 };
-                let _ = stream.set_nodelay(true);
-                let (service, draining) = (
-                    TowerToHyperService::new(routes.clone()),
-                    team.draining.clone(),
-                );
-                connections.spawn(async move {
-                    let mut settings = http1::Builder::new();
-                    settings
-                        .timer(TokioTimer::new())
-                        .header_read_timeout(HEADER_TIME)
-                        .max_buf_size(BUFFER_BYTES);
-                    let mut connection =
-                        std::pin::pin!(settings.serve_connection(TokioIo::new(stream), service));
-                    if draining
-                        .run_until_cancelled(&mut connection)
-                        .await
-                        .is_none()
-                    {
-                        connection.as_mut().graceful_shutdown();
-                        drop(connection.await);
-                    }
-                });
+                connections.spawn(serve(stream, routes.clone(), team.draining.clone()));
             }
         };
         tokio::select! {
@@ -99,6 +84,31 @@ impl Listening {
         team.wind_down(team.server.drain).await;
         connections.close();
         let _ = timeout(Duration::from_secs(2), connections.wait()).await;
+    }
+}
+
+/// Serves one connection. When the server drains, it finishes the request that it is at.
+async fn serve(stream: TcpStream, routes: Router, draining: CancellationToken) {
+    let _ = stream.set_nodelay(true);
+    let mut stream = TimeoutStream::new(stream);
+    stream.set_write_timeout(Some(UNREAD_TIME));
+
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIME)
+        .max_buf_size(BUFFER_BYTES)
+        .serve_connection(
+            TokioIo::new(Box::pin(stream)),
+            TowerToHyperService::new(routes),
+        );
+    let mut connection = std::pin::pin!(connection);
+    if draining
+        .run_until_cancelled(&mut connection)
+        .await
+        .is_none()
+    {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
     }
 }
 

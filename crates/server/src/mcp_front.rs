@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use handoff_runtime::internal::shared::legal_name;
 use handoff_runtime::{Request, SetupError};
 use rmcp::model::{
@@ -14,8 +15,9 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 
+use crate::body::MAX_BODY_BYTES;
 use crate::failure::Failure;
-use crate::guard::MAX_BODY_BYTES;
+use crate::mcp_cancel::Call;
 use crate::team::{Attended, Team};
 
 pub(crate) fn introduction(name: &str) -> ServerConfig {
@@ -94,35 +96,33 @@ impl TeamTool {
             || self.0.server.caller(|_| None),
             |head| self.0.server.caller_of(&head.headers),
         );
-        caller.traceparent = context
-            .meta
-            .0
-            .0
-            .get("traceparent")
-            .and_then(Value::as_str)
-            .map(Into::into)
-            .or(caller.traceparent);
-        let request = Request::new(
-            argument(call, "request").ok_or_else(|| Failure::invalid("give `request`, as text"))?,
-        );
-        let request = caller.own(
-            argument(call, "session")
-                .into_iter()
-                .fold(request, Request::session),
-            "mcp",
-        );
-        let mut run = Attended(self.0.launch(self.0.server.runtime.run(request))?);
-        let report = context
-            .ct
-            .run_until_cancelled(run.0.report())
-            .await
-            .flatten()
-            .ok_or_else(Failure::shutting_down)?;
-        if report.stop().is_some() {
-            Err(Failure::of(&report))
-        } else {
-            Ok(report.output().into())
+        if let Some(traceparent) = context.meta.0.0.get("traceparent").and_then(Value::as_str) {
+            caller.traceparent = Some(traceparent.into());
         }
+
+        let text =
+            argument(call, "request").ok_or_else(|| Failure::invalid("give `request`, as text"))?;
+        let mut request = caller.own(Request::new(text), "mcp");
+        if let Some(session) = argument(call, "session") {
+            request = request.session(session);
+        }
+
+        let watched = head.and_then(|head| head.extensions.get::<Arc<Call>>());
+        let cancelled_apart = watched.map(|call| call.cancel.clone()).unwrap_or_default();
+        let mut run = Attended(
+            self.0
+                .launch(self.0.server.runtime.run(request), &caller.name)?,
+        );
+        tokio::select! {
+            end = run.0.end() => return Ok(run.0.answer_in(end)?.output().into()),
+            () = context.ct.cancelled() => {}
+            () = cancelled_apart.cancelled() => {}
+        }
+        Err(Failure::new(
+            StatusCode::CONFLICT,
+            "cancelled",
+            "the request was cancelled",
+        ))
     }
 }
 

@@ -1,26 +1,24 @@
 //! What the fronts share: runs on tasks of their own, of which a caller hears only the answer.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use handoff_runtime::internal::server::{is_dispatching, outline_of};
+use handoff_runtime::internal::server::outline_of;
 use handoff_runtime::internal::shared::TARGET;
-use handoff_runtime::{Canceller, DraftOutcome, Event, Report, Request, Run, RunStatus};
-use handoff_store::Filter;
+use handoff_runtime::{Canceller, DraftOutcome, Event, Report, Request, Run};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::Server;
 use crate::failure::Failure;
+use crate::slots::Slots;
+use crate::{Server, upkeep};
 
 /// The label that says which front a run came through.
 pub(crate) const FRONT: &str = "front";
-const UPKEEP: Duration = Duration::from_secs(3);
-const PRUNE_EVERY: u32 = 20;
 
 /// Who is calling, and where the call stands in a chain of services.
 #[derive(Clone)]
@@ -36,10 +34,10 @@ impl Caller {
             .owner(&self.name)
             .label(FRONT, front)
             .depth(self.depth);
-        self.traceparent
-            .as_deref()
-            .into_iter()
-            .fold(request, Request::traceparent)
+        match &self.traceparent {
+            Some(traceparent) => request.traceparent(traceparent),
+            None => request,
+        }
     }
 }
 
@@ -49,10 +47,25 @@ pub(crate) struct Progress {
     pub has_started: bool,
     /// The answer so far. It only grows, and is left as it is once a call has failed part of the way.
     pub text: String,
-    pub report: Option<Report>,
+    pub end: Option<JobEnd>,
 }
 
-/// A run under way in this process. Once its progress closes with no report, the server has shut down.
+#[derive(Clone)]
+pub(crate) enum JobEnd {
+    Reported(Report),
+    /// Another process has the run, or its session. The report says only that.
+    Elsewhere(Report),
+    /// The server has shut down.
+    CutOff,
+}
+
+pub(crate) enum JobNews {
+    /// More of the answer.
+    Text(String),
+    End(JobEnd),
+}
+
+/// A run under way in this process.
 #[derive(Clone)]
 pub(crate) struct Job {
     pub id: String,
@@ -72,26 +85,41 @@ impl Drop for Attended {
 }
 
 impl Job {
-    pub(crate) async fn report(&mut self) -> Option<Report> {
-        self.progress
-            .wait_for(|progress| progress.report.is_some())
-            .await
-            .ok()?
-            .report
-            .clone()
+    pub(crate) async fn started(&mut self) {
+        let _ = self
+            .progress
+            .wait_for(|progress| progress.has_started)
+            .await;
     }
 
-    /// More of the answer than `sent` bytes, or else the ending.
-    pub(crate) async fn next(&mut self, sent: usize) -> Result<String, Option<Report>> {
+    pub(crate) async fn end(&mut self) -> JobEnd {
         let progress = self
             .progress
-            .wait_for(|progress| progress.text.len() > sent || progress.report.is_some())
+            .wait_for(|progress| progress.end.is_some())
             .await;
-        let progress = progress.or(Err(None))?;
-        progress.report.clone().map_or_else(
-            || Ok(progress.text[sent..].into()),
-            |report| Err(Some(report)),
-        )
+        let end = progress.ok().and_then(|progress| progress.end.clone());
+        end.unwrap_or(JobEnd::CutOff)
+    }
+
+    /// More of the answer than `sent` bytes, or else the end.
+    pub(crate) async fn next(&mut self, sent: usize) -> JobNews {
+        let has_news = |progress: &Progress| progress.text.len() > sent || progress.end.is_some();
+        let Ok(progress) = self.progress.wait_for(has_news).await else {
+            return JobNews::End(JobEnd::CutOff);
+        };
+        match &progress.end {
+            Some(end) => JobNews::End(end.clone()),
+            None => JobNews::Text(progress.text[sent..].into()),
+        }
+    }
+
+    /// The report of a run that came to its answer, and else what its caller is told.
+    pub(crate) fn answer_in(&self, end: JobEnd) -> Result<Report, Failure> {
+        match end {
+            JobEnd::Reported(report) if report.stop().is_none() => Ok(report),
+            JobEnd::Reported(report) | JobEnd::Elsewhere(report) => Err(Failure::of(&report)),
+            JobEnd::CutOff => Err(Failure::cut_off(&self.id)),
+        }
     }
 }
 
@@ -100,7 +128,8 @@ pub(crate) struct Team {
     /// The entry agent's name, and what the team is for.
     pub entry: String,
     pub description: String,
-    pub requests: Arc<Semaphore>,
+    pub requests: Arc<Slots>,
+    runs: Arc<Slots>,
     pub draining: CancellationToken,
     halted: CancellationToken,
     jobs: Mutex<HashMap<String, Job>>,
@@ -112,12 +141,14 @@ impl Team {
         let mut outline = outline_of(server.runtime.topology());
         let entry = outline.nodes.swap_remove(outline.entry);
         let unsaid = || format!("Answers requests to {}.", server.runtime.topology().name());
+        let is_shared = server.tokens.windows(2).any(|pair| pair[0].0 != pair[1].0);
         Arc::new(Self {
             description: Some(entry.description)
                 .filter(|description| !description.is_empty())
                 .unwrap_or_else(unsaid),
             entry: entry.name,
-            requests: Arc::new(Semaphore::new(server.concurrency)),
+            requests: Slots::new(server.concurrency, is_shared),
+            runs: Slots::new(server.concurrency, is_shared),
             draining: CancellationToken::new(),
             halted: CancellationToken::new(),
             jobs: Mutex::default(),
@@ -129,7 +160,7 @@ impl Team {
     /// With its upkeep, which lasts as long as it does.
     pub(crate) fn start(server: Server) -> Arc<Self> {
         let team = Self::new(server);
-        tokio::spawn(upkeep(Arc::downgrade(&team)));
+        upkeep::start(&team);
         team
     }
 
@@ -141,15 +172,17 @@ impl Team {
         self.jobs.lock().get(id).cloned()
     }
 
-    /// Starts a run, unless this process drives it already.
-    pub(crate) fn launch(self: &Arc<Self>, run: Run) -> Result<Job, Failure> {
+    /// Starts a run for a caller, unless this process drives it already.
+    pub(crate) fn launch(self: &Arc<Self>, run: Run, caller: &str) -> Result<Job, Failure> {
         let mut jobs = self.jobs.lock();
-        match jobs.get(run.id()) {
-            Some(job) => return Ok(job.clone()),
-            None if self.draining.is_cancelled() => return Err(Failure::shutting_down()),
-            None if jobs.len() >= self.server.concurrency => return Err(Failure::busy()),
-            None => {}
+        if let Some(job) = jobs.get(run.id()) {
+            return Ok(job.clone());
         }
+        if self.draining.is_cancelled() {
+            return Err(Failure::shutting_down());
+        }
+        let slot = self.runs.take(caller).ok_or_else(Failure::busy)?;
+
         let (sender, progress) = watch::channel(Progress::default());
         let job = Job {
             id: run.id().into(),
@@ -157,15 +190,17 @@ impl Team {
             canceller: run.canceller(),
         };
         jobs.insert(job.id.clone(), job.clone());
-        let (team, id) = (self.clone(), job.id.clone());
+
+        let team = self.clone();
+        let id = job.id.clone();
         self.tasks.spawn(async move {
-            let report = team
-                .halted
-                .run_until_cancelled(relay(run, &sender))
-                .await
-                .flatten();
+            let end = team.halted.run_until_cancelled(relay(run, &sender)).await;
             team.jobs.lock().remove(&id);
-            sender.send_modify(|progress| (progress.has_started, progress.report) = (true, report));
+            drop(slot);
+            sender.send_modify(|progress| {
+                progress.has_started = true;
+                progress.end = Some(end.unwrap_or(JobEnd::CutOff));
+            });
         });
         Ok(job)
     }
@@ -181,75 +216,35 @@ impl Team {
 }
 
 /// Passes on only text that nothing can follow.
-async fn relay(run: Run, progress: &watch::Sender<Progress>) -> Option<Report> {
-    let (mut events, mut is_spoilt) = (run.stream(), false);
-    loop {
-        match events.next().await? {
+async fn relay(run: Run, progress: &watch::Sender<Progress>) -> JobEnd {
+    let mut events = run.stream();
+    let mut is_spoilt = false;
+    while let Some(event) = events.next().await {
+        match event {
             Event::Started { .. } => progress.send_modify(|progress| progress.has_started = true),
             Event::Text {
                 text,
                 is_answer: true,
                 ..
-            } if !is_spoilt => progress.send_modify(|progress| progress.text += &text),
-            Event::DraftEnded { outcome, .. } if outcome != DraftOutcome::Final => {
-                is_spoilt = !progress.borrow().text.is_empty()
+            } if !is_spoilt => {
+                progress.send_modify(|progress| progress.text += &text);
             }
-            Event::Finished(Ok(report)) => return Some(report),
+            Event::DraftEnded { outcome, .. } if outcome != DraftOutcome::Final => {
+                is_spoilt = !progress.borrow().text.is_empty();
+            }
+            Event::Finished(Ok(report)) => return JobEnd::Reported(report),
+            Event::Finished(Err(error)) if handoff_store::is_anothers(&error) => {
+                return JobEnd::Elsewhere(error.report().clone());
+            }
             Event::Finished(Err(error)) => {
-                if Failure::of(error.report()).is_ours() {
-                    tracing::warn!(target: TARGET, run = error.report().run_id(), kind = error.kind().as_str(), "{error}");
+                let report = error.report();
+                if Failure::of(report).is_ours() {
+                    tracing::warn!(target: TARGET, run = report.run_id(), kind = error.kind().as_str(), "{error}");
                 }
-                return Some(error.report().clone());
+                return JobEnd::Reported(report.clone());
             }
             _ => {}
         }
     }
-}
-
-/// Takes up A2A tasks whose process has died, and prunes old runs.
-async fn upkeep(team: Weak<Team>) {
-    // A task that cannot be resumed, as after a change of topology, is tried once.
-    let mut tried = HashSet::new();
-    for round in 0_u32.. {
-        let Some(team) = team.upgrade().filter(|team| !team.draining.is_cancelled()) else {
-            return;
-        };
-        let (
-            Server {
-                runtime,
-                store,
-                keep,
-                ..
-            },
-            own,
-        ) = (&team.server, Filter::new().topology(team.name()));
-        if !is_dispatching(runtime) {
-            let orphans = store
-                .runs(
-                    &own.clone()
-                        .status(RunStatus::Interrupted)
-                        .label(FRONT, "a2a"),
-                    200,
-                )
-                .await
-                .unwrap_or_default();
-            tried.retain(|id: &String| orphans.iter().any(|run| run.run_id() == id));
-            for run in orphans {
-                if !tried.contains(run.run_id())
-                    && team.launch(runtime.resume(run.run_id())).is_ok()
-                {
-                    tried.insert(run.run_id().to_owned());
-                }
-            }
-        }
-        if let Some(limit) = keep
-            .and_then(|age| SystemTime::now().checked_sub(age))
-            .filter(|_| round % PRUNE_EVERY == 0)
-            && let Err(error) = store.prune(&own.before(limit)).await
-        {
-            tracing::warn!(target: TARGET, "{error}");
-        }
-        drop(team);
-        sleep(UPKEEP).await;
-    }
+    JobEnd::CutOff
 }

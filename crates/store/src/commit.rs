@@ -1,184 +1,181 @@
-//! A run's writes. SQLite has one writer, so those that are waiting for it share a commit.
+//! Group commit. The writes of a process that are waiting share one transaction, so that a pool's row is locked once for
+//! all of them, and SQLite's file too.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use handoff_runtime::internal::store::{Write, Written};
-use handoff_runtime::{StoreError, StoreErrorKind};
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use handoff_runtime::StoreError;
+use handoff_runtime::internal::store::{Hold, Write, Written};
 use parking_lot::Mutex;
-use sqlx::AnyConnection;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
-use crate::database::{Database, Fault, json, refuse, transact};
-use crate::lease::Filing;
-use crate::{content, ledger};
+use crate::batch;
+use crate::content::Filing;
+use crate::database::{Database, Patience, transact};
+use crate::lease::Tenure;
+use crate::signals::announce_change;
+use crate::takeover::reap;
 
-/// The most writes in one commit, which keeps the file locked against other processes.
-const MAX_WRITES: usize = 64;
+/// The most writes in one transaction, and the size past which it takes no more.
+const MAX_WRITES: usize = 128;
+const MAX_BYTES: usize = 1024 * 1024;
+const REAP_EVERY: Duration = Duration::from_secs(1);
 
-/// A run under one lease.
-pub(crate) struct Author {
-    pub run: String,
-    pub token: String,
-    pub filing: Filing,
-}
-
-struct Change {
-    author: Arc<Author>,
-    write: Write,
-}
-
-/// An answer that is dropped tells its writer to commit alone.
-type Waiting = (Arc<Change>, oneshot::Sender<Result<Written, StoreError>>);
-
-#[derive(Default)]
-pub(crate) struct Queue {
-    waiting: Mutex<VecDeque<Waiting>>,
-    /// Whoever has it commits for all.
-    turn: tokio::sync::Mutex<()>,
-}
-
-impl Database {
-    /// Returns once the write is committed.
-    pub(crate) async fn commit(
-        &self,
-        author: Arc<Author>,
-        write: Write,
-    ) -> Result<Written, StoreError> {
-        let change = Arc::new(Change { author, write });
-        if !self.is_postgres {
-            let (sender, mut answer) = oneshot::channel();
-            self.queue
-                .waiting
-                .lock()
-                .push_back((change.clone(), sender));
-            loop {
-                tokio::select! {
-                    biased;
-                    answer = &mut answer => match answer {
-                        Ok(written) => return written,
-                        Err(_) => break,
-                    },
-                    _turn = self.queue.turn.lock() => self.commit_waiting().await,
-                }
-            }
-        }
-        transact!(self, |sql| change.apply(sql, self))
-    }
-
-    async fn commit_waiting(&self) {
-        let (changes, mut answers): (Vec<_>, Vec<_>) =
-            self.queue.take(MAX_WRITES).into_iter().unzip();
-        if changes.is_empty() {
-            return;
-        }
-        let (behind, mut has_begun) = (self.queue.waiting.lock().len(), false);
-        let committed = transact!(self, |sql| async {
-            has_begun = true;
-            let mut all = Vec::with_capacity(changes.len());
-            for change in &changes {
-                all.push(change.apply(sql, self).await?);
-            }
-            Ok::<_, Fault>(all)
-        });
-        match committed {
-            Ok(all) => answers
-                .into_iter()
-                .zip(all)
-                .for_each(|(answer, written)| drop(answer.send(Ok(written)))),
-            // The file cannot be had, and those behind have waited for it as long.
-            Err(error) if !has_begun => {
-                answers.extend(
-                    self.queue
-                        .take(behind)
-                        .into_iter()
-                        .map(|(_, answer)| answer),
-                );
-                answers
-                    .into_iter()
-                    .for_each(|answer| drop(answer.send(Err(error.clone()))));
-            }
-            // The fault may be one run's alone, such as a lost lease.
-            Err(_) => drop(answers),
-        }
-    }
-}
-
-impl Queue {
-    fn take(&self, most: usize) -> Vec<Waiting> {
-        let mut waiting = self.waiting.lock();
-        std::iter::from_fn(|| waiting.pop_front())
-            .take(most)
-            .collect()
-    }
+/// One write of one run.
+pub(crate) struct Change {
+    pub tenure: Arc<Tenure>,
+    pub filing: Arc<Filing>,
+    /// Its place among all the writes of its run.
+    pub number: i64,
+    pub write: Write,
 }
 
 impl Change {
-    async fn apply(&self, sql: &mut AnyConnection, database: &Database) -> Result<Written, Fault> {
-        let (Author { run, token, filing }, write) = (&*self.author, &self.write);
-        let fence = match &write.ending {
-            None => sqlx::query(
-                "UPDATE handoff_runs SET status = 'running', ending = '' WHERE id = $1 AND lease = $2",
-            ),
-            // The token stays, so that a commit that went through unseen can be made again.
-            Some(_) => sqlx::query(
-                "UPDATE handoff_runs SET driver = '', status = $3, summary = $4, ending = $5 WHERE id = $1 AND lease = $2",
-            ),
-        };
-        let fence = write
-            .ending
+    fn bytes(&self) -> usize {
+        let write = &self.write;
+        let texts = write
+            .rows
             .iter()
-            .fold(fence.bind(run).bind(token), |fence, ending| {
-                fence
-                    .bind(ending.summary.status().as_str())
-                    .bind(json(&ending.summary))
-                    .bind(&ending.text)
-            });
-        if fence.execute(&mut *sql).await?.rows_affected() == 0 {
-            let message = format!(
-                "run `{run}` has been taken over by another process, so this one wrote no more"
-            );
-            return refuse(StoreErrorKind::Busy, message);
-        }
-        if let Some((source, request)) = &write.amended {
-            content::keep_source(sql, database, source).await?;
-            let amend =
-                sqlx::query("UPDATE handoff_runs SET source = $2, request = $3 WHERE id = $1");
-            amend
-                .bind(run)
-                .bind(&source.id)
-                .bind(request)
-                .execute(&mut *sql)
-                .await?;
-        }
-        content::keep(sql, &filing.scope, &write.content).await?;
-        content::tag(
-            sql,
-            run,
-            filing.started,
-            write
-                .agents
-                .iter()
-                .map(|agent| content::agent_tag(agent))
-                .collect(),
-        )
-        .await?;
-        if let Some(history) = write
-            .ending
-            .as_ref()
-            .and_then(|ending| ending.history.as_ref())
+            .chain(&write.content.pieces)
+            .chain(&write.content.blobs);
+        texts.map(|(_, text)| text.len()).sum()
+    }
+
+    fn pool_ids(&self) -> Vec<String> {
+        let pools = self.write.ledger.iter().flat_map(|ledger| ledger.pools());
+        pools.map(|pool| pool.id.clone()).collect()
+    }
+}
+
+struct Waiting {
+    change: Change,
+    answer: oneshot::Sender<Result<Written, StoreError>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    line: Mutex<Line>,
+    last_reap: Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+struct Line {
+    waiting: VecDeque<Waiting>,
+    /// A task is committing, and will come to whatever is added.
+    is_served: bool,
+}
+
+impl Line {
+    /// The next transaction's writes. With none, the task that serves the line must end.
+    fn next_batch(&mut self) -> Option<Vec<Waiting>> {
+        let mut batch = Vec::new();
+        let mut bytes = 0;
+        while batch.len() < MAX_WRITES
+            && bytes < MAX_BYTES
+            && let Some(waiting) = self.waiting.pop_front()
         {
-            let turn = sqlx::query(
-                "UPDATE handoff_sessions SET history = $3 WHERE scope = $1 AND run = $2",
-            );
-            turn.bind(&filing.scope)
-                .bind(run)
-                .bind(history)
-                .execute(&mut *sql)
-                .await?;
+            bytes += waiting.change.bytes();
+            batch.push(waiting);
         }
-        let (written, begun) = ledger::apply(sql, run, write.ledger.as_ref()).await?;
-        content::keep_rows(sql, run, write.rows.iter().chain(begun).collect()).await?;
-        Ok(written)
+        self.is_served = !batch.is_empty();
+        self.is_served.then_some(batch)
+    }
+}
+
+/// Returns once the write is committed, however long the database is busy or away.
+pub(crate) async fn commit(
+    database: &Arc<Database>,
+    change: Change,
+) -> Result<Written, StoreError> {
+    let (answer, answered) = oneshot::channel();
+    let was_served = {
+        let mut line = database.queue.line.lock();
+        line.waiting.push_back(Waiting { change, answer });
+        std::mem::replace(&mut line.is_served, true)
+    };
+    if !was_served {
+        tokio::spawn(serve(database.clone()));
+    }
+
+    let written = answered
+        .await
+        .unwrap_or_else(|_| Err(database.waited_in_vain()))?;
+    if written.hold == Hold::NoRoom {
+        reap_now_and_then(database);
+    }
+    Ok(written)
+}
+
+async fn serve(database: Arc<Database>) {
+    let next_batch = || database.queue.line.lock().next_batch();
+    while let Some(batch) = next_batch() {
+        match attempt(&database, &batch, Patience::Once).await {
+            Ok(outcomes) => answer(&database, batch, outcomes),
+            // Off the line, so that the writes behind need not wait for a lock that they do not need.
+            Err(_) => _ = tokio::spawn(persist_by_pool(database.clone(), batch)),
+        }
+    }
+}
+
+async fn persist_by_pool(database: Arc<Database>, batch: Vec<Waiting>) {
+    let mut groups: BTreeMap<Vec<String>, Vec<Waiting>> = BTreeMap::new();
+    for waiting in batch {
+        groups
+            .entry(waiting.change.pool_ids())
+            .or_default()
+            .push(waiting);
+    }
+    join_all(groups.into_values().map(|group| persist(&database, group))).await;
+}
+
+fn persist(database: &Arc<Database>, batch: Vec<Waiting>) -> BoxFuture<'_, ()> {
+    async move {
+        match attempt(database, &batch, Patience::Endless).await {
+            Ok(outcomes) => answer(database, batch, outcomes),
+            Err(error) if batch.len() == 1 => answer(database, batch, vec![Err(error)]),
+            // A fault that does not pass may be one write's alone.
+            Err(_) => {
+                for waiting in batch {
+                    persist(database, vec![waiting]).await;
+                }
+            }
+        }
+    }
+    .boxed()
+}
+
+async fn attempt(
+    database: &Database,
+    batch: &[Waiting],
+    patience: Patience,
+) -> Result<Vec<Result<Written, StoreError>>, StoreError> {
+    let changes: Vec<&Change> = batch.iter().map(|waiting| &waiting.change).collect();
+    transact!(database, Write, patience, |sql| batch::apply(
+        sql, database, &changes
+    ))
+}
+
+fn answer(
+    database: &Arc<Database>,
+    batch: Vec<Waiting>,
+    outcomes: Vec<Result<Written, StoreError>>,
+) {
+    for (waiting, outcome) in batch.into_iter().zip(outcomes) {
+        announce_change(database, &waiting.change.tenure.run);
+        let _ = waiting.answer.send(outcome);
+    }
+}
+
+/// What keeps a call from a pool may be the holds of a dead process.
+fn reap_now_and_then(database: &Arc<Database>) {
+    let mut last_reap = database.queue.last_reap.lock();
+    if last_reap.is_none_or(|last| last.elapsed() >= REAP_EVERY) {
+        *last_reap = Some(Instant::now());
+        let database = database.clone();
+        tokio::spawn(async move { reap(&database).await });
     }
 }

@@ -4,11 +4,19 @@ use handoff_runtime::internal::store::{
     Content, RunData, Source, SummaryFields, store_error, summary_of,
 };
 use handoff_runtime::{Decision, Pending, RunStatus, RunSummary, StoreError, StoreErrorKind};
-use indexmap::IndexMap;
-use sqlx::{AnyConnection, AssertSqlSafe};
 
-use crate::database::{Database, Fault, insert_pairs, json, parse, refuse};
-use crate::lease::Filing;
+use crate::database::Database;
+use crate::driver::IS_DRIVEN;
+use crate::fault::{Fault, refuse};
+use crate::sql::{Sql, statement};
+use crate::{json, parse};
+
+/// What a run's writes are filed under.
+pub(crate) struct Filing {
+    /// Whose pieces it uses: its session's, or its own.
+    pub scope: String,
+    pub started: i64,
+}
 
 /// PostgreSQL takes no NUL. No stored name has a control character, so this one is simply not found.
 pub(crate) fn findable(name: &str) -> String {
@@ -23,163 +31,154 @@ pub(crate) fn label_tag(name: &str, value: &str) -> String {
     json(&[name, value])
 }
 
-pub(crate) async fn tag(
-    sql: &mut AnyConnection,
-    run: &str,
-    started: i64,
-    tags: Vec<String>,
-) -> Result<(), Fault> {
-    for tag in tags {
-        let insert =
-            sqlx::query("INSERT INTO handoff_tags VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
-        insert
-            .bind(run)
-            .bind(tag)
-            .bind(started)
-            .execute(&mut *sql)
-            .await?;
-    }
+/// Each is a run, its tag, and when the run started.
+pub(crate) async fn tag(sql: &mut Sql, tags: Vec<(&str, String, i64)>) -> Result<(), Fault> {
+    let times: Vec<String> = tags
+        .iter()
+        .map(|(_, _, started)| started.to_string())
+        .collect();
+    let rows = tags
+        .iter()
+        .zip(&times)
+        .map(|((run, tag, _), started)| [*run, tag, started]);
+    statement(
+        "INSERT INTO handoff_tags SELECT run, tag, CAST(started AS BIGINT) FROM {given} WHERE true \
+         ON CONFLICT DO NOTHING",
+    )
+    .given(["run", "tag", "started"], rows)
+    .execute(sql)
+    .await?;
     Ok(())
 }
 
 pub(crate) async fn keep_source(
-    sql: &mut AnyConnection,
+    sql: &mut Sql,
     database: &Database,
     source: &Source,
 ) -> Result<(), Fault> {
-    if !database.sources.lock().contains(&source.id) {
-        let insert =
-            sqlx::query("INSERT INTO handoff_sources VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        insert
-            .bind(&source.id)
-            .bind(&source.text)
-            .execute(sql)
-            .await?;
+    if database.sources.lock().contains(&source.id) {
+        return Ok(());
     }
+    statement("INSERT INTO handoff_sources VALUES ($1, $2) ON CONFLICT DO NOTHING")
+        .text(&source.id)
+        .text(&source.text)
+        .execute(sql)
+        .await?;
     Ok(())
 }
 
-pub(crate) async fn keep(
-    sql: &mut AnyConnection,
-    scope: &str,
-    content: &Content,
-) -> Result<(), Fault> {
-    for (id, bytes) in &content.blobs {
-        let insert =
-            sqlx::query("INSERT INTO handoff_blobs VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        insert.bind(id).bind(bytes).execute(&mut *sql).await?;
+/// Each is a scope, and what is new in it.
+pub(crate) async fn keep(sql: &mut Sql, contents: &[(&str, &Content)]) -> Result<(), Fault> {
+    let mut pieces = Vec::new();
+    for &(scope, content) in contents {
+        for (id, bytes) in &content.blobs {
+            // This locks a blob that is there already, so that no prune deletes it before its new use is committed.
+            statement("INSERT INTO handoff_blobs VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET id = $1 WHERE false")
+                .text(id)
+                .text(bytes)
+                .execute(sql)
+                .await?;
+            pieces.push([scope, id, ""]);
+        }
+        pieces.extend(content.pieces.iter().map(|(id, text)| [scope, id, text]));
     }
-    let uses = content.blobs.iter().map(|(id, _)| (&**id, ""));
-    let pieces: Vec<_> = content
-        .pieces
-        .iter()
-        .map(|(id, text)| (&**id, &**text))
-        .chain(uses)
-        .collect();
-    insert_pairs(
-        sql,
-        ("INSERT INTO handoff_pieces", "ON CONFLICT DO NOTHING"),
-        scope,
-        &pieces,
-    )
-    .await
-}
-
-pub(crate) async fn keep_rows(
-    sql: &mut AnyConnection,
-    run: &str,
-    rows: Vec<&(String, String)>,
-) -> Result<(), Fault> {
-    // One statement may not change a row twice.
-    let latest: IndexMap<&str, &str> = rows
-        .into_iter()
-        .map(|(key, text)| (&**key, &**text))
-        .collect();
-    let statement = (
-        "INSERT INTO handoff_steps",
-        "ON CONFLICT (run, step) DO UPDATE SET body = excluded.body",
-    );
-    insert_pairs(sql, statement, run, &Vec::from_iter(latest)).await
+    statement("INSERT INTO handoff_pieces SELECT scope, id, body FROM {given} WHERE true ON CONFLICT DO NOTHING")
+        .given(["scope", "id", "body"], pieces)
+        .execute(sql)
+        .await?;
+    Ok(())
 }
 
 pub(crate) async fn decide(
-    sql: &mut AnyConnection,
+    sql: &mut Sql,
     run: &str,
     items: &[Pending],
     decision: &Decision,
 ) -> Result<(), Fault> {
-    let (insert, text) = (
-        "INSERT INTO handoff_decisions VALUES ($1, $2, $3) \
-         ON CONFLICT (run, item) DO UPDATE SET body = handoff_decisions.body RETURNING body",
-        json(decision),
-    );
+    let insert = "INSERT INTO handoff_decisions VALUES ($1, $2, $3) \
+        ON CONFLICT (run, item) DO UPDATE SET body = handoff_decisions.body RETURNING body";
+    let text = json(decision);
     for item in items {
-        let standing: String = sqlx::query_scalar(insert)
-            .bind(run)
-            .bind(item.id())
-            .bind(&text)
-            .fetch_one(&mut *sql)
-            .await?;
-        if standing != text {
-            let first: Decision = parse(&standing)?;
-            return refuse(
-                StoreErrorKind::Refused,
-                format!("item {} of run `{run}` was already {first}", item.id()),
-            );
+        let insert = statement(insert).text(run).text(item.id()).text(&text);
+        let (first,): (String,) = insert.one(sql).await?;
+        if first != text {
+            let first: Decision = parse(&first)?;
+            let message = format!("item {} of run `{run}` was already {first}", item.id());
+            return refuse(StoreErrorKind::Refused, message);
         }
     }
     Ok(())
 }
 
-/// An expression for the state of the run `r`.
-pub(crate) fn state(database: &Database) -> String {
+/// An expression for the status of the run `r`.
+pub(crate) fn status_expression() -> String {
     format!(
-        "CASE WHEN r.status = 'running' AND NOT {} THEN 'interrupted' ELSE r.status END",
-        database.is_driven()
+        "CASE WHEN r.status = 'running' AND NOT {IS_DRIVEN} THEN 'interrupted' ELSE r.status END"
     )
 }
 
-pub(crate) fn summary(state: &str, text: &str) -> Result<RunSummary, Fault> {
-    let status: RunStatus = parse(&json(&state))?;
+pub(crate) fn parse_status(word: &str) -> Result<RunStatus, Fault> {
+    parse(&json(&word))
+}
+
+pub(crate) fn parse_summary(status: &str, text: &str) -> Result<RunSummary, Fault> {
     Ok(summary_of(SummaryFields {
-        status,
+        status: parse_status(status)?,
         ..parse(text)?
     }))
 }
 
+fn not_found<T>(database: &Database, run: &str) -> Result<T, Fault> {
+    let message = format!(
+        "there is no run `{run}` in the store {}; check the id against the list of runs",
+        database.name
+    );
+    refuse(StoreErrorKind::NotFound, message)
+}
+
+pub(crate) async fn status_of(
+    sql: &mut Sql,
+    database: &Database,
+    run: &str,
+) -> Result<RunStatus, Fault> {
+    let read = format!(
+        "SELECT {} FROM handoff_runs r WHERE id = $1",
+        status_expression()
+    );
+    let id = findable(run);
+    match statement(read).text(&id).optional::<(String,)>(sql).await? {
+        Some((status,)) => parse_status(&status),
+        None => not_found(database, run),
+    }
+}
+
 /// A run's own row.
 pub(crate) async fn head(
-    sql: &mut AnyConnection,
+    sql: &mut Sql,
     database: &Database,
     run: &str,
     owner: Option<&str>,
 ) -> Result<(Filing, RunData), Fault> {
     type Head = (String, i64, String, String, String, String, String, String);
+
     let read = format!(
         "SELECT scope, started, {}, summary, source, request, history, ending FROM handoff_runs r \
          WHERE id = $1 AND ($2 = '' OR owner = $2)",
-        state(database)
+        status_expression()
     );
     let [id, owner] = [run, owner.unwrap_or_default()].map(findable);
-    let found: Option<Head> = sqlx::query_as(AssertSqlSafe(read))
-        .bind(id)
-        .bind(owner)
-        .fetch_optional(sql)
-        .await?;
-    let Some((scope, started, state, text, source, request, history, ending)) = found else {
-        let message = format!(
-            "there is no run `{run}` in the store {}; check the id against the list of runs",
-            database.name
-        );
-        return refuse(StoreErrorKind::NotFound, message);
+    let found: Option<Head> = statement(read).text(&id).text(&owner).optional(sql).await?;
+    let Some((scope, started, status, summary, source, request, history, ending)) = found else {
+        return not_found(database, run);
     };
+
     let data = RunData {
         is_new: false,
-        summary: summary(&state, &text)?,
+        summary: parse_summary(&status, &summary)?,
         source,
         request,
         history,
-        ending: Some(ending).filter(|ending| !ending.is_empty()),
+        ending: (!ending.is_empty()).then_some(ending),
         rows: Vec::new(),
         decisions: Vec::new(),
         content: Content::default(),
@@ -189,80 +188,85 @@ pub(crate) async fn head(
 
 pub(crate) fn unless_erased(data: RunData) -> Result<RunData, StoreError> {
     if data.summary.is_erased() {
-        let message = format!(
-            "the content of run `{}` has been erased; start a new run",
-            data.summary.run_id()
-        );
+        let run = data.summary.run_id();
+        let message = format!("the content of run `{run}` has been erased; start a new run");
         return Err(store_error(StoreErrorKind::Refused, message));
     }
     Ok(data)
 }
 
-async fn pairs(
-    sql: &mut AnyConnection,
-    read: &'static str,
-    key: &str,
-) -> Result<Vec<(String, String)>, Fault> {
-    Ok(sqlx::query_as(read).bind(key).fetch_all(sql).await?)
+/// Some of a run's rows.
+pub(crate) struct Rows {
+    pub rows: Vec<(String, String)>,
+    /// The number of the write that the latest of them is from.
+    pub last_write: Option<i64>,
 }
 
-pub(crate) async fn of_scope(sql: &mut AnyConnection, scope: &str) -> Result<Content, Fault> {
-    let blobs = "SELECT id, body FROM handoff_blobs WHERE id IN (SELECT id FROM handoff_pieces WHERE scope = $1 AND body = '')";
-    Ok(Content {
-        pieces: pairs(
-            sql,
-            "SELECT id, body FROM handoff_pieces WHERE scope = $1 AND body <> ''",
-            scope,
-        )
-        .await?,
-        blobs: pairs(sql, blobs, scope).await?,
+/// The rows that have been written since the write of this number, or with none all of them.
+pub(crate) async fn rows_after(
+    sql: &mut Sql,
+    run: &str,
+    write: Option<i64>,
+) -> Result<Rows, Fault> {
+    let read =
+        "SELECT write_number, step, body FROM handoff_steps WHERE run = $1 AND write_number > $2";
+    let read = statement(read).text(run).integer(write.unwrap_or(-1));
+    let rows: Vec<(i64, String, String)> = read.all(sql).await?;
+    Ok(Rows {
+        last_write: rows.iter().map(|(number, ..)| *number).max(),
+        rows: rows
+            .into_iter()
+            .map(|(_, step, body)| (step, body))
+            .collect(),
     })
 }
 
-/// Rows come before pieces, so that a run under way has every piece that its rows name.
-pub(crate) async fn fill(
-    sql: &mut AnyConnection,
-    scope: &str,
-    data: &mut RunData,
-) -> Result<(), Fault> {
-    let run = data.summary.run_id();
-    data.rows = pairs(
-        sql,
-        "SELECT step, body FROM handoff_steps WHERE run = $1",
-        run,
-    )
-    .await?;
-    data.decisions = pairs(
-        sql,
-        "SELECT item, body FROM handoff_decisions WHERE run = $1",
-        run,
-    )
-    .await?;
-    data.content = of_scope(sql, scope).await?;
-    Ok(())
+/// All that a run has beside its own row.
+pub(crate) struct Record {
+    rows: Vec<(String, String)>,
+    pub last_write: i64,
+    decisions: Vec<(String, String)>,
+    content: Content,
 }
 
+impl Record {
+    pub(crate) fn fill(self, data: &mut RunData) {
+        data.rows = self.rows;
+        data.decisions = self.decisions;
+        data.content = self.content;
+    }
+}
+
+/// Rows come before pieces, so that a run under way has every piece that its rows name.
+pub(crate) async fn record_of(sql: &mut Sql, run: &str, scope: &str) -> Result<Record, Fault> {
+    let decisions = "SELECT item, body FROM handoff_decisions WHERE run = $1";
+    let pieces = "SELECT id, body FROM handoff_pieces WHERE scope = $1 AND body <> ''";
+    let blobs = "SELECT id, body FROM handoff_blobs \
+        WHERE id IN (SELECT id FROM handoff_pieces WHERE scope = $1 AND body = '')";
+
+    let Rows { rows, last_write } = rows_after(sql, run, None).await?;
+    Ok(Record {
+        rows,
+        last_write: last_write.unwrap_or(0),
+        decisions: statement(decisions).text(run).all(sql).await?,
+        content: Content {
+            pieces: statement(pieces).text(scope).all(sql).await?,
+            blobs: statement(blobs).text(scope).all(sql).await?,
+        },
+    })
+}
+
+/// A whole run, with the text of its source.
 pub(crate) async fn read(
+    sql: &mut Sql,
     database: &Database,
     run: &str,
     owner: Option<&str>,
-) -> Result<RunData, StoreError> {
-    let reading = async {
-        let mut sql = database.reader.acquire().await?;
-        let (filing, mut data) = head(&mut sql, database, run, owner).await?;
-        fill(&mut sql, &filing.scope, &mut data).await?;
-        let source =
-            sqlx::query_scalar("SELECT body FROM handoff_sources WHERE id = $1").bind(&data.source);
-        data.source = source.fetch_one(&mut *sql).await?;
-        Ok(data)
-    };
-    reading.await.map_err(|fault| database.explain(fault))
-}
+) -> Result<(Filing, RunData), Fault> {
+    let (filing, mut data) = head(sql, database, run, owner).await?;
+    record_of(sql, run, &filing.scope).await?.fill(&mut data);
 
-pub(crate) async fn state_of(database: &Database, run: &str) -> Result<RunStatus, StoreError> {
-    let reading = async { head(&mut *database.reader.acquire().await?, database, run, None).await };
-    reading
-        .await
-        .map(|(_, data)| data.summary.status())
-        .map_err(|fault| database.explain(fault))
+    let source = statement("SELECT body FROM handoff_sources WHERE id = $1").text(&data.source);
+    (data.source,) = source.one(sql).await?;
+    Ok((filing, data))
 }

@@ -1,13 +1,17 @@
 //! What many runs used, by agent and by edge.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use futures::TryStreamExt;
 use handoff_runtime::internal::store::{add_edge_use, summary_fields};
 use handoff_runtime::{EdgeUse, RunSummary, StoreError, Usage};
 use serde::Serialize;
 
+use crate::database::transact;
+use crate::listing::summaries;
 use crate::{Filter, Store};
+
+/// How many runs are read at a time.
+const PAGE: u32 = 2000;
 
 /// What some runs used. It serialises to what `handoff runs cost --json` prints.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -57,28 +61,29 @@ impl Costs {
 impl Store {
     /// Adds up the runs that match, erased ones too.
     pub async fn costs(&self, filter: &Filter) -> Result<Costs, StoreError> {
-        let ((statement, values), mut costs, mut unended) = (
-            self.summaries(filter, u32::MAX),
-            Costs::default(),
-            Vec::new(),
-        );
-        let mut rows = sqlx::query_with(statement, values).fetch(&self.0.reader);
-        while let Some(row) = rows
-            .try_next()
-            .await
-            .map_err(|error| self.0.explain(error.into()))?
-        {
-            let summary = self.summary(&row)?;
-            if summary.status().has_ended() {
-                costs.add(&summary)
-            } else {
-                unended.push(summary)
+        let mut costs = Costs::default();
+        let mut remaining = filter.clone();
+        // A page begins in the millisecond in which the last one ended, so it has these runs again.
+        let mut counted: HashSet<String> = HashSet::new();
+        loop {
+            let limit = PAGE + counted.len() as u32;
+            let mut page = transact!(self.0, Read, |sql| summaries(sql, &remaining, limit))?;
+            page.retain(|run| !counted.contains(run.run_id()));
+            let started = |run: &RunSummary| summary_fields(run).started.as_millisecond();
+            let Some(oldest) = page.last().map(started) else {
+                return Ok(costs);
+            };
+
+            if page.first().map(started) != Some(oldest) {
+                counted.clear();
             }
+            for run in self.with_totals(page).await? {
+                costs.add(&run);
+                if started(&run) == oldest {
+                    counted.insert(run.run_id().into());
+                }
+            }
+            remaining = remaining.up_to(oldest);
         }
-        drop(rows);
-        for summary in unended {
-            costs.add(&self.up_to_date(summary).await?);
-        }
-        Ok(costs)
     }
 }

@@ -1,212 +1,199 @@
-//! Transactions, what is tried again, and a database's errors in a user's words.
+//! An open store, and transactions that are tried again while its database is busy or away.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_runtime::internal::store::{store_error, with_cause};
-use handoff_runtime::{StoreError, StoreErrorKind};
+use handoff_runtime::StoreError;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Transaction};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::commit::Queue;
 use crate::driver::Driver;
+use crate::fault::{Fault, Outage};
+use crate::health::Health;
+use crate::signals::Signals;
+use crate::sql::Connections;
 
-/// How long a database may be away, as in a restart, before a write fails.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// The most rows in one statement.
-const MAX_ROWS: usize = 64;
+/// The longest that a caller waits for a database that is busy or away.
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
+
+const MIN_PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Database {
-    /// For SQLite, one connection, so that writers queue here and not on the file's lock.
-    pub writer: AnyPool,
-    pub reader: AnyPool,
-    pub is_postgres: bool,
+    pub connections: Connections,
     /// Where it is, without a password.
     pub name: String,
+    pub health: Mutex<Health>,
     pub driver: Driver,
     pub queue: Queue,
+    pub signals: Arc<Signals>,
     /// The sources that are known to be stored. None is ever deleted.
     pub sources: Mutex<HashSet<String>>,
+    /// Ends its tasks, once it is closed or dropped.
+    pub closed: CancellationToken,
 }
 
-pub(crate) enum Fault {
-    Sql(sqlx::Error),
-    Store(StoreError),
-}
+impl Database {
+    pub(crate) fn new(name: String, connections: Connections) -> Arc<Self> {
+        Arc::new(Self {
+            connections,
+            name,
+            health: Mutex::default(),
+            driver: Driver::new(),
+            queue: Queue::default(),
+            signals: Arc::default(),
+            sources: Mutex::default(),
+            closed: CancellationToken::new(),
+        })
+    }
 
-impl From<sqlx::Error> for Fault {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Sql(error)
+    /// The error for a caller that has waited [`MAX_WAIT`].
+    pub(crate) fn waited_in_vain(&self) -> StoreError {
+        let latest = self.health.lock().recent_trouble();
+        latest.unwrap_or_else(|| Fault::Silence.explain(&self.name))
     }
 }
 
-impl From<StoreError> for Fault {
-    fn from(error: StoreError) -> Self {
-        Self::Store(error)
+impl Drop for Database {
+    fn drop(&mut self) {
+        self.closed.cancel();
     }
 }
 
-pub(crate) fn refuse<T>(kind: StoreErrorKind, message: String) -> Result<T, Fault> {
-    Err(store_error(kind, message).into())
+/// For how long a transaction is tried.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    Once,
+    /// For [`MAX_WAIT`].
+    Bounded,
+    /// The same, with attempts so short that a second one comes well within a lease.
+    Heartbeat,
+    /// The same, but an attempt may take minutes.
+    Migration,
+    /// Until the store is closed. This is for what has been paid for.
+    Endless,
 }
 
-pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
-    serde_json::from_str(text).map_err(|error| sqlx::Error::Decode(error.into()).into())
-}
-
-pub(crate) fn json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_default()
-}
-
-/// Runs `work` in a transaction, again if the connection breaks. A commit may have gone through unseen, so all work is idempotent.
+/// Runs `$work` in a transaction. A commit may have gone through unseen before it is made again, so all work must be
+/// idempotent.
+///
+/// It is a macro because the compiler cannot prove that the future of an async closure is `Send`.
 macro_rules! transact {
-    ($database:expr, |$sql:ident| $work:expr) => {{
-        let (database, since) = (&$database, tokio::time::Instant::now());
+    ($database:expr, $access:ident, |$sql:ident| $work:expr) => {
+        transact!(
+            $database,
+            $access,
+            $crate::database::Patience::Bounded,
+            |$sql| $work
+        )
+    };
+    ($database:expr, $access:ident, $patience:expr, |$sql:ident| $work:expr) => {{
+        let database: &$crate::database::Database = &$database;
+        let mut attempts = $crate::database::Attempts::new(database, $patience);
         loop {
             let attempt = async {
-                let mut transaction = database.begin().await?;
-                let $sql = &mut *transaction;
-                let outcome = $work.await?;
-                transaction.commit().await?;
-                Ok::<_, $crate::database::Fault>(outcome)
+                let mut transaction = database
+                    .connections
+                    .begin($crate::sql::Access::$access)
+                    .await?;
+                let $sql = &mut transaction;
+                match $work.await {
+                    Ok(outcome) => {
+                        transaction.commit().await?;
+                        Ok(outcome)
+                    }
+                    Err(fault) => {
+                        transaction.roll_back().await;
+                        Err($crate::fault::Fault::from(fault))
+                    }
+                }
             };
-            match attempt.await {
-                Err(fault) if database.waits_out(&fault, since).await => {}
-                outcome => break outcome.map_err(|fault| database.explain(fault)),
+            if let Some(outcome) = attempts.make(attempt).await {
+                break outcome;
             }
         }
     }};
 }
 pub(crate) use transact;
 
-impl Database {
-    pub(crate) async fn begin(&self) -> Result<Transaction<'static, Any>, sqlx::Error> {
-        self.writer
-            .begin_with(if self.is_postgres {
-                "BEGIN"
-            } else {
-                "BEGIN IMMEDIATE"
-            })
-            .await
-    }
+pub(crate) struct Attempts<'a> {
+    database: &'a Database,
+    patience: Patience,
+    started: Instant,
+    /// How many have met silence. Each gives the next more time, in case the work is only slow.
+    silences: u32,
+}
 
-    /// The database's own clock in milliseconds, so that the clocks of its clients do not matter.
-    pub(crate) fn now(&self) -> &'static str {
-        match self.is_postgres {
-            true => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
-            false => "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
+impl<'a> Attempts<'a> {
+    pub(crate) fn new(database: &'a Database, patience: Patience) -> Self {
+        Self {
+            database,
+            patience,
+            started: Instant::now(),
+            silences: 0,
         }
     }
 
-    /// Pauses and says yes if the fault is one that passes.
-    pub(crate) async fn waits_out(&self, fault: &Fault, since: Instant) -> bool {
-        let passes = match fault {
-            Fault::Sql(
-                sqlx::Error::Io(_)
-                | sqlx::Error::PoolTimedOut
-                | sqlx::Error::Protocol(_)
-                | sqlx::Error::BeginFailed,
-            ) => true,
-            // A lost connection, a deadlock, too many clients, or a server that is going down or coming up.
-            Fault::Sql(sqlx::Error::Database(error)) => error.code().is_some_and(|code| {
-                ["08", "40", "53300", "57P"]
-                    .iter()
-                    .any(|class| code.starts_with(class))
-            }),
-            _ => false,
+    /// The outcome, or nothing if another attempt is due now.
+    pub(crate) async fn make<T>(
+        &mut self,
+        attempt: impl Future<Output = Result<T, Fault>>,
+    ) -> Option<Result<T, StoreError>> {
+        let database = self.database;
+        let fault = match timeout(self.time_for_attempt(), attempt).await {
+            Ok(Ok(outcome)) => return Some(Ok(outcome)),
+            Ok(Err(fault)) => fault,
+            Err(_) if self.silences == 0 && self.time_left().is_zero() => {
+                // It was cut short, and so says less than the attempts before it.
+                return Some(Err(database.waited_in_vain()));
+            }
+            Err(_) => {
+                self.silences += 1;
+                Fault::Silence
+            }
         };
-        let waits = self.is_postgres && passes && since.elapsed() < PATIENCE;
-        if waits {
-            sleep(
-                since
-                    .elapsed()
-                    .clamp(Duration::from_millis(20), Duration::from_millis(500)),
-            )
-            .await;
+
+        let outage = fault.outage();
+        let error = fault.explain(&database.name);
+        let Some(outage) = outage else {
+            return Some(Err(error));
+        };
+        if outage == Outage::Away {
+            database.connections.distrust_idle();
         }
-        waits
+        database.health.lock().note_trouble(error.clone());
+
+        let pause = self.started.elapsed().clamp(MIN_PAUSE, MAX_PAUSE);
+        if self.time_left() <= pause || database.closed.is_cancelled() {
+            return Some(Err(error));
+        }
+        sleep(pause).await;
+        None
     }
 
-    pub(crate) fn explain(&self, fault: Fault) -> StoreError {
-        match fault {
-            Fault::Store(error) => error,
-            Fault::Sql(error) => explain(&self.name, self.is_postgres, error),
+    fn time_left(&self) -> Duration {
+        match self.patience {
+            Patience::Once => Duration::ZERO,
+            Patience::Endless => Duration::MAX,
+            _ => MAX_WAIT.saturating_sub(self.started.elapsed()),
         }
     }
-}
 
-pub(crate) fn explain(name: &str, is_postgres: bool, error: sqlx::Error) -> StoreError {
-    use StoreErrorKind::{Unavailable, Unreadable};
-    let said = error.as_database_error();
-    let code = said.and_then(|error| error.code()).unwrap_or_default();
-    // SQLite's primary code is the low byte of its extended one.
-    let primary = code
-        .parse::<u32>()
-        .ok()
-        .filter(|_| !is_postgres)
-        .map(|code| code & 0xff);
-    let is_garbled = matches!(
-        error,
-        sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. } | sqlx::Error::RowNotFound
-    );
-    let (kind, fault, help) = match (primary, &*code) {
-        (Some(5 | 6), _) | (None, "55P03") => (
-            Unavailable,
-            "is locked",
-            "close the program that holds it, and try again",
-        ),
-        (Some(13), _) | (None, "53100") => {
-            (Unavailable, "is full", "free some space, or prune old runs")
+    fn time_for_attempt(&self) -> Duration {
+        let seconds = match self.patience {
+            Patience::Migration => return Duration::from_secs(1800),
+            // A file is never silent, and its lock has a timeout of its own.
+            _ if !self.database.connections.is_postgres() => 300,
+            Patience::Heartbeat => 2 + self.silences.min(3),
+            Patience::Once | Patience::Bounded | Patience::Endless => 5 << self.silences.min(4),
+        };
+        let time = Duration::from_secs(seconds.into());
+        match self.patience {
+            Patience::Once => time,
+            _ => time.min(self.time_left()),
         }
-        (Some(3 | 8 | 10 | 14), _) | (None, "42501" | "25006") => (
-            Unavailable,
-            "cannot be written",
-            "check its permissions and its free space, or name another store",
-        ),
-        (Some(1 | 11 | 26), _) | (None, "42P01" | "42703" | "XX001" | "XX002") => (
-            Unreadable,
-            "is damaged, or is no store",
-            "restore a backup, or name another store",
-        ),
-        _ if is_garbled => (
-            Unreadable,
-            "is damaged",
-            "restore a backup, or name another store",
-        ),
-        _ => (
-            Unavailable,
-            "cannot be used",
-            "check that it is up, and that its address and password are right",
-        ),
-    };
-    let cause = said.map_or_else(|| error.to_string(), |error| error.message().into());
-    let message = format!("the store {name} {fault} ({cause}); {help}");
-    with_cause(store_error(kind, message), error)
-}
-
-/// Inserts rows that all begin with `shared`. The statement is `lead`, the values, and `tail`.
-pub(crate) async fn insert_pairs(
-    sql: &mut AnyConnection,
-    (lead, tail): (&'static str, &'static str),
-    shared: &str,
-    pairs: &[(&str, &str)],
-) -> Result<(), Fault> {
-    for chunk in pairs.chunks(MAX_ROWS) {
-        let values: Vec<String> = (1..=chunk.len())
-            .map(|row| format!("($1, ${}, ${})", 2 * row, 2 * row + 1))
-            .collect();
-        let query = sqlx::query(AssertSqlSafe(format!(
-            "{lead} VALUES {} {tail}",
-            values.join(", ")
-        )))
-        .bind(shared);
-        chunk
-            .iter()
-            .fold(query, |query, (key, text)| query.bind(*key).bind(*text))
-            .execute(&mut *sql)
-            .await?;
     }
-    Ok(())
 }

@@ -1,23 +1,31 @@
-//! This process as the driver of runs. One heartbeat keeps all its leases alive.
+//! This process as the driver of runs. One heartbeat keeps all its leases alive, and brings it requests to cancel.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use handoff_runtime::StoreError;
-use sqlx::{AnyConnection, AssertSqlSafe};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::database::{Database, Fault, transact};
-use crate::lease::give_up;
+use crate::database::{Database, Patience, transact};
+use crate::fault::Fault;
+use crate::lease::Tenure;
+use crate::sql::{Sql, statement};
 
-const BEAT: Duration = Duration::from_secs(2);
-/// How long after its last beat a driver counts as dead.
-const LEASE_MS: u32 = 8000;
+const BEAT: Duration = Duration::from_secs(1);
+/// How long after its last beat a driver's leases run out.
+const LEASE_MS: i64 = 8000;
+
+/// A condition on the run `r`: its lease has not run out.
+pub(crate) const IS_DRIVEN: &str =
+    "EXISTS (SELECT 1 FROM handoff_drivers d WHERE d.id = r.driver AND d.alive_until > {now})";
 
 pub(crate) struct Driver {
     pub id: String,
-    pub leases: AtomicUsize,
+    /// The leases that it has or is asking for, by their tokens.
+    pub tenures: Mutex<HashMap<String, Arc<Tenure>>>,
+    /// Whoever has this lock beats for all.
     last_beat: tokio::sync::Mutex<Option<Instant>>,
 }
 
@@ -25,81 +33,76 @@ impl Driver {
     pub(crate) fn new() -> Self {
         Self {
             id: uuid::Uuid::now_v7().to_string(),
-            leases: AtomicUsize::new(0),
-            last_beat: Default::default(),
+            tenures: Mutex::default(),
+            last_beat: tokio::sync::Mutex::default(),
         }
     }
 
-    pub(crate) fn keep_alive(database: &Arc<Database>) {
-        let database = Arc::downgrade(database);
-        tokio::spawn(async move {
-            while let Some(database) = database.upgrade() {
-                if database.driver.leases.load(Ordering::SeqCst) > 0 {
-                    // If it fails, the leases lapse, and their next writes say why.
-                    let _ = database.beat(BEAT / 2).await;
-                }
-                drop(database);
-                sleep(BEAT / 2).await;
-            }
-        });
+    /// Interrupts the run, if it is under this lease here.
+    pub(crate) fn cancel(&self, token: &str) {
+        if let Some(tenure) = self.tenures.lock().get(token) {
+            tenure.cancel.cancel();
+        }
     }
 }
 
-impl Database {
-    /// Says that this process is alive, unless it has within `fresh`.
-    async fn beat(&self, fresh: Duration) -> Result<(), StoreError> {
-        let (mut last_beat, now) = (self.driver.last_beat.lock().await, Instant::now());
-        if last_beat.is_none_or(|last| now - last >= fresh) {
-            let beat = format!(
-                "INSERT INTO handoff_drivers VALUES ($1, {} + {LEASE_MS}) \
-                 ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until",
-                self.now()
-            );
-            transact!(self, |sql| sqlx::query(AssertSqlSafe(&*beat))
-                .bind(&self.driver.id)
-                .execute(sql))?;
-            *last_beat = Some(now);
+/// Beats whenever this process has a lease, for as long as the store is open.
+pub(crate) fn keep_alive(database: &Arc<Database>) {
+    let closed = database.closed.clone();
+    let database = Arc::downgrade(database);
+    let beating = async move {
+        loop {
+            sleep(BEAT).await;
+            let Some(database) = database.upgrade() else {
+                return;
+            };
+            if !database.driver.tenures.lock().is_empty() {
+                // If it fails, so do the runs' writes, which say why.
+                let _ = beat_unless_within(&database, BEAT / 2).await;
+            }
         }
-        Ok(())
+    };
+    tokio::spawn(closed.run_until_cancelled_owned(beating));
+}
+
+/// Makes sure that a lease taken now will not look dead.
+pub(crate) async fn announce(database: &Database) -> Result<(), StoreError> {
+    beat_unless_within(database, 2 * BEAT).await
+}
+
+async fn beat_unless_within(database: &Database, fresh: Duration) -> Result<(), StoreError> {
+    let driver = &database.driver;
+    let mut last_beat = driver.last_beat.lock().await;
+    if last_beat.is_some_and(|last| last.elapsed() < fresh) {
+        return Ok(());
     }
 
-    /// Makes sure that a lease taken now will not look dead.
-    pub(crate) async fn announce(&self) -> Result<(), StoreError> {
-        self.beat(BEAT).await
-    }
+    let cancelled = transact!(database, Beat, Patience::Heartbeat, |sql| beat(
+        sql, &driver.id
+    ))?;
+    *last_beat = Some(Instant::now());
+    database.health.lock().note_beat();
 
-    /// A condition on the run `r`: a live process drives it.
-    pub(crate) fn is_driven(&self) -> String {
-        format!(
-            "EXISTS (SELECT 1 FROM handoff_drivers d WHERE d.id = r.driver AND d.alive_until > {})",
-            self.now()
-        )
+    for token in cancelled {
+        driver.cancel(&token);
     }
+    Ok(())
+}
 
-    /// Fences out dead processes that still have holds, and charges those holds.
-    pub(crate) async fn reap(&self) -> Result<(), StoreError> {
-        let dead = format!(
-            "SELECT r.id, r.lease FROM handoff_runs r WHERE r.id IN (SELECT run FROM handoff_holds) AND NOT {}",
-            self.is_driven()
-        );
-        let runs: Vec<(String, String)> = sqlx::query_as(AssertSqlSafe(dead))
-            .fetch_all(&self.reader)
-            .await
-            .map_err(|error| self.explain(error.into()))?;
-        for (run, lease) in &runs {
-            transact!(self, |sql| give_up(sql, run, lease))?;
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn forget_dead_drivers(&self, sql: &mut AnyConnection) -> Result<(), Fault> {
-        let dead = format!(
-            "DELETE FROM handoff_drivers WHERE alive_until < {}",
-            self.now()
-        );
-        Ok(sqlx::query(AssertSqlSafe(dead))
-            .execute(sql)
-            .await
-            .map(drop)?)
-    }
+/// Gives the leases of this driver's runs that someone has cancelled.
+async fn beat(sql: &mut Sql, driver: &str) -> Result<Vec<String>, Fault> {
+    let cancelled =
+        statement("SELECT lease FROM handoff_runs WHERE cancel_requested = 1 AND driver = $1")
+            .text(driver)
+            .texts(sql)
+            .await?;
+    statement(
+        "INSERT INTO handoff_drivers VALUES ($1, {now} + $2) \
+         ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until",
+    )
+    .text(driver)
+    .integer(LEASE_MS)
+    .execute(sql)
+    .await?;
+    Ok(cancelled)
 }

@@ -1,197 +1,343 @@
 //! The sole right to drive a run. A task of its own makes the run's writes in order, so that none is left half done.
+//!
+//! A caller waits [`MAX_WAIT`] for a write. The task goes on trying after that, so a reply that was paid for reaches the
+//! store whenever that comes back, if this process is still there.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
 use handoff_runtime::internal::store::{
-    Lease, NewRun, RunData, StoreFuture, Write, Written, store_error,
+    DrivenBy, Lease, Opening, RunData, StoreFuture, Write, Written, closing_write, dropped,
+    store_error,
 };
 use handoff_runtime::{StoreError, StoreErrorKind};
-use sqlx::AnyConnection;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 
-use crate::commit::Author;
-use crate::database::{Database, Fault, transact};
-use crate::{content, ledger, opening};
+use crate::commit::{Change, commit};
+use crate::content::{self, Filing};
+use crate::database::{Database, MAX_WAIT, Patience, transact};
+use crate::driver;
+use crate::opening::{Opened, Opener, driven_elsewhere};
+use crate::signals::announce_change;
+use crate::takeover::give_up;
 
 /// How long to wait for another process to let go, which is longer than a dead one's lease.
-const MAX_WAIT: Duration = Duration::from_millis(9500);
-const POLL: Duration = Duration::from_millis(100);
+const MAX_BUSY: Duration = Duration::from_millis(9500);
+const BUSY_POLL: Duration = Duration::from_millis(100);
 
-/// With no write, it asks to give the lease up.
-type Order = (Option<Write>, oneshot::Sender<Result<Written, StoreError>>);
-
-struct Handle(mpsc::UnboundedSender<Order>);
-
-pub(crate) struct Held {
-    pub database: Arc<Database>,
+/// One lease, as this process knows it.
+pub(crate) struct Tenure {
     pub run: String,
+    /// Each of its writes must match this.
     pub token: String,
+    pub cancel: CancellationToken,
+    /// When its task began the write that it is at.
+    writing_since: Mutex<Option<Instant>>,
 }
 
-/// What a run's writes are filed under.
-pub(crate) struct Filing {
-    pub scope: String,
-    pub started: i64,
+impl Tenure {
+    /// Until when the write under way is waited for.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.writing_since.lock().map(|since| since + MAX_WAIT)
+    }
 }
 
-fn gone() -> StoreError {
-    store_error(
-        StoreErrorKind::Unavailable,
-        "the run's lease has been given up; resume the run",
-    )
+enum Command {
+    Write(Box<Write>),
+    Release,
+}
+
+type Answer = oneshot::Sender<Result<Written, StoreError>>;
+
+struct Handle {
+    database: Arc<Database>,
+    tenure: Arc<Tenure>,
+    commands: mpsc::UnboundedSender<(Command, Answer)>,
 }
 
 impl Handle {
-    fn order(&self, write: Option<Write>) -> StoreFuture<Written> {
-        let (sender, answer) = oneshot::channel();
-        let _ = self.0.send((write, sender));
-        answer
-            .map(|answer| answer.unwrap_or_else(|_| Err(gone())))
-            .boxed()
+    fn send(&self, command: Command) -> StoreFuture<Written> {
+        let (sender, mut answer) = oneshot::channel();
+        let _ = self.commands.send((command, sender));
+
+        let database = self.database.clone();
+        let tenure = self.tenure.clone();
+        async move {
+            // The wait is for the oldest write, so that several in a row do not wait out one outage each.
+            loop {
+                let deadline = tenure
+                    .deadline()
+                    .unwrap_or_else(|| Instant::now() + MAX_WAIT);
+                match timeout_at(deadline, &mut answer).await {
+                    Ok(answer) => return answer.unwrap_or_else(|_| Err(given_up())),
+                    Err(_) if tenure.deadline() == Some(deadline) => {
+                        return Err(database.waited_in_vain());
+                    }
+                    Err(_) => {}
+                }
+            }
+        }
+        .boxed()
     }
 }
 
 impl Lease for Handle {
     fn write(&self, write: Write) -> StoreFuture<Written> {
-        self.order(Some(write))
+        self.send(Command::Write(Box::new(write)))
     }
 
     fn release(&self) -> StoreFuture<()> {
-        self.order(None).map(|written| written.map(drop)).boxed()
+        self.send(Command::Release)
+            .map(|answer| answer.map(drop))
+            .boxed()
     }
+}
+
+fn given_up() -> StoreError {
+    let message = "the run's lease has been given up; resume the run";
+    store_error(StoreErrorKind::Unavailable, message)
 }
 
 pub(crate) async fn take(
     database: Arc<Database>,
-    run: String,
-    owner: Option<String>,
-    new: Option<Box<NewRun>>,
+    opening: Opening,
 ) -> Result<(Box<dyn Lease>, RunData), StoreError> {
-    let ((sender, opened), (handle, orders)) = (oneshot::channel(), mpsc::unbounded_channel());
-    database.driver.leases.fetch_add(1, Ordering::SeqCst);
-    let held = Held {
+    let (sender, opened) = oneshot::channel();
+    let (commands, receiver) = mpsc::unbounded_channel();
+
+    let keeper = Keeper::new(database.clone(), &opening);
+    let handle = Handle {
         database,
-        run: content::findable(&run),
-        token: uuid::Uuid::now_v7().to_string(),
+        tenure: keeper.tenure.clone(),
+        commands,
     };
-    tokio::spawn(async move {
-        match held.acquire(owner, new, || sender.is_closed()).await {
-            Ok((filing, data)) => {
-                drop(sender.send(Ok(data)));
-                held.serve(filing, orders).await;
-            }
-            Err(error) => drop(sender.send(Err(error))),
-        }
-    });
-    Ok((Box::new(Handle(handle)), opened.await.map_err(|_| gone())??))
+    tokio::spawn(keeper.keep(opening, sender, receiver));
+
+    let data = opened.await.map_err(|_| given_up())??;
+    Ok((Box::new(handle), data))
 }
 
-impl Held {
+/// The task that has the lease. The heartbeat keeps that alive until this is dropped.
+struct Keeper {
+    database: Arc<Database>,
+    tenure: Arc<Tenure>,
+    driven_by: DrivenBy,
+    /// The number of the run's latest write.
+    writes: i64,
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.database
+            .driver
+            .tenures
+            .lock()
+            .remove(&self.tenure.token);
+    }
+}
+
+impl Keeper {
+    fn new(database: Arc<Database>, opening: &Opening) -> Self {
+        let tenure = Arc::new(Tenure {
+            run: content::findable(&opening.run),
+            token: uuid::Uuid::now_v7().to_string(),
+            cancel: opening.cancel.clone(),
+            writing_since: Mutex::default(),
+        });
+        let tenures = &database.driver.tenures;
+        tenures.lock().insert(tenure.token.clone(), tenure.clone());
+        Self {
+            database,
+            tenure,
+            driven_by: opening.driven_by,
+            writes: 0,
+        }
+    }
+
+    async fn keep(
+        mut self,
+        opening: Opening,
+        opened: oneshot::Sender<Result<RunData, StoreError>>,
+        commands: mpsc::UnboundedReceiver<(Command, Answer)>,
+    ) {
+        let acquired = self.acquire(&opening, || opened.is_closed()).await;
+        drop(opening);
+
+        match acquired {
+            Ok((filing, data)) => {
+                let _ = opened.send(Ok(data));
+                self.serve(Arc::new(filing), commands).await;
+            }
+            Err(error) => {
+                let is_refusal = matches!(
+                    error.kind(),
+                    StoreErrorKind::NotFound | StoreErrorKind::Busy | StoreErrorKind::Refused
+                );
+                let _ = opened.send(Err(error));
+                if !is_refusal {
+                    // The lease may have been taken all the same.
+                    self.leave().await;
+                }
+            }
+        }
+    }
+
     async fn acquire(
-        &self,
-        owner: Option<String>,
-        new: Option<Box<NewRun>>,
+        &mut self,
+        opening: &Opening,
         is_unwanted: impl Fn() -> bool,
     ) -> Result<(Filing, RunData), StoreError> {
+        let database = &self.database;
         let since = Instant::now();
-        loop {
-            self.database.announce().await?;
-            match transact!(self.database, |sql| opening::open(
-                sql,
-                self,
-                owner.as_deref(),
-                new.as_deref()
-            )) {
+        let opened = loop {
+            let attempt = timeout(MAX_WAIT, self.open(opening)).await;
+            match attempt.unwrap_or_else(|_| Err(database.waited_in_vain())) {
+                Ok(Some(opened)) => break opened,
+                Ok(None) => return Err(driven_elsewhere(&self.tenure.run)),
                 Err(error)
-                    if error.kind() == StoreErrorKind::Busy
-                        && since.elapsed() < MAX_WAIT
-                        && !is_unwanted() =>
+                    if error.kind() == StoreErrorKind::Busy && since.elapsed() < MAX_BUSY =>
                 {
-                    sleep(POLL).await
+                    sleep(BUSY_POLL).await;
+                    if is_unwanted() {
+                        return Err(error);
+                    }
                 }
                 Err(error) => return Err(error),
-                Ok(opened) => {
-                    self.database.sources.lock().extend(
-                        new.filter(|_| opened.1.is_new)
-                            .map(|new| new.source.id.clone()),
-                    );
-                    return Ok(opened);
+            }
+        };
+
+        let Opened {
+            filing,
+            mut data,
+            is_cancel_requested,
+        } = opened;
+        if is_cancel_requested {
+            self.tenure.cancel.cancel();
+        }
+        if let Some(new) = &opening.new
+            && data.is_new
+        {
+            database.sources.lock().insert(new.source.id.clone());
+            announce_change(database, &self.tenure.run);
+        }
+
+        if !data.is_new || data.summary.session().is_some() {
+            let record = transact!(database, Read, |sql| content::record_of(
+                sql,
+                &self.tenure.run,
+                &filing.scope
+            ))?;
+            self.writes = record.last_write;
+            record.fill(&mut data);
+        }
+        Ok((filing, data))
+    }
+
+    async fn open(&self, opening: &Opening) -> Result<Option<Opened>, StoreError> {
+        let opener = Opener {
+            database: &self.database,
+            opening,
+            run: &self.tenure.run,
+            token: &self.tenure.token,
+        };
+        driver::announce(&self.database).await?;
+        transact!(self.database, Write, |sql| opener.open(sql))
+    }
+
+    async fn serve(
+        &mut self,
+        filing: Arc<Filing>,
+        mut commands: mpsc::UnboundedReceiver<(Command, Answer)>,
+    ) {
+        while let Some((command, answer)) = commands.recv().await {
+            let Command::Write(write) = command else {
+                let _ = answer.send(self.release().await.map(|()| Written::default()));
+                return;
+            };
+
+            let is_last = write.ending.is_some();
+            match self.write(&filing, *write).await {
+                Ok(written) => _ = answer.send(Ok(written)),
+                Err(error) => {
+                    // After a lost write, a later one would leave a gap in the record.
+                    let _ = self.release().await;
+                    let _ = answer.send(Err(error.clone()));
+                    while let Some((_, answer)) = commands.recv().await {
+                        let _ = answer.send(Err(error.clone()));
+                    }
+                    return;
                 }
             }
-        }
-    }
-
-    async fn serve(&self, filing: Filing, mut orders: mpsc::UnboundedReceiver<Order>) {
-        let author = Arc::new(Author {
-            run: self.run.clone(),
-            token: self.token.clone(),
-            filing,
-        });
-        let (mut failure, mut waiting) = (None::<StoreError>, None);
-        while let Some((write, answer)) = orders.recv().await {
-            let Some(write) = write else {
-                waiting = Some(answer);
-                break;
-            };
-            let is_last = write.ending.is_some();
-            // After a lost write, a later one would leave a gap in the record.
-            let written = match failure.clone() {
-                Some(error) => Err(error),
-                None => self.database.commit(author.clone(), write).await,
-            };
-            failure = written.as_ref().err().cloned();
-            if written.as_ref().is_ok_and(|written| written.is_refused) {
-                let _ = self.database.reap().await;
-            }
-            drop(answer.send(written));
-            match (is_last, &failure) {
-                (true, None) => return,
-                (true, Some(_)) => break,
-                (false, _) => {}
-            }
-        }
-        // While this process lives its heartbeat keeps the lease, so it must not stop trying to let go.
-        loop {
-            let released = transact!(self.database, |sql| give_up(sql, &self.run, &self.token));
-            let may_pass = released
-                .as_ref()
-                .is_err_and(|error| error.kind() == StoreErrorKind::Unavailable);
-            drop(
-                waiting
-                    .take()
-                    .map(|answer| answer.send(released.map(|()| Written::default()))),
-            );
-            if !may_pass || self.database.writer.is_closed() {
+            if is_last {
                 return;
             }
-            sleep(10 * POLL).await;
         }
+        self.leave().await;
     }
-}
 
-impl Drop for Held {
-    fn drop(&mut self) {
-        self.database.driver.leases.fetch_sub(1, Ordering::SeqCst);
+    async fn write(&mut self, filing: &Arc<Filing>, write: Write) -> Result<Written, StoreError> {
+        self.writes += 1;
+        let change = Change {
+            tenure: self.tenure.clone(),
+            filing: filing.clone(),
+            number: self.writes,
+            write,
+        };
+        self.timed(commit(&self.database, change)).await
     }
-}
 
-/// Ends the lease of this token if it still stands, and charges the calls that were in flight under it.
-pub(crate) async fn give_up(sql: &mut AnyConnection, run: &str, token: &str) -> Result<(), Fault> {
-    let release =
-        sqlx::query("UPDATE handoff_runs SET driver = '', lease = '' WHERE id = $1 AND lease = $2");
-    if release
-        .bind(run)
-        .bind(token)
-        .execute(&mut *sql)
-        .await?
-        .rows_affected()
-        > 0
-    {
-        ledger::charge_holds(sql, run).await?;
+    /// Lets go of a run whose driver has gone without a word.
+    ///
+    /// One that its caller dropped or cancelled ends as cancelled, so that no recovery takes it up. One that a service
+    /// dropped, as it does when it shuts down, is left interrupted.
+    async fn leave(&mut self) {
+        let is_abandoned = self.driven_by == DrivenBy::Caller || self.tenure.cancel.is_cancelled();
+        if is_abandoned
+            && let Some((filing, ending)) = self.ending_as_dropped().await
+            && self.write(&Arc::new(filing), ending).await.is_ok()
+        {
+            return;
+        }
+        let _ = self.release().await;
     }
-    Ok(())
+
+    /// Nothing if the run stands as an earlier drive ended it.
+    async fn ending_as_dropped(&self) -> Option<(Filing, Write)> {
+        let database = &self.database;
+        let run = &self.tenure.run;
+        let read = transact!(database, Read, Patience::Endless, |sql| content::read(
+            sql, database, run, None
+        ));
+        let (filing, data) = read.ok()?;
+        if data.ending.is_some() {
+            return None;
+        }
+        let (ending, _) = closing_write(data, dropped()).ok()?;
+        Some((filing, ending))
+    }
+
+    /// Leaves the run as its last write left it. While this process lives, its heartbeat would keep the lease for ever.
+    async fn release(&self) -> Result<(), StoreError> {
+        let Tenure { run, token, .. } = &*self.tenure;
+        let giving_up = async {
+            transact!(self.database, Write, Patience::Endless, |sql| give_up(
+                sql, run, token
+            ))
+        };
+        let released = self.timed(giving_up).await;
+        announce_change(&self.database, run);
+        released
+    }
+
+    /// Lets callers see since when they have been waiting.
+    async fn timed<T>(&self, writing: impl Future<Output = T>) -> T {
+        *self.tenure.writing_since.lock() = Some(Instant::now());
+        let outcome = writing.await;
+        *self.tenure.writing_since.lock() = None;
+        outcome
+    }
 }

@@ -2,37 +2,64 @@
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
+mod batch;
 mod commit;
 mod connect;
 mod content;
 mod costs;
 mod database;
 mod driver;
+mod fault;
+mod follow;
+mod health;
 mod lease;
 mod ledger;
 mod listing;
 mod opening;
+mod recovery;
 mod schema;
+mod signals;
+mod sql;
+mod takeover;
 mod upkeep;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
 use handoff_runtime::internal::store::{
-    Backend, Lease, NewRun, RunData, StoreFuture, cancelled, close_out, store_error, stored_balance,
+    Backend, Detail, Follower, Lease, Opening, RunData, StoreFuture, cancelled, close_out,
+    store_error, stored_balance,
 };
 use handoff_runtime::timeline::Timeline;
 use handoff_runtime::{
-    Balance, Decision, Pending, Pool, Report, RunStatus, RunSummary, StoreError, StoreErrorKind,
+    Balance, Decision, Pending, Pool, Report, RunError, RunStatus, RunSummary, Runtime, StoreError,
+    StoreErrorKind,
 };
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
 
 pub use self::costs::Costs;
 use self::database::{Database, transact};
+use self::fault::Fault;
+pub use self::follow::Changes;
+use self::follow::RunFollower;
 pub use self::listing::Filter;
+#[doc(hidden)]
+pub use self::recovery::{interrupted, is_anothers};
+
+/// How long closing waits for runs that were just dropped to let go, and then for the connections.
+const CLOSE_TIME: Duration = Duration::from_secs(2);
+
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
+    serde_json::from_str(text).map_err(|error| sqlx::Error::Decode(error.into()).into())
+}
 
 /// Keeps runs, sessions and pools. Give it to `RuntimeBuilder::store`. Clones share its connections.
 #[derive(Clone)]
@@ -98,7 +125,31 @@ impl Store {
 
     /// One run. With an `owner`, it is found only if it is theirs.
     pub async fn run(&self, run_id: &str, owner: Option<&str>) -> Result<StoredRun, StoreError> {
-        Timeline::of(content::read(&self.0, run_id, owner).await?).map(StoredRun)
+        Timeline::of(self.data_of(run_id, owner).await?).map(StoredRun)
+    }
+
+    async fn data_of(&self, run_id: &str, owner: Option<&str>) -> Result<RunData, StoreError> {
+        let (_, data) = transact!(self.0, Read, |sql| content::read(
+            sql, &self.0, run_id, owner
+        ))?;
+        Ok(data)
+    }
+
+    /// Follows the runs that match, in any process, from now on.
+    pub async fn changes(&self, filter: &Filter) -> Result<Changes, StoreError> {
+        Changes::start(self.clone(), filter.clone()).await
+    }
+
+    /// Resumes the runs of this runtime's topology that match and whose process has died, and gives their endings.
+    ///
+    /// It leaves alone a run that was cancelled or dropped, and one that another process has or takes first. One that
+    /// fails does not keep the others from going on. `runtime` must have this store.
+    pub async fn recover(
+        &self,
+        runtime: &Runtime,
+        filter: &Filter,
+    ) -> Result<Vec<Result<Report, RunError>>, StoreError> {
+        recovery::recover(self, runtime, filter).await
     }
 
     /// Records a decision on one pending item, or with no `item` on all, and gives those items. A resume acts on it.
@@ -110,9 +161,8 @@ impl Store {
         item: Option<&str>,
         decision: Decision,
     ) -> Result<Vec<Pending>, StoreError> {
-        let (run, is_meant) = (self.run(run_id, None).await?, |pending: &Pending| {
-            item.is_none_or(|id| id == pending.id())
-        });
+        let run = self.run(run_id, None).await?;
+        let is_meant = |pending: &Pending| item.is_none_or(|id| id == pending.id());
         let items: Vec<Pending> = run
             .pending()
             .filter(|pending| is_meant(pending))
@@ -142,59 +192,82 @@ impl Store {
             };
             return Err(store_error(StoreErrorKind::Refused, message));
         }
-        transact!(self.0, |sql| content::decide(
+        transact!(self.0, Write, |sql| content::decide(
             sql, run_id, &items, &decision
         ))?;
         Ok(items)
     }
 
-    /// Ends a run that is paused, queued or interrupted as cancelled, which frees its session. It can still be resumed.
+    /// Ends a run as cancelled, whichever process drives it, and frees its session. Only a resume takes it up again.
     ///
-    /// It waits up to ten seconds for a process that drives the run to let go of it.
+    /// From the moment of asking, the run begins no call and no tool. It then waits up to ten seconds for the run's
+    /// process to let go. A run that has completed stays so, and its report is given as it is.
     pub async fn cancel(&self, run_id: &str) -> Result<Report, StoreError> {
+        self.request_cancel(run_id.into()).await?;
         close_out(self, run_id, cancelled()).await
     }
 
     /// A pool's balance in the current window, over all processes.
     pub async fn balance(&self, pool: &Pool) -> Result<Balance, StoreError> {
-        self.0.reap().await?;
+        takeover::reap(&self.0).await?;
         let (id, balance) = stored_balance(pool);
-        let (spent, held) = transact!(self.0, |sql| ledger::read(sql, &id))?;
-        Ok(balance(spent, held))
+        let totals = transact!(self.0, Read, |sql| ledger::read(sql, &id))?;
+        Ok(balance(totals.spent, totals.held))
     }
 
     /// Waits for writes under way, and closes the connections. A SQLite store is then whole in its one file.
     pub async fn close(&self) {
-        // Runs that were just dropped are still giving up their leases.
-        let since = tokio::time::Instant::now();
-        while self.0.driver.leases.load(Ordering::SeqCst) > 0
-            && since.elapsed() < Duration::from_secs(2)
-        {
-            tokio::time::sleep(Duration::from_millis(1)).await;
+        let database = &self.0;
+        let dropped_runs_gone = Instant::now() + CLOSE_TIME;
+        let is_worth_waiting = || {
+            let tenures = database.driver.tenures.lock();
+            let mut deadlines = tenures
+                .values()
+                .map(|tenure| tenure.deadline().unwrap_or(dropped_runs_gone));
+            deadlines.any(|deadline| Instant::now() < deadline)
+        };
+        // A run that is still driven writes again and again.
+        let give_up_at = Instant::now() + database::MAX_WAIT;
+        while is_worth_waiting() && Instant::now() < give_up_at {
+            sleep(Duration::from_millis(1)).await;
         }
-        self.0.reader.close().await;
-        self.0.writer.close().await;
+
+        let closing = async {
+            signals::flush(database).await;
+            database.connections.close().await;
+        };
+        let _ = timeout(CLOSE_TIME, closing).await;
+        database.closed.cancel();
     }
 }
 
 impl Backend for Store {
-    fn open(
-        &self,
-        run: String,
-        owner: Option<String>,
-        new: Option<Box<NewRun>>,
-    ) -> StoreFuture<(Box<dyn Lease>, RunData)> {
-        lease::take(self.0.clone(), run, owner, new).boxed()
+    fn open(&self, opening: Opening) -> StoreFuture<(Box<dyn Lease>, RunData)> {
+        lease::take(self.0.clone(), opening).boxed()
     }
 
     fn state(&self, run: String) -> StoreFuture<RunStatus> {
         let database = self.0.clone();
-        async move { content::state_of(&database, &run).await }.boxed()
+        async move {
+            transact!(database, Read, |sql| content::status_of(
+                sql, &database, &run
+            ))
+        }
+        .boxed()
     }
 
     fn read(&self, run: String, owner: Option<String>) -> StoreFuture<RunData> {
+        let store = self.clone();
+        async move { content::unless_erased(store.data_of(&run, owner.as_deref()).await?) }.boxed()
+    }
+
+    fn follow(&self, run: String, detail: Detail) -> Box<dyn Follower> {
+        Box::new(RunFollower::new(self.0.clone(), run, detail))
+    }
+
+    fn request_cancel(&self, run: String) -> StoreFuture<()> {
         let database = self.0.clone();
-        async move { content::unless_erased(content::read(&database, &run, owner.as_deref()).await?) }.boxed()
+        async move { takeover::request_cancel(&database, &content::findable(&run)).await }.boxed()
     }
 }
 
@@ -215,5 +288,5 @@ pub fn store_of(runtime: &handoff_runtime::Runtime) -> Option<Store> {
 /// Whether processes on other machines can share the store.
 #[doc(hidden)]
 pub fn is_shared(store: &Store) -> bool {
-    store.0.is_postgres
+    store.0.connections.is_postgres()
 }

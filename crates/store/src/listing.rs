@@ -2,12 +2,13 @@
 
 use std::time::SystemTime;
 
-use handoff_runtime::{RunStatus, RunSummary, StoreError};
+use handoff_runtime::{RunStatus, RunSummary, StoreError, StoreErrorKind};
 use jiff::Timestamp;
-use sqlx::any::{AnyArguments, AnyRow};
-use sqlx::{Arguments, AssertSqlSafe, FromRow};
 
-use crate::database::{Database, Fault};
+use crate::database::transact;
+use crate::driver::IS_DRIVEN;
+use crate::fault::Fault;
+use crate::sql::{Sql, Statement, statement};
 use crate::{Store, content};
 
 /// Which runs are meant. Everything that is set must hold.
@@ -95,102 +96,157 @@ impl Filter {
         self
     }
 
-    /// The statement that selects `columns` of the runs `r`, newest first, with `more` among its conditions.
-    pub(crate) fn select(
-        &self,
-        database: &Database,
-        columns: &str,
-        more: &str,
-        limit: u32,
-    ) -> (AssertSqlSafe<String>, AnyArguments) {
-        let (mut conditions, mut values) = (vec![more.to_owned()], AnyArguments::default());
-        let mut bound = |value: &str| {
-            // Adding text cannot fail.
-            let _ = values.add(value.to_owned());
-            format!("${}", values.len())
-        };
-        // The first tag's index has the runs in order already.
-        let (tables, time) = match self.tags.first() {
-            Some(tag) => {
-                conditions.push(format!("t.tag = {}", bound(tag)));
-                (
-                    "handoff_tags t JOIN handoff_runs r ON r.id = t.run",
-                    "t.started",
-                )
-            }
-            None => ("handoff_runs r", "r.started"),
-        };
-        for tag in self.tags.iter().skip(1) {
-            conditions.push(format!(
-                "EXISTS (SELECT 1 FROM handoff_tags u WHERE u.run = r.id AND u.tag = {})",
-                bound(tag)
-            ));
+    /// Only the runs that started in this millisecond or before.
+    pub(crate) fn up_to(self, started: i64) -> Self {
+        Self {
+            before: Some(started + 1),
+            ..self
         }
-        conditions.extend(
-            self.columns
-                .iter()
-                .map(|(column, value)| format!("r.{column} = {}", bound(value))),
-        );
-        conditions.extend(self.status.map(|status| match status {
-            RunStatus::Running => format!("r.status = 'running' AND {}", database.is_driven()),
-            RunStatus::Interrupted => {
-                format!("r.status = 'running' AND NOT {}", database.is_driven())
-            }
-            ended => format!("r.status = '{}'", ended.as_str()),
-        }));
-        conditions.extend(self.since.map(|since| format!("{time} >= {since}")));
-        conditions.extend(self.before.map(|before| format!("{time} < {before}")));
-        let conditions = conditions.join(" AND ");
-        (
-            AssertSqlSafe(format!(
-                "SELECT {columns} FROM {tables} WHERE {conditions} ORDER BY {time} DESC, r.id DESC LIMIT {limit}"
-            )),
-            values,
+    }
+
+    /// Selects `columns` of the runs `r` that match, newest first.
+    pub(crate) fn select(&self, columns: &str, limit: u32) -> Statement<'_> {
+        let lead = self.lead();
+        self.statement(
+            columns,
+            lead,
+            &format!("ORDER BY {} DESC, r.id DESC LIMIT {limit}", lead.time()),
         )
     }
+
+    /// The same for those that meet `condition` too, in no order within a millisecond.
+    pub(crate) fn select_where(&self, columns: &str, condition: &str, limit: u32) -> Statement<'_> {
+        let lead = self.lead();
+        self.statement(
+            columns,
+            lead,
+            &format!(
+                "AND {condition} ORDER BY {} DESC LIMIT {limit}",
+                lead.time()
+            ),
+        )
+    }
+
+    /// The same among the few runs whose ids a subquery gives, in no order.
+    pub(crate) fn select_among(&self, columns: &str, ids: &str) -> Statement<'_> {
+        self.statement(columns, Lead::Ids(ids), "")
+    }
+
+    fn lead(&self) -> Lead<'static> {
+        let is_rare = |status: RunStatus| !status.has_ended() || status == RunStatus::Paused;
+        if self.tags.is_empty() || self.status.is_some_and(is_rare) {
+            Lead::Runs
+        } else {
+            Lead::FirstTag
+        }
+    }
+
+    /// `tail` follows the filter's own conditions.
+    fn statement(&self, columns: &str, lead: Lead<'_>, tail: &str) -> Statement<'_> {
+        let mut conditions = vec!["true".to_owned()];
+        let mut values = Vec::new();
+
+        for (position, tag) in self.tags.iter().enumerate() {
+            values.push(tag);
+            let value = values.len();
+            conditions.push(match lead {
+                Lead::FirstTag if position == 0 => format!("t.tag = ${value}"),
+                _ => format!("(SELECT count(*) FROM handoff_tags u WHERE u.run = r.id AND u.tag = ${value}) > 0"),
+            });
+        }
+        for (column, value) in &self.columns {
+            values.push(value);
+            conditions.push(format!("r.{column} = ${}", values.len()));
+        }
+        conditions.extend(self.status.map(|status| match status {
+            RunStatus::Running => format!("r.status = 'running' AND {IS_DRIVEN}"),
+            RunStatus::Interrupted => format!("r.status = 'running' AND NOT {IS_DRIVEN}"),
+            status => format!("r.status = '{}'", status.as_str()),
+        }));
+        conditions.extend(
+            self.since
+                .map(|since| format!("{} >= {since}", lead.time())),
+        );
+        conditions.extend(
+            self.before
+                .map(|before| format!("{} < {before}", lead.time())),
+        );
+
+        let tables = match lead {
+            Lead::Runs => "handoff_runs r".into(),
+            Lead::FirstTag => "handoff_tags t JOIN handoff_runs r ON r.id = t.run".into(),
+            Lead::Ids(ids) => {
+                conditions.push("r.id = few.id".into());
+                // SQLite keeps the order of such a join.
+                format!("({ids}) AS few CROSS JOIN handoff_runs r")
+            }
+        };
+        let text = format!(
+            "SELECT {columns} FROM {tables} WHERE {} {tail}",
+            conditions.join(" AND ")
+        );
+        let mut select = statement(text);
+        for value in values {
+            select = select.text(value);
+        }
+        select
+    }
+}
+
+/// Where a search for runs starts.
+#[derive(Clone, Copy)]
+enum Lead<'a> {
+    /// An index of the runs: by time, status or owner.
+    Runs,
+    /// The index of the first tag, which has its runs in order.
+    FirstTag,
+    Ids(&'a str),
+}
+
+impl Lead<'_> {
+    fn time(self) -> &'static str {
+        match self {
+            Self::FirstTag => "t.started",
+            Self::Runs | Self::Ids(_) => "r.started",
+        }
+    }
+}
+
+/// The latest runs that match, as their rows have them.
+pub(crate) async fn summaries(
+    sql: &mut Sql,
+    filter: &Filter,
+    limit: u32,
+) -> Result<Vec<RunSummary>, Fault> {
+    let columns = format!("{}, r.summary", content::status_expression());
+    let rows: Vec<(String, String)> = filter.select(&columns, limit).all(sql).await?;
+    rows.iter()
+        .map(|(status, text)| content::parse_summary(status, text))
+        .collect()
 }
 
 impl Store {
     /// The latest runs that match, newest first, and at most `limit` of them.
     pub async fn runs(&self, filter: &Filter, limit: u32) -> Result<Vec<RunSummary>, StoreError> {
-        let (statement, values) = self.summaries(filter, limit);
-        let rows = sqlx::query_with(statement, values)
-            .fetch_all(&self.0.reader)
-            .await;
-        let mut runs = Vec::new();
-        for row in rows.map_err(|error| self.0.explain(error.into()))? {
-            runs.push(self.up_to_date(self.summary(&row)?).await?);
-        }
-        Ok(runs)
-    }
-
-    pub(crate) fn summaries(
-        &self,
-        filter: &Filter,
-        limit: u32,
-    ) -> (AssertSqlSafe<String>, AnyArguments) {
-        filter.select(
-            &self.0,
-            &format!("{}, r.summary", content::state(&self.0)),
-            "1 = 1",
-            limit,
-        )
-    }
-
-    pub(crate) fn summary(&self, row: &AnyRow) -> Result<RunSummary, StoreError> {
-        let read = || -> Result<_, Fault> {
-            let (state, text) = <(String, String)>::from_row(row)?;
-            content::summary(&state, &text)
-        };
-        read().map_err(|fault| self.0.explain(fault))
+        let summaries = transact!(self.0, Read, |sql| summaries(sql, filter, limit))?;
+        self.with_totals(summaries).await
     }
 
     /// A run that has not ended has its totals only in its rows.
-    pub(crate) async fn up_to_date(&self, summary: RunSummary) -> Result<RunSummary, StoreError> {
-        if summary.status().has_ended() {
-            Ok(summary)
-        } else {
-            Ok(self.run(summary.run_id(), None).await?.0.summary)
+    pub(crate) async fn with_totals(
+        &self,
+        mut summaries: Vec<RunSummary>,
+    ) -> Result<Vec<RunSummary>, StoreError> {
+        for summary in &mut summaries {
+            if !summary.status().has_ended() {
+                match self.run(summary.run_id(), None).await {
+                    Ok(run) => *summary = run.0.summary,
+                    // It has been pruned since.
+                    Err(error) if error.kind() == StoreErrorKind::NotFound => {}
+                    Err(error) => return Err(error),
+                }
+            }
         }
+        Ok(summaries)
     }
 }

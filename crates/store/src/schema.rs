@@ -1,50 +1,61 @@
 //! The tables, and the way from each version of the format to the next.
 
-use handoff_runtime::StoreErrorKind;
-use sqlx::{AnyConnection, Executor};
+use handoff_runtime::{StoreError, StoreErrorKind};
 
-use crate::database::{Database, Fault, refuse};
+use crate::database::{Database, Patience, transact};
+use crate::fault::{Fault, refuse};
+use crate::sql::{Sql, statement};
 
 /// The script at position `n` takes a store from version `n` to the next. A released script is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+];
 const VERSION: i64 = MIGRATIONS.len() as i64;
-const READ_VERSION: &str = "SELECT COALESCE(MAX(version), 0) FROM handoff_format";
 
-/// Takes no lock, so that a store that is being written can still be read.
-pub(crate) async fn is_current(database: &Database) -> bool {
-    sqlx::query_scalar(READ_VERSION)
-        .fetch_one(&database.reader)
-        .await
-        .is_ok_and(|version: i64| version == VERSION)
+pub(crate) async fn bring_up_to_date(database: &Database) -> Result<(), StoreError> {
+    // A read first, so that a store which is being written can still be opened.
+    match transact!(database, Read, |sql| version(sql)) {
+        Ok(VERSION) => Ok(()),
+        Err(error) if error.kind() == StoreErrorKind::Unavailable => Err(error),
+        _ => transact!(database, Write, Patience::Migration, |sql| migrate(
+            sql, database
+        )),
+    }
 }
 
-pub(crate) async fn migrate(sql: &mut AnyConnection, database: &Database) -> Result<(), Fault> {
-    if database.is_postgres {
-        sql.execute("DO 'BEGIN PERFORM pg_advisory_xact_lock(hashtext(''handoff_format'')); END'")
-            .await?;
+async fn version(sql: &mut Sql) -> Result<i64, Fault> {
+    let (version,) = statement("SELECT COALESCE(MAX(version), 0) FROM handoff_format")
+        .one(sql)
+        .await?;
+    Ok(version)
+}
+
+async fn migrate(sql: &mut Sql, database: &Database) -> Result<(), Fault> {
+    if sql.is_postgres() {
+        let lock = "DO 'BEGIN PERFORM pg_advisory_xact_lock(hashtext(''handoff_format'')); END'";
+        sql.run_script(lock).await?;
     }
-    sql.execute("CREATE TABLE IF NOT EXISTS handoff_format (version BIGINT PRIMARY KEY)")
+    sql.run_script("CREATE TABLE IF NOT EXISTS handoff_format (version BIGINT PRIMARY KEY)")
         .await?;
-    let found: i64 = sqlx::query_scalar(READ_VERSION)
-        .fetch_one(&mut *sql)
-        .await?;
+
+    let found = version(sql).await?;
     if found > VERSION {
-        let fault = format!("has format version {found}, and this release reads up to {VERSION}");
-        return refuse(
-            StoreErrorKind::Unreadable,
-            format!("the store {} {fault}; upgrade Handoff", database.name),
+        let message = format!(
+            "the store {} has format version {found}, and this release reads up to {VERSION}; upgrade Handoff",
+            database.name
         );
+        return refuse(StoreErrorKind::Unreadable, message);
     }
-    for (script, version) in MIGRATIONS
-        .into_iter()
-        .zip(1_i64..)
-        .filter(|(_, version)| *version > found)
-    {
-        sql.execute(sqlx::raw_sql(script)).await?;
-        sqlx::query("INSERT INTO handoff_format VALUES ($1)")
-            .bind(version)
-            .execute(&mut *sql)
-            .await?;
+
+    for (version, script) in (1..).zip(MIGRATIONS) {
+        if version > found {
+            sql.run_script(script).await?;
+            statement("INSERT INTO handoff_format VALUES ($1)")
+                .integer(version)
+                .execute(sql)
+                .await?;
+        }
     }
     Ok(())
 }

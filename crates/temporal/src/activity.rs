@@ -1,11 +1,12 @@
 //! The one activity: it resumes a run with the ordinary executor, and beats while that goes on.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_runtime::internal::shared::TARGET;
-use handoff_runtime::internal::temporal::{Backend, close_out};
-use handoff_runtime::{Resume, Runtime, StopKind, StoreErrorKind};
+use handoff_runtime::internal::temporal::{Backend, DrivenBy, close_out, resumed_by};
+use handoff_runtime::{Resume, RunStatus, Runtime, StopKind, StoreError, StoreErrorKind};
 use handoff_store::Store;
 use temporalio_macros::activities;
 use temporalio_sdk::ApplicationFailure;
@@ -13,16 +14,44 @@ use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
 use crate::workflow::Order;
 
-pub(crate) const BEAT: Duration = Duration::from_secs(1);
+/// How often the SDK is told that the run is alive. It passes on to Temporal only what the heartbeat timeout needs.
+const BEAT: Duration = Duration::from_secs(1);
+
+/// Deployments with different stores may share a task queue, so a run that one worker cannot find is offered this often.
+const TRIES_TO_FIND: u32 = 10;
+const FIND_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 pub(crate) struct Driver {
     pub runtime: Runtime,
     pub store: Store,
 }
 
-/// Only this makes Temporal try again. Its words go into the history, so they are always the same few.
+// A failure's words go into Temporal's history, so they are always the same few.
+
 fn again(why: &'static str) -> ActivityError {
     ApplicationFailure::new(why).into()
+}
+
+fn never_again(why: &'static str) -> ActivityError {
+    ApplicationFailure::non_retryable(why).into()
+}
+
+fn failure_of(error: &StoreError, attempt: u32) -> ActivityError {
+    const NOT_FOUND: &str =
+        "the worker's store has no such run; give workers and submitters the same store";
+
+    tracing::warn!(target: TARGET, "{error}");
+    match error.kind() {
+        StoreErrorKind::NotFound if attempt < TRIES_TO_FIND => {
+            ApplicationFailure::builder(NOT_FOUND)
+                .next_retry_delay(FIND_AGAIN_AFTER)
+                .build()
+                .into()
+        }
+        StoreErrorKind::NotFound => never_again(NOT_FOUND),
+        StoreErrorKind::Unavailable | StoreErrorKind::Busy => again("the store could not be used"),
+        _ => never_again("the worker cannot read the run's record; see the worker's log"),
+    }
 }
 
 #[activities]
@@ -41,7 +70,10 @@ impl Driver {
         // A cancel may also mean that this worker is stopping, or was given up for dead. So the run is only dropped,
         // which cuts its calls off, and whoever cancelled it writes its ending.
         tokio::select! {
-            status = self.resume(order) => status,
+            status = self.resume(order) => match status {
+                Ok(status) => Ok(status.as_str().into()),
+                Err(error) => Err(failure_of(&error, context.info().attempt)),
+            },
             () = context.cancelled() => Err(again("the worker let go of the run")),
             () = beating => Err(again("the worker could not beat")),
         }
@@ -49,50 +81,34 @@ impl Driver {
 }
 
 impl Driver {
-    async fn resume(&self, Order { run, traceparent }: Order) -> Result<String, ActivityError> {
-        let unreachable = || again("the store could not be used");
-        match self.store.state(run.clone()).await {
-            // A retry whose first try did end the run. Only a submitter queues it again.
-            Ok(state) if state.has_ended() && state.as_str() != "paused" => {
-                return Ok(state.as_str().into());
-            }
-            Err(error) if error.kind() == StoreErrorKind::NotFound => {
-                tracing::warn!(target: TARGET, "{error}, and that this worker has the submitter's store");
-                return Err(again("the worker's store has no such run"));
-            }
-            _ => {}
+    /// Gives the status with which the run ends.
+    async fn resume(&self, Order { run, traceparent }: Order) -> Result<RunStatus, StoreError> {
+        // An earlier try may have ended it. Only a submitter queues it again.
+        let status = self.store.state(run.clone()).await?;
+        if status.has_ended() && status != RunStatus::Paused {
+            return Ok(status);
         }
-        let resume = traceparent
-            .as_deref()
-            .into_iter()
-            .fold(Resume::new(&run), Resume::traceparent);
+
+        let mut resume = resumed_by(Resume::new(&run), DrivenBy::Service);
+        if let Some(traceparent) = &traceparent {
+            resume = resume.traceparent(traceparent);
+        }
         let Err(error) = self.runtime.resume(resume).await else {
-            return Ok("completed".into());
+            return Ok(RunStatus::Completed);
         };
-        if error.kind() == StopKind::Store && error.stop().retryable() {
-            tracing::warn!(target: TARGET, run, "{error}");
-            return Err(unreachable());
-        }
-        // A refusal leaves the record as it was, and the submitter is waiting on that.
-        if !self
-            .store
-            .state(run.clone())
-            .await
-            .map_err(|_| unreachable())?
-            .has_ended()
+        if error.kind() == StopKind::Store
+            && error.stop().retryable()
+            && let Some(cause) = error
+                .source()
+                .and_then(|cause| cause.downcast_ref::<StoreError>())
         {
-            match close_out(&self.store, &run, error.stop().clone()).await {
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        StoreErrorKind::Unavailable | StoreErrorKind::Busy
-                    ) =>
-                {
-                    return Err(unreachable());
-                }
-                _ => {}
-            }
+            return Err(cause.clone());
         }
-        Ok(error.report().status().as_str().into())
+
+        // A refusal leaves the record as it was, and the submitter is waiting on that.
+        if !self.store.state(run.clone()).await?.has_ended() {
+            close_out(&self.store, &run, error.stop().clone()).await?;
+        }
+        Ok(error.report().status().into())
     }
 }

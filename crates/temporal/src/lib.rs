@@ -3,6 +3,7 @@
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
 mod activity;
+mod naming;
 mod submit;
 mod worker;
 mod workflow;
@@ -14,10 +15,11 @@ use handoff_runtime::internal::temporal::dispatching;
 use handoff_runtime::{BoxError, Runtime, RuntimeBuilder, SetupError};
 use handoff_store::Store;
 use temporalio_client::envconfig::LoadClientConfigProfileOptions;
-use temporalio_client::{Client, ClientOptions, Connection};
+use temporalio_client::{Client, ClientOptions, Connection, WorkflowHandle};
 use tokio::time::timeout;
 
 pub use self::worker::Worker;
+use self::workflow::HandoffRun;
 
 /// The longest wait for Temporal to answer.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -58,12 +60,7 @@ impl Cluster {
             .await
             .unwrap_or_else(|_| Err("no answer".into()))
             .map_err(|error| {
-                let cause =
-                    std::iter::successors(Some(&*error as &dyn std::error::Error), |error| {
-                        error.source()
-                    })
-                    .last();
-                let cause = cause.map(ToString::to_string).unwrap_or_default();
+                let cause = submit::innermost(&*error);
                 SetupError::new(
                     format!("cannot reach Temporal at {address}: {cause}"),
                     "start it, or set TEMPORAL_ADDRESS",
@@ -105,9 +102,43 @@ impl Cluster {
 
     /// Has a paused run go on after a decision, without waiting for it. It fails if the run has no open workflow.
     pub async fn wake(&self, run_id: &str) -> Result<(), SetupError> {
-        submit::wake(self, run_id)
+        let waking = async {
+            for id in naming::open_workflows(self, run_id).await? {
+                let workflow = self.workflow(&id);
+                self.ask(workflow.signal(HandoffRun::wake, (), Default::default()))
+                    .await?;
+            }
+            Ok(())
+        };
+        waking
             .await
-            .map_err(|fault| SetupError::new(fault, "resume the run instead"))
+            .map_err(|fault: String| SetupError::new(fault, "resume the run instead"))
+    }
+
+    fn workflow(&self, id: &str) -> WorkflowHandle<Client, HandoffRun> {
+        self.client.get_workflow_handle(id)
+    }
+
+    async fn ask<T>(
+        &self,
+        question: impl Future<Output = Result<T, impl fmt::Display>>,
+    ) -> Result<T, String> {
+        let fault = match timeout(PATIENCE, question).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "no answer".into(),
+        };
+        Err(format!(
+            "Temporal at {} did not take the run ({fault})",
+            self.address
+        ))
+    }
+
+    /// Whether a task queue is this deployment's, for whichever topology.
+    fn has_queue(&self, queue: &str) -> bool {
+        queue
+            .rsplit_once('-')
+            .is_some_and(|(name, _)| name == self.task_queue)
     }
 
     fn queue_of(&self, fingerprint: &str) -> String {

@@ -10,7 +10,7 @@ use temporalio_sdk::WorkerOptions;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 
 use crate::Cluster;
-use crate::activity::{BEAT, Driver};
+use crate::activity::Driver;
 use crate::workflow::HandoffRun;
 
 /// Drives the runs that are submitted for one topology.
@@ -76,7 +76,6 @@ impl Worker {
             .tuner(tuner.build())
             // A history is a few events, so keeping it at one worker saves nothing, and is waited for if that worker dies.
             .max_cached_workflows(0)
-            .max_heartbeat_throttle_interval(BEAT)
             .graceful_shutdown_period(self.drain);
         let core = temporalio_sdk::Runtime::from_current_tokio(Default::default())?;
         let mut worker = temporalio_sdk::Worker::new(&core, self.cluster.client, settings.build())?;

@@ -11,8 +11,10 @@ use temporalio_sdk::{ActivityOptions, SyncWorkflowContext, WorkflowContext, Work
 
 use crate::activity::Driver;
 
-/// After this long with no heartbeat, a worker counts as dead. Its lease in the store has lapsed by then.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this long with no heartbeat, a worker counts as dead. Temporal's SDK sends one at four fifths of it.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Retries begin after a second, and double up to this.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_RUN: Duration = Duration::from_hours(30 * 24);
 /// A paused run is looked at again after this, and ever more rarely, in case it has been ended outside the cluster.
 const FIRST_WAIT: Duration = Duration::from_hours(1);
@@ -41,7 +43,7 @@ impl HandoffRun {
         loop {
             let seen = context.state(|run| run.wakes);
             let retries = RetryPolicy::builder()
-                .maximum_interval(Duration::from_secs(5))
+                .maximum_interval(LONGEST_BACKOFF)
                 .build();
             let settings = ActivityOptions::with_start_to_close_timeout(LONGEST_RUN)
                 .heartbeat_timeout(HEARTBEAT_TIMEOUT);

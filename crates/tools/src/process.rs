@@ -40,16 +40,19 @@ pub(crate) fn program_in(folder: &Path, program: &str) -> PathBuf {
     }
 }
 
-/// A child and all that it starts. Dropping it kills them.
+/// A child and all that it starts. Dropping it kills them, and so does the death of this process.
 pub(crate) struct Group {
     pub child: Child,
     id: Option<u32>,
+    _watchdog: Option<Child>,
 }
 
 impl Group {
     pub(crate) fn start(command: &mut Command) -> std::io::Result<Self> {
-        command.spawn().map(|child| Self {
+        let child = command.spawn()?;
+        Ok(Self {
             id: child.id(),
+            _watchdog: child.id().and_then(watchdog),
             child,
         })
     }
@@ -68,6 +71,30 @@ impl Drop for Group {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// A shell in the group that kills the group when its input closes, as that does however this process ends.
+///
+/// Linux's own signal for a parent's death would miss grandchildren, and would come when a thread ends. Where there is
+/// no shell, the group goes without.
+#[cfg(unix)]
+fn watchdog(group: u32) -> Option<Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .args(["-c", "trap '' TERM INT HUP; read _; kill -s KILL 0"])
+        .env_clear()
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(group.try_into().ok()?)
+        .kill_on_drop(true);
+    shell.spawn().ok()
+}
+
+#[cfg(not(unix))]
+fn watchdog(_: u32) -> Option<Child> {
+    None
 }
 
 #[cfg(unix)]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures::FutureExt;
 use handoff_runtime::internal::store::{
-    Backend, Lease, NewRun, RunData, StoreFuture, Write, Written,
+    Backend, Detail, DrivenBy, Follower, Lease, Opening, RunData, StoreFuture, Write, Written,
 };
 use handoff_store::Store;
 use tokio::sync::Notify;
@@ -43,13 +43,11 @@ impl Dying {
 struct DyingLease(Dying, Box<dyn Lease>);
 
 impl Backend for Dying {
-    fn open(
-        &self,
-        run: String,
-        owner: Option<String>,
-        new: Option<Box<NewRun>>,
-    ) -> StoreFuture<(Box<dyn Lease>, RunData)> {
-        let (dying, opened) = (self.clone(), Backend::open(&self.store, run, owner, new));
+    fn open(&self, mut opening: Opening) -> StoreFuture<(Box<dyn Lease>, RunData)> {
+        // So that dropping the run leaves it as a death does, and does not cancel it.
+        opening.driven_by = DrivenBy::Service;
+        let dying = self.clone();
+        let opened = Backend::open(&self.store, opening);
         async move {
             opened
                 .await
@@ -64,6 +62,14 @@ impl Backend for Dying {
 
     fn read(&self, run: String, owner: Option<String>) -> StoreFuture<RunData> {
         self.store.read(run, owner)
+    }
+
+    fn follow(&self, run: String, detail: Detail) -> Box<dyn Follower> {
+        self.store.follow(run, detail)
+    }
+
+    fn request_cancel(&self, run: String) -> StoreFuture<()> {
+        self.store.request_cancel(run)
     }
 }
 

@@ -298,7 +298,10 @@ agents: {a: {instructions: slow A, then: b}, b: {instructions: slow B, then: c},
             ),
             (&json!("You are refunded."), 6)
         );
-        let history = ask_temporal(&["workflow", "show", "--workflow-id", &run]).await;
+        let query = format!("WorkflowId STARTS_WITH '{run}@'");
+        let workflows = ask_temporal(&["workflow", "list", "--query", &query]).await;
+        let id = workflows[0]["execution"]["workflowId"].as_str().unwrap();
+        let history = ask_temporal(&["workflow", "show", "--workflow-id", id]).await;
         assert_has(
             history.to_string(),
             &["WORKFLOW_EXECUTION_SIGNALED"],

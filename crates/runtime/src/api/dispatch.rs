@@ -1,42 +1,69 @@
 //! A run that a worker drives. This process puts the request in the store, has the run taken up, and follows its record.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::sleep;
 
 use super::launch::Launch;
+use crate::base::TARGET;
 use crate::base::stop::{Stop, StopKind, cancelled};
 use crate::budget::limits::Limits;
 use crate::effects::close_out;
-use crate::journal::backend::Backend;
-use crate::journal::timeline::{Timeline, TimelineVisit};
+use crate::journal::backend::{Backend, Detail, News};
+use crate::journal::live::{LiveVisits, in_step_order};
+use crate::journal::timeline::Timeline;
 use crate::journal::{Intent, RunStatus};
 use crate::observe::{self, Telemetry};
 use crate::report::event::Event;
 use crate::report::{Report, RunError};
 
-/// The record is read this often. A run's end is heard of at once.
-const FIRST_LOOK: Duration = Duration::from_millis(250);
-const LOOK: Duration = Duration::from_secs(1);
+/// How long a run is queued before its submitter asks whether any worker could take it, and between such questions.
+const ASK_AFTER: Duration = Duration::from_secs(3);
+const ASK_EVERY: Duration = Duration::from_secs(30);
 
 /// What gets stored runs to workers. Its errors say what to try.
 pub trait Dispatcher: Send + Sync + 'static {
-    /// Has a worker of the topology with this fingerprint take the run, unless one has. With `again` the run has
-    /// been driven before and nobody drives it now.
-    fn start(
-        &self,
-        run: &str,
-        fingerprint: &str,
-        traceparent: Option<String>,
-        again: bool,
-    ) -> BoxFuture<'static, Result<(), String>>;
+    /// Has a worker take the run, unless one has.
+    fn start(&self, dispatch: Dispatch) -> BoxFuture<'static, Result<Box<dyn Ticket>, String>>;
+}
 
-    /// Waits until no worker will do more for the run.
-    fn ended(&self, run: &str) -> BoxFuture<'static, ()>;
+/// A run that is queued in the store.
+pub struct Dispatch {
+    /// Its id, which another store may have too.
+    pub run: String,
+    /// When it was first stored, which tells it from such a namesake.
+    pub started: SystemTime,
+    /// That of the topology which a worker must have.
+    pub fingerprint: String,
+    /// The trace to continue.
+    pub traceparent: Option<String>,
+    /// Why it is dispatched.
+    pub occasion: Occasion,
+}
 
-    /// Interrupts the run's worker.
-    fn cancel(&self, run: &str) -> BoxFuture<'static, ()>;
+/// Why a run is dispatched.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// It has never been driven.
+    First,
+    /// It has been driven before, and nobody drives it now.
+    Again,
+    /// Another submitter has dispatched it, or is about to.
+    Joined,
+}
+
+/// A submitter's hold on a run that it has dispatched.
+pub trait Ticket: Send + Sync {
+    /// Waits until no worker will do more for the run. It fails, saying why, if the workers gave it up.
+    fn ended(&self) -> BoxFuture<'static, Result<(), String>>;
+
+    /// Says what to do, if no worker is there to take the run.
+    fn lack_of_workers(&self) -> BoxFuture<'static, Option<String>>;
+
+    /// Has no worker take the run any more.
+    fn cancel(&self) -> BoxFuture<'static, ()>;
 }
 
 pub(super) async fn dispatch(
@@ -53,9 +80,9 @@ pub(super) async fn dispatch(
     let traceparent = observe::traceparent(&span).or(callers_trace);
 
     let report = match submit(&mut launch, dispatcher, store, traceparent).await {
-        Ok(Submitted::ToWorker) => {
+        Ok(Submitted::ToWorker(ticket)) => {
             let telemetry = Telemetry::new(span, launch.events.clone());
-            follow(&launch, dispatcher, store, telemetry).await
+            follow(&launch, &*ticket, store, &telemetry).await
         }
         Ok(Submitted::Ended(report)) => Ok(report),
         Err(stop) => Err(stop),
@@ -66,8 +93,8 @@ pub(super) async fn dispatch(
 }
 
 enum Submitted {
-    ToWorker,
-    /// It had its answer already, or no worker could be told of it.
+    ToWorker(Box<dyn Ticket>),
+    /// It had ended for good, or no worker could be told of it.
     Ended(Report),
 }
 
@@ -95,24 +122,29 @@ async fn submit(
     }
 
     let stored = launch.open().await?;
-    if let Some(report) = stored.answer() {
+    if let Some(report) = stored.final_ending(launch.request.submission.driven_by) {
         stored.release().await;
         return Ok(Submitted::Ended(report.clone()));
     }
     stored.queue().await?;
 
-    let is_joining = launch.intent == Intent::Join;
-    let again = !is_joining && stored.has_record();
-    let fingerprint = launch.plan.fingerprint();
-    let Err(fault) = dispatcher
-        .start(&launch.id, &fingerprint, traceparent, again)
-        .await
-    else {
-        return Ok(Submitted::ToWorker);
+    let occasion = match launch.intent {
+        Intent::Join => Occasion::Joined,
+        _ if stored.has_record() || stored.last_ending().is_some() => Occasion::Again,
+        _ => Occasion::First,
     };
-
-    let stop = Stop::new(StopKind::Store, fault).with_retryable(true);
-    if is_joining {
+    let dispatch = Dispatch {
+        run: launch.id.to_string(),
+        started: stored.summary().started(),
+        fingerprint: launch.plan.fingerprint(),
+        traceparent,
+        occasion,
+    };
+    let stop = match dispatcher.start(dispatch).await {
+        Ok(ticket) => return Ok(Submitted::ToWorker(ticket)),
+        Err(fault) => Stop::new(StopKind::Store, fault).with_retryable(true),
+    };
+    if occasion == Occasion::Joined {
         // The run is another's to end.
         return Err(stop);
     }
@@ -122,9 +154,9 @@ async fn submit(
 /// Waits for the run's report, and meanwhile tells of the visits that its worker records.
 async fn follow(
     launch: &Launch,
-    dispatcher: &dyn Dispatcher,
+    ticket: &dyn Ticket,
     store: &dyn Backend,
-    mut telemetry: Telemetry,
+    telemetry: &Telemetry,
 ) -> Result<Report, Stop> {
     let run = &*launch.id;
     telemetry.emit(|| Event::Started {
@@ -132,53 +164,119 @@ async fn follow(
         trace_id: observe::trace_id(telemetry.span()),
     });
 
-    let mut workers_done = dispatcher.ended(run);
-    let mut are_workers_done = false;
-    let mut visits_told = 0;
-    let mut pause = FIRST_LOOK;
-    loop {
-        tokio::select! {
-            () = launch.cancel.cancelled() => {
-                dispatcher.cancel(run).await;
-                return Ok(close_out(store, run, cancelled()).await?);
-            }
-            () = &mut workers_done, if !are_workers_done => are_workers_done = true,
-            () = sleep(pause) => {}
-        }
-        pause = LOOK;
+    let mut watch = Watch {
+        launch,
+        store,
+        telemetry,
+        visits: LiveVisits::default(),
+    };
+    let report = match watch.until_over(ticket).await {
+        Ok(Over::Ended(report)) => Ok(report),
+        Ok(Over::GivenUp(stop)) => close_out(store, run, stop).await.map_err(Stop::from),
+        Ok(Over::Cancelled) => cancel(run, ticket, store).await,
+        Err(stop) => Err(stop),
+    };
+    for event in watch.visits.finish_under("") {
+        telemetry.emit(|| event);
+    }
+    report
+}
 
-        // The store may be restarting, and the worker outlasts that.
-        let status = match store.state(run.into()).await.map_err(Stop::from) {
-            Err(stop) if stop.retryable() => continue,
-            status => status?,
+/// The store tells the worker, since the cluster would do so only with its next heartbeat.
+async fn cancel(run: &str, ticket: &dyn Ticket, store: &dyn Backend) -> Result<Report, Stop> {
+    let requested = store.request_cancel(run.into()).await;
+    ticket.cancel().await;
+    requested?;
+    Ok(close_out(store, run, cancelled()).await?)
+}
+
+enum Over {
+    Ended(Report),
+    /// No worker will end it.
+    GivenUp(Stop),
+    Cancelled,
+}
+
+struct Watch<'a> {
+    launch: &'a Launch,
+    store: &'a dyn Backend,
+    telemetry: &'a Telemetry,
+    visits: LiveVisits,
+}
+
+impl Watch<'_> {
+    async fn until_over(&mut self, ticket: &dyn Ticket) -> Result<Over, Stop> {
+        let run = &*self.launch.id;
+        let detail = match self.launch.events {
+            Some(_) => Detail::Rows,
+            None => Detail::Status,
         };
-        let is_running = status == RunStatus::Running;
+        let mut follower = self.store.follow(run.into(), detail);
+        let mut workers_done = ticket.ended().fuse();
+        let mut warning = warn_without_workers(run, ticket).boxed().fuse();
 
-        if status.has_ended() || (is_running && launch.events.is_some()) {
-            let Ok(data) = store.read(run.into(), None).await else {
-                continue;
+        // How the run ends if it turns out to be left unended by the workers.
+        let mut given_up = None;
+        let mut status = RunStatus::Queued;
+        loop {
+            let news = tokio::select! {
+                () = self.launch.cancel.cancelled() => return Ok(Over::Cancelled),
+                news = follower.next() => news.map_err(Stop::from),
+                () = &mut warning, if status == RunStatus::Queued => continue,
+                outcome = &mut workers_done => {
+                    // With no fault, someone has cancelled or terminated its workflow.
+                    given_up = Some(outcome.map_or_else(|fault| Stop::new(StopKind::Store, fault), |()| cancelled()));
+                    continue;
+                }
             };
-            let timeline = Timeline::of(data)?;
-            for (number, visit) in (1..).zip(&timeline.visits).skip(visits_told) {
-                tell_of(visit, number, &mut telemetry);
+
+            let report = match news {
+                Ok(news) => {
+                    status = news.status;
+                    self.take_in(news).await
+                }
+                Err(stop) => Err(stop),
+            };
+            match report {
+                Ok(Some(report)) => return Ok(Over::Ended(report)),
+                Ok(None) => {}
+                // The store may be restarting, and the worker outlasts that.
+                Err(stop) if stop.retryable() => continue,
+                Err(stop) => return Err(stop),
             }
-            visits_told = timeline.visits.len();
-            if let Some(report) = timeline.report {
-                return Ok(report);
+
+            // The news may be older than the workers' end, so the store is asked again.
+            if let Some(stop) = &given_up
+                && let Ok(RunStatus::Queued | RunStatus::Interrupted) =
+                    self.store.state(run.into()).await
+            {
+                return Ok(Over::GivenUp(stop.clone()));
             }
-        } else if are_workers_done && !is_running {
-            // Someone has cancelled or terminated its workflow.
-            return Ok(close_out(store, run, cancelled()).await?);
         }
+    }
+
+    /// Tells of what is new, and gives the report if the run has one.
+    async fn take_in(&mut self, news: News) -> Result<Option<Report>, Stop> {
+        for (key, row) in in_step_order(&news.rows) {
+            for event in self.visits.read(key, row)? {
+                self.telemetry.emit(|| event);
+            }
+        }
+        if !news.status.has_ended() {
+            return Ok(None);
+        }
+        let data = self.store.read(self.launch.id.to_string(), None).await?;
+        Ok(Timeline::of(data)?.report)
     }
 }
 
-fn tell_of(visit: &TimelineVisit, number: u32, telemetry: &mut Telemetry) {
-    let mut depth = 0;
-    if let Some(handoff) = &visit.handoff {
-        telemetry.emit(|| Event::Handoff(Box::new(handoff.clone())));
-        depth = handoff.depth;
+/// Ends once it has warned.
+async fn warn_without_workers(run: &str, ticket: &dyn Ticket) {
+    sleep(ASK_AFTER).await;
+    loop {
+        if let Some(words) = ticket.lack_of_workers().await {
+            return tracing::warn!(target: TARGET, "run `{run}` is waiting, since {words}");
+        }
+        sleep(ASK_EVERY).await;
     }
-    telemetry.agent_started(number, visit.agent.clone(), depth);
-    telemetry.agent_finished();
 }

@@ -31,7 +31,7 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
 
     let started = Instant::now();
     let (stored, refusal) = match Box::pin(admit(&mut launch)).await {
-        Readiness::Answered(report) => return Ok(report),
+        Readiness::Over(report) => return report.into_ending(),
         Readiness::Ready(stored) => (stored, None),
         Readiness::Refused(stored, stop) => (stored, Some(stop)),
     };
@@ -64,8 +64,8 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
 enum Readiness {
     Ready(Option<StoredRun>),
     Refused(Option<StoredRun>, Stop),
-    /// An earlier drive has completed it.
-    Answered(Report),
+    /// An earlier drive has ended it for good.
+    Over(Report),
 }
 
 /// Checks the request and opens the run. A new request is checked before it is stored, and a stored one once it is read.
@@ -84,10 +84,10 @@ async fn admit(launch: &mut Launch) -> Readiness {
         Err(stop) => return Readiness::Refused(None, stop),
     };
     if launch.intent != Intent::Replay
-        && let Some(report) = stored.answer()
+        && let Some(report) = stored.final_ending(launch.request.submission.driven_by)
     {
         stored.release().await;
-        return Readiness::Answered(report.clone());
+        return Readiness::Over(report.clone());
     }
 
     if launch.intent == Intent::Resume
@@ -168,7 +168,8 @@ fn first_branch<'p>(
         limits,
         pools,
         stored,
-        cancel: launch.cancel,
+        // The run cancels its own token however it ends, which the store must not take for a cancel.
+        cancel: launch.cancel.child_token(),
         telemetry: Telemetry::new(span, launch.events),
     });
     (

@@ -49,8 +49,17 @@ impl Launch {
             return Err(Stop::new(StopKind::Invalid, message));
         };
         let submission = &mut self.request.submission;
+        let opening = StoredRun::open(
+            storage,
+            &self.id,
+            submission,
+            self.intent,
+            self.cancel.clone(),
+        );
+        // A run that is cancelled while it opens ends as cancelled in the store too, when its lease is dropped.
         tokio::select! {
-            opened = StoredRun::open(storage, &self.id, submission, self.intent) => opened,
+            biased;
+            opened = opening => opened,
             () = self.cancel.cancelled() => Err(cancelled()),
         }
     }

@@ -11,6 +11,7 @@ use crate::base::content::Part;
 use crate::budget::limits::Limits;
 use crate::conversation::transcript::History;
 use crate::journal::Submission;
+use crate::journal::backend::DrivenBy;
 use crate::team::context::Deps;
 
 /// What a run is asked. A string converts into the simplest one.
@@ -114,6 +115,17 @@ pub fn probe(request: Request) -> Request {
         is_probe: true,
         ..request
     }
+}
+
+/// The same request, from one who is not its caller.
+pub fn submitted_by(mut request: Request, driven_by: DrivenBy) -> Request {
+    request.submission.driven_by = driven_by;
+    request
+}
+
+/// The same resume, from one who is not the run's caller.
+pub fn resumed_by(resume: Resume, driven_by: DrivenBy) -> Resume {
+    Resume(submitted_by(resume.0, driven_by))
 }
 
 /// A stored run to go on with. Its id converts into the simplest one.

@@ -156,6 +156,11 @@ pub fn cancelled() -> Stop {
     Stop::new(StopKind::Cancelled, "the run was cancelled")
 }
 
+/// The stop of a run whose caller went away.
+pub fn dropped() -> Stop {
+    Stop::new(StopKind::Cancelled, "the run was dropped before it ended")
+}
+
 impl Stop {
     pub(crate) fn new(kind: StopKind, message: impl Into<String>) -> Self {
         Self(Box::new(StopFields {

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::panic::AssertUnwindSafe;
+use std::time::Duration;
 
 use futures::FutureExt;
 use serde_json::Value;
@@ -10,9 +11,11 @@ use tracing::{Instrument, Span};
 
 use super::question::{Consent, Question};
 use super::{Effects, panic_words};
+use crate::base::amount::Amount;
 use crate::base::approval::PendingKind;
 use crate::base::content::cut;
-use crate::base::stop::{Stop, StopKind};
+use crate::base::stop::{Stop, StopKind, cancelled};
+use crate::journal::backend::{Hold, Ledger};
 use crate::journal::{Record, RecordKind};
 use crate::model::ToolCall;
 use crate::observe::{self, Measurement};
@@ -197,19 +200,25 @@ impl Invocation<'_> {
         let name = self.tool.spec.name();
         let arguments = self.arguments.to_string();
         let started = Instant::now();
-        let write = async |output| {
-            let record = Record::Tool {
-                name: name.into(),
-                arguments: arguments.clone(),
-                output,
-            };
-            journal.note(row.clone(), &effects.agent, started.elapsed(), record);
-            journal.write(None).await
+        let record = |output| Record::Tool {
+            name: name.into(),
+            arguments: arguments.clone(),
+            output,
         };
 
-        write(None).await?;
+        let begun = Ledger::Hold {
+            row: journal.row(row.clone(), &effects.agent, Duration::ZERO, record(None)),
+            amount: Amount::default(),
+            pools: Vec::new(),
+        };
+        if journal.write(Some(begun)).await?.hold == Hold::Cancelled {
+            return Err(cancelled());
+        }
+
         let result = effects.interruptible_once_begun(self.call_tool()).await?;
-        write(Some(result.output.clone())).await?;
+        let ended = record(Some(result.output.clone()));
+        journal.note(row, &effects.agent, started.elapsed(), ended);
+        journal.write(None).await?;
         Ok(result)
     }
 

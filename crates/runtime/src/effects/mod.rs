@@ -47,7 +47,7 @@ pub(crate) use self::run::RunSetup;
 use self::run::RunState;
 pub(crate) use self::scores::{score_edges, warm_indexes};
 pub(crate) use self::stored_run::StoredRun;
-pub use self::stored_run::close_out;
+pub use self::stored_run::{close_out, closing_write};
 use crate::base::Name;
 use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind, cancelled};
@@ -56,6 +56,7 @@ use crate::journal::{Journal, Record, RecordKind};
 use crate::observe::{self, Measurement, Telemetry};
 use crate::plan::Plan;
 use crate::report::Handoff;
+use crate::team::topology::Node;
 
 /// One branch's way to the world: its keys, its mode, its limits and what can interrupt it.
 pub(crate) struct Effects {
@@ -100,11 +101,11 @@ impl Effects {
     /// Gives a node control, and notes that for the next write, with the handoff that led there. Gives the visit's number.
     pub(crate) fn begin_visit(
         &mut self,
-        agent: &Name,
+        node: &Node,
         handoff: Option<&Handoff>,
         iteration: u32,
     ) -> Result<u32, Stop> {
-        self.agent = agent.clone();
+        self.agent = node.name.clone();
         let number = self.run.visits.fetch_add(1, Ordering::Relaxed) + 1;
         let key = self.take_key();
 
@@ -112,6 +113,10 @@ impl Effects {
             .recall(|| key.to_string(), RecordKind::Visit)?
             .is_none()
         {
+            // An agent meets a cancel or a deadline at its first call. Composites could go on starting one another.
+            if !node.data.is_agent() && self.mode.may_act() {
+                self.check_not_interrupted()?;
+            }
             self.note(Duration::ZERO, || {
                 let traceparent = match number {
                     1 => observe::traceparent(self.telemetry.span()),

@@ -106,8 +106,21 @@ impl<'a> Scorer<'a> {
 
     /// The node's index. Whichever run needs it first pays for it.
     async fn index(&mut self) -> Result<Arc<Index>, Stop> {
-        let index = &self.plan.nodes[self.id.index()].index;
-        index.get_or_try_init(|| self.build_index()).await.cloned()
+        let node = &self.plan.nodes[self.id.index()];
+        if let Some(index) = node.index.get() {
+            return Ok(index.clone());
+        }
+
+        let turn = async { Ok(node.index_builder.lock().await) };
+        let _builder = match &self.payer {
+            Some(payer) => payer.effects.interruptible(turn).await?,
+            None => turn.await?,
+        };
+        if let Some(index) = node.index.get() {
+            return Ok(index.clone());
+        }
+        let built = self.build_index().await?;
+        Ok(node.index.get_or_init(|| built).clone())
     }
 
     async fn build_index(&mut self) -> Result<Arc<Index>, Stop> {

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::base::stop::Stop;
+use tokio_util::sync::CancellationToken;
+
+use crate::base::stop::{Stop, StopKind};
 use crate::conversation::transcript::Entry;
-use crate::journal::backend::{Backend, StoreError, StoreErrorKind, store_error};
+use crate::journal::backend::{Backend, DrivenBy, Opening, RunData, StoreError, Write};
 use crate::journal::timeline::Timeline;
-use crate::journal::{Intent, Journal, Storage, Submission};
+use crate::journal::{Intent, Journal, RunSummary, Storage, Submission};
 use crate::report::{Report, ReportFields, Status};
 
 pub(crate) struct StoredRun {
@@ -21,8 +23,9 @@ impl StoredRun {
         id: &str,
         submission: &mut Submission,
         intent: Intent,
+        cancel: CancellationToken,
     ) -> Result<Self, Stop> {
-        let (journal, last_ending) = Journal::open(storage, id, submission, intent).await?;
+        let (journal, last_ending) = Journal::open(storage, id, submission, intent, cancel).await?;
         Ok(Self {
             journal: Arc::new(journal),
             last_ending,
@@ -34,10 +37,19 @@ impl StoredRun {
         self.last_ending.as_ref()
     }
 
-    /// The report of a run that has completed, and so needs no more driving.
-    pub(crate) fn answer(&self) -> Option<&Report> {
+    /// The report of a run that this driver must not drive: it has completed, or it was cancelled and no person asks.
+    pub(crate) fn final_ending(&self, driven_by: DrivenBy) -> Option<&Report> {
         let ending = self.last_ending()?;
-        (ending.status() == Status::Completed).then_some(ending)
+        let is_final = match ending.stop() {
+            None => true,
+            Some(stop) => stop.kind() == StopKind::Cancelled && driven_by != DrivenBy::Caller,
+        };
+        is_final.then_some(ending)
+    }
+
+    /// The run in brief, as it was found.
+    pub(crate) fn summary(&self) -> &RunSummary {
+        self.journal.summary()
     }
 
     /// Whether an earlier drive did anything.
@@ -76,16 +88,30 @@ impl StoredRun {
     }
 }
 
-/// Ends a run that nobody is driving with this stop, and gives its report. One that has an answer keeps it.
+/// Ends a run with this stop once nobody drives it, and gives its report. One that has an answer keeps it.
 pub async fn close_out(store: &dyn Backend, run: &str, stop: Stop) -> Result<Report, StoreError> {
-    let (lease, mut data) = store.open(run.into(), None, None).await?;
-    let timeline = Timeline::of(store.read(run.into(), None).await?)?;
-    let journal = Journal::without_record(Some(lease), &mut data, timeline.summary.time());
+    let opening = Opening {
+        run: run.into(),
+        owner: None,
+        new: None,
+        driven_by: DrivenBy::Closer,
+        cancel: CancellationToken::new(),
+    };
+    let (lease, _) = store.open(opening).await?;
+    let (write, report) = closing_write(store.read(run.into(), None).await?, stop)?;
+    match report.status() {
+        Status::Completed => lease.release().await?,
+        _ => _ = lease.write(write).await?,
+    }
+    Ok(report)
+}
 
+/// The write that ends a run with this stop, and the run's report then. For one that has completed, it is empty.
+pub fn closing_write(mut data: RunData, stop: Stop) -> Result<(Write, Report), StoreError> {
+    let timeline = Timeline::of(data.clone())?;
     let so_far = match &timeline.report {
         Some(report) if report.status() == Status::Completed => {
-            journal.release().await;
-            return Ok(report.clone());
+            return Ok((Write::default(), report.clone()));
         }
         Some(report) => ReportFields::clone(&report.0),
         None => timeline.partial_report(),
@@ -97,8 +123,6 @@ pub async fn close_out(store: &dyn Backend, run: &str, stop: Stop) -> Result<Rep
         ..so_far
     }));
 
-    match journal.end(&report, &[]).await {
-        Ok(()) => Ok(report),
-        Err(stop) => Err(store_error(StoreErrorKind::Unavailable, stop.message())),
-    }
+    let journal = Journal::without_record(None, &mut data, timeline.summary.time());
+    Ok((journal.into_closing_write(&report), report))
 }

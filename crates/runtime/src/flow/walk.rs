@@ -156,7 +156,7 @@ impl Branch<'_> {
         let shown = arrival.shown.clone();
         self.conversation.arrive(shown, arrival.payload.clone());
         let handoff = self.tally.latest();
-        let number = self.effects.begin_visit(&node.name, handoff, iteration)?;
+        let number = self.effects.begin_visit(node, handoff, iteration)?;
 
         let model = match self.plan.nodes[id.index()].model {
             Some(model) if node.data.is_agent() && node.data.consults_model() => {

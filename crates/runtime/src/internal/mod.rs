@@ -36,22 +36,25 @@ pub mod providers {
     };
 }
 
-/// Describing a served team.
+/// Serving a team, and following the runs of other servers.
 pub mod server {
+    pub use crate::api::request::{resumed_by, submitted_by};
     pub use crate::api::runtime::is_dispatching;
+    pub use crate::journal::backend::{Backend, Detail, DrivenBy, Follower};
     pub use crate::team::topology::outline_of;
 }
 
 /// The backend trait, and all that passes through it.
 pub mod store {
+    pub use crate::api::request::resumed_by;
     pub use crate::api::runtime::store_of;
     pub use crate::base::amount::Amount;
-    pub use crate::base::stop::cancelled;
+    pub use crate::base::stop::{cancelled, dropped};
     pub use crate::budget::{Draw, stored_balance};
-    pub use crate::effects::close_out;
+    pub use crate::effects::{close_out, closing_write};
     pub use crate::journal::backend::{
-        Backend, Content, Lease, Ledger, NewRun, RunData, RunEnd, Source, StoreFuture, Write,
-        Written, store_error, with_cause,
+        Backend, Content, Detail, DrivenBy, Follower, Hold, Lease, Ledger, NewRun, News, Opening,
+        RunData, Source, StoreFuture, Write, Written, store_error, with_cause,
     };
     pub use crate::journal::{SummaryFields, add_edge_use, summary_fields, summary_of};
 }
@@ -63,10 +66,11 @@ pub mod telemetry {
 
 /// Handing runs to workers.
 pub mod temporal {
-    pub use crate::api::dispatch::Dispatcher;
+    pub use crate::api::dispatch::{Dispatch, Dispatcher, Occasion, Ticket};
+    pub use crate::api::request::resumed_by;
     pub use crate::api::runtime::{dispatching, fingerprint};
     pub use crate::effects::close_out;
-    pub use crate::journal::backend::Backend;
+    pub use crate::journal::backend::{Backend, DrivenBy};
 }
 
 /// Remote agents.

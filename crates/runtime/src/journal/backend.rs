@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 
 use super::{RunStatus, RunSummary};
 use crate::base::amount::Amount;
@@ -98,19 +99,61 @@ pub type StoreFuture<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// Where runs are kept. `handoff::store::Store` is the one implementation.
 pub trait Backend: std::any::Any + Send + Sync {
-    /// Takes the sole right to drive a run, and creates the run first if it is `new` and not there yet.
-    fn open(
-        &self,
-        run: String,
-        owner: Option<String>,
-        new: Option<Box<NewRun>>,
-    ) -> StoreFuture<(Box<dyn Lease>, RunData)>;
+    /// Takes the sole right to drive a run.
+    fn open(&self, opening: Opening) -> StoreFuture<(Box<dyn Lease>, RunData)>;
 
     /// Where a run stands.
     fn state(&self, run: String) -> StoreFuture<RunStatus>;
 
     /// A run as it stands, with no right to drive it.
     fn read(&self, run: String, owner: Option<String>) -> StoreFuture<RunData>;
+
+    fn follow(&self, run: String, detail: Detail) -> Box<dyn Follower>;
+
+    /// Has the run begin nothing more, and its driver interrupt it, until a [`DrivenBy::Caller`] opens it.
+    fn request_cancel(&self, run: String) -> StoreFuture<()>;
+}
+
+pub struct Opening {
+    pub run: String,
+    pub owner: Option<String>,
+    /// The run is created from this, if it is not there yet.
+    pub new: Option<Box<NewRun>>,
+    pub driven_by: DrivenBy,
+    /// The store cancels this when the run is cancelled in any process.
+    pub cancel: CancellationToken,
+}
+
+/// Who opens a run. That decides whether a cancelled run goes on, and what becomes of one that is dropped.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum DrivenBy {
+    /// A person, or an application's own code. It takes up a cancelled run, and one that it drops ends as cancelled.
+    #[default]
+    Caller,
+    /// A server or a worker. A cancelled run stays so, and one that it drops is left for another to recover.
+    Service,
+    /// As `Service`, but it takes only a run that is interrupted.
+    Recovery,
+    /// It only writes an ending.
+    Closer,
+}
+
+/// Reads one run again and again, each time when it may have changed.
+pub trait Follower: Send {
+    /// The first call reads at once. It is safe to cancel, and to call again after an error.
+    fn next(&mut self) -> BoxFuture<'_, Result<News, StoreError>>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Status,
+    Rows,
+}
+
+pub struct News {
+    pub status: RunStatus,
+    /// Those that have been written since the last news.
+    pub rows: Vec<(String, String)>,
 }
 
 /// The right to drive one run. Dropping it gives that up, and charges the calls in flight at their holds.
@@ -138,7 +181,7 @@ pub struct NewRun {
 }
 
 /// Text under an id that is made of it, so that it is stored once however often it recurs.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Content {
     /// Shared within a session, or else within a run.
     pub pieces: Vec<(String, String)>,
@@ -147,6 +190,7 @@ pub struct Content {
 }
 
 /// One run as it is stored.
+#[derive(Clone)]
 pub struct RunData {
     /// This `open` created it.
     pub is_new: bool,
@@ -176,7 +220,8 @@ pub struct Write {
 }
 
 pub enum Ledger {
-    /// If every pool has room, holds `amount` in all of them and writes `row`.
+    /// Begins a call or a tool: if every pool has room and nobody has cancelled the run, holds `amount` in all of them
+    /// and writes `row`.
     Hold {
         row: (String, String),
         amount: Amount,
@@ -192,6 +237,13 @@ pub enum Ledger {
     Look(Vec<Draw>),
 }
 
+impl Ledger {
+    pub fn pools(&self) -> &[Draw] {
+        let (Self::Hold { pools, .. } | Self::Settle { pools, .. } | Self::Look(pools)) = self;
+        pools
+    }
+}
+
 pub struct RunEnd {
     pub summary: RunSummary,
     pub text: String,
@@ -201,8 +253,16 @@ pub struct RunEnd {
 
 #[derive(Default)]
 pub struct Written {
-    /// A pool had no room for the hold.
-    pub is_refused: bool,
+    pub hold: Hold,
     /// What each pool that the write touched has spent, by its id.
     pub spent: Vec<(String, Amount)>,
+}
+
+/// What a store says to [`Ledger::Hold`].
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Hold {
+    #[default]
+    Granted,
+    NoRoom,
+    Cancelled,
 }

@@ -18,6 +18,14 @@ pub(super) fn damaged(fault: impl std::fmt::Display) -> StoreError {
     )
 }
 
+/// Stored JSON, with ids in the place of its media.
+pub(super) fn parse(text: &str) -> Result<Value, StoreError> {
+    // A payload may be nested as deep as the parser allows, and a row adds levels of its own.
+    let mut parser = serde_json::Deserializer::from_str(text);
+    parser.disable_recursion_limit();
+    serde::Deserialize::deserialize(&mut parser).map_err(damaged)
+}
+
 #[derive(Default)]
 pub(crate) struct ContentStore {
     /// Keeps one owner's attachments apart from another's.
@@ -84,13 +92,8 @@ impl ContentStore {
     }
 
     pub(super) fn unpack<T: DeserializeOwned>(&self, text: &str) -> Result<T, StoreError> {
-        // A payload may be nested as deep as the parser allows, and a row adds levels of its own.
-        let mut parser = serde_json::Deserializer::from_str(text);
-        parser.disable_recursion_limit();
-        let (mut value, mut missing) = (
-            serde::Deserialize::deserialize(&mut parser).map_err(damaged)?,
-            false,
-        );
+        let mut value = parse(text)?;
+        let mut missing = false;
         each_media(&mut value, &mut |id| match self.loaded.get(id) {
             Some(bytes) => id.clone_from(bytes),
             None => missing = true,

@@ -1,6 +1,6 @@
 //! The last write of a drive, which gives the lease up.
 
-use super::backend::RunEnd;
+use super::backend::{RunEnd, Write};
 use super::format::run::{StoredEnding, StoredHistory};
 use super::{Journal, RunStatus, RunSummary, SummaryFields, milliseconds};
 use crate::base::stop::Stop;
@@ -27,6 +27,16 @@ impl Journal {
     pub(crate) async fn end(&self, report: &Report, earlier: &[Entry]) -> Result<(), Stop> {
         let ending = self.ending_of(report, earlier);
         self.send_ending(ending).await
+    }
+
+    /// The write that [`Self::end`] would make for a run that did not complete, for whoever has the lease.
+    pub(crate) fn into_closing_write(self, report: &Report) -> Write {
+        let ending = self.ending_of(report, &[]);
+        Write {
+            content: self.state.into_inner().contents.unsent,
+            ending: Some(Box::new(ending)),
+            ..Write::default()
+        }
     }
 
     fn ending_of(&self, report: &Report, earlier: &[Entry]) -> RunEnd {

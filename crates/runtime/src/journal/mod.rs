@@ -7,6 +7,7 @@ pub(crate) mod backend;
 mod content_store;
 mod ending;
 mod format;
+pub(crate) mod live;
 mod opening;
 mod request_digest;
 pub mod timeline;
@@ -62,6 +63,10 @@ fn milliseconds(time: Duration) -> u64 {
 }
 
 impl Journal {
+    pub(crate) fn summary(&self) -> &RunSummary {
+        &self.summary
+    }
+
     pub(crate) fn has_record(&self) -> bool {
         !self.recorded.is_empty()
     }

@@ -7,8 +7,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use super::backend::{Backend, Lease, NewRun, RunData, Source, StoreError, Write};
+use super::backend::{
+    Backend, DrivenBy, Lease, NewRun, Opening, RunData, Source, StoreError, Write,
+};
 use super::content_store::ContentStore;
 use super::format::run::{StoredEnding, StoredHistory, StoredRequest, StoredSource};
 use super::{Journal, Row, RunSummary, State, StoredLimits, SummaryFields};
@@ -76,6 +79,8 @@ pub(crate) struct Submission {
     pub labels: BTreeMap<String, String>,
     pub limits: Limits,
     pub depth: u32,
+    /// Who submits it this time, which is not stored.
+    pub driven_by: DrivenBy,
 }
 
 impl Submission {
@@ -160,13 +165,20 @@ impl Journal {
         id: &str,
         submission: &mut Submission,
         intent: Intent,
+        cancel: CancellationToken,
     ) -> Result<(Self, Option<Report>), Stop> {
         let owner = submission.owner.as_deref().map(String::from);
         let (lease, mut data) = match intent {
             Intent::Replay | Intent::Join => (None, storage.backend.read(id.into(), owner).await?),
             Intent::Run | Intent::Resume => {
-                let new = (intent == Intent::Run).then(|| submission.as_new_run(id, storage));
-                let (lease, data) = storage.backend.open(id.into(), owner, new).await?;
+                let opening = Opening {
+                    run: id.into(),
+                    owner,
+                    new: (intent == Intent::Run).then(|| submission.as_new_run(id, storage)),
+                    driven_by: submission.driven_by,
+                    cancel,
+                };
+                let (lease, data) = storage.backend.open(opening).await?;
                 (Some(lease), data)
             }
         };

@@ -2,18 +2,18 @@
 
 #![allow(missing_docs, reason = "the types' docs cover their fields")]
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use handoff_graph::Outline;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::RunSummary;
 use super::backend::{RunData, StoreError};
 use super::content_store::{ContentStore, damaged};
 use super::format::run::{StoredEnding, StoredRequest, StoredSource};
 use super::{CallRow, Record, Row};
+use super::{RunStatus, RunSummary};
 use crate::base::approval::{Decision, Pending};
 use crate::base::key::{branch_of, in_order};
 use crate::base::usage::Usage;
@@ -86,6 +86,9 @@ pub struct Act {
     pub detail: String,
     pub text: String,
     pub is_error: bool,
+    /// It has begun, and a live process is waiting for its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_running: bool,
     pub time_ms: u64,
     pub usage: Option<Usage>,
 }
@@ -120,11 +123,17 @@ impl Timeline {
             decisions: contents.unpack_each(data.decisions)?,
             open: Vec::new(),
             lists: HashMap::new(),
+            in_flight: HashSet::new(),
         };
         let mut rows: Vec<(String, Row)> = contents.unpack_each(data.rows)?;
         rows.sort_by_cached_key(|(key, _)| (in_order(key), key.clone()));
-        rows.into_iter()
-            .try_for_each(|(key, row)| reader.read(&key, row, &contents))?;
+        if reader.timeline.summary.status() == RunStatus::Running {
+            reader.in_flight = latest_attempts(rows.iter().map(|(key, _)| &**key));
+        }
+        for (key, row) in rows {
+            reader.read(&key, row, &contents)?;
+        }
+
         let mut timeline = reader.timeline;
         if !timeline.summary.status().has_ended() && !timeline.summary.is_erased() {
             timeline.sum_up();
@@ -134,34 +143,32 @@ impl Timeline {
 
     /// What a report can say of a run that has no ending.
     pub(crate) fn partial_report(&self) -> ReportFields {
-        let (summary, mut fields) = (&self.summary.0, ReportFields::of(self.summary.run_id()));
+        let summary = &self.summary.0;
         let said = |visit: &TimelineVisit| {
             let last = visit.acts.last().filter(|act| {
-                act.kind == ActKind::Call && !act.is_error && act.detail.is_empty()
+                act.kind == ActKind::Call
+                    && !act.is_error
+                    && !act.is_running
+                    && act.detail.is_empty()
             })?;
             Some((visit.agent.clone(), last.text.as_str().into()))
         };
-        (fields.path, fields.usage, fields.priced) = (
-            summary.path.clone(),
-            summary.usage,
-            summary.usage.cost().unwrap_or_default(),
-        );
-        (fields.agent, fields.outputs) = (
-            summary.path.last().cloned(),
-            self.visits.iter().filter_map(said).collect(),
-        );
-        fields.usage_by_agent = summary
-            .usage_by_agent
-            .iter()
-            .map(|(agent, usage)| (agent.as_str().into(), *usage))
-            .collect();
+        let by_agent = summary.usage_by_agent.iter();
         ReportFields {
+            agent: summary.path.last().cloned(),
+            path: summary.path.clone(),
             handoffs: self
                 .visits
                 .iter()
                 .filter_map(|visit| visit.handoff.clone())
                 .collect(),
-            ..fields
+            outputs: self.visits.iter().filter_map(said).collect(),
+            usage: summary.usage,
+            usage_by_agent: by_agent
+                .map(|(agent, usage)| (agent.as_str().into(), *usage))
+                .collect(),
+            priced: summary.usage.cost().unwrap_or_default(),
+            ..ReportFields::of(self.summary.run_id())
         }
     }
 
@@ -203,6 +210,16 @@ struct Reader {
     open: Vec<(String, usize)>,
     /// The visit that each list was first shown to.
     lists: HashMap<String, usize>,
+    /// The rows that are under way if they have no outcome. Any other such row was cut off in an earlier drive.
+    in_flight: HashSet<String>,
+}
+
+/// Of keys in order, those of attempts that no other attempt and no question has followed.
+fn latest_attempts<'a>(keys: impl Iterator<Item = &'a str>) -> HashSet<String> {
+    let by_step: HashMap<&str, &str> = keys
+        .filter_map(|key| Some((key.split_once('#')?.0, key)))
+        .collect();
+    by_step.into_values().map(String::from).collect()
 }
 
 impl Reader {
@@ -249,10 +266,16 @@ impl Reader {
             detail,
             is_error: outcome.is_err(),
             text: outcome.unwrap_or_else(|words| words),
+            is_running: false,
             time_ms: row.took,
             usage: None,
         };
-        let act = match row.event {
+        let has_no_outcome = match &row.event {
+            Record::Call(call) => call.reply.is_none() && call.error.is_none(),
+            Record::Tool { output, .. } => output.is_none(),
+            _ => false,
+        };
+        let mut act = match row.event {
             Record::Call(call) => {
                 self.called(at, &call, contents)?;
                 let calls = call.reply.iter().flat_map(|reply| reply.calls());
@@ -309,6 +332,11 @@ impl Reader {
                 return Ok(());
             }
         };
+        if has_no_outcome && self.in_flight.contains(key) {
+            act.is_running = true;
+            act.is_error = false;
+            act.text.clear();
+        }
         self.timeline.visits[at].acts.push(act);
         Ok(())
     }

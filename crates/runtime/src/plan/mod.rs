@@ -12,7 +12,6 @@ use std::sync::{Arc, OnceLock};
 use handoff_graph::{NodeId, Problem};
 use indexmap::IndexMap;
 use serde_json::Value;
-use tokio::sync::OnceCell;
 
 use crate::budget::limits::Limits;
 use crate::conversation::policy::ContextPolicy;
@@ -88,7 +87,9 @@ pub(crate) struct PlannedNode {
     /// Those of them that no agent can avoid.
     pub forced_calls: u64,
     /// What its edges are scored against, once they have been.
-    pub index: OnceCell<Arc<Index>>,
+    pub index: OnceLock<Arc<Index>>,
+    /// The run that is building that index has this.
+    pub index_builder: tokio::sync::Mutex<()>,
 }
 
 /// `instructions`, and the shape that the answer must have.
@@ -147,7 +148,8 @@ impl Plan {
             },
             implied_calls: implied[id.index()],
             forced_calls: forced[id.index()],
-            index: OnceCell::new(),
+            index: OnceLock::new(),
+            index_builder: tokio::sync::Mutex::default(),
         });
         let mut plan = Self {
             models: models.collect(),

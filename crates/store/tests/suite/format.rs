@@ -135,7 +135,7 @@ async fn a_newer_store_is_refused(place: Place) {
         .await;
     assert_says(
         Store::open(&place.address).await.unwrap_err(),
-        "has format version 99, and this release reads up to 1; upgrade",
+        "has format version 99, and this release reads up to 2; upgrade",
     );
 }
 

@@ -13,12 +13,12 @@ use super::{caller, charge};
 use crate::base::amount::{Amount, Resource, Totals};
 use crate::base::key::Key;
 use crate::base::money::Usd;
-use crate::base::stop::{Scope, Stop};
+use crate::base::stop::{Scope, Stop, cancelled};
 use crate::base::tokens::Tokens;
 use crate::base::usage::Usage;
 use crate::budget::{Draw, Hold, Needs};
 use crate::effects::Effects;
-use crate::journal::backend::Ledger;
+use crate::journal::backend::{self, Ledger};
 use crate::journal::{Asked, CallRow, Layout, Record};
 use crate::model::rate_limiter::{Permit, Throttled};
 use crate::model::{Finish, ModelError, ModelErrorKind, Reply};
@@ -177,6 +177,9 @@ impl<'a> Attempt<'a> {
             Clearance::Throttled(pause) => return Ok(Attempted::Failed(throttled(pause).into())),
         };
 
+        // The store may have taken long, and nothing is sent for a caller who has gone meanwhile.
+        self.effects.check_not_interrupted()?;
+
         let parent = self.effects.telemetry.span();
         self.span = observe::call_span(parent, &self.model.config, hold.output, self.number);
         hold.sent = Some(Instant::now());
@@ -258,13 +261,15 @@ impl<'a> Attempt<'a> {
         let written = journal.write(Some(ledger)).await?;
         let has_news = effects.limits.budgets.learn(&written.spent);
 
-        Ok(if !written.is_refused {
-            StoreVerdict::Held
-        } else if has_news {
-            StoreVerdict::Overtaken
-        } else {
-            StoreVerdict::Busy
-        })
+        match written.hold {
+            backend::Hold::Granted => Ok(StoreVerdict::Held),
+            backend::Hold::NoRoom if has_news => Ok(StoreVerdict::Overtaken),
+            backend::Hold::NoRoom => Ok(StoreVerdict::Busy),
+            backend::Hold::Cancelled => {
+                row.pools = None;
+                Err(cancelled())
+            }
+        }
     }
 
     fn sent(&self) -> Option<Instant> {
@@ -273,7 +278,7 @@ impl<'a> Attempt<'a> {
 
     /// What the attempt is charged: what was metered, or else its hold if the provider may bill it.
     fn usage_of(&self, outcome: &Result<Attempted<impl Answer>, Stop>) -> Usage {
-        let Some(hold) = &self.hold else {
+        let Some(hold) = self.hold.as_ref().filter(|hold| hold.sent.is_some()) else {
             return Usage::default();
         };
         let metered = match outcome {

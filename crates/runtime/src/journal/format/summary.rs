@@ -22,11 +22,11 @@ pub enum RunStatus {
     /// A live process drives it.
     #[default]
     Running,
-    /// Its process died, or its future was dropped.
+    /// Its process died, or was shut down.
     Interrupted,
     /// It awaits a decision.
     Paused,
-    /// It met a limit, or was cancelled.
+    /// It met a limit, or was cancelled or dropped.
     Stopped,
     /// Something went wrong.
     Failed,

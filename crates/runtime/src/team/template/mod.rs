@@ -1,5 +1,7 @@
 //! Templates and the closures that can stand in for them. Text from a model or a user is only ever a value.
 
+mod size;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -212,6 +214,7 @@ fn tojson(
             fault,
         ));
     }
+    size::check_printable(value)?;
     let json = minijinja::filters::tojson(value, indent, options)?;
     // As in the engine's own filter, a serialised byte costs 15 plain ones more, of which 64 make a unit.
     state.consume_fuel((15 * json.as_str().map_or(0, str::len) as u64).div_ceil(64))?;
@@ -246,10 +249,16 @@ fn compile(source: &str) -> Result<Compiled, String> {
             "an expression has over {MAX_TERMS} terms; split it with `set`"
         ));
     }
+    size::check_assignments(source)?;
+
     let mut environment = Environment::new();
     // A loop could nest a value in it without end, and dropping that would overflow the stack.
     environment.remove_global("namespace");
     environment.add_filter("tojson", tojson);
+    environment.set_formatter(|output, state, value| {
+        size::check_printable(value)?;
+        minijinja::escape_formatter(output, state, value)
+    });
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_fuel(Some(FUEL));

@@ -1,0 +1,78 @@
+//! What a server does unasked: it takes up A2A tasks whose process has died, and prunes old runs.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use handoff_runtime::Resume;
+use handoff_runtime::internal::server::{DrivenBy, is_dispatching, resumed_by};
+use handoff_runtime::internal::shared::TARGET;
+use handoff_store::Filter;
+use tokio::time::sleep;
+
+use crate::team::{FRONT, Job, JobEnd, Team};
+
+const RECOVER_EVERY: Duration = Duration::from_secs(3);
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+/// Recovered runs share the slots of one caller, of a name that none has.
+const RECOVERY: &str = "";
+
+/// It lasts until the team drains or is dropped.
+pub(crate) fn start(team: &Arc<Team>) {
+    let draining = &team.draining;
+    // A cluster moves its runs by itself.
+    if !is_dispatching(&team.server.runtime) {
+        let recovering = recover(Arc::downgrade(team));
+        tokio::spawn(draining.clone().run_until_cancelled_owned(recovering));
+    }
+    if let Some(age) = team.server.keep {
+        let pruning = prune(Arc::downgrade(team), age);
+        tokio::spawn(draining.clone().run_until_cancelled_owned(pruning));
+    }
+}
+
+async fn recover(team: Weak<Team>) {
+    let mut tried: HashMap<String, Job> = HashMap::new();
+    while let Some(team) = team.upgrade() {
+        let tasks = Filter::new().topology(team.name()).label(FRONT, "a2a");
+        // If the store is away, the requests that need it say so.
+        if let Ok(interrupted) = handoff_store::interrupted(&team.server.store, tasks).await {
+            tried.retain(|id, job| interrupted.contains(id) && !is_worth_another_try(job));
+            for id in interrupted {
+                if tried.contains_key(&id) {
+                    continue;
+                }
+                let resume = resumed_by(Resume::new(&id), DrivenBy::Recovery);
+                match team.launch(team.server.runtime.resume(resume), RECOVERY) {
+                    Ok(job) => tried.insert(id, job),
+                    Err(_no_slot) => break,
+                };
+            }
+        }
+        drop(team);
+        sleep(RECOVER_EVERY).await;
+    }
+}
+
+/// A task that cannot be resumed, as after a change of topology, is tried once.
+fn is_worth_another_try(job: &Job) -> bool {
+    match &job.progress.borrow().end {
+        Some(JobEnd::Reported(report) | JobEnd::Elsewhere(report)) => {
+            report.stop().is_some_and(|stop| stop.retryable())
+        }
+        Some(JobEnd::CutOff) | None => false,
+    }
+}
+
+async fn prune(team: Weak<Team>, age: Duration) {
+    while let Some(team) = team.upgrade() {
+        if let Some(limit) = SystemTime::now().checked_sub(age) {
+            let old = Filter::new().topology(team.name()).before(limit);
+            if let Err(error) = team.server.store.prune(&old).await {
+                tracing::warn!(target: TARGET, "{error}");
+            }
+        }
+        drop(team);
+        sleep(PRUNE_EVERY).await;
+    }
+}

@@ -1,0 +1,109 @@
+//! Erasing what one owner said.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use handoff_runtime::internal::store::{SummaryFields, store_error, summary_fields};
+use handoff_runtime::{RunStatus, RunSummary, StopKind, StoreError, StoreErrorKind};
+use tokio::time::Instant;
+
+use super::pace::Pace;
+use super::{delete_content, log};
+use crate::database::transact;
+use crate::fault::Fault;
+use crate::sql::{Sql, statement};
+use crate::{Filter, Store, content, json, ledger};
+
+/// How long a reader of SQLite's log is waited for.
+const READER_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) async fn erase(store: &Store, owner: &str) -> Result<u64, StoreError> {
+    let database = &store.0;
+    let columns = format!("{}, r.summary, r.started", content::status_expression());
+
+    let mut pace = Pace::new(database);
+    let mut erased = 0;
+    let mut remaining = Filter::new().owner(owner);
+    loop {
+        let select = || remaining.select_where(&columns, "r.request <> ''", pace.runs as u32);
+        let rows: Vec<(String, String, i64)> = transact!(database, Read, |sql| select().all(sql))?;
+        let Some(&(_, _, oldest)) = rows.last() else {
+            break;
+        };
+        remaining = remaining.up_to(oldest);
+
+        let summaries = rows
+            .iter()
+            .map(|(status, text, _)| content::parse_summary(status, text));
+        let summaries = summaries
+            .collect::<Result<_, _>>()
+            .map_err(|fault| fault.explain(&database.name))?;
+        let summaries = store.with_totals(summaries).await?;
+
+        let started = Instant::now();
+        for lease in transact!(database, Write, |sql| blank(sql, &summaries))? {
+            database.driver.cancel(&lease);
+        }
+        erased += summaries.len() as u64;
+        pace.rest(started).await;
+    }
+
+    if !log::empty(database, READER_PATIENCE).await? {
+        let name = &database.name;
+        let message = format!(
+            "the runs are erased, but their words are still in {name} or {name}-wal, since another program is reading \
+             the store; close that program, and erase again"
+        );
+        return Err(store_error(StoreErrorKind::Unavailable, message));
+    }
+    Ok(erased)
+}
+
+/// Gives the leases that it has ended.
+async fn blank(sql: &mut Sql, summaries: &[RunSummary]) -> Result<Vec<String>, Fault> {
+    let runs: Vec<&str> = summaries.iter().map(RunSummary::run_id).collect();
+    let lock =
+        "SELECT scope, lease FROM handoff_runs WHERE id IN (SELECT run FROM {given}) {for update}";
+    let locked: Vec<(String, String)> = statement(lock)
+        .given(["run"], runs.iter().map(|run| [*run]))
+        .all(sql)
+        .await?;
+
+    let blanks: Vec<_> = summaries.iter().map(without_content).collect();
+    let texts: Vec<String> = blanks.iter().map(json).collect();
+    let rows = blanks
+        .iter()
+        .zip(&texts)
+        .map(|(blank, text)| [&*blank.run_id, blank.status.as_str(), text]);
+    statement(
+        "UPDATE handoff_runs SET status = given.status, summary = given.summary, session = '', scope = '', \
+         driver = '', lease = '', request = '', history = '', ending = '', changed = {now} \
+         FROM {given} WHERE handoff_runs.id = given.run",
+    )
+    .given(["run", "status", "summary"], rows)
+    .execute(sql)
+    .await?;
+
+    let labels =
+        "DELETE FROM handoff_tags WHERE run IN (SELECT name FROM {given}) AND tag LIKE '[%'";
+    super::for_each_of(sql, labels, &runs).await?;
+    let scopes: Vec<&str> = locked.iter().map(|(scope, _)| &**scope).collect();
+    delete_content(sql, &runs, &scopes).await?;
+    ledger::charge_holds(sql, &runs).await?;
+    Ok(locked.into_iter().map(|(_, lease)| lease).collect())
+}
+
+fn without_content(summary: &RunSummary) -> SummaryFields {
+    let mut fields = SummaryFields {
+        input_preview: String::new(),
+        labels: BTreeMap::new(),
+        session: None,
+        erased: true,
+        ..summary_fields(summary).clone()
+    };
+    if !fields.status.has_ended() || fields.status == RunStatus::Paused {
+        fields.status = RunStatus::Stopped;
+        fields.stop_kind = Some(StopKind::Cancelled);
+    }
+    fields
+}

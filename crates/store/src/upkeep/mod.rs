@@ -1,0 +1,91 @@
+//! Pruning runs, and erasing what one owner said. Both work in short transactions with rests between, so that live runs
+//! hardly notice.
+
+mod erase;
+mod log;
+mod pace;
+mod prune;
+
+use handoff_runtime::StoreError;
+
+use crate::fault::Fault;
+use crate::sql::{Sql, statement};
+use crate::{Filter, Store};
+
+impl Store {
+    /// Deletes the runs that match, and says how many. A session goes with its last run, and pools keep their spend.
+    ///
+    /// A run that is queued or being driven stays, and so does a paused one unless the filter asks for paused runs.
+    pub async fn prune(&self, filter: &Filter) -> Result<u64, StoreError> {
+        prune::prune(&self.0, filter).await
+    }
+
+    /// Erases the requests, replies, attachments, labels and sessions of an owner's runs, and says how many runs.
+    ///
+    /// Each run keeps its owner, path and totals. One that had not ended is cancelled, and can write no more.
+    ///
+    /// On SQLite it fails if a reader keeps the words in the file's log. Erase again once that reader is done.
+    pub async fn erase(&self, owner: &str) -> Result<u64, StoreError> {
+        erase::erase(self, owner).await
+    }
+}
+
+/// Runs a statement over a table `given` of one column, `name`.
+async fn for_each_of(sql: &mut Sql, text: &str, names: &[&str]) -> Result<Vec<String>, Fault> {
+    let names = names.iter().map(|name| [*name]);
+    Ok(statement(text).given(["name"], names).texts(sql).await?)
+}
+
+/// Deletes the records of runs that have just been deleted or blanked, and whatever content only they used.
+async fn delete_content(sql: &mut Sql, runs: &[&str], scopes: &[&str]) -> Result<(), Fault> {
+    for_each_of(
+        sql,
+        "DELETE FROM handoff_steps WHERE run IN (SELECT name FROM {given})",
+        runs,
+    )
+    .await?;
+    for_each_of(
+        sql,
+        "DELETE FROM handoff_decisions WHERE run IN (SELECT name FROM {given})",
+        runs,
+    )
+    .await?;
+
+    // A new turn locks its session too. So it is either seen here, or finds the session gone.
+    let lock =
+        "SELECT scope FROM handoff_sessions WHERE scope IN (SELECT name FROM {given}) {for update}";
+    for_each_of(sql, lock, scopes).await?;
+    let unused = "SELECT DISTINCT name FROM {given} \
+        WHERE NOT EXISTS (SELECT 1 FROM handoff_runs r WHERE r.scope = given.name AND r.request <> '')";
+    let unused = for_each_of(sql, unused, scopes).await?;
+    let unused: Vec<&str> = unused.iter().map(String::as_str).collect();
+
+    // A test of `body` itself would have this read the index of all blobs, and not that of these scopes.
+    let uses = "DELETE FROM handoff_pieces WHERE scope IN (SELECT name FROM {given}) AND length(substr(body, 1, 1)) = 0 \
+        RETURNING id";
+    let blobs = for_each_of(sql, uses, &unused).await?;
+    for_each_of(
+        sql,
+        "DELETE FROM handoff_pieces WHERE scope IN (SELECT name FROM {given})",
+        &unused,
+    )
+    .await?;
+    for_each_of(
+        sql,
+        "DELETE FROM handoff_sessions WHERE scope IN (SELECT name FROM {given})",
+        &unused,
+    )
+    .await?;
+
+    delete_unused_blobs(sql, &Vec::from_iter(blobs.iter().map(String::as_str))).await
+}
+
+async fn delete_unused_blobs(sql: &mut Sql, blobs: &[&str]) -> Result<(), Fault> {
+    // Two statements, so that the second sees the use of any writer that the first had to wait for.
+    let lock = "SELECT id FROM handoff_blobs WHERE id IN (SELECT name FROM {given}) {for update}";
+    let delete = "DELETE FROM handoff_blobs WHERE id IN (SELECT name FROM {given}) \
+        AND NOT EXISTS (SELECT 1 FROM handoff_pieces p WHERE p.id = handoff_blobs.id AND p.body = '')";
+    for_each_of(sql, lock, blobs).await?;
+    for_each_of(sql, delete, blobs).await?;
+    Ok(())
+}

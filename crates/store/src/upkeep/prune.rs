@@ -1,0 +1,110 @@
+//! Deleting runs.
+
+use std::time::Duration;
+
+use handoff_runtime::StoreError;
+use tokio::time::Instant;
+
+use super::pace::Pace;
+use super::{delete_content, for_each_of, log};
+use crate::database::{Database, transact};
+use crate::fault::Fault;
+use crate::health::FORGOTTEN;
+use crate::sql::{Sql, statement};
+use crate::takeover::reap;
+use crate::{Filter, ledger};
+
+/// How many runs are looked up at a time, outside any write.
+const PAGE: u32 = 1000;
+
+/// A run's id, its lease and when it started. Whoever takes the run up changes its lease.
+type Candidate = (String, String, i64);
+
+pub(super) async fn prune(database: &Database, filter: &Filter) -> Result<u64, StoreError> {
+    reap(database).await?;
+
+    let mut pace = Pace::new(database);
+    let mut pruned = 0;
+    let mut remaining = filter.clone();
+    loop {
+        let condition = may_go(database, filter);
+        let select = || remaining.select_where("r.id, r.lease, r.started", &condition, PAGE);
+        let page: Vec<Candidate> = transact!(database, Read, |sql| select().all(sql))?;
+        let Some(&(_, _, oldest)) = page.last() else {
+            break;
+        };
+        // So that the runs which were spared are not read again.
+        remaining = remaining.up_to(oldest);
+
+        let mut rest = &page[..];
+        while !rest.is_empty() {
+            let batch;
+            (batch, rest) = rest.split_at(pace.runs.min(rest.len()));
+            let started = Instant::now();
+            pruned += transact!(database, Write, |sql| delete(sql, batch))?;
+            pace.rest(started).await;
+        }
+    }
+
+    loop {
+        let started = Instant::now();
+        if transact!(database, Write, |sql| sweep(sql))? == 0 {
+            break;
+        }
+        pace.rest(started).await;
+    }
+    if pruned > 0 {
+        log::empty(database, Duration::ZERO).await?;
+    }
+    Ok(pruned)
+}
+
+/// A condition on the run `r`. An erased run can never go on, whatever an earlier release left as its status.
+fn may_go(database: &Database, filter: &Filter) -> String {
+    let spared = match filter.asks_for_paused() {
+        true => "'queued'",
+        false => "'queued', 'paused'",
+    };
+    let lapse_ms = database.health.lock().lapse_needed().as_millis();
+    format!(
+        "(r.status NOT IN ({spared}) OR r.request = '') AND NOT EXISTS \
+         (SELECT 1 FROM handoff_drivers d WHERE d.id = r.driver AND d.alive_until > {{now}} - {lapse_ms})"
+    )
+}
+
+async fn delete(sql: &mut Sql, candidates: &[Candidate]) -> Result<u64, Fault> {
+    let rows = candidates.iter().map(|(run, lease, _)| [&**run, lease]);
+    let deleted: Vec<(String, String)> =
+        statement("DELETE FROM handoff_runs WHERE (id, lease) IN (SELECT run, lease FROM {given}) RETURNING id, scope")
+            .given(["run", "lease"], rows)
+            .all(sql)
+            .await?;
+    let (runs, scopes): (Vec<&str>, Vec<&str>) = deleted
+        .iter()
+        .map(|(run, scope)| (&**run, &**scope))
+        .unzip();
+
+    for_each_of(
+        sql,
+        "DELETE FROM handoff_tags WHERE run IN (SELECT name FROM {given})",
+        &runs,
+    )
+    .await?;
+    delete_content(sql, &runs, &scopes).await?;
+    ledger::charge_holds(sql, &runs).await?;
+    Ok(runs.len() as u64)
+}
+
+/// Deletes some of the pools whose window is over and of the drivers that are long dead, and says how many.
+async fn sweep(sql: &mut Sql) -> Result<u64, Fault> {
+    let pools = statement(
+        "DELETE FROM handoff_pools WHERE id IN (SELECT id FROM handoff_pools \
+         WHERE ends < {now} AND id NOT IN (SELECT pool FROM handoff_holds) LIMIT 200)",
+    );
+    let drivers = statement(format!(
+        "DELETE FROM handoff_drivers WHERE id IN \
+         (SELECT id FROM handoff_drivers WHERE alive_until < {{now}} - {} LIMIT 200)",
+        FORGOTTEN.as_millis()
+    ));
+    Ok(pools.execute(sql).await? + drivers.execute(sql).await?)
+}
