@@ -682,3 +682,37 @@ async fn a_childs_own_cap_cancels_its_siblings_and_a_pool_that_covers_a_panel_do
         .unwrap();
     assert_eq!(started.elapsed().as_secs(), 1);
 }
+
+/// Each level's two panels both run both panels of the level below.
+fn shared_panels(levels: usize) -> Result<Topology, handoff::SetupError> {
+    let mut agents = vec![agent("top").runs(Parallel::new(["l0", "r0"]))];
+    for level in 0..levels {
+        let below = [format!("l{}", level + 1), format!("r{}", level + 1)];
+        let panel = |side| {
+            agent(&format!("{side}{level}")).runs(Parallel::new(below.iter().map(String::as_str)))
+        };
+        agents.extend([panel("l"), panel("r")]);
+    }
+    agents.extend(["l", "r"].map(|side| agent(&format!("{side}{levels}"))));
+    Topology::builder().agents(agents).build()
+}
+
+#[tokio::test(start_paused = true)]
+async fn panels_that_share_children_are_refused_or_keep_to_the_time_limit() {
+    assert_has(
+        shared_panels(35).unwrap_err(),
+        &["would visit over 1,000,000"],
+        &[],
+    );
+
+    let runtime = Runtime::builder(shared_panels(17).unwrap())
+        .model(named())
+        .limits(Limits::new().time(Duration::ZERO))
+        .build()
+        .unwrap();
+    let error = runtime.run("Go.").await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.report().path().len()),
+        (StopKind::Time, 1)
+    );
+}

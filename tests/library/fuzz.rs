@@ -158,3 +158,58 @@ async fn json_with_an_extreme_indent_fails_the_run_and_takes_no_memory() {
         assert_eq!(rendered(filter).await.unwrap().output(), json);
     }
 }
+
+#[tokio::test]
+async fn a_value_that_doubles_or_nests_without_end_is_refused() {
+    let with_output =
+        |template: &str| Topology::linear([Agent::new("a", "").output_template(template)]);
+
+    let doublings = [
+        "[a, a]",
+        "{'x': a, 'y': a}",
+        "a, a",
+        "[a] + [a]",
+        "dict(x=a, y=a)",
+    ];
+    let mut growing =
+        Vec::from(doublings.map(|value| format!("{{% set a = {value} %}}").repeat(40)));
+    growing.push("{%- with a = [a, a] %}".repeat(40) + &"{% endwith %}".repeat(40));
+    growing.push("{% for a in [[a, a]] %}".repeat(40) + &"{% endfor %}".repeat(40));
+    growing.push("{% set a = [[[[a]]]] %}".repeat(20_000));
+    for steps in growing {
+        let error =
+            with_output(&format!("{{% set a = 1 %}}{steps}{{{{ a == a ~ '' }}}}")).unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .contains("over a million items or 500 levels"),
+            "{error}"
+        );
+    }
+
+    let multiplied = "[[[[0] * 1000] * 1000] * 1000] * 1000";
+    let sound = "{% set t = 'a' %}".to_owned()
+        + &"{% set t = t ~ 'b' if t else t %}".repeat(60)
+        + "{{ [t, t] | length }}";
+    for (template, expected) in [
+        (format!("{{{{ {multiplied} }}}}"), Err(StopKind::Topology)),
+        (
+            format!("{{{{ ({multiplied}) | tojson }}}}"),
+            Err(StopKind::Topology),
+        ),
+        (sound, Ok("2".to_owned())),
+    ] {
+        let model = ScriptedModel::new().on("a", [say("Done.")]);
+        let runtime = Runtime::builder(with_output(&template).unwrap())
+            .model(model)
+            .build()
+            .unwrap();
+        let ending = runtime.run("Go.").await;
+        assert_eq!(
+            ending
+                .map(|report| report.output().to_owned())
+                .map_err(|error| error.kind()),
+            expected
+        );
+    }
+}

@@ -307,3 +307,40 @@ fn descriptions_that_are_vague_or_alike_are_named_and_good_ones_are_not() {
         assert!(doubts(&topology).is_empty(), "{example}");
     }
 }
+
+/// A service that never answers.
+struct Silent;
+
+impl Embedder for Silent {
+    async fn embed(&self, _: &[String]) -> Result<Embeddings, ModelError> {
+        std::future::pending().await
+    }
+
+    fn service(&self) -> Option<handoff::model::ModelInfo> {
+        Some(handoff::model::ModelInfo::new("test", "silent"))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_waits_for_anothers_index_keeps_to_its_time_limit() {
+    let hub = agent("hub")
+        .router(Router::Embedding)
+        .handoff("billing")
+        .handoff("tech");
+    let runtime = Runtime::builder(team([hub, agent("billing"), agent("tech")]))
+        .model(always(say("answer")))
+        .embedder(Silent)
+        .build()
+        .unwrap();
+    let second = std::time::Duration::from_secs(1);
+    let _builder = runtime.run("billing").detach();
+    tokio::time::sleep(second).await;
+
+    let started = tokio::time::Instant::now();
+    let error = runtime
+        .run(Request::new("tech").limits(Limits::new().time(second)))
+        .await
+        .unwrap_err();
+
+    assert_eq!((error.kind(), started.elapsed()), (StopKind::Time, second));
+}

@@ -29,6 +29,7 @@ mod components {
     use tokio::process::{Child, Command};
 
     use super::*;
+    use crate::postgres::OwnPostgres;
     use crate::scene::{Ended, free_port, send, until};
     use crate::serve::{a2a, message};
 
@@ -68,29 +69,6 @@ mod components {
         until(async || (scene.model.received().len() >= count).then_some(())).await;
     }
 
-    struct OwnPostgres(tempfile::TempDir, String);
-
-    impl OwnPostgres {
-        fn control(&self, action: &str) {
-            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.ci/postgres");
-            assert!(
-                std::process::Command::new("bash")
-                    .args([script, action])
-                    .arg(self.0.path())
-                    .arg(&self.1)
-                    .status()
-                    .unwrap()
-                    .success()
-            );
-        }
-    }
-
-    impl Drop for OwnPostgres {
-        fn drop(&mut self) {
-            self.control("stop");
-        }
-    }
-
     #[tokio::test(flavor = "multi_thread")]
     #[ignore = "components: needs Temporal and PostgreSQL"]
     async fn two_hundred_runs_on_one_pool_end_once_through_kills_a_freeze_and_a_restart_of_the_database()
@@ -98,15 +76,9 @@ mod components {
         const SLOTS: usize = 8;
         let team = "pools: {team: {calls: 600}}\nlimits: {pool: team}
 agents: {a: {instructions: slow A, then: b}, b: {instructions: slow B, then: c}, c: {instructions: slow C}}";
-        let (database, (scene, name)) = (
-            OwnPostgres(tempfile::tempdir().unwrap(), free_port().to_string()),
-            clustered(team).await,
-        );
-        database.control("start");
-        let scene = scene.with(
-            "HANDOFF_STORE",
-            &format!("postgres://postgres@127.0.0.1:{}", database.1),
-        );
+        let database = OwnPostgres::start();
+        let (scene, name) = clustered(team).await;
+        let scene = scene.with("HANDOFF_STORE", &database.url());
         let start = async || worker(&scene, "team.yaml", &SLOTS.to_string()).await;
         let mut workers = [start().await, start().await, start().await];
         scene.write(
@@ -134,7 +106,7 @@ agents: {a: {instructions: slow A, then: b}, b: {instructions: slow B, then: c},
             workers[victim] = start().await;
         }
         calls(&scene, 260).await;
-        database.control("restart");
+        database.restart();
         // It thaws once its runs have gone to others, which shows in calls that are made again.
         let interrupted = async || {
             scene
@@ -345,5 +317,135 @@ agents: {a: {instructions: slow A, then: b}, b: {instructions: slow B, then: c},
             &[],
         );
         assert_eq!(scene.model.received().len(), 2);
+    }
+
+    #[tokio::test]
+    #[ignore = "components: needs Temporal and PostgreSQL"]
+    async fn a_submitter_is_told_of_no_worker_and_of_a_worker_with_another_store() {
+        let scene = clustered("agents: {a: {instructions: say A}}")
+            .await
+            .0
+            .on_postgres()
+            .await;
+        let submit = ["run", "team.yaml", "go", "--cluster", "--json"];
+        let (submitter, said) = scene.start(&submit, "is waiting").await;
+        assert_has(
+            said,
+            &["no worker serves the task queue", "handoff worker"],
+            &[],
+        );
+
+        let scene = scene.on_postgres().await;
+        let _worker = worker(&scene, "team.yaml", "1").await;
+        let report = Ended::of(submitter).await.exits(1).json();
+        assert_has(
+            report["stop"].to_string(),
+            &["the worker's store has no such run"],
+            &[],
+        );
+        assert!(scene.model.received().is_empty());
+    }
+
+    #[tokio::test]
+    #[ignore = "components: needs Temporal and PostgreSQL"]
+    async fn two_deployments_each_have_their_own_run_of_one_id() {
+        let mut deployments = Vec::new();
+        let (_, run) = clustered("").await;
+        for answer in ["One", "Two"] {
+            let team = format!(
+                "agents: {{a: {{instructions: say A, then: {{to: b, approval: true}}}}, b: {{instructions: say {answer}}}}}"
+            );
+            let scene = clustered(&team).await.0.on_postgres().await;
+            let worker = worker(&scene, "team.yaml", "1").await;
+            scene
+                .run(&["run", "team.yaml", "go", "--cluster", "--run-id", &run])
+                .await
+                .exits(4);
+            deployments.push((scene, worker, answer));
+        }
+        for (scene, _, answer) in &deployments {
+            scene.run(&["approve", &run, "--cluster"]).await.exits(0);
+            until(async || {
+                let shown = scene.run(&["show", &run, "--json"]).await.json();
+                (shown["report"]["output"] == *answer).then_some(())
+            })
+            .await;
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "components: needs Temporal and PostgreSQL"]
+    async fn a_workflow_that_has_the_runs_id_alone_is_still_woken() {
+        let team = "agents: {a: {instructions: say A, then: {to: b, approval: true}}, b: {instructions: say B}}";
+        let (scene, run) = clustered(team).await;
+        let scene = scene.on_postgres().await;
+        scene
+            .run(&["run", "team.yaml", "go", "--run-id", &run])
+            .await
+            .exits(4);
+        let (_worker, said) = scene.start(&["worker", "team.yaml"], "task queue").await;
+
+        // As release 93af803 started it.
+        let queue = said.rsplit(' ').next().unwrap();
+        let order = json!({"run": run, "traceparent": null}).to_string();
+        let start = [
+            "workflow",
+            "start",
+            "--type",
+            "HandoffRun",
+            "-w",
+            &run,
+            "-t",
+            queue,
+            "-i",
+            &order,
+        ];
+        ask_temporal(&start).await;
+        let history = async || {
+            ask_temporal(&["workflow", "show", "-w", &run])
+                .await
+                .to_string()
+        };
+        until(async || history().await.contains("TIMER_STARTED").then_some(())).await;
+
+        scene.run(&["approve", &run, "--cluster"]).await.exits(0);
+        until(async || {
+            history()
+                .await
+                .contains("WORKFLOW_EXECUTION_COMPLETED")
+                .then_some(())
+        })
+        .await;
+        assert_eq!(
+            scene.run(&["show", &run, "--json"]).await.json()["report"]["output"],
+            "B"
+        );
+    }
+
+    #[tokio::test]
+    #[ignore = "components: needs Temporal and PostgreSQL"]
+    async fn a_submitter_shows_each_handoff_once_while_branches_interleave() {
+        let team = "agents:
+  panel: {kind: parallel, children: [a, b]}
+  a: {instructions: slow A, then: c}
+  b: {instructions: say B, then: d}
+  c: {instructions: slow C, then: e}
+  d: {instructions: slow D}
+  e: {instructions: slow E}";
+        let scene = clustered(team).await.0.on_postgres().await;
+        let _worker = worker(&scene, "team.yaml", "1").await;
+
+        let shown = scene
+            .run(&["run", "team.yaml", "go", "--cluster"])
+            .await
+            .exits(0)
+            .stderr;
+
+        for handoff in ["a -> c", "b -> d", "c -> e"] {
+            let lines = shown
+                .lines()
+                .filter(|line| line.trim_start().starts_with(handoff));
+            assert_eq!(lines.count(), 1, "{handoff} in {shown}");
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! Tests that run the `handoff` binary. Those named `components` need real servers or models, and are ignored by default.
 
+mod bad_days;
 mod batch;
+mod callers;
 mod clouds;
 mod cluster;
 mod collector;
@@ -9,6 +11,7 @@ mod components;
 #[allow(dead_code, reason = "the library's tests use the rest")]
 #[path = "../../../../tests/library/support/mock.rs"]
 mod mock;
+mod postgres;
 mod routing;
 mod runs;
 mod scene;

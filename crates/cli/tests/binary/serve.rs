@@ -10,7 +10,7 @@ use crate::text::assert_has;
 const TOKENS: &str = "ana=token-of-ana, bo=token-of-bo";
 const INNER: [&str; 4] = ["Refund it", "billing", "transfer_to", "about a charge"];
 
-fn post(url: &str, caller: &str) -> RequestBuilder {
+pub fn post(url: &str, caller: &str) -> RequestBuilder {
     reqwest::Client::builder()
         .no_proxy()
         .build()
@@ -19,12 +19,12 @@ fn post(url: &str, caller: &str) -> RequestBuilder {
         .bearer_auth(format!("token-of-{caller}"))
 }
 
-fn chat(url: &str, stream: bool) -> RequestBuilder {
+pub fn chat(url: &str, stream: bool) -> RequestBuilder {
     let body = json!({"model": "any", "stream": stream, "messages": [{"role": "user", "content": "Charged twice"}]});
     post(&format!("{url}/v1/chat/completions"), "ana").json(&body)
 }
 
-fn rpc(url: &str, caller: &str, method: &str, params: Value) -> RequestBuilder {
+pub fn rpc(url: &str, caller: &str, method: &str, params: Value) -> RequestBuilder {
     post(url, caller)
         .header("a2a-version", "1.0")
         .json(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))

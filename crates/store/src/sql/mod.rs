@@ -21,6 +21,10 @@ pub(crate) enum Access {
     Beat,
 }
 
+#[cfg_attr(
+    feature = "postgres",
+    expect(clippy::large_enum_variant, reason = "a store has one")
+)]
 pub(crate) enum Connections {
     Sqlite {
         /// One connection, so that writers queue here in order and not on the file's lock. Heartbeats need that same
@@ -34,10 +38,6 @@ pub(crate) enum Connections {
 }
 
 /// An open transaction. Dropping it rolls it back.
-#[cfg_attr(
-    feature = "postgres",
-    expect(clippy::large_enum_variant, reason = "there is one at a time")
-)]
 pub(crate) enum Sql {
     Sqlite(Transaction<'static, Sqlite>),
     #[cfg(feature = "postgres")]

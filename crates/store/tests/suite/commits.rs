@@ -1,4 +1,4 @@
-//! Runs whose writes arrive together, and so share a commit on SQLite.
+//! Runs whose writes arrive together, and so share a commit.
 
 use futures::future::join_all;
 use handoff_runtime::{Caps, Limits, Pool, Request, RunError, Runtime, StopKind, Totals};
@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use crate::support::{Count, Place, agent, assert_says, naming, until};
 
 on_both!(a_run_that_lost_its_lease_fails_alone);
+through_pooler!(a_run_that_lost_its_lease_fails_alone);
 
 fn pool() -> Pool {
     Pool::new("team", Caps::new().calls(100))

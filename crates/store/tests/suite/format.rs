@@ -7,7 +7,7 @@ use handoff_runtime::{
 };
 use handoff_store::Store;
 use serde_json::json;
-use sqlx::Executor;
+use sqlx::{AssertSqlSafe, Executor, Row};
 
 use crate::support::{Count, Place, agent, assert_says, builder, calls, naming};
 
@@ -16,7 +16,10 @@ on_both!(
     processes_may_create_one_store_at_once
 );
 
+through_pooler!(processes_may_create_one_store_at_once);
+
 const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/version-1.db");
+const VERSION_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/version-2.db");
 
 /// The team of the fixtures. It must stay as it is.
 fn team() -> [Agent; 3] {
@@ -58,8 +61,8 @@ async fn write_the_fixture() {
             ],
         )
         .fail("x", ModelError::new(ModelErrorKind::Rejected, "no"));
-    assert!(!std::fs::exists(VERSION_1).unwrap());
-    let store = Store::open(VERSION_1).await.unwrap();
+    assert!(!std::fs::exists(VERSION_2).unwrap());
+    let store = Store::open(VERSION_2).await.unwrap();
     let runtime = builder(team())
         .model(model)
         .store(store.clone())
@@ -96,6 +99,57 @@ async fn write_the_fixture() {
 async fn a_store_of_version_1_opens_whole_replays_and_resumes() {
     let place = Place::sqlite();
     std::fs::copy(VERSION_1, &place.address).unwrap();
+    opens_whole_replays_and_resumes(place).await;
+}
+
+#[tokio::test]
+async fn a_store_of_version_2_opens_whole_replays_and_resumes() {
+    let place = Place::sqlite();
+    std::fs::copy(VERSION_2, &place.address).unwrap();
+    opens_whole_replays_and_resumes(place).await;
+}
+
+#[tokio::test]
+#[ignore = "components: needs PostgreSQL"]
+async fn components_a_postgres_store_of_version_1_opens_whole_replays_and_resumes() {
+    let place = Place::postgres().await;
+    place
+        .execute(include_str!("../../src/migrations/1.sql"))
+        .await;
+    place
+        .execute("CREATE TABLE handoff_format (version BIGINT PRIMARY KEY)")
+        .await;
+
+    // Both databases hold the same texts and numbers, so the fixture's rows are copied over.
+    let fixture = Place::sqlite();
+    std::fs::copy(VERSION_1, &fixture.address).unwrap();
+    let (mut from, mut to) = (fixture.connect().await, place.connect().await);
+    let tables = sqlx::query_scalar("SELECT name FROM sqlite_schema WHERE type = 'table'");
+    let tables: Vec<String> = tables.fetch_all(&mut from).await.unwrap();
+    for table in tables {
+        for row in from
+            .fetch_all(AssertSqlSafe(format!("SELECT * FROM {table}")))
+            .await
+            .unwrap()
+        {
+            let values: Vec<_> = (1..=row.len()).map(|number| format!("${number}")).collect();
+            let mut insert = sqlx::query(AssertSqlSafe(format!(
+                "INSERT INTO {table} VALUES ({})",
+                values.join(", ")
+            )));
+            for column in 0..row.len() {
+                insert = match row.try_get::<String, _>(column) {
+                    Ok(text) => insert.bind(text),
+                    Err(_) => insert.bind(row.get::<i64, _>(column)),
+                };
+            }
+            insert.execute(&mut to).await.unwrap();
+        }
+    }
+    opens_whole_replays_and_resumes(place).await;
+}
+
+async fn opens_whole_replays_and_resumes(place: Place) {
     let (store, model) = (place.open().await, naming());
     let replayed = builder(team())
         .store(store.clone())

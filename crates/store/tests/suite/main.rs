@@ -14,10 +14,23 @@ macro_rules! on_both {
     };
 }
 
+/// Makes one more test of each, on PostgreSQL behind PgBouncer in transaction mode.
+macro_rules! through_pooler {
+    ($($test:ident),+ $(,)?) => {
+        mod components_pgbouncer {
+            $(#[tokio::test] #[ignore = "components: needs PostgreSQL and PgBouncer"] async fn $test() {
+                super::$test(crate::support::Place::pooled().await).await
+            })+
+        }
+    };
+}
+
 mod approvals;
+mod cancel;
 mod commits;
 #[path = "../../../../tests/library/support/dying.rs"]
 mod dying;
+mod follow;
 mod format;
 mod interruption;
 mod keys;
@@ -25,5 +38,6 @@ mod pools;
 mod released_faults;
 mod resume;
 mod sessions;
+mod slow;
 mod support;
 mod upkeep;

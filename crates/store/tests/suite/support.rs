@@ -12,6 +12,8 @@ use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 /// An empty store. Each `open` stands for another process.
 pub struct Place {
     pub address: String,
+    /// Where stores are opened, if not at the address itself.
+    pooler: Option<String>,
     _folder: Option<tempfile::TempDir>,
 }
 
@@ -20,6 +22,7 @@ impl Place {
         let folder = tempfile::tempdir().unwrap();
         Self {
             address: folder.path().join("runs.db").to_str().unwrap().into(),
+            pooler: None,
             _folder: Some(folder),
         }
     }
@@ -30,6 +33,7 @@ impl Place {
         let (server, name) = (
             Self {
                 address: server,
+                pooler: None,
                 _folder: None,
             },
             format!("t{}", uuid::Uuid::now_v7().simple()),
@@ -37,12 +41,40 @@ impl Place {
         server.execute(&format!("CREATE DATABASE {name}")).await;
         Self {
             address: format!("{}/{name}", server.address),
+            pooler: None,
             _folder: None,
         }
     }
 
+    pub async fn pooled() -> Self {
+        let pooler =
+            std::env::var("HANDOFF_TEST_PGBOUNCER_URL").expect("run this through .ci/components");
+        let mut place = Self::postgres().await;
+        let (_, database) = place.address.rsplit_once('/').unwrap();
+        place.pooler = Some(format!("{pooler}/{database}"));
+        place
+    }
+
     pub async fn open(&self) -> Store {
-        Store::open(&self.address).await.unwrap()
+        Store::open(self.pooler.as_ref().unwrap_or(&self.address))
+            .await
+            .unwrap()
+    }
+
+    /// Keeps everyone from writing, heartbeats too, until the connection is closed.
+    pub async fn lock(&self) -> AnyConnection {
+        let lock = match self.address.contains("://") {
+            true => "BEGIN; LOCK TABLE handoff_runs, handoff_drivers IN EXCLUSIVE MODE",
+            false => "BEGIN IMMEDIATE",
+        };
+        let mut sql = self.connect().await;
+        sqlx::raw_sql(lock).execute(&mut sql).await.unwrap();
+        sql
+    }
+
+    pub async fn count(&self, table: &str) -> i64 {
+        let count = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {table}")));
+        count.fetch_one(&mut self.connect().await).await.unwrap()
     }
 
     pub async fn connect(&self) -> AnyConnection {

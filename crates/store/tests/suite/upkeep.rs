@@ -4,13 +4,22 @@ use handoff_runtime::testing::{ScriptedModel, say, transfer};
 use handoff_runtime::{Edge, Limits, Part, Request, RunStatus};
 use handoff_store::{Filter, Store};
 use serde_json::json;
+use sqlx::{Connection, Executor};
 
-use crate::support::{Place, agent, assert_says};
+use crate::support::{Place, agent, assert_says, naming};
 
 on_both!(
     runs_are_filtered_and_added_up,
     erasing_takes_one_owners_content_and_keeps_the_totals,
-    pruning_spares_what_is_paused_and_leaves_nothing_else
+    pruning_spares_what_is_paused_and_leaves_nothing_else,
+    an_erased_run_that_was_paused_has_ended_and_can_be_pruned,
+    an_attachment_goes_with_the_last_run_that_has_it,
+    many_runs_of_one_millisecond_are_all_added_up_and_pruned,
+);
+through_pooler!(
+    runs_are_filtered_and_added_up,
+    erasing_takes_one_owners_content_and_keeps_the_totals,
+    pruning_spares_what_is_paused_and_leaves_nothing_else,
 );
 
 /// `one` and `two` complete, `three` stops and `four` pauses.
@@ -164,4 +173,86 @@ async fn pruning_spares_what_is_paused_and_leaves_nothing_else(place: Place) {
         ),
         (1, String::new())
     );
+}
+
+async fn an_erased_run_that_was_paused_has_ended_and_can_be_pruned(place: Place) {
+    let store = filled(&place).await;
+    let before = json!(store.costs(&Filter::new()).await.unwrap());
+    store.erase("bo").await.unwrap();
+
+    assert_eq!(
+        ids(&store, Filter::new().status(RunStatus::Paused)).await,
+        ""
+    );
+    assert_eq!(json!(store.costs(&Filter::new()).await.unwrap()), before);
+
+    // As release 93af803 left it.
+    place
+        .execute("UPDATE handoff_runs SET status = 'paused' WHERE id = 'four'")
+        .await;
+    assert_eq!(store.prune(&Filter::new().owner("bo")).await.unwrap(), 2);
+}
+
+async fn an_attachment_goes_with_the_last_run_that_has_it(place: Place) {
+    let runtime = place.runtime([agent("a")], &naming()).await;
+    for id in ["one", "two"] {
+        let request = Request::new("Look.").part(Part::image("image/png", [1, 2, 3]));
+        runtime
+            .run(request.run_id(id).owner("ana").label("id", id))
+            .await
+            .unwrap();
+    }
+    let store = place.open().await;
+
+    store
+        .prune(&Filter::new().label("id", "one"))
+        .await
+        .unwrap();
+    assert_says(
+        json!(store.run("two", None).await.unwrap()),
+        "image/png, 3 bytes",
+    );
+
+    store.prune(&Filter::new()).await.unwrap();
+    assert_eq!(place.count("handoff_blobs").await, 0);
+}
+
+async fn many_runs_of_one_millisecond_are_all_added_up_and_pruned(place: Place) {
+    let runtime = place.runtime([agent("a")], &naming()).await;
+    runtime
+        .run(Request::new("go").run_id("first"))
+        .await
+        .unwrap();
+    let copies = "WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < 4500) \
+        INSERT INTO handoff_runs SELECT 'copy' || n, owner, session, 'scope' || n, topology, started, status, driver, \
+        lease, source, replace(summary, 'first', 'copy' || n), request, history, ending, 0, 0 FROM handoff_runs, copies";
+    place.execute(copies).await;
+    runtime.run("go").await.unwrap();
+
+    let store = place.open().await;
+    assert_eq!(store.costs(&Filter::new()).await.unwrap().run_count(), 4502);
+    assert_eq!(store.prune(&Filter::new()).await.unwrap(), 4502);
+}
+
+#[tokio::test]
+async fn erasing_says_so_if_a_reader_keeps_the_words_in_the_log() {
+    let place = Place::sqlite();
+    let store = filled(&place).await;
+    let mut reader = place.connect().await;
+    reader
+        .execute("BEGIN; SELECT count(*) FROM handoff_runs")
+        .await
+        .unwrap();
+
+    assert_says(
+        store.erase("ana").await.unwrap_err(),
+        "runs.db-wal, since another program is reading",
+    );
+
+    reader.close().await.unwrap();
+    assert_eq!(store.erase("ana").await.unwrap(), 0);
+    for end in ["", "-wal"] {
+        let bytes = std::fs::read(format!("{}{end}", place.address)).unwrap_or_default();
+        assert!(!String::from_utf8_lossy(&bytes).contains("SECRET"));
+    }
 }
