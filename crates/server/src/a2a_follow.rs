@@ -1,13 +1,19 @@
 //! Following an A2A task to its end, whichever process drives its run.
 
+use std::time::Duration;
+
 use a2a::{StreamResponse, Task};
 use futures::{StreamExt, stream};
-use handoff_runtime::StoreErrorKind;
 use handoff_runtime::internal::server::{Backend, Detail};
+use handoff_runtime::{Report, RunStatus, StopKind, StoreErrorKind};
+use tokio::time::{Instant, timeout_at};
 
 use crate::a2a_front::{Events, Handler};
 use crate::a2a_tasks as tasks;
 use crate::team::{Caller, Job, JobEnd, JobNews};
+
+/// A task is followed for this long while nobody drives it or the store is away. It is then given as still working.
+const MAX_STANDSTILL: Duration = Duration::from_secs(60);
 
 /// Where news of a task comes from.
 pub(crate) enum Source {
@@ -38,6 +44,7 @@ impl Followed {
     pub(crate) fn at_once(self) -> Task {
         if let Source::Job(job) = &self.source
             && let Some(JobEnd::Reported(report)) = &job.progress.borrow().end
+            && !is_left_interrupted(report)
         {
             return self.handler.ended(&self.task, report);
         }
@@ -84,6 +91,7 @@ impl Followed {
     /// The task once this process is done with its run.
     async fn after(&self, end: JobEnd) -> Option<Task> {
         let report = match end {
+            JobEnd::Reported(report) if is_left_interrupted(&report) => return None,
             JobEnd::Reported(report) => report,
             JobEnd::CutOff => return None,
             JobEnd::Elsewhere(report) => match self.store_has_run().await {
@@ -114,11 +122,15 @@ impl Followed {
                 .server
                 .store
                 .follow(self.task.id.clone(), Detail::Status);
+            let mut give_up_at = Instant::now() + MAX_STANDSTILL;
             loop {
-                match follower.next().await {
-                    Ok(news) if news.status.has_ended() => break,
-                    Err(error) if error.kind() != StoreErrorKind::Unavailable => return None,
-                    Ok(_) | Err(_) => {}
+                let news = timeout_at(give_up_at, follower.next()).await.ok()?;
+                match news.map(|news| news.status) {
+                    Ok(status) if status.has_ended() => break,
+                    Ok(RunStatus::Interrupted) => {}
+                    Ok(_) => give_up_at = Instant::now() + MAX_STANDSTILL,
+                    Err(error) if error.kind() == StoreErrorKind::Unavailable => {}
+                    Err(_) => return None,
                 }
             }
             let run = self.handler.find(&self.caller, &self.task.id).await.ok()?;
@@ -126,4 +138,11 @@ impl Followed {
         };
         team.draining.run_until_cancelled(following).await?
     }
+}
+
+/// Whether a run had begun when it waited for the store in vain. Recovery will take it up, so its task has not failed.
+fn is_left_interrupted(report: &Report) -> bool {
+    let stop = report.stop();
+    let is_outage = stop.is_some_and(|stop| stop.kind() == StopKind::Store && stop.retryable());
+    is_outage && !report.path().is_empty()
 }

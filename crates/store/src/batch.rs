@@ -1,6 +1,7 @@
 //! The statements of one group commit. There are about as many for a hundred writes as for one.
 //!
-//! Pools come last, so that their rows are locked for as short a time as can be.
+//! It locks runs, then blobs, then sessions, and pools last, so that their rows are locked for as short a time as can be.
+//! A new turn has its session first, and so never waits for a run. PostgreSQL breaks any rarer circle after a second.
 
 use std::collections::HashMap;
 
@@ -135,6 +136,14 @@ async fn keep_rows(sql: &mut Sql, entries: &[Entry<'_>]) -> Result<(), Fault> {
     .given(["run", "step", "body", "number"], rows.into_values())
     .execute(sql)
     .await?;
+
+    let withdrawn = entries
+        .iter()
+        .filter_map(|entry| Some([entry.run(), entry.change.write.withdrawn.as_ref()?]));
+    statement("DELETE FROM handoff_steps WHERE (run, step) IN (SELECT run, step FROM {given})")
+        .given(["run", "step"], withdrawn)
+        .execute(sql)
+        .await?;
     Ok(())
 }
 

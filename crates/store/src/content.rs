@@ -1,5 +1,7 @@
 //! Writing and reading what a run said and did.
 
+use std::time::SystemTime;
+
 use handoff_runtime::internal::store::{
     Content, RunData, Source, SummaryFields, store_error, summary_of,
 };
@@ -150,6 +152,19 @@ pub(crate) async fn status_of(
         Some((status,)) => parse_status(&status),
         None => not_found(database, run),
     }
+}
+
+pub(crate) async fn check_started(
+    sql: &mut Sql,
+    database: &Database,
+    run: &str,
+    started: SystemTime,
+) -> Result<(), Fault> {
+    let (_, data) = head(sql, database, run, None).await?;
+    if data.summary.started() != started {
+        return not_found(database, run);
+    }
+    Ok(())
 }
 
 /// A run's own row.

@@ -146,7 +146,7 @@ impl<'a> Attempts<'a> {
         let fault = match timeout(self.time_for_attempt(), attempt).await {
             Ok(Ok(outcome)) => return Some(Ok(outcome)),
             Ok(Err(fault)) => fault,
-            Err(_) if self.silences == 0 && self.time_left().is_zero() => {
+            Err(_) if self.silences == 0 && self.has_run_out() => {
                 // It was cut short, and so says less than the attempts before it.
                 return Some(Err(database.waited_in_vain()));
             }
@@ -165,6 +165,9 @@ impl<'a> Attempts<'a> {
             database.connections.distrust_idle();
         }
         database.health.lock().note_trouble(error.clone());
+        if outage == Outage::Full && self.patience != Patience::Endless {
+            return Some(Err(error));
+        }
 
         let pause = self.started.elapsed().clamp(MIN_PAUSE, MAX_PAUSE);
         if self.time_left() <= pause || database.closed.is_cancelled() {
@@ -172,6 +175,10 @@ impl<'a> Attempts<'a> {
         }
         sleep(pause).await;
         None
+    }
+
+    fn has_run_out(&self) -> bool {
+        self.patience != Patience::Once && self.time_left().is_zero()
     }
 
     fn time_left(&self) -> Duration {

@@ -18,6 +18,8 @@ pub(crate) enum Outage {
     Busy,
     /// It is silent, going down or coming up, or the connection broke.
     Away,
+    /// It has no room. Only a write that has been paid for waits for that to change.
+    Full,
 }
 
 impl From<sqlx::Error> for Fault {
@@ -69,11 +71,13 @@ impl Fault {
         };
         match code_of(error) {
             Code::Sqlite(5 | 6) => Some(Outage::Busy),
+            Code::Sqlite(13) => Some(Outage::Full),
             Code::Postgres(code) => match &*code {
+                "53100" => Some(Outage::Full),
                 // A lock's wait or a statement's time is over, there is a deadlock, or there are too many clients.
                 "55P03" | "57014" | "40P01" | "40001" | "53300" => Some(Outage::Busy),
-                // This client was too slow inside a transaction.
-                "25P03" => Some(Outage::Away),
+                // This client was too slow inside a transaction, or the server is a standby, as during a failover.
+                "25P03" | "25006" => Some(Outage::Away),
                 _ if code.starts_with("08") || code.starts_with("57P") => Some(Outage::Away),
                 _ => None,
             },

@@ -86,6 +86,8 @@ pub struct Changes {
     store: Store,
     filter: Filter,
     alarm: Alarm,
+    /// It has been woken, and has not read since.
+    is_due: bool,
     seen: Snapshot,
     next_read: Instant,
 }
@@ -113,6 +115,7 @@ impl Changes {
             store,
             filter,
             alarm,
+            is_due: false,
             seen,
             next_read: Instant::now(),
         })
@@ -123,13 +126,17 @@ impl Changes {
     /// It is safe to cancel, and to call again after an error. A run that changes twice between two reads comes once.
     pub async fn next(&mut self) -> Result<Vec<RunSummary>, StoreError> {
         loop {
-            self.alarm.ring().await;
+            if !self.is_due {
+                self.alarm.ring().await;
+                self.is_due = true;
+            }
             sleep_until(self.next_read).await;
             self.next_read = Instant::now() + LIST_EVERY;
 
             let (seen, changed) = transact!(self.store.0, Read, |sql| self.read(sql))?;
             let changed = self.store.with_totals(changed).await?;
             self.seen = seen;
+            self.is_due = false;
             if !changed.is_empty() {
                 return Ok(changed);
             }

@@ -11,7 +11,7 @@ use handoff_runtime::internal::store::{
     DrivenBy, Lease, Opening, RunData, StoreFuture, Write, Written, closing_write, dropped,
     store_error,
 };
-use handoff_runtime::{StoreError, StoreErrorKind};
+use handoff_runtime::{RunStatus, StoreError, StoreErrorKind};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -28,6 +28,7 @@ use crate::takeover::give_up;
 /// How long to wait for another process to let go, which is longer than a dead one's lease.
 const MAX_BUSY: Duration = Duration::from_millis(9500);
 const BUSY_POLL: Duration = Duration::from_millis(100);
+const RELEASE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// One lease, as this process knows it.
 pub(crate) struct Tenure {
@@ -128,6 +129,10 @@ struct Keeper {
     driven_by: DrivenBy,
     /// The number of the run's latest write.
     writes: i64,
+    /// The run was marked to be cancelled when it was opened.
+    was_marked: bool,
+    /// The store has refused to take the lease back.
+    owes_release: bool,
 }
 
 impl Drop for Keeper {
@@ -155,6 +160,8 @@ impl Keeper {
             tenure,
             driven_by: opening.driven_by,
             writes: 0,
+            was_marked: false,
+            owes_release: false,
         }
     }
 
@@ -171,6 +178,11 @@ impl Keeper {
             Ok((filing, data)) => {
                 let _ = opened.send(Ok(data));
                 self.serve(Arc::new(filing), commands).await;
+                // While this process lives, its heartbeat would keep the lease for ever.
+                while self.owes_release && !self.database.closed.is_cancelled() {
+                    sleep(RELEASE_AGAIN_AFTER).await;
+                    let _ = self.release().await;
+                }
             }
             Err(error) => {
                 let is_refusal = matches!(
@@ -215,6 +227,7 @@ impl Keeper {
             mut data,
             is_cancel_requested,
         } = opened;
+        self.was_marked = is_cancel_requested;
         if is_cancel_requested {
             self.tenure.cancel.cancel();
         }
@@ -305,7 +318,7 @@ impl Keeper {
         let _ = self.release().await;
     }
 
-    /// Nothing if the run stands as an earlier drive ended it.
+    /// Nothing if the run stands as an earlier drive ended it. A pause does not outlast a cancel.
     async fn ending_as_dropped(&self) -> Option<(Filing, Write)> {
         let database = &self.database;
         let run = &self.tenure.run;
@@ -313,15 +326,16 @@ impl Keeper {
             sql, database, run, None
         ));
         let (filing, data) = read.ok()?;
-        if data.ending.is_some() {
+        let is_paused = data.summary.status() == RunStatus::Paused;
+        if data.ending.is_some() && !(is_paused && self.was_marked) {
             return None;
         }
         let (ending, _) = closing_write(data, dropped()).ok()?;
         Some((filing, ending))
     }
 
-    /// Leaves the run as its last write left it. While this process lives, its heartbeat would keep the lease for ever.
-    async fn release(&self) -> Result<(), StoreError> {
+    /// Leaves the run as its last write left it.
+    async fn release(&mut self) -> Result<(), StoreError> {
         let Tenure { run, token, .. } = &*self.tenure;
         let giving_up = async {
             transact!(self.database, Write, Patience::Endless, |sql| give_up(
@@ -330,6 +344,9 @@ impl Keeper {
         };
         let released = self.timed(giving_up).await;
         announce_change(&self.database, run);
+        self.owes_release = released
+            .as_ref()
+            .is_err_and(|error| error.kind() == StoreErrorKind::Unavailable);
         released
     }
 

@@ -115,6 +115,9 @@ struct Released {
 }
 
 /// Settles, and then holds, for all these writes. Each learns what its pools have spent.
+///
+/// Holds and their rows are inserted before the pools are locked, to keep that lock short. Those that then find no room
+/// are deleted again.
 pub(crate) async fn apply(sql: &mut Sql, entries: &mut [Entry<'_>]) -> Result<(), Fault> {
     let released = release_settled(sql, entries).await?;
     let newly_held = insert_holds(sql, entries).await?;

@@ -25,7 +25,7 @@ mod upkeep;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use handoff_runtime::internal::store::{
@@ -283,6 +283,18 @@ pub fn store_of(runtime: &handoff_runtime::Runtime) -> Option<Store> {
     handoff_runtime::internal::store::store_of(runtime)?
         .downcast_ref()
         .cloned()
+}
+
+/// Fails as `NotFound` unless the store has a run of this id that started at this time.
+#[doc(hidden)]
+pub async fn check_has_run(
+    store: &Store,
+    run: &str,
+    started: SystemTime,
+) -> Result<(), StoreError> {
+    transact!(store.0, Read, |sql| content::check_started(
+        sql, &store.0, run, started
+    ))
 }
 
 /// Whether processes on other machines can share the store.

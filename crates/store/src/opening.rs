@@ -13,7 +13,7 @@ use crate::database::Database;
 use crate::fault::{Fault, refuse};
 use crate::json;
 use crate::sql::{Sql, statement};
-use crate::takeover::{Holder, give_up, lock_run};
+use crate::takeover::{Holder, give_up, is_locked_by_another, lock_run};
 
 /// One request for a lease.
 pub(crate) struct Opener<'a> {
@@ -115,12 +115,19 @@ impl Opener<'_> {
             ON CONFLICT (scope) DO UPDATE SET run = handoff_sessions.run RETURNING run, history";
         let (latest, history): (String, String) = statement(lock).text(scope).one(sql).await?;
 
+        let under_way = || {
+            let message = format!(
+                "session `{session}` has a turn under way, run `{latest}`; wait for its answer"
+            );
+            refuse(Busy, message)
+        };
+        // Whoever has the run's row may be about to store its answer, and needs the session's for that.
+        if is_locked_by_another(sql, &latest).await? {
+            return under_way();
+        }
         if let Some(turn) = lock_run(sql, self.database, &latest).await? {
             if turn.holder != Holder::Nobody || turn.status == "queued" {
-                let message = format!(
-                    "session `{session}` has a turn under way, run `{latest}`; wait for its answer"
-                );
-                return refuse(Busy, message);
+                return under_way();
             }
             if turn.status == "paused" {
                 let help = "approve or reject what is pending, and resume it";
@@ -176,7 +183,9 @@ impl Opener<'_> {
         }
 
         give_up(sql, run, &locked.lease).await?;
-        let is_cancel_requested = locked.is_cancel_requested && driven_by != DrivenBy::Caller;
+        let is_cancel_requested = locked.is_cancel_requested
+            && locked.status != "completed"
+            && driven_by != DrivenBy::Caller;
         statement(
             "UPDATE handoff_runs SET driver = $2, lease = $3, cancel_requested = $4 WHERE id = $1",
         )

@@ -46,6 +46,16 @@ pub(crate) async fn lock_run(
     }))
 }
 
+/// It never waits. If nobody else has the run's row, this transaction has it afterwards.
+pub(crate) async fn is_locked_by_another(sql: &mut Sql, run: &str) -> Result<bool, Fault> {
+    if !sql.is_postgres() {
+        return Ok(false);
+    }
+    let skipped = "SELECT id FROM handoff_runs WHERE id = $1 \
+        AND NOT EXISTS (SELECT 1 FROM handoff_runs WHERE id = $1 FOR UPDATE SKIP LOCKED)";
+    Ok(!statement(skipped).text(run).texts(sql).await?.is_empty())
+}
+
 async fn holder_of(
     sql: &mut Sql,
     database: &Database,

@@ -82,7 +82,16 @@ impl Driver {
 
 impl Driver {
     /// Gives the status with which the run ends.
-    async fn resume(&self, Order { run, traceparent }: Order) -> Result<RunStatus, StoreError> {
+    async fn resume(&self, order: Order) -> Result<RunStatus, StoreError> {
+        let Order {
+            run,
+            started,
+            traceparent,
+        } = order;
+        if let Some(started) = started {
+            handoff_store::check_has_run(&self.store, &run, started).await?;
+        }
+
         // An earlier try may have ended it. Only a submitter queues it again.
         let status = self.store.state(run.clone()).await?;
         if status.has_ended() && status != RunStatus::Paused {

@@ -8,7 +8,9 @@ use futures::future::BoxFuture;
 use handoff_runtime::internal::temporal::{Dispatch, Dispatcher, Occasion, Ticket};
 use temporalio_client::errors::WorkflowGetResultError;
 use temporalio_client::tonic::Request;
-use temporalio_client::{NamespacedClient, WorkflowIdConflictPolicy, WorkflowStartOptions};
+use temporalio_client::{
+    NamespacedClient, WorkflowExecutionStatus, WorkflowIdConflictPolicy, WorkflowStartOptions,
+};
 use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
 use temporalio_common::protos::temporal::api::taskqueue::v1::{PollerInfo, TaskQueue};
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeTaskQueueRequest;
@@ -72,6 +74,7 @@ async fn start(cluster: Cluster, dispatch: Dispatch) -> Result<Workflow, String>
         .build();
     let order = Order {
         run: dispatch.run,
+        started: Some(dispatch.started),
         traceparent: dispatch.traceparent,
     };
     cluster
@@ -99,6 +102,10 @@ impl Ticket for Workflow {
     fn ended(&self) -> BoxFuture<'static, Result<(), String>> {
         let workflow = self.cluster.workflow(&self.id);
         async move {
+            let is_open = async || {
+                let latest = workflow.describe(Default::default()).await;
+                latest.is_ok_and(|latest| latest.status() == WorkflowExecutionStatus::Running)
+            };
             loop {
                 match workflow.get_result(Default::default()).await {
                     // Temporal is away, which the run outlasts.
@@ -109,6 +116,8 @@ impl Ticket for Workflow {
                             innermost(&failure)
                         ));
                     }
+                    // Another submitter has resumed the run, and so has replaced its workflow.
+                    Err(WorkflowGetResultError::Terminated { .. }) if is_open().await => {}
                     _ => return Ok(()),
                 }
             }

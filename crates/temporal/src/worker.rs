@@ -11,7 +11,7 @@ use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 
 use crate::Cluster;
 use crate::activity::Driver;
-use crate::workflow::HandoffRun;
+use crate::workflow::{HEARTBEAT_TIMEOUT, HandoffRun};
 
 /// Drives the runs that are submitted for one topology.
 pub struct Worker {
@@ -76,6 +76,8 @@ impl Worker {
             .tuner(tuner.build())
             // A history is a few events, so keeping it at one worker saves nothing, and is waited for if that worker dies.
             .max_cached_workflows(0)
+            // By default it beats at four fifths of the timeout, and a short stall would have a live worker given up.
+            .max_heartbeat_throttle_interval(HEARTBEAT_TIMEOUT / 2)
             .graceful_shutdown_period(self.drain);
         let core = temporalio_sdk::Runtime::from_current_tokio(Default::default())?;
         let mut worker = temporalio_sdk::Worker::new(&core, self.cluster.client, settings.build())?;

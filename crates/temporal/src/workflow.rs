@@ -1,8 +1,8 @@
-//! A run as a workflow. Its history holds the run's id, a trace's and a status, and never a word of what was said.
+//! A run as a workflow. Its history holds the run's id and start, a trace's id and a status, and never a word of what was said.
 //!
 //! Workflows of a released version may be waiting, so the order of the commands here must not change.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use temporalio_common::RetryPolicy;
@@ -11,8 +11,8 @@ use temporalio_sdk::{ActivityOptions, SyncWorkflowContext, WorkflowContext, Work
 
 use crate::activity::Driver;
 
-/// After this long with no heartbeat, a worker counts as dead. Temporal's SDK sends one at four fifths of it.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(20);
+/// After this long with no heartbeat, a worker counts as dead.
+pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Retries begin after a second, and double up to this.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_RUN: Duration = Duration::from_hours(30 * 24);
@@ -23,6 +23,8 @@ const LONGEST_WAIT: Duration = Duration::from_hours(7 * 24);
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Order {
     pub run: String,
+    /// It tells the run from one of the same id in another store. Release 93af803 did not send it.
+    pub started: Option<SystemTime>,
     pub traceparent: Option<String>,
 }
 

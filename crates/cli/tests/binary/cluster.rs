@@ -375,6 +375,48 @@ agents: {a: {instructions: slow A, then: b}, b: {instructions: slow B, then: c},
 
     #[tokio::test]
     #[ignore = "components: needs Temporal and PostgreSQL"]
+    async fn a_worker_does_not_take_its_own_run_for_another_stores_of_that_id() {
+        let team = "agents: {a: {instructions: say A}}";
+        let (theirs, run) = clustered(team).await;
+        let theirs = theirs.on_postgres().await;
+        let submit = ["run", "team.yaml", "go", "--cluster", "--run-id", &run];
+        let _worker = worker(&theirs, "team.yaml", "1").await;
+        theirs.run(&submit).await.exits(0);
+
+        let ours = theirs.on_postgres().await;
+        let said = ours.run(&submit).await.exits(1).stderr;
+
+        assert_has(said, &["the worker's store has no such run"], &[]);
+    }
+
+    #[tokio::test]
+    #[ignore = "components: needs Temporal and PostgreSQL"]
+    async fn a_resume_that_replaces_a_workflow_does_not_have_the_first_submitter_cancel_the_run() {
+        let (scene, run) = clustered("agents: {a: {instructions: stall_once Done.}}").await;
+        let scene = scene.on_postgres().await;
+        let mut doomed = worker(&scene, "team.yaml", "1").await;
+        let first = scene.spawn(&["run", "team.yaml", "go", "--cluster", "--run-id", &run]);
+        until(async || (scene.model.received().len() == 1).then_some(())).await;
+        doomed.kill().await.unwrap();
+        let has_status = async |status: &str| {
+            let listed = scene.run(&["runs", "--json"]).await.json();
+            (listed["runs"][0]["status"] == status).then_some(())
+        };
+        until(async || has_status("interrupted").await).await;
+
+        let second = scene.spawn(&["resume", &run, "--cluster"]);
+        until(async || has_status("queued").await).await;
+        // The first submitter hears of its workflow's end, and looks at the store again.
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        let _worker = worker(&scene, "team.yaml", "1").await;
+
+        for submitter in [first, second] {
+            assert_eq!(Ended::of(submitter).await.exits(0).stdout, "Done.\n");
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "components: needs Temporal and PostgreSQL"]
     async fn a_workflow_that_has_the_runs_id_alone_is_still_woken() {
         let team = "agents: {a: {instructions: say A, then: {to: b, approval: true}}, b: {instructions: say B}}";
         let (scene, run) = clustered(team).await;
@@ -442,10 +484,8 @@ agents: {a: {instructions: slow A, then: b}, b: {instructions: slow B, then: c},
             .stderr;
 
         for handoff in ["a -> c", "b -> d", "c -> e"] {
-            let lines = shown
-                .lines()
-                .filter(|line| line.trim_start().starts_with(handoff));
-            assert_eq!(lines.count(), 1, "{handoff} in {shown}");
+            let times = shown.matches(&format!("{handoff} (then)")).count();
+            assert_eq!(times, 1, "{handoff} in {shown}");
         }
     }
 }

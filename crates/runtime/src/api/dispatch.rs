@@ -122,7 +122,7 @@ async fn submit(
     }
 
     let stored = launch.open().await?;
-    if let Some(report) = stored.final_ending(launch.request.submission.driven_by) {
+    if let Some(report) = stored.final_ending() {
         stored.release().await;
         return Ok(Submitted::Ended(report.clone()));
     }

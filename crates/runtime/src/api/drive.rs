@@ -84,7 +84,7 @@ async fn admit(launch: &mut Launch) -> Readiness {
         Err(stop) => return Readiness::Refused(None, stop),
     };
     if launch.intent != Intent::Replay
-        && let Some(report) = stored.final_ending(launch.request.submission.driven_by)
+        && let Some(report) = stored.final_ending()
     {
         stored.release().await;
         return Readiness::Over(report.clone());

@@ -27,7 +27,7 @@ type RunResult = Result<Report, RunError>;
 /// One run, which starts when it is first polled inside tokio. `Ok` means a complete answer.
 ///
 /// Dropping it ends the run at once, with no report. Calls in flight are charged at their hold, and a store has the run
-/// as cancelled.
+/// as cancelled. On a cluster it goes on.
 #[must_use = "a run does nothing until it is awaited, streamed or detached"]
 pub struct Run {
     id: Name,

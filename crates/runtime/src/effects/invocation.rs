@@ -214,6 +214,11 @@ impl Invocation<'_> {
         if journal.write(Some(begun)).await?.hold == Hold::Cancelled {
             return Err(cancelled());
         }
+        // The store may have taken long, and nothing is done for a caller who has gone meanwhile.
+        if let Err(stop) = effects.check_not_interrupted() {
+            journal.withdraw(row).await?;
+            return Err(stop);
+        }
 
         let result = effects.interruptible_once_begun(self.call_tool()).await?;
         let ended = record(Some(result.output.clone()));

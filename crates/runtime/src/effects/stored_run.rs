@@ -14,6 +14,7 @@ use crate::report::{Report, ReportFields, Status};
 pub(crate) struct StoredRun {
     pub(super) journal: Arc<Journal>,
     last_ending: Option<Report>,
+    driven_by: DrivenBy,
 }
 
 impl StoredRun {
@@ -25,10 +26,12 @@ impl StoredRun {
         intent: Intent,
         cancel: CancellationToken,
     ) -> Result<Self, Stop> {
+        let driven_by = submission.driven_by;
         let (journal, last_ending) = Journal::open(storage, id, submission, intent, cancel).await?;
         Ok(Self {
             journal: Arc::new(journal),
             last_ending,
+            driven_by,
         })
     }
 
@@ -38,11 +41,11 @@ impl StoredRun {
     }
 
     /// The report of a run that this driver must not drive: it has completed, or it was cancelled and no person asks.
-    pub(crate) fn final_ending(&self, driven_by: DrivenBy) -> Option<&Report> {
+    pub(crate) fn final_ending(&self) -> Option<&Report> {
         let ending = self.last_ending()?;
         let is_final = match ending.stop() {
             None => true,
-            Some(stop) => stop.kind() == StopKind::Cancelled && driven_by != DrivenBy::Caller,
+            Some(stop) => stop.kind() == StopKind::Cancelled && self.driven_by != DrivenBy::Caller,
         };
         is_final.then_some(ending)
     }
@@ -83,7 +86,14 @@ impl StoredRun {
     }
 
     /// Stores how the run ended. `earlier` is the conversation before this turn.
+    ///
+    /// A service's run that the store's absence has stopped gets no ending, so that it is taken up again.
     pub(crate) async fn end(&self, report: &Report, earlier: &[Entry]) -> Result<(), Stop> {
+        let is_outage = |stop: &Stop| stop.kind() == StopKind::Store && stop.retryable();
+        if self.driven_by != DrivenBy::Caller && report.stop().is_some_and(is_outage) {
+            self.release().await;
+            return Ok(());
+        }
         self.journal.end(report, earlier).await
     }
 }

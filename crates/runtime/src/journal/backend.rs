@@ -124,13 +124,20 @@ pub struct Opening {
     pub cancel: CancellationToken,
 }
 
-/// Who opens a run. That decides whether a cancelled run goes on, and what becomes of one that is dropped.
+/// Who opens a run.
+///
+/// | A run that… | `Caller` | `Service` and `Recovery` |
+/// |---|---|---|
+/// | has completed | gives its answer | gives its answer |
+/// | is cancelled, or marked to be | goes on | ends as cancelled |
+/// | is dropped | ends as cancelled | is left interrupted |
+/// | has waited for the store in vain | ends as failed | is left interrupted |
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum DrivenBy {
-    /// A person, or an application's own code. It takes up a cancelled run, and one that it drops ends as cancelled.
+    /// A person, or an application's own code.
     #[default]
     Caller,
-    /// A server or a worker. A cancelled run stays so, and one that it drops is left for another to recover.
+    /// A server or a worker.
     Service,
     /// As `Service`, but it takes only a run that is interrupted.
     Recovery,
@@ -209,6 +216,8 @@ pub struct RunData {
 pub struct Write {
     /// Each replaces any row of its key.
     pub rows: Vec<(String, String)>,
+    /// The key of a row to delete: that of a tool which was on record as begun, and then was not called.
+    pub withdrawn: Option<String>,
     pub content: Content,
     /// Agents that have had control for the first time.
     pub agents: Vec<String>,

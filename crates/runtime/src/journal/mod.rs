@@ -252,6 +252,11 @@ impl Journal {
         self.send(|write| write.ledger = ledger).await
     }
 
+    /// Takes back the row that began a tool.
+    pub(crate) async fn withdraw(&self, key: String) -> Result<Written, Stop> {
+        self.send(|write| write.withdrawn = Some(key)).await
+    }
+
     async fn send(&self, complete: impl FnOnce(&mut Write)) -> Result<Written, Stop> {
         let Some(lease) = &self.lease else {
             return Ok(Written::default());
@@ -271,7 +276,7 @@ impl Journal {
     /// Leaves the run as it was found.
     pub(crate) async fn release(&self) {
         if let Some(lease) = &self.lease {
-            // If this fails, the lease lapses.
+            // If this fails, the store goes on trying by itself.
             let _ = lease.release().await;
         }
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use handoff_runtime::internal::shared::digest;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::database::Database;
 
@@ -65,6 +65,7 @@ pub(crate) struct Alarm {
     /// Nothing if it is for any run.
     mark: Option<String>,
     changes: watch::Receiver<()>,
+    last_ring: Instant,
 }
 
 impl Alarm {
@@ -88,16 +89,18 @@ impl Alarm {
             signals,
             mark,
             changes,
+            last_ring: Instant::now(),
         }
     }
 
-    /// Returns when it is time to read again.
+    /// Returns when it is time to read again. Cancelling it does not put that time off.
     pub(crate) async fn ring(&mut self) {
         let poll = match self.signals.is_listening.load(Ordering::Relaxed) {
             true => POLL_WHILE_LISTENING,
             false => POLL,
         };
-        let _ = timeout(poll, self.changes.changed()).await;
+        let _ = timeout_at(self.last_ring + poll, self.changes.changed()).await;
+        self.last_ring = Instant::now();
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use handoff_runtime::internal::server::{DrivenBy, submitted_by};
 use handoff_runtime::testing::{ScriptedModel, say};
-use handoff_runtime::{Request, RunStatus, StopKind};
+use handoff_runtime::{Edge, Request, RunStatus, StopKind};
 use handoff_store::{Filter, Store};
 use sqlx::Connection;
 use tokio::sync::Semaphore;
@@ -16,6 +16,7 @@ on_both!(
     a_cancel_from_another_process_reaches_the_call_in_flight,
     a_cancelled_run_begins_nothing_more_until_a_person_resumes_it,
     a_run_that_is_dropped_or_cancelled_while_opening_is_not_interrupted,
+    a_cancel_that_is_only_marked_leaves_an_answer_and_ends_a_pause,
     recovery_takes_the_dead_and_goes_on_past_one_that_fails,
 );
 through_pooler!(
@@ -127,6 +128,27 @@ async fn a_run_that_is_dropped_or_cancelled_while_opening_is_not_interrupted(pla
             .is_empty()
     );
     assert_eq!(runtime.resume("dropped").await.unwrap().usage().calls(), 2);
+}
+
+async fn a_cancel_that_is_only_marked_leaves_an_answer_and_ends_a_pause(place: Place) {
+    let team = [agent("a").then(Edge::to("b").approval()), agent("b")];
+    let runtime = place.runtime(team, &naming()).await;
+    let send = |request| runtime.run(submitted_by(request, DrivenBy::Service));
+    send(request("done").start_at("b")).await.unwrap();
+    send(request("paused")).await.unwrap_err();
+
+    place
+        .execute("UPDATE handoff_runs SET cancel_requested = 1")
+        .await;
+
+    let done = send(request("done").start_at("b")).await;
+    assert_eq!(done.unwrap().output(), "b");
+    let paused = send(request("paused")).await;
+    assert_eq!(paused.unwrap_err().kind(), StopKind::Cancelled);
+    let store = place.open().await;
+    let stopped = Filter::new().status(RunStatus::Stopped);
+    until(async || store.runs(&stopped, 9).await.unwrap().len() == 1).await;
+    until_cancelled(&store, "paused").await;
 }
 
 async fn recovery_takes_the_dead_and_goes_on_past_one_that_fails(place: Place) {

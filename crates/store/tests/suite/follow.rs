@@ -18,7 +18,12 @@ on_both!(
 through_pooler!(a_list_tells_of_each_change_once);
 
 async fn next(changes: &mut Changes) -> Vec<String> {
-    let runs = changes.next().await.unwrap();
+    // As a console would, which has other things to attend to.
+    let runs = loop {
+        if let Ok(runs) = tokio::time::timeout(Duration::from_millis(300), changes.next()).await {
+            break runs.unwrap();
+        }
+    };
     runs.iter()
         .map(|run| format!("{} {}", run.run_id(), run.status()))
         .collect()
