@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
+use encoding_rs::UTF_8;
 use handoff_runtime::internal::providers::{Half, half_characters, without_half_characters};
 use handoff_runtime::{ModelError, ModelErrorKind, Reply};
 use sse_core::{SseDecoder, SseEvent};
@@ -87,7 +88,7 @@ impl<'a, 'draft> Body<'a, 'draft> {
 
     pub(crate) fn finish(mut self) -> Result<(Reply, Vec<RemoteFile>), ModelError> {
         match &self.form {
-            Form::Whole(bytes) => self.reader.whole(&String::from_utf8_lossy(bytes))?,
+            Form::Whole(bytes) => self.reader.whole(&UTF_8.decode_with_bom_removal(bytes).0)?,
             Form::Stream(_) => {
                 // Some servers leave out the blank line after their last event.
                 self.feed(b"\n\n")?;
@@ -104,9 +105,12 @@ impl<'a, 'draft> Body<'a, 'draft> {
 
 impl Reader<'_, '_> {
     fn whole(&mut self, text: &str) -> Result<(), ModelError> {
-        let text = without_half_characters(text.trim_start_matches('\u{feff}'));
+        if let Ok(body) = serde_json::from_str(text) {
+            return self.decoder.whole(&body, &mut self.gathered);
+        }
+        let mended = without_half_characters(text);
         self.decoder
-            .whole(&parse(&text, "the reply")?, &mut self.gathered)
+            .whole(&parse(&mended, "the reply")?, &mut self.gathered)
     }
 
     fn event(&mut self, data: &str) -> Result<(), ModelError> {

@@ -40,7 +40,10 @@ json_for!(Value, Seen<'_>);
 
 /// Serialising fails only on a map whose keys are not text, and no body has one.
 pub(super) fn json_text(body: &impl Serialize) -> String {
-    serde_json::to_string(body).unwrap_or_default()
+    // Few bodies are smaller, and growing to this size would copy them three times.
+    let mut bytes = Vec::with_capacity(1024);
+    let _ = serde_json::to_writer(&mut bytes, body);
+    String::from_utf8(bytes).unwrap_or_default()
 }
 
 pub(super) fn string(value: &impl Json) -> &str {

@@ -11,7 +11,7 @@ use handoff_http::{LazyClient, innermost, root_cause};
 use handoff_runtime::internal::providers::with_output_room;
 use handoff_runtime::internal::shared::trace_headers;
 use handoff_runtime::{Finish, ModelError, ModelErrorKind, Reply};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, SERVER};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, SERVER};
 use reqwest::{Client, Method, Proxy, Request, Response, StatusCode, Url};
 use tokio::time::timeout;
 
@@ -251,17 +251,26 @@ impl Transport {
         }
         trace_headers(add);
 
-        let mut request = self.client()?.request(method, url).headers(headers);
-        if !body.is_empty() {
-            request = request.body(body);
+        // The builder turns a user and a password in the address into a header. It would copy ours one by one.
+        let mut request = self
+            .client()?
+            .request(method, url)
+            .build()
+            .map_err(|error| {
+                let fault = root_cause(error);
+                ModelError::new(
+                    ModelErrorKind::Rejected,
+                    format!("the request could not be made: {fault}"),
+                )
+            })?;
+        if let Some(login) = request.headers_mut().remove(AUTHORIZATION) {
+            headers.entry(AUTHORIZATION).or_insert(login);
         }
-        request.build().map_err(|error| {
-            let fault = root_cause(error);
-            ModelError::new(
-                ModelErrorKind::Rejected,
-                format!("the request could not be made: {fault}"),
-            )
-        })
+        *request.headers_mut() = headers;
+        if !body.is_empty() {
+            *request.body_mut() = Some(body.into());
+        }
+        Ok(request)
     }
 
     async fn successful(

@@ -1,10 +1,10 @@
 //! What all the branches of one run share, and the effects of its first branch.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use handoff_graph::{EdgeId, NodeId};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;

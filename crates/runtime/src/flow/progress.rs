@@ -1,8 +1,8 @@
 //! Tells work from going round in circles.
 
-use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use foldhash::{HashMap, HashSet};
 use handoff_graph::{EdgeId, NodeId, arrows};
 
 use crate::team::topology::Graph;

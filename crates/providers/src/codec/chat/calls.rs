@@ -76,22 +76,24 @@ impl Call {
 
     /// The pieces joined, unless only another reading of them is JSON.
     fn arguments(&self) -> &str {
-        let joined = self.joined.as_str();
-        if is_json(joined) {
-            return joined;
+        match self.other_reading() {
+            Some(other) if !is_json(&self.joined) => other,
+            _ => &self.joined,
         }
+    }
+
+    /// A part of the pieces that is JSON by itself, and may be all that was meant.
+    fn other_reading(&self) -> Option<&str> {
+        let joined = self.joined.as_str();
         let (earlier, last) = joined.split_at(self.last_piece);
         let is_cumulative = last.starts_with(&earlier[self.piece_before..]);
         let is_repeat = || is_json(earlier) && same_arguments(earlier, last);
-        if is_json(last) && (is_cumulative || is_repeat()) {
-            return last;
+        if !earlier.is_empty() && is_json(last) && (is_cumulative || is_repeat()) {
+            return Some(last);
         }
         // An empty object may stand in for the arguments before or after them.
         let bare = [joined.strip_prefix("{}"), joined.strip_suffix("{}")];
-        bare.into_iter()
-            .flatten()
-            .find(|text| is_json(text))
-            .unwrap_or(joined)
+        bare.into_iter().flatten().find(|text| is_json(text))
     }
 
     fn is_whole(&self) -> bool {

@@ -58,7 +58,11 @@ impl Turn<'_, '_> {
         let outcomes = join_all(running).await;
         self.branch.position.progress.reply_ended();
 
-        let mut results = Results::default();
+        let mut results = Results {
+            // The transcript keeps this list, so it has no room to spare.
+            uses: Vec::with_capacity(outcomes.len()),
+            ..Results::default()
+        };
         for (call, outcome) in reply.calls.drain(..).zip(outcomes) {
             self.take_in(call, outcome, &mut results);
         }
