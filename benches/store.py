@@ -21,12 +21,13 @@ ROUNDS = 5
 IDLE_SECONDS = 30
 
 
-async def succeed(binary: str, *arguments: str) -> None:
+async def succeed(binary: str, *arguments: str) -> str:
     process = await asyncio.create_subprocess_exec(
-        Path(binary).resolve(), *arguments, cwd=SCRATCH.name, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        Path(binary).resolve(), *arguments, cwd=SCRATCH.name, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
-    _, said = await process.communicate()
+    printed, said = await process.communicate()
     assert process.returncode == 0, said[-2000:]
+    return printed.decode().strip()
 
 
 async def pool_rate(provider: Provider, binary: str) -> float:
@@ -75,7 +76,7 @@ async def idle_share(pid: int) -> float:
     return (cpu_seconds(pid) - before) / IDLE_SECONDS
 
 
-async def requests_during(port: int, work: asyncio.Task[None]) -> str:
+async def requests_during(port: int, work: asyncio.Task[object]) -> str:
     taken = []
     while not work.done():
         taken += await ask(port, 1)
@@ -101,7 +102,7 @@ async def upkeep(provider: Provider, binary: str, database: str) -> None:
         started = time.perf_counter()
         prune = asyncio.create_task(succeed(binary, "runs", "prune", "--before", now, *store))
         beside = await requests_during(port, prune)
-        print(f"beside a prune of {time.perf_counter() - started:.0f} s: {beside}")
+        print(f"{prune.result()} in {time.perf_counter() - started:.0f} s, and beside that: {beside}")
 
 
 async def main() -> None:

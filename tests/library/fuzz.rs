@@ -169,6 +169,7 @@ async fn a_value_that_doubles_or_nests_without_end_is_refused() {
         "{'x': a, 'y': a}",
         "a, a",
         "[a] + [a]",
+        "a + a",
         "dict(x=a, y=a)",
     ];
     let mut growing =
@@ -196,6 +197,18 @@ async fn a_value_that_doubles_or_nests_without_end_is_refused() {
         (
             format!("{{{{ ({multiplied}) | tojson }}}}"),
             Err(StopKind::Topology),
+        ),
+        (
+            format!("{{{{ ({multiplied}) | string }}}}"),
+            Err(StopKind::Topology),
+        ),
+        (
+            "{{ (['x' * 1000000] * 100000) | join | length }}".into(),
+            Err(StopKind::Topology),
+        ),
+        (
+            "{{ [{'n': 1}, {'n': 2}] | join('-', attribute='n') ~ [3] | string }}".into(),
+            Ok("1-2[3]".to_owned()),
         ),
         (sound, Ok("2".to_owned())),
     ] {

@@ -102,7 +102,7 @@ pub enum Command {
         #[command(flatten)]
         output: OutputFlags,
     },
-    /// End a run, whichever process drives it. Only `resume` takes it up again
+    /// End a run, whichever process drives it. Nothing takes it up again unasked
     Cancel {
         /// The run's id
         run: String,

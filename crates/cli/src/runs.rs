@@ -6,7 +6,7 @@ use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
 use crate::arguments::{Action, Global, RunsArguments, State};
-use crate::terminal::{self, counted, grouped, money, note, out, table};
+use crate::terminal::{self, counted, grouped, money, note, out, out_if_read, table};
 use crate::{Refusal, process};
 
 const COST_COLUMN: usize = 3;
@@ -146,15 +146,19 @@ async fn follow(
     runs.reverse();
 
     let mut lines = LiveTable::new();
-    if !global.json {
-        out(&lines.add(&runs, Some(head())));
-    }
+    let mut head = Some(head());
     loop {
-        if global.json {
-            for run in &runs {
-                out(&json!(run).to_string());
-            }
+        let is_read = if global.json {
+            runs.iter().all(|run| out_if_read(&json!(run).to_string()))
+        } else if runs.is_empty() && head.is_none() {
+            true
+        } else {
+            out_if_read(&lines.add(&runs, head.take()))
+        };
+        if !is_read {
+            return Ok(());
         }
+
         runs = tokio::select! {
             _ = signals.recv() => return Ok(()),
             changed = changes.next() => match changed {
@@ -165,9 +169,6 @@ async fn follow(
                 changed => changed?,
             },
         };
-        if !global.json && !runs.is_empty() {
-            out(&lines.add(&runs, None));
-        }
     }
 }
 

@@ -32,19 +32,24 @@ pub fn inert(text: &str) -> String {
 
 /// A line on stdout: exactly as it is into a pipe or a file, and inert on a terminal.
 pub fn out(text: &str) {
+    out_if_read(text);
+}
+
+/// The same, and says whether anyone still reads stdout.
+pub fn out_if_read(text: &str) -> bool {
     let mut stdout = std::io::stdout().lock();
     let written = if stdout.is_terminal() {
         writeln!(stdout, "{}", inert(text))
     } else {
         writeln!(stdout, "{text}")
     };
-    if let Some(failure) = written
-        .and_then(|()| stdout.flush())
-        .err()
-        .filter(|failure| failure.kind() != ErrorKind::BrokenPipe)
-    {
-        error(&format!("cannot write to stdout: {failure}"));
-        std::process::exit(crate::Exit::Failed as i32);
+    match written.and_then(|()| stdout.flush()) {
+        Ok(()) => true,
+        Err(failure) if failure.kind() == ErrorKind::BrokenPipe => false,
+        Err(failure) => {
+            error(&format!("cannot write to stdout: {failure}"));
+            std::process::exit(crate::Exit::Failed as i32);
+        }
     }
 }
 

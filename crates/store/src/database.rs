@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_runtime::StoreError;
+use handoff_runtime::internal::shared::TARGET;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -172,6 +173,9 @@ impl<'a> Attempts<'a> {
         let pause = self.started.elapsed().clamp(MIN_PAUSE, MAX_PAUSE);
         if self.time_left() <= pause || database.closed.is_cancelled() {
             return Some(Err(error));
+        }
+        if self.patience == Patience::Endless && database.health.lock().is_time_to_warn() {
+            tracing::warn!(target: TARGET, "runs are waiting, since {error}");
         }
         sleep(pause).await;
         None

@@ -22,6 +22,7 @@ pub(crate) struct Health {
     /// The first and the last of the latest heartbeats that came with no gap and no trouble between them.
     steady: Option<(Instant, Instant)>,
     trouble: Option<(Instant, StoreError)>,
+    last_warning: Option<Instant>,
 }
 
 impl Health {
@@ -36,6 +37,17 @@ impl Health {
     pub(crate) fn note_trouble(&mut self, error: StoreError) {
         self.steady = None;
         self.trouble = Some((Instant::now(), error));
+    }
+
+    /// True at most once in [`MAX_WAIT`], however many writes are waiting.
+    pub(crate) fn is_time_to_warn(&mut self) -> bool {
+        let is_due = self
+            .last_warning
+            .is_none_or(|last| last.elapsed() >= MAX_WAIT);
+        if is_due {
+            self.last_warning = Some(Instant::now());
+        }
+        is_due
     }
 
     pub(crate) fn recent_trouble(&self) -> Option<StoreError> {

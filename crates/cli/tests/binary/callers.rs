@@ -91,6 +91,15 @@ async fn cancel_ends_a_run_in_another_process_while_a_list_follows_it() {
     );
     send("INT", &follower).await;
     Ended::of(follower).await.exits(0);
+
+    // As under `| head`.
+    let mut unread = scene.spawn(&["runs", "--follow"]);
+    drop(unread.stdout.take());
+    until(async || {
+        scene.run(&["run", "team.yaml", "go"]).await.exits(0);
+        unread.try_wait().unwrap()
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use crate::base::stop::{Stop, StopKind};
 use crate::conversation::transcript::Entry;
 use crate::journal::backend::{Backend, DrivenBy, Opening, RunData, StoreError, Write};
 use crate::journal::timeline::Timeline;
-use crate::journal::{Intent, Journal, RunSummary, Storage, Submission};
+use crate::journal::{Intent, Journal, RunStatus, RunSummary, Storage, Submission};
 use crate::report::{Report, ReportFields, Status};
 
 pub(crate) struct StoredRun {
@@ -108,10 +108,16 @@ pub async fn close_out(store: &dyn Backend, run: &str, stop: Stop) -> Result<Rep
         cancel: CancellationToken::new(),
     };
     let (lease, _) = store.open(opening).await?;
-    let (write, report) = closing_write(store.read(run.into(), None).await?, stop)?;
-    match report.status() {
-        Status::Completed => lease.release().await?,
-        _ => _ = lease.write(write).await?,
+    let data = store.read(run.into(), None).await?;
+    let is_cancelled_twice = stop.kind() == StopKind::Cancelled
+        && data.summary.status() == RunStatus::Stopped
+        && data.summary.stop_kind() == Some(StopKind::Cancelled);
+
+    let (write, report) = closing_write(data, stop)?;
+    if is_cancelled_twice || report.status() == Status::Completed {
+        lease.release().await?;
+    } else {
+        lease.write(write).await?;
     }
     Ok(report)
 }

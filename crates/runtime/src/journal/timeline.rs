@@ -16,6 +16,7 @@ use super::{CallRow, Record, Row};
 use super::{RunStatus, RunSummary};
 use crate::base::approval::{Decision, Pending};
 use crate::base::key::{branch_of, in_order};
+use crate::base::stop::StopKind;
 use crate::base::usage::Usage;
 use crate::conversation::transcript::Entry;
 use crate::report::{Handoff, Path, Report, ReportFields};
@@ -314,6 +315,9 @@ impl Reader {
                 let outcome = match &decision {
                     Some(decision) if decision.is_approved() => Ok(decision.to_string()),
                     Some(decision) => Err(decision.to_string()),
+                    None if self.timeline.summary.stop_kind() == Some(StopKind::Cancelled) => {
+                        Ok("was not decided before the run was cancelled".into())
+                    }
                     None => Ok(format!("awaits a decision, as item {}", pending.id())),
                 };
                 let act = act(

@@ -2,6 +2,7 @@
 //! different servers: nothing is set or prepared for a session, and every statement is inside a transaction.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use sqlx::pool::PoolConnection;
@@ -44,6 +45,8 @@ impl Pools {
             PgPoolOptions::new()
                 .max_connections(connections)
                 .acquire_timeout(ACQUIRE_TIME)
+                // The store says in its own words what it waits for.
+                .acquire_slow_threshold(Duration::MAX)
                 .idle_timeout(None)
                 .max_lifetime(None)
                 .test_before_acquire(false)

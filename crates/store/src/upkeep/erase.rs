@@ -5,20 +5,26 @@ use std::time::Duration;
 
 use handoff_runtime::internal::store::{SummaryFields, store_error, summary_fields};
 use handoff_runtime::{RunStatus, RunSummary, StopKind, StoreError, StoreErrorKind};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::pace::Pace;
 use super::{delete_content, log};
-use crate::database::transact;
+use crate::database::{Database, transact};
 use crate::fault::Fault;
 use crate::sql::{Sql, statement};
+use crate::takeover::request_cancel;
 use crate::{Filter, Store, content, json, ledger};
 
 /// How long a reader of SQLite's log is waited for.
 const READER_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a live run is waited for. Its process hears of a cancel with its next heartbeat.
+const DRIVER_PATIENCE: Duration = Duration::from_secs(3);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 pub(super) async fn erase(store: &Store, owner: &str) -> Result<u64, StoreError> {
     let database = &store.0;
+    cancel_running(database, owner).await?;
+
     let columns = format!("{}, r.summary, r.started", content::status_expression());
 
     let mut pace = Pace::new(database);
@@ -57,6 +63,24 @@ pub(super) async fn erase(store: &Store, owner: &str) -> Result<u64, StoreError>
         return Err(store_error(StoreErrorKind::Unavailable, message));
     }
     Ok(erased)
+}
+
+/// Gives the runs' processes a moment to end them. One that is slower finds that it can write no more.
+async fn cancel_running(database: &Database, owner: &str) -> Result<(), StoreError> {
+    let filter = Filter::new().owner(owner).status(RunStatus::Running);
+    let select = || filter.select("r.id", u32::MAX);
+
+    for run in transact!(database, Read, |sql| select().texts(sql))? {
+        request_cancel(database, &run).await?;
+    }
+    let give_up_at = Instant::now() + DRIVER_PATIENCE;
+    while Instant::now() < give_up_at {
+        if transact!(database, Read, |sql| select().texts(sql))?.is_empty() {
+            break;
+        }
+        sleep(LOOK_AGAIN_AFTER).await;
+    }
+    Ok(())
 }
 
 /// Gives the leases that it has ended.

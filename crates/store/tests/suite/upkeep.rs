@@ -1,18 +1,19 @@
 use std::time::{Duration, SystemTime};
 
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
-use handoff_runtime::{Edge, Limits, Part, Request, RunStatus};
+use handoff_runtime::{Edge, Limits, Part, Request, RunStatus, StopKind};
 use handoff_store::{Filter, Store};
 use serde_json::json;
 use sqlx::{Connection, Executor};
 
-use crate::support::{Place, agent, assert_says, naming};
+use crate::support::{Place, agent, assert_says, naming, until};
 
 on_both!(
     runs_are_filtered_and_added_up,
     erasing_takes_one_owners_content_and_keeps_the_totals,
     pruning_spares_what_is_paused_and_leaves_nothing_else,
     an_erased_run_that_was_paused_has_ended_and_can_be_pruned,
+    erasing_cuts_off_a_call_in_flight_in_another_process,
     an_attachment_goes_with_the_last_run_that_has_it,
     many_runs_of_one_millisecond_are_all_added_up_and_pruned,
 );
@@ -191,6 +192,18 @@ async fn an_erased_run_that_was_paused_has_ended_and_can_be_pruned(place: Place)
         .execute("UPDATE handoff_runs SET status = 'paused' WHERE id = 'four'")
         .await;
     assert_eq!(store.prune(&Filter::new().owner("bo")).await.unwrap(), 2);
+}
+
+async fn erasing_cuts_off_a_call_in_flight_in_another_process(place: Place) {
+    let model = naming().latency(Duration::from_secs(3600));
+    let runtime = place.runtime([agent("a")], &model).await;
+    let run = runtime.run(Request::new("Secret.").owner("ana")).detach();
+    until(async || model.requests().len() == 1).await;
+
+    assert_eq!(place.open().await.erase("ana").await.unwrap(), 1);
+
+    assert_eq!(run.await.unwrap_err().kind(), StopKind::Cancelled);
+    assert!(!place.content().await.contains("Secret"));
 }
 
 async fn an_attachment_goes_with_the_last_run_that_has_it(place: Place) {

@@ -255,6 +255,8 @@ fn compile(source: &str) -> Result<Compiled, String> {
     // A loop could nest a value in it without end, and dropping that would overflow the stack.
     environment.remove_global("namespace");
     environment.add_filter("tojson", tojson);
+    environment.add_filter("join", size::join);
+    environment.add_filter("string", size::string);
     environment.set_formatter(|output, state, value| {
         size::check_printable(value)?;
         minijinja::escape_formatter(output, state, value)

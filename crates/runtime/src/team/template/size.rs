@@ -5,14 +5,16 @@
 
 use std::collections::HashMap;
 
-use minijinja::value::ValueKind;
-use minijinja::{Error, ErrorKind, Value};
+use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
+use minijinja::{Error, ErrorKind, State, Value};
 
 /// The most items in a value that assignments build, and how deep it may be.
 const MAX_ITEMS: u64 = 1_000_000;
 const MAX_DEPTH: u64 = 500;
 /// The fuel would not pay for printing more.
 const MAX_PRINTED_BYTES: usize = 4_000_000;
+/// Nor for joining more.
+const MAX_JOINED_BYTES: usize = 64_000_000;
 
 /// Filters that put what they are given into lists.
 const NESTING_FILTERS: [&str; 6] = ["batch", "dictsort", "groupby", "items", "slice", "zip"];
@@ -105,7 +107,7 @@ fn split_assignment<'a, 't>(tokens: &'t [&'a str]) -> (Vec<&'a str>, &'t [&'a st
 
 fn bound_of(value: &[&str], bounds: &HashMap<&str, Bound>) -> Bound {
     // Each part between these signs may be an item of its own, and is as large as the largest variable in it.
-    let parts = value.split(|token| matches!(*token, "," | "[" | "{"));
+    let parts = value.split(|token| matches!(*token, "," | "[" | "{" | "+"));
     let items_of = |part: &[&str]| {
         let variables = part.iter().filter_map(|token| bounds.get(token));
         variables.map(|bound| bound.items).max().unwrap_or(1)
@@ -136,7 +138,25 @@ fn bound_of(value: &[&str], bounds: &HashMap<&str, Bound>) -> Bound {
 
 /// Fails on a list or a map that is too large or too deep to print, however it was made.
 pub(super) fn check_printable(value: &Value) -> Result<(), Error> {
-    let mut room = MAX_PRINTED_BYTES;
+    check_within(value, MAX_PRINTED_BYTES)
+}
+
+/// The engine's own filter writes the whole text before it counts the fuel.
+pub(super) fn string(state: &State, value: &Value) -> Result<Value, Error> {
+    check_printable(value)?;
+    minijinja::filters::string(state, value)
+}
+
+/// The engine's own filter counts only what it puts between the items.
+pub(super) fn join(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let arguments = arguments.into_values();
+    if let Some(items) = arguments.first() {
+        check_within(items, MAX_JOINED_BYTES)?;
+    }
+    Value::from_function(minijinja::filters::join).call(state, &arguments)
+}
+
+fn check_within(value: &Value, mut room: usize) -> Result<(), Error> {
     if is_container(value) && !fits(value, MAX_DEPTH, &mut room) {
         return Err(ErrorKind::OutOfFuel.into());
     }
