@@ -57,11 +57,15 @@ impl Launch {
             self.cancel.clone(),
         );
         // A run that is cancelled while it opens ends as cancelled in the store too, when its lease is dropped.
-        tokio::select! {
+        let stored = tokio::select! {
             biased;
-            opened = opening => opened,
-            () = self.cancel.cancelled() => Err(cancelled()),
+            opened = opening => opened?,
+            () = self.cancel.cancelled() => return Err(cancelled()),
+        };
+        if self.cancel.is_cancelled() && stored.final_ending().is_none() {
+            return Err(cancelled());
         }
+        Ok(stored)
     }
 
     /// Fails with all that is wrong with the request itself.
