@@ -83,6 +83,24 @@ async fn usage_that_does_not_add_up_is_never_read_the_cheap_way() {
         ),
         (
             chat_usage(
+                100,
+                10,
+                json!({"total_tokens": 110, "cost": 0.01, "completion_tokens_details": {"reasoning_tokens": 11}}),
+            ),
+            100,
+            10,
+        ),
+        (
+            chat_usage(
+                100,
+                10,
+                json!({"cost": 0.01, "completion_tokens_details": reasoning}),
+            ),
+            100,
+            1910,
+        ),
+        (
+            chat_usage(
                 1000,
                 10,
                 json!({"total_tokens": 1810, "prompt_tokens_details": cached}),

@@ -19,6 +19,8 @@ pub(super) struct Counts {
     /// The cache is under Anthropic's keys, which count it beside the input unless a gateway has added it in.
     pub cache_may_be_beside: bool,
     pub reasoning: u64,
+    /// The report says what the call cost.
+    pub has_cost: bool,
 }
 
 /// A count that is there and makes sense.
@@ -65,6 +67,7 @@ impl Counts {
                 output_details.get("reasoning_tokens"),
                 usage.get("reasoning_tokens"),
             ]),
+            has_cost: false,
         }
     }
 
@@ -82,8 +85,13 @@ impl Counts {
             input = input.saturating_add(cached);
         }
 
+        // OpenRouter's count of reasoning can pass the output that it is part of. Where a total and a cost vouch for
+        // the output, no part of the bill can be hidden.
+        let is_vouched_for =
+            self.has_cost && self.total == Some(input.saturating_add(stated_output));
+
         // Some count reasoning beside the output, or only in the total. It is billed as output all the same.
-        let by_parts = if self.reasoning > stated_output {
+        let by_parts = if self.reasoning > stated_output && !is_vouched_for {
             stated_output.saturating_add(self.reasoning)
         } else {
             stated_output
@@ -108,8 +116,13 @@ pub(super) fn openai_usage(usage: &Seen<'_>) -> Option<Tokens> {
     if !usage.is_object() {
         return None;
     }
-    let tokens = Counts::of_openai(usage).tokens()?;
-    Some(match reported_cost(usage) {
+    let cost = reported_cost(usage);
+    let counts = Counts {
+        has_cost: cost.is_some(),
+        ..Counts::of_openai(usage)
+    };
+    let tokens = counts.tokens()?;
+    Some(match cost {
         Some(cost) => tokens.with_cost(cost),
         None => tokens,
     })

@@ -105,6 +105,7 @@ impl GeminiDecoder {
             cache_write: 0,
             cache_may_be_beside: false,
             reasoning: thoughts,
+            has_cost: false,
         };
         let tokens = counts.tokens()?;
         let is_whole = !self.has_answered || answer > 0 || (total.is_some() && tokens.output() > 0);
