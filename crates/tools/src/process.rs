@@ -58,6 +58,7 @@ impl Group {
     }
 
     /// Asks them to end.
+    #[cfg(feature = "mcp")]
     pub(crate) fn terminate(&self) {
         signal(self.id, false);
     }
