@@ -43,9 +43,9 @@ pub use handoff_runtime::{
     Expert, Experts, FallbackOn, Forecast, ForecastCall, Handoff, History, Inherit, Limits, Loop,
     Media, ModelConfig, NextTurn, OnDepth, OnError, OnMax, OnOverflow, Orchestrator, Parallel,
     Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder, Price, Report, Request, Resume,
-    Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError, SoftLanding,
-    Status, Step, Stop, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology,
-    TopologyBuilder, Totals, Usage, Usd, WhenUnsure, Window, Withheld, testing, tool,
+    Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError, Shortfall,
+    SoftLanding, Status, Step, Stop, StopDetail, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec,
+    Topology, TopologyBuilder, Totals, Usage, Usd, WhenUnsure, Window, Withheld, testing, tool,
 };
 
 /// What it takes to implement a model or an embedder of your own.
@@ -131,7 +131,9 @@ pub mod config {
 #[cfg(feature = "sqlite")]
 pub mod store {
     pub use handoff_runtime::{EdgeUse, RunStatus, RunSummary, StoreError, StoreErrorKind};
-    pub use handoff_store::{Changes, Costs, Filter, Store, StoredRun};
+    pub use handoff_store::{
+        Changes, Costs, Filter, GroupBy, PoolBalance, PoolChange, RecordedChange, Store, StoredRun,
+    };
 }
 
 /// A whole team as one agent: A2A, an OpenAI-compatible API and MCP on one port.
@@ -231,4 +233,5 @@ pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/budgets.md"))]
 #[doc = include_str!("../docs/clouds.md")]
+#[cfg_attr(feature = "sqlite", doc = include_str!("../docs/pools.md"))]
 struct Manual;

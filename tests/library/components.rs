@@ -198,3 +198,34 @@ async fn the_input_bound_holds_against_a_real_tokenizer() {
         assert!((1000..=bound).contains(&tokens));
     }
 }
+
+#[tokio::test]
+#[ignore = "components: needs llama-server"]
+async fn llama_cpp_counts_a_request_as_it_then_meters_it() {
+    for provider in [Provider::OpenAiChat, Provider::Anthropic] {
+        let (recorder, _installed) = crate::support::recorder::Recorder::install();
+        let model = HttpModel::builder(provider, "smollm2")
+            .base_url(format!("{}/v1", address("HANDOFF_TEST_LLAMA_URL")));
+        let model = ModelConfig::new(model.count_tokens(true).build().unwrap())
+            .temperature(0.0)
+            .max_output_tokens(100);
+        let text = "The international telecommunications organization recommended immediate improvements. ".repeat(25);
+        let reader = agent("a").instructions("Reply with the one word: done.");
+
+        // By its bytes it would need over 3,000.
+        let ending = runtime([reader], model, Limits::new().tokens(1000))
+            .run(text)
+            .await;
+
+        let usage = crate::support::report_of(&ending).usage();
+        let counted = &recorder.named("count_tokens smollm2").fields["handoff.counted_tokens"];
+        println!(
+            "{provider}: counted {counted}, metered {}",
+            usage.input_tokens()
+        );
+        assert_eq!(
+            (counted, usage.calls()),
+            (&usage.input_tokens().to_string(), 1)
+        );
+    }
+}

@@ -12,7 +12,7 @@ use handoff::model::{ModelError, ModelErrorKind, ModelRequest};
 use handoff::store::Store;
 use handoff::testing::ScriptedModel;
 use handoff::{
-    Decision, FallbackOn, Limits, ModelConfig, PendingKind, Report, Request, Runtime,
+    Caps, Decision, FallbackOn, Limits, ModelConfig, PendingKind, Pool, Report, Request, Runtime,
     RuntimeBuilder, Status, StopKind, Topology,
 };
 use parking_lot::Mutex;
@@ -85,6 +85,8 @@ impl World {
             FallbackOn::RateLimit,
             FallbackOn::Refusal,
         ];
+        // A cap is at stake, so a call that breaks off is followed by a probe.
+        let pool = Pool::new("team", Caps::new().tokens(u64::MAX / 2));
         Runtime::builder(self.topology.clone())
             .model(
                 ModelConfig::new(self.primary.clone())
@@ -93,7 +95,7 @@ impl World {
                     .fallback_on(triggers),
             )
             .alias("spare", self.spare.clone())
-            .limits(Limits::new().depth(8).calls(10_000))
+            .limits(Limits::new().depth(8).calls(10_000).pool(&pool))
             .dep(self.tool_runs.clone())
     }
 

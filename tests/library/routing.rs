@@ -245,6 +245,13 @@ async fn an_endpoints_calls_are_budgeted_journaled_and_cached() {
     );
     builder(agent("tech"), None).replay("r").await.unwrap();
 
+    // The chat model is free, so all that is forecast is the embedder's.
+    let forecast = builder(agent("tech"), Some(Price::new(Usd::dollars(10), Usd::ZERO)))
+        .forecast(4)
+        .unwrap();
+    assert!(forecast.worst_case().cost().unwrap() >= report.cost());
+    assert!(forecast.smallest_cap().unwrap() > Usd::cents(1));
+
     runtime(agent("tech").examples(["It crashed."]))
         .run("tech")
         .await

@@ -3,6 +3,7 @@
 //! `HANDOFF_SIMULATION_CASES` sets the number of cases.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use handoff::{
     Caps, Limits, ModelConfig, Pool, Price, Report, Request, Runtime, SoftLanding, Totals, Usd,
 };
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::generate::{self, Features, misbehave};
 use crate::support::odd;
@@ -58,6 +59,30 @@ struct Provider {
     run: u64,
     /// It runs the tool `look` itself.
     hosts: bool,
+    /// While it lasts, every call is billed and then fails with no word of its usage.
+    outage: Range<Instant>,
+    /// The runs of one case share a breaker for the model that has the outage, and one for the other.
+    endpoint: String,
+}
+
+/// The provider reads so many bytes as a token in this run. With more than one, a hold from a meter is the tighter.
+fn bytes_a_token(run: u64) -> usize {
+    if run % 3 == 2 { 4 } else { 1 }
+}
+
+/// A token for every byte or every few, and all of the framing that is allowed for.
+fn prompt_tokens(request: &ModelRequest, bytes_a_token: usize) -> u64 {
+    let tool_bytes = |tool: &handoff::ToolSpec| {
+        tool.name().len() + tool.description().len() + tool.parameters().to_string().len()
+    };
+    let tools: usize = request.tools().iter().map(tool_bytes).sum();
+    let parts_of = |message: &Message| match message {
+        Message::User(parts) => parts.len(),
+        Message::Assistant(_) => 1,
+    };
+    let parts: usize = request.messages().iter().map(parts_of).sum();
+    let bytes = request.system().len() + request.text().len() + tools + 40 * parts;
+    (1024 + bytes / bytes_a_token) as u64
 }
 
 impl Model for Provider {
@@ -68,7 +93,12 @@ impl Model for Provider {
                 .cache_write(Usd::dollars(write))
         };
         let info = ModelInfo::new("simulated", "dearest")
-            .price(Some(price(RATES[0]).above(LONG, price(RATES[1]))));
+            .price(Some(price(RATES[0]).above(LONG, price(RATES[1]))))
+            .server(
+                format!("{} {:?}", self.endpoint, std::thread::current().id()),
+                self.outage.is_empty().into(),
+            )
+            .counts_tokens(self.run % 2 == 1);
         if self.hosts {
             info.hosts("look", Usd::micros(FEE))
         } else {
@@ -79,6 +109,7 @@ impl Model for Provider {
     async fn call(&self, request: &ModelRequest, _: &mut Draft<'_>) -> Result<Reply, ModelError> {
         let mut random = self.random.lock().fork();
         let fault = random.u8(..24);
+        let is_down = self.outage.contains(&Instant::now());
         if let Some(kind) = [
             ModelErrorKind::RateLimit,
             ModelErrorKind::Server,
@@ -91,27 +122,7 @@ impl Model for Provider {
         if fault == 8 {
             return odd::refusal_to_start(&mut random);
         }
-        // A token for every byte, and all of the framing that is allowed for.
-        let tools: usize = request
-            .tools()
-            .iter()
-            .map(|tool| {
-                tool.name().len() + tool.description().len() + tool.parameters().to_string().len()
-            })
-            .sum();
-        let parts: usize = request
-            .messages()
-            .iter()
-            .map(|message| {
-                if let Message::User(parts) = message {
-                    parts.len()
-                } else {
-                    1
-                }
-            })
-            .sum();
-        let prompt =
-            (1024 + request.system().len() + request.text().len() + tools + 40 * parts) as u64;
+        let prompt = prompt_tokens(request, bytes_a_token(self.run));
         // Each pass reads the prompt and every result so far.
         let uses: u64 = request
             .hosted_tools()
@@ -157,6 +168,7 @@ impl Model for Provider {
                 .with_uses("look", uses),
         );
         match fault {
+            _ if is_down => Err(ModelError::new(ModelErrorKind::Server, "HTTP 504").billed(None)),
             4 => Err(ModelError::new(ModelErrorKind::Cut, "cut")),
             5 => Err(ModelError::new(ModelErrorKind::Server, "failed late").billed(Some(usage))),
             6 => Ok(reply),
@@ -164,6 +176,15 @@ impl Model for Provider {
             9..18 if uses == 0 => odd::over_the_wire(&mut random, &reply, &usage),
             _ => Ok(reply.with_usage(usage)),
         }
+    }
+
+    /// It is up to 4% too low, or fails.
+    async fn count_tokens(&self, request: &ModelRequest) -> Result<u64, ModelError> {
+        let mut random = self.random.lock().fork();
+        if random.u8(..4) == 0 {
+            return Err(ModelError::new(ModelErrorKind::Server, "no count"));
+        }
+        Ok(prompt_tokens(request, bytes_a_token(self.run)) * random.u64(96..=100) / 100)
     }
 }
 
@@ -180,6 +201,37 @@ fn caps(random: &mut Rng, scale: u64) -> Bill {
         tokens: cap(40_000),
         calls: cap(20),
     }
+}
+
+fn pool_caps(cap: Bill) -> Caps {
+    Caps::new()
+        .cost(Usd::micros(cap.micros))
+        .tokens(cap.tokens)
+        .calls(cap.calls)
+}
+
+/// Changes the pool's caps a few times while its runs go on. Gives the most that may be billed in the end: the last
+/// caps, or what had been spent and held when they were set.
+async fn change_caps(pool: &Pool, first: Bill, mut random: Rng, scale: u64) -> Bill {
+    let mut most = first;
+    for _ in 0..random.u8(..3) {
+        sleep(Duration::from_millis(random.u64(..6000))).await;
+        let (cap, balance) = (caps(&mut random, scale), pool.balance());
+        pool.set_caps(pool_caps(cap));
+
+        let (spent, held) = (balance.spent(), balance.held());
+        let committed = Bill {
+            micros: ((spent.cost() + held.cost()).to_f64() * 1e6).ceil() as u64,
+            tokens: spent.tokens() + held.tokens(),
+            calls: spent.calls() + held.calls(),
+        };
+        most = Bill {
+            micros: cap.micros.max(committed.micros.min(most.micros)),
+            tokens: cap.tokens.max(committed.tokens.min(most.tokens)),
+            calls: cap.calls.max(committed.calls.min(most.calls)),
+        };
+    }
+    most
 }
 
 fn limits(cap: Bill) -> Limits {
@@ -205,11 +257,14 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
         _ => random.u64(1..12),
     };
     let pool_cap = caps(&mut random, runs.div_ceil(3));
-    let pool_caps = Caps::new()
-        .cost(Usd::micros(pool_cap.micros))
-        .tokens(pool_cap.tokens)
-        .calls(pool_cap.calls);
-    let pool = Pool::new("pool", if admission { pool_caps } else { Caps::new() });
+    let pool = Pool::new(
+        "pool",
+        if admission {
+            pool_caps(pool_cap)
+        } else {
+            Caps::new()
+        },
+    );
     let topology = generate::topology(&mut random, FEATURES).topology;
     let bills = Arc::new(Mutex::new(
         (0..runs)
@@ -221,15 +276,24 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
         random.choice([64, 300, 2000, 8192]).unwrap(),
     );
 
+    let outage_begins = Instant::now() + Duration::from_millis(random.u64(..6000));
+    let outage = outage_begins
+        ..outage_begins + Duration::from_millis(random.u64(..2) * random.u64(..20_000));
+    let changing = change_caps(&pool, pool_cap, random.fork(), runs.div_ceil(3));
+
     let endings = (0..runs).map(|run| {
         let (mut random, cap) = (random.fork(), caps(&mut random, 1));
-        let provider = ModelConfig::new(Provider {
-            random: shared.clone(),
-            bills: bills.clone(),
-            run,
-            hosts: seed.is_multiple_of(4),
-        })
-        .max_output_tokens(max_output_tokens);
+        let provider = |outage| {
+            let provider = Provider {
+                random: shared.clone(),
+                bills: bills.clone(),
+                run,
+                hosts: seed.is_multiple_of(4),
+                outage,
+                endpoint: format!("case {seed}"),
+            };
+            ModelConfig::new(provider).max_output_tokens(max_output_tokens)
+        };
         let mut limits = if admission {
             limits(cap)
         } else {
@@ -239,16 +303,24 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
         if random.u8(..4) == 0 {
             limits = limits.soft_landing(SoftLanding::answer());
         }
+        let mut primary = provider(outage.clone());
+        if random.u8(..4) > 0 {
+            primary = primary.fallback("spare");
+        }
         let runtime = Runtime::builder(topology.clone())
-            .model(provider.clone().fallback("spare"))
-            .alias("spare", provider)
+            .model(primary)
+            .alias("spare", provider(outage_begins..outage_begins))
             .limits(limits)
             .build()
             .unwrap();
         async move {
             sleep(Duration::from_millis(random.u64(..2) * random.u64(..5000))).await;
-            let started =
-                runtime.run(Request::new("go ".repeat(random.usize(1..300))).run_id("run"));
+            let words = if random.u8(..4) == 0 {
+                random.usize(1000..4000)
+            } else {
+                random.usize(1..300)
+            };
+            let started = runtime.run(Request::new("go ".repeat(words)).run_id("run"));
             let (canceller, soon) = (
                 started.canceller(),
                 Duration::from_millis(random.u64(..8000)),
@@ -258,6 +330,9 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
                 1 => {
                     Some(tokio::join!(started, async { (sleep(soon).await, canceller.cancel()) }).0)
                 }
+                2 => Some(
+                    tokio::join!(started, async { (sleep(soon).await, canceller.hang_up()) }).0,
+                ),
                 _ => Some(started.await),
             };
             (
@@ -266,12 +341,14 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
             )
         }
     });
-    let endings: Vec<(Bill, Option<Report>)> = timeout(
+    let ending = timeout(
         Duration::from_secs(30 * 86_400),
         join_all(endings.collect::<Vec<_>>()),
-    )
-    .await
-    .map_err(|_| "a run never ended")?;
+    );
+    let (endings, pool_cap) = tokio::join!(ending, async {
+        if admission { changing.await } else { pool_cap }
+    });
+    let endings: Vec<(Bill, Option<Report>)> = endings.map_err(|_| "a run never ended")?;
     sleep(Duration::from_secs(1)).await;
 
     let (bills, balance) = (bills.lock(), pool.balance());
@@ -372,6 +449,8 @@ fn no_run_within_its_terms_exceeds_the_forecast() {
             bills: Arc::default(),
             run: 0,
             hosts: seed % 6 == 0,
+            outage: Instant::now()..Instant::now(),
+            endpoint: format!("forecast {seed}"),
         };
         let model = ModelConfig::new(Verbose(provider))
             .max_output_tokens(300)

@@ -7,8 +7,9 @@ use std::time::{Duration, SystemTime};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use handoff::Usd;
 use handoff::config::{FileError, TopologyFile};
+use handoff::store::GroupBy;
 
-use crate::values::{address, moment, pair, share};
+use crate::values::{address, group_by, moment, pair, share};
 
 /// Runs teams of LLM agents that stay on the graph and within their limits.
 #[derive(Parser)]
@@ -78,6 +79,11 @@ pub enum Command {
     },
     /// List stored runs, add up their cost, prune them, or erase an owner's content
     Runs(RunsArguments),
+    /// List the balances of pools, store a cap, or give spend back
+    Pools {
+        #[command(subcommand)]
+        action: Option<PoolsAction>,
+    },
     /// Print a stored run as a tree, or write it as a page
     Show {
         /// The run's id
@@ -307,7 +313,7 @@ pub struct RunsArguments {
     /// Only runs with this label
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     pub label: Vec<(String, String)>,
-    /// Only runs that started since then: a time ago such as 2h, a date, or a date and a time
+    /// Only runs that started since then: today, yesterday, a time ago such as 2h, a date, or a date and a time
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub since: Option<SystemTime>,
     /// Only runs that started before then
@@ -319,15 +325,103 @@ pub struct RunsArguments {
     /// List oldest first, and then add a line whenever a run starts or its status changes
     #[arg(long, short)]
     pub follow: bool,
+    /// The order of the list
+    #[arg(long, value_enum, ignore_case = true, conflicts_with = "follow")]
+    pub sort: Option<Order>,
+    /// For `cost`: a row for each owner, model, agent, day or label:NAME
+    #[arg(long, value_name = "WHAT", value_parser = group_by)]
+    pub by: Option<GroupBy>,
+    /// For `cost --by`: print CSV
+    #[arg(long, requires = "by", conflicts_with = "json")]
+    pub csv: bool,
+    /// For `prune`: say how many runs would go, and delete none
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Order {
+    /// Newest first
+    Started,
+    /// Dearest first
+    Cost,
+}
+
+#[derive(Subcommand)]
+pub enum PoolsAction {
+    /// List every balance. This is the default
+    List,
+    /// Store a cap, which replaces the file's in every process at once
+    Set {
+        #[command(flatten)]
+        change: ChangeFlags,
+        #[command(flatten)]
+        caps: CapFlags,
+    },
+    /// Give back spend of the current window
+    Credit {
+        #[command(flatten)]
+        change: ChangeFlags,
+        #[command(flatten)]
+        amount: CreditFlags,
+    },
+    /// List every change, with who made it and why
+    Log,
+}
+
+#[derive(Args)]
+pub struct ChangeFlags {
+    /// The pool's name
+    pub name: String,
+    /// Only this owner's balance
+    #[arg(long, value_name = "NAME")]
+    pub owner: Option<String>,
+    /// Who makes the change. The default is your login name
+    #[arg(long, value_name = "NAME")]
+    pub by: Option<String>,
+    /// Why
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+}
+
+#[derive(Args)]
+#[group(required = true)]
+pub struct CapFlags {
+    /// The cap on money, as in 50
+    #[arg(long, value_name = "USD", allow_negative_numbers = true)]
+    pub cost: Option<Usd>,
+    /// The cap on tokens, input and output together
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub tokens: Option<u64>,
+    /// The cap on model calls
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub calls: Option<u64>,
+    /// The cap on time in model calls, as in 2h
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true, value_parser = TopologyFile::parse_duration)]
+    pub time: Option<Duration>,
+    /// Remove the stored caps, so that the file's hold again
+    #[arg(long, conflicts_with_all = ["cost", "tokens", "calls", "time"])]
+    pub unset: bool,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct CreditFlags {
+    /// This much money, as in 2.50
+    #[arg(long, value_name = "USD", allow_negative_numbers = true)]
+    pub cost: Option<Usd>,
+    /// All that was only estimated. With no --owner, every owner's
+    #[arg(long)]
+    pub estimated: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Action {
-    /// List them, newest first
+    /// List them
     List,
-    /// Add up what they used, by agent and by edge
+    /// Add up what they used, pruned ones too: by agent and by edge, or as --by says
     Cost,
-    /// Delete them. It needs --before
+    /// Delete them, and keep their totals. It needs --before
     Prune,
     /// Erase all content of --owner, and keep the totals
     Erase,

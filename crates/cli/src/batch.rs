@@ -5,14 +5,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use futures::StreamExt;
-use handoff::{Canceller, Limits, Pool, Report, Request, Scope, StopKind};
+use handoff::store::{Filter, PoolChange};
+use handoff::{Canceller, Caps, Limits, Pool, Report, Request, Scope, StopKind};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::arguments::{BatchArguments, Global};
 use crate::batch_file::{self, Line};
+use crate::run::with_earlier_caps;
 use crate::runner::Runner;
+use crate::stored::login;
 use crate::terminal::{self, counted, note, out};
 use crate::{Exit, Refusal, artefacts, ending};
 
@@ -87,7 +90,21 @@ pub async fn batch(arguments: BatchArguments, global: &Global) -> Result<Exit, R
         (request.run_id(&id).limits(Limits::new().pool(&pool)), id)
     });
 
-    let mut runner = Runner::start(file, global.any_store().await?, output.clone(), global).await?;
+    let store = global.any_store().await?;
+    let file = match store
+        .runs(&Filter::new().label("batch", &name), 1)
+        .await?
+        .first()
+    {
+        Some(latest) => with_earlier_caps(file, &store, latest.run_id()).await?,
+        None => file,
+    };
+    let mut runner = Runner::start(file, store, output.clone(), global).await?;
+    if caps != Caps::new() {
+        // Stored, so that they hold for a rerun without the flags, and for a resume of one of its runs.
+        let change = PoolChange::set_caps(caps, login()).because("the flags of `handoff batch`");
+        runner.store.change_pool(&name, change).await?;
+    }
     if let Err(exit) = runner.warm_up().await {
         return Ok(runner.finish(exit).await);
     }

@@ -8,11 +8,13 @@ mod chat;
 mod check;
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;
+mod costs;
 mod ending;
 mod eval;
 mod graph;
 mod input;
 mod live;
+mod pools;
 mod process;
 mod run;
 mod runner;
@@ -153,13 +155,14 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
             setup,
             text_bytes,
             by_meaning,
-        } => block_on(check::check(&setup, text_bytes, by_meaning, global.json))?,
+        } => block_on(check::check(&setup, text_bytes, by_meaning, global))?,
         Command::Graph {
             file,
             format,
             traffic,
         } => block_on(graph::graph(&file, format, traffic, global))?,
         Command::Runs(arguments) => block_on(runs::runs(arguments, global))?,
+        Command::Pools { action } => block_on(pools::pools(action, global))?,
         Command::Show { run, html } => block_on(stored::show(&run, html.as_deref(), global))?,
         Command::Cancel { run } => block_on(stored::cancel(&run, global))?,
         Command::Approve(arguments) => {

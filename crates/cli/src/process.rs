@@ -1,7 +1,9 @@
 //! What the process itself provides: threads, signals, telemetry and the user's store.
 
+use std::path::PathBuf;
+
 use handoff::SetupError;
-use handoff::store::Store;
+use handoff::store::{Store, StoreError};
 use handoff::telemetry::Telemetry;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -70,14 +72,27 @@ impl Global {
                 "name a file with --store, or give `--store off`",
             )
         };
-        let place = match self.store.as_deref().filter(|place| !place.is_empty()) {
-            Some(place) => place.into(),
-            None => dirs::data_local_dir()
-                .ok_or_else(no_folder)?
-                .join("handoff")
-                .join("runs.db"),
-        };
-        Ok(Store::open(place).await?)
+        Ok(Store::open(self.store_place().ok_or_else(no_folder)?).await?)
+    }
+
+    /// The lasting store, unless opening it would create it.
+    pub async fn existing_store(&self) -> Result<Option<Store>, StoreError> {
+        match self.store_place() {
+            Some(place)
+                if !self.is_store_off()
+                    && (place.exists() || place.to_string_lossy().contains("://")) =>
+            {
+                Store::open(place).await.map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn store_place(&self) -> Option<PathBuf> {
+        match self.store.as_deref().filter(|place| !place.is_empty()) {
+            Some(place) => Some(place.into()),
+            None => Some(dirs::data_local_dir()?.join("handoff").join("runs.db")),
+        }
     }
 
     /// With the store off, one in memory, so that approvals on a terminal still work.

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use handoff::config::TopologyFile;
+use handoff::store::{Store, StoreError, StoreErrorKind};
 use handoff::{Event, Request, SetupError};
 
 use crate::arguments::{Global, OutputFlags, Overrides, RunArguments, StoredFile};
@@ -19,7 +20,8 @@ pub async fn run(arguments: RunArguments, global: &Global) -> Result<Exit, Refus
         session,
         output,
     } = arguments;
-    let (file, attachments) = (setup.read()?, flags.attachments()?);
+    let mut file = setup.read()?;
+    let attachments = flags.attachments()?;
     let text = match input.filter(|input| input != "-") {
         Some(text) => text,
         None => {
@@ -47,9 +49,25 @@ pub async fn run(arguments: RunArguments, global: &Global) -> Result<Exit, Refus
     } else {
         global.any_store().await?
     };
+    if let Some(id) = &flags.run_id {
+        file = with_earlier_caps(file, &store, id).await?;
+    }
     let mut runner = Runner::start(file, store, output, global).await?;
     let exit = runner.turn(runner.runtime.run(request)).await;
     Ok(runner.finish(exit).await)
+}
+
+/// A cap that a flag has set for a run holds until another flag changes it.
+pub async fn with_earlier_caps(
+    file: TopologyFile,
+    store: &Store,
+    run_id: &str,
+) -> Result<TopologyFile, StoreError> {
+    match store.run(run_id, None).await {
+        Ok(run) => Ok(file.caps_of(&run)),
+        Err(error) if error.kind() == StoreErrorKind::NotFound => Ok(file),
+        Err(error) => Err(error),
+    }
 }
 
 pub async fn resume(

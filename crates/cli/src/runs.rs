@@ -1,15 +1,15 @@
 //! `handoff runs`: many stored runs.
 
-use handoff::store::{Costs, Filter, RunStatus, RunSummary, Store, StoreErrorKind};
-use handoff::{SetupError, Usage};
+use handoff::SetupError;
+use handoff::store::{Filter, RunStatus, RunSummary, Store, StoreErrorKind};
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
-use crate::arguments::{Action, Global, RunsArguments, State};
-use crate::terminal::{self, counted, grouped, money, note, out, out_if_read, table};
-use crate::{Refusal, process};
+use crate::arguments::{Action, Global, Order, RunsArguments, State};
+use crate::terminal::{self, counted, local_time, money, note, out, out_if_read, table};
+use crate::{Refusal, costs, process};
 
-const COST_COLUMN: usize = 3;
+const COST_COLUMN: usize = 4;
 
 impl RunsArguments {
     fn filter(&self) -> Filter {
@@ -51,6 +51,26 @@ impl RunsArguments {
         filter
     }
 
+    /// Fails on a flag that belongs to another action. `erase --dry-run` must not erase.
+    fn check_flags(&self) -> Result<(), SetupError> {
+        let flags = [
+            (self.follow, "--follow", Action::List, "runs"),
+            (self.sort.is_some(), "--sort", Action::List, "runs"),
+            (self.by.is_some(), "--by", Action::Cost, "runs cost"),
+            (self.dry_run, "--dry-run", Action::Prune, "runs prune"),
+        ];
+        match flags
+            .into_iter()
+            .find(|(is_given, _, action, _)| *is_given && *action != self.action)
+        {
+            Some((_, flag, _, command)) => Err(SetupError::new(
+                format!("only `handoff {command}` takes {flag}"),
+                format!("leave out {flag}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// The owner to erase, if that is all that was given.
     fn only_owner(&self) -> Option<&str> {
         let has_more = self.status.is_some()
@@ -66,9 +86,7 @@ impl RunsArguments {
 }
 
 pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refusal> {
-    if arguments.follow && arguments.action != Action::List {
-        return Err(SetupError::new("only the list can be followed", "leave out --follow").into());
-    }
+    arguments.check_flags()?;
     let store = global.lasting_store().await?;
     let filter = arguments.filter();
     if arguments.follow {
@@ -77,10 +95,16 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
 
     let (json, words) = match arguments.action {
         Action::List => {
-            let runs = store.runs(&filter, arguments.limit).await?;
+            let (runs, which) = match arguments.sort.unwrap_or(Order::Started) {
+                Order::Started => (store.runs(&filter, arguments.limit).await?, "latest"),
+                Order::Cost => (
+                    store.dearest_runs(&filter, arguments.limit).await?,
+                    "dearest",
+                ),
+            };
             if runs.len() == arguments.limit as usize {
                 note(&format!(
-                    "the latest {}; --limit shows more",
+                    "the {which} {}; --limit shows more",
                     arguments.limit
                 ));
             }
@@ -93,10 +117,21 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
                 },
             )
         }
-        Action::Cost => {
-            let costs = store.costs(&filter).await?;
-            (json!(costs), breakdown(&costs))
-        }
+        Action::Cost => match &arguments.by {
+            Some(by) => {
+                let costs = store.costs_by(&filter, by).await?;
+                let words = if arguments.csv {
+                    costs::as_csv(&costs, by)
+                } else {
+                    costs::in_groups(&costs, by)
+                };
+                (json!(costs), words)
+            }
+            None => {
+                let costs = store.costs(&filter).await?;
+                (json!(costs), costs::by_agent_and_edge(&costs))
+            }
+        },
         Action::Prune => {
             let no_time = || {
                 SetupError::new(
@@ -105,10 +140,14 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
                 )
             };
             arguments.before.ok_or_else(no_time)?;
-            let pruned = store.prune(&filter).await?;
+            let (pruned, verb) = if arguments.dry_run {
+                (store.prunable(&filter).await?, "would prune")
+            } else {
+                (store.prune(&filter).await?, "pruned")
+            };
             (
-                json!({"pruned": pruned}),
-                format!("pruned {}", counted(pruned, "run")),
+                json!({"pruned": pruned, "dry_run": arguments.dry_run}),
+                format!("{verb} {}", counted(pruned, "run")),
             )
         }
         Action::Erase => {
@@ -180,7 +219,7 @@ struct LiveTable {
 
 impl LiveTable {
     fn new() -> Self {
-        let widths = [36, 16, 19, 9, 28, 0];
+        let widths = [36, 16, 9, 19, 9, 28, 0];
         Self {
             widest: widths.map(|width| "-".repeat(width)).into(),
         }
@@ -210,15 +249,14 @@ fn list(runs: &[RunSummary]) -> String {
 }
 
 fn head() -> Vec<String> {
-    ["run", "started", "status", "cost", "path", "request"]
-        .map(Into::into)
-        .into()
+    [
+        "run", "started", "owner", "status", "cost", "path", "request",
+    ]
+    .map(Into::into)
+    .into()
 }
 
 fn row(run: &RunSummary) -> Vec<String> {
-    let started = jiff::Timestamp::try_from(run.started())
-        .unwrap_or_default()
-        .to_zoned_datetime(jiff::tz::TimeZone::system());
     let status = match run.stop_kind() {
         Some(kind) if run.status() != RunStatus::Paused => format!("{} ({kind})", run.status()),
         _ => run.status().to_string(),
@@ -231,51 +269,13 @@ fn row(run: &RunSummary) -> Vec<String> {
         true => "(erased)".into(),
         false => run.input_preview().chars().take(40).collect(),
     };
-    let started = started.strftime("%Y-%m-%d %H:%M").to_string();
     vec![
         run.run_id().into(),
-        started,
+        local_time(run.started()),
+        run.owner().unwrap_or("-").into(),
         status,
         money(run.usage()),
         path,
         request,
     ]
-}
-
-fn breakdown(costs: &Costs) -> String {
-    let row = |name: String, count: u64, usage: Usage| {
-        vec![
-            name,
-            grouped(count),
-            grouped(usage.input_tokens()),
-            grouped(usage.output_tokens()),
-            money(usage),
-        ]
-    };
-    let section = |name: &str, count: &str, rows: Vec<Vec<String>>| {
-        let head = [name, count, "tokens in", "tokens out", "cost"]
-            .map(Into::into)
-            .to_vec();
-        table(&[vec![head], rows].concat(), &[1, 2, 3, 4])
-    };
-    let agents = costs
-        .usage_by_agent()
-        .map(|(agent, usage)| row(agent.into(), usage.calls(), usage));
-    let total = row(
-        format!("all, in {}", counted(costs.run_count(), "run")),
-        costs.usage().calls(),
-        costs.usage(),
-    );
-    let edges = costs.edges().iter().map(|edge| {
-        row(
-            format!("{} -> {}", edge.from(), edge.to()),
-            edge.uses(),
-            edge.usage(),
-        )
-    });
-    format!(
-        "{}\n\n{}",
-        section("agent", "calls", agents.chain([total]).collect()),
-        section("edge", "uses", edges.collect())
-    )
 }

@@ -163,3 +163,10 @@ pub fn money(usage: Usage) -> String {
         format!("{}{cost}", if usage.estimated() { "~" } else { "" })
     })
 }
+
+/// To the minute, in this machine's time zone.
+pub fn local_time(time: std::time::SystemTime) -> String {
+    let time = jiff::Timestamp::try_from(time).unwrap_or_default();
+    let local = time.to_zoned_datetime(jiff::tz::TimeZone::system());
+    local.strftime("%Y-%m-%d %H:%M").to_string()
+}

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::SystemTime;
 
 use handoff::config::TopologyFile;
+use handoff::store::GroupBy;
 
 pub fn share(text: &str) -> Result<f64, &'static str> {
     let (number, whole) = text
@@ -38,6 +39,33 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.trim().into(), value.into()))
 }
 
+pub fn group_by(text: &str) -> Result<GroupBy, &'static str> {
+    let (word, label) = text.split_once(':').unwrap_or((text, ""));
+    match (&*word.trim().to_lowercase(), label.trim()) {
+        ("owner", "") => Ok(GroupBy::Owner),
+        ("model", "") => Ok(GroupBy::Model),
+        ("agent", "") => Ok(GroupBy::Agent),
+        ("day", "") => Ok(GroupBy::Day),
+        ("label", "") => Err("name the label, as in label:customer"),
+        ("label", name) => Ok(GroupBy::Label(name.into())),
+        _ => Err("give owner, model, agent, day or label:NAME"),
+    }
+}
+
+/// The start of the local day that this word names.
+fn named_day(word: &str) -> Option<jiff::Timestamp> {
+    let zone = jiff::tz::TimeZone::system();
+    let today = jiff::Timestamp::now()
+        .to_zoned_datetime(zone.clone())
+        .date();
+    let day = match &*word.trim().to_lowercase() {
+        "today" => today,
+        "yesterday" => today.yesterday().ok()?,
+        _ => return None,
+    };
+    Some(day.to_zoned_datetime(zone).ok()?.timestamp())
+}
+
 /// A date or a time with no offset is local.
 pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
     let local = || {
@@ -49,7 +77,8 @@ pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
     let exact = text
         .parse::<jiff::Timestamp>()
         .ok()
-        .or_else(|| Some(local()?.timestamp()));
+        .or_else(|| Some(local()?.timestamp()))
+        .or_else(|| named_day(text));
     let ago = || {
         TopologyFile::parse_duration(text)
             .ok()
@@ -58,5 +87,5 @@ pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
     exact
         .and_then(|time| time.try_into().ok())
         .or_else(ago)
-        .ok_or("write it like 2h, 30d, 2026-12-01 or 2026-12-01T09:00")
+        .ok_or("write it like today, yesterday, 2h, 30d, 2026-12-01 or 2026-12-01T09:00")
 }

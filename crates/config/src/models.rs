@@ -67,6 +67,7 @@ impl<'a> Models<'a> {
             .maybe(model.fallback_on, |config, triggers| {
                 config.fallback_on(triggers.into_iter().map(Into::into))
             })
+            .maybe(model.bills_failures, ModelConfig::bills_failures)
             .maybe(model.retries, ModelConfig::retries)
             .maybe(timeout, ModelConfig::timeout)
             .maybe(model.concurrency, ModelConfig::concurrency)
@@ -195,6 +196,9 @@ fn http(
     .maybe(model.stream, |builder, is_on| builder.stream(is_on))
     .maybe(model.prompt_cache, |builder, is_on| {
         builder.prompt_cache(is_on)
+    })
+    .maybe(model.count_tokens, |builder, is_on| {
+        builder.count_tokens(is_on)
     })
     .maybe(model.text_only, |builder, is_on| builder.text_only(is_on));
     placed(

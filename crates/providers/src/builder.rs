@@ -11,6 +11,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGE
 use crate::address::{Address, Location, env, parse_url};
 use crate::catalogue::{self, Host};
 use crate::codec::Dialect;
+use crate::count::is_counted_by_default;
 use crate::credentials::{Credentials, Hook, of_cloud};
 use crate::model::HttpModel;
 use crate::provider::Provider;
@@ -33,6 +34,7 @@ pub struct HttpModelBuilder {
     stream: bool,
     prompt_cache: bool,
     text_only: bool,
+    count_tokens: Option<bool>,
     service_tier: Option<String>,
 }
 
@@ -71,6 +73,7 @@ impl HttpModelBuilder {
             stream: true,
             prompt_cache: true,
             text_only: false,
+            count_tokens: None,
             service_tier: None,
         }
     }
@@ -165,6 +168,17 @@ impl HttpModelBuilder {
         Self { text_only, ..self }
     }
 
+    /// Whether to ask the server to count a request that does not fit a budget by its bytes, or that has a document.
+    ///
+    /// It is on by default only at OpenAI, Anthropic and Gemini themselves. Turn it on for llama.cpp, vLLM, or a gateway
+    /// or a cloud that passes the count on.
+    pub fn count_tokens(self, count_tokens: bool) -> Self {
+        Self {
+            count_tokens: Some(count_tokens),
+            ..self
+        }
+    }
+
     /// The service tier in the provider's own word, such as `flex` or `priority`. Calls are held at its price.
     ///
     /// OpenAI's own API is otherwise asked for `default`, whatever the account is set to; `auto` leaves it to the account.
@@ -226,8 +240,11 @@ impl HttpModelBuilder {
             key_help: access.help,
             target: target.clone(),
         });
+        let counts_tokens = self
+            .count_tokens
+            .unwrap_or_else(|| is_counted_by_default(&target));
         let mut model = HttpModel::new(target, transport, &address, self.text_only);
-        model.info = model.info.account(account);
+        model.info = model.info.account(account).counts_tokens(counts_tokens);
         model.missing = address.missing.or(access.missing);
         Ok(model)
     }

@@ -8,6 +8,7 @@ mod body;
 mod builder;
 mod catalogue;
 mod codec;
+mod count;
 mod credentials;
 mod documents;
 mod embedder;

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use handoff_runtime::internal::providers::{HostedBilling, ModelDetails, with_details};
+use handoff_runtime::internal::providers::{
+    CacheWrites, HostedBilling, ModelDetails, with_details,
+};
 use handoff_runtime::{Draft, Model, ModelError, ModelInfo, ModelRequest, Reply, SetupError};
 use reqwest::Url;
 
@@ -108,6 +110,11 @@ fn details(target: &Arc<Target>, tariff: Option<&Tariff>) -> ModelDetails {
         output_limit: entry.and_then(|entry| entry.output),
         hosted_billing,
         unlimited_tools,
+        cache_writes: match target.dialect {
+            Dialect::Anthropic if target.prompt_cache => CacheWrites::AsAsked,
+            Dialect::Anthropic => CacheWrites::Off,
+            _ => CacheWrites::Any,
+        },
         adviser: Some(target.clone()),
     }
 }
@@ -150,6 +157,10 @@ impl Model for HttpModel {
         self.transport
             .send(codec, outgoing, Gathered::new(draft, asked))
             .await
+    }
+
+    async fn count_tokens(&self, request: &ModelRequest) -> Result<u64, ModelError> {
+        self.count(request).await
     }
 
     fn ready(&self) -> Result<(), SetupError> {

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use handoff_runtime::{Report, StopKind};
+use handoff_runtime::{Report, StopDetail, StopKind};
 use serde_json::{Value, json};
 
 #[derive(Clone)]
@@ -67,6 +67,7 @@ impl Failure {
         let Some(stop) = report.stop() else {
             return Self::cut_off(report.run_id());
         };
+        let is_session_busy = stop.detail() == Some(StopDetail::SessionBusy);
         let (status, words) = match stop.kind() {
             Kind::Cost | Kind::Tokens | Kind::Calls => (
                 402,
@@ -80,15 +81,16 @@ impl Failure {
             Kind::Approval => (409, "the request awaits a person's approval"),
             Kind::Guard | Kind::Refusal => (400, "the request was refused"),
             Kind::ContextOverflow => (400, "the conversation is too long; send less of it"),
+            Kind::Invalid if is_session_busy => {
+                (400, "the conversation has a turn that is not finished")
+            }
             Kind::Invalid => (
                 400,
-                "the request cannot be taken: it is empty, has an attachment that cannot be read, or its conversation has a turn that is not finished",
+                "the request cannot be taken, as when it is empty or has an attachment that cannot be read",
             ),
             Kind::Cancelled => (409, "the request was cancelled"),
-            Kind::Store => (
-                503,
-                "the request could not be recorded, or its conversation has a turn under way",
-            ),
+            Kind::Store if is_session_busy => (503, "the conversation has a turn under way"),
+            Kind::Store => (503, "the request could not be recorded"),
             Kind::Provider | Kind::Length => (502, "a service behind this one failed"),
             _ => (500, "the request failed"),
         };

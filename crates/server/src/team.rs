@@ -73,13 +73,13 @@ pub(crate) struct Job {
     pub canceller: Canceller,
 }
 
-/// Cancels a run when whoever waits for it goes away.
+/// Hangs up on a run when whoever waits for it goes away.
 pub(crate) struct Attended(pub Job);
 
 impl Drop for Attended {
     fn drop(&mut self) {
         if self.0.progress.has_changed().is_ok() {
-            self.0.canceller.cancel();
+            self.0.canceller.hang_up();
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The statements of one group commit. There are about as many for a hundred writes as for one.
 //!
-//! It locks runs, then blobs, then sessions, and pools last, so that their rows are locked for as short a time as can be.
+//! It locks runs, then outages, then blobs, then sessions, and pools last, so that their rows are locked for as short a time as can be.
 //! A new turn has its session first, and so never waits for a run. PostgreSQL breaks any rarer circle after a second.
 
 use std::collections::HashMap;
 
-use handoff_runtime::internal::store::{Hold, Ledger, Written, store_error};
+use handoff_runtime::internal::store::{
+    Draw, Errand, Hold, Ledger, NewHold, Settlement, Written, store_error,
+};
 use handoff_runtime::{StoreError, StoreErrorKind};
 use indexmap::IndexMap;
 
@@ -13,7 +15,7 @@ use crate::commit::Change;
 use crate::database::Database;
 use crate::fault::Fault;
 use crate::sql::{Sql, statement};
-use crate::{content, json, ledger};
+use crate::{content, json, outages, pools};
 
 /// A write whose lease stands, and what has come of it so far.
 pub(crate) struct Entry<'a> {
@@ -26,10 +28,25 @@ impl<'a> Entry<'a> {
         &self.change.tenure.run
     }
 
-    /// The row that begins a call or a tool, unless that has been refused.
-    fn begun_row(&self) -> Option<&'a (String, String)> {
+    pub(crate) fn pools(&self) -> &'a [Draw] {
+        self.change.write.ledger.as_ref().map_or(&[], Ledger::pools)
+    }
+
+    /// The hold that begins a call or a tool, unless that has been refused.
+    pub(crate) fn new_hold(&self) -> Option<&'a NewHold> {
         match &self.change.write.ledger {
-            Some(Ledger::Hold { row, .. }) if self.written.hold == Hold::Granted => Some(row),
+            Some(Ledger::Hold(hold)) if self.written.hold == Hold::Granted => Some(hold),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn errand(&self) -> Option<&'a Errand> {
+        self.new_hold()?.errand.as_ref()
+    }
+
+    pub(crate) fn settlement(&self) -> Option<&'a Settlement> {
+        match &self.change.write.ledger {
+            Some(Ledger::Settle(settlement)) => Some(settlement),
             _ => None,
         }
     }
@@ -43,13 +60,14 @@ pub(crate) async fn apply(
 ) -> Result<Vec<Result<Written, StoreError>>, Fault> {
     let mut entries = fence(sql, changes).await?;
 
+    outages::apply(sql, &mut entries).await?;
     for entry in &entries {
         amend(sql, database, entry.change).await?;
     }
     keep_content(sql, &entries).await?;
     keep_rows(sql, &entries).await?;
     end(sql, &entries).await?;
-    ledger::apply(sql, &mut entries).await?;
+    pools::apply(sql, &mut entries).await?;
 
     let mut outcomes: HashMap<&str, Written> = HashMap::new();
     for entry in entries {
@@ -75,7 +93,7 @@ async fn fence<'a>(sql: &mut Sql, changes: &[&'a Change]) -> Result<Vec<Entry<'a
             continue;
         };
         let mut written = Written::default();
-        if cancel_requested == 1 {
+        if cancel_requested > 0 {
             written.hold = Hold::Cancelled;
         }
         entries.push(Entry { change, written });
@@ -125,7 +143,8 @@ async fn keep_rows(sql: &mut Sql, entries: &[Entry<'_>]) -> Result<(), Fault> {
     // One statement may not change a row twice, so only the latest text of each goes.
     let mut rows = IndexMap::new();
     for (entry, number) in entries.iter().zip(&numbers) {
-        for (step, body) in entry.change.write.rows.iter().chain(entry.begun_row()) {
+        let begun_row = entry.new_hold().map(|hold| &hold.row);
+        for (step, body) in entry.change.write.rows.iter().chain(begun_row) {
             rows.insert((entry.run(), step), [entry.run(), step, body, number]);
         }
     }

@@ -12,6 +12,7 @@ use crate::database::{Database, Patience, transact};
 use crate::fault::Fault;
 use crate::lease::Tenure;
 use crate::sql::{Sql, statement};
+use crate::takeover::Cancel;
 
 const BEAT: Duration = Duration::from_secs(1);
 /// How long after its last beat a driver's leases run out.
@@ -39,9 +40,11 @@ impl Driver {
     }
 
     /// Interrupts the run, if it is under this lease here.
-    pub(crate) fn cancel(&self, token: &str) {
-        if let Some(tenure) = self.tenures.lock().get(token) {
-            tenure.cancel.cancel();
+    pub(crate) fn cancel(&self, token: &str, how: Cancel) {
+        match (self.tenures.lock().get(token), how) {
+            (Some(tenure), Cancel::AtOnce) => tenure.cancel.cancel(),
+            (Some(tenure), Cancel::HangUp) => tenure.cancel.hang_up(),
+            (None, _) => {}
         }
     }
 }
@@ -83,18 +86,18 @@ async fn beat_unless_within(database: &Database, fresh: Duration) -> Result<(), 
     *last_beat = Some(Instant::now());
     database.health.lock().note_beat();
 
-    for token in cancelled {
-        driver.cancel(&token);
+    for (token, code) in cancelled {
+        driver.cancel(&token, Cancel::of(code));
     }
     Ok(())
 }
 
-/// Gives the leases of this driver's runs that someone has cancelled.
-async fn beat(sql: &mut Sql, driver: &str) -> Result<Vec<String>, Fault> {
+/// Gives the leases of this driver's runs that someone has cancelled, each with how.
+async fn beat(sql: &mut Sql, driver: &str) -> Result<Vec<(String, i64)>, Fault> {
     let cancelled =
-        statement("SELECT lease FROM handoff_runs WHERE cancel_requested = 1 AND driver = $1")
+        statement("SELECT lease, cancel_requested FROM handoff_runs WHERE cancel_requested > 0 AND driver = $1")
             .text(driver)
-            .texts(sql)
+            .all(sql)
             .await?;
     statement(
         "INSERT INTO handoff_drivers VALUES ($1, {now} + $2) \

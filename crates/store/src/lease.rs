@@ -11,11 +11,10 @@ use handoff_runtime::internal::store::{
     DrivenBy, Lease, Opening, RunData, StoreFuture, Write, Written, closing_write, dropped,
     store_error,
 };
-use handoff_runtime::{RunStatus, StoreError, StoreErrorKind};
+use handoff_runtime::{Canceller, RunStatus, StoreError, StoreErrorKind};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_util::sync::CancellationToken;
 
 use crate::commit::{Change, commit};
 use crate::content::{self, Filing};
@@ -35,7 +34,7 @@ pub(crate) struct Tenure {
     pub run: String,
     /// Each of its writes must match this.
     pub token: String,
-    pub cancel: CancellationToken,
+    pub cancel: Canceller,
     /// When its task began the write that it is at.
     writing_since: Mutex<Option<Instant>>,
 }

@@ -13,14 +13,16 @@ mod fault;
 mod follow;
 mod health;
 mod lease;
-mod ledger;
 mod listing;
 mod opening;
+mod outages;
+mod pools;
 mod recovery;
 mod schema;
 mod signals;
 mod sql;
 mod takeover;
+mod totals;
 mod upkeep;
 
 use std::fmt;
@@ -30,25 +32,26 @@ use std::time::{Duration, SystemTime};
 use futures::FutureExt;
 use handoff_runtime::internal::store::{
     Backend, Detail, Follower, Lease, Opening, RunData, StoreFuture, cancelled, close_out,
-    store_error, stored_balance,
+    store_error,
 };
 use handoff_runtime::timeline::Timeline;
 use handoff_runtime::{
-    Balance, Decision, Pending, Pool, Report, RunError, RunStatus, RunSummary, Runtime, StoreError,
-    StoreErrorKind,
+    Decision, Pending, Report, RunError, RunStatus, RunSummary, Runtime, StoreError, StoreErrorKind,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::costs::Costs;
+pub use self::costs::{Costs, GroupBy};
 use self::database::{Database, transact};
 use self::fault::Fault;
 pub use self::follow::Changes;
 use self::follow::RunFollower;
 pub use self::listing::Filter;
+pub use self::pools::{PoolBalance, PoolChange, RecordedChange};
 #[doc(hidden)]
 pub use self::recovery::{interrupted, is_anothers};
+use self::takeover::Cancel;
 
 /// How long closing waits for runs that were just dropped to let go, and then for the connections.
 const CLOSE_TIME: Duration = Duration::from_secs(2);
@@ -207,12 +210,8 @@ impl Store {
         close_out(self, run_id, cancelled()).await
     }
 
-    /// A pool's balance in the current window, over all processes.
-    pub async fn balance(&self, pool: &Pool) -> Result<Balance, StoreError> {
-        takeover::reap(&self.0).await?;
-        let (id, balance) = stored_balance(pool);
-        let totals = transact!(self.0, Read, |sql| ledger::read(sql, &id))?;
-        Ok(balance(totals.spent, totals.held))
+    async fn mark(self, run: String, how: Cancel) -> Result<(), StoreError> {
+        takeover::request_cancel(&self.0, &content::findable(&run), how).await
     }
 
     /// Waits for writes under way, and closes the connections. A SQLite store is then whole in its one file.
@@ -266,8 +265,11 @@ impl Backend for Store {
     }
 
     fn request_cancel(&self, run: String) -> StoreFuture<()> {
-        let database = self.0.clone();
-        async move { takeover::request_cancel(&database, &content::findable(&run)).await }.boxed()
+        self.clone().mark(run, Cancel::AtOnce).boxed()
+    }
+
+    fn request_hang_up(&self, run: String) -> StoreFuture<()> {
+        self.clone().mark(run, Cancel::HangUp).boxed()
     }
 }
 

@@ -1,7 +1,11 @@
 //! Finding runs.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::ops::Range;
 use std::time::SystemTime;
 
+use handoff_runtime::internal::store::summary_fields;
 use handoff_runtime::{RunStatus, RunSummary, StoreError, StoreErrorKind};
 use jiff::Timestamp;
 
@@ -9,7 +13,11 @@ use crate::database::transact;
 use crate::driver::IS_DRIVEN;
 use crate::fault::Fault;
 use crate::sql::{Sql, Statement, statement};
-use crate::{Store, content};
+use crate::totals::Traits;
+use crate::{Costs, GroupBy, Store, content, costs};
+
+/// How many runs are read at a time, where all that match are wanted.
+const PAGE: u32 = 2000;
 
 /// Which runs are meant. Everything that is set must hold.
 #[derive(Debug, Clone, Default)]
@@ -91,6 +99,33 @@ impl Filter {
         self.status == Some(RunStatus::Paused)
     }
 
+    /// The milliseconds in which a run must have started.
+    pub(crate) fn times(&self) -> Range<i64> {
+        self.since.unwrap_or(i64::MIN)..self.before.unwrap_or(i64::MAX)
+    }
+
+    /// Whether pruned runs with these traits match, but for their time.
+    pub(crate) fn takes(&self, traits: &Traits) -> bool {
+        let has_column = |(column, value): &(&str, String)| match *column {
+            "owner" => traits.owner.as_deref().unwrap_or_default() == value,
+            "topology" => traits.topology == *value,
+            _ => false,
+        };
+        let agents = traits.agents.iter().map(|agent| content::agent_tag(agent));
+        let labels = traits
+            .labels
+            .iter()
+            .map(|(name, value)| content::label_tag(name, value));
+        let tags = agents.chain(labels);
+
+        self.status.is_none_or(|status| status == traits.status)
+            && self.columns.iter().all(has_column)
+            && self
+                .tags
+                .iter()
+                .all(|wanted| tags.clone().any(|tag| tag == *wanted))
+    }
+
     fn column(mut self, column: &'static str, value: &str) -> Self {
         self.columns.push((column, content::findable(value)));
         self
@@ -127,7 +162,12 @@ impl Filter {
         )
     }
 
-    /// The same among the few runs whose ids a subquery gives, in no order.
+    /// Counts the runs `r` that match and meet `condition`.
+    pub(crate) fn count_where(&self, condition: &str) -> Statement<'_> {
+        self.statement("count(*)", self.lead(), &format!("AND {condition}"))
+    }
+
+    /// Selects among the few runs whose ids a subquery gives, in no order.
     pub(crate) fn select_among(&self, columns: &str, ids: &str) -> Statement<'_> {
         self.statement(columns, Lead::Ids(ids), "")
     }
@@ -213,16 +253,54 @@ impl Lead<'_> {
 }
 
 /// The latest runs that match, as their rows have them.
-pub(crate) async fn summaries(
-    sql: &mut Sql,
-    filter: &Filter,
-    limit: u32,
-) -> Result<Vec<RunSummary>, Fault> {
+async fn summaries(sql: &mut Sql, filter: &Filter, limit: u32) -> Result<Vec<RunSummary>, Fault> {
     let columns = format!("{}, r.summary", content::status_expression());
     let rows: Vec<(String, String)> = filter.select(&columns, limit).all(sql).await?;
     rows.iter()
         .map(|(status, text)| content::parse_summary(status, text))
         .collect()
+}
+
+/// All the runs that match, newest first and a page at a time.
+pub(crate) struct Pages<'a> {
+    store: &'a Store,
+    remaining: Filter,
+    /// A page begins in the millisecond in which the last one ended, so it has these runs again.
+    given: HashSet<String>,
+}
+
+impl<'a> Pages<'a> {
+    pub(crate) fn of(store: &'a Store, filter: &Filter) -> Self {
+        Self {
+            store,
+            remaining: filter.clone(),
+            given: HashSet::new(),
+        }
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<RunSummary>>, StoreError> {
+        let limit = PAGE + self.given.len() as u32;
+        let mut page = transact!(self.store.0, Read, |sql| summaries(
+            sql,
+            &self.remaining,
+            limit
+        ))?;
+        page.retain(|run| !self.given.contains(run.run_id()));
+
+        let started = |run: &RunSummary| summary_fields(run).started.as_millisecond();
+        let Some(oldest) = page.last().map(started) else {
+            return Ok(None);
+        };
+        if page.first().map(started) != Some(oldest) {
+            self.given.clear();
+        }
+        let of_last_millisecond = page.iter().filter(|run| started(run) == oldest);
+        self.given
+            .extend(of_last_millisecond.map(|run| run.run_id().to_owned()));
+        self.remaining = self.remaining.clone().up_to(oldest);
+
+        self.store.with_totals(page).await.map(Some)
+    }
 }
 
 impl Store {
@@ -232,13 +310,44 @@ impl Store {
         self.with_totals(summaries).await
     }
 
-    /// A run that has not ended has its totals only in its rows.
+    /// The runs that match and have cost most, dearest first, and at most `limit` of them. One with no price comes last.
+    pub async fn dearest_runs(
+        &self,
+        filter: &Filter,
+        limit: u32,
+    ) -> Result<Vec<RunSummary>, StoreError> {
+        let mut dearest = Vec::new();
+        let mut pages = Pages::of(self, filter);
+        while let Some(page) = pages.next().await? {
+            dearest.extend(page);
+            dearest.sort_by_key(|run| Reverse(run.usage().cost()));
+            dearest.truncate(limit as usize);
+        }
+        Ok(dearest)
+    }
+
+    /// Adds up the runs that match, erased and pruned ones too.
+    ///
+    /// A pruned run has no session, and counts as started at the beginning of its quarter of an hour.
+    pub async fn costs(&self, filter: &Filter) -> Result<Costs, StoreError> {
+        costs::add_up(self, filter, None).await
+    }
+
+    /// The same, and also in [`Costs::groups`].
+    pub async fn costs_by(&self, filter: &Filter, by: &GroupBy) -> Result<Costs, StoreError> {
+        costs::add_up(self, filter, Some(by)).await
+    }
+
+    /// A run that has not ended has its totals only in its rows. So has one of version 1 of the store, for each model.
     pub(crate) async fn with_totals(
         &self,
         mut summaries: Vec<RunSummary>,
     ) -> Result<Vec<RunSummary>, StoreError> {
         for summary in &mut summaries {
-            if !summary.status().has_ended() {
+            let fields = summary_fields(summary);
+            let lacks_models =
+                fields.usage_by_model.is_empty() && fields.usage.calls() > 0 && !fields.erased;
+            if !summary.status().has_ended() || lacks_models {
                 match self.run(summary.run_id(), None).await {
                     Ok(run) => *summary = run.0.summary,
                     // It has been pruned since.

@@ -5,7 +5,7 @@
 use handoff_runtime::StoreError;
 use handoff_runtime::StoreErrorKind::{Busy, Refused};
 use handoff_runtime::internal::store::{
-    Content, DrivenBy, NewRun, Opening, RunData, store_error, summary_fields,
+    Content, DrivenBy, NewRun, Opening, RunData, session_busy, store_error, summary_fields,
 };
 
 use crate::content::{self, Filing};
@@ -119,7 +119,7 @@ impl Opener<'_> {
             let message = format!(
                 "session `{session}` has a turn under way, run `{latest}`; wait for its answer"
             );
-            refuse(Busy, message)
+            Err(session_busy(Busy, message).into())
         };
         // Whoever has the run's row may be about to store its answer, and needs the session's for that.
         if is_locked_by_another(sql, &latest).await? {
@@ -134,7 +134,7 @@ impl Opener<'_> {
                 let message = format!(
                     "session `{session}` has a turn that is paused, run `{latest}`; {help}"
                 );
-                return refuse(Refused, message);
+                return Err(session_busy(Refused, message).into());
             }
             give_up(sql, &latest, &turn.lease).await?;
         }

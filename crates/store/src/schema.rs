@@ -4,6 +4,7 @@ use handoff_runtime::{StoreError, StoreErrorKind};
 
 use crate::database::{Database, Patience, transact};
 use crate::fault::{Fault, refuse};
+use crate::pools;
 use crate::sql::{Sql, statement};
 
 /// The script at position `n` takes a store from version `n` to the next. A released script is never edited.
@@ -51,6 +52,9 @@ async fn migrate(sql: &mut Sql, database: &Database) -> Result<(), Fault> {
     for (version, script) in (1..).zip(MIGRATIONS) {
         if version > found {
             sql.run_script(script).await?;
+            if version == 2 {
+                pools::move_rows_of_version_1(sql).await?;
+            }
             statement("INSERT INTO handoff_format VALUES ($1)")
                 .integer(version)
                 .execute(sql)

@@ -7,8 +7,25 @@ use handoff_runtime::StoreError;
 use crate::database::{Database, transact};
 use crate::driver::IS_DRIVEN;
 use crate::fault::Fault;
-use crate::ledger;
+use crate::pools;
 use crate::sql::{Sql, statement};
+
+/// How a run is asked to end, with the value of `cancel_requested` that stands for it.
+#[derive(Clone, Copy)]
+pub(crate) enum Cancel {
+    AtOnce = 1,
+    HangUp = 2,
+}
+
+impl Cancel {
+    pub(crate) fn of(code: i64) -> Self {
+        if code == Self::HangUp as i64 {
+            Self::HangUp
+        } else {
+            Self::AtOnce
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Holder {
@@ -42,7 +59,7 @@ pub(crate) async fn lock_run(
         holder: holder_of(sql, database, &driver, &lease).await?,
         lease,
         status,
-        is_cancel_requested: cancel_requested == 1,
+        is_cancel_requested: cancel_requested > 0,
     }))
 }
 
@@ -99,7 +116,7 @@ pub(crate) async fn give_up(sql: &mut Sql, run: &str, token: &str) -> Result<(),
             .execute(sql)
             .await?;
     if released > 0 {
-        ledger::charge_holds(sql, &[run]).await?;
+        pools::charge_holds(sql, &[run]).await?;
     }
     Ok(())
 }
@@ -123,10 +140,17 @@ async fn reap_one(sql: &mut Sql, database: &Database, run: &str) -> Result<(), F
 }
 
 /// Marks a run that has not completed as cancelled. From then on it can begin no call, and its driver interrupts it.
-pub(crate) async fn request_cancel(database: &Database, run: &str) -> Result<(), StoreError> {
-    let mark = "UPDATE handoff_runs SET cancel_requested = 1 WHERE id = $1 AND status <> 'completed' RETURNING lease";
-    for lease in transact!(database, Write, |sql| statement(mark).text(run).texts(sql))? {
-        database.driver.cancel(&lease);
+pub(crate) async fn request_cancel(
+    database: &Database,
+    run: &str,
+    how: Cancel,
+) -> Result<(), StoreError> {
+    // A hang-up does not soften a cancel.
+    let mark = "UPDATE handoff_runs SET cancel_requested = CASE cancel_requested WHEN 1 THEN 1 ELSE $2 END \
+        WHERE id = $1 AND status <> 'completed' RETURNING lease";
+    let marking = || statement(mark).text(run).integer(how as i64);
+    for lease in transact!(database, Write, |sql| marking().texts(sql))? {
+        database.driver.cancel(&lease, how);
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod billing;
 pub mod dialects;
 pub mod dying;
 pub mod example;

@@ -2,6 +2,7 @@
 
 mod bad_days;
 mod batch;
+mod budgets;
 mod callers;
 mod clouds;
 mod cluster;

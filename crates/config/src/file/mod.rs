@@ -133,16 +133,12 @@ impl TopologyFile {
     ///
     /// It is read as it is now, from `path` if one is given. If it is gone, the run's own copy stands in for it.
     pub fn of_run(run: &StoredRun, path: Option<&Path>) -> Result<Self, FileError> {
-        let origin = timeline_of(run)
-            .origin
-            .as_ref()
-            .and_then(|origin| Origin::deserialize(origin).ok());
         let Some(Origin {
             path: first,
             copy,
             overrides,
             listings,
-        }) = origin
+        }) = origin_of(run)
         else {
             let message = format!(
                 "run `{}` was built in Rust, and has no file",
@@ -216,6 +212,22 @@ impl TopologyFile {
     /// Replaces the run's time cap.
     pub fn timeout(mut self, time: Duration) -> Self {
         self.overrides.time = Some(time);
+        self
+    }
+
+    /// Keeps the caps that replaced the file's when this run was last driven, where it has been given none itself.
+    pub fn caps_of(mut self, run: &StoredRun) -> Self {
+        if let Some(Origin {
+            overrides: earlier, ..
+        }) = origin_of(run)
+        {
+            let own = &mut self.overrides;
+            own.depth = own.depth.or(earlier.depth);
+            own.cost = own.cost.or(earlier.cost);
+            own.tokens = own.tokens.or(earlier.tokens);
+            own.calls = own.calls.or(earlier.calls);
+            own.time = own.time.or(earlier.time);
+        }
         self
     }
 
@@ -327,6 +339,11 @@ impl TopologyFile {
             .filter(|folder| !folder.as_os_str().is_empty())
             .unwrap_or(Path::new("."))
     }
+}
+
+/// Nothing for a run that was built in Rust.
+fn origin_of(run: &StoredRun) -> Option<Origin> {
+    Origin::deserialize(timeline_of(run).origin.as_ref()?).ok()
 }
 
 fn too_large(path: &Path) -> FileError {

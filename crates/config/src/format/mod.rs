@@ -166,6 +166,11 @@ pub(crate) struct Model {
     pub fallback_on: Option<Vec<FallbackOn>>,
     /// How often a passing fault is retried. The default is 2.
     pub retries: Option<u32>,
+    /// With false, the provider bills nothing for a 504, or a connection that is lost before any response.
+    pub bills_failures: Option<bool>,
+    /// Whether to ask the server to count a request that does not fit a budget by its bytes. The default is true only
+    /// at OpenAI, Anthropic and Gemini themselves.
+    pub count_tokens: Option<bool>,
     /// The longest that one attempt may take. The default is 10m.
     pub timeout: Option<Quantity>,
     /// The longest wait for a connection. The default is 10s.

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use handoff_http::{LazyClient, innermost, root_cause};
-use handoff_runtime::internal::providers::with_output_room;
+use handoff_runtime::internal::providers::{after_work, with_output_room};
 use handoff_runtime::internal::shared::trace_headers;
 use handoff_runtime::{Finish, ModelError, ModelErrorKind, Reply};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, SERVER};
@@ -97,6 +97,15 @@ impl Transport {
         url
     }
 
+    /// The address of a server's own endpoint, which is not under the `/v1` of the API that it imitates.
+    pub(crate) fn beside_version(&self, name: &str) -> Url {
+        let mut url = self.connection.url.clone();
+        let path = url.path().trim_end_matches('/').to_owned();
+        url.set_path(path.strip_suffix("/v1").unwrap_or(&path));
+        extend(&mut url, [name]);
+        url
+    }
+
     pub(crate) async fn send(
         &self,
         codec: &dyn Codec,
@@ -121,9 +130,7 @@ impl Transport {
                 let room = is_about_size
                     .then(|| failure::output_room(&error.to_string(), output_cap))
                     .flatten();
-                Err(self
-                    .connection
-                    .advised(with_output_room(error, room), &trail))
+                Err(self.explained(with_output_room(error, room), &trail))
             }
         }
     }
@@ -137,7 +144,16 @@ impl Transport {
         };
         exchange
             .await
-            .map_err(|error| self.connection.advised(error, &trail))
+            .map_err(|error| self.explained(error, &trail))
+    }
+
+    fn explained(&self, error: ModelError, trail: &Trail) -> ModelError {
+        let error = self.connection.advised(error, trail);
+        match trail.status {
+            // A gateway fails with no response, or with a status of 500 or more.
+            Some(status) if !status.is_server_error() => after_work(error),
+            _ => error,
+        }
     }
 
     async fn exchange(

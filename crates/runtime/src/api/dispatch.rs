@@ -4,13 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::launch::Launch;
 use crate::base::TARGET;
 use crate::base::stop::{Stop, StopKind, cancelled};
 use crate::budget::limits::Limits;
-use crate::effects::close_out;
+use crate::effects::{HANG_UP_GRACE, close_out};
 use crate::journal::backend::{Backend, Detail, News};
 use crate::journal::live::{LiveVisits, in_step_order};
 use crate::journal::timeline::Timeline;
@@ -22,6 +22,8 @@ use crate::report::{Report, RunError};
 /// How long a run is queued before its submitter asks whether any worker could take it, and between such questions.
 const ASK_AFTER: Duration = Duration::from_secs(3);
 const ASK_EVERY: Duration = Duration::from_secs(30);
+/// How long a worker may take to hear of a hang-up.
+const TIME_TO_HEAR: Duration = Duration::from_secs(5);
 
 /// What gets stored runs to workers. Its errors say what to try.
 pub trait Dispatcher: Send + Sync + 'static {
@@ -104,6 +106,10 @@ async fn submit(
     store: &dyn Backend,
     traceparent: Option<String>,
 ) -> Result<Submitted, Stop> {
+    if !launch.request.models.is_empty() {
+        let message = "the request brings a model of its own, whose key cannot travel to a cluster's workers; run it in this process";
+        return Err(Stop::new(StopKind::Invalid, message));
+    }
     if launch.intent == Intent::Run {
         launch.check_request()?;
     }
@@ -190,6 +196,18 @@ async fn cancel(run: &str, ticket: &dyn Ticket, store: &dyn Backend) -> Result<R
     Ok(close_out(store, run, cancelled()).await?)
 }
 
+/// Waits until the run is to be cancelled at once. After a hang-up, its worker first gets the time to end a call.
+async fn cancel_due(launch: &Launch, store: &dyn Backend) {
+    let canceller = &launch.cancel;
+    canceller.ending.cancelled().await;
+    if !canceller.is_hang_up() || store.request_hang_up(launch.id.to_string()).await.is_err() {
+        return;
+    }
+    if let Ok(RunStatus::Running) = store.state(launch.id.to_string()).await {
+        let _ = timeout(HANG_UP_GRACE + TIME_TO_HEAR, canceller.at_once.cancelled()).await;
+    }
+}
+
 enum Over {
     Ended(Report),
     /// No worker will end it.
@@ -213,6 +231,7 @@ impl Watch<'_> {
         };
         let mut follower = self.store.follow(run.into(), detail);
         let mut workers_done = ticket.ended().fuse();
+        let mut cancel_due = cancel_due(self.launch, self.store).boxed();
         let mut warning = warn_without_workers(run, ticket).boxed().fuse();
 
         // How the run ends if it turns out to be left unended by the workers.
@@ -220,7 +239,7 @@ impl Watch<'_> {
         let mut status = RunStatus::Queued;
         loop {
             let news = tokio::select! {
-                () = self.launch.cancel.cancelled() => return Ok(Over::Cancelled),
+                () = &mut cancel_due => return Ok(Over::Cancelled),
                 news = follower.next() => news.map_err(Stop::from),
                 () = &mut warning, if status == RunStatus::Queued => continue,
                 outcome = &mut workers_done => {

@@ -24,9 +24,9 @@ use crate::team::topology::NextTurn;
 ///
 /// Whatever is large and not needed during a model call is boxed, since every waiting run holds this future.
 pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
-    let plan = launch.plan.clone();
-    if let (Some(dispatcher), Some(storage)) = (launch.dispatcher.clone(), &plan.storage) {
-        return Box::pin(dispatch(*launch, &*dispatcher, &*storage.backend)).await;
+    if let (Some(dispatcher), Some(storage)) = (launch.dispatcher.clone(), &launch.plan.storage) {
+        let store = storage.backend.clone();
+        return Box::pin(dispatch(*launch, &*dispatcher, &*store)).await;
     }
 
     let started = Instant::now();
@@ -37,6 +37,7 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
     };
 
     // A refused run gets its branch too, since that gives it a span, events and a report.
+    let plan = launch.plan.clone();
     let beginning = beginning_of(&plan, &launch.request.submission);
     let (mut branch, pool_refusal) = first_branch(&plan, launch, beginning, stored.as_ref());
     let _guard = branch.effects.run_guard();
@@ -70,8 +71,14 @@ enum Readiness {
 
 /// Checks the request and opens the run. A new request is checked before it is stored, and a stored one once it is read.
 async fn admit(launch: &mut Launch) -> Readiness {
+    if let Err(stop) = launch.bind_models() {
+        return Readiness::Refused(None, stop);
+    }
     if launch.intent == Intent::Run {
-        if let Err(stop) = launch.check_request() {
+        if let Err(stop) = launch
+            .check_has_models()
+            .and_then(|()| launch.check_request())
+        {
             return Readiness::Refused(None, stop);
         }
         if launch.plan.storage.is_none() {
@@ -90,12 +97,18 @@ async fn admit(launch: &mut Launch) -> Readiness {
         return Readiness::Over(report.clone());
     }
 
-    if launch.intent == Intent::Resume
-        && let Err(stop) = launch.check_request()
-    {
-        return Readiness::Refused(Some(stored), stop);
+    let checked = match launch.intent {
+        Intent::Resume => launch
+            .check_has_models()
+            .and_then(|()| launch.check_request()),
+        // It may have turned out to be a stored run's request, sent again.
+        Intent::Run => launch.check_has_models(),
+        Intent::Replay | Intent::Join => Ok(()),
+    };
+    match checked {
+        Ok(()) => Readiness::Ready(Some(stored)),
+        Err(stop) => Readiness::Refused(Some(stored), stop),
     }
-    Readiness::Ready(Some(stored))
 }
 
 /// The agent that the request names, or else the one that was active in the last turn, or else the entry.
@@ -168,8 +181,8 @@ fn first_branch<'p>(
         limits,
         pools,
         stored,
-        // The run cancels its own token however it ends, which the store must not take for a cancel.
-        cancel: launch.cancel.child_token(),
+        canceller: launch.cancel,
+        meters: request.history.meters,
         telemetry: Telemetry::new(span, launch.events),
     });
     (

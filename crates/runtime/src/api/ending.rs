@@ -111,7 +111,8 @@ fn report_of(
             .as_ref()
             .map_or(Vec::new(), |stop| stop.pending().to_vec()),
         stop,
-        turn: History::of(entries, active_agent(branch, start)),
+        turn: History::of(entries, active_agent(branch, start))
+            .with_meters(branch.effects.meters()),
         priced: Totals(branch.effects.spent()).cost(),
     }))
 }

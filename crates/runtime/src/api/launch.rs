@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use handoff_graph::{Place, Problem, suggest};
+use handoff_graph::{Place, Problem, Severity, suggest};
 use tokio::sync::mpsc::UnboundedSender;
-use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use super::dispatch::Dispatcher;
 use super::request::Request;
 use crate::base::Name;
+use crate::base::canceller::Canceller;
 use crate::base::content::Part;
-use crate::base::stop::{Stop, StopKind, cancelled};
+use crate::base::error::SetupError;
+use crate::base::stop::{Stop, StopDetail, StopKind, cancelled};
 use crate::effects::StoredRun;
 use crate::journal::Intent;
+use crate::model::Endpoint;
 use crate::plan::Plan;
 use crate::report::event::Event;
 
@@ -26,7 +28,7 @@ pub(super) struct Launch {
     pub request: Request,
     pub intent: Intent,
     pub id: Name,
-    pub cancel: CancellationToken,
+    pub cancel: Canceller,
     pub events: Option<UnboundedSender<Event>>,
     /// The span in which the run was made, for when it is polled in none.
     pub caller: Span,
@@ -60,7 +62,7 @@ impl Launch {
         let stored = tokio::select! {
             biased;
             opened = opening => opened?,
-            () = self.cancel.cancelled() => return Err(cancelled()),
+            () = self.cancel.ending.cancelled() => return Err(cancelled()),
         };
         if self.cancel.is_cancelled() && stored.final_ending().is_none() {
             return Err(cancelled());
@@ -68,14 +70,59 @@ impl Launch {
         Ok(stored)
     }
 
-    /// Fails with all that is wrong with the request itself.
-    pub(super) fn check_request(&self) -> Result<(), Stop> {
-        let problems = self.problems();
-        if problems.is_empty() {
+    /// Makes the plan one with the request's own models, if it brings any.
+    pub(super) fn bind_models(&mut self) -> Result<(), Stop> {
+        if self.request.models.is_empty() {
             return Ok(());
         }
-        let sentences: Vec<String> = problems.iter().map(Problem::to_string).collect();
-        Err(Stop::new(StopKind::Invalid, sentences.join(". ")))
+        let mut problems = Vec::new();
+        let plan = self.plan.with_models(&self.request.models, &mut problems);
+        if let Err(error) = SetupError::unless_sound(problems) {
+            let errors = error
+                .problems()
+                .iter()
+                .filter(|problem| problem.severity() == Severity::Error);
+            return Err(invalid(errors));
+        }
+        self.plan = Arc::new(plan);
+        Ok(())
+    }
+
+    /// Fails if a model must come with the request and has not. Going on would spend on somebody else's key.
+    pub(super) fn check_has_models(&self) -> Result<(), Stop> {
+        let earlier = &self.request.submission.own_models;
+        let message = if let Some(alias) = earlier
+            .iter()
+            .find(|alias| !self.request.models.contains_key(*alias))
+        {
+            format!(
+                "run `{}` began on its request's own model for the alias `{alias}`, and may not go on with the runtime's; \
+                 give it again, from Rust, with `Resume::model` or `Resume::alias`",
+                self.id
+            )
+        } else if let Some(model) = self
+            .plan
+            .models
+            .iter()
+            .find(|model| model.is_used && matches!(model.config.endpoint, Endpoint::Absent))
+        {
+            format!(
+                "the alias `{}` takes its model from each request, and this one brings none; give it one with \
+                 `Request::model` or `Request::alias`",
+                model.alias
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Stop::new(StopKind::Invalid, message).with_detail(StopDetail::ModelMissing))
+    }
+
+    /// Fails with all that is wrong with the request itself.
+    pub(super) fn check_request(&self) -> Result<(), Stop> {
+        match &*self.problems() {
+            [] => Ok(()),
+            problems => Err(invalid(problems.iter())),
+        }
     }
 
     fn problems(&self) -> Vec<Problem> {
@@ -131,6 +178,11 @@ impl Launch {
             .chain(request.session.as_deref())
             .chain(label_texts.filter(|text| !text.is_empty()))
     }
+}
+
+fn invalid<'a>(problems: impl Iterator<Item = &'a Problem>) -> Stop {
+    let sentences: Vec<String> = problems.map(Problem::to_string).collect();
+    Stop::new(StopKind::Invalid, sentences.join(". "))
 }
 
 fn can_be_stored(name: &str) -> bool {

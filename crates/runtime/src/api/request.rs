@@ -4,6 +4,7 @@ use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::base::Name;
@@ -12,6 +13,8 @@ use crate::budget::limits::Limits;
 use crate::conversation::transcript::History;
 use crate::journal::Submission;
 use crate::journal::backend::DrivenBy;
+use crate::model::ModelConfig;
+use crate::plan::DEFAULT_ALIAS;
 use crate::team::context::Deps;
 
 /// What a run is asked. A string converts into the simplest one.
@@ -20,6 +23,7 @@ pub struct Request {
     pub(super) submission: Submission,
     pub(super) run_id: Option<Name>,
     pub(super) deps: Deps,
+    pub(super) models: IndexMap<String, ModelConfig>,
     pub(super) traceparent: Option<String>,
     pub(super) is_probe: bool,
 }
@@ -57,6 +61,21 @@ impl Request {
     /// Adds a dependency, such as a database pool, that [`Context::dep`](crate::Context::dep) finds by its type.
     pub fn dep<T: Send + Sync + 'static>(mut self, dep: T) -> Self {
         self.deps.insert(TypeId::of::<T>(), Arc::new(dep));
+        self
+    }
+
+    /// Replaces the runtime's default model for this run, as with one that has a tenant's own key.
+    ///
+    /// No store keeps it, so a resume must bring it again with [`Resume::model`]. The run never goes on without.
+    pub fn model(self, model: impl Into<ModelConfig>) -> Self {
+        self.alias(DEFAULT_ALIAS, model)
+    }
+
+    /// The same for another of the runtime's aliases, or for a new one that a model of this request falls back on.
+    pub fn alias(mut self, alias: impl Into<String>, model: impl Into<ModelConfig>) -> Self {
+        let alias = alias.into();
+        self.submission.own_models.insert(alias.clone());
+        self.models.insert(alias, model.into());
         self
     }
 
@@ -141,6 +160,16 @@ impl Resume {
     /// Gives a dependency again, since a store cannot keep one.
     pub fn dep<T: Send + Sync + 'static>(self, dep: T) -> Self {
         Self(self.0.dep(dep))
+    }
+
+    /// Gives the request's own default model again, as [`Request::model`] did. Its key may be a new one.
+    pub fn model(self, model: impl Into<ModelConfig>) -> Self {
+        Self(self.0.model(model))
+    }
+
+    /// The same for what [`Request::alias`] gave.
+    pub fn alias(self, alias: impl Into<String>, model: impl Into<ModelConfig>) -> Self {
+        Self(self.0.alias(alias, model))
     }
 
     /// The run is found only if it is this owner's.

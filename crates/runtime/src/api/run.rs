@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, Stream};
 use tokio::sync::mpsc;
 use tokio::task::{JoinError, JoinHandle};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::DropGuard;
 use tracing::Span;
 
 use super::drive::drive;
@@ -16,6 +16,7 @@ use super::launch::Launch;
 use super::request::Request;
 use super::runtime::Runtime;
 use crate::base::Name;
+use crate::base::canceller::Canceller;
 use crate::base::stop::cancelled;
 use crate::journal::Intent;
 use crate::report::Report;
@@ -27,11 +28,11 @@ type RunResult = Result<Report, RunError>;
 /// One run, which starts when it is first polled inside tokio. `Ok` means a complete answer.
 ///
 /// Dropping it ends the run at once, with no report. Calls in flight are charged at their hold, and a store has the run
-/// as cancelled. On a cluster it goes on.
+/// as cancelled. On a cluster it goes on. [`Detached::hang_up_on_drop`] lets those calls end.
 #[must_use = "a run does nothing until it is awaited, streamed or detached"]
 pub struct Run {
     id: Name,
-    cancel: CancellationToken,
+    cancel: Canceller,
     launch: Option<Box<Launch>>,
     running: Option<BoxFuture<'static, RunResult>>,
 }
@@ -42,7 +43,7 @@ impl Run {
             .run_id
             .clone()
             .unwrap_or_else(|| uuid::Uuid::now_v7().to_string().into());
-        let cancel = CancellationToken::new();
+        let cancel = Canceller::default();
         let launch = Launch {
             plan: runtime.plan,
             dispatcher: runtime.dispatcher,
@@ -68,7 +69,7 @@ impl Run {
 
     /// A handle that ends the run from elsewhere, with a partial report.
     pub fn canceller(&self) -> Canceller {
-        Canceller(self.cancel.clone())
+        self.cancel.clone()
     }
 
     /// The run as a stream of events. Polling the stream drives the run, and dropping it ends the run.
@@ -88,6 +89,8 @@ impl Run {
     pub fn detach(self) -> Detached {
         Detached {
             id: self.id.clone(),
+            canceller: self.canceller(),
+            on_drop: None,
             task: tokio::spawn(self),
         }
     }
@@ -111,17 +114,6 @@ impl fmt::Debug for Run {
         f.debug_struct("Run")
             .field("id", &self.id)
             .finish_non_exhaustive()
-    }
-}
-
-/// Ends a run from elsewhere.
-#[derive(Debug, Clone)]
-pub struct Canceller(CancellationToken);
-
-impl Canceller {
-    /// Interrupts whatever is in flight. The run ends with [`StopKind::Cancelled`](crate::StopKind).
-    pub fn cancel(&self) {
-        self.0.cancel();
     }
 }
 
@@ -176,7 +168,19 @@ impl Stream for Events {
 #[derive(Debug)]
 pub struct Detached {
     id: Name,
+    canceller: Canceller,
+    on_drop: Option<DropGuard>,
     task: JoinHandle<RunResult>,
+}
+
+impl Detached {
+    /// Makes dropping it a [`Canceller::hang_up`]. A web handler awaits this, so that a caller who leaves costs a pool
+    /// what the reply really cost, and not its hold.
+    pub fn hang_up_on_drop(mut self) -> Self {
+        self.on_drop
+            .get_or_insert_with(|| self.canceller.ending.clone().drop_guard());
+        self
+    }
 }
 
 impl Future for Detached {

@@ -192,7 +192,7 @@ impl RuntimeBuilder {
         let mut plan = Plan::new(self.settings, &mut problems);
         plan.unready(&mut problems);
         let warnings = SetupError::unless_sound(problems)?;
-        plan.share_rate_limiters();
+        plan.share_gates();
         // A file's loader gives these with their lines.
         if plan.origin.is_none() {
             for warning in warnings {

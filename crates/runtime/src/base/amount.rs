@@ -1,5 +1,6 @@
 //! The four things that a budget counts, and amounts of them.
 
+use std::fmt;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ pub enum Resource {
 
 impl Resource {
     pub(crate) const ALL: [Self; 4] = [Self::Cost, Self::Tokens, Self::Calls, Self::Time];
+    /// Those of which a hold may be far more than its call uses.
+    pub(crate) const METERED: [Self; 2] = [Self::Cost, Self::Tokens];
 
     pub(crate) fn kind(self) -> StopKind {
         match self {
@@ -71,6 +74,13 @@ impl Amount {
         Self([cost.0, tokens, calls.into(), time.as_nanos()])
     }
 
+    /// So much of one resource, and nothing of the others.
+    pub(crate) fn only(resource: Resource, quantity: u128) -> Self {
+        let mut amount = Self::default();
+        amount[resource] = quantity;
+        amount
+    }
+
     pub(crate) fn zip(self, other: Self, combine: impl Fn(u128, u128) -> u128) -> Self {
         Self(std::array::from_fn(|at| combine(self.0[at], other.0[at])))
     }
@@ -91,11 +101,13 @@ impl Amount {
         })
     }
 
-    pub(crate) fn min(self, other: Self) -> Self {
+    /// The lesser of each.
+    pub fn min(self, other: Self) -> Self {
         self.zip(other, u128::min)
     }
 
-    pub(crate) fn times(self, count: u64) -> Self {
+    /// The product.
+    pub fn times(self, count: u64) -> Self {
         Self(self.0.map(|quantity| quantity.saturating_mul(count.into())))
     }
 
@@ -113,6 +125,12 @@ impl Amount {
 
     pub(crate) fn time(self) -> Duration {
         duration(self[Resource::Time])
+    }
+
+    /// The part of it that a provider meters.
+    pub(crate) fn cost_and_tokens(mut self) -> Self {
+        self[Resource::Calls] = 0;
+        self.without_time()
     }
 
     pub(crate) fn without_time(mut self) -> Self {
@@ -230,6 +248,23 @@ impl Caps {
             self.time.map(|time| time.as_nanos()),
         ];
         Amount(caps.map(|cap| cap.unwrap_or(Amount::UNLIMITED)))
+    }
+}
+
+/// It prints as `$5.00, 100 calls`, or as `none`.
+impl fmt::Display for Caps {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let caps = self.amount();
+        let capped = Resource::ALL
+            .into_iter()
+            .filter(|&resource| caps[resource] != Amount::UNLIMITED);
+        let words: Vec<String> = capped
+            .map(|resource| resource.words(caps[resource]))
+            .collect();
+        if words.is_empty() {
+            return f.pad("none");
+        }
+        f.pad(&words.join(", "))
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod amount;
 pub(crate) mod approval;
+pub(crate) mod canceller;
 pub(crate) mod content;
 pub(crate) mod digest;
 pub(crate) mod error;
@@ -9,6 +10,8 @@ pub(crate) mod key;
 pub(crate) mod money;
 pub(crate) mod price;
 pub(crate) mod schema;
+pub(crate) mod shortfall;
+pub(crate) mod spend;
 pub(crate) mod stop;
 pub(crate) mod tokens;
 pub(crate) mod usage;

@@ -55,16 +55,15 @@ impl Usd {
     pub(crate) fn stored_if_any<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<Self>, D::Error> {
-        let picos = |text: String| {
-            let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-            format!("{whole}{fraction:0<12}")
-                .parse()
-                .map(Self)
-                .map_err(serde::de::Error::custom)
-        };
         Option::<String>::deserialize(deserializer)?
-            .map(picos)
+            .map(|text| Self::from_decimal(&text).map_err(serde::de::Error::custom))
             .transpose()
+    }
+
+    /// Reads what [`Self::decimal`] wrote.
+    pub(crate) fn from_decimal(text: &str) -> Result<Self, std::num::ParseIntError> {
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        format!("{whole}{fraction:0<12}").parse().map(Self)
     }
 
     /// The exact decimal, with no sign and at least `places` places.

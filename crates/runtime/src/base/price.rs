@@ -23,6 +23,8 @@ pub struct Price {
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Rates {
     pub input: Usd,
+    /// For input that is not written to a prompt cache.
+    pub plain_input: Usd,
     pub output: Usd,
 }
 
@@ -133,14 +135,29 @@ impl Price {
         let tiers = [self.today(), soon]
             .into_iter()
             .flat_map(|price| [price, price.tier(input)]);
-        tiers.fold(Rates::default(), |rates, tier| Rates {
-            input: rates
-                .input
-                .max(tier.input)
-                .max(tier.cache_read)
-                .max(tier.cache_write.unwrap_or_default()),
-            output: rates.output.max(tier.output),
-        })
+        let rates = tiers.map(|tier| {
+            let plain_input = tier.input.max(tier.cache_read);
+            Rates {
+                input: plain_input.max(tier.cache_write.unwrap_or_default()),
+                plain_input,
+                output: tier.output,
+            }
+        });
+        rates.fold(Rates::default(), Rates::max)
+    }
+
+    /// The most tokens of any kind that this much money can pay for.
+    pub(crate) fn most_tokens_for(&self, money: Usd) -> u128 {
+        let today = self.today();
+        let rates = [today, today.tier(u64::MAX)].into_iter().flat_map(|tier| {
+            let cache_write = tier.cache_write.unwrap_or(tier.input);
+            [tier.input, tier.output, tier.cache_read, cache_write]
+        });
+        let cheapest = Rates {
+            output: rates.min().unwrap_or_default(),
+            ..Rates::default()
+        };
+        cheapest.affordable(money, 0)
     }
 }
 
@@ -178,6 +195,27 @@ pub fn dearer_price(one: Price, other: Price) -> Price {
 }
 
 impl Rates {
+    /// The dearer of each.
+    pub(crate) fn max(self, other: Self) -> Self {
+        Self {
+            input: self.input.max(other.input),
+            plain_input: self.plain_input.max(other.plain_input),
+            output: self.output.max(other.output),
+        }
+    }
+
+    /// The rates for `input` tokens, of which at most `cacheable` can be written to a prompt cache.
+    pub(crate) fn caching_only(self, cacheable: u64, input: u64) -> Self {
+        if cacheable >= input {
+            return self;
+        }
+        let surcharge = Usd(self.input.0 - self.plain_input.0).times(cacheable);
+        Self {
+            input: self.plain_input + Usd(surcharge.0.div_ceil(input.into())),
+            ..self
+        }
+    }
+
     pub(crate) fn cost(self, input: u64, output: u64) -> Usd {
         Usd((self.input.times(input) + self.output.times(output))
             .0

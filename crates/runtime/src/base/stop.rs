@@ -5,8 +5,10 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::base::Name;
+use crate::base::amount::Resource;
 use crate::base::approval::Pending;
 use crate::base::error::{BoxError, Cause};
+use crate::base::shortfall::{Figures, Shortfall};
 
 /// What ended a run, or changed its course.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -91,6 +93,27 @@ impl StopKind {
     }
 }
 
+/// What a [`StopKind`] leaves open, and a caller may have to act on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StopDetail {
+    /// The provider did not accept the key.
+    Auth,
+    /// The provider's account is out of credit.
+    Quota,
+    /// The provider throttles the key.
+    RateLimit,
+    /// The provider is down, timed out or broke off.
+    Unavailable,
+    /// The provider turned the request away, or gave a reply that could not be read.
+    Rejected,
+    /// The session has a turn that is under way or paused. The request itself may be sound.
+    SessionBusy,
+    /// The run needs a model from its request, and was given none.
+    ModelMissing,
+}
+
 /// Whose limit it was.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -122,6 +145,8 @@ pub struct Stop(Box<StopFields>);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct StopFields {
     kind: StopKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    detail: Option<StopDetail>,
     message: String,
     #[serde(deserialize_with = "stored_scope")]
     scope: Scope,
@@ -131,7 +156,7 @@ struct StopFields {
     retryable: bool,
     agent: Option<Name>,
     #[serde(flatten)]
-    shortfall: Option<Shortfall>,
+    figures: Option<Figures>,
     /// What it awaits. The report lists that.
     #[serde(skip)]
     pending: Vec<Pending>,
@@ -141,14 +166,6 @@ struct StopFields {
     /// The error behind it, which no store keeps.
     #[serde(skip)]
     cause: Option<Cause>,
-}
-
-/// The figures of a budget stop, exact and without units.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Shortfall {
-    pub cap: String,
-    pub spent: String,
-    pub needed: String,
 }
 
 /// The stop of a run that was cancelled.
@@ -165,12 +182,13 @@ impl Stop {
     pub(crate) fn new(kind: StopKind, message: impl Into<String>) -> Self {
         Self(Box::new(StopFields {
             kind,
+            detail: None,
             message: message.into(),
             scope: Scope::Run,
             limit_of: None,
             retryable: false,
             agent: None,
-            shortfall: None,
+            figures: None,
             pending: Vec::new(),
             is_unrecorded: false,
             cause: None,
@@ -247,8 +265,13 @@ impl Stop {
         self.0.cause.as_ref().map(Cause::as_error)
     }
 
-    pub(crate) fn short(mut self, shortfall: Shortfall) -> Self {
-        self.0.shortfall = Some(shortfall);
+    pub(crate) fn with_figures(mut self, figures: Figures) -> Self {
+        self.0.figures = Some(figures);
+        self
+    }
+
+    pub(crate) fn with_detail(mut self, detail: impl Into<Option<StopDetail>>) -> Self {
+        self.0.detail = detail.into();
         self
     }
 
@@ -262,6 +285,18 @@ impl Stop {
     /// What ended the run.
     pub fn kind(&self) -> StopKind {
         self.0.kind
+    }
+
+    /// Which fault of a provider it was, or what else [`Stop::kind`] leaves open.
+    pub fn detail(&self) -> Option<StopDetail> {
+        self.0.detail
+    }
+
+    /// The figures of a cap on money, tokens, calls or time.
+    pub fn shortfall(&self) -> Option<Shortfall> {
+        let mut resources = Resource::ALL.into_iter();
+        let resource = resources.find(|resource| resource.kind() == self.0.kind)?;
+        self.0.figures.as_ref()?.typed(resource)
     }
 
     /// What happened, where, and what to try.

@@ -14,7 +14,9 @@ use tokio::time::Instant;
 use super::window::Calendar;
 use crate::base::Name;
 use crate::base::amount::{Amount, Caps, Resource};
-use crate::base::stop::{Scope, Shortfall, Stop};
+use crate::base::shortfall::Figures;
+use crate::base::spend::Spend;
+use crate::base::stop::{Scope, Stop};
 
 /// How long a run keeps its claim without calling a model, once others are waiting.
 pub(super) const IDLE: Duration = Duration::from_secs(2);
@@ -32,16 +34,23 @@ pub(crate) struct Account {
     pub(super) id: u64,
     pub scope: Scope,
     pub(super) key: Option<Name>,
-    calendar: Option<Arc<Calendar>>,
+    pub(super) calendar: Option<Arc<Calendar>>,
     books: Mutex<Books>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Books {
-    pub caps: Caps,
+    /// The caps that this process has set.
+    pub declared: Caps,
     /// A pool's key was given caps of its own.
     pub own_caps: bool,
-    pub spent: Amount,
+    /// Those that a store has in their place.
+    pub stored_caps: Caps,
+    pub spent: Spend,
+    /// The part of a pool's spend that no store has heard of.
+    pub unstored: Spend,
+    /// That of the latest word from a store.
+    pub version: i64,
     pub held: Amount,
     pub claimed: Amount,
     /// Holds and claims are void once this has changed.
@@ -83,7 +92,7 @@ impl Account {
             key,
             calendar,
             books: Mutex::new(Books {
-                caps,
+                declared: caps,
                 ..Books::default()
             }),
         })
@@ -104,7 +113,10 @@ impl Account {
             let now = now();
             if books.window_end.is_none_or(|end| now >= end) {
                 books.window_end = Some(calendar.end(now));
-                (books.spent, books.held, books.claimed) = Default::default();
+                books.spent = Spend::default();
+                books.unstored = Spend::default();
+                books.held = Amount::default();
+                books.claimed = Amount::default();
                 books.claims.clear();
                 books.wake();
             }
@@ -112,25 +124,9 @@ impl Account {
         books
     }
 
-    /// How a store knows this balance in the window that ends then. Nothing if it is no pool's.
-    pub(super) fn draw(&self, caps: Caps, window_end: Option<Timestamp>) -> Option<Draw> {
-        let Scope::Pool(name) = &self.scope else {
-            return None;
-        };
-        let (window, ends) = (
-            self.calendar.as_ref().map(|calendar| calendar.window),
-            window_end.map(Timestamp::as_millisecond),
-        );
-        Some(Draw {
-            id: serde_json::json!([name, self.key, window, ends]).to_string(),
-            caps: caps.amount(),
-            ends,
-        })
-    }
-
     /// What has been settled.
     pub(crate) fn spent(&self) -> Amount {
-        self.open().spent
+        self.open().spent.total
     }
 
     /// Gives up what a run had claimed.
@@ -158,29 +154,68 @@ impl Account {
         needed: u128,
         lead: &str,
     ) -> Stop {
-        let (cap, spent) = (books.caps.amount()[resource], books.spent[resource]);
-        let advice = match books.window_end {
-            Some(end) => format!("raise the cap, or wait until {end}"),
-            None => "raise the cap".into(),
-        };
-        let [needed_words, cap_words, spent_words] =
-            [needed, cap, spent].map(|quantity| resource.words(quantity));
-        let message = format!(
-            "{lead} needs {needed_words}, but {} has used {spent_words} of its `{}` cap of {cap_words}; {advice}",
+        let cap = books.caps().amount()[resource];
+        let spent = books.spent.total[resource];
+        let estimated = books.spent.estimated[resource];
+        let fault = books.spent.fault_in(resource);
+
+        let mut message = format!(
+            "{lead} needs {}, but {} has used {} of its `{}` cap of {}",
+            resource.words(needed),
             self.owner(),
+            resource.words(spent),
             resource.kind(),
+            resource.words(cap),
         );
-        let [cap, spent, needed] = [cap, spent, needed].map(|quantity| resource.figure(quantity));
+        if let Some(fault) = fault {
+            let estimated = resource.words(estimated);
+            message += &format!(
+                ", and {estimated} of that is estimated, for calls of unknown cost (last {fault})"
+            );
+        }
+
+        let would_fit_without_estimates =
+            estimated > 0 && needed <= cap.saturating_sub(spent - estimated);
+        message += match self.scope {
+            Scope::Pool(_) if would_fit_without_estimates => {
+                "; if the provider did not bill them, give them back with `handoff pools credit --estimated`, or else raise the cap"
+            }
+            _ if would_fit_without_estimates => {
+                "; set `bills_failures: false` if the provider does not bill its gateway's errors, or else raise the cap"
+            }
+            _ => "; raise the cap",
+        };
+        if let Some(end) = books.window_end {
+            message += &format!(", or wait until {end}");
+        }
+
+        let figures = Figures {
+            cap: resource.figure(cap),
+            spent: resource.figure(spent),
+            needed: resource.figure(needed),
+            estimated: fault.map(|_| resource.figure(estimated)),
+        };
         Stop::new(resource.kind(), message)
             .of(self.scope.clone())
-            .short(Shortfall { cap, spent, needed })
+            .with_figures(figures)
     }
 }
 
 impl Books {
+    /// The caps in force.
+    pub(super) fn caps(&self) -> Caps {
+        self.declared.replaced(self.stored_caps)
+    }
+
     /// The cap, less what is spent.
     pub(super) fn room(&self) -> Amount {
-        self.caps.amount().minus(self.spent)
+        self.caps().amount().minus(self.spent.total)
+    }
+
+    /// The share of its cap on one resource that `amount` is, if it has such a cap.
+    pub(super) fn share_of(&self, amount: Amount, resource: Resource) -> Option<f64> {
+        let cap = self.caps().amount()[resource];
+        (cap != Amount::UNLIMITED && cap > 0).then(|| amount[resource] as f64 / cap as f64)
     }
 
     /// What is neither settled, held nor claimed.
@@ -222,14 +257,4 @@ impl Books {
             first.notify_one();
         }
     }
-}
-
-/// One key's balance of a pool, in one window.
-#[derive(Clone)]
-#[allow(missing_docs, reason = "the type's doc covers its fields")]
-pub struct Draw {
-    pub id: String,
-    pub caps: Amount,
-    /// When the window ends, in milliseconds since 1970.
-    pub ends: Option<i64>,
 }

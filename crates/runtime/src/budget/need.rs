@@ -12,6 +12,8 @@ use crate::model::HostedBilling;
 pub(crate) const FRAMING_TOKENS: u64 = 1024;
 /// An output cap is never shrunk below this, since less buys no useful reply.
 pub(crate) const OUTPUT_FLOOR: u64 = 256;
+/// Nor is it shrunk below this for the sake of a fallback, which a healthy day never needs.
+pub(crate) const OUTPUT_FLOOR_BESIDE_FALLBACK: u64 = 1024;
 /// Allowed for the result of one use of a hosted tool.
 pub(crate) const HOSTED_TOKENS: u64 = 10_000;
 
@@ -104,9 +106,25 @@ pub(crate) struct Need {
 pub(crate) struct Needs {
     pub whole: Need,
     pub reduced: Vec<Need>,
+    /// What the call's earlier attempts on this model have lost. Nothing unless it has a fallback to keep room for.
+    pub lost_before_fallback: Option<Amount>,
 }
 
 impl Needs {
+    /// The part of `room` that the call may risk. With a fallback, its attempts together may lose half of what was left.
+    pub(super) fn share_of(&self, room: Amount) -> Amount {
+        let Some(lost) = self.lost_before_fallback else {
+            return room;
+        };
+        let mut share = room;
+        for resource in Resource::METERED {
+            if room[resource] != Amount::UNLIMITED {
+                share[resource] = room[resource].saturating_sub(lost[resource]) / 2;
+            }
+        }
+        share
+    }
+
     /// The one with the fewest uses.
     pub(crate) fn smallest(&self) -> &Need {
         self.reduced.last().unwrap_or(&self.whole)
@@ -126,6 +144,7 @@ impl From<Need> for Needs {
         Self {
             whole,
             reduced: Vec::new(),
+            lost_before_fallback: None,
         }
     }
 }
@@ -180,6 +199,12 @@ impl Need {
             short if short == by_cost => (short, Some(Resource::Cost)),
             short => (short, Some(Resource::Tokens)),
         }
+    }
+
+    /// The same for the `share` of that room which may be risked.
+    pub(super) fn output_within_share(&self, share: Amount) -> (u64, Option<Resource>) {
+        let (output, resource) = self.output_within(share);
+        (output.max(OUTPUT_FLOOR_BESIDE_FALLBACK), resource)
     }
 
     /// What to hold for a call with this output cap, where `room` is all that there is.

@@ -1,22 +1,27 @@
 //! Pools: budgets that many runs share, with one balance or one for each key.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
 
 use dashmap::DashMap;
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::account::Account;
 use super::window::{Calendar, Window};
+use super::{Balance, Draw};
 use crate::base::Name;
-use crate::base::amount::{Amount, Caps, Totals};
+use crate::base::amount::{Amount, Caps};
 use crate::base::error::SetupError;
 use crate::base::stop::{Scope, Stop, StopKind};
 
 const FIRST_SWEEP: usize = 1024;
+
+/// The pools of this process by their handles, so that a resumed run finds the very pool that its request named.
+static LIVE: LazyLock<DashMap<Uuid, Weak<Shared>>> = LazyLock::new(DashMap::new);
 
 /// A budget that many runs share. Cloning gives another handle on the same money.
 ///
@@ -29,6 +34,7 @@ pub struct Pool {
 }
 
 struct Shared {
+    handle: Uuid,
     name: Name,
     caps: RwLock<Caps>,
     calendar: Option<Arc<Calendar>>,
@@ -107,7 +113,8 @@ impl PoolBuilder {
         let calendar = window.map(|window| Arc::new(Calendar { window, zone }));
         let unkeyed = Account::keyed(Scope::Pool(name.clone()), None, caps, calendar.clone());
         let sweep = Mutex::new((FIRST_SWEEP, None));
-        let shared = Shared {
+        let shared = Arc::new(Shared {
+            handle: Uuid::now_v7(),
             name,
             caps: RwLock::new(caps),
             calendar,
@@ -116,11 +123,9 @@ impl PoolBuilder {
             unkeyed,
             keyed: DashMap::new(),
             sweep,
-        };
-        Pool {
-            shared: Arc::new(shared),
-            key: None,
-        }
+        });
+        LIVE.insert(shared.handle, Arc::downgrade(&shared));
+        Pool { shared, key: None }
     }
 }
 
@@ -159,28 +164,20 @@ impl Pool {
     ///
     /// With a store, that is as of this process's latest call on the pool, and `Store::balance` is the true one.
     pub fn balance(&self) -> Balance {
-        let unused = || {
-            self.shared
-                .account_for(self.key.clone(), *self.shared.caps.read())
-        };
-        let account = self.known().unwrap_or_else(unused);
+        let account = self.known_or_unused();
         let books = account.open();
-        Balance {
-            caps: books.caps,
-            spent: Totals(books.spent),
-            held: Totals(books.held),
-            resets_at: books.window_end.and_then(|end| end.try_into().ok()),
-        }
+        Balance::new(books.caps(), &books.spent, books.held, books.window_end)
     }
 
     /// Replaces the caps at once, for runs under way too: one key's, or those of the pool and all keys without their own.
     ///
-    /// A store keeps spend and not caps, so each process sets them.
+    /// It reaches this process alone. `Store::change_pool` stores a cap for all processes, and that wins over these.
     pub fn set_caps(&self, caps: Caps) {
         let apply = |account: &Account, own: bool| {
             let mut books = account.open();
             if own || !books.own_caps {
-                (books.caps, books.own_caps) = (caps, own);
+                books.declared = caps;
+                books.own_caps = own;
                 books.wake();
             }
         };
@@ -208,10 +205,34 @@ impl Pool {
         }
     }
 
-    /// The caps that apply here.
+    fn known_or_unused(&self) -> Arc<Account> {
+        let unused = || {
+            self.shared
+                .account_for(self.key.clone(), *self.shared.caps.read())
+        };
+        self.known().unwrap_or_else(unused)
+    }
+
+    /// What tells it from other pools of its name, for as long as this process has it.
+    pub(crate) fn handle(&self) -> Uuid {
+        self.shared.handle
+    }
+
+    pub(crate) fn of_handle(handle: Uuid) -> Option<Self> {
+        let shared = LIVE.get(&handle)?.upgrade()?;
+        Some(Self { shared, key: None })
+    }
+
+    pub(crate) fn has_own_caps(&self) -> bool {
+        self.known().is_some_and(|account| account.open().own_caps)
+    }
+
+    /// The caps that this process has set for it.
     pub(crate) fn caps(&self) -> Caps {
-        self.known()
-            .map_or_else(|| *self.shared.caps.read(), |account| account.open().caps)
+        self.known().map_or_else(
+            || *self.shared.caps.read(),
+            |account| account.open().declared,
+        )
     }
 
     /// A builder of another pool like this one, without its spend.
@@ -255,21 +276,17 @@ impl Pool {
     }
 }
 
-/// How a store knows a pool's balance now, and that balance given what the store has as spent and held.
-pub fn stored_balance(pool: &Pool) -> (String, impl FnOnce(Amount, Amount) -> Balance + use<>) {
-    let (balance, account) = (
-        pool.balance(),
-        pool.shared.account_for(pool.key.clone(), Caps::new()),
-    );
-    let draw = account.draw(balance.caps, account.open().window_end);
-    (
-        draw.map(|draw| draw.id).unwrap_or_default(),
-        move |spent, held| Balance {
-            spent: Totals(spent),
-            held: Totals(held),
-            ..balance
-        },
-    )
+/// How a store knows a pool's balance now.
+pub fn draw_of(pool: &Pool) -> Option<Draw> {
+    let account = pool.known_or_unused();
+    let books = account.open();
+    account.draw(&books, books.window_end)
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        LIVE.remove(&self.handle);
+    }
 }
 
 impl Shared {
@@ -300,7 +317,9 @@ impl Shared {
         if self.keyed.len() >= sweep.0.min(self.max_keys) && rested {
             self.keyed.retain(|_, account| {
                 let books = account.open();
-                Arc::strong_count(account) > 1 || books.own_caps || books.spent != Amount::default()
+                Arc::strong_count(account) > 1
+                    || books.own_caps
+                    || books.spent.total != Amount::default()
             });
             *sweep = (
                 FIRST_SWEEP.max(self.keyed.len() * 2),
@@ -320,42 +339,6 @@ impl fmt::Debug for Pool {
     }
 }
 
-/// A pool's state at one moment.
-#[derive(Debug, Clone, Copy)]
-pub struct Balance {
-    caps: Caps,
-    spent: Totals,
-    held: Totals,
-    resets_at: Option<SystemTime>,
-}
-
-impl Balance {
-    /// The caps in force.
-    pub fn caps(&self) -> Caps {
-        self.caps
-    }
-
-    /// What has been settled in this window.
-    pub fn spent(&self) -> Totals {
-        self.spent
-    }
-
-    /// The worst case of the calls in flight.
-    pub fn held(&self) -> Totals {
-        self.held
-    }
-
-    /// What is not yet settled. Where there is no cap, the largest value of the type.
-    pub fn left(&self) -> Totals {
-        Totals(self.caps.amount().minus(self.spent.0))
-    }
-
-    /// When the window ends.
-    pub fn resets_at(&self) -> Option<SystemTime> {
-        self.resets_at
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -369,7 +352,7 @@ mod tests {
             .unwrap();
         let spend = |key: &str| {
             let account = pool.key(key).account(None).unwrap();
-            account.open().spent = Amount::new(Usd::ZERO, 0, 1, Duration::ZERO);
+            account.open().spent.total = Amount::new(Usd::ZERO, 0, 1, Duration::ZERO);
             account
         };
         spend("recent");

@@ -1,5 +1,6 @@
 //! The transcript, and how it reads to each agent. Pure.
 
+pub(crate) mod meter;
 pub(crate) mod outputs;
 pub(crate) mod policy;
 pub(crate) mod quote;

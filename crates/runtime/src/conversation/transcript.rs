@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::base::Name;
 use crate::base::content::{Part, joined};
+use crate::conversation::meter::Meters;
 use crate::conversation::quote::Rendered;
 use crate::model::Round;
 
@@ -238,6 +239,9 @@ pub struct History {
     #[serde(default)]
     pub(crate) active_agent: Option<Name>,
     pub(crate) entries: Vec<Entry>,
+    /// Not in its serde form, which an end user may be able to edit: a false count would let a call pass its hold.
+    #[serde(skip)]
+    pub(crate) meters: Meters,
 }
 
 impl History {
@@ -251,13 +255,19 @@ impl History {
             version: Version,
             active_agent,
             entries,
+            meters: Meters::default(),
         }
+    }
+
+    pub(crate) fn with_meters(self, meters: Meters) -> Self {
+        Self { meters, ..self }
     }
 
     /// Adds a later turn, as [`Report::turn`](crate::Report::turn) gives it.
     pub fn append(&mut self, turn: &History) {
         self.entries.extend_from_slice(&turn.entries);
         self.active_agent.clone_from(&turn.active_agent);
+        self.meters.clone_from(&turn.meters);
     }
 
     /// The entries, oldest first.

@@ -29,6 +29,20 @@ pub(crate) struct Size {
     pub documents: u64,
 }
 
+impl Size {
+    fn add_heard(&mut self, entry: &Entry) {
+        let rendered = entry.rendered();
+        if rendered.parts.is_empty() {
+            return;
+        }
+        self.bytes += rendered.weight + ENVELOPE_BYTES * rendered.parts.len() as u64;
+        for part in &rendered.parts {
+            self.images += u64::from(matches!(part, Part::Image(_)));
+            self.documents += u64::from(matches!(part, Part::Document(_)));
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct View {
     agent: Name,
@@ -70,6 +84,23 @@ impl View {
     /// The entries behind the messages.
     pub(crate) fn shown(&self) -> &[Entry] {
         &self.shown
+    }
+
+    /// The size of those of its first `count` entries which `other` was shown in the same words.
+    pub(crate) fn size_shared_with(&self, other: &str, count: usize) -> Size {
+        let is_same_agent = *other == *self.agent;
+        let mut size = Size::default();
+        for entry in &self.shown[..count] {
+            let author = entry.author();
+            if author != Some(&*self.agent) && author != Some(other) {
+                size.add_heard(entry);
+            } else if is_same_agent
+                && let Some(round) = entry.round().filter(|round| !is_blank(round))
+            {
+                size.bytes += round_weight(round);
+            }
+        }
+        size
     }
 
     /// Adds one of the agent's own rounds, with the reasoning state that only this visit may echo.
@@ -149,7 +180,7 @@ impl View {
     }
 
     fn own(&mut self, round: &Arc<Round>) {
-        if round.text.trim().is_empty() && round.tools.is_empty() {
+        if is_blank(round) {
             return;
         }
         self.give_the_floor();
@@ -163,17 +194,17 @@ impl View {
         if rendered.parts.is_empty() {
             return;
         }
-        self.size.bytes += rendered.weight + ENVELOPE_BYTES * rendered.parts.len() as u64;
-        for part in &rendered.parts {
-            self.size.images += u64::from(matches!(part, Part::Image(_)));
-            self.size.documents += u64::from(matches!(part, Part::Document(_)));
-        }
+        self.size.add_heard(entry);
         match self.messages.last_mut() {
             Some(Message::User(parts)) => parts.extend_from_slice(&rendered.parts),
             _ => self.messages.push(Message::User(rendered.parts.to_vec())),
         }
         self.ends_on_agent = entry.author().is_some();
     }
+}
+
+fn is_blank(round: &Round) -> bool {
+    round.text.trim().is_empty() && round.tools.is_empty()
 }
 
 fn round_weight(round: &Round) -> u64 {

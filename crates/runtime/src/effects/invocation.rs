@@ -11,11 +11,10 @@ use tracing::{Instrument, Span};
 
 use super::question::{Consent, Question};
 use super::{Effects, panic_words};
-use crate::base::amount::Amount;
 use crate::base::approval::PendingKind;
 use crate::base::content::cut;
 use crate::base::stop::{Stop, StopKind, cancelled};
-use crate::journal::backend::{Hold, Ledger};
+use crate::journal::backend::{Hold, Ledger, NewHold};
 use crate::journal::{Record, RecordKind};
 use crate::model::ToolCall;
 use crate::observe::{self, Measurement};
@@ -206,11 +205,10 @@ impl Invocation<'_> {
             output,
         };
 
-        let begun = Ledger::Hold {
+        let begun = Ledger::Hold(NewHold {
             row: journal.row(row.clone(), &effects.agent, Duration::ZERO, record(None)),
-            amount: Amount::default(),
-            pools: Vec::new(),
-        };
+            ..NewHold::default()
+        });
         if journal.write(Some(begun)).await?.hold == Hold::Cancelled {
             return Err(cancelled());
         }

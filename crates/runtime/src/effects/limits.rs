@@ -10,6 +10,7 @@ use super::{Effects, Prompt};
 use crate::base::Name;
 use crate::base::amount::{Amount, Caps, Resource};
 use crate::base::key::Key;
+use crate::base::shortfall::Figures;
 use crate::base::stop::{Scope, Stop, StopKind};
 use crate::budget::limits::Limits;
 use crate::budget::{Account, BudgetStack};
@@ -117,7 +118,8 @@ impl Effects {
     }
 
     /// The resource of which `share` is spent, or which has no room for this many calls like `prompt`.
-    pub(crate) fn short_of(&self, prompt: &Prompt, calls: u64, share: f64) -> Option<Resource> {
+    pub(crate) fn short_of(&self, prompt: &mut Prompt, calls: u64, share: f64) -> Option<Resource> {
+        self.consult_meters(prompt);
         let needs = prompt.needs(&self.run);
         self.limits.budgets.short_of(needs.smallest(), calls, share)
     }
@@ -199,6 +201,15 @@ impl Deadline {
             self.scope.owner(),
             humantime::format_duration(self.cap)
         );
-        Stop::new(StopKind::Time, message).of(self.scope.clone())
+        let cap = Resource::Time.figure(self.cap.as_nanos());
+        let figures = Figures {
+            spent: cap.clone(),
+            cap,
+            needed: "0".into(),
+            estimated: None,
+        };
+        Stop::new(StopKind::Time, message)
+            .of(self.scope.clone())
+            .with_figures(figures)
     }
 }

@@ -32,7 +32,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::children::{BranchKey, Children, Siblings};
@@ -57,6 +57,9 @@ use crate::observe::{self, Measurement, Telemetry};
 use crate::plan::Plan;
 use crate::report::Handoff;
 use crate::team::topology::Node;
+
+/// How long a model call in flight may go on after its caller has hung up.
+pub(crate) const HANG_UP_GRACE: Duration = Duration::from_secs(60);
 
 /// One branch's way to the world: its keys, its mode, its limits and what can interrupt it.
 pub(crate) struct Effects {
@@ -236,6 +239,30 @@ impl Effects {
         &self,
         work: impl Future<Output = Result<T, Stop>>,
     ) -> Result<T, Stop> {
+        self.unless_cut_off(work, self.cancel.cancelled()).await
+    }
+
+    /// The same for a model call that has been paid for. If it `is_worth_its_end`, it outlasts a hang-up for a while.
+    async fn interruptible_once_sent<T>(
+        &self,
+        call: impl Future<Output = Result<T, Stop>>,
+        is_worth_its_end: impl FnOnce() -> bool,
+    ) -> Result<T, Stop> {
+        let cut_off = async {
+            self.cancel.cancelled().await;
+            let canceller = &self.run.canceller;
+            if canceller.is_hang_up() && is_worth_its_end() {
+                let _ = Box::pin(timeout(HANG_UP_GRACE, canceller.at_once.cancelled())).await;
+            }
+        };
+        self.unless_cut_off(call, cut_off).await
+    }
+
+    async fn unless_cut_off<T>(
+        &self,
+        work: impl Future<Output = Result<T, Stop>>,
+        cut_off: impl Future<Output = ()>,
+    ) -> Result<T, Stop> {
         let deadline = self.limits.deadline.as_ref();
         let out_of_time = async { Some(deadline?.passed().await) };
         tokio::select! {
@@ -243,7 +270,7 @@ impl Effects {
             outcome = AssertUnwindSafe(work).catch_unwind() => {
                 outcome.unwrap_or_else(|panic| Err(self.panicked(&*panic)))
             }
-            () = self.cancel.cancelled() => Err(cancelled()),
+            () = cut_off => Err(cancelled()),
             Some(stop) = out_of_time => Err(stop),
         }
     }

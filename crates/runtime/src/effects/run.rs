@@ -10,13 +10,15 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::limits::{AgentBooks, LimitsInForce, account_of};
-use super::{BranchKey, Effects, Mode, StoredRun};
+use super::{BranchKey, Effects, Mode, Prompt, StoredRun};
 use crate::base::Name;
 use crate::base::amount::Amount;
+use crate::base::canceller::Canceller;
 use crate::base::key::Key;
 use crate::base::stop::{Scope, Stop};
 use crate::budget::limits::Limits;
 use crate::budget::{Account, BudgetStack};
+use crate::conversation::meter::Meters;
 use crate::journal::Journal;
 use crate::journal::backend::Ledger;
 use crate::observe::Telemetry;
@@ -30,6 +32,9 @@ pub(super) struct RunState {
     mode: Mode,
     pub journal: Option<Arc<Journal>>,
     pub account: Arc<Account>,
+    /// How its caller ends it.
+    pub canceller: Canceller,
+    pub meters: Mutex<Meters>,
     /// The calls that the structure implies from where the run started.
     pub implied_calls: u64,
     pub calls: AtomicU64,
@@ -50,7 +55,9 @@ pub(crate) struct RunSetup<'a> {
     /// The run's account in each of the pools of `limits`.
     pub pools: Vec<Arc<Account>>,
     pub stored: Option<&'a StoredRun>,
-    pub cancel: CancellationToken,
+    pub canceller: Canceller,
+    /// Those of the conversation's earlier turns.
+    pub meters: Meters,
     pub telemetry: Telemetry,
 }
 
@@ -77,6 +84,8 @@ impl Effects {
         let depth_cap = setup.limits.depth.unwrap_or(setup.plan.default_depth);
         let limits = LimitsInForce::of_run(setup.limits, budgets, depth_cap, time_used);
 
+        // The run cancels its own token however it ends, which the store must not take for a cancel.
+        let cancel = setup.canceller.ending.child_token();
         let run = RunState {
             implied_calls: setup.plan.nodes[setup.start.index()].implied_calls,
             plan: setup.plan,
@@ -84,6 +93,8 @@ impl Effects {
             mode: setup.mode,
             journal,
             account,
+            canceller: setup.canceller,
+            meters: Mutex::new(setup.meters),
             calls: AtomicU64::new(0),
             visits: AtomicU32::new(0),
             edge_uses: Mutex::default(),
@@ -94,7 +105,7 @@ impl Effects {
             mode: setup.mode,
             latest_key: Key::default(),
             limits: Arc::new(limits),
-            cancel: setup.cancel,
+            cancel,
             agent: Name::default(),
             telemetry: setup.telemetry,
         }
@@ -121,6 +132,19 @@ impl Effects {
         self.run.account.spent()
     }
 
+    /// What providers have metered of the conversation, for its next turn.
+    pub(crate) fn meters(&self) -> Meters {
+        self.run.meters.lock().clone()
+    }
+
+    /// Bounds the prompt by what has been metered of it elsewhere in the conversation.
+    pub(super) fn consult_meters(&self, prompt: &mut Prompt) {
+        if prompt.wants_meter() {
+            let info = &self.run.plan.models[prompt.model()].config.info;
+            prompt.consult(&self.meters(), info);
+        }
+    }
+
     /// The effects of a silent pass over the record from its start.
     pub(crate) fn for_checking(&self) -> Self {
         Self {
@@ -138,14 +162,21 @@ impl Effects {
 
     /// Learns the stored pools' balances, if a soft landing will be judged before the first hold brings them.
     pub(crate) async fn read_pools(&self) -> Result<(), Stop> {
+        if self.limits().soft_landing.is_some() {
+            self.look_at_pools().await?;
+        }
+        Ok(())
+    }
+
+    /// Learns how the pools stand in the store, if there is one.
+    pub(super) async fn look_at_pools(&self) -> Result<(), Stop> {
         let budgets = &self.limits.budgets;
         let pools = budgets.draws();
         if let Some(journal) = self.journal()
-            && self.limits().soft_landing.is_some()
             && !pools.is_empty()
         {
             let written = journal.write(Some(Ledger::Look(pools))).await?;
-            budgets.learn(&written.spent);
+            budgets.learn(&written.standings);
         }
         Ok(())
     }

@@ -12,10 +12,7 @@ use crate::base::stop::{Stop, StopKind, cancelled};
 use crate::plan::{EMBEDDER_ALIAS, Plan};
 use crate::report::Tally;
 use crate::routing::cache::Cache;
-use crate::routing::index::{self, Index, Score};
-
-/// What one call to a service takes, well within the limits of the usual ones.
-const BATCH_TEXTS: usize = 256;
+use crate::routing::index::{self, BATCH_TEXTS, Index, Score};
 
 type Vectors = HashMap<String, Vec<f32>>;
 

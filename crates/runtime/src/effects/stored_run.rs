@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio_util::sync::CancellationToken;
-
+use crate::base::canceller::Canceller;
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::transcript::Entry;
 use crate::journal::backend::{Backend, DrivenBy, Opening, RunData, StoreError, Write};
@@ -24,7 +23,7 @@ impl StoredRun {
         id: &str,
         submission: &mut Submission,
         intent: Intent,
-        cancel: CancellationToken,
+        cancel: Canceller,
     ) -> Result<Self, Stop> {
         let driven_by = submission.driven_by;
         let (journal, last_ending) = Journal::open(storage, id, submission, intent, cancel).await?;
@@ -105,7 +104,7 @@ pub async fn close_out(store: &dyn Backend, run: &str, stop: Stop) -> Result<Rep
         owner: None,
         new: None,
         driven_by: DrivenBy::Closer,
-        cancel: CancellationToken::new(),
+        cancel: Canceller::default(),
     };
     let (lease, _) = store.open(opening).await?;
     let data = store.read(run.into(), None).await?;
@@ -139,6 +138,7 @@ pub fn closing_write(mut data: RunData, stop: Stop) -> Result<(Write, Report), S
         ..so_far
     }));
 
+    data.summary = timeline.summary.clone();
     let journal = Journal::without_record(None, &mut data, timeline.summary.time());
     Ok((journal.into_closing_write(&report), report))
 }

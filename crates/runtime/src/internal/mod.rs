@@ -31,8 +31,8 @@ pub mod providers {
     pub use crate::base::price::{dearer_price, price_changing, price_in_percent};
     pub use crate::model::mend::{Half, half_characters, without_half_characters};
     pub use crate::model::{
-        Adviser, HostedBilling, IntendedUse, ModelDetails, ModelWarning, Reuse, reuse_of, reworded,
-        with_details, with_output_room, with_own_price,
+        Adviser, CacheWrites, HostedBilling, IntendedUse, ModelDetails, ModelWarning, Reuse,
+        after_work, reuse_of, reworded, with_details, with_output_room, with_own_price,
     };
 }
 
@@ -49,14 +49,19 @@ pub mod store {
     pub use crate::api::request::resumed_by;
     pub use crate::api::runtime::store_of;
     pub use crate::base::amount::Amount;
+    pub use crate::base::spend::Charge;
     pub use crate::base::stop::{cancelled, dropped};
-    pub use crate::budget::{Draw, stored_balance};
+    pub use crate::budget::{Draw, balance_id, draw_of};
     pub use crate::effects::{close_out, closing_write};
     pub use crate::journal::backend::{
-        Backend, Content, Detail, DrivenBy, Follower, Hold, Lease, Ledger, NewRun, News, Opening,
-        RunData, Source, StoreFuture, Write, Written, store_error, with_cause,
+        Backend, Content, Detail, DrivenBy, Errand, Finding, Follower, Hold, Lease, Ledger,
+        NewHold, NewRun, News, Opening, RunData, Settlement, Source, StoreFuture, Write, Written,
+        session_busy, store_error, with_cause,
     };
-    pub use crate::journal::{SummaryFields, add_edge_use, summary_fields, summary_of};
+    pub use crate::journal::{
+        StoredBalance, StoredCaps, SummaryFields, add_edge_use, summary_fields, summary_of,
+    };
+    pub use crate::model::breaker::probe_pause;
 }
 
 /// The seam to OpenTelemetry.

@@ -4,15 +4,18 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tokio_util::sync::CancellationToken;
 
 use super::{RunStatus, RunSummary};
+use crate::base::Name;
 use crate::base::amount::Amount;
+use crate::base::canceller::Canceller;
 use crate::base::error::{BoxError, Cause};
-use crate::base::stop::{Stop, StopKind};
-use crate::budget::Draw;
+use crate::base::spend::Charge;
+use crate::base::stop::{Stop, StopDetail, StopKind};
+use crate::budget::{Draw, Standing};
 
 /// What a store could not do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +37,7 @@ pub enum StoreErrorKind {
 #[derive(Clone)]
 pub struct StoreError {
     kind: StoreErrorKind,
+    detail: Option<StopDetail>,
     message: String,
     cause: Option<Cause>,
 }
@@ -48,8 +52,17 @@ impl StoreError {
 pub fn store_error(kind: StoreErrorKind, message: impl Into<String>) -> StoreError {
     StoreError {
         kind,
+        detail: None,
         message: message.into(),
         cause: None,
+    }
+}
+
+/// The error for a new turn of a session whose latest turn has not ended.
+pub fn session_busy(kind: StoreErrorKind, message: String) -> StoreError {
+    StoreError {
+        detail: Some(StopDetail::SessionBusy),
+        ..store_error(kind, message)
     }
 }
 
@@ -91,7 +104,7 @@ impl From<StoreError> for Stop {
             }
             StoreErrorKind::Unreadable => Self::new(StopKind::Store, message),
         };
-        stop.caused_by(error)
+        stop.with_detail(error.detail).caused_by(error)
     }
 }
 
@@ -112,6 +125,11 @@ pub trait Backend: std::any::Any + Send + Sync {
 
     /// Has the run begin nothing more, and its driver interrupt it, until a [`DrivenBy::Caller`] opens it.
     fn request_cancel(&self, run: String) -> StoreFuture<()>;
+
+    /// The same, but its driver takes it as a [`Canceller::hang_up`].
+    fn request_hang_up(&self, run: String) -> StoreFuture<()> {
+        self.request_cancel(run)
+    }
 }
 
 pub struct Opening {
@@ -121,7 +139,7 @@ pub struct Opening {
     pub new: Option<Box<NewRun>>,
     pub driven_by: DrivenBy,
     /// The store cancels this when the run is cancelled in any process.
-    pub cancel: CancellationToken,
+    pub cancel: Canceller,
 }
 
 /// Who opens a run.
@@ -229,28 +247,72 @@ pub struct Write {
 }
 
 pub enum Ledger {
-    /// Begins a call or a tool: if every pool has room and nobody has cancelled the run, holds `amount` in all of them
-    /// and writes `row`.
-    Hold {
-        row: (String, String),
-        amount: Amount,
-        pools: Vec<Draw>,
-    },
-    /// Replaces the hold of this row by what was used.
-    Settle {
-        row: String,
-        used: Amount,
-        pools: Vec<Draw>,
-    },
+    /// Begins a call or a tool: if every pool has room and nobody has cancelled the run, holds its amount in all of
+    /// them and writes its row.
+    Hold(NewHold),
+    /// Replaces a hold by what its call is charged.
+    Settle(Settlement),
     /// Only reads these balances.
     Look(Vec<Draw>),
 }
 
 impl Ledger {
     pub fn pools(&self) -> &[Draw] {
-        let (Self::Hold { pools, .. } | Self::Settle { pools, .. } | Self::Look(pools)) = self;
-        pools
+        match self {
+            Self::Hold(hold) => &hold.pools,
+            Self::Settle(settlement) => &settlement.pools,
+            Self::Look(pools) => pools,
+        }
     }
+}
+
+#[derive(Default)]
+pub struct NewHold {
+    pub row: (String, String),
+    pub amount: Amount,
+    pub pools: Vec<Draw>,
+    /// What the run claims in those pools for its next calls.
+    pub ahead: Amount,
+    /// The run has yet to make a call, and so needs room for `ahead` too.
+    pub is_first: bool,
+    /// Set for a call that must keep away from an endpoint which any process has found down.
+    pub errand: Option<Errand>,
+}
+
+pub enum Errand {
+    Call {
+        endpoint: Name,
+    },
+    /// No other process probes for as long as this one may take.
+    Probe {
+        endpoint: Name,
+        time: Duration,
+    },
+}
+
+impl Errand {
+    pub fn endpoint(&self) -> &str {
+        let (Self::Call { endpoint } | Self::Probe { endpoint, .. }) = self;
+        endpoint
+    }
+}
+
+pub struct Settlement {
+    pub row: String,
+    pub charge: Charge,
+    pub pools: Vec<Draw>,
+    /// What the call has shown of an endpoint.
+    pub finding: Option<(Name, Finding)>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Finding {
+    Down,
+    /// A probe has failed, and lost this share of a pool's cap.
+    StillDown {
+        share: f64,
+    },
+    Up,
 }
 
 pub struct RunEnd {
@@ -263,8 +325,8 @@ pub struct RunEnd {
 #[derive(Default)]
 pub struct Written {
     pub hold: Hold,
-    /// What each pool that the write touched has spent, by its id.
-    pub spent: Vec<(String, Amount)>,
+    /// Those of the pools that the write touched.
+    pub standings: Vec<Standing>,
 }
 
 /// What a store says to [`Ledger::Hold`].
@@ -272,6 +334,11 @@ pub struct Written {
 pub enum Hold {
     #[default]
     Granted,
+    /// Or else a pool's stored caps are not those that the hold was made for.
     NoRoom,
+    /// The endpoint is down, and if this is a probe, it is not due. So many have failed.
+    Outage {
+        failed_probes: u32,
+    },
     Cancelled,
 }

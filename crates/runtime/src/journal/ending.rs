@@ -2,9 +2,9 @@
 
 use super::backend::{RunEnd, Write};
 use super::format::run::{StoredEnding, StoredHistory};
-use super::{Journal, RunStatus, RunSummary, SummaryFields, milliseconds};
+use super::{Journal, RunStatus, RunSummary, State, SummaryFields, milliseconds};
 use crate::base::stop::Stop;
-use crate::conversation::transcript::Entry;
+use crate::conversation::transcript::{Entry, History};
 use crate::report::Report;
 
 impl Journal {
@@ -54,12 +54,18 @@ impl Journal {
         };
         fields.count_edges(report.handoffs().iter());
 
-        let contents = &mut self.state.lock().contents;
+        let State {
+            contents,
+            usage_by_model,
+            ..
+        } = &mut *self.state.lock();
+        fields.usage_by_model.clone_from(usage_by_model);
+
         let session_goes_on = fields.status == RunStatus::Completed && fields.session.is_some();
         let history = session_goes_on.then(|| {
-            let turn = report.turn();
-            let entries = [earlier, &turn.entries].concat();
-            let history = StoredHistory::of(&entries, turn.active_agent.clone(), contents);
+            let mut history = History::of(earlier.to_vec(), None);
+            history.append(report.turn());
+            let history = StoredHistory::of(&history, contents);
             contents.pack(&history)
         });
         RunEnd {

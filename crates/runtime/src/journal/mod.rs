@@ -20,6 +20,7 @@ use tokio::time::Instant;
 
 use self::backend::{Lease, Ledger, Write, Written};
 use self::content_store::ContentStore;
+pub use self::format::balance::{StoredBalance, StoredCaps};
 pub(crate) use self::format::limits::StoredLimits;
 pub(crate) use self::format::row::{CallRow, Layout, Record, RecordKind, RequestDigest, Row};
 pub use self::format::summary::{
@@ -31,6 +32,7 @@ use crate::base::Name;
 use crate::base::approval::Decision;
 use crate::base::key::{self, Key};
 use crate::base::stop::{Stop, StopKind};
+use crate::base::usage::Usage;
 use crate::conversation::transcript::Entry;
 
 pub(crate) struct Journal {
@@ -56,6 +58,17 @@ struct State {
     /// The recorded rows that the run has not come to yet.
     unread: BTreeSet<String>,
     divergences: Vec<(String, Stop)>,
+    /// Of the calls that have ended, in all drives.
+    usage_by_model: BTreeMap<String, Usage>,
+}
+
+/// Adds what a row's call used to its model's total.
+fn add_by_model(totals: &mut BTreeMap<String, Usage>, record: &Record) {
+    if let Record::Call(call) = record
+        && call.usage.calls() > 0
+    {
+        *totals.entry(call.model.clone()).or_default() += call.usage;
+    }
 }
 
 fn milliseconds(time: Duration) -> u64 {
@@ -108,7 +121,7 @@ impl Journal {
         self.attempts(key)
             .into_iter()
             .find_map(|number| match self.peek(&key.attempt(number))? {
-                Record::Call(call) if call.reply.is_some() => Some(&**call),
+                Record::Call(call) if call.answer().is_some() => Some(&**call),
                 _ => None,
             })
     }
@@ -243,6 +256,7 @@ impl Journal {
 
     /// Adds a row to the next write.
     pub(crate) fn note(&self, key: String, agent: &Name, took: Duration, event: Record) {
+        add_by_model(&mut self.state.lock().usage_by_model, &event);
         let row = self.row(key, agent, took, event);
         self.state.lock().unsent.rows.push(row);
     }

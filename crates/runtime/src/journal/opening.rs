@@ -7,18 +7,19 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use super::backend::{
     Backend, DrivenBy, Lease, NewRun, Opening, RunData, Source, StoreError, Write,
 };
 use super::content_store::ContentStore;
 use super::format::run::{StoredEnding, StoredHistory, StoredRequest, StoredSource};
-use super::{Journal, Row, RunSummary, State, StoredLimits, SummaryFields};
+use super::{Journal, Row, RunSummary, State, StoredLimits, SummaryFields, add_by_model};
 use crate::base::Name;
+use crate::base::canceller::Canceller;
 use crate::base::content::{Part, joined};
 use crate::base::digest::digest;
 use crate::base::stop::{Stop, StopKind};
+use crate::budget::Pool;
 use crate::budget::limits::Limits;
 use crate::conversation::transcript::{Body, Entry, History};
 use crate::report::Report;
@@ -38,10 +39,13 @@ pub(crate) enum Intent {
 }
 
 /// Where a runtime keeps its runs, and what each of them remembers of that runtime.
+#[derive(Clone)]
 pub(crate) struct Storage {
     pub backend: Arc<dyn Backend>,
     source: Arc<Source>,
     topology_name: String,
+    /// Those that the runtime's own limits and its agents' name.
+    pools: Vec<Pool>,
 }
 
 impl Storage {
@@ -49,6 +53,7 @@ impl Storage {
     pub(crate) fn new(
         backend: Arc<dyn Backend>,
         topology: &Topology,
+        limits: &Limits,
         origin: Option<&Value>,
     ) -> Self {
         let source = StoredSource {
@@ -56,6 +61,11 @@ impl Storage {
             origin: origin.cloned(),
         };
         let text = json!(source).to_string();
+        let of_agents = topology
+            .graph()
+            .nodes()
+            .filter_map(|(_, node)| node.data.limits.as_deref());
+        let pools = of_agents.chain([limits]).flat_map(|limits| &limits.pools);
         Self {
             backend,
             source: Arc::new(Source {
@@ -63,6 +73,7 @@ impl Storage {
                 text,
             }),
             topology_name: topology.name().into(),
+            pools: pools.cloned().collect(),
         }
     }
 }
@@ -79,6 +90,8 @@ pub(crate) struct Submission {
     pub labels: BTreeMap<String, String>,
     pub limits: Limits,
     pub depth: u32,
+    /// The aliases for which it brings models of its own, now or in an earlier drive.
+    pub own_models: BTreeSet<String>,
     /// Who submits it this time, which is not stored.
     pub driven_by: DrivenBy,
 }
@@ -98,12 +111,9 @@ impl Submission {
             vars: self.vars.clone(),
             limits: StoredLimits::of(&self.limits),
             depth: self.depth,
+            own_models: self.own_models.clone(),
         };
-        let history = StoredHistory::of(
-            &self.history.entries,
-            self.history.active_agent.clone(),
-            &mut contents,
-        );
+        let history = StoredHistory::of(&self.history, &mut contents);
         let input = joined(&self.parts);
         let summary = RunSummary(SummaryFields {
             run_id: id.into(),
@@ -139,6 +149,7 @@ impl Submission {
         stored: &StoredRequest,
         summary: &RunSummary,
         contents: &ContentStore,
+        storage: &Storage,
     ) -> Result<(), Stop> {
         if let [input] = &*contents.list(&stored.input)?
             && let Body::User { parts } = input.body()
@@ -150,7 +161,8 @@ impl Submission {
         self.owner = summary.owner().map(Into::into);
         self.session = summary.session().map(Into::into);
         self.labels.clone_from(&summary.0.labels);
-        self.limits = stored.limits.restored(&self.limits)?;
+        self.limits = stored.limits.restored(&self.limits, &storage.pools)?;
+        self.own_models.extend(stored.own_models.iter().cloned());
         self.depth = stored.depth;
         Ok(())
     }
@@ -165,7 +177,7 @@ impl Journal {
         id: &str,
         submission: &mut Submission,
         intent: Intent,
-        cancel: CancellationToken,
+        cancel: Canceller,
     ) -> Result<(Self, Option<Report>), Stop> {
         let owner = submission.owner.as_deref().map(String::from);
         let (lease, mut data) = match intent {
@@ -206,6 +218,7 @@ impl Journal {
             agents: HashSet::new(),
             unread: BTreeSet::new(),
             divergences: Vec::new(),
+            usage_by_model: data.summary.0.usage_by_model.clone(),
         };
         Self {
             recorded: BTreeMap::new(),
@@ -251,8 +264,9 @@ impl Journal {
             return Err(Stop::new(StopKind::Invalid, message));
         }
 
-        submission.restore(&stored, &data.summary, contents)?;
+        submission.restore(&stored, &data.summary, contents, storage)?;
         stored.limits = StoredLimits::of(&submission.limits);
+        stored.own_models.clone_from(&submission.own_models);
         unsent.amended = Some((storage.source.clone(), contents.pack(&stored)));
 
         Ok(self.load_record(data)?)
@@ -263,6 +277,10 @@ impl Journal {
         self.recorded = state.contents.unpack_each(data.rows)?;
         self.decisions = state.contents.unpack_each(data.decisions)?;
         state.unread = self.recorded.keys().cloned().collect();
+        state.usage_by_model.clear();
+        for row in self.recorded.values() {
+            add_by_model(&mut state.usage_by_model, &row.event);
+        }
 
         // A drive that was cut off never stored its time, but its rows tell.
         let end_of = |row: &Row| Duration::from_millis(row.at.saturating_add(row.took));

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::backend::{RunData, StoreError};
 use super::content_store::{ContentStore, damaged};
 use super::format::run::{StoredEnding, StoredRequest, StoredSource};
-use super::{CallRow, Record, Row};
+use super::{CallRow, Record, Row, add_by_model};
 use super::{RunStatus, RunSummary};
 use crate::base::approval::{Decision, Pending};
 use crate::base::key::{branch_of, in_order};
@@ -130,6 +130,13 @@ impl Timeline {
         rows.sort_by_cached_key(|(key, _)| (in_order(key), key.clone()));
         if reader.timeline.summary.status() == RunStatus::Running {
             reader.in_flight = latest_attempts(rows.iter().map(|(key, _)| &**key));
+        }
+        if !reader.timeline.summary.is_erased() {
+            let by_model = &mut reader.timeline.summary.0.usage_by_model;
+            by_model.clear();
+            for (_, row) in &rows {
+                add_by_model(by_model, &row.event);
+            }
         }
         for (key, row) in rows {
             reader.read(&key, row, &contents)?;
@@ -288,14 +295,19 @@ impl Reader {
                         .clone()
                         .unwrap_or("No reply came before the run was cut off.".into())
                 };
-                let outcome = call
-                    .reply
-                    .as_ref()
-                    .map(|reply| reply.text().into())
-                    .ok_or_else(error);
+                let outcome = match &call.reply {
+                    Some(_) if call.is_probe => Ok("The endpoint answers again.".into()),
+                    Some(reply) => Ok(reply.text().into()),
+                    None => Err(error()),
+                };
+                let detail = if call.is_probe {
+                    "(a probe)".into()
+                } else {
+                    calls.join("\n")
+                };
                 Act {
                     usage: Some(call.usage),
-                    ..act(ActKind::Call, &call.model, calls.join("\n"), outcome)
+                    ..act(ActKind::Call, &call.model, detail, outcome)
                 }
             }
             Record::Tool {

@@ -35,6 +35,7 @@ pub struct ModelConfig {
     pub(crate) max_output_tokens: u64,
     pub(crate) sampling: Sampling,
     pub(crate) retries: u32,
+    pub(crate) bills_failures: bool,
     pub(crate) timeout: Duration,
     pub(crate) fallback: Option<String>,
     pub(crate) fallback_on: Vec<FallbackOn>,
@@ -46,6 +47,12 @@ impl ModelConfig {
     /// A model with the default settings.
     pub fn new(model: impl Model) -> Self {
         Self::of(model.info(), Endpoint::Chat(Arc::new(model)))
+    }
+
+    /// Stands for the model that each request brings with [`Request::model`](crate::Request::model), so that the runtime
+    /// needs no key of its own. A request that brings none is refused.
+    pub fn from_request() -> Self {
+        absent_model()
     }
 
     /// The settings of an embedder's calls, if it is a service.
@@ -63,6 +70,7 @@ impl ModelConfig {
             max_output_tokens: DEFAULT_OUTPUT_TOKENS.min(output_limit),
             sampling: Sampling::default(),
             retries: 2,
+            bills_failures: true,
             timeout: Duration::from_secs(600),
             fallback: None,
             fallback_on: vec![FallbackOn::Unavailable, FallbackOn::Quota],
@@ -132,6 +140,15 @@ impl ModelConfig {
     /// How often a passing fault is retried: twice by default. Waiting out a rate limit uses none.
     pub fn retries(self, retries: u32) -> Self {
         Self { retries, ..self }
+    }
+
+    /// With `false`, states that the provider bills nothing when its gateway fails: for a 504, or a connection that is
+    /// lost before any response. By default these are charged at their hold, as a timeout or a broken reply always is.
+    pub fn bills_failures(self, bills_failures: bool) -> Self {
+        Self {
+            bills_failures,
+            ..self
+        }
     }
 
     /// The longest that one attempt may take: ten minutes by default.

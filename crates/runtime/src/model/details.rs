@@ -21,6 +21,8 @@ pub struct ModelDetails {
     pub hosted_billing: HostedBilling,
     /// Those of them whose uses a request cannot limit.
     pub unlimited_tools: &'static [&'static str],
+    /// Which part of a request it may bill as written to its prompt cache.
+    pub cache_writes: CacheWrites,
     /// What is worked out only when it is asked for.
     pub adviser: Option<Arc<dyn Adviser>>,
 }
@@ -35,6 +37,18 @@ pub enum HostedBilling {
     ResultsEachPass,
     /// As that, and each pass may write up to the output cap, which later passes read.
     OutputEachPass,
+}
+
+/// Which part of a request a provider may write to its prompt cache.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum CacheWrites {
+    /// Whatever it likes.
+    #[default]
+    Any,
+    /// What [`Reuse`](super::Reuse) names.
+    AsAsked,
+    /// None.
+    Off,
 }
 
 /// Answers questions about one model.

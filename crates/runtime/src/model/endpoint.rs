@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::embedder::DynEmbedder;
+use super::error::cannot_count;
 use super::{Draft, DynModel, ModelError, ModelErrorKind, ModelRequest, Reply};
 use crate::base::error::SetupError;
 
@@ -11,7 +12,7 @@ pub(crate) enum Endpoint {
     Chat(Arc<dyn DynModel>),
     /// An embedder that is a service, and so is paid for.
     Embeddings(Arc<dyn DynEmbedder>),
-    /// Nothing, where the alias is only checked or its calls are only recalled.
+    /// Nothing, where each request brings its own, or the alias is only checked, or its calls are only recalled.
     Absent,
 }
 
@@ -27,6 +28,13 @@ impl Endpoint {
                 ModelErrorKind::Rejected,
                 "this alias has no chat model; give it one",
             )),
+        }
+    }
+
+    pub(crate) async fn count_tokens(&self, request: &ModelRequest) -> Result<u64, ModelError> {
+        match self {
+            Self::Chat(model) => model.count_tokens(request).await,
+            Self::Embeddings(_) | Self::Absent => Err(cannot_count()),
         }
     }
 

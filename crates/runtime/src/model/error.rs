@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::base::error::{BoxError, Cause};
+use crate::base::stop::StopDetail;
 use crate::base::tokens::Tokens;
 
 /// What went wrong with a model call.
@@ -57,6 +58,22 @@ impl ModelErrorKind {
         }
     }
 
+    /// What a stop says of it.
+    pub(crate) fn detail(self) -> StopDetail {
+        match self {
+            Self::Auth => StopDetail::Auth,
+            Self::Quota => StopDetail::Quota,
+            Self::RateLimit => StopDetail::RateLimit,
+            Self::Unreachable | Self::Server | Self::Timeout | Self::Cut => StopDetail::Unavailable,
+            Self::ContextOverflow
+            | Self::ForcedChoice
+            | Self::StaleReasoning
+            | Self::Rejected
+            | Self::Other
+            | Self::Refusal => StopDetail::Rejected,
+        }
+    }
+
     pub(crate) fn is_retryable(self) -> bool {
         matches!(
             self,
@@ -72,6 +89,8 @@ pub struct ModelError {
     message: String,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) billed: bool,
+    /// The model is known to have begun, so the fault is no gateway's.
+    follows_work: bool,
     pub(crate) usage: Option<Box<Tokens>>,
     /// The output cap with which the provider says that it would take the request.
     pub(crate) output_room: Option<u64>,
@@ -90,6 +109,7 @@ impl ModelError {
             message: message.into(),
             retry_after: None,
             billed,
+            follows_work: false,
             usage: None,
             output_room: None,
             cause: None,
@@ -130,6 +150,34 @@ impl ModelError {
     pub fn usage(&self) -> Option<&Tokens> {
         self.usage.as_deref()
     }
+
+    /// Whether the provider may bill the call, and has not said for how much.
+    pub(crate) fn is_of_unknown_cost(&self) -> bool {
+        self.billed && self.usage.is_none()
+    }
+
+    /// The same error from a provider whose gateway's failures are free.
+    pub(crate) fn free_if_gateways(mut self) -> Self {
+        let may_be_gateways = matches!(self.kind, ModelErrorKind::Server | ModelErrorKind::Cut);
+        if may_be_gateways && self.usage.is_none() && !self.follows_work {
+            self.billed = false;
+        }
+        self
+    }
+
+    /// A few words for it that quote nothing of the provider's, so that other owners' runs may be told.
+    pub(crate) fn in_brief(&self) -> String {
+        let is_status =
+            |word: &&str| word.len() == 3 && word.bytes().all(|byte| byte.is_ascii_digit());
+        let after_http = self.message.split("HTTP ").skip(1);
+        let status = after_http.filter_map(|rest| rest.get(..3)).find(is_status);
+        match (status, self.kind) {
+            (Some(status), _) => format!("HTTP {status}"),
+            (None, ModelErrorKind::Timeout) => "a timeout".into(),
+            (None, ModelErrorKind::Cut | ModelErrorKind::Unreachable) => "a lost connection".into(),
+            (None, _) => "a failed reply".into(),
+        }
+    }
 }
 
 impl fmt::Display for ModelError {
@@ -141,6 +189,18 @@ impl fmt::Display for ModelError {
 impl std::error::Error for ModelError {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.cause.as_ref().map(Cause::as_error)
+    }
+}
+
+pub(super) fn cannot_count() -> ModelError {
+    ModelError::new(ModelErrorKind::Rejected, "this model counts no tokens")
+}
+
+/// The same error, from a model that is known to have begun on the request.
+pub fn after_work(error: ModelError) -> ModelError {
+    ModelError {
+        follows_work: true,
+        ..error
     }
 }
 

@@ -26,6 +26,7 @@ pub struct ModelInfo {
     pub(crate) dear_cache_writes: bool,
     pub(crate) hosted: Vec<(String, Usd)>,
     pub(crate) max_tools: Option<usize>,
+    pub(crate) counts_tokens: bool,
     pub(crate) details: ModelDetails,
 }
 
@@ -47,6 +48,7 @@ impl ModelInfo {
             dear_cache_writes: false,
             hosted: Vec::new(),
             max_tools: None,
+            counts_tokens: false,
             details: ModelDetails::default(),
         }
     }
@@ -75,6 +77,14 @@ impl ModelInfo {
         Self {
             documents: true,
             document_tokens: most_tokens,
+            ..self
+        }
+    }
+
+    /// Whether it answers [`Model::count_tokens`](super::Model::count_tokens).
+    pub fn counts_tokens(self, counts_tokens: bool) -> Self {
+        Self {
+            counts_tokens,
             ..self
         }
     }

@@ -1,5 +1,6 @@
 //! The seam to language models: the trait that a provider implements, and what passes through it.
 
+pub(crate) mod breaker;
 mod config;
 mod details;
 pub(crate) mod embedder;
@@ -20,10 +21,11 @@ use futures::future::BoxFuture;
 
 pub use config::{FallbackOn, ModelConfig, absent_model};
 pub use details::{
-    Adviser, HostedBilling, IntendedUse, ModelDetails, ModelWarning, with_details, with_own_price,
+    Adviser, CacheWrites, HostedBilling, IntendedUse, ModelDetails, ModelWarning, with_details,
+    with_own_price,
 };
 pub(crate) use endpoint::Endpoint;
-pub use error::{ModelError, ModelErrorKind, reworded, with_output_room};
+pub use error::{ModelError, ModelErrorKind, after_work, reworded, with_output_room};
 pub use info::ModelInfo;
 pub use reply::{Citation, Finish, Reply, ToolCall};
 pub use request::{Message, ModelRequest, Reuse, Round, ToolUse, reuse_of};
@@ -45,6 +47,16 @@ pub trait Model: Send + Sync + 'static {
         request: &ModelRequest,
         draft: &mut Draft<'_>,
     ) -> impl Future<Output = Result<Reply, ModelError>> + Send;
+
+    /// The input tokens that the request would be billed for, at no charge. Asked only if [`ModelInfo::counts_tokens`].
+    ///
+    /// The runtime holds 5% and 256 tokens more than this. After an error, it holds a token for each byte.
+    fn count_tokens(
+        &self,
+        _request: &ModelRequest,
+    ) -> impl Future<Output = Result<u64, ModelError>> + Send {
+        async { Err(error::cannot_count()) }
+    }
 
     /// Says what is missing, such as a key, without using the network. Asked when a runtime is built.
     fn ready(&self) -> Result<(), SetupError> {
@@ -68,6 +80,10 @@ impl<M: Model> Model for std::sync::Arc<M> {
         draft: &mut Draft<'_>,
     ) -> Result<Reply, ModelError> {
         <M as Model>::call(self, request, draft).await
+    }
+
+    async fn count_tokens(&self, request: &ModelRequest) -> Result<u64, ModelError> {
+        <M as Model>::count_tokens(self, request).await
     }
 
     fn ready(&self) -> Result<(), SetupError> {
@@ -109,6 +125,10 @@ pub(crate) trait DynModel: Send + Sync {
         request: &'a ModelRequest,
         draft: &'a mut Draft<'_>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>>;
+    fn count_tokens<'a>(
+        &'a self,
+        request: &'a ModelRequest,
+    ) -> BoxFuture<'a, Result<u64, ModelError>>;
     fn ready(&self) -> Result<(), SetupError>;
     fn warm_up(&self) -> BoxFuture<'_, Result<(), ModelError>>;
 }
@@ -120,6 +140,13 @@ impl<M: Model> DynModel for M {
         draft: &'a mut Draft<'_>,
     ) -> BoxFuture<'a, Result<Reply, ModelError>> {
         Box::pin(Model::call(self, request, draft))
+    }
+
+    fn count_tokens<'a>(
+        &'a self,
+        request: &'a ModelRequest,
+    ) -> BoxFuture<'a, Result<u64, ModelError>> {
+        Box::pin(Model::count_tokens(self, request))
     }
 
     fn ready(&self) -> Result<(), SetupError> {

@@ -14,7 +14,7 @@ use crate::base::stop::{Scope, Stop, StopKind};
 use crate::base::usage::Usage;
 use crate::conversation::policy::ContextPolicy;
 use crate::conversation::transcript::Entry;
-use crate::model::{Endpoint, Finish, ModelConfig, Reply, ToolCall};
+use crate::model::{Endpoint, Finish, ModelConfig, ModelInfo, Reply, ToolCall};
 use crate::report::{Handoff, Report};
 use crate::team::context::RunFacts;
 use crate::team::topology::{Kind, Node};
@@ -209,6 +209,38 @@ pub(crate) fn wait_span(parent: &Span, scope: &Scope) -> Span {
     info_span!(target: TARGET, parent: parent, "wait for budget", handoff.scope = %scope)
 }
 
+/// A call waits for its endpoint to answer a probe.
+pub(crate) fn outage_span(parent: &Span, model: &ModelInfo) -> Span {
+    info_span!(
+        target: TARGET, parent: parent, "wait for endpoint",
+        gen_ai.request.model = model.name.as_str(),
+        server.address = model.server.as_ref().map(|(host, _)| host.as_str()),
+    )
+}
+
+/// A provider is asked how many tokens a request is.
+pub(crate) fn count_span(parent: &Span, model: &ModelInfo) -> Span {
+    info_span!(
+        target: TARGET, parent: parent, "count_tokens",
+        otel.name = format!("count_tokens {}", model.name),
+        otel.kind = "client",
+        gen_ai.provider.name = provider_name(&model.provider),
+        gen_ai.request.model = model.name.as_str(),
+        server.address = model.server.as_ref().map(|(host, _)| host.as_str()),
+        handoff.counted_tokens = Empty,
+        error.type = Empty,
+        otel.status_description = Empty,
+    )
+}
+
+pub(crate) fn end_count(span: &Span, tokens: u64) {
+    span.record("handoff.counted_tokens", count(tokens));
+}
+
+pub(crate) fn mark_probe(call: &Span) {
+    call.record("handoff.probe", true);
+}
+
 pub(crate) fn call_span(parent: &Span, model: &ModelConfig, max_tokens: u64, attempt: u32) -> Span {
     if parent.is_disabled() {
         return Span::none();
@@ -231,6 +263,7 @@ pub(crate) fn call_span(parent: &Span, model: &ModelConfig, max_tokens: u64, att
         server.address = info.server.as_ref().map(|(host, _)| host.as_str()),
         server.port = info.server.as_ref().map(|(_, port)| i64::from(*port)),
         handoff.attempt = i64::from(attempt),
+        handoff.probe = Empty,
         gen_ai.request.stream = Empty,
         gen_ai.response.id = Empty,
         gen_ai.response.model = Empty,

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
-use tracing::{Span, info};
+use tracing::{Span, info, warn};
 
 use crate::base::key::Key;
 use crate::base::stop::StopKind;
 use crate::base::{Name, TARGET};
-use crate::budget::Crossing;
+use crate::budget::{Crossing, Crowding};
 use crate::model::{ModelError, ModelInfo, ToolCall};
+use crate::plan::PlannedModel;
 use crate::report::event::{DraftOutcome, Event};
 
 pub(crate) struct Telemetry {
@@ -174,6 +175,34 @@ impl Telemetry {
             "budget warning"
         );
         self.emit(|| Event::BudgetWarning { scope, kind, share });
+    }
+
+    /// Calls to `model` wait for one another's holds.
+    pub(crate) fn crowded(&self, crowding: &Crowding, model: &PlannedModel) {
+        let Crowding {
+            owner,
+            resource,
+            running,
+            ..
+        } = crowding;
+        warn!(
+            target: TARGET, parent: &self.span,
+            "calls run only {running} at a time while others wait, since each holds its worst case, {}, of {owner}'s \
+             `{}` cap of {}; lower `max_output_tokens` of the model `{}` from {}, or raise the cap",
+            resource.words(crowding.hold),
+            resource.kind(),
+            resource.words(crowding.cap),
+            model.alias,
+            model.config.max_output_tokens,
+        );
+    }
+
+    pub(crate) fn count_failed(&self, model: &ModelInfo, fault: &str) {
+        warn!(
+            target: TARGET, parent: &self.span,
+            "`{}` did not count a request's tokens, so it is held by its bytes: {fault}",
+            model.label()
+        );
     }
 
     pub(crate) fn model_corrected(&self, fault: &str) {

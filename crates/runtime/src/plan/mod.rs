@@ -3,6 +3,7 @@
 mod check;
 mod fingerprint;
 pub(crate) mod forecast;
+mod own_models;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -13,11 +14,13 @@ use handoff_graph::{NodeId, Problem};
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use self::own_models::Visitors;
 use crate::budget::limits::Limits;
 use crate::conversation::policy::ContextPolicy;
 use crate::journal::Storage;
 use crate::journal::backend::Backend;
 use crate::model::ModelConfig;
+use crate::model::breaker::Breaker;
 use crate::model::embedder::DynEmbedder;
 use crate::model::rate_limiter::RateLimiter;
 use crate::routing::index::Index;
@@ -54,7 +57,7 @@ pub(crate) struct Settings {
 pub(crate) struct Plan {
     pub topology: Topology,
     pub models: Vec<PlannedModel>,
-    pub nodes: Vec<PlannedNode>,
+    pub nodes: Arc<[PlannedNode]>,
     /// Only if some agent routes by it.
     pub embedder: Option<Arc<dyn DynEmbedder>>,
     pub vector_cache: Option<PathBuf>,
@@ -66,16 +69,42 @@ pub(crate) struct Plan {
     pub origin: Option<Arc<Value>>,
     pub deps: Deps,
     pub fingerprint: OnceLock<String>,
+    /// It has been said that holds keep calls from running together, which is said once.
+    pub has_told_of_crowding: Arc<AtomicBool>,
+    visitors: Visitors,
 }
 
+#[derive(Clone)]
 pub(crate) struct PlannedModel {
     pub alias: String,
     pub config: ModelConfig,
     pub limiter: Arc<RateLimiter>,
+    pub breaker: Arc<Breaker>,
     pub fallback: Option<usize>,
     pub is_used: bool,
     /// It has answered a forced tool choice with an error.
-    pub refuses_force: AtomicBool,
+    pub refuses_force: Arc<AtomicBool>,
+}
+
+impl PlannedModel {
+    /// One that has yet to be linked to its fallback, and to share its rate limiter and breaker.
+    fn new(alias: String, config: ModelConfig) -> Self {
+        Self {
+            alias,
+            config,
+            limiter: Arc::default(),
+            breaker: Arc::default(),
+            fallback: None,
+            is_used: false,
+            refuses_force: Arc::default(),
+        }
+    }
+
+    /// Joins the rate limiter of its key, which tightens that for the whole process, and the breaker of its endpoint.
+    fn share_gates(&mut self) {
+        self.limiter = RateLimiter::of(&self.config);
+        self.breaker = Breaker::of(&self.config.info);
+    }
 }
 
 pub(crate) struct PlannedNode {
@@ -122,17 +151,9 @@ impl Plan {
             aliases.insert(EMBEDDER_ALIAS.into(), service);
         }
 
-        let models = aliases.iter().map(|(alias, config)| PlannedModel {
-            alias: alias.clone(),
-            limiter: Arc::default(),
-            fallback: config
-                .fallback
-                .as_ref()
-                .and_then(|fallback| aliases.get_index_of(fallback)),
-            config: config.clone(),
-            is_used: false,
-            refuses_force: AtomicBool::new(false),
-        });
+        let models = aliases
+            .iter()
+            .map(|(alias, config)| PlannedModel::new(alias.clone(), config.clone()));
 
         let implied = calls_from(graph, Counting::IMPLIED);
         let forced = calls_from(graph, Counting::FORCED);
@@ -161,25 +182,35 @@ impl Plan {
                 .iter()
                 .max()
                 .map_or(0, |calls| calls.saturating_add(SPARE_CALLS)),
-            storage: store.map(|store| Storage::new(store, &topology, origin.as_deref())),
+            storage: store.map(|store| Storage::new(store, &topology, &limits, origin.as_deref())),
             origin,
             deps,
             fingerprint: OnceLock::new(),
+            has_told_of_crowding: Arc::default(),
+            visitors: Visitors::default(),
             limits,
             topology,
         };
-        for used in plan.models_of(plan.graph().nodes().map(|(id, _)| id)) {
-            plan.models[used].is_used = true;
-        }
+        plan.link_models();
         plan.check(problems);
         plan
     }
 
-    /// Joins each model to the rate limiter of its key, which tightens that for every runtime in the process.
-    pub(crate) fn share_rate_limiters(&mut self) {
-        for model in &mut self.models {
-            model.limiter = RateLimiter::of(&model.config);
+    /// Finds each model's fallback, and the models that a run can come to call.
+    fn link_models(&mut self) {
+        for index in 0..self.models.len() {
+            let fallback = self.models[index].config.fallback.as_deref();
+            self.models[index].fallback = fallback.and_then(|alias| self.alias(alias));
+            self.models[index].is_used = false;
         }
+        for used in self.models_of(self.graph().nodes().map(|(id, _)| id)) {
+            self.models[used].is_used = true;
+        }
+    }
+
+    /// Has its models share their rate limiters and breakers with every runtime in the process.
+    pub(crate) fn share_gates(&mut self) {
+        self.models.iter_mut().for_each(PlannedModel::share_gates);
     }
 
     pub(crate) fn graph(&self) -> &Graph {

@@ -63,6 +63,9 @@ pub(crate) fn profiles(graph: &Graph, id: NodeId) -> Vec<Profile> {
     profiles.collect()
 }
 
+/// How many texts one call to a service takes, well within the limits of the usual ones.
+pub(crate) const BATCH_TEXTS: usize = 256;
+
 /// Every text that needs a vector, once.
 pub(crate) fn texts(profiles: &[Profile]) -> Vec<String> {
     let all = profiles.iter().flat_map(|profile| {

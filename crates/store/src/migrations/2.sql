@@ -1,6 +1,6 @@
--- Someone has asked that the run end. It stays set until a person resumes the run.
+-- Someone has asked that the run end: 1 at once, 2 as after a hang-up. It stays set until a person resumes the run.
 ALTER TABLE handoff_runs ADD COLUMN cancel_requested BIGINT NOT NULL DEFAULT 0;
-CREATE INDEX handoff_runs_to_cancel ON handoff_runs (driver) WHERE cancel_requested = 1;
+CREATE INDEX handoff_runs_to_cancel ON handoff_runs (driver) WHERE cancel_requested > 0;
 
 -- When its status was last written, by the database's clock.
 ALTER TABLE handoff_runs ADD COLUMN changed BIGINT NOT NULL DEFAULT 0;
@@ -9,7 +9,34 @@ CREATE INDEX handoff_runs_by_change ON handoff_runs (changed);
 -- Which of its run's writes last wrote the row, so that a follower can ask for what is new.
 ALTER TABLE handoff_steps ADD COLUMN write_number BIGINT NOT NULL DEFAULT 0;
 
+-- One row for each balance, with all its windows, where version 1 had one for each window. Code moves the old rows.
+-- `id` is a JSON list of the pool's name and its key, `pool` the id of the same pool without a key, and `ends` the end
+-- of its last window.
+ALTER TABLE handoff_pools RENAME TO handoff_pools_1;
+CREATE TABLE handoff_pools (id TEXT PRIMARY KEY, pool TEXT NOT NULL, balance TEXT NOT NULL, ends BIGINT NOT NULL);
 CREATE INDEX handoff_pools_by_end ON handoff_pools (ends);
+
+-- The caps that an operator has stored, by the id of a balance, and every change that one has made.
+CREATE TABLE handoff_caps (id TEXT PRIMARY KEY, caps TEXT NOT NULL);
+CREATE TABLE handoff_pool_changes (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+
+-- What a run that started then keeps of a balance for its next calls. It lapses at `idle_at`, unless the run has a hold.
+CREATE TABLE handoff_claims (
+    run TEXT NOT NULL,
+    pool TEXT NOT NULL,
+    amount TEXT NOT NULL,
+    started BIGINT NOT NULL,
+    idle_at BIGINT NOT NULL,
+    PRIMARY KEY (run, pool)
+);
+
+-- The endpoints that some process has found down.
+CREATE TABLE handoff_outages (endpoint TEXT PRIMARY KEY, failed_probes BIGINT NOT NULL, next_probe BIGINT NOT NULL);
+
+-- What pruned runs used, added up for those that began in one quarter of an hour and that no filter tells apart.
+CREATE TABLE handoff_totals (id TEXT PRIMARY KEY, owner TEXT NOT NULL, started BIGINT NOT NULL, body TEXT NOT NULL);
+CREATE INDEX handoff_totals_by_time ON handoff_totals (started, id);
+CREATE INDEX handoff_totals_by_owner ON handoff_totals (owner);
 
 -- From this version on, a blob goes with its last use. An earlier one left that to the end of a prune.
 DELETE FROM handoff_blobs

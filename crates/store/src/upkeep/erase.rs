@@ -12,8 +12,8 @@ use super::{delete_content, log};
 use crate::database::{Database, transact};
 use crate::fault::Fault;
 use crate::sql::{Sql, statement};
-use crate::takeover::request_cancel;
-use crate::{Filter, Store, content, json, ledger};
+use crate::takeover::{Cancel, request_cancel};
+use crate::{Filter, Store, content, json, pools, totals};
 
 /// How long a reader of SQLite's log is waited for.
 const READER_PATIENCE: Duration = Duration::from_secs(5);
@@ -48,9 +48,18 @@ pub(super) async fn erase(store: &Store, owner: &str) -> Result<u64, StoreError>
 
         let started = Instant::now();
         for lease in transact!(database, Write, |sql| blank(sql, &summaries))? {
-            database.driver.cancel(&lease);
+            database.driver.cancel(&lease, Cancel::AtOnce);
         }
         erased += summaries.len() as u64;
+        pace.rest(started).await;
+    }
+
+    let owner = content::findable(owner);
+    loop {
+        let started = Instant::now();
+        if !transact!(database, Write, |sql| totals::erase_labels(sql, &owner))? {
+            break;
+        }
         pace.rest(started).await;
     }
 
@@ -71,7 +80,7 @@ async fn cancel_running(database: &Database, owner: &str) -> Result<(), StoreErr
     let select = || filter.select("r.id", u32::MAX);
 
     for run in transact!(database, Read, |sql| select().texts(sql))? {
-        request_cancel(database, &run).await?;
+        request_cancel(database, &run, Cancel::AtOnce).await?;
     }
     let give_up_at = Instant::now() + DRIVER_PATIENCE;
     while Instant::now() < give_up_at {
@@ -113,7 +122,7 @@ async fn blank(sql: &mut Sql, summaries: &[RunSummary]) -> Result<Vec<String>, F
     super::for_each_of(sql, labels, &runs).await?;
     let scopes: Vec<&str> = locked.iter().map(|(scope, _)| &**scope).collect();
     delete_content(sql, &runs, &scopes).await?;
-    ledger::charge_holds(sql, &runs).await?;
+    pools::charge_holds(sql, &runs).await?;
     Ok(locked.into_iter().map(|(_, lease)| lease).collect())
 }
 

@@ -13,11 +13,17 @@ use crate::sql::{Sql, statement};
 use crate::{Filter, Store};
 
 impl Store {
-    /// Deletes the runs that match, and says how many. A session goes with its last run, and pools keep their spend.
+    /// Deletes the runs that match, and says how many. A session goes with its last run. Pools keep their spend,
+    /// and [`Store::costs`] the runs' totals.
     ///
     /// A run that is queued or being driven stays, and so does a paused one unless the filter asks for paused runs.
     pub async fn prune(&self, filter: &Filter) -> Result<u64, StoreError> {
-        prune::prune(&self.0, filter).await
+        prune::prune(self, filter).await
+    }
+
+    /// How many runs [`Store::prune`] would delete now. It changes nothing.
+    pub async fn prunable(&self, filter: &Filter) -> Result<u64, StoreError> {
+        prune::count(&self.0, filter).await
     }
 
     /// Erases the requests, replies, attachments, labels and sessions of an owner's runs, and says how many runs.

@@ -1,8 +1,10 @@
 //! Deleting runs.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use handoff_runtime::StoreError;
+use handoff_runtime::internal::store::summary_fields;
+use handoff_runtime::{RunSummary, StoreError};
 use tokio::time::Instant;
 
 use super::pace::Pace;
@@ -12,29 +14,38 @@ use crate::fault::Fault;
 use crate::health::FORGOTTEN;
 use crate::sql::{Sql, statement};
 use crate::takeover::reap;
-use crate::{Filter, ledger};
+use crate::{Filter, Store, content, pools, totals};
 
 /// How many runs are looked up at a time, outside any write.
 const PAGE: u32 = 1000;
 
-/// A run's id, its lease and when it started. Whoever takes the run up changes its lease.
-type Candidate = (String, String, i64);
+/// A run that may go. Whoever takes it up changes its lease.
+struct Candidate {
+    summary: RunSummary,
+    lease: String,
+}
 
-pub(super) async fn prune(database: &Database, filter: &Filter) -> Result<u64, StoreError> {
+pub(super) async fn count(database: &Database, filter: &Filter) -> Result<u64, StoreError> {
+    let condition = may_go(database, filter);
+    let select = || filter.count_where(&condition);
+    let (count,): (i64,) = transact!(database, Read, |sql| select().one(sql))?;
+    Ok(count.unsigned_abs())
+}
+
+pub(super) async fn prune(store: &Store, filter: &Filter) -> Result<u64, StoreError> {
+    let database = &*store.0;
     reap(database).await?;
 
     let mut pace = Pace::new(database);
     let mut pruned = 0;
     let mut remaining = filter.clone();
     loop {
-        let condition = may_go(database, filter);
-        let select = || remaining.select_where("r.id, r.lease, r.started", &condition, PAGE);
-        let page: Vec<Candidate> = transact!(database, Read, |sql| select().all(sql))?;
-        let Some(&(_, _, oldest)) = page.last() else {
+        let page = candidates(store, &remaining).await?;
+        let Some(oldest) = page.last() else {
             break;
         };
         // So that the runs which were spared are not read again.
-        remaining = remaining.up_to(oldest);
+        remaining = remaining.up_to(summary_fields(&oldest.summary).started.as_millisecond());
 
         let mut rest = &page[..];
         while !rest.is_empty() {
@@ -59,6 +70,26 @@ pub(super) async fn prune(database: &Database, filter: &Filter) -> Result<u64, S
     Ok(pruned)
 }
 
+/// The next page of them, newest first, each with its totals.
+async fn candidates(store: &Store, filter: &Filter) -> Result<Vec<Candidate>, StoreError> {
+    let database = &*store.0;
+    let condition = may_go(database, filter);
+    let columns = format!("{}, r.summary, r.lease", content::status_expression());
+    let select = || filter.select_where(&columns, &condition, PAGE);
+    let rows: Vec<(String, String, String)> = transact!(database, Read, |sql| select().all(sql))?;
+
+    let summaries = rows
+        .iter()
+        .map(|(status, text, _)| content::parse_summary(status, text));
+    let summaries = summaries
+        .collect::<Result<_, _>>()
+        .map_err(|fault| fault.explain(&database.name))?;
+    let summaries = store.with_totals(summaries).await?;
+
+    let candidate = |(summary, (_, _, lease))| Candidate { summary, lease };
+    Ok(summaries.into_iter().zip(rows).map(candidate).collect())
+}
+
 /// A condition on the run `r`. An erased run can never go on, whatever an earlier release left as its status.
 fn may_go(database: &Database, filter: &Filter) -> String {
     let spared = match filter.asks_for_paused() {
@@ -73,7 +104,9 @@ fn may_go(database: &Database, filter: &Filter) -> String {
 }
 
 async fn delete(sql: &mut Sql, candidates: &[Candidate]) -> Result<u64, Fault> {
-    let rows = candidates.iter().map(|(run, lease, _)| [&**run, lease]);
+    let rows = candidates
+        .iter()
+        .map(|run| [run.summary.run_id(), &run.lease]);
     let deleted: Vec<(String, String)> =
         statement("DELETE FROM handoff_runs WHERE (id, lease) IN (SELECT run, lease FROM {given}) RETURNING id, scope")
             .given(["run", "lease"], rows)
@@ -91,15 +124,23 @@ async fn delete(sql: &mut Sql, candidates: &[Candidate]) -> Result<u64, Fault> {
     )
     .await?;
     delete_content(sql, &runs, &scopes).await?;
-    ledger::charge_holds(sql, &runs).await?;
+
+    let is_deleted: HashSet<&str> = runs.iter().copied().collect();
+    let summaries = candidates.iter().map(|run| &run.summary);
+    let summaries: Vec<_> = summaries
+        .filter(|run| is_deleted.contains(run.run_id()))
+        .collect();
+    totals::keep(sql, &summaries).await?;
+    pools::charge_holds(sql, &runs).await?;
     Ok(runs.len() as u64)
 }
 
 /// Deletes some of the pools whose window is over and of the drivers that are long dead, and says how many.
 async fn sweep(sql: &mut Sql) -> Result<u64, Fault> {
     let pools = statement(
-        "DELETE FROM handoff_pools WHERE id IN (SELECT id FROM handoff_pools \
-         WHERE ends < {now} AND id NOT IN (SELECT pool FROM handoff_holds) LIMIT 200)",
+        "DELETE FROM handoff_pools WHERE ends < {now} AND id IN (SELECT id FROM handoff_pools \
+         WHERE ends < {now} AND id NOT IN (SELECT pool FROM handoff_holds) \
+         AND id NOT IN (SELECT id FROM handoff_caps) LIMIT 200)",
     );
     let drivers = statement(format!(
         "DELETE FROM handoff_drivers WHERE id IN \

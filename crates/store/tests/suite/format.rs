@@ -3,9 +3,9 @@
 use handoff_runtime::testing::{ScriptedModel, say, transfer_with};
 use handoff_runtime::{
     Agent, Caps, Decision, Edge, Limits, ModelError, ModelErrorKind, OnError, Parallel, Part, Pool,
-    Request, StopKind, StoreErrorKind,
+    Request, StopKind, StoreErrorKind, Window,
 };
-use handoff_store::Store;
+use handoff_store::{Filter, GroupBy, PoolChange, Store};
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Executor, Row};
 
@@ -92,6 +92,14 @@ async fn write_the_fixture() {
         .decide("paused", None, Decision::approve("bo").because("Checked."))
         .await
         .unwrap();
+
+    runtime
+        .run(Request::new("Gone.").owner("bo").start_at("y"))
+        .await
+        .unwrap();
+    store.prune(&Filter::new().owner("bo")).await.unwrap();
+    let change = PoolChange::set_caps(Caps::new().calls(50), "bo").because("Less.");
+    store.change_pool("team", change).await.unwrap();
     store.close().await;
 }
 
@@ -106,6 +114,26 @@ async fn a_store_of_version_1_opens_whole_replays_and_resumes() {
 async fn a_store_of_version_2_opens_whole_replays_and_resumes() {
     let place = Place::sqlite();
     std::fs::copy(VERSION_2, &place.address).unwrap();
+
+    let store = place.open().await;
+    assert_eq!(
+        store.balance(&pool()).await.unwrap().caps(),
+        Caps::new().calls(50)
+    );
+    assert_eq!(
+        store.pool_changes().await.unwrap()[0].reason(),
+        Some("Less.")
+    );
+    assert_eq!(
+        store
+            .costs(&Filter::new().owner("bo"))
+            .await
+            .unwrap()
+            .usage()
+            .calls(),
+        1
+    );
+
     opens_whole_replays_and_resumes(place).await;
 }
 
@@ -180,6 +208,49 @@ async fn opens_whole_replays_and_resumes(place: Place) {
         "Which order?\n1234\nrefund\n{\"usd\":80}\ndone",
     );
     assert_eq!(store.balance(&pool()).await.unwrap().spent().calls(), 7);
+
+    store.prune(&Filter::new()).await.unwrap();
+    let costs = store
+        .costs_by(&Filter::new().owner("ana"), &GroupBy::Model)
+        .await
+        .unwrap();
+    let calls_by_model = costs.groups().map(|(model, usage)| (model, usage.calls()));
+    assert_eq!(
+        Vec::from_iter(calls_by_model),
+        [(Some("scripted:scripted"), 7)]
+    );
+}
+
+#[tokio::test]
+async fn the_windows_and_holds_of_version_1_are_carried_over() {
+    let place = Place::sqlite();
+    std::fs::copy(VERSION_1, &place.address).unwrap();
+    let monthly = Pool::builder("monthly", Caps::new().calls(100))
+        .per(Window::Month)
+        .timezone("Asia/Tokyo")
+        .build()
+        .unwrap()
+        .key("ana");
+    let ends = monthly
+        .balance()
+        .resets_at()
+        .unwrap()
+        .duration_since(std::time::UNIX_EPOCH)
+        .unwrap()
+        .as_millis();
+    let id = |ends: u128| json!(["monthly", "ana", "month", ends]);
+    place
+        .execute(&format!(
+            "INSERT INTO handoff_pools VALUES ('{0}', '[0,0,5,0]', '[0,0,1,0]', {ends}), ('{1}', '[0,0,90,0]', '[0,0,0,0]', 1000); \
+             INSERT INTO handoff_holds VALUES ('paused', '9#1', '{0}', '[0,0,1,0]')",
+            id(ends),
+            id(1000)
+        ))
+        .await;
+
+    let balance = place.open().await.balance(&monthly).await.unwrap();
+
+    assert_eq!((balance.spent().calls(), balance.held().calls()), (6, 0));
 }
 
 async fn a_newer_store_is_refused(place: Place) {

@@ -28,12 +28,14 @@ macro_rules! through_pooler {
 mod approvals;
 mod cancel;
 mod commits;
+mod costs;
 #[path = "../../../../tests/library/support/dying.rs"]
 mod dying;
 mod follow;
 mod format;
 mod interruption;
 mod keys;
+mod managed_pools;
 mod pools;
 mod released_faults;
 mod resume;

@@ -1,34 +1,34 @@
-//! One attempt at a model call: hold its worst case, pass the rate limiter, send it, and settle.
+//! One attempt at a model call: get clearance for it, send it, and settle.
 //!
 //! However it ends, what it cost is on the books, in the journal and in the report.
 
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
-use super::retry::{Failure, RetryPolicy};
+use super::clearance::{Clearance, Obstacle, Terms};
+use super::retry::{Failure, Setback};
 use super::{caller, charge};
+use crate::base::Name;
 use crate::base::amount::{Amount, Resource, Totals};
 use crate::base::key::Key;
 use crate::base::money::Usd;
-use crate::base::stop::{Scope, Stop, cancelled};
+use crate::base::spend::Charge;
+use crate::base::stop::Stop;
 use crate::base::tokens::Tokens;
 use crate::base::usage::Usage;
-use crate::budget::{Draw, Hold, Needs};
+use crate::budget::{Draw, Hold, InStore, Stake};
 use crate::effects::Effects;
-use crate::journal::backend::{self, Ledger};
+use crate::journal::backend::{Finding, Ledger, Settlement};
 use crate::journal::{Asked, CallRow, Layout, Record};
-use crate::model::rate_limiter::{Permit, Throttled};
+use crate::model::breaker::Era;
+use crate::model::rate_limiter::Permit;
 use crate::model::{Finish, ModelError, ModelErrorKind, Reply};
 use crate::observe::{self, Measurement};
 use crate::plan::PlannedModel;
 use crate::report::Tally;
-
-/// A call that other processes keep from a pool asks again after up to this many steps of this length.
-const POLL_STEP: Duration = Duration::from_millis(20);
-const MAX_POLL_STEPS: u32 = 12;
 
 /// What an attempt sends and gets back: a chat, or texts to embed.
 pub(super) trait Exchange {
@@ -51,52 +51,58 @@ pub(super) trait Answer {
     fn as_reply(&self) -> Option<&Reply>;
 }
 
-/// An attempt that ran its course.
+/// An attempt that no stop has ended.
 pub(super) enum Attempted<A> {
     Answered(A),
     Failed(Failure),
+    /// It has left no row and cost nothing.
+    Unsent(Obstacle),
+}
+
+/// Why an attempt is made.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// For its answer. If the provider has counted the request, this is its count.
+    Answer { counted: Option<u64> },
+    /// To find out whether the endpoint is back.
+    Probe,
+}
+
+/// What an attempt's row says that it asked.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub asked: Asked<'a>,
+    pub layout: Layout,
+    pub purpose: Purpose,
 }
 
 /// It outlives a request that is cut short, so that the request can still be charged.
 pub(super) struct Attempt<'a> {
-    effects: &'a Effects,
-    model: &'a PlannedModel,
+    pub effects: &'a Effects,
+    pub model: &'a PlannedModel,
+    pub purpose: Purpose,
     number: u32,
     /// Nothing in a run with no store.
-    row: Option<AttemptRow>,
+    pub row: Option<AttemptRow>,
     /// Nothing until the request is about to be sent.
-    hold: Option<Hold>,
+    hold: Option<Box<Hold>>,
     span: Span,
+    /// What it has been charged without knowing what it used.
+    pub lost: Amount,
 }
 
-struct AttemptRow {
-    key: String,
-    call: Box<CallRow>,
-    /// The pools that the store has been asked to hold, along with this row.
-    pools: Option<Vec<Draw>>,
+pub(super) struct AttemptRow {
+    pub key: String,
+    pub call: Box<CallRow>,
+    /// The pools that the store may hold, along with this row. If there are any, the row must be ended.
+    pub pools: Option<Vec<Draw>>,
 }
 
-impl AttemptRow {
-    /// If so, it must be ended, whatever the store has answered.
-    fn may_be_written(&self) -> bool {
-        self.pools.is_some()
-    }
-}
-
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
-enum Clearance<'a> {
-    Granted(Hold, Permit<'a>),
-    /// The key is paused for this long, which is more than the call will wait.
-    Throttled(Duration),
-}
-
-/// What the store says to a hold that this process has granted.
-enum StoreVerdict {
-    Held,
-    /// A pool has less than was known here, and the books have learnt of that.
-    Overtaken,
-    /// Other processes hold the pool.
-    Busy,
+/// What an attempt is charged.
+struct Bill {
+    usage: Usage,
+    time: Duration,
+    charge: Charge,
 }
 
 impl<'a> Attempt<'a> {
@@ -105,58 +111,60 @@ impl<'a> Attempt<'a> {
         model: &'a PlannedModel,
         key: &Key,
         number: u32,
-        asked: Asked<'_>,
-        layout: Layout,
+        subject: Subject<'_>,
     ) -> Self {
         let row = effects.journal().map(|journal| AttemptRow {
             key: key.attempt(number),
             call: Box::new(CallRow {
                 model: model.config.info.label(),
-                digest: journal.digest(asked),
-                layout,
+                digest: journal.digest(subject.asked),
+                layout: subject.layout,
                 usage: Usage::default(),
                 reply: None,
                 error: None,
                 overflowed: false,
+                is_probe: subject.purpose == Purpose::Probe,
+                counted: match subject.purpose {
+                    Purpose::Answer { counted } => counted,
+                    Purpose::Probe => None,
+                },
+                fault: None,
             }),
             pools: None,
         });
         Self {
             effects,
             model,
+            purpose: subject.purpose,
             number,
             row,
             hold: None,
             span: Span::none(),
+            lost: Amount::default(),
         }
     }
 
     pub(super) async fn make<E: Exchange>(
         &mut self,
         exchange: &mut E,
-        needs: &Needs,
-        policy: &RetryPolicy<'_>,
+        terms: &Terms<'_>,
         tally: &mut Tally,
     ) -> Result<Attempted<E::Answer>, Stop> {
-        let effects = self.effects;
-        let outcome = {
-            // Pinned here, or each future that it passes through would keep room for a copy.
-            let sending = pin!(self.send(exchange, needs, policy));
-            effects.interruptible(sending).await
-        };
+        let (outcome, era) = self.clear_and_send(exchange, terms).await;
 
-        let usage = self.usage_of(&outcome);
-        let time = self.sent().map_or(Duration::ZERO, |sent| sent.elapsed());
+        let bill = self.bill_for(&outcome);
+        // Before the hold is settled, since that lets the next call in.
+        let finding = self.tell_breaker(&outcome, &bill, era, terms);
         let recorded = match self.row.take() {
-            Some(mut row) if row.may_be_written() => {
-                describe(&mut row.call, &outcome, usage);
-                Box::pin(self.settle_in_store(row, time)).await
+            Some(mut row) if row.pools.is_some() => {
+                describe(&mut row.call, &outcome, &bill);
+                Box::pin(self.settle_in_store(row, &bill, finding)).await
             }
             _ => Ok(()),
         };
-        self.settle(usage, time);
-        charge(effects, tally, usage);
-        self.observe(&outcome, &usage, time, exchange.first_text());
+        self.settle(&bill.charge);
+        charge(self.effects, tally, bill.usage);
+        self.observe(&outcome, &bill.usage, bill.time, exchange.first_text());
         recorded?;
 
         let attempted = outcome?;
@@ -166,22 +174,50 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// Also gives the era of the breaker in which the request was sent.
+    async fn clear_and_send<E: Exchange>(
+        &mut self,
+        exchange: &mut E,
+        terms: &Terms<'_>,
+    ) -> (Result<Attempted<E::Answer>, Stop>, Era) {
+        let effects = self.effects;
+        let clearance = {
+            // Pinned here, or each future that it passes through would keep room for a copy.
+            let clearing = pin!(self.get_clearance(terms));
+            effects.interruptible(clearing).await
+        };
+        let era = self.model.breaker.era();
+
+        let outcome = match clearance {
+            Ok(Clearance::Granted(hold, permit)) => {
+                let amount = hold.amount;
+                let is_pooled = || effects.limits.budgets.stake_in(amount) == Stake::Pool;
+                let sending = pin!(self.send(exchange, hold, permit));
+                effects.interruptible_once_sent(sending, is_pooled).await
+            }
+            Ok(Clearance::Throttled(pause)) => Ok(Attempted::Failed(throttled(pause).into())),
+            Ok(Clearance::Blocked(obstacle)) => Ok(Attempted::Unsent(obstacle)),
+            Err(stop) => Err(stop),
+        };
+        (outcome, era)
+    }
+
     async fn send<E: Exchange>(
         &mut self,
         exchange: &mut E,
-        needs: &Needs,
-        policy: &RetryPolicy<'_>,
+        hold: Box<Hold>,
+        permit: Permit<'_>,
     ) -> Result<Attempted<E::Answer>, Stop> {
-        let (hold, permit) = match self.admit(needs, policy).await? {
-            Clearance::Granted(hold, permit) => (self.hold.insert(hold), permit),
-            Clearance::Throttled(pause) => return Ok(Attempted::Failed(throttled(pause).into())),
-        };
+        let hold = self.hold.insert(hold);
 
         // The store may have taken long, and nothing is sent for a caller who has gone meanwhile.
         self.effects.check_not_interrupted()?;
 
         let parent = self.effects.telemetry.span();
         self.span = observe::call_span(parent, &self.model.config, hold.output, self.number);
+        if self.purpose == Purpose::Probe {
+            observe::mark_probe(&self.span);
+        }
         hold.sent = Some(Instant::now());
 
         let time = hold.amount.time();
@@ -190,149 +226,154 @@ impl<'a> Attempt<'a> {
             .instrument(self.span.clone());
         let result = timeout(time, sending).await;
 
-        Ok(match result.unwrap_or_else(|_| Err(timed_out(time))) {
-            Err(error) if error.kind() == ModelErrorKind::RateLimit => {
-                let pause = Some(permit.throttled(error.retry_after));
-                Attempted::Failed(Failure { error, pause })
-            }
-            Err(error) => {
-                permit.accepted();
-                Attempted::Failed(error.into())
-            }
+        let mut error = match result.unwrap_or_else(|_| Err(timed_out(time))) {
             Ok(answer) => {
                 permit.accepted();
-                Attempted::Answered(answer)
+                return Ok(Attempted::Answered(answer));
             }
-        })
-    }
-
-    /// Waits for a hold in this process, a place at the rate limiter, and then the same hold in the store.
-    async fn admit(
-        &mut self,
-        needs: &Needs,
-        policy: &RetryPolicy<'_>,
-    ) -> Result<Clearance<'a>, Stop> {
-        let effects = self.effects;
-        let model = self.model;
-        let mut wait_span = None;
-        let mut polls = 0;
-        loop {
-            let on_wait = |scope: &Scope| {
-                wait_span.replace(observe::wait_span(effects.telemetry.span(), scope));
-            };
-            let budgets = &effects.limits.budgets;
-            let reserving = budgets.reserve(needs, || caller(effects, model), on_wait);
-            let hold = reserving.await?;
-
-            let entering = model.limiter.enter(policy.first_asked, policy.patience());
-            let permit = match entering.await {
-                Ok(permit) => permit,
-                Err(Throttled(pause)) => return Ok(Clearance::Throttled(pause)),
-            };
-
-            match self.hold_in_store(&hold).await? {
-                StoreVerdict::Held => return Ok(Clearance::Granted(hold, permit)),
-                StoreVerdict::Overtaken => {}
-                StoreVerdict::Busy => {
-                    // The hold here is kept meanwhile, so that only a few calls poll.
-                    drop(permit);
-                    polls = MAX_POLL_STEPS.min(polls + 1);
-                    sleep(POLL_STEP * fastrand::u32(1..=polls)).await;
-                }
-            }
-        }
-    }
-
-    /// Writes the attempt's row, with the hold as its usage, in one transaction with the pools' holds.
-    async fn hold_in_store(&mut self, hold: &Hold) -> Result<StoreVerdict, Stop> {
-        let effects = self.effects;
-        let (Some(journal), Some(row)) = (effects.journal(), &mut self.row) else {
-            return Ok(StoreVerdict::Held);
+            Err(error) => error,
         };
-        row.call.usage = at_the_hold(hold);
-        row.pools = Some(hold.draws());
-
-        let record = Record::Call(row.call.clone());
-        let ledger = Ledger::Hold {
-            row: journal.row(row.key.clone(), &effects.agent, Duration::ZERO, record),
-            amount: hold.amount,
-            pools: hold.draws(),
-        };
-        let written = journal.write(Some(ledger)).await?;
-        let has_news = effects.limits.budgets.learn(&written.spent);
-
-        match written.hold {
-            backend::Hold::Granted => Ok(StoreVerdict::Held),
-            backend::Hold::NoRoom if has_news => Ok(StoreVerdict::Overtaken),
-            backend::Hold::NoRoom => Ok(StoreVerdict::Busy),
-            backend::Hold::Cancelled => {
-                row.pools = None;
-                Err(cancelled())
-            }
+        if !self.model.config.bills_failures {
+            error = error.free_if_gateways();
         }
+        let setback = if error.kind() == ModelErrorKind::RateLimit {
+            Setback::Throttle(permit.throttled(error.retry_after))
+        } else {
+            permit.accepted();
+            Setback::Fault
+        };
+        Ok(Attempted::Failed(Failure { error, setback }))
     }
 
     fn sent(&self) -> Option<Instant> {
         self.hold.as_ref()?.sent
     }
 
-    /// What the attempt is charged: what was metered, or else its hold if the provider may bill it.
-    fn usage_of(&self, outcome: &Result<Attempted<impl Answer>, Stop>) -> Usage {
-        let Some(hold) = self.hold.as_ref().filter(|hold| hold.sent.is_some()) else {
-            return Usage::default();
+    /// What was metered, or else the hold if the provider may bill the attempt. Time is never charged past the hold.
+    fn bill_for(&self, outcome: &Result<Attempted<impl Answer>, Stop>) -> Bill {
+        let (Some(hold), Some(sent)) = (&self.hold, self.sent()) else {
+            return Bill {
+                usage: Usage::default(),
+                time: Duration::ZERO,
+                charge: Charge::default(),
+            };
         };
-        let metered = match outcome {
-            Ok(Attempted::Answered(answer)) => answer.tokens(),
-            Ok(Attempted::Failed(failure)) if failure.error.billed => {
-                failure.error.usage().cloned()
+        let info = &self.model.config.info;
+        let metered =
+            |tokens: &Tokens| Usage::of_call(tokens, info.cost(tokens), false).against(hold.amount);
+
+        let known: Result<Usage, String> = match outcome {
+            Ok(Attempted::Answered(answer)) => match answer.tokens() {
+                Some(tokens) => Ok(metered(&tokens)),
+                None => Err("a reply with no usage".into()),
+            },
+            Ok(Attempted::Failed(Failure { error, .. })) if error.billed => {
+                error.usage().map(metered).ok_or_else(|| error.in_brief())
             }
             // A throttled request does not even count as a call.
-            Ok(Attempted::Failed(Failure { pause: Some(_), .. })) => return Usage::default(),
+            Ok(
+                Attempted::Failed(Failure {
+                    setback: Setback::Throttle(_),
+                    ..
+                })
+                | Attempted::Unsent(_),
+            ) => Ok(Usage::default()),
             Ok(Attempted::Failed(_)) => {
-                return Usage::of_call(&Tokens::default(), Some(Usd::ZERO), false);
+                Ok(Usage::of_call(&Tokens::default(), Some(Usd::ZERO), false))
             }
-            Err(_interrupted) => None,
+            Err(_interrupted) => Err("a reply that was not awaited".into()),
         };
-        match metered {
-            Some(tokens) => {
-                let cost = self.model.config.info.cost(&tokens);
-                Usage::of_call(&tokens, cost, false).against(hold.amount)
-            }
-            None => at_the_hold(hold),
+        let (usage, fault) = match known {
+            Ok(usage) => (usage, None),
+            Err(fault) => (
+                at_the_hold(hold),
+                Some(format!("{fault} from `{}`", info.label()).into()),
+            ),
+        };
+
+        let time = sent.elapsed();
+        let used = usage.amount(time.min(hold.amount.time()));
+        Bill {
+            usage,
+            time,
+            charge: Charge { used, fault },
         }
     }
 
+    /// Opens or closes the breaker by how a call went, and gives what other processes should hear of the endpoint.
+    ///
+    /// After a probe, that is left to whoever has the turn to probe.
+    fn tell_breaker(
+        &self,
+        outcome: &Result<Attempted<impl Answer>, Stop>,
+        bill: &Bill,
+        sent_in: Era,
+        terms: &Terms<'_>,
+    ) -> Option<(Name, Finding)> {
+        let hold = self.hold.as_deref().filter(|hold| hold.sent.is_some())?;
+        let budgets = &self.effects.limits.budgets;
+        let breaker = &self.model.breaker;
+
+        let finding = match (self.purpose, outcome.as_ref().ok()?) {
+            (Purpose::Probe, Attempted::Failed(failure)) if failure.shows_outage() => {
+                Finding::StillDown {
+                    share: budgets.share_of_pools(bill.charge.used),
+                }
+            }
+            (Purpose::Probe, _) => Finding::Up,
+            (_, Attempted::Answered(_)) => {
+                breaker.close(sent_in);
+                return None;
+            }
+            (_, Attempted::Failed(failure))
+                if failure.is_loss() && !self.was_out_of_time(hold, failure) =>
+            {
+                breaker.open(sent_in, bill.charge.fault.clone()?);
+                if !terms.heeds_breaker(budgets) {
+                    return None;
+                }
+                Finding::Down
+            }
+            _ => return None,
+        };
+        Some((breaker.endpoint.clone()?, finding))
+    }
+
     /// Writes the row as it ended, in one transaction with the pools' settlement.
-    async fn settle_in_store(&mut self, row: AttemptRow, time: Duration) -> Result<(), Stop> {
+    async fn settle_in_store(
+        &mut self,
+        row: AttemptRow,
+        bill: &Bill,
+        finding: Option<(Name, Finding)>,
+    ) -> Result<(), Stop> {
         let Some(journal) = self.effects.journal() else {
             return Ok(());
         };
-        let used = match &self.hold {
-            Some(hold) => used_of(hold, row.call.usage, time),
-            None => Amount::default(),
-        };
         let record = Record::Call(row.call);
-        journal.note(row.key.clone(), &self.effects.agent, time, record);
+        journal.note(row.key.clone(), &self.effects.agent, bill.time, record);
 
-        let ledger = Ledger::Settle {
+        let settlement = Settlement {
             row: row.key,
-            used,
+            charge: bill.charge.clone(),
             pools: row.pools.unwrap_or_default(),
+            finding,
         };
-        let written = journal.write(Some(ledger)).await?;
-        self.effects.limits.budgets.learn(&written.spent);
+        let written = journal.write(Some(Ledger::Settle(settlement))).await?;
+        self.effects.limits.budgets.learn(&written.standings);
         if let Some(hold) = &mut self.hold {
-            hold.is_in_pools = true;
+            hold.in_store = InStore::Settled;
         }
         Ok(())
     }
 
-    fn settle(&mut self, usage: Usage, time: Duration) {
+    fn settle(&mut self, charge: &Charge) {
         let Some(hold) = &mut self.hold else {
             return;
         };
-        let used = used_of(hold, usage, time);
-        for crossing in hold.settle(used, self.effects.limits().warn_at) {
+        if charge.fault.is_some() {
+            self.lost = charge.used;
+        }
+        for crossing in hold.settle(charge, self.effects.limits().warn_at) {
             self.effects.telemetry.budget_warning(crossing);
         }
     }
@@ -354,6 +395,7 @@ impl<'a> Attempt<'a> {
             Ok(Attempted::Failed(Failure { error, .. })) => {
                 (None, Some((error.kind().as_str(), error.to_string())))
             }
+            Ok(Attempted::Unsent(_)) => (None, None),
             Err(stop) => (None, Some((stop.kind().as_str(), stop.to_string()))),
         };
         observe::end_call(&span, reply, usage, first_text);
@@ -390,20 +432,27 @@ impl<'a> Attempt<'a> {
             Attempted::Answered(answer) if answer.as_reply()?.finish == Finish::Length => {
                 hold.cut_short(&caller(self.effects, self.model))
             }
-            Attempted::Failed(Failure { error, .. })
-                if error.kind() == ModelErrorKind::Timeout
-                    && hold.sent?.elapsed() >= hold.amount.time() =>
-            {
+            Attempted::Failed(failure) if self.was_out_of_time(hold, failure) => {
                 hold.out_of_time(&caller(self.effects, self.model))
             }
             _ => None,
         }
     }
+
+    /// Whether the call timed out because a pool had little time left.
+    fn was_out_of_time(&self, hold: &Hold, failure: &Failure) -> bool {
+        hold.is_hurried()
+            && failure.error.kind() == ModelErrorKind::Timeout
+            && self
+                .sent()
+                .is_some_and(|sent| sent.elapsed() >= hold.amount.time())
+    }
 }
 
 /// Puts what came of an attempt in its row.
-fn describe(row: &mut CallRow, outcome: &Result<Attempted<impl Answer>, Stop>, usage: Usage) {
-    row.usage = usage;
+fn describe(row: &mut CallRow, outcome: &Result<Attempted<impl Answer>, Stop>, bill: &Bill) {
+    row.usage = bill.usage;
+    row.fault.clone_from(&bill.charge.fault);
     match outcome {
         Ok(Attempted::Answered(answer)) => match answer.as_reply() {
             Some(reply) => match &reply.finish {
@@ -418,17 +467,13 @@ fn describe(row: &mut CallRow, outcome: &Result<Attempted<impl Answer>, Stop>, u
             row.error = Some(error.to_string());
             row.overflowed = error.kind() == ModelErrorKind::ContextOverflow;
         }
+        Ok(Attempted::Unsent(_)) => {}
         Err(stop) => row.error = Some(stop.to_string()),
     }
 }
 
-/// What replaces a hold. Time is never charged past it.
-fn used_of(hold: &Hold, usage: Usage, time: Duration) -> Amount {
-    usage.amount(time.min(hold.amount.time()))
-}
-
 /// The charge for a call whose usage nobody knows.
-fn at_the_hold(hold: &Hold) -> Usage {
+pub(super) fn at_the_hold(hold: &Hold) -> Usage {
     let tokens = hold.need.passes.billed(hold.need.input, hold.output);
     let cost = hold.need.rates.map(|_| Totals(hold.amount).cost());
     Usage::of_call(&tokens, cost, true)

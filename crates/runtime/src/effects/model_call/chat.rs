@@ -5,8 +5,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::attempt::{Answer, Attempt, Attempted, Exchange};
-use super::retry::RetryPolicy;
+use super::attempt::{Answer, Attempt, Attempted, Exchange, Purpose, Subject};
+use super::clearance::{Obstacle, Terms};
+use super::count::{count, is_countable, rests_on_allowance};
+use super::outage::wait_out_outage;
+use super::retry::{Failure, RetryPolicy};
 use super::{ModelCall, Prompt, caller};
 use crate::base::stop::{Stop, StopKind};
 use crate::base::tokens::Tokens;
@@ -14,30 +17,62 @@ use crate::budget::Hold;
 use crate::journal::RecordKind;
 use crate::model::mend::{Shown, mend};
 use crate::model::thought::ThoughtFilter;
-use crate::model::{Draft, Finish, ModelConfig, ModelError, ModelErrorKind, ModelRequest, Reply};
+use crate::model::{
+    Draft, Finish, ModelConfig, ModelError, ModelErrorKind, ModelRequest, Reply, after_work,
+};
 use crate::observe::{self, Telemetry};
 use crate::report::event::DraftOutcome;
 
 impl ModelCall<'_> {
+    /// Makes the next attempt, once whatever keeps it from being sent has been seen to.
     pub(super) async fn attempt_chat(
         &mut self,
         prompt: &mut Prompt,
-        policy: &RetryPolicy<'_>,
-    ) -> Result<Attempted<Box<Reply>>, Stop> {
+        policy: &mut RetryPolicy<'_>,
+    ) -> Result<Result<Box<Reply>, Failure>, Stop> {
         self.effects.check_may_act(RecordKind::Call)?;
         self.check_readable(prompt)?;
-        self.attempts += 1;
 
+        self.effects.consult_meters(prompt);
+        if is_countable(self.effects, prompt) && rests_on_allowance(self.effects, prompt) {
+            Box::pin(count(self.effects, prompt)).await?;
+        }
+
+        loop {
+            match self.send_chat(prompt, policy).await? {
+                Attempted::Answered(reply) => return Ok(Ok(reply)),
+                Attempted::Failed(failure) => return Ok(Err(failure)),
+                Attempted::Unsent(Obstacle::Uncounted) => {
+                    Box::pin(count(self.effects, prompt)).await?
+                }
+                Attempted::Unsent(Obstacle::Outage { .. }) => {
+                    let waiting = wait_out_outage(self, prompt.model, subject_of(prompt), policy);
+                    if let Some(failure) = Box::pin(waiting).await? {
+                        return Ok(Err(failure));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn send_chat(
+        &mut self,
+        prompt: &mut Prompt,
+        policy: &mut RetryPolicy<'_>,
+    ) -> Result<Attempted<Box<Reply>>, Stop> {
         let effects = &*self.effects;
         let model = &self.plan.models[prompt.model];
-        let needs = prompt.needs(&effects.run);
+        let terms = Terms {
+            needs: &self.needs_of(prompt, policy),
+            policy,
+            is_countable: is_countable(self.effects, prompt),
+        };
         let mut attempt = Attempt::new(
             effects,
             model,
             &self.key,
-            self.attempts,
-            prompt.asked(),
-            prompt.layout,
+            self.attempts + 1,
+            subject_of(prompt),
         );
         let mut chat = Chat {
             config: &model.config,
@@ -48,7 +83,11 @@ impl ModelCall<'_> {
             shown: Shown::Stands,
         };
 
-        let attempted = attempt.make(&mut chat, &needs, policy, self.tally).await;
+        let attempted = attempt.make(&mut chat, &terms, self.tally).await;
+        policy.note_loss(attempt.lost);
+        if !matches!(attempted, Ok(Attempted::Unsent(_))) {
+            self.attempts += 1;
+        }
 
         let has_streamed = prompt.streams && chat.first_text.is_some();
         let shown = chat.shown;
@@ -85,6 +124,16 @@ impl ModelCall<'_> {
             caller(self.effects, model)
         );
         Err(Stop::new(StopKind::Invalid, message))
+    }
+}
+
+fn subject_of(prompt: &Prompt) -> Subject<'_> {
+    Subject {
+        asked: prompt.asked(),
+        layout: prompt.layout,
+        purpose: Purpose::Answer {
+            counted: prompt.counted,
+        },
     }
 }
 
@@ -126,7 +175,8 @@ impl Chat<'_> {
         match self.config.endpoint.chat(&self.request, &mut draft).await {
             Ok(reply) => Ok(Box::new(reply)),
             // Whatever the error says, a provider bills what it has written.
-            Err(error) if has_written && !error.billed => Err(error.billed(None)),
+            Err(error) if has_written && !error.billed => Err(after_work(error.billed(None))),
+            Err(error) if has_written => Err(after_work(error)),
             Err(error) => Err(error),
         }
     }

@@ -4,7 +4,9 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::ModelCall;
-use super::attempt::{Answer, Attempt, Attempted, Exchange};
+use super::attempt::{Answer, Attempt, Attempted, Exchange, Purpose, Subject};
+use super::clearance::Terms;
+use super::outage::wait_out_outage;
 use super::retry::{Circumstances, Remedy, RetryPolicy};
 use super::worst_case::embedding_needs;
 use crate::base::content::Part;
@@ -41,25 +43,34 @@ impl ModelCall<'_> {
             shown: &on_record,
         };
 
+        let subject = Subject {
+            asked,
+            layout: Layout::default(),
+            purpose: Purpose::Answer { counted: None },
+        };
+
         let model = &self.plan.models[index];
         let mut policy = RetryPolicy::new(&model.config, None, Instant::now());
         loop {
-            self.attempts += 1;
-            let needs = embedding_needs(&batch.texts, &model.config, &self.effects.run);
-            let mut attempt = Attempt::new(
-                self.effects,
-                model,
-                &self.key,
-                self.attempts,
-                asked,
-                Layout::default(),
-            );
-            let failure = match attempt
-                .make(&mut batch, &needs, &policy, self.tally)
-                .await?
-            {
+            let terms = Terms {
+                needs: &embedding_needs(&batch.texts, &model.config, &self.effects.run),
+                policy: &policy,
+                is_countable: false,
+            };
+            let mut attempt =
+                Attempt::new(self.effects, model, &self.key, self.attempts + 1, subject);
+            let failure = match attempt.make(&mut batch, &terms, self.tally).await? {
                 Attempted::Answered(embeddings) => return Ok(embeddings),
-                Attempted::Failed(failure) => failure,
+                Attempted::Failed(failure) => {
+                    self.attempts += 1;
+                    failure
+                }
+                Attempted::Unsent(_) => {
+                    match wait_out_outage(&mut self, index, subject, &mut policy).await? {
+                        Some(failure) => failure,
+                        None => continue,
+                    }
+                }
             };
 
             match policy.remedy(&failure, Circumstances::now()) {

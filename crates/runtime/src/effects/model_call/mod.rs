@@ -1,10 +1,15 @@
 //! Getting one usable answer from a model. Each attempt is recalled or made, and a failed one goes to the retry policy.
 //!
-//! [`ModelCall::ask`] is the loop, `attempt` pays for one request, and `retry` says what follows a failure.
+//! [`ModelCall::ask`] is the loop, `clearance` and `attempt` pay for one request, and `retry` says what follows a
+//! failure. Where a request cannot be sent as it is, `count` tightens its bound or `outage` waits for its endpoint.
 
 mod attempt;
 mod chat;
+mod clearance;
+mod count;
 mod embedding;
+mod metered;
+mod outage;
 mod prompt;
 mod recall;
 mod retry;
@@ -16,15 +21,17 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use self::attempt::Attempted;
 pub(crate) use self::prompt::Prompt;
+use self::prompt::usage_of_one_pass;
 pub(super) use self::recall::skip_recorded_calls;
 use self::retry::{Circumstances, Failure, Remedy, RetryPolicy};
 use super::Effects;
+use crate::base::amount::{Amount, Resource};
 use crate::base::content::cut;
 use crate::base::key::Key;
-use crate::base::stop::{Stop, StopKind};
+use crate::base::stop::{Stop, StopDetail, StopKind};
 use crate::base::usage::Usage;
+use crate::budget::Needs;
 use crate::model::{Finish, ModelError, ModelErrorKind, Reply};
 use crate::plan::{Plan, PlannedModel};
 use crate::report::Tally;
@@ -67,12 +74,12 @@ impl<'a> ModelCall<'a> {
             prompt.tool_required &= !model.refuses_force.load(Ordering::Relaxed);
 
             let attempted = match self.recall_reply(prompt)? {
-                Some(reply) => Attempted::Answered(reply),
-                None => self.attempt_chat(prompt, &policy).await?,
+                Some(reply) => Ok(reply),
+                None => self.attempt_chat(prompt, &mut policy).await?,
             };
             let failure = match attempted {
-                Attempted::Failed(failure) => failure,
-                Attempted::Answered(reply) => match &reply.finish {
+                Err(failure) => failure,
+                Ok(reply) => match &reply.finish {
                     Finish::Complete => return Ok(self.take_in(prompt, reply)),
                     Finish::Paused => {
                         self.pause(prompt, reply)?;
@@ -92,17 +99,43 @@ impl<'a> ModelCall<'a> {
         RetryPolicy::new(&model.config, fallback, Instant::now())
     }
 
+    fn needs_of(&self, prompt: &Prompt, policy: &RetryPolicy<'_>) -> Needs {
+        Needs {
+            lost_before_fallback: policy.lost_before_fallback(),
+            ..prompt.needs(&self.effects.run)
+        }
+    }
+
     /// Learns what the reply's usage tells of the prompt, and joins the reply to its start if that was paused.
     fn take_in(&mut self, prompt: &mut Prompt, mut reply: Box<Reply>) -> Box<Reply> {
         if let Some(tokens) = prompt.history_tokens(&reply) {
             self.tally.was_handed(tokens);
         }
-        prompt.take_in(&reply, &self.plan.models[prompt.model].config.info);
+        let info = &self.plan.models[prompt.model].config.info;
+        if prompt.is_worth_a_meter()
+            && !prompt.is_reply_foreign
+            && !prompt.is_aside
+            && let Some(usage) = usage_of_one_pass(&reply)
+            && self.has_use_for_meters()
+        {
+            let meter = prompt.as_meter(&self.effects.agent, info, usage.input());
+            self.effects.run.meters.lock().keep(meter);
+        }
+        prompt.take_in(&reply, info);
 
         if let Some(start) = self.paused.take() {
             *reply = reply.after(*start);
         }
         reply
+    }
+
+    /// A session's next turn may be under a cap, even if this one is not.
+    fn has_use_for_meters(&self) -> bool {
+        let left = self.effects.left();
+        let is_capped = Resource::METERED
+            .iter()
+            .any(|&resource| left[resource] != Amount::UNLIMITED);
+        is_capped || self.effects.facts().session.is_some()
     }
 
     fn pause(&mut self, prompt: &mut Prompt, reply: Box<Reply>) -> Result<(), Stop> {
@@ -116,7 +149,7 @@ impl<'a> ModelCall<'a> {
             caller(self.effects, &self.plan.models[prompt.model]),
             self.pauses
         );
-        Err(Stop::new(StopKind::Provider, message))
+        Err(Stop::new(StopKind::Provider, message).with_detail(StopDetail::Rejected))
     }
 
     fn cut_at_output_cap(&self, prompt: &Prompt) -> Stop {
@@ -142,6 +175,11 @@ impl<'a> ModelCall<'a> {
         let circumstances = Circumstances {
             was_forced: prompt.tool_required,
             has_reasoning: prompt.view.has_reasoning(),
+            can_afford_retry: self
+                .effects
+                .limits
+                .budgets
+                .can_afford(&self.needs_of(prompt, policy)),
             ..Circumstances::now()
         };
         let remedy = policy.remedy(&failure, circumstances);
@@ -197,6 +235,7 @@ impl<'a> ModelCall<'a> {
                 Stop::new(StopKind::ContextOverflow, message)
             }
             kind => Stop::new(StopKind::Provider, format!("{caller} failed: {error}"))
+                .with_detail(kind.detail())
                 .with_retryable(kind.is_retryable()),
         };
         stop.caused_by(error)

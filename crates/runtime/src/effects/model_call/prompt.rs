@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use super::metered::MeteredPrefix;
 use crate::base::Name;
 use crate::base::amount::narrow;
 use crate::base::content::{ENVELOPE_BYTES, weight};
 use crate::base::schema::Schema;
 use crate::base::tokens::Tokens;
 use crate::budget::HOSTED_TOKENS;
-use crate::conversation::view::{Size, View};
+use crate::conversation::view::View;
 use crate::journal::{Asked, Layout};
 use crate::model::{Finish, ModelConfig, ModelInfo, ModelRequest, Reply, Reuse, ToolSpec};
 
@@ -33,19 +34,16 @@ pub(crate) struct Prompt {
     tools: Vec<ToolSpec>,
 
     pub(super) metered: Option<MeteredPrefix>,
+    /// The size in bytes at which the provider was last asked to count it.
+    pub(super) count_asked_at: Option<u64>,
+    /// That count, until the request has been answered.
+    pub(super) counted: Option<u64>,
     /// The latest reply was recalled, and is another model's, so its counts are not this one's.
     pub(super) is_reply_foreign: bool,
     /// The output for which the provider has said that its window has room beside this request.
     pub(super) window_room: Option<u64>,
     /// The longest reply that the provider has said that this model writes.
     pub(super) output_limit: Option<u64>,
-}
-
-/// A beginning of the request whose tokens the provider has counted.
-#[derive(Clone, Copy)]
-pub(super) struct MeteredPrefix {
-    pub tokens: u64,
-    pub size: Size,
 }
 
 impl Prompt {
@@ -65,6 +63,8 @@ impl Prompt {
             system,
             tools: Vec::new(),
             metered: None,
+            count_asked_at: None,
+            counted: None,
             is_reply_foreign: false,
             window_room: None,
             output_limit: None,
@@ -113,20 +113,31 @@ impl Prompt {
 
     pub(crate) fn replace_view(&mut self, view: View) {
         self.view = view;
-        self.metered = None;
+        self.forget_size();
         self.window_room = None;
     }
 
     /// Drops what holds only while the request begins as it did: its count, and the model's reasoning state.
     pub(super) fn forget_prefix(&mut self) {
-        self.metered = None;
+        self.forget_size();
         self.view.forget_reasoning();
     }
 
+    fn forget_size(&mut self) {
+        self.metered = None;
+        self.count_asked_at = None;
+        self.counted = None;
+    }
+
     pub(super) fn bytes(&self) -> u64 {
+        self.setup_bytes() + self.view.size.bytes
+    }
+
+    /// Those of its instructions, tools and output schema.
+    pub(super) fn setup_bytes(&self) -> u64 {
         let tools: u64 = self.tools.iter().map(ToolSpec::weight).sum();
         let schema = self.output_schema.as_ref().map_or(0, |schema| schema.bytes);
-        self.system_bytes + tools + schema + self.view.size.bytes
+        self.system_bytes + tools + schema
     }
 
     pub(super) fn asked(&self) -> Asked<'_> {
@@ -188,9 +199,9 @@ impl Prompt {
     /// Learns the size of the request from its reply. A paused reply is added, for the provider to go on from.
     pub(super) fn take_in(&mut self, reply: &Reply, info: &ModelInfo) {
         let usage = counted_usage(reply);
+        self.counted = None;
 
-        // After hosted tools the usage is a sum over the model's passes, and so not the size of the request.
-        if let Some(usage) = usage.filter(|usage| passes_of(usage) == 1) {
+        if let Some(usage) = usage_of_one_pass(reply) {
             // Echoed reasoning is billed as input again, and may be more tokens than its encrypted bytes.
             let echoed = match reply.reasoning {
                 Some(_) => usage.output(),
@@ -213,15 +224,15 @@ impl Prompt {
             self.metered = None;
         }
     }
-
-    fn meter(&mut self, tokens: u64) {
-        let size = self.view.size;
-        self.metered = Some(MeteredPrefix { tokens, size });
-    }
 }
 
 fn counted_usage(reply: &Reply) -> Option<&Tokens> {
     reply.usage.as_ref().filter(|usage| usage.input() > 0)
+}
+
+/// After hosted tools the usage is a sum over the model's passes, and so not the size of the request.
+pub(super) fn usage_of_one_pass(reply: &Reply) -> Option<&Tokens> {
+    counted_usage(reply).filter(|usage| passes_of(usage) == 1)
 }
 
 /// How often the model read its input: once, and again after each use of a hosted tool.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{ModelCall, Prompt, charge};
 use crate::base::key::Key;
+use crate::base::spend::Charge;
 use crate::base::stop::{Stop, StopKind};
 use crate::effects::Effects;
 use crate::journal::{CallRow, Journal, Record, RecordKind};
@@ -38,7 +39,7 @@ impl ModelCall<'_> {
             }
             self.attempts = number;
 
-            if let Some(reply) = &row.reply {
+            if let Some(reply) = row.answer() {
                 let key = self.key.attempt(number);
                 journal.compare(&key, &self.effects.agent, &row.digest, prompt.asked())?;
                 return Ok(Some(self.as_if_new(reply, &row.model, prompt)));
@@ -105,9 +106,17 @@ fn recall_attempt<'j>(
         return Ok(None);
     };
     if effects.mode.restores_books() {
-        let used = row.usage.amount(Duration::ZERO);
-        effects.limits.budgets.recall(used);
+        effects.limits.budgets.recall(&charge_of(row));
     }
     charge(effects, tally, row.usage);
     Ok(Some(row))
+}
+
+fn charge_of(row: &CallRow) -> Charge {
+    let used = row.usage.amount(Duration::ZERO);
+    if row.usage.estimated() && row.fault.is_none() {
+        return Charge::cut_off(used);
+    }
+    let fault = row.fault.clone();
+    Charge { used, fault }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::base::amount::Amount;
 use crate::budget::OUTPUT_FLOOR;
 use crate::model::rate_limiter::backoff;
 use crate::model::{FallbackOn, ModelConfig, ModelError, ModelErrorKind};
@@ -14,8 +15,17 @@ const MAX_WAIT: Duration = Duration::from_secs(120);
 /// An attempt that gave nothing to use.
 pub(super) struct Failure {
     pub error: ModelError,
-    /// For how long the rate limiter has paused the key because of it.
-    pub pause: Option<Duration>,
+    pub setback: Setback,
+}
+
+/// What a failure means for the next attempt, beyond its error.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Setback {
+    Fault,
+    /// The rate limiter has paused the key for this long.
+    Throttle(Duration),
+    /// A probe has found the endpoint down, and the breaker says when the next is due.
+    Outage,
 }
 
 impl Failure {
@@ -23,11 +33,29 @@ impl Failure {
     pub(super) fn refusal(words: &str) -> Self {
         ModelError::new(ModelErrorKind::Refusal, words).into()
     }
+
+    /// Whether the endpoint failed at an unknown cost. What is wrong with one request says nothing of the next.
+    pub(super) fn is_loss(&self) -> bool {
+        let is_endpoints = self.is_unavailable() || self.error.kind() == ModelErrorKind::Other;
+        is_endpoints && self.error.is_of_unknown_cost()
+    }
+
+    /// Whether a probe that fails so has found its endpoint down.
+    pub(super) fn shows_outage(&self) -> bool {
+        self.is_unavailable() || self.is_loss()
+    }
+
+    fn is_unavailable(&self) -> bool {
+        trigger_of(self.error.kind()) == Some(FallbackOn::Unavailable)
+    }
 }
 
 impl From<ModelError> for Failure {
     fn from(error: ModelError) -> Self {
-        Self { error, pause: None }
+        Self {
+            error,
+            setback: Setback::Fault,
+        }
     }
 }
 
@@ -58,6 +86,8 @@ pub(super) struct Circumstances {
     pub was_forced: bool,
     /// The request held reasoning state.
     pub has_reasoning: bool,
+    /// The budgets can risk the whole call again, and still leave its fallback room.
+    pub can_afford_retry: bool,
 }
 
 impl Circumstances {
@@ -68,6 +98,7 @@ impl Circumstances {
             jitter: fastrand::f64(),
             was_forced: false,
             has_reasoning: false,
+            can_afford_retry: true,
         }
     }
 }
@@ -79,6 +110,10 @@ pub(super) struct RetryPolicy<'a> {
     pub first_asked: Instant,
     retries_used: u32,
     throttled_since: Option<Instant>,
+    /// What its attempts have been charged at their holds.
+    lost: Amount,
+    /// It has made a probe since its last failure. Another takes a retry, so that there is an end to them.
+    pub has_probed: bool,
 }
 
 impl<'a> RetryPolicy<'a> {
@@ -89,7 +124,22 @@ impl<'a> RetryPolicy<'a> {
             first_asked: now,
             retries_used: 0,
             throttled_since: None,
+            lost: Amount::default(),
+            has_probed: false,
         }
+    }
+
+    pub(super) fn has_fallback_for_outage(&self) -> bool {
+        self.fallback_on(FallbackOn::Unavailable).is_some()
+    }
+
+    pub(super) fn note_loss(&mut self, lost: Amount) {
+        self.lost = self.lost.plus(lost);
+    }
+
+    /// What has been lost so far, if room must be kept for a fallback.
+    pub(super) fn lost_before_fallback(&self) -> Option<Amount> {
+        self.has_fallback_for_outage().then_some(self.lost)
     }
 
     /// How long the call waits out a rate limit.
@@ -101,9 +151,21 @@ impl<'a> RetryPolicy<'a> {
     }
 
     pub(super) fn remedy(&mut self, failure: &Failure, circumstances: Circumstances) -> Remedy {
-        let on_this_model = match failure.pause {
-            Some(pause) => self.wait_out_throttle(&failure.error, pause, circumstances.time),
-            None => self.try_again(&failure.error, circumstances),
+        self.has_probed = false;
+        if let Some(fallback) = self.fallback_on(FallbackOn::Unavailable) {
+            let is_too_dear =
+                failure.is_loss() && failure.is_unavailable() && !circumstances.can_afford_retry;
+            if is_too_dear || failure.setback == Setback::Outage {
+                return Remedy::Fallback(fallback);
+            }
+        }
+
+        let on_this_model = match failure.setback {
+            Setback::Fault => self.try_again(&failure.error, circumstances),
+            Setback::Throttle(pause) => {
+                self.wait_out_throttle(&failure.error, pause, circumstances.time)
+            }
+            Setback::Outage => self.use_retry().then_some(Remedy::Wait(Duration::ZERO)),
         };
         if let Some(remedy) = on_this_model {
             return remedy;
@@ -196,6 +258,7 @@ mod tests {
             jitter: 0.0,
             was_forced: false,
             has_reasoning: false,
+            can_afford_retry: true,
         }
     }
 
@@ -225,7 +288,7 @@ mod tests {
         let start = Instant::now();
         let mut policy = RetryPolicy::new(&config, Some(7), start);
         let throttled = Failure {
-            pause: Some(10 * SECOND),
+            setback: Setback::Throttle(10 * SECOND),
             ..failure(ModelErrorKind::RateLimit)
         };
 

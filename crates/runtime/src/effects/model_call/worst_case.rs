@@ -1,6 +1,7 @@
 //! The most that a call could use, which is what is held before it is sent.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::Prompt;
 use crate::base::content::{ENVELOPE_BYTES, Media, Part, weight};
@@ -8,7 +9,8 @@ use crate::base::money::Usd;
 use crate::budget::{FRAMING_TOKENS, Need, Needs, Passes};
 use crate::conversation::view::Size;
 use crate::effects::run::RunState;
-use crate::model::{Message, ModelConfig, ModelInfo, ToolSpec};
+use crate::model::breaker::{PROBE_BYTES, PROBE_OUTPUT_TOKENS};
+use crate::model::{CacheWrites, Message, ModelConfig, ModelInfo, Reuse, ToolSpec};
 
 /// Up to this many uses of a hosted tool are given up one at a time, and more than that by halves.
 const FEW_USES: u32 = 16;
@@ -21,6 +23,8 @@ pub(super) struct InputBound {
     pub tokens: u64,
     /// It also holds an image or a document that nothing bounds.
     has_unbounded_part: bool,
+    /// The most of them that can be billed as written to a prompt cache.
+    cacheable: u64,
 }
 
 impl Prompt {
@@ -44,6 +48,7 @@ impl Prompt {
         Needs {
             whole: with_uses(most),
             reduced: fewer_and_fewer.map(with_uses).collect(),
+            lost_before_fallback: None,
         }
     }
 
@@ -59,6 +64,7 @@ impl Prompt {
         let mut bound = InputBound {
             tokens,
             has_unbounded_part: false,
+            cacheable: self.cacheable(info),
         };
 
         for _ in metered.images..size.images {
@@ -70,6 +76,16 @@ impl Prompt {
             }
         }
         bound
+    }
+
+    /// A bound from bytes is loose anyway, so only a metered one is spared the price of cache writes.
+    fn cacheable(&self, info: &ModelInfo) -> u64 {
+        match (info.details.cache_writes, self.reuse) {
+            _ if self.metered.is_none() => u64::MAX,
+            (CacheWrites::Any, _) | (CacheWrites::AsAsked, Reuse::Conversation) => u64::MAX,
+            (CacheWrites::AsAsked, Reuse::Instructions) => FRAMING_TOKENS + self.setup_bytes(),
+            (CacheWrites::AsAsked, Reuse::Nothing) | (CacheWrites::Off, _) => 0,
+        }
     }
 
     fn documents(&self) -> impl Iterator<Item = &Media> {
@@ -108,6 +124,14 @@ impl Prompt {
 }
 
 impl InputBound {
+    fn of_text(bytes: u64) -> Self {
+        Self {
+            tokens: FRAMING_TOKENS + bytes,
+            has_unbounded_part: false,
+            cacheable: u64::MAX,
+        }
+    }
+
     fn add(&mut self, part_tokens: Option<u64>) {
         match part_tokens {
             Some(tokens) => self.tokens = self.tokens.saturating_add(tokens),
@@ -118,11 +142,25 @@ impl InputBound {
 
 pub(super) fn embedding_needs(texts: &[String], config: &ModelConfig, run: &RunState) -> Needs {
     let bytes: u64 = texts.iter().map(|text| weight(text) + ENVELOPE_BYTES).sum();
-    let input = InputBound {
-        tokens: FRAMING_TOKENS + ENVELOPE_BYTES + bytes,
-        has_unbounded_part: false,
+    need_of(
+        InputBound::of_text(ENVELOPE_BYTES + bytes),
+        config.max_output_tokens,
+        &[],
+        config,
+        run,
+    )
+    .into()
+}
+
+/// That of a probe which gets up to `time`.
+pub(super) fn probe_needs(time: Duration, config: &ModelConfig, run: &RunState) -> Needs {
+    let input = InputBound::of_text(PROBE_BYTES);
+    let output = config.max_output_tokens.min(PROBE_OUTPUT_TOKENS);
+    let need = Need {
+        time: time.min(config.timeout),
+        ..need_of(input, output, &[], config, run)
     };
-    need_of(input, config.max_output_tokens, &[], config, run).into()
+    need.into()
 }
 
 fn need_of(
@@ -135,7 +173,10 @@ fn need_of(
     let info = &config.info;
     let uses = hosted.iter().map(|(_, uses)| u64::from(*uses)).sum();
     let passes = Passes::of(info.details.hosted_billing, uses);
-    let rates = info.dearest_rates(passes.billed(input.tokens, output).input());
+    let mut rates = info.dearest_rates(passes.billed(input.tokens, output).input());
+    if passes == Passes::ONE {
+        rates = rates.map(|rates| rates.caching_only(input.cacheable, input.tokens));
+    }
 
     let fee_of = |(tool, uses): &(ToolSpec, u32)| {
         let fee = info.hosted_fee(tool.name())?;

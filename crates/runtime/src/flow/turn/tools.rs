@@ -97,7 +97,7 @@ impl Turn<'_, '_> {
 
         // This call, the one that a tool or a handoff would lead to, and those that cannot be avoided.
         let calls = self.branch.calls_owed_after(self.id).saturating_add(2);
-        let mut short = effects.short_of(&self.prompt, calls, landing.at)?;
+        let mut short = effects.short_of(&mut self.prompt, calls, landing.at)?;
 
         if short == Resource::Cost
             && let Some(alias) = &landing.model
@@ -106,7 +106,7 @@ impl Turn<'_, '_> {
         {
             self.prompt.switch_to(cheaper);
             self.prompt.layout.is_cheaper = true;
-            short = effects.short_of(&self.prompt, calls, 1.0)?;
+            short = effects.short_of(&mut self.prompt, calls, 1.0)?;
         }
 
         let settings = &self.node.data;

@@ -1,6 +1,7 @@
 //! The stored form of a request's limits, so that a resume is under them too.
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::base::Name;
 use crate::base::amount::Caps;
@@ -34,11 +35,13 @@ impl StoredLimits {
     }
 
     /// These limits, with whatever `newer` sets in place of them. A pool is replaced by one of its name.
-    pub(crate) fn restored(&self, newer: &Limits) -> Result<Limits, Stop> {
+    ///
+    /// `known` are the runtime's own pools.
+    pub(crate) fn restored(&self, newer: &Limits, known: &[Pool]) -> Result<Limits, Stop> {
         let mut pools = Vec::new();
         for stored in &self.pools {
             if newer.pools.iter().all(|pool| *pool.name() != *stored.name) {
-                pools.push(stored.restored()?);
+                pools.push(stored.restored(known)?);
             }
         }
         pools.extend_from_slice(&newer.pools);
@@ -71,6 +74,11 @@ struct StoredPool {
     window: Option<Window>,
     timezone: Option<String>,
     by_owner: bool,
+    #[serde(default)]
+    own_caps: bool,
+    /// How the process that stored it knows it.
+    #[serde(default)]
+    handle: Option<String>,
 }
 
 impl StoredPool {
@@ -83,10 +91,37 @@ impl StoredPool {
             window: settings.window,
             timezone: settings.timezone,
             by_owner: settings.by_owner,
+            own_caps: pool.has_own_caps(),
+            handle: Some(pool.handle().to_string()),
         }
     }
 
-    fn restored(&self) -> Result<Pool, Stop> {
+    /// A pool that this process has goes before a copy, since its caps may have been changed.
+    fn restored(&self, known: &[Pool]) -> Result<Pool, Stop> {
+        let handle = self
+            .handle
+            .as_deref()
+            .and_then(|handle| Uuid::parse_str(handle).ok());
+        let namesake = || {
+            known
+                .iter()
+                .find(|pool| *pool.name() == *self.name)
+                .cloned()
+        };
+        let live = match handle.and_then(Pool::of_handle) {
+            None if !self.own_caps => namesake(),
+            same => same,
+        };
+        match live {
+            Some(mut pool) => {
+                pool.key.clone_from(&self.key);
+                Ok(pool)
+            }
+            None => self.copy(),
+        }
+    }
+
+    fn copy(&self) -> Result<Pool, Stop> {
         let mut builder = Pool::builder(&self.name, self.caps);
         builder.window = self.window;
         builder.timezone.clone_from(&self.timezone);
@@ -96,6 +131,9 @@ impl StoredPool {
             .build()
             .map_err(|error| Stop::new(StopKind::Invalid, error.to_string()).caused_by(error))?;
         pool.key.clone_from(&self.key);
+        if self.own_caps {
+            pool.set_caps(self.caps);
+        }
         Ok(pool)
     }
 }

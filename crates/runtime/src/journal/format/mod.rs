@@ -3,6 +3,7 @@
 //! They hold plain values of the layers above, such as `Entry`, `Reply` and `Usage`, whose serialised form is part of
 //! the format too.
 
+pub(super) mod balance;
 pub(super) mod limits;
 pub(super) mod row;
 pub(super) mod run;

@@ -68,6 +68,22 @@ pub(crate) struct CallRow {
     pub reply: Option<Reply>,
     pub error: Option<String>,
     pub overflowed: bool,
+    /// It only asked whether the endpoint was back, so its reply answers nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_probe: bool,
+    /// The provider's count of the request's tokens, if one was asked for to make the hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counted: Option<u64>,
+    /// Why its usage is an estimate, in brief.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Arc<str>>,
+}
+
+impl CallRow {
+    /// The reply that the run went on with.
+    pub(crate) fn answer(&self) -> Option<&Reply> {
+        self.reply.as_ref().filter(|_| !self.is_probe)
+    }
 }
 
 /// What a call asked, as the ids of three pieces.

@@ -1,5 +1,6 @@
 //! The stored form of a run's two ends: what it was asked and of which topology, and how it ended.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use handoff_graph::Outline;
@@ -10,7 +11,8 @@ use super::limits::StoredLimits;
 use crate::base::Name;
 use crate::base::content::Media;
 use crate::base::money::Usd;
-use crate::conversation::transcript::{Entry, History};
+use crate::conversation::meter::{Meter, Meters};
+use crate::conversation::transcript::History;
 use crate::journal::backend::StoreError;
 use crate::journal::content_store::{ContentStore, damaged};
 use crate::report::{Report, ReportFields};
@@ -31,6 +33,9 @@ pub(crate) struct StoredRequest {
     pub limits: StoredLimits,
     #[serde(default)]
     pub depth: u32,
+    /// The aliases for which the request brought models of its own. Neither they nor their keys are stored.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub own_models: BTreeSet<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -38,23 +43,49 @@ pub(crate) struct StoredHistory {
     /// The id of a list.
     entries: String,
     active_agent: Option<Name>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    meters: Vec<StoredMeter>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredMeter {
+    model: String,
+    agent: Name,
+    setup: String,
+    /// How many of the history's entries, from the first on, its request had.
+    entries: usize,
+    tokens: u64,
 }
 
 impl StoredHistory {
-    pub(crate) fn of(
-        entries: &[Entry],
-        active_agent: Option<Name>,
-        contents: &mut ContentStore,
-    ) -> Self {
+    pub(crate) fn of(history: &History, contents: &mut ContentStore) -> Self {
+        let stored = |meter: &Meter| StoredMeter {
+            model: meter.model.clone(),
+            agent: meter.agent.clone(),
+            setup: meter.setup.clone(),
+            entries: meter.shares(&history.entries),
+            tokens: meter.tokens,
+        };
         Self {
-            entries: contents.keep_list(entries),
-            active_agent,
+            entries: contents.keep_list(&history.entries),
+            active_agent: history.active_agent.clone(),
+            meters: history.meters.iter().map(stored).collect(),
         }
     }
 
     pub(crate) fn restored(self, contents: &ContentStore) -> Result<History, StoreError> {
         let entries = contents.list(&self.entries)?;
-        Ok(History::of(entries, self.active_agent))
+        let mut meters = Meters::default();
+        for meter in self.meters {
+            meters.keep(Meter {
+                model: meter.model,
+                agent: meter.agent,
+                setup: meter.setup,
+                shown: entries.iter().take(meter.entries).cloned().collect(),
+                tokens: meter.tokens,
+            });
+        }
+        Ok(History::of(entries, self.active_agent).with_meters(meters))
     }
 }
 
@@ -70,10 +101,9 @@ pub(crate) struct StoredEnding {
 
 impl StoredEnding {
     pub(crate) fn pack(report: &Report, contents: &mut ContentStore) -> String {
-        let turn = report.turn();
         let ending = Self {
             report: json!(report),
-            turn: StoredHistory::of(&turn.entries, turn.active_agent.clone(), contents),
+            turn: StoredHistory::of(report.turn(), contents),
             artefacts: report.artefacts().to_vec(),
             priced: report.cost(),
         };

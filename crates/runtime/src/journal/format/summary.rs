@@ -92,6 +92,9 @@ pub struct SummaryFields {
     pub stop_kind: Option<StopKind>,
     pub usage: Usage,
     pub usage_by_agent: IndexMap<String, Usage>,
+    /// Version 1 of the store left it out. The run's rows have it.
+    #[serde(default)]
+    pub usage_by_model: BTreeMap<String, Usage>,
     pub edges: Vec<EdgeUse>,
     pub erased: bool,
 }

@@ -1,22 +1,23 @@
 //! What a run could cost, worked out before anything is spent.
 
-use handoff_graph::{EdgeKind, NodeId};
+mod embedding;
+mod smallest_cap;
+mod worst_case;
+
+use handoff_graph::NodeId;
 use serde::Serialize;
 
-use crate::base::amount::Caps;
-use crate::base::content::ENVELOPE_BYTES;
+use self::smallest_cap::smallest_cap;
+use self::worst_case::{hosted_allowance, worst_case};
 use crate::base::content::weight;
 use crate::base::money::Usd;
-use crate::base::price::Rates;
 use crate::base::tokens::Tokens;
-use crate::budget::{FRAMING_TOKENS, Passes};
+use crate::budget::limits::Limits;
+use crate::budget::{FRAMING_TOKENS, OUTPUT_FLOOR, Passes};
 use crate::conversation::policy::ContextPolicy;
-use crate::conversation::summary::SUMMARY_BYTES;
-use crate::plan::CORRECTIONS;
-use crate::plan::{EMBEDDER_ALIAS, Plan};
-use crate::team::structure::{Counting, calls_from};
-use crate::team::topology::transfer::EXIT_LOOP;
-use crate::team::topology::{Instructions, Kind, OnOverflow, members, offered};
+use crate::model::breaker::{PROBE_BYTES, PROBE_OUTPUT_TOKENS};
+use crate::plan::Plan;
+use crate::team::topology::{Instructions, members, offered};
 
 /// The worst case takes a reply to have at most this many bytes for each of its tokens.
 const BYTES_A_TOKEN: u64 = 6;
@@ -30,6 +31,9 @@ const USUAL_BYTES_A_TOKEN: u64 = 4;
 pub struct Forecast {
     depth_cap: u32,
     call_cap: u64,
+    cost_cap_usd: Option<Usd>,
+    smallest_cap_usd: Option<Usd>,
+    smallest_cap_for_short_replies_usd: Option<Usd>,
     text_bytes: u64,
     assumptions: Vec<String>,
     worst_case: Estimate,
@@ -77,13 +81,15 @@ impl Forecast {
             (hosted_allowance(plan).0 != Passes::ONE)
                 .then(|| "hosted tools keep to their allowance".into()),
         );
-        assumptions.extend(
-            plan.alias(EMBEDDER_ALIAS)
-                .map(|_| "the embedder's calls are left out".into()),
-        );
+        assumptions.extend(dearest_probe(plan).map(|cost| {
+            format!("no endpoint is down; after an outage a call may first send a probe, for at most {cost}")
+        }));
         Self {
             depth_cap: plan.limits.depth.unwrap_or(plan.default_depth),
             call_cap,
+            cost_cap_usd: caps.cost,
+            smallest_cap_usd: smallest_cap(plan, text_bytes, u64::MAX),
+            smallest_cap_for_short_replies_usd: smallest_cap(plan, text_bytes, OUTPUT_FLOOR),
             text_bytes,
             assumptions,
             worst_case: worst_case(plan, caps, text_bytes, text_bytes * open_ended.len() as u64),
@@ -99,6 +105,24 @@ impl Forecast {
     /// The call cap in force.
     pub fn call_cap(&self) -> u64 {
         self.call_cap
+    }
+
+    /// The lowest cap on money, the run's own or a pool's.
+    pub fn cost_cap(&self) -> Option<Usd> {
+        self.cost_cap_usd
+    }
+
+    /// The smallest cap on money under which no call on the longest path is refused or shortened, if every reply reaches
+    /// its output cap and no request is counted. The path has every child and pass of its composites, and no tool call.
+    ///
+    /// It is nothing if a model has no price, or the path has over 10,000 visits.
+    pub fn smallest_cap(&self) -> Option<Usd> {
+        self.smallest_cap_usd
+    }
+
+    /// The same, if no reply is longer than 256 tokens.
+    pub fn smallest_cap_for_short_replies(&self) -> Option<Usd> {
+        self.smallest_cap_for_short_replies_usd
     }
 
     /// What no run exceeds within [`Forecast::assumptions`], with every correction, retry and fallback used.
@@ -156,6 +180,28 @@ impl ForecastCall {
     }
 }
 
+/// Nothing if no call can come to make a probe, or if probes are free.
+fn dearest_probe(plan: &Plan) -> Option<Usd> {
+    let has_fallback = plan.models.iter().any(|model| model.fallback.is_some());
+    let heeds_breakers = |limits: &Limits| {
+        let is_capped = limits.caps.cost.is_some() || limits.caps.tokens.is_some();
+        !limits.pools.is_empty() || (is_capped && has_fallback)
+    };
+    let of_agents = plan
+        .graph()
+        .nodes()
+        .filter_map(|(_, node)| node.data.limits.as_deref());
+    if !of_agents.chain([&plan.limits]).any(heeds_breakers) {
+        return None;
+    }
+
+    let input = FRAMING_TOKENS + PROBE_BYTES;
+    let models = plan.models.iter().filter(|model| model.is_used);
+    let rates = models.filter_map(|model| model.config.info.dearest_rates(input));
+    let costs = rates.map(|rates| rates.cost(input, PROBE_OUTPUT_TOKENS));
+    costs.max().filter(|&cost| cost > Usd::ZERO)
+}
+
 /// The kinds of text in this topology that nothing bounds.
 fn open_ended(plan: &Plan) -> Vec<&'static str> {
     let graph = plan.graph();
@@ -196,152 +242,6 @@ fn fixed_bytes(plan: &Plan, id: NodeId) -> u64 {
         .as_ref()
         .map_or(0, |schema| schema.bytes);
     weight(&plan.nodes[id.index()].system) + tools + schema
-}
-
-/// The most passes that any one call allows its hosted tools, and the most fees.
-fn hosted_allowance(plan: &Plan) -> (Passes, Usd) {
-    let mut most_passes = Passes::ONE;
-    let mut most_fees = Usd::ZERO;
-    for (id, node) in plan.graph().nodes() {
-        for model in plan.with_fallbacks(plan.nodes[id.index()].model) {
-            let info = &plan.models[model].config.info;
-            let tools = node.data.own_tools().iter();
-            let hosted =
-                tools.filter_map(|tool| tool.hosted_uses.zip(info.hosted_fee(tool.spec.name())));
-            let uses = hosted.clone().map(|(uses, _)| u64::from(uses)).sum();
-            most_passes = most_passes.max(Passes::of(info.details.hosted_billing, uses));
-            most_fees = most_fees.max(hosted.map(|(uses, fee)| fee.times(uses.into())).sum());
-        }
-    }
-    (most_passes, most_fees)
-}
-
-fn worst_case(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Estimate {
-    let graph = plan.graph();
-    let models: Vec<_> = plan
-        .models
-        .iter()
-        .filter(|model| model.is_used)
-        .map(|model| &model.config)
-        .collect();
-    let tries = 1 + u64::from(CORRECTIONS);
-    let loops = graph
-        .nodes()
-        .any(|(_, node)| matches!(node.data.kind, Kind::Loop(_)));
-    let visit = |id: NodeId| {
-        let settings = &graph.node(id).data;
-        let delegates = offered(graph, id).any(|(_, edge)| edge.kind == EdgeKind::Delegate);
-        let is_open_ended = delegates
-            || !settings.own_tools().is_empty()
-            || settings.on_overflow != OnOverflow::Fail;
-        // A call of `exit_loop` before there is any output is followed by the answer.
-        if is_open_ended {
-            u64::MAX
-        } else {
-            tries * (1 + u64::from(loops))
-        }
-    };
-    let counting = Counting {
-        visit: &visit,
-        summary: tries,
-        endless_cycles: true,
-        ..Counting::IMPLIED
-    };
-    // An embedding router with every edge closed has its model answer instead.
-    let routers = graph
-        .nodes()
-        .filter(|(_, node)| !node.data.consults_model() && !node.data.must_handoff)
-        .count() as u64;
-    let counted = calls_from(graph, counting)[graph.entry().index()];
-    let replies = if routers > 0 && graph.nodes().any(|(_, node)| !node.data.is_agent()) {
-        u64::MAX
-    } else {
-        counted.saturating_add(routers * tries)
-    };
-    // A provider may refuse a forced tool choice or stale reasoning, and the call is then made again without.
-    let forces = graph
-        .nodes()
-        .any(|(_, node)| node.data.must_handoff || node.data.require_tool_call);
-    let objections = u64::from(forces)
-        + u64::from(
-            graph
-                .nodes()
-                .any(|(id, _)| offered(graph, id).next().is_some())
-                || loops,
-        );
-    let attempts = (0..plan.models.len())
-        .filter(|&model| plan.models[model].is_used)
-        .map(|model| {
-            let attempts =
-                |model: usize| 1 + objections + u64::from(plan.models[model].config.retries);
-            plan.with_fallbacks(Some(model)).map(attempts).sum::<u64>()
-        });
-    let calls = replies
-        .saturating_mul(attempts.max().unwrap_or(0))
-        .min(caps.calls.unwrap_or(u64::MAX));
-
-    let output = models
-        .iter()
-        .map(|model| model.max_output_tokens)
-        .max()
-        .unwrap_or(0);
-    let fixed = graph
-        .nodes()
-        .map(|(id, _)| fixed_bytes(plan, id))
-        .max()
-        .unwrap_or(0)
-        + EXIT_LOOP.weight();
-    let first = FRAMING_TOKENS
-        + fixed.max(SUMMARY_BYTES)
-        + NOTES_BYTES
-        + ENVELOPE_BYTES
-        + text_bytes
-        + added_bytes;
-    let growth = output * BYTES_A_TOKEN + NOTES_BYTES + added_bytes;
-    // The n-th call follows at most n - 1 replies, and never all of them.
-    let (all, ramp) = (u128::from(calls), u128::from(replies.min(calls)));
-    let replies_read = ramp * ramp.saturating_sub(1) / 2 + (all - ramp) * ramp.saturating_sub(1);
-    let input = crate::base::amount::narrow(
-        (all * u128::from(first)).saturating_add(replies_read.saturating_mul(growth.into())),
-    );
-    let (passes, fees) = hosted_allowance(plan);
-    let beside_the_request = passes.billed(0, output);
-    let input = input
-        .saturating_mul(passes.request_reads)
-        .saturating_add(calls.saturating_mul(beside_the_request.input()));
-    let all_output = calls.saturating_mul(beside_the_request.output());
-    let tokens = input
-        .saturating_add(all_output)
-        .min(caps.tokens.unwrap_or(u64::MAX));
-
-    let largest = passes
-        .billed(
-            first.saturating_add(growth.saturating_mul(replies.min(calls))),
-            output,
-        )
-        .input();
-    let rates = models.iter().try_fold(Rates::default(), |most, model| {
-        let rates = model.info.dearest_rates(largest)?;
-        Some(Rates {
-            input: most.input.max(rates.input),
-            output: most.output.max(rates.output),
-        })
-    });
-    let cost_usd = rates.map(|rates| {
-        // Under a token cap, the dearer kind of token is taken to use it first.
-        let written = all_output.min(tokens);
-        let read = input.min(tokens);
-        let cost = rates
-            .cost(tokens - written, written)
-            .max(rates.cost(read, tokens - read))
-            + fees.times(calls);
-        caps.cost.map_or(cost, |cap| cap.min(cost))
-    });
-    Estimate {
-        calls,
-        tokens,
-        cost_usd,
-    }
 }
 
 fn longest_path(plan: &Plan, text_bytes: u64) -> Vec<ForecastCall> {

@@ -1,0 +1,241 @@
+//! One breaker for each endpoint. A call of unknown cost opens it, and a small probe finds out when to close it.
+//!
+//! Such a call is charged at its hold, so an outage would otherwise take a whole hold from a pool for every request.
+
+use std::pin::pin;
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use super::ModelInfo;
+use super::rate_limiter::backoff;
+use crate::base::Name;
+use crate::base::content::ENVELOPE_BYTES;
+use crate::base::digest::digest;
+
+/// A probe's instructions, and its one message. It holds nothing of any run's conversation.
+pub(crate) const PROBE_TEXT: &str = "Say OK.";
+pub(crate) const PROBE_BYTES: u64 = 2 * (PROBE_TEXT.len() as u64 + ENVELOPE_BYTES);
+/// The lowest output cap that every provider takes.
+pub(crate) const PROBE_OUTPUT_TOKENS: u64 = 16;
+
+/// The longest that one attempt waits for the outcome of a probe.
+const MAX_WAIT: Duration = Duration::from_secs(15);
+/// How often a process asks whether another's probe is over.
+const ASK_STORE_EVERY: Duration = Duration::from_millis(250);
+
+/// Probes follow the usual back-off until so many have failed, and then grow rarer, by a step each, up to a limit.
+const PROMPT_PROBES: u32 = 16;
+const PAUSE_STEP: Duration = Duration::from_secs(8);
+const MAX_PAUSE: Duration = Duration::from_secs(300);
+/// The share of a pool that probes may lose at once, and after that in each minute.
+const PROBES_SHARE: f64 = 0.01;
+const MINUTE: Duration = Duration::from_secs(60);
+/// All pools wait for the same probe, so a very small one may not put it off for longer than this.
+const MAX_PAUSE_FOR_SHARE: Duration = Duration::from_secs(30);
+
+static BREAKERS: LazyLock<DashMap<Name, Weak<Breaker>>> = LazyLock::new(DashMap::new);
+
+#[derive(Debug, Default)]
+pub(crate) struct Breaker {
+    /// How other processes know the endpoint, if it has an address.
+    pub endpoint: Option<Name>,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    era: Era,
+    outage: Option<Outage>,
+}
+
+/// It changes when the breaker opens or closes. A call from an earlier era says nothing of this one.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Era(u64);
+
+#[derive(Debug)]
+struct Outage {
+    fault: Name,
+    failed_probes: u32,
+    /// Nothing while one is under way.
+    next_probe: Option<Instant>,
+}
+
+/// What a call does once a probe has found the endpoint down.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WhenDown {
+    WaitForNextProbe,
+    /// It has a fallback.
+    Leave,
+}
+
+pub(crate) enum Passage<'a> {
+    Clear,
+    /// A probe is due, and this caller is to make it.
+    Probe(ProbeTurn<'a>),
+    /// The endpoint is down, with this fault.
+    Down(Name),
+}
+
+/// The sole right to probe. If it is dropped unused, the next caller gets it.
+pub(crate) struct ProbeTurn<'a> {
+    breaker: &'a Breaker,
+    era: Era,
+    /// What opened the breaker.
+    pub fault: Name,
+    pub failed_probes: u32,
+    /// How long after it the next is due.
+    pause: Duration,
+}
+
+impl State {
+    fn change_to(&mut self, outage: Option<Outage>) {
+        self.era.0 += 1;
+        self.outage = outage;
+    }
+}
+
+impl Breaker {
+    /// Models of one name at one address share a breaker, whatever their keys.
+    pub(crate) fn of(info: &ModelInfo) -> Arc<Self> {
+        let Some((host, port)) = &info.server else {
+            return Arc::default();
+        };
+        let endpoint: Name = digest(&[host, &port.to_string(), &info.label()]).into();
+
+        BREAKERS.retain(|_, breaker| breaker.strong_count() > 0);
+        let mut known = BREAKERS.entry(endpoint.clone()).or_default();
+        let breaker = known.upgrade().unwrap_or_else(|| {
+            Arc::new(Self {
+                endpoint: Some(endpoint),
+                ..Self::default()
+            })
+        });
+        *known = Arc::downgrade(&breaker);
+        breaker
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.state.lock().outage.is_some()
+    }
+
+    pub(crate) fn era(&self) -> Era {
+        self.state.lock().era
+    }
+
+    /// A call that was sent in this era has failed at an unknown cost. One is enough, since the next would lose as much.
+    pub(crate) fn open(&self, sent_in: Era, fault: Name) {
+        let mut state = self.state.lock();
+        if state.era == sent_in && state.outage.is_none() {
+            state.change_to(Some(Outage {
+                fault,
+                failed_probes: 0,
+                next_probe: Some(Instant::now()),
+            }));
+        }
+    }
+
+    /// The endpoint has answered a call that was sent in this era.
+    pub(crate) fn close(&self, sent_in: Era) {
+        let mut state = self.state.lock();
+        if state.era == sent_in && state.outage.is_some() {
+            state.change_to(None);
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// Waits until the breaker closes, a probe is due or a probe has failed.
+    pub(crate) async fn approach(&self, when_down: WhenDown, give_up_at: Instant) -> Passage<'_> {
+        let mut failed_before = match when_down {
+            WhenDown::WaitForNextProbe => None,
+            WhenDown::Leave => Some(0),
+        };
+        loop {
+            let mut changed = pin!(self.changed.notified());
+            changed.as_mut().enable();
+
+            let look_again_at = {
+                let now = Instant::now();
+                let State { era, outage } = &mut *self.state.lock();
+                let Some(outage) = outage else {
+                    return Passage::Clear;
+                };
+                if outage.next_probe.take_if(|due| *due <= now).is_some() {
+                    return Passage::Probe(ProbeTurn {
+                        breaker: self,
+                        era: *era,
+                        fault: outage.fault.clone(),
+                        failed_probes: outage.failed_probes,
+                        pause: Duration::ZERO,
+                    });
+                }
+                let has_failed_since =
+                    outage.failed_probes > *failed_before.get_or_insert(outage.failed_probes);
+                if has_failed_since || now >= give_up_at {
+                    return Passage::Down(outage.fault.clone());
+                }
+                outage
+                    .next_probe
+                    .map_or(give_up_at, |due| due.min(give_up_at))
+            };
+            let _ = timeout_at(look_again_at, changed).await;
+        }
+    }
+
+    /// Until when an attempt that begins now waits.
+    pub(crate) fn patience() -> Instant {
+        Instant::now() + MAX_WAIT
+    }
+}
+
+impl ProbeTurn<'_> {
+    pub(crate) fn answered(self) {
+        self.breaker.close(self.era);
+    }
+
+    /// `share` is the part of a pool's cap that the probe has lost.
+    pub(crate) fn failed(mut self, share: f64) {
+        self.failed_probes += 1;
+        self.pause = probe_pause(self.failed_probes, share);
+    }
+
+    /// The store has the probes of all processes take turns, and this is not its turn. So many of them have failed.
+    pub(crate) fn deferred(mut self, failed_probes: u32) {
+        self.failed_probes = self.failed_probes.max(failed_probes);
+        self.pause = ASK_STORE_EVERY;
+    }
+}
+
+impl Drop for ProbeTurn<'_> {
+    fn drop(&mut self) {
+        let mut state = self.breaker.state.lock();
+        if state.era == self.era
+            && let Some(outage) = &mut state.outage
+        {
+            outage.failed_probes = self.failed_probes;
+            outage.next_probe = Some(Instant::now() + self.pause);
+            self.breaker.changed.notify_waiters();
+        }
+    }
+}
+
+/// The time until the next probe, after so many have failed and each has lost this share of a pool's cap.
+pub fn probe_pause(failed_probes: u32, share: f64) -> Duration {
+    let usual =
+        backoff(failed_probes, 0.0) + PAUSE_STEP * failed_probes.saturating_sub(PROMPT_PROBES);
+
+    let lost_with_next = share * f64::from(failed_probes.saturating_add(1));
+    let affordable = if lost_with_next > PROBES_SHARE {
+        MINUTE
+            .mul_f64(share.min(1.0) / PROBES_SHARE)
+            .min(MAX_PAUSE_FOR_SHARE)
+    } else {
+        Duration::ZERO
+    };
+    usual.max(affordable).min(MAX_PAUSE)
+}

@@ -1,0 +1,150 @@
+//! What pruned runs used. Those that began in one quarter of an hour, and that no filter tells apart, share a row.
+//!
+//! A quarter of an hour is the finest step between time zones, so each row lies in one local day.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use handoff_runtime::internal::shared::digest;
+use handoff_runtime::internal::store::{SummaryFields, summary_fields};
+use handoff_runtime::{RunStatus, RunSummary};
+use serde::{Deserialize, Serialize};
+
+use crate::costs::Spent;
+use crate::fault::Fault;
+use crate::sql::{Sql, statement};
+use crate::{Filter, json, parse};
+
+const QUARTER_HOUR_MS: i64 = 15 * 60 * 1000;
+/// How many rows are read at a time.
+const PAGE: u32 = 2000;
+
+/// What some runs have in common, and by which they are filtered and grouped.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Traits {
+    /// In milliseconds since 1970.
+    pub started: i64,
+    pub status: RunStatus,
+    pub topology: String,
+    pub owner: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub agents: BTreeSet<String>,
+}
+
+impl Traits {
+    pub(crate) fn of(run: &SummaryFields) -> Self {
+        Self {
+            started: run.started.as_millisecond(),
+            status: run.status,
+            topology: run.topology.clone(),
+            owner: run.owner.clone(),
+            labels: run.labels.clone(),
+            agents: run.path.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Total {
+    pub traits: Traits,
+    pub spent: Spent,
+}
+
+/// Adds runs that are being pruned.
+pub(crate) async fn keep(sql: &mut Sql, runs: &[&RunSummary]) -> Result<(), Fault> {
+    let totals = runs.iter().map(|run| {
+        let run = summary_fields(run);
+        let mut traits = Traits::of(run);
+        traits.started -= traits.started.rem_euclid(QUARTER_HOUR_MS);
+        let spent = Spent::of(run);
+        Total { traits, spent }
+    });
+    add(sql, totals.collect()).await
+}
+
+async fn add(sql: &mut Sql, totals: Vec<Total>) -> Result<(), Fault> {
+    let mut by_id: BTreeMap<String, Total> = BTreeMap::new();
+    for total in totals {
+        let id = digest(&[&json(&total.traits)]);
+        match by_id.get_mut(&id) {
+            Some(known) => known.spent.add(&total.spent),
+            None => _ = by_id.insert(id, total),
+        }
+    }
+
+    let times: Vec<String> = by_id
+        .values()
+        .map(|total| total.traits.started.to_string())
+        .collect();
+    let rows = by_id.iter().zip(&times).map(|((id, total), started)| {
+        [
+            &**id,
+            total.traits.owner.as_deref().unwrap_or_default(),
+            started,
+        ]
+    });
+    let locked: Vec<(String, String)> = statement(
+        "INSERT INTO handoff_totals SELECT id, owner, CAST(started AS BIGINT), '' FROM {given} WHERE true \
+         ON CONFLICT (id) DO UPDATE SET started = handoff_totals.started RETURNING id, body",
+    )
+    .given(["id", "owner", "started"], rows)
+    .all(sql)
+    .await?;
+
+    for (id, earlier) in locked.iter().filter(|(_, body)| !body.is_empty()) {
+        if let Some(total) = by_id.get_mut(id) {
+            total.spent.add(&parse::<Total>(earlier)?.spent);
+        }
+    }
+    let bodies: Vec<String> = by_id.values().map(json).collect();
+    statement("UPDATE handoff_totals SET body = given.body FROM {given} WHERE handoff_totals.id = given.id")
+        .given(["id", "body"], by_id.keys().zip(&bodies).map(|(id, body)| [&**id, body]))
+        .execute(sql)
+        .await?;
+    Ok(())
+}
+
+/// Takes the labels off some of an owner's totals, and says whether it found any that had one.
+pub(crate) async fn erase_labels(sql: &mut Sql, owner: &str) -> Result<bool, Fault> {
+    let labelled = "DELETE FROM handoff_totals WHERE id IN (SELECT id FROM handoff_totals \
+         WHERE owner = $1 AND body NOT LIKE '%\"labels\":{},\"agents\"%' LIMIT 200) RETURNING body";
+    let mut totals = Vec::new();
+    for body in statement(labelled).text(owner).texts(sql).await? {
+        let mut total: Total = parse(&body)?;
+        total.traits.labels.clear();
+        totals.push(total);
+    }
+    let has_found = !totals.is_empty();
+    add(sql, totals).await?;
+    Ok(has_found)
+}
+
+/// Where a reading of the totals has come to: the time and the id of the last row.
+pub(crate) type Cursor = (i64, String);
+
+/// The totals that match on the page after `cursor`, and where the next begins if there may be one.
+pub(crate) async fn page(
+    sql: &mut Sql,
+    filter: &Filter,
+    cursor: &Cursor,
+) -> Result<(Vec<Total>, Option<Cursor>), Fault> {
+    let times = filter.times();
+    let select = format!(
+        "SELECT started, id, body FROM handoff_totals WHERE (started, id) > ($1, $2) AND started >= $3 AND started < $4 \
+         ORDER BY started, id LIMIT {PAGE}"
+    );
+    let rows: Vec<(i64, String, String)> = statement(select)
+        .integer(cursor.0)
+        .text(&cursor.1)
+        .integer(times.start)
+        .integer(times.end)
+        .all(sql)
+        .await?;
+
+    let mut totals = Vec::new();
+    for (_, _, body) in &rows {
+        totals.push(parse::<Total>(body)?);
+    }
+    totals.retain(|total| filter.takes(&total.traits));
+    let next = rows.last().map(|(started, id, _)| (*started, id.clone()));
+    Ok((totals, next))
+}
