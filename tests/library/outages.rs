@@ -6,7 +6,7 @@ use futures::future::join_all;
 use handoff::model::{ModelError, ModelErrorKind};
 use handoff::providers::Provider;
 use handoff::{
-    Caps, Limits, ModelConfig, Pool, Runtime, StopDetail, StopKind, Topology, Totals, Usd,
+    Caps, Limits, ModelConfig, Pool, Request, Runtime, StopDetail, StopKind, Topology, Totals, Usd,
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -89,6 +89,100 @@ async fn a_minutes_outage_costs_a_pool_the_holds_first_in_flight_and_at_most_two
             assert_eq!(pool.balance().held(), Totals::default());
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_falls_silent_gets_calls_for_only_two_seconds() {
+    let (primary, spare, pool) = (
+        Billing::new("primary"),
+        Billing::new("spare"),
+        pool_of(Usd::dollars(10)),
+    );
+    let runtime = with_fallback(
+        team([agent("a")]),
+        &primary,
+        &spare,
+        Limits::new().pool(&pool),
+    );
+    steady_traffic(&runtime, 5).await;
+    let before = primary.requests().len();
+
+    primary.set_silent(true);
+    let recovery = async {
+        sleep(60 * SECOND).await;
+        primary.set_silent(false);
+        primary.requests().len() - primary.probes() - before
+    };
+    let (answered, lost_calls) = tokio::join!(steady_traffic(&runtime, 60), recovery);
+
+    println!(
+        "{lost_calls} calls and {} probes lost {}",
+        primary.probes(),
+        pool.balance().estimated().cost()
+    );
+    assert_eq!((answered, lost_calls), (420, 14));
+    assert_eq!(runtime.run("go").await.unwrap().output(), "primary");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_is_only_slow_fails_no_run_and_is_probed_only_at_first() {
+    let (mut model, pool) = (Billing::new("m"), pool_of(Usd::dollars(100)));
+    model.latency = 30 * SECOND;
+    let runtime = on_pool(model.clone(), &pool);
+
+    assert_eq!(steady_traffic(&runtime, 120).await, 840);
+
+    assert_eq!(
+        (model.probes(), pool.balance().spent().cost()),
+        (2, model.bill())
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_whose_key_is_turned_away_lets_no_call_into_the_outage() {
+    for kind in [
+        ModelErrorKind::RateLimit,
+        ModelErrorKind::Auth,
+        ModelErrorKind::Quota,
+    ] {
+        let (model, pool) = (Billing::new("m"), pool_of(Usd::dollars(5)));
+        let runtime = on_pool(ModelConfig::new(model.clone()).retries(0), &pool);
+        model.fail_with(gateway_timeout());
+        runtime.run("go").await.unwrap_err();
+
+        model.fail_with(ModelError::new(kind, "not with this key"));
+        runtime.run("go").await.unwrap_err();
+
+        assert_eq!(model.requests().len() - model.probes(), 1, "{kind:?}");
+        model.fail_with(None);
+        sleep(100 * SECOND).await;
+        runtime.run("go").await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_waits_for_its_own_pool_leaves_its_turn_to_another_run() {
+    let (model, mut slow) = (Billing::new("m"), Billing::new("slow"));
+    slow.latency = 100 * SECOND;
+    let runtime = runtime(
+        [agent("a")],
+        ModelConfig::new(model.clone()).retries(0),
+        Limits::new(),
+    );
+    let on = |pool: &Pool| runtime.run(Request::new("go").limits(Limits::new().pool(pool)));
+    let (ample, full) = (pool_of(Usd::dollars(5)), pool_of(Usd::cents(10)));
+    model.fail_with(gateway_timeout());
+    on(&ample).await.unwrap_err();
+    model.fail_with(None);
+
+    let _holding = on_pool(slow, &full).run("go").detach();
+    sleep(SECOND).await;
+    let _waiting = on(&full).detach();
+    sleep(SECOND / 10).await;
+
+    let started = Instant::now();
+    on(&ample).await.unwrap();
+    assert!(started.elapsed() < 4 * SECOND);
 }
 
 #[tokio::test(start_paused = true)]
@@ -221,7 +315,7 @@ async fn a_reply_that_is_cut_for_the_fallbacks_sake_says_so() {
     let error = runtime.run("go").await.unwrap_err();
 
     assert_eq!(error.kind(), StopKind::Cost);
-    assert_has(error, &["beside the room kept for its fallback"], &[]);
+    assert_has(error, &["half of the room is kept for its fallback"], &[]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use futures::StreamExt;
-use handoff::store::{Filter, PoolChange};
-use handoff::{Canceller, Caps, Limits, Pool, Report, Request, Scope, StopKind};
+use handoff::config::TopologyFile;
+use handoff::store::{Filter, PoolBalance, PoolChange, Store};
+use handoff::{Canceller, Caps, Limits, Pool, Report, Request, Scope, SetupError, StopKind};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -46,6 +47,27 @@ fn halts(report: &Report, pool: &Pool) -> bool {
     report.stop().is_some_and(|stop| {
         stop.kind() == StopKind::Store || *stop.scope() == Scope::Pool(pool.name().into())
     })
+}
+
+/// A batch's caps are stored under its name, where they would replace those of a pool that others draw on.
+async fn refuse_name_of_a_pool(
+    name: &str,
+    file: &TopologyFile,
+    store: &Store,
+) -> Result<(), Refusal> {
+    let is_no_batchs =
+        |pool: &PoolBalance| pool.owner().is_some() || pool.balance().resets_at().is_some();
+    let is_in_store = store
+        .pools()
+        .await?
+        .iter()
+        .any(|pool| pool.name() == name && is_no_batchs(pool));
+    if is_in_store || file.topology()?.pool(name).is_some() {
+        let message =
+            format!("`{name}` is the name of a pool, whose caps the batch's would replace");
+        return Err(SetupError::new(message, "give another --run-id").into());
+    }
+    Ok(())
 }
 
 pub async fn batch(arguments: BatchArguments, global: &Global) -> Result<Exit, Refusal> {
@@ -99,6 +121,9 @@ pub async fn batch(arguments: BatchArguments, global: &Global) -> Result<Exit, R
         Some(latest) => with_earlier_caps(file, &store, latest.run_id()).await?,
         None => file,
     };
+    if caps != Caps::new() {
+        refuse_name_of_a_pool(&name, &file, &store).await?;
+    }
     let mut runner = Runner::start(file, store, output.clone(), global).await?;
     if caps != Caps::new() {
         // Stored, so that they hold for a rerun without the flags, and for a resume of one of its runs.

@@ -6,6 +6,9 @@ use serde_json::json;
 
 use crate::terminal::{counted, grouped, money, table};
 
+/// A spreadsheet keeps so many digits of a number.
+const SPREADSHEET_DIGITS: usize = 15;
+
 fn row(name: String, count: u64, usage: Usage) -> Vec<String> {
     vec![
         name,
@@ -39,11 +42,11 @@ pub fn by_agent_and_edge(costs: &Costs) -> String {
         let name = format!("{} -> {}", edge.from(), edge.to());
         row(name, edge.uses(), edge.usage())
     });
-    format!(
-        "{}\n\n{}",
-        section("agent", "calls", agents.chain([total(costs)])),
-        section("edge", "uses", edges)
-    )
+    let by_agent = section("agent", "calls", agents.chain([total(costs)]));
+    if costs.edges().is_empty() {
+        return by_agent;
+    }
+    format!("{by_agent}\n\n{}", section("edge", "uses", edges))
 }
 
 fn heading(by: &GroupBy) -> &str {
@@ -98,12 +101,15 @@ pub fn as_csv(costs: &Costs, by: &GroupBy) -> String {
         .into()
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+/// A spreadsheet runs a cell that starts like a formula, and rewrites `007` as a number, unless an apostrophe comes first.
 fn as_text(cell: &str) -> String {
-    if cell
+    let is_formula = cell
         .trim_start()
-        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
-    {
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let would_be_rewritten = cell.parse::<f64>().is_ok_and(|number| {
+        number.is_finite() && (number.to_string() != cell || cell.len() > SPREADSHEET_DIGITS)
+    });
+    if is_formula || would_be_rewritten {
         format!("'{cell}")
     } else {
         cell.into()

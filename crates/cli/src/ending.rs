@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use handoff::{Report, Status, StopKind};
+use handoff::{Report, Scope, Status, Stop, StopKind};
 use serde_json::Value;
 
 use crate::arguments::{Global, OutputFlags};
@@ -77,7 +77,20 @@ pub fn advise(report: &Report, global: &Global) {
         Status::Paused => note(&format!(
             "paused: `handoff approve {run}` or `reject`, then `handoff resume {run}`"
         )),
-        _ => note(&format!("to go on from here: handoff resume {run}")),
+        _ => {
+            let flag = report.stop().and_then(flag_to_raise).unwrap_or_default();
+            note(&format!("to go on from here: handoff resume {run}{flag}"));
+        }
+    }
+}
+
+/// A run that its own cap has stopped would only stop again without it.
+fn flag_to_raise(stop: &Stop) -> Option<&'static str> {
+    match (stop.scope(), stop.kind()) {
+        (Scope::Run, StopKind::Cost) => Some(" --max-cost USD"),
+        (Scope::Run, StopKind::Tokens) => Some(" --max-tokens N"),
+        (Scope::Run, StopKind::Calls) => Some(" --max-calls N"),
+        _ => None,
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::Refusal;
 use crate::arguments::{CapFlags, ChangeFlags, Global, PoolsAction};
 use crate::stored::login;
-use crate::terminal::{counted, inert, labelled, local_time, note, out, table};
+use crate::terminal::{inert, labelled, local_time, note, out, table};
 
 /// What a command prints, as JSON and in words.
 type Printed = (Value, String);
@@ -139,12 +139,18 @@ fn doubt(of_pool: &[PoolBalance], flags: &ChangeFlags) -> Option<String> {
         Some(format!(
             "nothing has drawn on pool `{name}` in this window; check the name, and --store"
         ))
-    } else if flags.owner.is_some() && used.all(|listed| listed.owner().is_none()) {
-        Some(format!(
-            "pool `{name}` has one balance for everyone, so an owner's cap does nothing until it has `by: owner`"
-        ))
     } else {
-        None
+        let owner = flags.owner.as_deref()?;
+        let owners: Vec<&str> = used.filter_map(PoolBalance::owner).collect();
+        match &*owners {
+            [] => Some(format!(
+                "pool `{name}` has one balance for everyone, so an owner's cap does nothing until it has `by: owner`"
+            )),
+            _ if owners.contains(&owner) => None,
+            _ => Some(format!(
+                "`{owner}` has not drawn on pool `{name}` in this window; check the name"
+            )),
+        }
     }
 }
 
@@ -190,17 +196,22 @@ fn row(listed: &PoolBalance) -> Vec<String> {
 fn left(balance: Balance) -> String {
     let caps = balance.caps();
     let left = balance.left();
-    let words = [
-        caps.cost_cap().map(|_| left.cost().to_string()),
-        caps.token_cap().map(|_| counted(left.tokens(), "token")),
-        caps.call_cap().map(|_| counted(left.calls(), "call")),
-        caps.time_cap()
-            .map(|_| format!("{}s", left.time().as_secs())),
-    ];
-    let words: Vec<String> = words.into_iter().flatten().collect();
-    if words.is_empty() {
+    let mut left_of_caps = Caps::new();
+    if caps.cost_cap().is_some() {
+        left_of_caps = left_of_caps.cost(left.cost());
+    }
+    if caps.token_cap().is_some() {
+        left_of_caps = left_of_caps.tokens(left.tokens());
+    }
+    if caps.call_cap().is_some() {
+        left_of_caps = left_of_caps.calls(left.calls());
+    }
+    if caps.time_cap().is_some() {
+        left_of_caps = left_of_caps.time(left.time());
+    }
+    if caps == Caps::new() {
         "-".into()
     } else {
-        words.join(", ")
+        left_of_caps.to_string()
     }
 }

@@ -162,7 +162,10 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
                 .await?;
             (
                 json!({"erased": erased}),
-                format!("erased the content of {}", counted(erased, "run")),
+                format!(
+                    "erased the content of {}, and the labels of any that were pruned",
+                    counted(erased, "run")
+                ),
             )
         }
     };

@@ -51,6 +51,7 @@ pub fn login() -> String {
     ["USER", "LOGNAME", "USERNAME"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok())
+        .or_else(|| whoami::username().ok())
         .unwrap_or("unknown".into())
 }
 

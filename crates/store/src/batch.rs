@@ -60,7 +60,7 @@ pub(crate) async fn apply(
 ) -> Result<Vec<Result<Written, StoreError>>, Fault> {
     let mut entries = fence(sql, changes).await?;
 
-    outages::apply(sql, &mut entries).await?;
+    let turns_to_probe = outages::apply(sql, &mut entries).await?;
     for entry in &entries {
         amend(sql, database, entry.change).await?;
     }
@@ -68,6 +68,7 @@ pub(crate) async fn apply(
     keep_rows(sql, &entries).await?;
     end(sql, &entries).await?;
     pools::apply(sql, &mut entries).await?;
+    outages::free_unused(sql, &turns_to_probe, &entries).await?;
 
     let mut outcomes: HashMap<&str, Written> = HashMap::new();
     for entry in entries {

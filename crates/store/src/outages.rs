@@ -10,8 +10,20 @@ use crate::batch::Entry;
 use crate::fault::Fault;
 use crate::sql::{Sql, statement};
 
+/// A turn to probe lapses after this at the latest, in case its process has died.
+const MAX_TURN: Duration = Duration::from_secs(60);
+
+/// The right to probe an endpoint, as it was given to the write at this position.
+pub(crate) struct Turn<'a> {
+    entry: usize,
+    endpoint: &'a str,
+}
+
 /// Takes in what these writes have found, and then refuses each hold that would be sent to an endpoint which is down.
-pub(crate) async fn apply(sql: &mut Sql, entries: &mut [Entry<'_>]) -> Result<(), Fault> {
+pub(crate) async fn apply<'a>(
+    sql: &mut Sql,
+    entries: &mut [Entry<'a>],
+) -> Result<Vec<Turn<'a>>, Fault> {
     for entry in entries.iter() {
         if let Some((endpoint, finding)) = entry
             .settlement()
@@ -31,7 +43,8 @@ pub(crate) async fn apply(sql: &mut Sql, entries: &mut [Entry<'_>]) -> Result<()
         .await?;
     let down: HashMap<String, i64> = down.into_iter().collect();
 
-    for entry in entries {
+    let mut turns = Vec::new();
+    for (at, entry) in entries.iter_mut().enumerate() {
         let Some(errand) = entry.errand() else {
             continue;
         };
@@ -42,9 +55,28 @@ pub(crate) async fn apply(sql: &mut Sql, entries: &mut [Entry<'_>]) -> Result<()
             Errand::Call { .. } => false,
             Errand::Probe { endpoint, time } => take_turn_to_probe(sql, endpoint, *time).await?,
         };
-        if !may_go && !has_begun(sql, entry).await? {
+        if may_go {
+            turns.push(Turn {
+                entry: at,
+                endpoint: errand.endpoint(),
+            });
+        } else if !has_begun(sql, entry).await? {
             let failed_probes = failed_probes.try_into().unwrap_or(u32::MAX);
             entry.written.hold = Hold::Outage { failed_probes };
+        }
+    }
+    Ok(turns)
+}
+
+/// Frees the turns of the probes for which a pool has had no room.
+pub(crate) async fn free_unused(
+    sql: &mut Sql,
+    turns: &[Turn<'_>],
+    entries: &[Entry<'_>],
+) -> Result<(), Fault> {
+    for turn in turns {
+        if entries[turn.entry].written.hold == Hold::NoRoom {
+            note(sql, turn.endpoint, Finding::Nothing).await?;
         }
     }
     Ok(())
@@ -66,6 +98,10 @@ async fn note(sql: &mut Sql, endpoint: &str, finding: Finding) -> Result<(), Fau
                 .integer(milliseconds(pause))
                 .execute(sql)
                 .await?;
+        }
+        Finding::Nothing => {
+            let make_due = "UPDATE handoff_outages SET next_probe = {now} WHERE endpoint = $1";
+            statement(make_due).text(endpoint).execute(sql).await?;
         }
         Finding::Up => {
             let delete = "DELETE FROM handoff_outages WHERE endpoint = $1";
@@ -91,7 +127,7 @@ async fn has_begun(sql: &mut Sql, entry: &Entry<'_>) -> Result<bool, Fault> {
 async fn take_turn_to_probe(sql: &mut Sql, endpoint: &str, time: Duration) -> Result<bool, Fault> {
     let taken = statement("UPDATE handoff_outages SET next_probe = {now} + $2 WHERE endpoint = $1 AND next_probe <= {now}")
         .text(endpoint)
-        .integer(milliseconds(time))
+        .integer(milliseconds(time.min(MAX_TURN)))
         .execute(sql)
         .await?;
     Ok(taken > 0)

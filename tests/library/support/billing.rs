@@ -22,6 +22,7 @@ pub fn gateway_timeout() -> ModelError {
 #[derive(Default)]
 struct State {
     fault: Option<ModelError>,
+    is_silent: bool,
     bill: Usd,
     requests: Vec<ModelRequest>,
     counts: usize,
@@ -33,6 +34,8 @@ pub struct Billing {
     name: &'static str,
     pub can_count: bool,
     pub reply_tokens: u64,
+    /// That of a call. A probe always takes a second.
+    pub latency: Duration,
     state: Arc<Mutex<State>>,
 }
 
@@ -46,12 +49,18 @@ impl Billing {
             name,
             can_count: false,
             reply_tokens: 50,
+            latency: LATENCY,
             state: Arc::default(),
         }
     }
 
     pub fn fail_with(&self, fault: impl Into<Option<ModelError>>) {
         self.state.lock().fault = fault.into();
+    }
+
+    /// A request that comes while it is silent is never answered, and is free.
+    pub fn set_silent(&self, is_silent: bool) {
+        self.state.lock().is_silent = is_silent;
     }
 
     pub fn bill(&self) -> Usd {
@@ -86,15 +95,19 @@ impl Model for Billing {
             tokens_in(request),
             self.reply_tokens.min(request.max_output_tokens()),
         );
-        let fault = {
+        let (fault, is_silent) = {
             let mut state = self.state.lock();
             state.requests.push(request.clone());
-            if state.fault.is_none() {
+            if state.fault.is_none() && !state.is_silent {
                 state.bill += price().cost(&usage);
             }
-            state.fault.clone()
+            (state.fault.clone(), state.is_silent)
         };
-        tokio::time::sleep(LATENCY).await;
+        if is_silent {
+            return std::future::pending().await;
+        }
+        let is_probe = request.agent() == "(probe)";
+        tokio::time::sleep(if is_probe { LATENCY } else { self.latency }).await;
 
         let finish = if usage.output() < self.reply_tokens {
             Finish::Length

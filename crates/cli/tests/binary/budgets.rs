@@ -73,8 +73,10 @@ impl Provider {
     }
 }
 
-pub const POOLED: &str =
-    "pools: {team: {cost: 5, per: month}}\nlimits: {pool: team}\nagents: {a: }";
+const POOLED: &str = "pools: {team: {cost: 5, per: month}}\nlimits: {pool: team}\nagents: {a: }";
+/// It has room for twenty runs at once.
+pub const POOLED_PAIR: &str =
+    "pools: {team: {cost: 10}}\nlimits: {pool: team}\nagents: {a: {then: b}, b: }";
 const CHAIN: &str = "agents: {a: {then: b}, b: {then: c}, c: {then: d}, d: }";
 
 pub fn dollars(figure: &Value) -> f64 {
@@ -187,7 +189,7 @@ pub async fn hang_up_on(url: &str, provider: &Provider, scene: &Scene) {
     for batch in 1..=2 {
         let callers = join_all((0..20).map(|number| chat(url, number % 2 == 0).send()));
         tokio::select! {
-            _ = callers => {}
+            _ = callers => panic!("nobody has hung up"),
             () = until(async || (provider.mock.received().len() == 20 * batch).then_some(())) => {}
         }
         until(async || (pool(scene).await["held_usd"] == "0").then_some(())).await;
@@ -201,12 +203,21 @@ pub async fn hang_up_on(url: &str, provider: &Provider, scene: &Scene) {
         (dollars(&balance["spent_usd"]), &balance["estimated_usd"]),
         (provider.bill(), &json!("0"))
     );
+
+    let stopped = async || {
+        scene
+            .run(&["runs", "--status", "stopped", "--limit", "99", "--json"])
+            .await
+            .json()
+    };
+    until(async || (stopped().await["runs"].as_array()?.len() == 40).then_some(())).await;
+    assert_eq!(provider.mock.received().len(), 40, "nothing new is begun");
 }
 
 #[tokio::test]
 async fn forty_hang_ups_cost_a_pool_what_the_provider_billed() {
-    let provider = Provider::start(Duration::from_secs(2)).await;
-    let scene = provider.scene("", POOLED).await;
+    let provider = Provider::start(Duration::from_secs(4)).await;
+    let scene = provider.scene("", POOLED_PAIR).await;
     let (_server, url) = scene.serve(&[]).await;
     hang_up_on(&url, &provider, &scene).await;
 }
@@ -284,6 +295,58 @@ async fn a_cap_from_a_flag_holds_until_another_flag_changes_it() {
 }
 
 #[tokio::test]
+async fn a_batch_does_not_store_its_caps_over_a_pools() {
+    let scene = Scene::new("pools: {team: {calls: 9}}\nlimits: {pool: team}\nagents: {a: }").await;
+    scene.write("in.jsonl", "\"one\"\n");
+
+    let batch = scene
+        .run(&[
+            "batch",
+            "team.yaml",
+            "in.jsonl",
+            "--run-id",
+            "team",
+            "--max-calls",
+            "1",
+        ])
+        .await;
+
+    assert_has(batch.exits(2).stderr, &["is the name of a pool"], &[]);
+    assert_has(
+        scene.run(&["pools", "log"]).await.stdout,
+        &["no pool has been changed"],
+        &[],
+    );
+}
+
+#[tokio::test]
+async fn a_spreadsheet_keeps_the_digits_of_an_owner() {
+    let scene = Scene::new("agents: {a: {instructions: say A}}").await;
+    for owner in ["007", "1e5", "1234567890123456", "42"] {
+        scene
+            .run(&["run", "team.yaml", "go", "--owner", owner])
+            .await
+            .exits(0);
+    }
+
+    let csv = scene
+        .run(&["runs", "cost", "--by", "owner", "--csv"])
+        .await
+        .stdout;
+
+    assert_has(
+        csv,
+        &[
+            "\n\"'007\",",
+            "\n\"'1e5\",",
+            "\n\"'1234567890123456\",",
+            "\n42,",
+        ],
+        &[],
+    );
+}
+
+#[tokio::test]
 async fn pools_lists_sets_and_logs_and_a_live_server_obeys() {
     let scene = Scene::new("pools: {team: {cost: 5, per: day, by: owner}}\nlimits: {pool: team}\nagents: {a: {instructions: say Hi}}")
         .await
@@ -332,6 +395,15 @@ async fn pools_lists_sets_and_logs_and_a_live_server_obeys() {
         &["\u{1b}"],
     );
     assert_eq!(status().await, 402);
+    let stopped = scene
+        .run(&["run", "team.yaml", "go", "--owner", "ana"])
+        .await
+        .exits(3);
+    assert_has(
+        stopped.stderr,
+        &["which is stored, with `handoff pools set`"],
+        &["wait until"],
+    );
     scene
         .run(&["pools", "set", "team", "--owner", "ana", "--unset"])
         .await

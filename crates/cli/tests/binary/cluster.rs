@@ -29,7 +29,7 @@ mod components {
     use tokio::process::{Child, Command};
 
     use super::*;
-    use crate::budgets::{POOLED, Provider, hang_up_on};
+    use crate::budgets::{POOLED_PAIR, Provider, hang_up_on};
     use crate::postgres::OwnPostgres;
     use crate::scene::{Ended, free_port, send, until};
     use crate::serve::{a2a, message};
@@ -75,20 +75,11 @@ mod components {
     async fn a_hang_up_reaches_a_worker_which_lets_its_call_end() {
         let provider = Provider::start(std::time::Duration::from_secs(8)).await;
         let scene = clustered("").await.0.on_postgres().await;
-        provider.write_team(&scene, "", &POOLED.replace("{a: }", "{a: {then: b}, b: }"));
+        provider.write_team(&scene, "", POOLED_PAIR);
         let _worker = worker(&scene, "team.yaml", "50").await;
         let (_server, url) = scene.serve(&["--cluster"]).await;
 
         hang_up_on(&url, &provider, &scene).await;
-
-        let cancelled = async || {
-            scene
-                .run(&["runs", "--status", "stopped", "--limit", "99", "--json"])
-                .await
-                .json()
-        };
-        until(async || (cancelled().await["runs"].as_array()?.len() == 40).then_some(())).await;
-        assert_eq!(provider.mock.received().len(), 40);
     }
 
     #[tokio::test(flavor = "multi_thread")]

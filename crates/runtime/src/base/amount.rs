@@ -240,6 +240,16 @@ impl Caps {
         }
     }
 
+    /// These caps, but for those on a resource that `other` caps.
+    pub(crate) fn without(self, other: Self) -> Self {
+        Self {
+            cost: self.cost.filter(|_| other.cost.is_none()),
+            tokens: self.tokens.filter(|_| other.tokens.is_none()),
+            calls: self.calls.filter(|_| other.calls.is_none()),
+            time: self.time.filter(|_| other.time.is_none()),
+        }
+    }
+
     pub(crate) fn amount(self) -> Amount {
         let caps = [
             self.cost.map(|cost| cost.0),

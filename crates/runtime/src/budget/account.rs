@@ -185,7 +185,10 @@ impl Account {
             }
             _ => "; raise the cap",
         };
-        if let Some(end) = books.window_end {
+        if books.stored_caps.amount()[resource] != Amount::UNLIMITED {
+            message += ", which is stored, with `handoff pools set`";
+        }
+        if let Some(end) = books.window_end.filter(|_| needed <= cap) {
             message += &format!(", or wait until {end}");
         }
 

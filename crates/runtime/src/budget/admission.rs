@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::BudgetStack;
 use super::account::{Account, Books, Claim, IDLE, Place, serial};
 use super::hold::{Hold, InStore, Shrunk};
-use super::need::{Need, Needs};
+use super::need::{Need, Needs, Unknown};
 use crate::base::amount::{Amount, Resource};
 use crate::base::stop::{Scope, Stop, StopKind};
 
@@ -301,16 +301,13 @@ fn refuse_unmeasurable(
     need: &Need,
     caller: &impl Fn() -> String,
 ) -> Result<(), Stop> {
-    let caps = books.caps();
-    let (fault, advice) = if caps.cost.is_some() && need.rates.is_none() {
-        ("has no price", "give the model a `price`")
-    } else if need.unbounded && (caps.cost.is_some() || caps.tokens.is_some()) {
-        (
+    let (fault, advice) = match need.unknown_under(books.caps()) {
+        None => return Ok(()),
+        Some(Unknown::Price) => ("has no price", "give the model a `price`"),
+        Some(Unknown::Size) => (
             "holds an image or a document with no known bound on its tokens",
             "set `image_tokens` or `document_tokens` on the model",
-        )
-    } else {
-        return Ok(());
+        ),
     };
     let message = format!(
         "{} {fault}, so the cap of {} could not hold; {advice}",

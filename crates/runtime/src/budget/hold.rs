@@ -122,7 +122,7 @@ impl Hold {
             }
             Shrunk::ForFallback(at, resource) => {
                 let lead = format!(
-                    "{cut} beside the room kept for its fallback. In full, and with that room, it"
+                    "{cut}, since half of the room is kept for its fallback. In full, with as much again for the fallback, it"
                 );
                 self.refusal(at, resource, full.times(2), &lead)
             }

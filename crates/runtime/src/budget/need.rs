@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::base::amount::{Amount, Resource, narrow};
+use crate::base::amount::{Amount, Caps, Resource, narrow};
 use crate::base::money::Usd;
 use crate::base::price::Rates;
 use crate::base::tokens::Tokens;
@@ -101,6 +101,12 @@ pub(crate) struct Need {
     pub is_first: bool,
 }
 
+/// What cannot be known of a call ahead.
+pub(super) enum Unknown {
+    Price,
+    Size,
+}
+
 /// The worst case of a call as it was asked for, and with fewer and fewer uses of its hosted tools.
 #[derive(Debug)]
 pub(crate) struct Needs {
@@ -163,6 +169,17 @@ impl Need {
             1,
             time,
         )
+    }
+
+    /// What keeps these caps from holding over the call, if anything does.
+    pub(super) fn unknown_under(&self, caps: Caps) -> Option<Unknown> {
+        if caps.cost.is_some() && self.rates.is_none() {
+            Some(Unknown::Price)
+        } else if self.unbounded && (caps.cost.is_some() || caps.tokens.is_some()) {
+            Some(Unknown::Size)
+        } else {
+            None
+        }
     }
 
     /// The least that the call can be made with.

@@ -149,8 +149,11 @@ impl BudgetStack {
 
     /// Whether a pool, as it is known here, would shrink or refuse the call.
     pub(crate) fn has_short_pool(&self, needs: &Needs) -> bool {
-        let is_short =
-            |pool: &Arc<Account>| !needs.whole.full().fits(needs.share_of(pool.open().room()));
+        let is_short = |pool: &Arc<Account>| {
+            let books = pool.open();
+            let fits = needs.whole.full().fits(needs.share_of(books.room()));
+            !fits || needs.whole.unknown_under(books.caps()).is_some()
+        };
         self.pool_accounts().any(is_short)
     }
 

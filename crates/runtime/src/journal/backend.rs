@@ -313,6 +313,8 @@ pub enum Finding {
         share: f64,
     },
     Up,
+    /// A probe was cut off, or its key was turned away, so the next is due at once.
+    Nothing,
 }
 
 pub struct RunEnd {

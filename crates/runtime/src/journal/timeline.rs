@@ -296,15 +296,12 @@ impl Reader {
                         .unwrap_or("No reply came before the run was cut off.".into())
                 };
                 let outcome = match &call.reply {
-                    Some(_) if call.is_probe => Ok("The endpoint answers again.".into()),
+                    Some(_) if call.is_probe => Ok("A probe was answered.".into()),
+                    None if call.is_probe => Err(format!("a probe: {}", error())),
                     Some(reply) => Ok(reply.text().into()),
                     None => Err(error()),
                 };
-                let detail = if call.is_probe {
-                    "(a probe)".into()
-                } else {
-                    calls.join("\n")
-                };
+                let detail = calls.join("\n");
                 Act {
                     usage: Some(call.usage),
                     ..act(ActKind::Call, &call.model, detail, outcome)

@@ -1,4 +1,5 @@
-//! One breaker for each endpoint. A call of unknown cost opens it, and a small probe finds out when to close it.
+//! One breaker for each endpoint. A call of unknown cost or an odd silence opens it, and a small probe finds out when
+//! to close it.
 //!
 //! Such a call is charged at its hold, so an outage would otherwise take a whole hold from a pool for every request.
 
@@ -13,7 +14,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::ModelInfo;
 use super::rate_limiter::backoff;
+use super::silence::Silence;
 use crate::base::Name;
+use crate::base::amount::Amount;
 use crate::base::content::ENVELOPE_BYTES;
 use crate::base::digest::digest;
 
@@ -25,8 +28,8 @@ pub(crate) const PROBE_OUTPUT_TOKENS: u64 = 16;
 
 /// The longest that one attempt waits for the outcome of a probe.
 const MAX_WAIT: Duration = Duration::from_secs(15);
-/// How often a process asks whether another's probe is over.
-const ASK_STORE_EVERY: Duration = Duration::from_millis(250);
+/// The pause after a turn to probe that has found nothing out.
+const DEFERRAL: Duration = Duration::from_millis(250);
 
 /// Probes follow the usual back-off until so many have failed, and then grow rarer, by a step each, up to a limit.
 const PROMPT_PROBES: u32 = 16;
@@ -52,6 +55,7 @@ pub(crate) struct Breaker {
 struct State {
     era: Era,
     outage: Option<Outage>,
+    silence: Silence,
 }
 
 /// It changes when the breaker opens or closes. A call from an earlier era says nothing of this one.
@@ -60,7 +64,8 @@ pub(crate) struct Era(u64);
 
 #[derive(Debug)]
 struct Outage {
-    fault: Name,
+    /// Nothing if no call has failed, and the endpoint is only silent.
+    fault: Option<Name>,
     failed_probes: u32,
     /// Nothing while one is under way.
     next_probe: Option<Instant>,
@@ -97,6 +102,22 @@ impl State {
     fn change_to(&mut self, outage: Option<Outage>) {
         self.era.0 += 1;
         self.outage = outage;
+        self.silence.forget_calls();
+    }
+}
+
+impl Outage {
+    fn new(fault: Option<Name>) -> Self {
+        Self {
+            fault,
+            failed_probes: 0,
+            next_probe: Some(Instant::now()),
+        }
+    }
+
+    fn cause(&self) -> Name {
+        let silence = || "several calls with no answer".into();
+        self.fault.clone().unwrap_or_else(silence)
     }
 }
 
@@ -132,12 +153,41 @@ impl Breaker {
     pub(crate) fn open(&self, sent_in: Era, fault: Name) {
         let mut state = self.state.lock();
         if state.era == sent_in && state.outage.is_none() {
-            state.change_to(Some(Outage {
-                fault,
-                failed_probes: 0,
-                next_probe: Some(Instant::now()),
-            }));
+            state.change_to(Some(Outage::new(Some(fault))));
         }
+    }
+
+    /// A call with this hold is on its way.
+    pub(crate) fn note_sent(&self, hold: Amount) {
+        self.state.lock().silence.note_sent(hold, Instant::now());
+    }
+
+    /// The endpoint has begun to answer, or has turned away, a call that was sent then. So it is not silent.
+    pub(crate) fn note_heard(&self, sent: Instant) {
+        let mut state = self.state.lock();
+        state.silence.end(sent, Instant::now());
+        let was_only_silent = state
+            .outage
+            .as_ref()
+            .is_some_and(|outage| outage.fault.is_none());
+        if was_only_silent {
+            state.change_to(None);
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// Opens if the endpoint is oddly silent, and what its calls hold `is_much`. Says whether it did.
+    pub(crate) fn open_if_silent(&self, is_much: impl FnOnce(Amount) -> bool) -> bool {
+        let mut state = self.state.lock();
+        let opens = state.outage.is_none()
+            && state
+                .silence
+                .held_if_odd(Instant::now())
+                .is_some_and(is_much);
+        if opens {
+            state.change_to(Some(Outage::new(None)));
+        }
+        opens
     }
 
     /// The endpoint has answered a call that was sent in this era.
@@ -161,7 +211,7 @@ impl Breaker {
 
             let look_again_at = {
                 let now = Instant::now();
-                let State { era, outage } = &mut *self.state.lock();
+                let State { era, outage, .. } = &mut *self.state.lock();
                 let Some(outage) = outage else {
                     return Passage::Clear;
                 };
@@ -169,7 +219,7 @@ impl Breaker {
                     return Passage::Probe(ProbeTurn {
                         breaker: self,
                         era: *era,
-                        fault: outage.fault.clone(),
+                        fault: outage.cause(),
                         failed_probes: outage.failed_probes,
                         pause: Duration::ZERO,
                     });
@@ -177,7 +227,7 @@ impl Breaker {
                 let has_failed_since =
                     outage.failed_probes > *failed_before.get_or_insert(outage.failed_probes);
                 if has_failed_since || now >= give_up_at {
-                    return Passage::Down(outage.fault.clone());
+                    return Passage::Down(outage.cause());
                 }
                 outage
                     .next_probe
@@ -204,10 +254,11 @@ impl ProbeTurn<'_> {
         self.pause = probe_pause(self.failed_probes, share);
     }
 
-    /// The store has the probes of all processes take turns, and this is not its turn. So many of them have failed.
+    /// Nothing was found out: it is another process's turn, or the probe's own key or budget was in the way.
+    /// So many probes are known to have failed.
     pub(crate) fn deferred(mut self, failed_probes: u32) {
         self.failed_probes = self.failed_probes.max(failed_probes);
-        self.pause = ASK_STORE_EVERY;
+        self.pause = DEFERRAL;
     }
 }
 

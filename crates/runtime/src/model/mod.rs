@@ -11,6 +11,7 @@ pub(crate) mod mend;
 pub(crate) mod rate_limiter;
 mod reply;
 mod request;
+mod silence;
 mod text_calls;
 pub(crate) mod thought;
 mod tool_spec;

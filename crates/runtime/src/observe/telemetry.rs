@@ -197,6 +197,14 @@ impl Telemetry {
         );
     }
 
+    pub(crate) fn fell_silent(&self, model: &ModelInfo) {
+        warn!(
+            target: TARGET, parent: &self.span,
+            "`{}` has been silent for longer than usual, so new calls on a pool wait until it is heard from",
+            model.label(),
+        );
+    }
+
     pub(crate) fn count_failed(&self, model: &ModelInfo, fault: &str) {
         warn!(
             target: TARGET, parent: &self.span,

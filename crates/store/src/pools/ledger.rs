@@ -97,10 +97,10 @@ fn settle(books: &mut Books, hold: &Released, settlement: Option<&Settlement>) {
     let balance = &mut books.of(&hold.pool).balance;
     match settlement {
         Some(Settlement { charge, pools, .. }) => {
-            let draw = pools.iter().find(|draw| draw.id == hold.pool);
-            balance.settle(hold.amount, charge, draw);
+            let draws = Vec::from_iter(pools.iter().filter(|draw| draw.id == hold.pool));
+            balance.settle(hold.amount, charge, &draws);
         }
-        None => balance.settle(hold.amount, &Charge::cut_off(hold.amount), None),
+        None => balance.settle(hold.amount, &Charge::cut_off(hold.amount), &[]),
     }
 }
 
@@ -118,13 +118,16 @@ fn try_hold(
             hold.amount.fits(free) && claims.allow(&draw.id, claimant, hold, room, free)
         })
     });
-    for draw in &hold.pools {
+
+    // Two pools of one name are one balance.
+    let ids: BTreeSet<&str> = hold.pools.iter().map(|draw| &*draw.id).collect();
+    for id in ids {
         if fits {
-            books.of(&draw.id).balance.hold(hold.amount);
-            claims.set(&draw.id, claimant, hold.ahead);
+            books.of(id).balance.hold(hold.amount);
+            claims.set(id, claimant, hold.ahead);
         } else if !hold.is_first {
             // A run under way keeps its place while it waits.
-            claims.set(&draw.id, claimant, hold.amount.plus(hold.ahead));
+            claims.set(id, claimant, hold.amount.plus(hold.ahead));
         }
     }
     fits

@@ -41,16 +41,8 @@ pub(crate) async fn move_rows_of_version_1(sql: &mut Sql) -> Result<(), Fault> {
                 .add_window_of_version_1(*per, *ends, *spent, *held);
         }
         books.save(sql).await?;
-
-        let renamed = page
-            .iter()
-            .zip(&windows)
-            .map(|((old_id, ..), (id, ..))| [&**old_id, id]);
-        statement("UPDATE handoff_holds SET pool = given.id FROM {given} WHERE handoff_holds.pool = given.old_id")
-            .given(["old_id", "id"], renamed)
-            .execute(sql)
-            .await?;
     }
-    sql.run_script("DROP TABLE handoff_pools_1").await?;
+    sql.run_script("DELETE FROM handoff_holds; DROP TABLE handoff_pools_1")
+        .await?;
     Ok(())
 }

@@ -8,7 +8,7 @@ use handoff_runtime::{RunStatus, RunSummary, StopKind, StoreError, StoreErrorKin
 use tokio::time::{Instant, sleep};
 
 use super::pace::Pace;
-use super::{delete_content, log};
+use super::{delete_content, log, summaries_with_totals};
 use crate::database::{Database, transact};
 use crate::fault::Fault;
 use crate::sql::{Sql, statement};
@@ -38,13 +38,8 @@ pub(super) async fn erase(store: &Store, owner: &str) -> Result<u64, StoreError>
         };
         remaining = remaining.up_to(oldest);
 
-        let summaries = rows
-            .iter()
-            .map(|(status, text, _)| content::parse_summary(status, text));
-        let summaries = summaries
-            .collect::<Result<_, _>>()
-            .map_err(|fault| fault.explain(&database.name))?;
-        let summaries = store.with_totals(summaries).await?;
+        let stored = rows.iter().map(|(status, text, _)| (&**status, &**text));
+        let summaries = summaries_with_totals(store, stored).await?;
 
         let started = Instant::now();
         for lease in transact!(database, Write, |sql| blank(sql, &summaries))? {

@@ -6,11 +6,11 @@ mod log;
 mod pace;
 mod prune;
 
-use handoff_runtime::StoreError;
+use handoff_runtime::{RunSummary, StoreError};
 
 use crate::fault::Fault;
 use crate::sql::{Sql, statement};
-use crate::{Filter, Store};
+use crate::{Filter, Store, content};
 
 impl Store {
     /// Deletes the runs that match, and says how many. A session goes with its last run. Pools keep their spend,
@@ -94,4 +94,16 @@ async fn delete_unused_blobs(sql: &mut Sql, blobs: &[&str]) -> Result<(), Fault>
     for_each_of(sql, lock, blobs).await?;
     for_each_of(sql, delete, blobs).await?;
     Ok(())
+}
+
+/// The summaries of runs, from the status and the text that each is stored with.
+async fn summaries_with_totals(
+    store: &Store,
+    stored: impl Iterator<Item = (&str, &str)>,
+) -> Result<Vec<RunSummary>, StoreError> {
+    let summaries = stored.map(|(status, text)| content::parse_summary(status, text));
+    let summaries = summaries
+        .collect::<Result<_, _>>()
+        .map_err(|fault| fault.explain(&store.0.name))?;
+    store.with_totals(summaries).await
 }

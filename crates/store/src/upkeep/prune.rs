@@ -8,7 +8,7 @@ use handoff_runtime::{RunSummary, StoreError};
 use tokio::time::Instant;
 
 use super::pace::Pace;
-use super::{delete_content, for_each_of, log};
+use super::{delete_content, for_each_of, log, summaries_with_totals};
 use crate::database::{Database, transact};
 use crate::fault::Fault;
 use crate::health::FORGOTTEN;
@@ -78,13 +78,8 @@ async fn candidates(store: &Store, filter: &Filter) -> Result<Vec<Candidate>, St
     let select = || filter.select_where(&columns, &condition, PAGE);
     let rows: Vec<(String, String, String)> = transact!(database, Read, |sql| select().all(sql))?;
 
-    let summaries = rows
-        .iter()
-        .map(|(status, text, _)| content::parse_summary(status, text));
-    let summaries = summaries
-        .collect::<Result<_, _>>()
-        .map_err(|fault| fault.explain(&database.name))?;
-    let summaries = store.with_totals(summaries).await?;
+    let stored = rows.iter().map(|(status, text, _)| (&**status, &**text));
+    let summaries = summaries_with_totals(store, stored).await?;
 
     let candidate = |(summary, (_, _, lease))| Candidate { summary, lease };
     Ok(summaries.into_iter().zip(rows).map(candidate).collect())

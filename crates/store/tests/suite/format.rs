@@ -253,6 +253,31 @@ async fn the_windows_and_holds_of_version_1_are_carried_over() {
     assert_eq!((balance.spent().calls(), balance.held().calls()), (6, 0));
 }
 
+#[tokio::test]
+async fn a_day_of_version_1_that_is_over_hands_nothing_on() {
+    let place = Place::sqlite();
+    std::fs::copy(VERSION_1, &place.address).unwrap();
+    let (total, day) = (
+        json!(["p", null, null, null]),
+        json!(["p", null, "day", 1000]),
+    );
+    place
+        .execute(&format!(
+            "INSERT INTO handoff_pools VALUES ('{total}', '[0,0,90,0]', '[0,0,0,0]', {}), ('{day}', '[0,0,7,0]', '[0,0,1,0]', 1000); \
+             INSERT INTO handoff_holds VALUES ('paused', '9#1', '{day}', '[0,0,1,0]')",
+            i64::MAX
+        ))
+        .await;
+    let daily = Pool::builder("p", Caps::new().calls(100))
+        .per(Window::Day)
+        .build()
+        .unwrap();
+
+    let balance = place.open().await.balance(&daily).await.unwrap();
+
+    assert_eq!((balance.spent().calls(), balance.held().calls()), (0, 0));
+}
+
 async fn a_newer_store_is_refused(place: Place) {
     place.open().await.close().await;
     place

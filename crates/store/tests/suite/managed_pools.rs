@@ -1,7 +1,6 @@
 //! Stored caps, credits, claims and outages, between processes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -12,6 +11,7 @@ use handoff_runtime::{
     Window,
 };
 use handoff_store::{Filter, PoolChange};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::support::{Place, agent, assert_says, builder, naming, until};
@@ -25,7 +25,11 @@ on_both!(
     estimates_are_kept_apart_and_given_back_once,
     a_change_that_makes_no_sense_is_refused_and_not_recorded,
     a_short_pool_finishes_the_runs_that_it_can_pay_for,
+    two_pools_of_one_name_are_one_balance,
+    a_keys_own_cap_leaves_the_pools_stored_caps_on_other_resources,
+    a_cost_cap_that_is_unset_no_longer_refuses_a_model_with_no_price,
     processes_hear_of_an_outage_from_one_another,
+    a_probe_that_finds_nothing_out_leaves_the_outage_and_frees_its_turn,
     a_call_that_ends_after_a_hang_up_is_kept_and_not_made_again,
 );
 
@@ -196,6 +200,67 @@ async fn a_cap_that_is_lowered_stops_a_run_under_way(place: Place) {
         .unwrap_err();
 
     assert_eq!((error.kind(), model.requests().len()), (StopKind::Calls, 1));
+}
+
+async fn two_pools_of_one_name_are_one_balance(place: Place) {
+    let [first, second] = [(); 2].map(|()| Pool::new("team", calls(10)));
+    let limits = Limits::new().pool(&first).pool(&second);
+
+    place
+        .capped(pair(), &naming(), limits)
+        .await
+        .run("go")
+        .await
+        .unwrap();
+
+    let balance = place.open().await.balance(&first).await.unwrap();
+    assert_eq!((balance.spent().calls(), balance.held().calls()), (2, 0));
+}
+
+async fn a_keys_own_cap_leaves_the_pools_stored_caps_on_other_resources(place: Place) {
+    let (store, key) = (
+        place.open().await,
+        Pool::new("team", Caps::new()).key("ana"),
+    );
+    key.set_caps(Caps::new().tokens(1_000_000));
+    let change = PoolChange::set_caps(calls(1).tokens(5), "op");
+    store.change_pool("team", change).await.unwrap();
+
+    let runtime = place
+        .capped(pair(), &naming(), Limits::new().pool(&key))
+        .await;
+
+    assert_eq!(runtime.run("go").await.unwrap_err().kind(), StopKind::Calls);
+    assert_eq!(
+        store.balance(&key).await.unwrap().caps(),
+        calls(1).tokens(1_000_000)
+    );
+}
+
+async fn a_cost_cap_that_is_unset_no_longer_refuses_a_model_with_no_price(place: Place) {
+    let store = place.open().await;
+    let unpriced = Remote {
+        host: place.address.clone(),
+        fault: Arc::default(),
+        requests: naming(),
+    };
+    let runtime = process(
+        &place,
+        [agent("a")],
+        unpriced.into(),
+        &Pool::new("team", calls(10)),
+    )
+    .await;
+    let change = PoolChange::set_caps(Caps::new().cost(Usd::dollars(1)), "op");
+    store.change_pool("team", change).await.unwrap();
+    assert_says(runtime.run("go").await.unwrap_err(), "has no price");
+
+    store
+        .change_pool("team", PoolChange::unset_caps("op"))
+        .await
+        .unwrap();
+
+    runtime.run("go").await.unwrap();
 }
 
 async fn set_caps_reaches_a_resumed_run(place: Place) {
@@ -379,7 +444,7 @@ async fn a_short_pool_finishes_the_runs_that_it_can_pay_for(place: Place) {
 /// One endpoint as a process of its own knows it. Its breaker is not that of any other, once the last is dropped.
 struct Remote {
     host: String,
-    is_down: Arc<AtomicBool>,
+    fault: Arc<Mutex<Option<ModelError>>>,
     requests: ScriptedModel,
 }
 
@@ -394,19 +459,62 @@ impl Model for Remote {
         draft: &mut Draft<'_>,
     ) -> Result<Reply, ModelError> {
         let reply = self.requests.call(request, draft).await?;
-        if self.is_down.load(Ordering::SeqCst) {
-            return Err(ModelError::new(ModelErrorKind::Server, "HTTP 504").billed(None));
+        match self.fault.lock().clone() {
+            Some(fault) => Err(fault),
+            None => Ok(reply.with_usage(Tokens::new(10, 1))),
         }
-        Ok(reply.with_usage(Tokens::new(10, 1)))
     }
 }
 
+fn gateway_timeout() -> Arc<Mutex<Option<ModelError>>> {
+    let fault = ModelError::new(ModelErrorKind::Server, "HTTP 504").billed(None);
+    Arc::new(Mutex::new(Some(fault)))
+}
+
+async fn a_probe_that_finds_nothing_out_leaves_the_outage_and_frees_its_turn(place: Place) {
+    let (fault, requests) = (gateway_timeout(), naming());
+    let in_new_process = async |pool: &str| {
+        let remote = Remote {
+            host: place.address.clone(),
+            fault: fault.clone(),
+            requests: requests.clone(),
+        };
+        let pool = Pool::new(pool, Caps::new().cost(Usd::dollars(5)));
+        process(&place, [agent("a")], priced(remote).retries(0), &pool)
+            .await
+            .run("go")
+            .await
+    };
+    let due = "handoff_outages WHERE next_probe < (SELECT max(changed) + 1000 FROM handoff_runs)";
+    in_new_process("team").await.unwrap_err();
+
+    *fault.lock() = Some(ModelError::new(ModelErrorKind::Auth, "HTTP 401"));
+    assert_says(in_new_process("team").await.unwrap_err(), "HTTP 401");
+    assert_eq!(
+        (requests.requests_of("a").len(), place.count(due).await),
+        (1, 1)
+    );
+
+    let change = PoolChange::set_caps(Caps::new().cost(Usd::ZERO), "op");
+    place
+        .open()
+        .await
+        .change_pool("empty", change)
+        .await
+        .unwrap();
+    assert_eq!(
+        in_new_process("empty").await.unwrap_err().kind(),
+        StopKind::Cost
+    );
+    assert_eq!(place.count(due).await, 1);
+}
+
 async fn processes_hear_of_an_outage_from_one_another(place: Place) {
-    let (is_down, requests) = (Arc::new(AtomicBool::new(true)), naming());
+    let (fault, requests) = (gateway_timeout(), naming());
     let in_new_process = async |id: &str| {
         let remote = Remote {
             host: place.address.clone(),
-            is_down: is_down.clone(),
+            fault: fault.clone(),
             requests: requests.clone(),
         };
         let pool = Pool::new("team", Caps::new().cost(Usd::dollars(5)));
@@ -425,7 +533,7 @@ async fn processes_hear_of_an_outage_from_one_another(place: Place) {
         (1, 3)
     );
 
-    is_down.store(false, Ordering::SeqCst);
+    *fault.lock() = None;
     let resumed = in_new_process("second").await.unwrap();
     assert_eq!(
         (
@@ -444,7 +552,7 @@ async fn processes_hear_of_an_outage_from_one_another(place: Place) {
     assert_eq!(json!(replayed), json!(resumed));
     assert_says(
         json!(store.run("second", None).await.unwrap()),
-        "The endpoint answers again.",
+        "A probe was answered.",
     );
 }
 

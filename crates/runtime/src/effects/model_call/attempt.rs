@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
 use super::clearance::{Clearance, Obstacle, Terms};
+use super::finding::tell_breaker;
 use super::retry::{Failure, Setback};
 use super::{caller, charge};
 use crate::base::Name;
@@ -85,7 +86,7 @@ pub(super) struct Attempt<'a> {
     /// Nothing in a run with no store.
     pub row: Option<AttemptRow>,
     /// Nothing until the request is about to be sent.
-    hold: Option<Box<Hold>>,
+    pub hold: Option<Box<Hold>>,
     span: Span,
     /// What it has been charged without knowing what it used.
     pub lost: Amount,
@@ -154,7 +155,7 @@ impl<'a> Attempt<'a> {
 
         let bill = self.bill_for(&outcome);
         // Before the hold is settled, since that lets the next call in.
-        let finding = self.tell_breaker(&outcome, &bill, era, terms);
+        let finding = tell_breaker(self, &outcome, &bill.charge, era, terms);
         let recorded = match self.row.take() {
             Some(mut row) if row.pools.is_some() => {
                 describe(&mut row.call, &outcome, &bill);
@@ -219,6 +220,7 @@ impl<'a> Attempt<'a> {
             observe::mark_probe(&self.span);
         }
         hold.sent = Some(Instant::now());
+        self.model.breaker.note_sent(hold.amount);
 
         let time = hold.amount.time();
         let sending = exchange
@@ -298,45 +300,6 @@ impl<'a> Attempt<'a> {
             time,
             charge: Charge { used, fault },
         }
-    }
-
-    /// Opens or closes the breaker by how a call went, and gives what other processes should hear of the endpoint.
-    ///
-    /// After a probe, that is left to whoever has the turn to probe.
-    fn tell_breaker(
-        &self,
-        outcome: &Result<Attempted<impl Answer>, Stop>,
-        bill: &Bill,
-        sent_in: Era,
-        terms: &Terms<'_>,
-    ) -> Option<(Name, Finding)> {
-        let hold = self.hold.as_deref().filter(|hold| hold.sent.is_some())?;
-        let budgets = &self.effects.limits.budgets;
-        let breaker = &self.model.breaker;
-
-        let finding = match (self.purpose, outcome.as_ref().ok()?) {
-            (Purpose::Probe, Attempted::Failed(failure)) if failure.shows_outage() => {
-                Finding::StillDown {
-                    share: budgets.share_of_pools(bill.charge.used),
-                }
-            }
-            (Purpose::Probe, _) => Finding::Up,
-            (_, Attempted::Answered(_)) => {
-                breaker.close(sent_in);
-                return None;
-            }
-            (_, Attempted::Failed(failure))
-                if failure.is_loss() && !self.was_out_of_time(hold, failure) =>
-            {
-                breaker.open(sent_in, bill.charge.fault.clone()?);
-                if !terms.heeds_breaker(budgets) {
-                    return None;
-                }
-                Finding::Down
-            }
-            _ => return None,
-        };
-        Some((breaker.endpoint.clone()?, finding))
     }
 
     /// Writes the row as it ended, in one transaction with the pools' settlement.
@@ -440,7 +403,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Whether the call timed out because a pool had little time left.
-    fn was_out_of_time(&self, hold: &Hold, failure: &Failure) -> bool {
+    pub(super) fn was_out_of_time(&self, hold: &Hold, failure: &Failure) -> bool {
         hold.is_hurried()
             && failure.error.kind() == ModelErrorKind::Timeout
             && self

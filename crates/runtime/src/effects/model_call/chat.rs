@@ -15,6 +15,7 @@ use crate::base::stop::{Stop, StopKind};
 use crate::base::tokens::Tokens;
 use crate::budget::Hold;
 use crate::journal::RecordKind;
+use crate::model::breaker::Breaker;
 use crate::model::mend::{Shown, mend};
 use crate::model::thought::ThoughtFilter;
 use crate::model::{
@@ -76,6 +77,7 @@ impl ModelCall<'_> {
         );
         let mut chat = Chat {
             config: &model.config,
+            breaker: &model.breaker,
             request: prompt.lend_request(&effects.agent, &model.config),
             output_cap: prompt.output_cap(&model.config),
             stream: prompt.streams.then_some(&effects.telemetry),
@@ -139,6 +141,7 @@ fn subject_of(prompt: &Prompt) -> Subject<'_> {
 
 struct Chat<'a> {
     config: &'a ModelConfig,
+    breaker: &'a Breaker,
     request: ModelRequest,
     /// The output cap that the settings allow. The request's may be less, to fit a budget or the window.
     output_cap: u64,
@@ -162,6 +165,9 @@ impl Chat<'_> {
         let mut thoughts = ThoughtFilter::new(&self.config.info.name);
         let mut has_written = false;
         let mut listener = |piece: &str| {
+            if !has_written {
+                self.breaker.note_heard(sent);
+            }
             has_written = true;
             thoughts.push(piece, |text| {
                 self.first_text.get_or_insert_with(|| sent.elapsed());

@@ -4,12 +4,13 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Span;
 
 use super::attempt::{Attempt, Purpose, at_the_hold};
 use super::caller;
 use super::retry::RetryPolicy;
+use crate::base::amount::{Amount, Resource};
 use crate::base::stop::{Stop, StopKind, cancelled};
 use crate::budget::{BudgetStack, Hold, InStore, Needs, Stake};
 use crate::journal::Record;
@@ -20,6 +21,12 @@ use crate::observe;
 /// A call that other processes keep from a pool asks again after up to this many steps of this length.
 const POLL_STEP: Duration = Duration::from_millis(20);
 const MAX_POLL_STEPS: u32 = 25;
+/// Everyone waits for a probe, so one whose own budget or key keeps it longer than this leaves its turn to another.
+const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+/// How much of a pool's cap may be held by calls to an endpoint that is oddly silent, before it is probed.
+const MAX_SHARE_IN_SILENCE: f64 = 0.02;
+
+const KEPT_AWAY: Clearance<'static> = Clearance::Blocked(Obstacle::Outage { failed_probes: 0 });
 
 /// What an attempt asks clearance for.
 pub(super) struct Terms<'a> {
@@ -69,7 +76,6 @@ enum StoreVerdict {
 impl<'a> Attempt<'a> {
     pub(super) async fn get_clearance(&mut self, terms: &Terms<'_>) -> Result<Clearance<'a>, Stop> {
         let effects = self.effects;
-        let model = self.model;
         let budgets = &effects.limits.budgets;
 
         // Since this process last heard, a cap may have been raised or a credit given.
@@ -77,28 +83,21 @@ impl<'a> Attempt<'a> {
             Box::pin(effects.look_at_pools()).await?;
         }
 
+        let give_up_at = (self.purpose == Purpose::Probe).then(|| Instant::now() + PROBE_PATIENCE);
         let mut wait_span = None;
         let mut polls = 0;
         loop {
-            if self.is_kept_away(terms) {
-                return Ok(Clearance::Blocked(Obstacle::Outage { failed_probes: 0 }));
-            }
-            let Some(mut hold) = self.reserve(terms, &mut wait_span).await? else {
-                return Ok(Clearance::Blocked(Obstacle::Uncounted));
+            let clearance = match give_up_at {
+                None => self.clear_in_process(terms, &mut wait_span).await?,
+                Some(time) if time <= Instant::now() => KEPT_AWAY,
+                Some(time) => {
+                    let clearing = Box::pin(self.clear_in_process(terms, &mut wait_span));
+                    timeout_at(time, clearing).await.unwrap_or(Ok(KEPT_AWAY))?
+                }
             };
-
-            let entering = model
-                .limiter
-                .enter(terms.policy.first_asked, terms.policy.patience());
-            let permit = match entering.await {
-                Ok(permit) => permit,
-                Err(Throttled(pause)) => return Ok(Clearance::Throttled(pause)),
+            let Clearance::Granted(mut hold, permit) = clearance else {
+                return Ok(clearance);
             };
-
-            // The breaker may have opened while the call waited.
-            if self.is_kept_away(terms) {
-                return Ok(Clearance::Blocked(Obstacle::Outage { failed_probes: 0 }));
-            }
 
             match self.hold_in_store(&mut hold, terms).await? {
                 StoreVerdict::Held => return Ok(Clearance::Granted(hold, permit)),
@@ -114,10 +113,50 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    async fn clear_in_process(
+        &self,
+        terms: &Terms<'_>,
+        wait_span: &mut Option<Span>,
+    ) -> Result<Clearance<'a>, Stop> {
+        if self.is_kept_away(terms) {
+            return Ok(KEPT_AWAY);
+        }
+        let Some(hold) = self.reserve(terms, wait_span).await? else {
+            return Ok(Clearance::Blocked(Obstacle::Uncounted));
+        };
+
+        let limiter = &self.model.limiter;
+        let permit = match limiter
+            .enter(terms.policy.first_asked, terms.policy.patience())
+            .await
+        {
+            Ok(permit) => permit,
+            Err(Throttled(pause)) => return Ok(Clearance::Throttled(pause)),
+        };
+
+        // The breaker may have opened while the call waited.
+        if self.is_kept_away(terms) {
+            return Ok(KEPT_AWAY);
+        }
+        Ok(Clearance::Granted(hold, permit))
+    }
+
     fn is_kept_away(&self, terms: &Terms<'_>) -> bool {
-        self.purpose != Purpose::Probe
-            && self.model.breaker.is_open()
-            && terms.heeds_breaker(&self.effects.limits.budgets)
+        if self.purpose == Purpose::Probe {
+            return false;
+        }
+        let budgets = &self.effects.limits.budgets;
+        let breaker = &self.model.breaker;
+
+        // Money alone counts, since a model that is free may well be one that answers a single call at a time.
+        let is_much = |held: Amount| {
+            let money = Amount::only(Resource::Cost, held[Resource::Cost]);
+            budgets.share_of_pools(money) > MAX_SHARE_IN_SILENCE
+        };
+        if breaker.open_if_silent(is_much) {
+            self.effects.telemetry.fell_silent(&self.model.config.info);
+        }
+        breaker.is_open() && terms.heeds_breaker(budgets)
     }
 
     /// A hold in this process. Nothing if the request should be counted first.

@@ -8,6 +8,7 @@ mod chat;
 mod clearance;
 mod count;
 mod embedding;
+mod finding;
 mod metered;
 mod outage;
 mod prompt;

@@ -25,7 +25,6 @@ use crate::plan::PlannedModel;
 const PROBE_AGENT: &str = "(probe)";
 /// The first probe gets this long, and each later one this much more, in case the endpoint is only slow.
 const PROBE_TIME: Duration = Duration::from_secs(10);
-const MAX_PROBE_TIME: Duration = Duration::from_secs(60);
 
 /// Waits for the endpoint of the model at `index` to be back. Gives the failure if it is not.
 pub(super) async fn wait_out_outage(
@@ -65,7 +64,7 @@ async fn probe(
     subject: Subject<'_>,
     policy: &mut RetryPolicy<'_>,
 ) -> Result<Option<Failure>, Stop> {
-    let time = (PROBE_TIME * turn.failed_probes.saturating_add(1)).min(MAX_PROBE_TIME);
+    let time = PROBE_TIME * turn.failed_probes.saturating_add(1);
     let mut needs = probe_needs(time, &model.config, &call.effects.run);
     needs.lost_before_fallback = policy.lost_before_fallback();
     let budgets = &call.effects.limits.budgets;
@@ -100,7 +99,11 @@ async fn probe(
                 ..failure
             })
         }
-        // The call itself will meet any other fault, such as a wrong key.
+        Attempted::Failed(failure) if failure.is_about_key() => {
+            turn.deferred(0);
+            Some(failure)
+        }
+        // A model that rejects the probe's request is up, and may well take the call's.
         _ => {
             turn.answered();
             None
@@ -112,9 +115,8 @@ async fn probe(
 }
 
 fn down(fault: &str) -> Failure {
-    let message = format!(
-        "its endpoint is down after {fault}, and gets no call until a probe is answered; try later, or set a `fallback`"
-    );
+    let message =
+        format!("{fault} took its endpoint out of use until a probe is answered; try later");
     Failure {
         error: ModelError::new(ModelErrorKind::Unreachable, message),
         setback: Setback::Outage,

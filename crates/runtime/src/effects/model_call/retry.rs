@@ -45,6 +45,16 @@ impl Failure {
         self.is_unavailable() || self.is_loss()
     }
 
+    /// Whether it is about the key that was used, and so says nothing of the endpoint.
+    pub(super) fn is_about_key(&self) -> bool {
+        use ModelErrorKind as Kind;
+
+        matches!(
+            self.error.kind(),
+            Kind::Auth | Kind::Quota | Kind::RateLimit
+        )
+    }
+
     fn is_unavailable(&self) -> bool {
         trigger_of(self.error.kind()) == Some(FallbackOn::Unavailable)
     }

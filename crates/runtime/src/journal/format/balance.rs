@@ -46,13 +46,14 @@ impl StoredCaps {
         caps.replaced(newer)
     }
 
-    /// A pool's caps are for those keys that have none of their own.
-    fn in_force(self, key_has_own: bool) -> Caps {
-        if key_has_own {
-            self.of_key
+    /// A pool's cap on a resource is for those keys that have none of their own.
+    fn in_force(self, declared: Caps, are_keys_own: bool) -> Caps {
+        let of_pool = if are_keys_own {
+            self.of_pool.without(declared)
         } else {
-            self.of_pool.replaced(self.of_key)
-        }
+            self.of_pool
+        };
+        of_pool.replaced(self.of_key)
     }
 }
 
@@ -66,7 +67,9 @@ impl StoredWindow {
     }
 
     fn has_calendar_of(&self, draw: &Draw) -> bool {
-        self.per == draw.per && self.timezone == draw.timezone
+        // Version 1 kept no time zone.
+        let is_old = self.timezone.is_none() && !self.is_open(Timestamp::now());
+        self.per == draw.per && (self.timezone == draw.timezone || is_old)
     }
 
     /// When the window of its calendar that is open now ends.
@@ -135,7 +138,7 @@ impl StoredBalance {
 
     /// The caps less what is spent. It is nothing if the draw was made under other stored caps than these.
     pub fn room(&self, draw: &Draw, stored: StoredCaps) -> Option<Amount> {
-        let stored = stored.in_force(draw.own_caps);
+        let stored = stored.in_force(draw.declared, draw.own_caps);
         let room = draw
             .declared
             .replaced(stored)
@@ -154,17 +157,14 @@ impl StoredBalance {
         self.held = self.held.plus(amount);
     }
 
-    /// Replaces a hold by a charge. Without the draw that it was taken under, that goes to the windows that are open.
-    pub fn settle(&mut self, held: Amount, charge: &Charge, draw: Option<&Draw>) {
+    /// Replaces a hold by a charge. That goes to the windows that it was taken in, and to the open ones of other calendars.
+    pub fn settle(&mut self, held: Amount, charge: &Charge, draws: &[&Draw]) {
         self.held = self.held.minus(held);
         let now = Timestamp::now();
         for window in &mut self.windows {
-            let is_charged = match draw {
-                Some(draw) if window.is_drawn_by(draw) => true,
-                Some(draw) if window.has_calendar_of(draw) => false,
-                _ => window.is_open(now),
-            };
-            if is_charged {
+            let is_drawn_on = draws.iter().any(|draw| window.is_drawn_by(draw));
+            let is_of_another_calendar = !draws.iter().any(|draw| window.has_calendar_of(draw));
+            if is_drawn_on || (is_of_another_calendar && window.is_open(now)) {
                 window.spent.add(charge);
             }
         }
@@ -197,14 +197,16 @@ impl StoredBalance {
             ends: draw.ends,
             version: self.version,
             spent: self.spent_in(draw),
-            stored_caps: stored.in_force(draw.own_caps),
+            stored_caps: stored.in_force(draw.declared, draw.own_caps),
         }
     }
 
     /// How it stands now, under the caps and the calendar that it was last drawn on with.
     pub fn balance(&self, stored: StoredCaps) -> Balance {
         let now = Timestamp::now();
-        let caps = self.declared.replaced(stored.in_force(self.own_caps));
+        let caps = self
+            .declared
+            .replaced(stored.in_force(self.declared, self.own_caps));
         let latest = self.windows.last();
         let current = match latest {
             Some(window) if window.is_open(now) => latest,
@@ -219,7 +221,7 @@ impl StoredBalance {
 
     /// Whether any of these caps is in force for it.
     pub fn is_under(&self, stored: StoredCaps) -> bool {
-        stored.in_force(self.own_caps) != Caps::new()
+        stored.in_force(self.declared, self.own_caps) != Caps::new()
     }
 
     /// When its last window ends, in milliseconds since 1970. After that it has nothing to remember.
@@ -229,7 +231,8 @@ impl StoredBalance {
         self.windows.iter().map(end_of).max().unwrap_or(0)
     }
 
-    /// Adds a window that version 1 of the store kept in a row of its own, with no caps and no time zone.
+    /// Adds a window that version 1 of the store kept in a row of its own, with no caps and no time zone. The oldest
+    /// comes first. No process can settle its holds any more, so they are charged.
     pub fn add_window_of_version_1(
         &mut self,
         per: Option<Window>,
@@ -237,19 +240,22 @@ impl StoredBalance {
         spent: Amount,
         held: Amount,
     ) {
-        self.hold(held);
-        let window = StoredWindow {
+        let mut spent = Spend {
+            total: spent,
+            ..Spend::default()
+        };
+        if held != Amount::default() {
+            spent.add(&Charge::cut_off(held));
+        }
+        let now = Timestamp::now();
+        self.windows
+            .retain(|window| window.per != per || window.is_open(now));
+        self.windows.push(StoredWindow {
             per,
             timezone: None,
             ends: ends.and_then(|ends| Timestamp::from_millisecond(ends).ok()),
-            spent: Spend {
-                total: spent,
-                ..Spend::default()
-            },
-        };
-        if window.is_open(Timestamp::now()) {
-            self.windows.push(window);
-        }
+            spent,
+        });
     }
 }
 
@@ -278,7 +284,7 @@ mod tests {
             used: Amount::only(Resource::Calls, 1),
             fault: None,
         };
-        balance.settle(Amount::default(), &charge, Some(draw));
+        balance.settle(Amount::default(), &charge, &[draw]);
     }
 
     #[test]
