@@ -28,6 +28,8 @@
 //! | describe a team | [`Agent`], [`Edge`], [`Topology`] |
 //! | compose agents | [`Agent::runs`] |
 //! | give it tools | [`tool()`], [`Context`] |
+//! | keep state, check and intercept | [`Context::state`], [`Guardrail`], [`Hook`] |
+//! | ask a person | [`ask_user`], [`ToolConfig::approval`], [`Decision`] |
 //! | run it | [`Runtime`], [`Request`], [`Run`], [`Report`] |
 //! | limit it | [`Limits`], [`Pool`] |
 //! | test it | [`testing`] |
@@ -40,12 +42,13 @@ pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
     Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation, Composite,
     Context, ContextPolicy, Decision, Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events,
-    Expert, Experts, FallbackOn, Forecast, ForecastCall, Handoff, History, Inherit, Limits, Loop,
-    Media, ModelConfig, NextTurn, OnDepth, OnError, OnMax, OnOverflow, Orchestrator, Parallel,
-    Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder, Price, Report, Request, Resume,
-    Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential, SetupError, Shortfall,
-    SoftLanding, Status, Step, Stop, StopDetail, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec,
-    Topology, TopologyBuilder, Totals, Usage, Usd, WhenUnsure, Window, Withheld, testing, tool,
+    Expert, Experts, FallbackOn, Forecast, ForecastCall, Guardrail, Handoff, History, Hook,
+    Inherit, Limits, Loop, Media, ModelConfig, NextTurn, OnDepth, OnError, OnMax, OnOverflow,
+    Orchestrator, Parallel, Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder, Price,
+    Report, Request, Resume, Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential,
+    SetupError, Shortfall, SoftLanding, Status, Step, Stop, StopDetail, StopKind, Tool, ToolConfig,
+    ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage, Usd, WhenUnsure, Window,
+    Withheld, ask_user, caller_tool, testing, tool,
 };
 
 /// What it takes to implement a model or an embedder of your own.

@@ -2,6 +2,7 @@
 //!
 //! Tests named `components` need real servers and models, and those named `hosted` need a key. Both are ignored by default.
 
+mod airline;
 mod bills;
 mod budgets;
 mod catalogue;
@@ -15,10 +16,14 @@ mod examples;
 mod faults;
 mod files;
 mod fuzz;
+mod guardrails;
+mod hooks;
 mod hosted;
 mod layers;
 mod outages;
 mod own_models;
+mod paid_tools;
+mod people;
 mod properties;
 mod providers;
 mod refusals;
@@ -30,8 +35,11 @@ mod resuming;
 mod routing;
 mod simulation;
 mod spans;
+mod state;
 mod stops;
+mod sub_calls;
 mod support;
 mod tight_holds;
 mod tools;
 mod topologies;
+mod values;

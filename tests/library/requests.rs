@@ -370,13 +370,13 @@ fn a_history_of_format_one_reads_whole_and_a_newer_one_is_refused() {
         {"type": "trim", "agent": "b", "keep": 1, "summary": "shorter"},
         {"type": "round", "agent": "b", "text": "hello"},
     ]});
-    assert_eq!(
-        json!(serde_json::from_value::<History>(stored.clone()).unwrap()),
-        stored
-    );
+    let mut written = json!(serde_json::from_value::<History>(stored.clone()).unwrap());
+    assert_eq!(written["version"], 2);
+    written["version"] = json!(1);
+    assert_eq!(written, stored);
     assert_has(
-        serde_json::from_value::<History>(json!({"version": 2, "entries": []})).unwrap_err(),
-        &["version 2", "upgrade"],
+        serde_json::from_value::<History>(json!({"version": 3, "entries": []})).unwrap_err(),
+        &["version 3", "upgrade"],
         &[],
     );
 }

@@ -25,8 +25,12 @@ use crate::support::{report_of, tool_names};
 /// A run with more writes than this is cut off at a sample of them.
 const CUTS: u32 = 10;
 
+/// Seeds from here on also make state, hooks, guardrails, sub-calls, paid tools and questions.
+const APPLICATIONS: u64 = 2_000_000;
+
 /// One topology with its models and tools, as every process that drives one run of it finds them.
 struct World {
+    max_calls: u64,
     topology: Topology,
     primary: ScriptedModel,
     spare: ScriptedModel,
@@ -46,6 +50,7 @@ impl World {
             tools: true,
             cycles: true,
             stored: true,
+            application: seed >= APPLICATIONS,
             limits: |_| Limits::new().depth(6),
         };
         let topology = generate::topology(&mut Rng::with_seed(seed), features).topology;
@@ -71,6 +76,8 @@ impl World {
             }
         });
         Self {
+            // Sub-calls that go round a cycle multiply at every level.
+            max_calls: if features.application { 150 } else { 10_000 },
             topology,
             primary,
             spare: ScriptedModel::new().otherwise(reply),
@@ -95,7 +102,7 @@ impl World {
                     .fallback_on(triggers),
             )
             .alias("spare", self.spare.clone())
-            .limits(Limits::new().depth(8).calls(10_000).pool(&pool))
+            .limits(Limits::new().depth(8).calls(self.max_calls).pool(&pool))
             .dep(self.tool_runs.clone())
     }
 
@@ -115,8 +122,10 @@ async fn finish(runtime: &Runtime, store: &Store, id: &str) -> (Report, usize) {
         for item in report.pending() {
             let is_rerun = item.kind() == PendingKind::Rerun;
             reruns += usize::from(is_rerun);
-            let decision = if is_rerun || item.id() < "c" {
-                Decision::approve("ana")
+            let decision = if item.kind().wants_answer() {
+                Decision::answer("ana", "Yes.")
+            } else if is_rerun || item.id() < "c" {
+                Decision::approve("ana").because("Fine.")
             } else {
                 Decision::reject("ana")
             };
@@ -132,6 +141,7 @@ fn course(report: &Report) -> Value {
         report["output"],
         report["path"],
         report["outputs"],
+        report["state"],
         report["stop"]["kind"]
     ])
 }
@@ -247,4 +257,9 @@ async fn any_run_resumes_from_any_write_and_replays_to_the_same_report() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn the_same_holds_on_many_threads() {
     check_seeds(1_000_000).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn and_for_whole_applications() {
+    check_seeds(APPLICATIONS).await;
 }

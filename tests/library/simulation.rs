@@ -19,7 +19,7 @@ use handoff::{
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::support::generate::{self, Features, misbehave};
+use crate::support::generate::{self, Features, PURCHASE, Vendor, misbehave};
 use crate::support::odd;
 
 /// Millionths of a dollar for each token: input, cache read, cache write and output, and the same above `LONG` tokens.
@@ -188,6 +188,13 @@ impl Model for Provider {
     }
 }
 
+/// It adds each call of the paid tool to the run's bill.
+fn vendor(bills: Arc<Mutex<HashMap<u64, Bill>>>, run: u64) -> Vendor {
+    Vendor(Box::new(move || {
+        bills.lock().get_mut(&run).unwrap().micros += PURCHASE
+    }))
+}
+
 fn caps(random: &mut Rng, scale: u64) -> Bill {
     let mut cap = |most: u64| {
         if random.u8(..3) == 0 {
@@ -245,6 +252,7 @@ const FEATURES: Features = Features {
     tools: true,
     cycles: true,
     stored: false,
+    application: false,
     limits: |random| limits(caps(random, 1)),
 };
 
@@ -265,7 +273,14 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
             Caps::new()
         },
     );
-    let topology = generate::topology(&mut random, FEATURES).topology;
+    let topology = generate::topology(
+        &mut random,
+        Features {
+            application: seed % 2 == 1,
+            ..FEATURES
+        },
+    )
+    .topology;
     let bills = Arc::new(Mutex::new(
         (0..runs)
             .map(|run| (run, Bill::default()))
@@ -310,6 +325,7 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
         let runtime = Runtime::builder(topology.clone())
             .model(primary)
             .alias("spare", provider(outage_begins..outage_begins))
+            .dep(vendor(bills.clone(), run))
             .limits(limits)
             .build()
             .unwrap();
@@ -441,6 +457,7 @@ fn no_run_within_its_terms_exceeds_the_forecast() {
             tools: seed % 3 == 0,
             cycles: seed % 2 == 0,
             stored: false,
+            application: false,
             limits: |_| Limits::new(),
         };
         let topology = generate::topology(&mut random, features).topology;

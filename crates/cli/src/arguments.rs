@@ -9,7 +9,7 @@ use handoff::Usd;
 use handoff::config::{FileError, TopologyFile};
 use handoff::store::GroupBy;
 
-use crate::values::{address, group_by, moment, pair, share};
+use crate::values::{address, group_by, json_object, moment, pair, share};
 
 /// Runs teams of LLM agents that stay on the graph and within their limits.
 #[derive(Parser)]
@@ -114,9 +114,23 @@ pub enum Command {
         run: String,
     },
     /// Let what a paused run awaits go ahead at its next resume
-    Approve(DecisionArguments),
+    Approve {
+        #[command(flatten)]
+        decision: DecisionArguments,
+        /// Approve the call with these arguments, a JSON object, in place of all that were asked for
+        #[arg(long, value_name = "JSON", value_parser = json_object)]
+        arguments: Option<serde_json::Value>,
+    },
     /// Refuse what a paused run awaits. The agent is told so at its next resume
     Reject(DecisionArguments),
+    /// Answer a paused run's question, or give the result of a tool that its caller runs
+    Answer(AnswerArguments),
+    /// List all that awaits a decision or an answer
+    Pending {
+        /// Only this owner's runs
+        #[arg(long, value_name = "NAME")]
+        owner: Option<String>,
+    },
     /// Put the team behind A2A, /v1/chat/completions and /mcp on one port
     Serve(ServeArguments),
     /// Take runs from the cluster
@@ -229,6 +243,9 @@ pub struct ServeArguments {
     /// Only `handoff approve` approves, and never an A2A caller's reply
     #[arg(long)]
     pub operator_approves: bool,
+    /// Go on with a paused run as soon as it has a decision or an answer, from any process
+    #[arg(long, conflicts_with = "stdio")]
+    pub auto_resume: bool,
 }
 
 #[derive(Args)]
@@ -282,12 +299,40 @@ pub struct DecisionArguments {
     pub run: String,
     /// The id of one pending item. The default is all of them
     pub item: Option<String>,
-    /// Who decides. The default is your login name
-    #[arg(long, value_name = "NAME")]
-    pub by: Option<String>,
-    /// Why
+    /// The same as ITEM
+    #[arg(long, value_name = "ID", conflicts_with = "item")]
+    pub id: Option<String>,
+    /// Why. The agents are told
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
+    #[command(flatten)]
+    pub reply: ReplyFlags,
+}
+
+#[derive(Args)]
+pub struct AnswerArguments {
+    /// The run's id
+    pub run: String,
+    /// The answer, or the tool's result. `-` reads it from stdin
+    #[arg(allow_negative_numbers = true)]
+    pub text: String,
+    /// The id of the pending item, where several await an answer
+    #[arg(long, value_name = "ID")]
+    pub id: Option<String>,
+    #[command(flatten)]
+    pub reply: ReplyFlags,
+}
+
+#[derive(Args)]
+pub struct ReplyFlags {
+    /// Who decides or answers. The default is your login name
+    #[arg(long, value_name = "NAME")]
+    pub by: Option<String>,
+    /// Go on with the run at once, and print its report
+    #[arg(long)]
+    pub resume: bool,
+    #[command(flatten)]
+    pub output: OutputFlags,
 }
 
 #[derive(Args)]
@@ -447,7 +492,7 @@ pub struct Setup {
     pub overrides: Overrides,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct Overrides {
     /// Replace every model alias, as in mistral:mistral-large-latest
     #[arg(long, value_name = "PROVIDER:MODEL")]

@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 use handoff::Part;
 
 use crate::arguments::{ChatArguments, Global, RequestFlags};
+use crate::asking::Listener;
 use crate::runner::Runner;
 use crate::terminal::{self, BOLD, note, say};
 use crate::{Exit, Refusal};
@@ -25,6 +26,7 @@ pub async fn chat(arguments: ChatArguments, global: &Global) -> Result<Exit, Ref
     let session =
         session.unwrap_or_else(|| format!("chat-{}", jiff::Timestamp::now().as_microsecond()));
     let mut runner = Runner::start(file, store, output, global).await?;
+    runner.listener = Listener::of_chat(global);
     if std::io::stdin().is_terminal() {
         let later = if global.is_store_off() {
             String::new()

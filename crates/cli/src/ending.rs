@@ -74,9 +74,22 @@ pub fn advise(report: &Report, global: &Global) {
         }
         _ if global.is_store_off() || report.path().is_empty() => {}
         Status::Completed => note(&format!("run: {run}")),
-        Status::Paused => note(&format!(
-            "paused: `handoff approve {run}` or `reject`, then `handoff resume {run}`"
-        )),
+        Status::Paused => {
+            let awaits = |wants_answer| {
+                report
+                    .pending()
+                    .iter()
+                    .any(|item| item.kind().wants_answer() == wants_answer)
+            };
+            if awaits(true) {
+                note(&format!("paused: `handoff answer {run} TEXT --resume`"));
+            }
+            if awaits(false) {
+                note(&format!(
+                    "paused: `handoff approve {run} --resume`, or `reject`"
+                ));
+            }
+        }
         _ => {
             let flag = report.stop().and_then(flag_to_raise).unwrap_or_default();
             note(&format!("to go on from here: handoff resume {run}{flag}"));

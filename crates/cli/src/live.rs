@@ -172,6 +172,7 @@ fn why(handoff: &Handoff) -> String {
     let kind = if handoff.returns() { "delegated" } else { "" };
     let cause = match handoff.chosen_by() {
         ChosenBy::Fixed => "then".into(),
+        ChosenBy::Code => "sub-call".into(),
         ChosenBy::Unsure => "unsure".into(),
         ChosenBy::Embedding => handoff
             .scores()

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod artefacts;
+mod asking;
 mod batch;
 mod batch_file;
 mod chat;
@@ -9,6 +10,7 @@ mod check;
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;
 mod costs;
+mod decisions;
 mod ending;
 mod eval;
 mod graph;
@@ -28,9 +30,9 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::{CommandFactory, Parser};
+use handoff::SetupError;
 use handoff::config::FileError;
 use handoff::store::{StoreError, StoreErrorKind};
-use handoff::{Decision, SetupError};
 use serde_json::{Value, json};
 
 use crate::arguments::{Arguments, Command, Global};
@@ -165,12 +167,13 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Pools { action } => block_on(pools::pools(action, global))?,
         Command::Show { run, html } => block_on(stored::show(&run, html.as_deref(), global))?,
         Command::Cancel { run } => block_on(stored::cancel(&run, global))?,
-        Command::Approve(arguments) => {
-            block_on(stored::decide(arguments, Decision::approve, global))?
-        }
-        Command::Reject(arguments) => {
-            block_on(stored::decide(arguments, Decision::reject, global))?
-        }
+        Command::Approve {
+            decision,
+            arguments,
+        } => return block_on(decisions::approve(decision, arguments, global)),
+        Command::Reject(arguments) => return block_on(decisions::reject(arguments, global)),
+        Command::Answer(arguments) => return block_on(decisions::answer(arguments, global)),
+        Command::Pending { owner } => block_on(decisions::pending(owner.as_deref(), global))?,
         Command::Init { file } => {
             init(&file)?;
             let name = file.display();

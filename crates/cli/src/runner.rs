@@ -1,24 +1,24 @@
-//! A runtime in a process that is set up for it: runs are shown as they go, and a terminal is asked for approvals.
-
-use std::io::IsTerminal;
+//! A runtime in a process that is set up for it: runs are shown as they go, and whoever is there is asked what they await.
 
 use handoff::config::TopologyFile;
 use handoff::store::Store;
 use handoff::telemetry::Telemetry;
-use handoff::{Decision, Event, Report, Run, Runtime, SetupError, Status};
+use handoff::{Event, Report, Run, Runtime, SetupError, Status};
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
 
 use crate::arguments::{Global, OutputFlags};
+use crate::asking::{Listener, ask_all};
 use crate::live::Live;
 use crate::process::{self, Signal};
-use crate::terminal::{self, BOLD, say, show_diagnostics};
-use crate::{Exit, Refusal, ending, input, stored};
+use crate::terminal::{self, show_diagnostics};
+use crate::{Exit, Refusal, ending, input};
 
 pub struct Runner<'a> {
     pub runtime: Runtime,
     pub store: Store,
     pub signals: UnboundedReceiver<Signal>,
     pub is_terminating: bool,
+    pub listener: Listener,
     output: OutputFlags,
     global: &'a Global,
     lines: Option<Receiver<Result<String, SetupError>>>,
@@ -56,6 +56,7 @@ impl<'a> Runner<'a> {
             store,
             signals,
             is_terminating: false,
+            listener: Listener::of_stdin(global),
             output,
             global,
             lines: None,
@@ -108,7 +109,7 @@ impl<'a> Runner<'a> {
             let Some(report) = self.watch(run, &mut live).await else {
                 return Exit::Failed;
             };
-            if report.status() != Status::Paused || !self.ask(&report).await {
+            if report.status() != Status::Paused || !ask_all(self, &report).await {
                 let exit = ending::print(&report, live.shown_final, &self.output, self.global);
                 ending::advise(&report, self.global);
                 return exit;
@@ -132,46 +133,5 @@ impl<'a> Runner<'a> {
                 },
             }
         }
-    }
-
-    /// Says whether someone at a terminal has decided everything that is pending.
-    async fn ask(&mut self, report: &Report) -> bool {
-        if self.global.json || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
-            return false;
-        }
-        for item in report.pending() {
-            let decision = loop {
-                say(
-                    BOLD,
-                    &format!("{item}\nApprove? [y]es, [n]o and a reason, or [l]ater: "),
-                );
-                let Ok(Some(Ok(line))) = self.line().await else {
-                    return false;
-                };
-                let (word, reason) = line
-                    .trim()
-                    .split_once([' ', ',', ':'])
-                    .unwrap_or((line.trim(), ""));
-                let decision = match &*word.to_lowercase() {
-                    "y" | "yes" => Decision::approve(stored::login()),
-                    "n" | "no" => Decision::reject(stored::login()),
-                    "l" | "later" => return false,
-                    _ => continue,
-                };
-                break Some(reason.trim())
-                    .filter(|reason| !reason.is_empty())
-                    .into_iter()
-                    .fold(decision, Decision::because);
-            };
-            if let Err(error) = self
-                .store
-                .decide(report.run_id(), Some(item.id()), decision)
-                .await
-            {
-                terminal::error(&error.to_string());
-                return false;
-            }
-        }
-        true
     }
 }

@@ -86,6 +86,9 @@ pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, R
     } else {
         server
     };
+    if arguments.auto_resume {
+        server = server.auto_resume();
+    }
     if arguments.stdio {
         server
             .serve_stdio(async { _ = runner.signals.recv().await })

@@ -1,12 +1,12 @@
-//! `handoff show`, `cancel`, `approve` and `reject`: one stored run.
+//! `handoff show` and `cancel`: one stored run.
 
 use std::path::Path;
 
+use handoff::SetupError;
 use handoff::inspect::{run_html, run_tree};
-use handoff::{Decision, SetupError};
 use serde_json::json;
 
-use crate::arguments::{DecisionArguments, Global};
+use crate::arguments::Global;
 use crate::terminal::{inert, money, note, out};
 use crate::{Refusal, input};
 
@@ -53,37 +53,4 @@ pub fn login() -> String {
         .find_map(|name| std::env::var(name).ok())
         .or_else(|| whoami::username().ok())
         .unwrap_or("unknown".into())
-}
-
-pub async fn decide(
-    arguments: DecisionArguments,
-    verdict: fn(String) -> Decision,
-    global: &Global,
-) -> Result<(), Refusal> {
-    let DecisionArguments {
-        run,
-        item,
-        by,
-        reason,
-    } = arguments;
-    let decision = reason
-        .into_iter()
-        .fold(verdict(by.unwrap_or_else(login)), Decision::because);
-    let items = global
-        .lasting_store()
-        .await?
-        .decide(&run, item.as_deref(), decision.clone())
-        .await?;
-    if global.json {
-        out(&json!({"run_id": run, "decision": decision, "items": items}).to_string());
-    } else {
-        items
-            .iter()
-            .for_each(|item| out(&inert(&format!("{item}\n  {decision}"))));
-    }
-    if global.cluster {
-        return crate::cluster::wake(&run, global).await;
-    }
-    note(&format!("to go on: handoff resume {run}"));
-    Ok(())
 }

@@ -89,3 +89,13 @@ pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
         .or_else(ago)
         .ok_or("write it like today, yesterday, 2h, 30d, 2026-12-01 or 2026-12-01T09:00")
 }
+
+pub fn json_object(text: &str) -> Result<serde_json::Value, String> {
+    match serde_json::from_str(text) {
+        Ok(object @ serde_json::Value::Object(_)) => Ok(object),
+        Ok(_) => Err(r#"it is no JSON object; write it like '{"usd": 150}'"#.into()),
+        Err(error) => Err(format!(
+            r#"it is not JSON ({error}); write it like '{{"usd": 150}}'"#
+        )),
+    }
+}

@@ -1,14 +1,14 @@
-//! The `agents` section, as calls to the topology's builders.
+//! The `agents` and `guardrails` sections, as calls to the topology's builders.
 
 use handoff_graph::{Place, Problem};
 use handoff_runtime::{
-    Agent, ChatChain, Composite, Edge, Expert, Experts, Loop, Orchestrator, Parallel, Phase,
-    Sequential, Step, WhenUnsure,
+    Agent, ChatChain, Composite, Edge, Expert, Experts, Guardrail, Loop, Orchestrator, Parallel,
+    Phase, Sequential, Step, ToolConfig, TopologyBuilder, WhenUnsure,
 };
 
-use crate::format::{self, Approval, EdgeEntry, Kind, Node, OneOrMore, RemoteEntry};
+use crate::format::{self, Approval, EdgeEntry, Kind, Node, OneOrMore, RemoteEntry, as_condition};
 use crate::limits::{Maybe, Pools, limits};
-use crate::tools::{Catalogue, approved};
+use crate::tools::{CallSettings, Catalogue};
 
 pub(crate) fn agent(
     name: &str,
@@ -78,37 +78,56 @@ pub(crate) fn agent(
         .flatten()
         .map(Into::into)
         .fold(agent, Agent::inherits);
+    for (name, value) in node.set {
+        agent = agent.set(&name, value);
+    }
     for (word, entries) in [("tool", node.tools), ("skill", node.skills)] {
         for (position, entry) in entries.into_iter().flatten().enumerate() {
-            let (entry, approval) = entry.parts();
-            match if word == "tool" {
-                catalogue.tool(entry)
-            } else {
-                catalogue.skill(entry)
-            } {
+            let here = here.at(format!("{word}s")).at(position);
+            let (found, add): (_, fn(Agent, ToolConfig) -> Agent) = match word {
+                "tool" => (catalogue.tool(entry.name()), Agent::tool),
+                _ => (catalogue.skill(entry.name()), Agent::skill),
+            };
+            let settings = CallSettings::of_entry(&entry, &here, problems);
+            match found {
                 Ok(tools) => {
-                    agent = tools.into_iter().map(|tool| approved(tool, approval)).fold(
-                        agent,
-                        if word == "tool" {
-                            Agent::tool
-                        } else {
-                            Agent::skill
-                        },
-                    )
+                    agent = tools
+                        .into_iter()
+                        .map(|tool| settings.on(tool))
+                        .fold(agent, add)
                 }
                 Err(help) => {
-                    let message =
-                        format!("`{name}` names the {word} `{entry}`, which is not defined");
-                    problems.push(
-                        here.at(format!("{word}s"))
-                            .at(position)
-                            .error(message, help),
+                    let message = format!(
+                        "`{name}` names the {word} `{}`, which is not defined",
+                        entry.name()
                     );
+                    problems.push(here.error(message, help));
                 }
             }
         }
     }
     agent
+}
+
+/// Adds the file's `guardrails`.
+pub(crate) fn with_guardrails(
+    builder: TopologyBuilder,
+    guardrails: format::Guardrails,
+) -> TopologyBuilder {
+    let guardrail = |entry: format::Guardrail| {
+        Guardrail::agent_template(&entry.agent, &as_condition(&entry.block))
+            .maybe(entry.message, Guardrail::message)
+    };
+    let builder = guardrails
+        .input
+        .into_iter()
+        .map(guardrail)
+        .fold(builder, TopologyBuilder::input_guardrail);
+    guardrails
+        .output
+        .into_iter()
+        .map(guardrail)
+        .fold(builder, TopologyBuilder::output_guardrail)
 }
 
 #[cfg(not(feature = "a2a"))]

@@ -14,6 +14,7 @@ mod mcp;
 mod mcp_block;
 mod models;
 mod origin;
+mod skills;
 mod tools;
 mod tree;
 

@@ -99,7 +99,11 @@ fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
     match value {
         Value::Object(keys) => {
             for (key, inner) in keys.iter_mut().filter(|(key, _)| {
-                is_secret || !matches!(key.as_str(), "description" | "approval" | "api_key_env")
+                is_secret
+                    || !matches!(
+                        key.as_str(),
+                        "description" | "approval" | "set" | "api_key_env"
+                    )
             }) {
                 let holds_secrets = matches!(key.as_str(), "headers" | "env")
                     && inner.as_object().is_some_and(|keys| {

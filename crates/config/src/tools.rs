@@ -1,20 +1,23 @@
-//! The `skills`, `mcp_servers` and `tools` sections, and the names by which agents take from them.
+//! The `mcp_servers` and `tools` sections, and the names by which agents take from them and from `skills`.
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use handoff_graph::{Problem, place, suggest};
+use handoff_graph::{Place, Problem, place, suggest};
 use handoff_runtime::internal::config::defined_as;
 use handoff_runtime::internal::shared::legal_name;
-use handoff_runtime::{ToolConfig, tool};
-use handoff_tools::{CodeInterpreter, Files, Shell, Web, WebSearch};
+use handoff_runtime::{ToolConfig, Usd, ask_user, tool};
+use handoff_tools::{CodeInterpreter, WebSearch};
 use indexmap::IndexMap;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::format::{self, Approval, Hosting};
-use crate::limits::{Maybe, duration, placed};
+use crate::format::{self, Approval, Hosting, ToolEntry};
+use crate::limits::{Maybe, amount, duration};
 use crate::mcp::{McpServer, McpTools, server};
 use crate::origin::definition;
+use crate::skills::skill;
+
+const ASK_USER: &str = "ask_user";
 
 /// The servers that have listed their tools, by name.
 pub(crate) type Listed = IndexMap<String, McpTools>;
@@ -55,9 +58,10 @@ impl<'a> Catalogue<'a> {
                 )
             });
         let (skills, servers) = (skills.collect(), std::mem::take(&mut file.mcp_servers));
-        servers
-            .iter()
-            .for_each(|(name, entry)| drop(server(name, entry.clone(), folder, problems)));
+        for (name, entry) in &servers {
+            server(name, entry.clone(), folder, problems);
+            CallSettings::of_server(name, entry, problems);
+        }
         Self {
             tools: tools
                 .map(|tool| (tool.spec().name().into(), tool))
@@ -81,7 +85,7 @@ impl<'a> Catalogue<'a> {
                 .map(|tool| vec![tool])
         };
         self.skills.get(name).cloned().or_else(one).ok_or_else(|| {
-            match self.tools.contains_key(name) {
+            match self.tools.contains_key(name) || name == ASK_USER {
                 true => "list it under `tools`".into(),
                 false => suggest(name, self.skills.keys().map(String::as_str)),
             }
@@ -95,10 +99,13 @@ impl<'a> Catalogue<'a> {
                 .tools
                 .keys()
                 .chain(self.servers.keys())
-                .map(String::as_str);
+                .map(String::as_str)
+                .chain([ASK_USER]);
             let found = self.tools.get(name).map(|tool| vec![tool.clone()]);
             return found
                 .or_else(|| self.skill(name).ok())
+                // Last, so that a file's own skill of this name keeps its meaning.
+                .or_else(|| (name == ASK_USER).then(|| vec![ask_user()]))
                 .ok_or_else(|| suggest(name.split('.').next().unwrap_or(name), known));
         };
         let entry = &self.servers[server];
@@ -121,24 +128,65 @@ impl<'a> Catalogue<'a> {
             ],
         };
         let defined = definition(&self.copy, "mcp_servers", server);
+        let settings = CallSettings::of_server(server, entry, &mut Vec::new());
         Ok(tools
             .into_iter()
             .map(|tool| defined_as(tool, &defined))
             .map(|tool| {
-                approved(tool, entry.approval.as_ref())
+                settings
+                    .on(tool)
                     .maybe(entry.repeatable, ToolConfig::repeatable)
             })
             .collect())
     }
 }
 
-pub(crate) fn approved(tool: ToolConfig, rule: Option<&Approval>) -> ToolConfig {
-    Approval::on(
-        rule,
-        tool,
-        ToolConfig::approval,
-        ToolConfig::approval_template,
-    )
+/// What a skill, an MCP server and an agent's entry for a tool can each say of its calls.
+#[derive(Default)]
+pub(crate) struct CallSettings<'a> {
+    pub approval: Option<&'a Approval>,
+    pub cost: Option<Usd>,
+    pub ordered: Option<bool>,
+}
+
+impl<'a> CallSettings<'a> {
+    pub(crate) fn of_entry(
+        entry: &'a ToolEntry,
+        here: &Place,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
+        match entry {
+            ToolEntry::Name(_) => Self::default(),
+            ToolEntry::Full(tool) => Self {
+                approval: tool.approval.as_ref(),
+                cost: amount(tool.cost.as_ref(), here.at("cost"), problems),
+                ordered: tool.ordered,
+            },
+        }
+    }
+
+    fn of_server(name: &str, entry: &'a format::McpServer, problems: &mut Vec<Problem>) -> Self {
+        Self {
+            approval: entry.approval.as_ref(),
+            cost: amount(
+                entry.cost.as_ref(),
+                place(["mcp_servers", name, "cost"]),
+                problems,
+            ),
+            ordered: entry.ordered,
+        }
+    }
+
+    pub(crate) fn on(&self, tool: ToolConfig) -> ToolConfig {
+        Approval::on(
+            self.approval,
+            tool,
+            ToolConfig::approval,
+            ToolConfig::approval_template,
+        )
+        .maybe(self.cost, ToolConfig::cost)
+        .maybe(self.ordered, ToolConfig::ordered)
+    }
 }
 
 /// Stands for tools that are not known, so that the other checks go on. A topology that holds one never runs.
@@ -168,7 +216,7 @@ pub(crate) fn wanted_servers(file: &format::File, folder: &Path) -> Vec<(String,
         .values()
         .flat_map(|node| node.tools.iter().flatten());
     let named: HashSet<&str> = entries
-        .filter_map(|entry| Some(split(&file.mcp_servers, entry.parts().0)?.0))
+        .filter_map(|entry| Some(split(&file.mcp_servers, entry.name())?.0))
         .collect();
     let wanted = file
         .mcp_servers
@@ -182,107 +230,6 @@ pub(crate) fn wanted_servers(file: &format::File, folder: &Path) -> Vec<(String,
             ))
         })
         .collect()
-}
-
-fn skill(
-    name: &str,
-    entry: format::Skill,
-    folder: &Path,
-    problems: &mut Vec<Problem>,
-) -> Option<Vec<ToolConfig>> {
-    let here = place(["skills", name]);
-    let [is_shell, is_file, is_web] = [
-        entry.shell.is_some(),
-        entry.file.is_some(),
-        entry.web.is_some(),
-    ];
-    let keys = [
-        (
-            "description",
-            entry.description.is_some() && !is_shell,
-            "shell",
-        ),
-        ("args", entry.args.is_some() && !is_shell, "shell"),
-        ("env", entry.env.is_some() && !is_shell, "shell"),
-        ("cwd", entry.cwd.is_some() && !is_shell, "shell"),
-        ("write", entry.write.is_some() && !is_file, "file"),
-        (
-            "allow_private",
-            entry.allow_private.is_some() && !is_web,
-            "web",
-        ),
-    ];
-    for (key, _, kind) in keys.into_iter().filter(|(_, is_foreign, _)| *is_foreign) {
-        problems.push(here.at(key).error(
-            format!("the skill `{name}` has `{key}`, which is for a `{kind}` skill"),
-            "remove the key",
-        ));
-    }
-    if legal_name("", name, false) != name {
-        let help = "use up to 58 letters, digits, `_` and `-`, starting with a letter";
-        problems.push(here.error(format!("`{name}` cannot be the name of a tool"), help));
-        return None;
-    }
-    let timeout = duration(entry.timeout.as_ref(), here.at("timeout"), problems);
-    let tools = match (entry.shell, entry.file, entry.web) {
-        (Some(words), None, None) => {
-            let shell = Shell::new(name, words).cwd(folder.join(entry.cwd.unwrap_or_default()));
-            let shell = entry
-                .env
-                .into_iter()
-                .flatten()
-                .fold(shell, |shell, (name, value)| shell.env(name, value));
-            let shell = entry
-                .args
-                .into_iter()
-                .flatten()
-                .fold(shell, |shell, (name, kind)| {
-                    shell.argument(name, schema(kind))
-                });
-            let shell = shell
-                .maybe(entry.description, Shell::description)
-                .maybe(timeout, Shell::timeout);
-            vec![placed(shell.build(), &here.at("shell"), problems)?]
-        }
-        (None, Some(root), None) => Files::new(name, folder.join(root))
-            .maybe(entry.write, Files::write)
-            .build(),
-        (None, None, Some(hosts)) => {
-            vec![placed(
-                Web::new(name, hosts)
-                    .maybe(entry.allow_private, Web::allow_private)
-                    .build(),
-                &here.at("web"),
-                problems,
-            )?]
-        }
-        _ => {
-            let help = "write it like `{shell: [cargo, test]}`, `{file: ./notes}` or `{web: [example.com]}`";
-            problems.push(here.error(
-                format!("the skill `{name}` must have exactly one of `shell`, `file` and `web`"),
-                help,
-            ));
-            return None;
-        }
-    };
-    let set = |tool: ToolConfig| {
-        approved(tool, entry.approval.as_ref())
-            .maybe(entry.repeatable, ToolConfig::repeatable)
-            .maybe(timeout.filter(|_| !is_shell), ToolConfig::timeout)
-    };
-    Some(tools.into_iter().map(set).collect())
-}
-
-/// An argument's schema, from that or from its type alone.
-fn schema(kind: Value) -> Value {
-    match kind {
-        Value::Null => json!({"type": "string"}),
-        Value::String(word) if word == "array" => {
-            json!({"type": "array", "items": {"type": "string"}})
-        }
-        Value::String(word) => json!({"type": word}),
-        schema => schema,
-    }
 }
 
 fn built_in(

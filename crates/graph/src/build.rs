@@ -48,10 +48,12 @@ pub struct EdgeDraft<E> {
 
 /// Builds as much of a graph as the drafts allow, so that later checks can add their problems too.
 ///
-/// The graph must not run if any problem is an error. There is none if there are no nodes.
+/// The graph must not run if any problem is an error. There is none if there are no nodes. `guardrails` are nodes that run
+/// with no edge to them.
 pub fn build<N, E>(
     drafts: Vec<NodeDraft<N, E>>,
     entry: Option<&str>,
+    guardrails: &[&str],
     problems: &mut Vec<Problem>,
 ) -> Option<Graph<N, E>> {
     if drafts.is_empty() {
@@ -100,8 +102,17 @@ pub fn build<N, E>(
             suggest(name, graph.names()),
         )),
         found => {
-            graph.entry = found.and_then(|(_, id)| id).unwrap_or(graph.entry);
-            warn_of_unreachable(&graph, problems);
+            let first = || {
+                graph
+                    .nodes()
+                    .find(|(_, node)| !guardrails.contains(&&*node.name))
+                    .map(|(id, _)| id)
+            };
+            graph.entry = found
+                .and_then(|(_, id)| id)
+                .or_else(first)
+                .unwrap_or(graph.entry);
+            warn_of_unreachable(&graph, guardrails, problems);
         }
     }
     refuse_endless(&graph, problems);
@@ -194,8 +205,15 @@ fn connect<N, E>(
     }
 }
 
-fn warn_of_unreachable<N, E>(graph: &Graph<N, E>, problems: &mut Vec<Problem>) {
+fn warn_of_unreachable<N, E>(
+    graph: &Graph<N, E>,
+    guardrails: &[&str],
+    problems: &mut Vec<Problem>,
+) {
     let mut search = Dfs::new(&graph.inner, graph.entry);
+    search
+        .stack
+        .extend(guardrails.iter().filter_map(|name| graph.find(name)));
     while search.next(&graph.inner).is_some() {}
     let entry = &graph.node(graph.entry).name;
     for (_, node) in graph
@@ -289,6 +307,7 @@ pub fn cycle_among(needs: &[Vec<usize>]) -> Option<Vec<usize>> {
     let graph = build(
         needs.iter().enumerate().map(node).collect(),
         None,
+        &[],
         &mut Vec::new(),
     )?;
     let cycle = Components::of(&graph, |_| true)

@@ -141,7 +141,7 @@ impl Eval {
             report
                 .handoffs()
                 .iter()
-                .filter(|handoff| handoff.chosen_by() != ChosenBy::Fixed),
+                .filter(|handoff| !matches!(handoff.chosen_by(), ChosenBy::Fixed | ChosenBy::Code)),
             case.expect.as_deref(),
         );
         // Going to the edge for when it is unsure is a router's way of choosing no agent.

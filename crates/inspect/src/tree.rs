@@ -59,6 +59,7 @@ fn heading(visit: &TimelineVisit) -> String {
     if let Some(handoff) = &visit.handoff {
         let how = match (handoff.chosen_by(), handoff.returns()) {
             (ChosenBy::Fixed, _) => "after",
+            (ChosenBy::Code, _) => "a sub-call of",
             (_, true) => "delegated by",
             _ => "chosen by",
         };
@@ -87,7 +88,7 @@ fn heading(visit: &TimelineVisit) -> String {
 
 fn line(act: &Act) -> String {
     let [detail, text] = [&act.detail, &act.text].map(|text| brief(text, MAX_CHARACTERS));
-    match act.kind {
+    let words = match act.kind {
         _ if act.is_running => format!("{} is running", act.name),
         ActKind::Call if act.is_error => format!("{} failed: {text}", act.name),
         ActKind::Call if detail.is_empty() => format!("says: {text}"),
@@ -97,6 +98,16 @@ fn line(act: &Act) -> String {
             act.name,
             if act.is_error { "failed" } else { "gave" }
         ),
-        ActKind::Approval => format!("{}: {text}", act.name),
+        ActKind::Approval | ActKind::Change => format!("{}: {text}", act.name),
+        ActKind::Question => format!("{} {detail}: {text}", act.name),
+    };
+    if act.state.is_empty() {
+        return words;
     }
+    let changes = act
+        .state
+        .iter()
+        .map(|(name, value)| format!("{name} = {value}"));
+    let changes = brief(&Vec::from_iter(changes).join(", "), MAX_CHARACTERS);
+    format!("{} [state: {changes}]", words.trim_end_matches([':', ' ']))
 }

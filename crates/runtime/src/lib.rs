@@ -67,7 +67,9 @@ pub use plan::forecast::{Estimate, Forecast, ForecastCall};
 pub use report::event::{DraftOutcome, Event};
 pub use report::{ChosenBy, Handoff, Path, Report, RunError, Status, Withheld};
 pub use team::context::Context;
-pub use team::tool::{Tool, ToolConfig, ToolOutput, tool};
+pub use team::guardrail::Guardrail;
+pub use team::hook::Hook;
+pub use team::tool::{Tool, ToolConfig, ToolOutput, ask_user, caller_tool, tool};
 pub use team::topology::{
     Agent, ChatChain, Child, Composite, Edge, Expert, Experts, Inherit, Loop, NextTurn, OnError,
     OnMax, OnOverflow, Orchestrator, Parallel, Phase, Router, Sequential, Step, Topology,

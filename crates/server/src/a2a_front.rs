@@ -15,11 +15,14 @@ use handoff_runtime::internal::server::{
     Backend, DrivenBy, is_dispatching, resumed_by, submitted_by,
 };
 use handoff_runtime::internal::shared::{TARGET, digest};
-use handoff_runtime::{Report, Resume, Run, RunStatus, StoreError, StoreErrorKind};
+use handoff_runtime::{
+    Decision, Pending, Report, Resume, Run, RunStatus, StoreError, StoreErrorKind,
+};
 use handoff_store::{Filter, StoredRun};
 use serde_json::json;
 
 use crate::a2a_follow::{Followed, Source};
+use crate::a2a_pause;
 use crate::a2a_tasks as tasks;
 use crate::failure::Failure;
 use crate::team::{Caller, FRONT, Team};
@@ -65,7 +68,7 @@ impl Handler {
 
     pub(crate) fn task(&self, run: &StoredRun) -> Task {
         let task = tasks::brief(run.summary());
-        let pending: Vec<_> = run.pending().cloned().collect();
+        let pending = self.for_caller(run.pending());
         match run.report() {
             // It has been resumed, and the store has yet to hear of that.
             Some(_)
@@ -74,7 +77,7 @@ impl Handler {
             {
                 tasks::working(&task.id, &task.context_id)
             }
-            Some(report) => tasks::ended(task, report, &pending, self.0.server.callers_approve),
+            Some(report) => tasks::ended(task, report, &pending),
             None => task,
         }
     }
@@ -82,12 +85,7 @@ impl Handler {
     /// The task as it stands with this report of its run.
     pub(crate) fn ended(&self, task: &Task, report: &Report) -> Task {
         let task = tasks::working(&task.id, &task.context_id);
-        tasks::ended(
-            task,
-            report,
-            report.pending(),
-            self.0.server.callers_approve,
-        )
+        tasks::ended(task, report, &self.for_caller(report.pending()))
     }
 
     /// The task that a message starts or goes on with.
@@ -157,6 +155,13 @@ impl Handler {
         Ok(Followed::new(self, caller, task, Source::Job(job)))
     }
 
+    /// The items that a caller may reply to. A question is always the caller's.
+    fn for_caller<'a>(&self, pending: impl IntoIterator<Item = &'a Pending>) -> Vec<&'a Pending> {
+        let is_callers =
+            |item: &&Pending| self.0.server.callers_approve || item.kind().wants_answer();
+        pending.into_iter().filter(is_callers).collect()
+    }
+
     /// Records what a reply to a paused task decides. The task is working if that leaves nothing pending.
     async fn reply(
         &self,
@@ -175,15 +180,21 @@ impl Handler {
                 "the task awaits no input; send the message with its context alone",
             ));
         }
-        let is_asked = server.callers_approve && run.pending().next().is_some();
-        if let Some((decision, item)) = tasks::decision(message, &caller.name).filter(|_| is_asked)
+        let asked = self.for_caller(run.pending());
+        let may_give = |(decision, _): &(Decision, _)| {
+            !asked.is_empty() && (server.callers_approve || decision.text().is_some())
+        };
+        if let Some((decision, item)) =
+            a2a_pause::decision(message, &caller.name, &asked).filter(may_give)
         {
             server
                 .store
                 .decide(id, item.as_deref(), decision)
                 .await
                 .map_err(|error| match error.kind() {
-                    StoreErrorKind::Refused => A2AError::invalid_params("that item is not pending"),
+                    StoreErrorKind::Refused => A2AError::invalid_params(
+                        "that item is not pending, or cannot take that reply",
+                    ),
                     _ => unavailable(error),
                 })?;
             run = self.find(caller, id).await?;

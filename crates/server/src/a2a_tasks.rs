@@ -6,9 +6,10 @@ use a2a::{
     A2AError, Artifact, Message, Part, PartContent, Role, StreamResponse, Task,
     TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent,
 };
-use handoff_runtime::{Decision, Pending, Report, Request, RunStatus, RunSummary, Stop, StopKind};
+use handoff_runtime::{Pending, Report, Request, RunStatus, RunSummary, Stop, StopKind};
 use serde_json::{Value, json};
 
+use crate::a2a_pause;
 use crate::chat_request::attachment;
 use crate::failure::Failure;
 
@@ -40,48 +41,6 @@ pub(crate) fn request(message: &Message) -> Result<Request, A2AError> {
         ));
     }
     Ok(parts.into_iter().fold(Request::default(), Request::part))
-}
-
-/// What a reply to a paused task decides, and of which item if not of all.
-pub(crate) fn decision(message: &Message, caller: &str) -> Option<(Decision, Option<String>)> {
-    let read = |part: &Part| match &part.content {
-        PartContent::Data(data) => Some((
-            data["approve"].as_bool()?,
-            data["reason"].as_str().unwrap_or_default().into(),
-            data["item"].as_str().map(Into::into),
-        )),
-        PartContent::Text(text) => {
-            let (word, reason) = text
-                .trim()
-                .split_once([':', ',', '.', '!', ' ', '\n'])
-                .unwrap_or((text.trim(), ""));
-            match &*word.to_lowercase() {
-                // "Yes, but only half" is no approval of what was asked.
-                "yes" | "approve" | "approved"
-                    if reason.trim().is_empty() || text.trim()[word.len()..].starts_with(':') =>
-                {
-                    Some((true, reason.trim().to_owned(), None))
-                }
-                "no" | "reject" | "rejected" => Some((false, reason.trim().to_owned(), None)),
-                _ => None,
-            }
-        }
-        _ => None,
-    };
-    let (approves, reason, item) = message.parts.iter().find_map(read)?;
-    let decision = if approves {
-        Decision::approve(caller)
-    } else {
-        Decision::reject(caller)
-    };
-    Some((
-        if reason.is_empty() {
-            decision
-        } else {
-            decision.because(reason)
-        },
-        item,
-    ))
 }
 
 fn state(state: RunStatus, stop: Option<StopKind>) -> TaskState {
@@ -140,8 +99,8 @@ pub(crate) fn brief(run: &RunSummary) -> Task {
     }
 }
 
-/// `task` as it stands with this report. `asks` says that the caller may decide what is `pending`.
-pub(crate) fn ended(mut task: Task, report: &Report, pending: &[Pending], asks: bool) -> Task {
+/// `task` as it stands with this report. `pending` is what its caller may reply to.
+pub(crate) fn ended(mut task: Task, report: &Report, pending: &[&Pending]) -> Task {
     task.status.state = state(report.status().into(), report.stop().map(Stop::kind));
     let parts = match report.stop().map(Stop::kind) {
         None => {
@@ -160,26 +119,7 @@ pub(crate) fn ended(mut task: Task, report: &Report, pending: &[Pending], asks: 
             );
             return task;
         }
-        Some(StopKind::Approval) if asks && !pending.is_empty() => {
-            let items = pending.iter().map(|item| json!({"item": item.id(), "kind": item.kind(), "name": item.name(), "arguments": item.arguments()}));
-            let listed: Vec<String> = pending
-                .iter()
-                .map(|item| format!("{} {}", item.name(), item.arguments()))
-                .collect();
-            let question = format!(
-                "This needs approval: {}. Reply `approve`, or `reject` and a reason.",
-                listed.join("; ")
-            );
-            vec![
-                Part::text(question),
-                Part::data(json!({"pending": Vec::from_iter(items)})),
-            ]
-        }
-        Some(StopKind::Approval) => {
-            vec![Part::text(
-                "This awaits the operator's decision. Once that is made, reply anything to go on.",
-            )]
-        }
+        Some(StopKind::Approval) => a2a_pause::asked(pending),
         Some(kind) => {
             let failure = Failure::of(report);
             task.metadata = object(json!({"stop": kind, "retryable": failure.retryable}));

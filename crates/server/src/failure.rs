@@ -68,6 +68,10 @@ impl Failure {
             return Self::cut_off(report.run_id());
         };
         let is_session_busy = stop.detail() == Some(StopDetail::SessionBusy);
+        let is_blocked = matches!(
+            stop.detail(),
+            Some(StopDetail::InputBlocked | StopDetail::OutputBlocked)
+        );
         let (status, words) = match stop.kind() {
             Kind::Cost | Kind::Tokens | Kind::Calls => (
                 402,
@@ -78,7 +82,16 @@ impl Failure {
                 422,
                 "no answer was reached within the limits; put the request another way",
             ),
+            Kind::Approval
+                if report
+                    .pending()
+                    .iter()
+                    .all(|item| item.kind().wants_answer()) =>
+            {
+                (409, "the request awaits an answer")
+            }
             Kind::Approval => (409, "the request awaits a person's approval"),
+            Kind::Guard if is_blocked => (400, stop.message()),
             Kind::Guard | Kind::Refusal => (400, "the request was refused"),
             Kind::ContextOverflow => (400, "the conversation is too long; send less of it"),
             Kind::Invalid if is_session_busy => {

@@ -5,7 +5,9 @@
 mod a2a_card;
 mod a2a_follow;
 mod a2a_front;
+mod a2a_pause;
 mod a2a_tasks;
+mod auto_resume;
 mod body;
 mod chat_front;
 mod chat_request;
@@ -50,6 +52,7 @@ pub struct Server {
     keep: Option<Duration>,
     is_open: bool,
     callers_approve: bool,
+    resumes_when_decided: bool,
 }
 
 impl Server {
@@ -73,6 +76,7 @@ impl Server {
             keep: None,
             is_open: false,
             callers_approve: true,
+            resumes_when_decided: false,
         })
     }
 
@@ -138,10 +142,20 @@ impl Server {
         }
     }
 
-    /// An A2A caller's reply no longer approves anything: only a decision in the store does.
+    /// An A2A caller's reply no longer approves anything: only a decision in the store does. It still answers questions.
     pub fn operator_approves(self) -> Self {
         Self {
             callers_approve: false,
+            ..self
+        }
+    }
+
+    /// Goes on with a paused run of this team within about a second of a decision or an answer, from any process.
+    ///
+    /// It takes the runs that came through a server, and those that began from the same file with the same flags.
+    pub fn auto_resume(self) -> Self {
+        Self {
+            resumes_when_decided: true,
             ..self
         }
     }

@@ -1,4 +1,5 @@
-//! What a server does unasked: it takes up A2A tasks whose process has died, and prunes old runs.
+//! What a server does unasked: it takes up A2A tasks whose process has died, goes on with runs that have been
+//! decided, and prunes old runs.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -10,12 +11,13 @@ use handoff_runtime::internal::shared::TARGET;
 use handoff_store::Filter;
 use tokio::time::sleep;
 
+use crate::auto_resume::resume_decided;
 use crate::team::{FRONT, Job, JobEnd, Team};
 
 const RECOVER_EVERY: Duration = Duration::from_secs(3);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
-/// Recovered runs share the slots of one caller, of a name that none has.
-const RECOVERY: &str = "";
+/// The runs that it takes up share the slots of one caller, of a name that none has.
+pub(crate) const UPKEEP: &str = "";
 
 /// It lasts until the team drains or is dropped.
 pub(crate) fn start(team: &Arc<Team>) {
@@ -24,6 +26,10 @@ pub(crate) fn start(team: &Arc<Team>) {
     if !is_dispatching(&team.server.runtime) {
         let recovering = recover(Arc::downgrade(team));
         tokio::spawn(draining.clone().run_until_cancelled_owned(recovering));
+    }
+    if team.server.resumes_when_decided {
+        let resuming = resume_decided(Arc::downgrade(team));
+        tokio::spawn(draining.clone().run_until_cancelled_owned(resuming));
     }
     if let Some(age) = team.server.keep {
         let pruning = prune(Arc::downgrade(team), age);
@@ -43,7 +49,7 @@ async fn recover(team: Weak<Team>) {
                     continue;
                 }
                 let resume = resumed_by(Resume::new(&id), DrivenBy::Recovery);
-                match team.launch(team.server.runtime.resume(resume), RECOVERY) {
+                match team.launch(team.server.runtime.resume(resume), UPKEEP) {
                     Ok(job) => tried.insert(id, job),
                     Err(_no_slot) => break,
                 };
@@ -55,7 +61,7 @@ async fn recover(team: Weak<Team>) {
 }
 
 /// A task that cannot be resumed, as after a change of topology, is tried once.
-fn is_worth_another_try(job: &Job) -> bool {
+pub(crate) fn is_worth_another_try(job: &Job) -> bool {
     match &job.progress.borrow().end {
         Some(JobEnd::Reported(report) | JobEnd::Elsewhere(report)) => {
             report.stop().is_some_and(|stop| stop.retryable())

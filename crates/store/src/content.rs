@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use handoff_runtime::internal::store::{
     Content, RunData, Source, SummaryFields, store_error, summary_of,
 };
-use handoff_runtime::{Decision, Pending, RunStatus, RunSummary, StoreError, StoreErrorKind};
+use handoff_runtime::{RunStatus, RunSummary, StoreError, StoreErrorKind};
 
 use crate::database::Database;
 use crate::driver::IS_DRIVEN;
@@ -88,27 +88,6 @@ pub(crate) async fn keep(sql: &mut Sql, contents: &[(&str, &Content)]) -> Result
         .given(["scope", "id", "body"], pieces)
         .execute(sql)
         .await?;
-    Ok(())
-}
-
-pub(crate) async fn decide(
-    sql: &mut Sql,
-    run: &str,
-    items: &[Pending],
-    decision: &Decision,
-) -> Result<(), Fault> {
-    let insert = "INSERT INTO handoff_decisions VALUES ($1, $2, $3) \
-        ON CONFLICT (run, item) DO UPDATE SET body = handoff_decisions.body RETURNING body";
-    let text = json(decision);
-    for item in items {
-        let insert = statement(insert).text(run).text(item.id()).text(&text);
-        let (first,): (String,) = insert.one(sql).await?;
-        if first != text {
-            let first: Decision = parse(&first)?;
-            let message = format!("item {} of run `{run}` was already {first}", item.id());
-            return refuse(StoreErrorKind::Refused, message);
-        }
-    }
     Ok(())
 }
 

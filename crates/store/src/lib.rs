@@ -8,6 +8,7 @@ mod connect;
 mod content;
 mod costs;
 mod database;
+mod decisions;
 mod driver;
 mod fault;
 mod follow;
@@ -44,12 +45,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub use self::costs::{Costs, GroupBy};
 use self::database::{Database, transact};
+#[doc(hidden)]
+pub use self::decisions::decided;
 use self::fault::Fault;
 pub use self::follow::Changes;
 use self::follow::RunFollower;
 pub use self::listing::Filter;
 pub use self::pools::{PoolBalance, PoolChange, RecordedChange};
-#[doc(hidden)]
 pub use self::recovery::{interrupted, is_anothers};
 use self::takeover::Cancel;
 
@@ -84,7 +86,7 @@ impl StoredRun {
         self.0.report.as_ref()
     }
 
-    /// What still awaits a decision.
+    /// What still awaits a decision or an answer.
     pub fn pending(&self) -> impl Iterator<Item = &Pending> {
         let undecided = self
             .0
@@ -155,9 +157,10 @@ impl Store {
         recovery::recover(self, runtime, filter).await
     }
 
-    /// Records a decision on one pending item, or with no `item` on all, and gives those items. A resume acts on it.
+    /// Records a decision on one pending item, or with no `item` on all that it fits, and gives those items. A resume
+    /// acts on it. An approval never answers a question, and an answer or other arguments are for one item alone.
     ///
-    /// It fails if nothing is pending, or if someone else has decided first.
+    /// It fails if no such thing is pending, if other arguments do not meet the schema, or if someone has decided first.
     pub async fn decide(
         &self,
         run_id: &str,
@@ -165,40 +168,17 @@ impl Store {
         decision: Decision,
     ) -> Result<Vec<Pending>, StoreError> {
         let run = self.run(run_id, None).await?;
-        let is_meant = |pending: &Pending| item.is_none_or(|id| id == pending.id());
-        let items: Vec<Pending> = run
-            .pending()
-            .filter(|pending| is_meant(pending))
-            .cloned()
-            .collect();
-        if items.is_empty() {
-            let open: Vec<&str> = run.pending().map(Pending::id).collect();
-            let message = match run
-                .decisions()
-                .filter(|(pending, _)| is_meant(pending))
-                .last()
-            {
-                Some((pending, decision)) => format!(
-                    "item {} of run `{run_id}` was already {decision}",
-                    pending.id()
-                ),
-                None if open.is_empty() => {
-                    format!(
-                        "run `{run_id}` is {}, with nothing pending",
-                        run.summary().status()
-                    )
-                }
-                None => format!(
-                    "run `{run_id}` has no such item; those pending are {}",
-                    open.join(", ")
-                ),
-            };
-            return Err(store_error(StoreErrorKind::Refused, message));
-        }
-        transact!(self.0, Write, |sql| content::decide(
+        let items = decisions::items_for(&run, item, &decision)
+            .map_err(|message| store_error(StoreErrorKind::Refused, message))?;
+        transact!(self.0, Write, |sql| decisions::record(
             sql, run_id, &items, &decision
         ))?;
         Ok(items)
+    }
+
+    /// All that the paused runs which match await, each with its run. The oldest run comes first.
+    pub async fn pending(&self, filter: &Filter) -> Result<Vec<(RunSummary, Pending)>, StoreError> {
+        decisions::pending(self, filter).await
     }
 
     /// Ends a run as cancelled, whichever process drives it, and frees its session. Only a resume takes it up again.

@@ -9,6 +9,7 @@ use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutpu
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::media::{is_shown, part_of};
 use crate::secrets::Secrets;
 
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
@@ -71,6 +72,7 @@ impl Files {
         verbs
             .map(|verb| {
                 ToolConfig::new(FileTool(folder.clone(), verb))
+                    .ordered(matches!(verb, Verb::Write | Verb::Edit))
                     .repeatable(!matches!(verb, Verb::Edit))
             })
             .collect()
@@ -158,18 +160,26 @@ impl Tool for FileTool {
                         format!("{path}: {error}")
                     }
                 });
-            Ok(ToolOutput::text(result?))
+            Ok(result?)
         })
         .await?
     }
 }
 
 impl Folder {
-    fn perform(&self, verb: Verb, path: &Path, arguments: &Value) -> std::io::Result<String> {
+    fn perform(&self, verb: Verb, path: &Path, arguments: &Value) -> std::io::Result<ToolOutput> {
         let root = Dir::open_ambient_dir(&self.settings.root, cap_std::ambient_authority())?;
         let text = |key: &str| arguments[key].as_str().unwrap_or_default();
-        match verb {
+        let words = match verb {
             Verb::Read => {
+                let name = path.to_string_lossy();
+                if let Some(media_type) = mime_guess::from_path(path)
+                    .first_raw()
+                    .filter(|kind| is_shown(kind))
+                {
+                    let part = part_of(&name, media_type, &read(&root, path)?);
+                    return Ok(ToolOutput::text(format!("{name} is {media_type}.")).with_part(part));
+                }
                 let first = arguments["line"]
                     .as_u64()
                     .and_then(|line| line.try_into().ok())
@@ -192,7 +202,8 @@ impl Folder {
                     .map_err(|_| std::io::Error::other("it is not UTF-8 text"))?;
                 write(&root, path, &edited(&before, text("old"), text("new"))?)
             }
-        }
+        };
+        words.map(ToolOutput::text)
     }
 }
 

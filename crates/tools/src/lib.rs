@@ -7,6 +7,7 @@ mod files;
 mod http;
 #[cfg(feature = "mcp")]
 mod mcp;
+mod media;
 mod process;
 mod reach;
 #[cfg(feature = "a2a")]

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use fastrand::Rng;
 use handoff::model::{ModelRequest, Reply, ToolCall};
 use handoff::{
-    Agent, ChatChain, ContextPolicy, Edge, Expert, Experts, Limits, Loop, OnError, OnMax,
-    Orchestrator, Parallel, Phase, Sequential, Step, Topology, tool,
+    Agent, BoxError, ChatChain, Context, ContextPolicy, Edge, Expert, Experts, Guardrail, Hook,
+    Limits, Loop, OnError, OnMax, Orchestrator, Parallel, Phase, Sequential, Step, ToolOutput,
+    ToolSpec, Topology, Usd, caller_tool, tool,
 };
 use serde_json::{Map, Value};
 
@@ -27,6 +28,8 @@ pub struct Features {
     pub cycles: bool,
     /// Some tools and edges need approval, for which a store is needed.
     pub stored: bool,
+    /// Tools cost money, set state and make sub-calls, and the team has guardrails and hooks. With a store, agents ask.
+    pub application: bool,
     /// The limits of some of the agents.
     pub limits: fn(&mut Rng) -> Limits,
 }
@@ -35,6 +38,7 @@ pub const EVERYTHING: Features = Features {
     tools: true,
     cycles: true,
     stored: false,
+    application: false,
     limits: |random| Limits::new().calls(random.u64(1..20)),
 };
 
@@ -52,12 +56,14 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
             agent(&name)
         };
         let mut can_hand_off = false;
+        let mut delegates = Vec::new();
         for target in
             (if features.cycles { 0 } else { at + 1 }..count).map(|other| format!("n{other}"))
         {
             if random.u8(..3) == 0 {
                 let returns = features.tools && !is_composite && random.u8(..4) == 0;
                 can_hand_off |= !returns;
+                delegates.extend(returns.then(|| target.clone()));
                 let edge = edge(random, &target);
                 let edge = if features.stored && random.u8(..5) == 0 {
                     edge.approval()
@@ -104,15 +110,116 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
             };
             node = node.tool(look.hosted(Some(3)));
         }
+        if features.application && !is_composite {
+            node = with_application(random, node, delegates, features);
+        }
         agents.push(if random.u8(..6) == 0 {
             node.limits((features.limits)(random))
         } else {
             node
         });
     }
+    let mut builder = Topology::builder().agents(agents);
+    if features.application {
+        let screen = || {
+            Guardrail::agent("screen", |context| {
+                context.output("screen").unwrap().starts_with("</")
+            })
+        };
+        builder = builder.agent(agent("screen")).entry("n0").state("count", 0);
+        if random.bool() {
+            builder = builder.input_guardrail(screen());
+        }
+        if random.bool() {
+            builder = builder.output_guardrail(screen());
+        }
+        builder = builder.merge_state("count", |before: u64, so_far: u64, new: u64| {
+            so_far + new - before
+        });
+    }
     Generated {
-        topology: Topology::builder().agents(agents).build().unwrap(),
+        topology: builder.build().unwrap(),
         edges,
+    }
+}
+
+/// What the tool `buy` costs, in millionths of a dollar.
+pub const PURCHASE: u64 = 7000;
+
+/// With this as a dependency, `buy` tells of each call as it begins.
+pub struct Vendor(pub Box<dyn Fn() + Send + Sync>);
+
+fn count(context: &Context) -> Result<(), BoxError> {
+    context.update_state("count", |count: &mut u64| *count += 1)
+}
+
+/// It lengthens each request, and counts calls and handoffs.
+struct Counting;
+
+impl Hook for Counting {
+    async fn before_model(
+        &self,
+        context: &Context,
+        request: &mut ModelRequest,
+    ) -> Result<Option<Reply>, BoxError> {
+        request.set_system(format!("{} {}", request.system(), "more ".repeat(300)));
+        count(context).map(|()| None)
+    }
+
+    async fn after_tool(
+        &self,
+        context: &Context,
+        _: &str,
+        _: &Value,
+        _: &mut ToolOutput,
+    ) -> Result<(), BoxError> {
+        count(context)
+    }
+
+    async fn on_handoff(&self, context: &Context, _: &str) -> Result<(), BoxError> {
+        count(context)
+    }
+}
+
+fn with_application(
+    random: &mut Rng,
+    mut node: Agent,
+    mut delegates: Vec<String>,
+    features: Features,
+) -> Agent {
+    if random.u8(..3) == 0 {
+        node = node.handoff(Edge::to("screen").for_code());
+        delegates.extend(["screen".into(), "screen".into()]);
+    }
+    if random.u8(..3) > 0 {
+        let buy = tool("buy", "Buys.", move |context, _: Map<String, Value>| {
+            if let Ok(vendor) = context.dep::<Vendor>() {
+                vendor.0();
+            }
+            let answers: Vec<_> = delegates
+                .iter()
+                .map(|name| context.delegate(name, "go on"))
+                .collect();
+            async move {
+                count(&context)?;
+                futures::future::try_join_all(answers).await
+            }
+        });
+        node = node.tool(
+            buy.cost(Usd::micros(PURCHASE))
+                .ordered(random.bool())
+                .repeatable(random.bool()),
+        );
+    }
+    match random.u8(..6) {
+        0 | 1 => node.hook(Counting),
+        2 => node.set("count", "{{ state.count + 1 }}"),
+        3 if features.stored => node.tool(caller_tool(ToolSpec::new(
+            "phone",
+            "Rings.",
+            serde_json::json!({}),
+        ))),
+        _ => node,
     }
 }
 

@@ -223,3 +223,49 @@ pub async fn ask(
 pub fn report_of(ending: &Result<Report, RunError>) -> &Report {
     ending.as_ref().unwrap_or_else(RunError::report)
 }
+
+/// A tool that takes any object.
+pub fn doing<R, Fut>(
+    name: &str,
+    work: impl Fn(handoff::Context, Value) -> Fut + Send + Sync + 'static,
+) -> ToolConfig
+where
+    R: serde::Serialize + 'static,
+    Fut: Future<Output = Result<R, handoff::BoxError>> + Send,
+{
+    tool(
+        name,
+        "A tool.",
+        move |context, arguments: serde_json::Map<String, Value>| work(context, arguments.into()),
+    )
+}
+
+/// Each agent that has no script answers with its name.
+pub fn naming() -> ScriptedModel {
+    ScriptedModel::new().otherwise(|request| Ok(Reply::new(request.agent())))
+}
+
+/// A builder on a store in memory, and that store.
+pub async fn stored(
+    topology: Topology,
+    model: impl Into<ModelConfig>,
+) -> (handoff::RuntimeBuilder, handoff::store::Store) {
+    let store = handoff::store::Store::in_memory().await.unwrap();
+    (
+        Runtime::builder(topology).model(model).store(store.clone()),
+        store,
+    )
+}
+
+/// The run comes to the same report from its record alone.
+pub async fn assert_replays(builder: &handoff::RuntimeBuilder, report: &Report) {
+    let replayed = builder.clone().replay(report.run_id()).await;
+    assert_eq!(
+        serde_json::json!(report_of(&replayed)),
+        serde_json::json!(report)
+    );
+}
+
+pub fn go() -> Request {
+    Request::new("go").run_id("r")
+}

@@ -247,7 +247,10 @@ async fn fifty_processes_on_a_pool_for_ten(provider: Provider, scene: Scene) {
         count(0),
         provider.bill()
     );
-    assert!(count(0) >= 8 && count(0) + count(3) == 50 && provider.bill() <= cap);
+    for ended in &endings {
+        assert!(matches!(ended.code, Some(0 | 3)), "{}", ended.stderr);
+    }
+    assert!(count(0) >= 8 && provider.bill() <= cap);
 }
 
 #[tokio::test]

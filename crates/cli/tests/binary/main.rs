@@ -12,6 +12,7 @@ mod components;
 #[allow(dead_code, reason = "the library's tests use the rest")]
 #[path = "../../../../tests/library/support/mock.rs"]
 mod mock;
+mod people;
 mod postgres;
 mod routing;
 mod runs;

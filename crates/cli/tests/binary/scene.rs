@@ -80,6 +80,7 @@ fn play(request: &Received, is_new: bool) -> Response {
             let (name, arguments) = rest.split_once(' ').unwrap_or((rest, "{}"));
             json!({"tool_calls": [{"index": 0, "id": "c1", "function": {"name": name, "arguments": arguments}}]})
         }
+        "delta" => serde_json::from_str(rest).unwrap(),
         "echo" => json!({"content": messages.last().unwrap()["content"]}),
         _ => json!({"content": rest}),
     };

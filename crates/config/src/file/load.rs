@@ -9,7 +9,7 @@ use handoff_runtime::{Limits, Runtime, RuntimeBuilder, SetupError, Topology};
 use serde_json::Value;
 
 use super::{Loaded, TopologyFile};
-use crate::agents::agent;
+use crate::agents::{agent, with_guardrails};
 use crate::conform::Conformer;
 use crate::diagnostic::{Diagnostic, FileError, Finding, locate};
 use crate::expand::{ModelsFor, expand_models, expand_tools};
@@ -127,6 +127,13 @@ impl TopologyFile {
             .maybe(file.next_turn, |builder, next| {
                 builder.next_turn(next.into())
             });
+        let declared = file
+            .state
+            .into_iter()
+            .fold(declared, |builder, (name, first)| {
+                builder.state(&name, first)
+            });
+        let declared = with_guardrails(declared, file.guardrails.unwrap_or_default());
         let limits = limits(
             file.limits.unwrap_or_default(),
             &pools,

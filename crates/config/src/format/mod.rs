@@ -58,12 +58,17 @@ impl Approval {
         match crate::conform::folded(text).as_str() {
             "true" | "yes" | "on" => always(subject),
             "false" | "no" | "off" => subject,
-            // Plain words could be taken for a condition that is never met.
-            _ if !text.contains("{{") && !text.contains("{%") => {
-                template(subject, &format!("{{{{ {text} }}}}"))
-            }
-            _ => template(subject, text),
+            _ => template(subject, &as_condition(text)),
         }
+    }
+}
+
+/// Plain words could be taken for a condition that never changes, so they are read as an expression.
+pub(crate) fn as_condition(text: &str) -> String {
+    if text.contains("{{") || text.contains("{%") {
+        text.into()
+    } else {
+        format!("{{{{ {text} }}}}")
     }
 }
 
@@ -108,6 +113,11 @@ pub(crate) struct File {
     /// Budgets that runs share, by name.
     #[serde(default)]
     pub pools: IndexMap<String, Pool>,
+    /// The names of the state, with their first values.
+    #[serde(default)]
+    pub state: IndexMap<String, Value>,
+    /// Agents that check each request, and each answer.
+    pub guardrails: Option<Guardrails>,
     /// MCP servers, by name.
     #[serde(default)]
     pub mcp_servers: IndexMap<String, McpServer>,
@@ -118,6 +128,28 @@ pub(crate) struct File {
     pub tools: Option<BuiltIn>,
     /// Agents and composites, by name.
     pub agents: IndexMap<String, Node>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Guardrails {
+    /// They check each request, before any agent has it.
+    #[serde(default)]
+    pub input: Vec<Guardrail>,
+    /// They check the answer, and each question to the user, before the caller has it.
+    #[serde(default)]
+    pub output: Vec<Guardrail>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Guardrail {
+    /// The agent that is shown the text.
+    pub agent: String,
+    /// A template that sees that agent's `output`. The text is blocked if it holds.
+    pub block: String,
+    /// What the caller is told then.
+    pub message: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -291,6 +323,9 @@ pub(crate) struct Node {
     pub inherits: Option<Vec<Inherit>>,
     /// A template that replaces its answer.
     pub output: Option<String>,
+    /// Names of the state, with templates that are worked out when it has answered.
+    #[serde(default)]
+    pub set: IndexMap<String, Value>,
     /// Limits on it and on all that runs inside it.
     pub limits: Option<Limits>,
     /// The edges that it may choose.

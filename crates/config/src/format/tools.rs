@@ -20,13 +20,17 @@ pub(crate) struct GivenTool {
     pub name: String,
     /// The run pauses for a person's decision before each call of it by this agent.
     pub approval: Option<Approval>,
+    /// USD for each call, held and charged like a model call.
+    pub cost: Option<Quantity>,
+    /// A call starts after those before it in a reply, and ends before those after it.
+    pub ordered: Option<bool>,
 }
 
 impl ToolEntry {
-    pub(crate) fn parts(&self) -> (&str, Option<&Approval>) {
+    pub(crate) fn name(&self) -> &str {
         match self {
-            Self::Name(name) => (name, None),
-            Self::Full(tool) => (&tool.name, tool.approval.as_ref()),
+            Self::Name(name) => name,
+            Self::Full(tool) => &tool.name,
         }
     }
 }
@@ -58,6 +62,10 @@ pub(crate) struct McpServer {
     pub repeatable: Option<bool>,
     /// The run pauses for a person's decision before each call.
     pub approval: Option<Approval>,
+    /// USD for each call, held and charged like a model call.
+    pub cost: Option<Quantity>,
+    /// A call starts after those before it in a reply, and ends before those after it.
+    pub ordered: Option<bool>,
     /// No agent may name it.
     pub disabled: Option<bool>,
 }
@@ -71,9 +79,11 @@ pub(crate) struct Skill {
     pub file: Option<String>,
     /// The hosts whose pages can be fetched, such as `example.com` or `*.example.com`.
     pub web: Option<Vec<String>>,
-    /// What a command is for.
+    /// The run pauses at each call, and its caller supplies the result.
+    pub caller: Option<bool>,
+    /// What a command, or a caller's skill, is for.
     pub description: Option<String>,
-    /// A command's arguments, each a type or a JSON Schema. One with a `default` is optional.
+    /// Its arguments, each a type or a JSON Schema. One with a `default` is optional.
     pub args: Option<IndexMap<String, Value>>,
     /// Variables for a command, which gets no other but PATH.
     pub env: Option<IndexMap<String, String>>,
@@ -89,6 +99,14 @@ pub(crate) struct Skill {
     pub repeatable: Option<bool>,
     /// The run pauses for a person's decision before each call.
     pub approval: Option<Approval>,
+    /// USD for each call, held and charged like a model call.
+    pub cost: Option<Quantity>,
+    /// A call starts after those before it in a reply, and ends before those after it. The default is true only for
+    /// a folder's writes and edits.
+    pub ordered: Option<bool>,
+    /// Names of the state, with templates that see the `result` of a call that has succeeded.
+    #[serde(default)]
+    pub set: IndexMap<String, Value>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -8,10 +8,10 @@ use super::dispatch::dispatch;
 use super::ending::{Ending, RunStart};
 use super::launch::Launch;
 use super::replay::replay;
-use crate::base::stop::Stop;
+use crate::base::stop::{Scope, Stop};
 use crate::conversation::Conversation;
-use crate::effects::{Effects, Mode, RunSetup, StoredRun};
-use crate::flow::{Beginning, Branch};
+use crate::effects::{Effects, Mode, RunSetup, StoredRun, account_of};
+use crate::flow::{Beginning, Branch, run_sub_call};
 use crate::journal::{Intent, Submission};
 use crate::observe::{self, Telemetry};
 use crate::plan::Plan;
@@ -125,6 +125,7 @@ fn beginning_of(plan: &Plan, request: &Submission) -> Beginning {
     Beginning {
         node,
         was_handed_to: active == Some(node),
+        keeps_payload: !request.forgets_payload,
     }
 }
 
@@ -143,6 +144,7 @@ fn first_branch<'p>(
     };
     let request = launch.request.submission;
 
+    let limits = plan.limits_with(&request.limits);
     let mut deps = plan.deps.clone();
     deps.extend(launch.request.deps);
     let facts = RunFacts {
@@ -153,6 +155,7 @@ fn first_branch<'p>(
         owner: request.owner,
         session: request.session,
         labels: request.labels,
+        account: account_of(Scope::Run, &limits),
     };
 
     // A resume goes on in the trace of the first drive, unless its request names another.
@@ -165,14 +168,14 @@ fn first_branch<'p>(
         observe::continue_trace(&span, traceparent);
     }
 
-    let limits = plan.limits_with(&request.limits);
     let (pools, refusal) = match limits.pool_accounts(facts.owner.as_ref()) {
         Ok(pools) => (pools, None),
         Err(stop) => (Vec::new(), Some(stop)),
     };
 
     let is_session = facts.session.is_some();
-    let conversation = Conversation::new(request.history.entries, request.parts, is_session);
+    let state = plan.topology.state().at_start(&request.history.state);
+    let conversation = Conversation::new(request.history.entries, request.parts, state, is_session);
     let effects = Effects::of_run(RunSetup {
         plan: launch.plan,
         facts,
@@ -184,6 +187,7 @@ fn first_branch<'p>(
         canceller: launch.cancel,
         meters: request.history.meters,
         telemetry: Telemetry::new(span, launch.events),
+        run_sub_call,
     });
     (
         Branch::first(plan, effects, conversation, request.depth),

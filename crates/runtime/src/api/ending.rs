@@ -101,6 +101,7 @@ fn report_of(
         path: Path(tally.path),
         handoffs: tally.handoffs,
         outputs: texts.collect(),
+        state: branch.conversation.state.clone(),
         usage: tally.by_agent.values().copied().sum(),
         usage_by_agent: tally.by_agent,
         degraded: tally.degraded,
@@ -112,7 +113,8 @@ fn report_of(
             .map_or(Vec::new(), |stop| stop.pending().to_vec()),
         stop,
         turn: History::of(entries, active_agent(branch, start))
-            .with_meters(branch.effects.meters()),
+            .with_meters(branch.effects.meters())
+            .with_state(branch.conversation.state.clone()),
         priced: Totals(branch.effects.spent()).cost(),
     }))
 }

@@ -13,6 +13,7 @@ use crate::base::canceller::Canceller;
 use crate::base::content::Part;
 use crate::base::error::SetupError;
 use crate::base::stop::{Stop, StopDetail, StopKind, cancelled};
+use crate::conversation::state::State;
 use crate::effects::StoredRun;
 use crate::journal::Intent;
 use crate::model::Endpoint;
@@ -141,6 +142,12 @@ impl Launch {
         {
             let message = format!("the request starts at `{name}`, which is not an agent");
             problems.push(here.error(message, suggest(name, plan.graph().names())));
+        }
+
+        if !request.history.state.is_empty()
+            && let Err(fault) = State::default().try_with(request.history.state.values())
+        {
+            problems.push(here.error(fault, "give a history as a run has left it"));
         }
 
         if request.session.is_some() {

@@ -22,6 +22,7 @@ use crate::model::{Endpoint, ModelConfig, ModelError, ModelErrorKind, absent_mod
 use crate::plan::forecast::Forecast;
 use crate::plan::{DEFAULT_ALIAS, Plan, Settings};
 use crate::team::context::Deps;
+use crate::team::hook::Hook;
 use crate::team::topology::Topology;
 
 /// Runs requests through a topology. Build one and share it: cloning is cheap, and runs are independent.
@@ -48,6 +49,7 @@ impl Runtime {
             vector_cache: None,
             limits: Limits::new(),
             deps: Deps::new(),
+            hooks: Vec::new(),
             store: None,
             origin: None,
         };
@@ -140,6 +142,12 @@ impl RuntimeBuilder {
     /// Gives every run a dependency, such as a database pool, for [`Context::dep`](crate::Context::dep).
     pub fn dep<T: Send + Sync + 'static>(mut self, dep: T) -> Self {
         self.settings.deps.insert(TypeId::of::<T>(), Arc::new(dep));
+        self
+    }
+
+    /// Adds a hook around every agent's model calls, tool calls and handoffs.
+    pub fn hook(mut self, hook: impl Hook) -> Self {
+        self.settings.hooks.push(Arc::new(hook));
         self
     }
 
@@ -237,6 +245,11 @@ pub fn topology_of(builder: &RuntimeBuilder) -> &Topology {
 /// What a worker must share with a run's submitter.
 pub fn fingerprint(runtime: &Runtime) -> String {
     runtime.plan.fingerprint()
+}
+
+/// What it remembers of the file that it was built from, with the flags that replaced any of its settings.
+pub fn origin_of(runtime: &Runtime) -> Option<&Value> {
+    runtime.plan.origin.as_deref()
 }
 
 /// Whether workers drive its runs.

@@ -9,7 +9,10 @@ use serde_json::Value;
 use crate::base::Name;
 use crate::base::content::cut;
 
-/// What a pending item would allow.
+/// The most of a person's reason that a model is told.
+const MAX_REASON_BYTES: usize = 4000;
+
+/// What a pending item waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -20,6 +23,17 @@ pub enum PendingKind {
     Handoff,
     /// Calling a tool again, when nobody knows whether its last call took effect.
     Rerun,
+    /// The user's answer to the `question` among its arguments.
+    Question,
+    /// The result of a tool that the run's caller runs.
+    Call,
+}
+
+impl PendingKind {
+    /// Whether it takes [`Decision::answer`] in place of an approval.
+    pub fn wants_answer(self) -> bool {
+        matches!(self, Self::Question | Self::Call)
+    }
 }
 
 /// Something that a paused run awaits a decision on.
@@ -38,7 +52,7 @@ impl Pending {
         &self.id
     }
 
-    /// What it would allow.
+    /// What it waits for.
     pub fn kind(&self) -> PendingKind {
         self.kind
     }
@@ -53,9 +67,16 @@ impl Pending {
         &self.name
     }
 
-    /// The call's arguments. They stay exactly these once it is approved.
+    /// The call's arguments. They stay exactly these once it is approved, unless the approval gives others.
     pub fn arguments(&self) -> &Value {
         &self.arguments
+    }
+
+    /// What the user is asked, if it is a question.
+    pub fn question(&self) -> Option<&str> {
+        self.arguments["question"]
+            .as_str()
+            .filter(|_| self.kind == PendingKind::Question)
     }
 }
 
@@ -75,6 +96,10 @@ impl fmt::Display for Pending {
         match self.kind {
             PendingKind::Tool => write!(f, "`{agent}` wants to call `{name}`{with}"),
             PendingKind::Handoff => write!(f, "`{agent}` wants to hand off to `{name}`{with}"),
+            PendingKind::Question => {
+                write!(f, "`{agent}` asks: {}", self.question().unwrap_or_default())
+            }
+            PendingKind::Call => write!(f, "`{agent}` wants the result of `{name}`{with}"),
             PendingKind::Rerun => write!(
                 f,
                 "`{agent}` called `{name}`{with}, and nobody knows whether that took effect; approving calls it again"
@@ -90,6 +115,13 @@ pub struct Decision {
     by: String,
     reason: Option<String>,
     at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    answer: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    arguments: Option<Value>,
+    /// Release 93af803 told a reason only to the agent that was refused, and its stored runs go on as they went.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    reason_travels: bool,
 }
 
 impl Decision {
@@ -100,6 +132,9 @@ impl Decision {
             by: by.into(),
             reason: None,
             at: Timestamp::now(),
+            answer: None,
+            arguments: None,
+            reason_travels: false,
         }
     }
 
@@ -111,10 +146,27 @@ impl Decision {
         }
     }
 
-    /// Why.
+    /// `by` answers a question, or gives the result of a tool that the caller runs.
+    pub fn answer(by: impl Into<String>, text: impl Into<String>) -> Self {
+        Self {
+            answer: Some(text.into()),
+            ..Self::approve(by)
+        }
+    }
+
+    /// Makes an approval one of these arguments, in place of all those that were asked for. The model is told so.
+    pub fn with_arguments(self, arguments: Value) -> Self {
+        Self {
+            arguments: Some(arguments),
+            ..self
+        }
+    }
+
+    /// Why. The agent that asked is told, and so are those after it.
     pub fn because(self, reason: impl Into<String>) -> Self {
         Self {
             reason: Some(reason.into()),
+            reason_travels: true,
             ..self
         }
     }
@@ -134,30 +186,66 @@ impl Decision {
         self.reason.as_deref()
     }
 
+    /// The answer, if it is one.
+    pub fn text(&self) -> Option<&str> {
+        self.answer.as_deref()
+    }
+
+    /// The arguments that were approved in place of [`Pending::arguments`].
+    pub fn arguments(&self) -> Option<&Value> {
+        self.arguments.as_ref()
+    }
+
+    /// Whether it is the kind of reply that such an item waits for. Any can be rejected.
+    pub fn fits(&self, kind: PendingKind) -> bool {
+        !self.approved || self.answer.is_some() == kind.wants_answer()
+    }
+
+    /// Whether it has a reason that later agents are told too.
+    pub(crate) fn has_reason_for_all(&self) -> bool {
+        self.reason_travels
+    }
+
     /// What the model is told of a rejection that has this `effect`.
     pub(crate) fn refusal(&self, effect: &str) -> String {
-        let why = self
-            .reason
-            .as_deref()
-            .map(|reason| format!(" Their reason: {}", cut(reason, 4000)));
-        format!("{effect}: a person rejected it.{}", why.unwrap_or_default())
+        format!("{effect}: a person rejected it.{}", self.reason_in_words())
+    }
+
+    /// What models are told of an approval, if it is more than a yes.
+    pub(crate) fn remark(&self) -> Option<String> {
+        let edit = match &self.arguments {
+            Some(arguments) => {
+                format!(", with these arguments in place of those that were asked for: {arguments}")
+            }
+            None if self.reason_travels => String::new(),
+            None => return None,
+        };
+        Some(format!(
+            "A person approved this{edit}.{}",
+            self.reason_in_words()
+        ))
+    }
+
+    fn reason_in_words(&self) -> String {
+        match &self.reason {
+            Some(reason) => format!(" Their reason: {}", cut(reason, MAX_REASON_BYTES)),
+            None => String::new(),
+        }
     }
 }
 
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} by {}",
-            if self.approved {
-                "approved"
-            } else {
-                "rejected"
-            },
-            self.by
-        )?;
-        self.reason
-            .iter()
-            .try_for_each(|reason| write!(f, ": {reason}"))
+        let by = &self.by;
+        match (&self.answer, &self.arguments) {
+            _ if !self.approved => write!(f, "rejected by {by}")?,
+            (Some(answer), _) => return write!(f, "answered by {by}: {answer}"),
+            (None, Some(arguments)) => write!(f, "approved by {by}, changed to {arguments}")?,
+            (None, None) => write!(f, "approved by {by}")?,
+        }
+        match &self.reason {
+            Some(reason) => write!(f, ": {reason}"),
+            None => Ok(()),
+        }
     }
 }

@@ -7,6 +7,9 @@ use std::fmt;
 
 use crate::base::Name;
 
+const BEFORE: char = '<';
+const AFTER: char = '>';
+
 /// The branch, named by the steps, positions and passes that lead to it, and the step within it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
@@ -39,6 +42,41 @@ impl Key {
     /// The key of the closure that says whether the handoff here needs approval.
     pub(crate) fn approval_test(&self) -> Self {
         self.branch(0, 1)
+    }
+
+    /// The keys of the sub-calls of the tool here hang on this one.
+    pub(crate) fn inside_tool(&self) -> Self {
+        self.branch(0, 2)
+    }
+
+    /// The key of something that comes before the effect of this step, such as its hooks.
+    pub(crate) fn before(&self, name: &str) -> Self {
+        Self {
+            branch: format!("{self}{BEFORE}{name}/").into(),
+            step: 0,
+        }
+    }
+
+    /// The key of something that follows it.
+    pub(crate) fn after(&self, name: &str) -> Self {
+        Self {
+            branch: format!("{self}{AFTER}{name}/").into(),
+            step: 0,
+        }
+    }
+
+    /// Whether it is the run's very first step.
+    pub(crate) fn is_first(&self) -> bool {
+        self.step == 1 && self.branch.is_empty()
+    }
+
+    /// Whether a row is at or under any later step of this branch.
+    pub(crate) fn is_passed_by(&self, row: &str) -> bool {
+        let last = Self {
+            branch: self.branch.clone(),
+            step: u32::MAX,
+        };
+        self.leads_to(&last, row)
     }
 
     /// Whether a row is at or under a step of this branch that comes after this key, up to `last`.
@@ -88,12 +126,17 @@ impl fmt::Display for Key {
 
 /// Sorts rows as a run with no concurrency would have written them.
 pub(crate) fn in_order(row: &str) -> (Vec<u64>, bool) {
-    (
-        row.split(|c: char| !c.is_ascii_digit())
-            .filter_map(|number| number.parse().ok())
-            .collect(),
-        row.ends_with('?'),
-    )
+    let mut numbers = Vec::new();
+    for piece in row.split_inclusive(|c: char| !c.is_ascii_digit()) {
+        let digits = piece.trim_end_matches(|c: char| !c.is_ascii_digit());
+        numbers.extend(digits.parse::<u64>().ok());
+        match piece.chars().next_back() {
+            Some(BEFORE) => numbers.push(0),
+            Some(AFTER) => numbers.push(u64::MAX),
+            _ => {}
+        }
+    }
+    (numbers, row.ends_with('?'))
 }
 
 /// The branch that a row is in.

@@ -6,6 +6,7 @@ pub(crate) mod canceller;
 pub(crate) mod content;
 pub(crate) mod digest;
 pub(crate) mod error;
+pub(crate) mod json;
 pub(crate) mod key;
 pub(crate) mod money;
 pub(crate) mod price;

@@ -31,7 +31,7 @@ pub enum StopKind {
     Iterations,
     /// The run was cancelled.
     Cancelled,
-    /// An agent's guard rejected its input or its output.
+    /// An agent's guard, or one of the team's guardrails, rejected an input or an output.
     Guard,
     /// A provider failed.
     Provider,
@@ -45,7 +45,7 @@ pub enum StopKind {
     Invalid,
     /// A template or a closure of the topology failed.
     Topology,
-    /// The run awaits a person's decision. Among what degraded a run, an edge that was rejected.
+    /// The run awaits a decision or an answer. Among what degraded a run, an edge that was rejected.
     Approval,
     /// The store failed, or another process has the run.
     Store,
@@ -112,6 +112,10 @@ pub enum StopDetail {
     SessionBusy,
     /// The run needs a model from its request, and was given none.
     ModelMissing,
+    /// A guardrail blocked the request. The stop's message is meant for whoever sent it.
+    InputBlocked,
+    /// A guardrail blocked the answer. The stop's message is meant for whoever awaits it.
+    OutputBlocked,
 }
 
 /// Whose limit it was.
@@ -197,11 +201,12 @@ impl Stop {
 
     pub(crate) fn awaiting(pending: Pending) -> Self {
         // Spans carry the message, so the arguments stay out of it.
-        let message = format!(
-            "`{}` awaits a decision on `{}`; approve or reject it, then resume",
-            pending.agent(),
-            pending.name()
-        );
+        let (agent, name) = (pending.agent(), pending.name());
+        let message = if pending.kind().wants_answer() {
+            format!("`{agent}` awaits an answer to `{name}`; give it, then resume")
+        } else {
+            format!("`{agent}` awaits a decision on `{name}`; approve or reject it, then resume")
+        };
         let mut stop = Self::new(StopKind::Approval, message);
         stop.0.pending.push(pending);
         stop

@@ -53,6 +53,19 @@ impl Usage {
         }
     }
 
+    /// That of a tool with a `cost`, which is no model call.
+    pub(crate) fn of_fee(cost: Usd, estimated: bool) -> Self {
+        Self {
+            cost_usd: Some(cost),
+            estimated,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn is_nothing(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// Notes by how much this one call passed its hold.
     pub(crate) fn against(self, hold: Amount) -> Self {
         let over =

@@ -350,6 +350,7 @@ mod tests {
             passes: crate::budget::Passes::ONE,
             fees: Usd::ZERO,
             time: Duration::from_secs(1),
+            calls: 1,
             ahead: 0,
             is_first: true,
         });

@@ -95,6 +95,8 @@ pub(crate) struct Need {
     /// The fees of every hosted use that the call allows.
     pub fees: Usd,
     pub time: Duration,
+    /// One for a model call, and none for a tool with a `cost`.
+    pub calls: u64,
     /// How many more calls the run's structure implies after this one.
     pub ahead: u64,
     /// Whether the run has yet to make a call.
@@ -156,6 +158,23 @@ impl From<Need> for Needs {
 }
 
 impl Need {
+    /// That of one call of a tool with this `cost`.
+    pub(crate) fn of_fee(cost: Usd) -> Self {
+        Self {
+            input: 0,
+            unbounded: false,
+            output: 0,
+            rates: Some(Rates::default()),
+            max_uses: 0,
+            passes: Passes::ONE,
+            fees: cost,
+            time: Duration::ZERO,
+            calls: 0,
+            ahead: 0,
+            is_first: false,
+        }
+    }
+
     fn with(&self, output: u64, time: Duration) -> Amount {
         let tokens = self.passes.billed(self.input, output);
         let cost = self
@@ -166,7 +185,7 @@ impl Need {
         Amount::new(
             cost,
             u128::from(tokens.input()) + u128::from(tokens.output()),
-            1,
+            self.calls,
             time,
         )
     }

@@ -4,6 +4,7 @@ pub(crate) mod meter;
 pub(crate) mod outputs;
 pub(crate) mod policy;
 pub(crate) mod quote;
+pub(crate) mod state;
 pub(crate) mod summary;
 pub(crate) mod transcript;
 pub(crate) mod view;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::outputs::{Output, Outputs};
+use self::state::State;
 use self::transcript::{Body, Entry};
 use crate::base::Name;
 use crate::base::content::{Media, Part, joined};
@@ -25,6 +27,7 @@ pub(crate) struct Conversation {
     /// What came with the handoff to the node in control.
     pub payload: Option<Arc<Value>>,
     pub outputs: Arc<Outputs>,
+    pub state: State,
     /// The run is a turn of a session, or follows earlier turns.
     pub has_other_turns: bool,
     narrowing: Option<Narrowing>,
@@ -38,7 +41,12 @@ struct Narrowing {
 
 impl Conversation {
     /// The entries of earlier turns, and then the user's request.
-    pub(crate) fn new(mut entries: Vec<Entry>, request: Vec<Part>, is_session: bool) -> Self {
+    pub(crate) fn new(
+        mut entries: Vec<Entry>,
+        request: Vec<Part>,
+        state: State,
+        is_session: bool,
+    ) -> Self {
         let has_other_turns = is_session || !entries.is_empty();
         let input = joined(&request);
         entries.push(Entry::new(Body::User { parts: request }));
@@ -47,6 +55,7 @@ impl Conversation {
             input,
             payload: None,
             outputs: Arc::default(),
+            state,
             has_other_turns,
             narrowing: None,
         }
@@ -59,6 +68,7 @@ impl Conversation {
             input: self.input.clone(),
             payload: self.payload.clone(),
             outputs: Outputs::over(self.outputs.clone()),
+            state: self.state.clone(),
             has_other_turns: self.has_other_turns,
             narrowing: None,
         }
@@ -88,6 +98,24 @@ impl Conversation {
         if !files.is_empty() {
             Arc::make_mut(&mut self.outputs).files.extend(files);
         }
+    }
+
+    /// The payload of the latest handoff to this agent.
+    pub(crate) fn payload_for(&self, agent: &str) -> Option<Arc<Value>> {
+        self.entries
+            .iter()
+            .rev()
+            .find_map(|entry| match entry.body() {
+                Body::Handoff { to, payload, .. } if **to == *agent => Some(payload.clone()),
+                _ => None,
+            })?
+    }
+
+    /// Forgets all that has been said and made since the user last spoke.
+    pub(crate) fn withhold_turn(&mut self) {
+        let request = self.entries.iter().rposition(Entry::is_user);
+        self.entries.truncate(request.map_or(0, |at| at + 1));
+        self.outputs = Arc::default();
     }
 
     /// Takes over what a branch under this one has made.

@@ -69,13 +69,18 @@ pub(crate) fn narrowed(
         ContextPolicy::Input => {
             let data = handoff.map(|entry| match entry.body().clone() {
                 Body::Handoff {
-                    from, to, payload, ..
+                    from,
+                    to,
+                    payload,
+                    remark,
+                    ..
                 } => Entry::new(Body::Handoff {
                     from,
                     to,
                     payload,
                     reason: None,
                     summary: None,
+                    remark,
                 }),
                 _ => entry,
             });

@@ -8,6 +8,8 @@ use crate::base::content::{Part, weight};
 use crate::conversation::transcript::Body;
 
 const TAG: &str = "agent_turn";
+/// The author of what a person has said about a decision.
+pub(crate) const APPROVER: &str = "(approver)";
 
 /// An entry as parts of a user message.
 #[derive(Debug, Default)]
@@ -40,6 +42,7 @@ impl Rendered {
                 from,
                 reason,
                 payload,
+                remark,
                 ..
             } => {
                 let reason = reason
@@ -49,7 +52,12 @@ impl Rendered {
                     .as_ref()
                     .map(|payload| format!("Handoff data: {payload}"));
                 let said = reason.unwrap_or_default() + &payload.unwrap_or_default();
-                quote(from, &said).map(Part::Text).into_iter().collect()
+                let remark = remark.as_ref().and_then(|remark| quote(APPROVER, remark));
+                quote(from, &said)
+                    .into_iter()
+                    .chain(remark)
+                    .map(Part::Text)
+                    .collect()
             }
         };
         Self {

@@ -10,9 +10,10 @@ use crate::base::Name;
 use crate::base::content::{Part, joined};
 use crate::conversation::meter::Meters;
 use crate::conversation::quote::Rendered;
+use crate::conversation::state::State;
 use crate::model::Round;
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 /// One thing that happened in a conversation: a user's message, an agent's round, or a handoff. Cloning shares it.
 #[derive(Clone)]
@@ -46,6 +47,9 @@ pub(crate) enum Body {
         /// What the target sees in place of the history, under `context: summary`. No other agent sees it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         summary: Option<Arc<str>>,
+        /// What the person who approved it had to say.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        remark: Option<Arc<str>>,
     },
     /// From here on, `agent` sees only the last `keep` of the entries before, after the summary if there is one.
     Trim {
@@ -148,12 +152,14 @@ impl Entry {
                 to,
                 reason,
                 payload,
+                remark,
                 ..
             } => {
                 let notes = reason
                     .iter()
                     .map(ToString::to_string)
-                    .chain(payload.iter().map(ToString::to_string));
+                    .chain(payload.iter().map(ToString::to_string))
+                    .chain(remark.iter().map(ToString::to_string));
                 std::iter::once(format!("Handed off to {to}."))
                     .chain(notes)
                     .collect()
@@ -230,7 +236,7 @@ impl<'de> Deserialize<'de> for Entry {
     }
 }
 
-/// Entries of a conversation, and the agent that speaks next. An application stores it between turns.
+/// Entries of a conversation, its state, and the agent that speaks next. An application stores it between turns.
 ///
 /// Its serde form carries a version, and every later release reads it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -239,6 +245,8 @@ pub struct History {
     #[serde(default)]
     pub(crate) active_agent: Option<Name>,
     pub(crate) entries: Vec<Entry>,
+    #[serde(default, skip_serializing_if = "State::is_empty")]
+    pub(crate) state: State,
     /// Not in its serde form, which an end user may be able to edit: a false count would let a call pass its hold.
     #[serde(skip)]
     pub(crate) meters: Meters,
@@ -255,6 +263,7 @@ impl History {
             version: Version,
             active_agent,
             entries,
+            state: State::default(),
             meters: Meters::default(),
         }
     }
@@ -263,11 +272,18 @@ impl History {
         Self { meters, ..self }
     }
 
-    /// Adds a later turn, as [`Report::turn`](crate::Report::turn) gives it.
+    pub(crate) fn with_state(self, state: State) -> Self {
+        Self { state, ..self }
+    }
+
+    /// Adds a later turn, as [`Report::turn`](crate::Report::turn) gives it, and takes its state.
     pub fn append(&mut self, turn: &History) {
         self.entries.extend_from_slice(&turn.entries);
         self.active_agent.clone_from(&turn.active_agent);
         self.meters.clone_from(&turn.meters);
+        if !turn.state.is_empty() {
+            self.state.clone_from(&turn.state);
+        }
     }
 
     /// The entries, oldest first.
@@ -301,9 +317,9 @@ impl TryFrom<u32> for Version {
     type Error = String;
 
     fn try_from(version: u32) -> Result<Self, String> {
-        (version == FORMAT_VERSION).then_some(Self).ok_or_else(|| {
+        (1..=FORMAT_VERSION).contains(&version).then_some(Self).ok_or_else(|| {
             format!(
-                "this history has format version {version}, and this release reads {FORMAT_VERSION}; upgrade Handoff"
+                "this history has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade Handoff"
             )
         })
     }

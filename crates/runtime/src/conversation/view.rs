@@ -81,6 +81,31 @@ impl View {
         view
     }
 
+    /// The view that has these messages, as a hook has left them. What no provider would take is mended.
+    pub(crate) fn of_messages(agent: &Name, messages: Vec<Message>) -> Self {
+        let mut entries = Vec::new();
+        let mut reasoning_bytes = 0;
+        for message in messages {
+            match message {
+                Message::User(parts) => entries.extend(parts.into_iter().filter_map(verbatim)),
+                Message::Assistant(round) => {
+                    reasoning_bytes += round
+                        .reasoning()
+                        .map_or(0, |state| state.to_string().len() as u64);
+                    let agent = agent.clone();
+                    entries.push(Entry::new(Body::Round { agent, round }));
+                }
+            }
+        }
+        let mut view = Self::of(agent, &entries);
+        view.size.bytes += reasoning_bytes;
+        view
+    }
+
+    pub(crate) fn agent(&self) -> &Name {
+        &self.agent
+    }
+
     /// The entries behind the messages.
     pub(crate) fn shown(&self) -> &[Entry] {
         &self.shown
@@ -106,10 +131,11 @@ impl View {
     /// Adds one of the agent's own rounds, with the reasoning state that only this visit may echo.
     pub(crate) fn push_round(&mut self, entry: &Entry, reasoning: Option<Arc<Value>>) {
         self.shown.push(entry.clone());
+        let at = self.messages.len();
         self.render(entry);
-        if let (Some(state), Some(Message::Assistant(round))) =
-            (reasoning, self.messages.last_mut())
-        {
+        let mut added = self.messages[at..].iter_mut();
+        let own = added.rfind(|message| matches!(message, Message::Assistant(_)));
+        if let (Some(state), Some(Message::Assistant(round))) = (reasoning, own) {
             self.size.bytes += state.to_string().len() as u64;
             Arc::make_mut(round).reasoning = Some(state);
         }
@@ -185,8 +211,23 @@ impl View {
         }
         self.give_the_floor();
         self.size.bytes += round_weight(round);
-        self.messages.push(Message::Assistant(round.clone()));
         self.ends_on_agent = round.tools.is_empty();
+        if round.tools.iter().all(|tool| tool.parts.is_empty()) {
+            return self.messages.push(Message::Assistant(round.clone()));
+        }
+
+        // Not every provider takes an image or a document in a result, and all take one from the user.
+        let mut round = Round::clone(round);
+        let mut parts = Vec::new();
+        for tool in round.tools.iter_mut().filter(|tool| !tool.parts.is_empty()) {
+            parts.push(Part::text(format!(
+                "Your call of `{}` gave this. It is not from the user.",
+                tool.name()
+            )));
+            parts.extend(std::mem::take(&mut tool.parts));
+        }
+        self.messages.push(Message::Assistant(Arc::new(round)));
+        self.heard(&Entry::user_parts(parts));
     }
 
     fn heard(&mut self, entry: &Entry) {
@@ -200,6 +241,17 @@ impl View {
             _ => self.messages.push(Message::User(rendered.parts.to_vec())),
         }
         self.ends_on_agent = entry.author().is_some();
+    }
+}
+
+/// An entry that reads as exactly this part, unless the part is blank.
+fn verbatim(part: Part) -> Option<Entry> {
+    let as_users = Entry::user_parts([part.clone()]);
+    match (&*as_users.rendered().parts, part) {
+        ([], _) => None,
+        // A quoted turn, which would be defused if the user had written it.
+        ([Part::Text(read)], Part::Text(text)) if *read != text => Some(Entry::note(text)),
+        _ => Some(as_users),
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Effects, Mode};
+use super::Effects;
 use crate::base::key::Key;
 use crate::base::stop::Stop;
 use crate::journal::{Record, RecordKind};
@@ -17,6 +17,29 @@ impl BranchKey {
     /// That of the delegate which the call with this context starts.
     pub(crate) fn of_delegate(call: &Context) -> Self {
         Self(call.key.only_branch())
+    }
+}
+
+/// Where the guardrails on one text run. Each is a branch, and none takes a step.
+pub(crate) struct GuardrailKeys(Key);
+
+impl GuardrailKeys {
+    pub(crate) fn of_request() -> Self {
+        Self(Key::default().after("request"))
+    }
+
+    /// Those of the answer with which this branch has ended.
+    pub(crate) fn of_answer(effects: &Effects) -> Self {
+        Self(effects.latest_key.after("output"))
+    }
+
+    /// Those of the question that the call with this context asks.
+    pub(crate) fn of_question(call: &Context) -> Self {
+        Self(call.key.before("question"))
+    }
+
+    pub(crate) fn key_of(&self, position: usize) -> BranchKey {
+        BranchKey(self.0.branch(position, 0))
     }
 }
 
@@ -72,9 +95,7 @@ impl Siblings {
         let Ok(Some(Record::Abandoned(failure))) = recorded else {
             return None;
         };
-        if child.mode.may_act() {
-            child.mode = Mode::Abandoned;
-        }
+        child.follow_record_only();
         Some(failure.clone())
     }
 

@@ -1,5 +1,7 @@
 //! The rules of an edge that could come out differently another time: its `max`, its approval and its filter.
 
+use std::sync::Arc;
+
 use handoff_graph::EdgeId;
 use serde_json::Value;
 
@@ -15,8 +17,9 @@ use crate::team::topology::{GraphEdge, Rules};
 
 /// What came of asking for one use of an edge.
 pub(crate) enum EdgePermit {
-    Granted,
-    Rejected(Decision),
+    /// With the approval, if it needed one.
+    Granted(Option<Box<Decision>>),
+    Rejected(Box<Decision>),
     /// Another call or branch has had its last use.
     UsedUp,
 }
@@ -43,6 +46,12 @@ impl Effects {
         let edge = graph.edge(id);
 
         let needs_approval = self.needs_approval(edge, context, arguments).await?;
+        // A payload is all that an approval can change.
+        let transfer = edge
+            .data
+            .tool
+            .as_ref()
+            .filter(|_| needs_approval && edge.data.rules.payload.is_some());
         let question = Question {
             key: &context.key,
             attempt: None,
@@ -50,14 +59,17 @@ impl Effects {
             name: &graph.node(edge.to).name,
             arguments,
             definition: None,
+            schema: transfer.map(|spec| Arc::new(spec.parameters().clone())),
         };
-        if let Consent::Refused(decision) = question.ask(self, || needs_approval)? {
-            return Ok(EdgePermit::Rejected(decision));
-        }
+        let approval = match question.ask(self, || needs_approval)? {
+            Consent::NotNeeded => None,
+            Consent::Given(decision) => Some(Box::new(decision)),
+            Consent::Refused(decision) => return Ok(EdgePermit::Rejected(Box::new(decision))),
+        };
 
         match edge.data.rules.max {
             Some(max) if !self.take_use(&context.key, id, max).await? => Ok(EdgePermit::UsedUp),
-            _ => Ok(EdgePermit::Granted),
+            _ => Ok(EdgePermit::Granted(approval)),
         }
     }
 

@@ -1,19 +1,25 @@
-//! Working out what a topology leaves until it runs: conditions, templates, instructions and guards.
+//! Working out what a topology leaves until it runs: conditions, templates, instructions, guards and hooks.
 //!
-//! Each takes one step, and a template one more for each skill that it calls. A closure's outcome is recorded. A template
+//! A hook or a `set` hangs on the latest step. Each of the others takes one step, and a template one more for each skill that it calls. A closure's outcome is recorded. A template
 //! is rendered again on a resume, with the recorded results of its skills.
 
 use std::sync::Arc;
 
-use super::{Effects, Invocation};
+use super::model_call::{ModelCall, ask_with_hooks};
+use super::{CodeStep, Effects, Invocation, Prompt};
 use crate::base::Name;
+use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::Conversation;
 use crate::conversation::outputs::Output;
-use crate::model::ToolCall;
+use crate::journal::code::{BEFORE_EMBEDDER, HOOKS, ON_HANDOFF};
+use crate::model::{Message, ModelRequest, Reply, ToolCall};
 use crate::observe;
+use crate::plan::{EMBEDDER_ALIAS, Plan};
+use crate::report::Tally;
 use crate::team::context::Context;
-use crate::team::template::{Computed, Rendering, Template, is_true};
+use crate::team::state::Assignments;
+use crate::team::template::{Computed, Locals, Rendering, Template, is_true};
 use crate::team::tool::ToolConfig;
 use crate::team::topology::{Guard, Instructions, Topology};
 
@@ -23,6 +29,7 @@ const MAX_SKILLS: usize = 32;
 pub(crate) struct Evaluator<'a> {
     pub effects: &'a mut Effects,
     pub conversation: &'a mut Conversation,
+    pub tally: &'a mut Tally,
     pub depth: u32,
     pub iteration: u32,
 }
@@ -31,6 +38,93 @@ impl Evaluator<'_> {
     /// Takes the step of a call: of a tool, of a remote agent or along an edge. Its key is in the context.
     pub(crate) fn step_for_call(mut self) -> Context {
         self.take_step()
+    }
+
+    /// A model's complete reply, through the agent's hooks.
+    pub(crate) async fn ask_model(
+        self,
+        plan: &Plan,
+        prompt: &mut Prompt,
+    ) -> Result<Box<Reply>, Stop> {
+        if plan.hooks_of(&self.effects.agent).is_empty() {
+            return ModelCall::begin(plan, self.effects, self.tally)
+                .ask(prompt)
+                .await;
+        }
+        Box::pin(ask_with_hooks(self, prompt)).await
+    }
+
+    /// Tells the hooks of both agents, and the runtime's, that control has just come along an edge.
+    pub(crate) async fn tell_hooks_of_handoff(self, plan: &Plan, from: &str) -> Result<(), Stop> {
+        let mut hooks = plan.hooks_of(from).to_vec();
+        for hook in plan.hooks_of(&self.effects.agent) {
+            if hooks.iter().all(|known| !Arc::ptr_eq(known, hook)) {
+                hooks.push(hook.clone());
+            }
+        }
+        let Some(key) = self.key_of_hooks(HOOKS).filter(|_| !hooks.is_empty()) else {
+            return Ok(());
+        };
+
+        let ask = |context| async move {
+            for hook in hooks {
+                hook.on_handoff(&context, from).await?;
+            }
+            Ok(())
+        };
+        let mut step = CodeStep::new(self.context_at(key.clone()));
+        let told = step.ask_hooks(self.effects, key, ON_HANDOFF, ask).await;
+        step.hand_over(self.conversation, self.tally)?;
+        told
+    }
+
+    /// The request's text as the agent's hooks let it go to an embedding service, if the embedder is one.
+    pub(crate) async fn text_for_embedder(self, plan: &Plan) -> Result<Arc<str>, Stop> {
+        let text = self.conversation.input.clone();
+        let hooks = plan.hooks_of(&self.effects.agent);
+        if hooks.is_empty() || plan.alias(EMBEDDER_ALIAS).is_none() {
+            return Ok(text);
+        }
+        let Some(key) = self.key_of_hooks("router") else {
+            return Ok(text);
+        };
+
+        let mut request = ModelRequest::new("", [Message::user(text)]);
+        request.agent = self.effects.agent.clone();
+        let ask = |context| async move {
+            for hook in hooks {
+                hook.before_model(&context, &mut request).await?;
+            }
+            Ok(request.text())
+        };
+        let mut step = CodeStep::new(self.context_at(key.clone()));
+        let text = step
+            .ask_hooks(self.effects, key, BEFORE_EMBEDDER, ask)
+            .await;
+        step.hand_over(self.conversation, self.tally)?;
+        text.map(Into::into)
+    }
+
+    /// Makes the changes to the state of a node that has just answered.
+    pub(crate) fn assign(self, sets: &Assignments) -> Result<(), Stop> {
+        let key = self.effects.latest_key.after("answer");
+        let mut step = CodeStep::new(self.context_at(key.clone()));
+        step.assign(self.effects, &key, sets, Locals::default())?;
+        step.hand_over(self.conversation, self.tally)
+    }
+
+    /// The words with which a guardrail's closure blocks the text, if it does.
+    pub(crate) async fn objection_of(
+        mut self,
+        guardrail: &Guard,
+        text: &str,
+    ) -> Result<Option<String>, Stop> {
+        let context = self.take_step();
+        let work = async {
+            let checked = guardrail(context.clone(), text.into()).await;
+            Ok(checked.err().map(|why| why.to_string()))
+        };
+        self.effects.decide(&context.key, "guardrail", work).await
     }
 
     /// Whether the condition of this setting holds.
@@ -124,17 +218,36 @@ impl Evaluator<'_> {
         self.effects.decide(&context.key, setting, work).await
     }
 
+    /// The key of hooks that follow the latest step. Nothing if an earlier drive, which had none, went on from there.
+    fn key_of_hooks(&self, name: &str) -> Option<Key> {
+        let latest = &self.effects.latest_key;
+        let key = latest.after(name);
+        let has_gone_on = || {
+            self.effects
+                .record()
+                .is_some_and(|journal| journal.has_gone_past(latest))
+        };
+        (self.effects.is_recorded(|| key.to_string()) || !has_gone_on()).then_some(key)
+    }
+
     /// Takes the next key, and gives what code that runs at that step can see.
     fn take_step(&mut self) -> Context {
+        let key = self.effects.take_key();
+        self.context_at(key)
+    }
+
+    pub(super) fn context_at(&self, key: Key) -> Context {
         Context {
             run: self.effects.run.facts.clone(),
             agent: self.effects.agent.clone(),
-            key: self.effects.take_key(),
+            key,
             input: self.conversation.input.clone(),
             payload: self.conversation.payload.clone(),
             outputs: self.conversation.outputs.clone(),
             iteration: self.iteration,
             depth: self.depth,
+            state: self.conversation.state.clone(),
+            scratch: None,
         }
     }
 
@@ -173,15 +286,16 @@ impl Evaluator<'_> {
             let call = ToolCall::new("", &name, arguments.to_string());
             let parent = self.effects.telemetry.span();
             let span = observe::tool_span(parent, agent, &call, Some(&name), None);
-            let invocation = Invocation {
-                tool: skill,
-                arguments,
-                context: Context {
-                    key: self.effects.take_key(),
-                    ..context.clone()
-                },
+            let context = Context {
+                key: self.effects.take_key(),
+                state: self.conversation.state.clone(),
+                ..context.clone()
             };
-            let mut output = Box::pin(invocation.run(self.effects, &call, span)).await?;
+            let mut invocation = Box::new(Invocation::new(skill, arguments, context));
+            let output = Box::pin(invocation.run(self.effects, &call, &span)).await;
+            invocation.step.hand_over(self.conversation, self.tally)?;
+
+            let mut output = output?;
             let files = std::mem::take(&mut output.files);
             self.conversation.keep_files(files);
             results.push(output);

@@ -46,7 +46,7 @@ pub(crate) struct OuterLimits {
 }
 
 /// The account of a run or an agent. Their time is kept by a [`Deadline`], since waits and tools count too.
-pub(super) fn account_of(scope: Scope, limits: &Limits) -> Arc<Account> {
+pub(crate) fn account_of(scope: Scope, limits: &Limits) -> Arc<Account> {
     let caps = Caps {
         time: None,
         ..limits.caps

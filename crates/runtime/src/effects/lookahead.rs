@@ -3,10 +3,13 @@
 //! A few choices rest on things that are not recorded, such as a pool's balance or the release that made them. A stored
 //! run must go on as it went, so `flow` asks here before it makes one of those.
 
+use serde::Deserialize;
+
 use crate::base::key::Key;
 use crate::base::stop::Stop;
 use crate::conversation::transcript::Entry;
-use crate::journal::{Journal, Layout};
+use crate::journal::code::{BeforeModel, HOOKS};
+use crate::journal::{Journal, Layout, Record};
 
 pub(crate) struct Lookahead<'a> {
     journal: &'a Journal,
@@ -33,10 +36,16 @@ impl<'a> Lookahead<'a> {
         }
     }
 
-    /// How the next call was laid out, if its reply is on record.
+    /// How the next call was laid out, if its reply is on record, or what its hooks made of it.
     pub(crate) fn layout(&self) -> Option<Layout> {
-        let call = self.journal.answered(&self.latest_key.following())?;
-        Some(call.layout)
+        let next = self.latest_key.following();
+        if let Some(call) = self.journal.answered(&next) {
+            return Some(call.layout);
+        }
+        match self.journal.peek(&next.before(HOOKS).to_string())? {
+            Record::Decided { outcome, .. } => Some(BeforeModel::deserialize(outcome).ok()?.layout),
+            _ => None,
+        }
     }
 
     /// Whether this visit went on to make another call under these instructions.

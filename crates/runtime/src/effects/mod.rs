@@ -1,5 +1,5 @@
 //! Everything that a run does which could come out differently another time: visits, decisions, questions to a person,
-//! model calls and tool calls.
+//! model calls, tool calls, hooks and sub-calls.
 //!
 //! Only this folder takes a step key, takes a hold or writes the journal. Each effect goes the same way:
 //!
@@ -11,6 +11,7 @@
 //! [`Lookahead`].
 
 mod children;
+mod code_step;
 mod edges;
 mod evaluator;
 mod invocation;
@@ -22,6 +23,7 @@ mod question;
 mod run;
 mod scores;
 mod stored_run;
+mod sub_calls;
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
@@ -32,26 +34,31 @@ use std::time::Duration;
 use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::children::{BranchKey, Children, Siblings};
+pub(crate) use self::children::{BranchKey, Children, GuardrailKeys, Siblings};
+pub(crate) use self::code_step::CodeStep;
 pub(crate) use self::edges::EdgePermit;
 pub(crate) use self::evaluator::Evaluator;
-pub(crate) use self::invocation::{INTERRUPTED, Invocation};
+pub(crate) use self::invocation::{INTERRUPTED, Invocation, Place, Standing};
 use self::limits::LimitsInForce;
+pub(crate) use self::limits::account_of;
 pub(crate) use self::lookahead::{Lookahead, RecordedSummary};
 pub(crate) use self::mode::Mode;
-pub(crate) use self::model_call::{ModelCall, Prompt};
+pub(crate) use self::model_call::Prompt;
 pub(crate) use self::run::RunSetup;
 use self::run::RunState;
 pub(crate) use self::scores::{score_edges, warm_indexes};
 pub(crate) use self::stored_run::StoredRun;
 pub use self::stored_run::{close_out, closing_write};
+pub(crate) use self::sub_calls::SubCallEnd;
 use crate::base::Name;
 use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind, cancelled};
 pub(crate) use crate::journal::Layout;
+pub(crate) use crate::journal::code::SubCall;
 use crate::journal::{Journal, Record, RecordKind};
 use crate::observe::{self, Measurement, Telemetry};
 use crate::plan::Plan;
@@ -71,6 +78,7 @@ pub(crate) struct Effects {
     cancel: CancellationToken,
     /// The node that has control.
     agent: Name,
+    is_in_guardrail: bool,
     pub telemetry: Telemetry,
 }
 
@@ -97,8 +105,33 @@ impl Effects {
             limits: self.limits.clone(),
             cancel: self.cancel.clone(),
             agent: self.agent.clone(),
+            is_in_guardrail: self.is_in_guardrail,
             telemetry: self.telemetry.fork(),
         }
+    }
+
+    /// From here on it carries nothing out, and stops where its record ends.
+    pub(crate) fn follow_record_only(&mut self) {
+        if self.mode.may_act() {
+            self.mode = Mode::Abandoned;
+        }
+    }
+
+    /// Whether an earlier drive got into this branch.
+    pub(crate) fn was_entered(&self) -> bool {
+        self.journal()
+            .is_some_and(|journal| journal.has_entered(&self.latest_key))
+    }
+
+    /// Makes a new branch that of a guardrail, which checks what goes to or comes from this agent.
+    pub(crate) fn enter_guardrail(&mut self, agent: &Name) {
+        self.agent = agent.clone();
+        self.is_in_guardrail = true;
+        self.telemetry.hides_text = true;
+    }
+
+    pub(crate) fn is_in_guardrail(&self) -> bool {
+        self.is_in_guardrail
     }
 
     /// Gives a node control, and notes that for the next write, with the handoff that led there. Gives the visit's number.
@@ -121,10 +154,8 @@ impl Effects {
                 self.check_not_interrupted()?;
             }
             self.note(Duration::ZERO, || {
-                let traceparent = match number {
-                    1 => observe::traceparent(self.telemetry.span()),
-                    _ => None,
-                };
+                let span = Some(self.telemetry.span()).filter(|_| key.is_first());
+                let traceparent = span.and_then(observe::traceparent);
                 let visit = Record::Visit {
                     handoff: handoff.cloned().map(Box::new),
                     iteration,
@@ -136,9 +167,9 @@ impl Effects {
         Ok(number)
     }
 
-    /// What earlier drives did at the next step, if the run is stored.
+    /// What earlier drives did at the next step, if there were any.
     pub(crate) fn lookahead(&self) -> Option<Lookahead<'_>> {
-        Some(Lookahead::new(self.journal()?, &self.latest_key))
+        Some(Lookahead::new(self.record()?, &self.latest_key))
     }
 
     /// Measures, unless an earlier drive has measured the same.
@@ -165,10 +196,21 @@ impl Effects {
         row: impl FnOnce() -> String,
         kind: RecordKind<'_>,
     ) -> Result<Option<&Record>, Stop> {
-        match self.journal() {
+        match self.record() {
             Some(journal) => journal.recall(&row(), &self.agent, kind),
             None => Ok(None),
         }
+    }
+
+    /// The journal, if earlier drives have written anything in it.
+    fn record(&self) -> Option<&Journal> {
+        self.journal().filter(|journal| journal.has_record())
+    }
+
+    /// Whether an earlier drive wrote this row.
+    fn is_recorded(&self, row: impl FnOnce() -> String) -> bool {
+        self.record()
+            .is_some_and(|journal| journal.peek(&row()).is_some())
     }
 
     /// Adds a row and its record to the journal's next write, if this branch records anything.
@@ -199,10 +241,7 @@ impl Effects {
     ) -> Result<T, Stop> {
         let kind = RecordKind::Setting(setting);
         if let Some(Record::Decided { outcome, .. }) = self.recall(|| key.to_string(), kind)? {
-            return T::deserialize(outcome).map_err(|error| {
-                let message = format!("the run's record is damaged ({error})");
-                Stop::new(StopKind::Store, message).caused_by(error)
-            });
+            return recorded_as(outcome);
         }
 
         self.check_may_act(kind)?;
@@ -280,6 +319,13 @@ impl Effects {
         let message = format!("code called by `{}` panicked: {words}", self.agent);
         Stop::new(StopKind::Topology, message)
     }
+}
+
+fn recorded_as<T: DeserializeOwned>(outcome: &Value) -> Result<T, Stop> {
+    T::deserialize(outcome).map_err(|error| {
+        let message = format!("the run's record is damaged ({error})");
+        Stop::new(StopKind::Store, message).caused_by(error)
+    })
 }
 
 fn panic_words(panic: &(dyn Any + Send)) -> &str {

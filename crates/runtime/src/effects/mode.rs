@@ -10,7 +10,8 @@ pub(crate) enum Mode {
     Checking,
     /// A replay, which follows the record with events and spans, and stops where the record ends.
     Replaying,
-    /// A child of a parallel that carried on past its failure. It follows the record, to report what it had done.
+    /// It follows the record, to report what it had done: a child of a parallel that carried on past its failure, a
+    /// sub-call of code that has ended, or a call that must wait for an earlier one.
     Abandoned,
 }
 

@@ -1,5 +1,6 @@
 //! Asking a person. The question goes into the journal and the run pauses; a later drive finds the decision there.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -9,12 +10,12 @@ use super::Effects;
 use crate::base::approval::{Decision, Pending, PendingKind};
 use crate::base::key::Key;
 use crate::base::stop::Stop;
-use crate::journal::{Journal, Record, RecordKind};
+use crate::journal::{AskedRow, Journal, Record, RecordKind};
 
 /// A question's id is this many bytes of the digest of its row.
 const ID_BYTES: usize = 5;
 
-/// What a person would be asked to allow.
+/// What a person would be asked to allow, or to answer.
 pub(super) struct Question<'a> {
     pub key: &'a Key,
     /// The attempt that was cut off, if the question is whether to make another.
@@ -25,11 +26,14 @@ pub(super) struct Question<'a> {
     pub arguments: &'a Value,
     /// What the tool does, where a file says so.
     pub definition: Option<&'a str>,
+    /// What other arguments must meet, if an approval may give any.
+    pub schema: Option<Arc<Value>>,
 }
 
 pub(super) enum Consent {
-    /// A person has approved, or nobody had to.
-    Given,
+    NotNeeded,
+    /// A person has approved, or answered.
+    Given(Decision),
     Refused(Decision),
 }
 
@@ -43,7 +47,7 @@ impl Question<'_> {
         let kind = RecordKind::Approval(self.name);
         let recorded = effects.recall(|| self.row(), kind)?;
         if recorded.is_none() && !is_needed() {
-            return Ok(Consent::Given);
+            return Ok(Consent::NotNeeded);
         }
 
         let pending = self.pending(effects);
@@ -51,7 +55,7 @@ impl Question<'_> {
             return Err(Stop::awaiting(pending));
         };
         match recorded {
-            Some(Record::Asked(then)) if *then != pending => {
+            Some(Record::Asked(then)) if then.pending != pending => {
                 let difference = format!(
                     "`{}` now has other arguments than those that were put to a person",
                     self.name
@@ -62,14 +66,18 @@ impl Question<'_> {
             None => {
                 effects.check_may_act(kind)?;
                 effects.note(Duration::ZERO, || {
-                    (self.row(), Record::Asked(pending.clone()))
+                    let asked = AskedRow {
+                        pending: pending.clone(),
+                        schema: self.schema.clone(),
+                    };
+                    (self.row(), Record::Asked(Box::new(asked)))
                 });
             }
         }
         self.pin_definition(effects, journal)?;
 
         match journal.decision(pending.id()) {
-            Some(decision) if decision.is_approved() => Ok(Consent::Given),
+            Some(decision) if decision.is_approved() => Ok(Consent::Given(decision.clone())),
             Some(decision) => Ok(Consent::Refused(decision.clone())),
             None => Err(Stop::awaiting(pending)),
         }

@@ -9,13 +9,14 @@ use handoff_graph::{EdgeId, NodeId};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::limits::{AgentBooks, LimitsInForce, account_of};
+use super::limits::{AgentBooks, LimitsInForce};
+use super::sub_calls::RunSubCall;
 use super::{BranchKey, Effects, Mode, Prompt, StoredRun};
 use crate::base::Name;
 use crate::base::amount::Amount;
 use crate::base::canceller::Canceller;
 use crate::base::key::Key;
-use crate::base::stop::{Scope, Stop};
+use crate::base::stop::Stop;
 use crate::budget::limits::Limits;
 use crate::budget::{Account, BudgetStack};
 use crate::conversation::meter::Meters;
@@ -24,6 +25,7 @@ use crate::journal::backend::Ledger;
 use crate::observe::Telemetry;
 use crate::plan::Plan;
 use crate::team::context::RunFacts;
+use crate::team::guardrail::Side;
 
 pub(super) struct RunState {
     pub plan: Arc<Plan>,
@@ -31,7 +33,7 @@ pub(super) struct RunState {
     /// The mode of its first branch. A check and an abandoned child have their own.
     mode: Mode,
     pub journal: Option<Arc<Journal>>,
-    pub account: Arc<Account>,
+    pub run_sub_call: RunSubCall,
     /// How its caller ends it.
     pub canceller: Canceller,
     pub meters: Mutex<Meters>,
@@ -59,6 +61,7 @@ pub(crate) struct RunSetup<'a> {
     /// Those of the conversation's earlier turns.
     pub meters: Meters,
     pub telemetry: Telemetry,
+    pub run_sub_call: RunSubCall,
 }
 
 /// Stops the run's other tasks and frees its claims on pools, also when the run's future is dropped.
@@ -79,20 +82,24 @@ impl Effects {
         let journal = setup.stored.map(|stored| stored.journal.clone());
         let time_used = journal.as_deref().map_or(Duration::ZERO, Journal::elapsed);
 
-        let account = account_of(Scope::Run, &setup.limits);
-        let budgets = BudgetStack::new(setup.pools.into_iter().chain([account.clone()]));
+        let account = setup.facts.account.clone();
+        let budgets = BudgetStack::new(setup.pools.into_iter().chain([account]));
         let depth_cap = setup.limits.depth.unwrap_or(setup.plan.default_depth);
         let limits = LimitsInForce::of_run(setup.limits, budgets, depth_cap, time_used);
 
         // The run cancels its own token however it ends, which the store must not take for a cancel.
         let cancel = setup.canceller.ending.child_token();
+        let of_guardrails = Side::BOTH.map(|side| setup.plan.guardrail_calls(side));
+        let of_agents = setup.plan.nodes[setup.start.index()].implied_calls;
         let run = RunState {
-            implied_calls: setup.plan.nodes[setup.start.index()].implied_calls,
+            implied_calls: of_guardrails
+                .into_iter()
+                .fold(of_agents, u64::saturating_add),
             plan: setup.plan,
             facts: Arc::new(setup.facts),
             mode: setup.mode,
             journal,
-            account,
+            run_sub_call: setup.run_sub_call,
             canceller: setup.canceller,
             meters: Mutex::new(setup.meters),
             calls: AtomicU64::new(0),
@@ -107,6 +114,7 @@ impl Effects {
             limits: Arc::new(limits),
             cancel,
             agent: Name::default(),
+            is_in_guardrail: false,
             telemetry: setup.telemetry,
         }
     }
@@ -129,7 +137,7 @@ impl Effects {
 
     /// What the whole run has spent.
     pub(crate) fn spent(&self) -> Amount {
-        self.run.account.spent()
+        self.run.facts.account.spent()
     }
 
     /// What providers have metered of the conversation, for its next turn.

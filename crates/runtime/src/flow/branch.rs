@@ -16,6 +16,7 @@ use crate::base::content::Media;
 use crate::base::stop::{Stop, cancelled};
 use crate::conversation::Conversation;
 use crate::conversation::outputs::{Output, Outputs};
+use crate::conversation::state::{Revision, State};
 use crate::conversation::transcript::Entry;
 use crate::effects::{BranchKey, Effects, Evaluator};
 use crate::plan::Plan;
@@ -32,6 +33,8 @@ pub(crate) struct Branch<'p> {
     pub position: Position,
     /// What it has done, for the report.
     pub tally: Tally,
+    /// The state that it began with.
+    first_state: State,
 }
 
 /// Where a branch on a task of its own begins.
@@ -46,10 +49,11 @@ pub(super) enum Start {
 pub(super) struct Finished {
     pub result: Result<Option<Output>, Stop>,
     pub exits_loop: bool,
-    outputs: Outputs,
+    pub outputs: Outputs,
+    pub revision: Revision,
     /// Its own artefacts and those that it was given, which pass on to the steps that wait for it.
     files_known: Vec<Media>,
-    tally: Tally,
+    pub tally: Tally,
 }
 
 impl<'p> Branch<'p> {
@@ -63,6 +67,7 @@ impl<'p> Branch<'p> {
         Self {
             plan,
             effects,
+            first_state: conversation.state.clone(),
             conversation,
             position: Position::first(depth),
             tally: Tally::default(),
@@ -86,6 +91,7 @@ impl<'p> Branch<'p> {
         Evaluator {
             effects: &mut self.effects,
             conversation: &mut self.conversation,
+            tally: &mut self.tally,
             depth: self.position.depth,
             iteration: self.position.iteration,
         }
@@ -105,7 +111,22 @@ impl<'p> Branch<'p> {
             conversation: self.conversation.fork(entries),
             position: self.position.fork(),
             tally: Tally::default(),
+            first_state: self.conversation.state.clone(),
         }
+    }
+
+    /// Has a new branch begin with this state.
+    pub(super) fn begin_with(&mut self, state: State) {
+        self.conversation.state = state.clone();
+        self.first_state = state;
+    }
+
+    /// Takes over the changes that another branch has made to the state.
+    pub(super) fn merge_state(&mut self, revision: &Revision) -> Result<(), Stop> {
+        self.plan
+            .topology
+            .state()
+            .merge_into(&mut self.conversation.state, revision)
     }
 
     /// Lets a new branch read what these others have made, without making it its own.
@@ -131,6 +152,7 @@ impl<'p> Branch<'p> {
             conversation,
             position,
             tally,
+            first_state,
             ..
         } = self;
         let task = tokio::spawn(async move {
@@ -141,6 +163,7 @@ impl<'p> Branch<'p> {
                 conversation,
                 position,
                 tally,
+                first_state,
             };
             let result = branch.run_from(start).await;
             branch.finish(result)
@@ -173,7 +196,7 @@ impl<'p> Branch<'p> {
         }
     }
 
-    fn finish(self, result: Result<Option<Output>, Stop>) -> Finished {
+    pub(super) fn finish(self, result: Result<Option<Output>, Stop>) -> Finished {
         Finished {
             result,
             exits_loop: self.position.exits_loop,
@@ -181,6 +204,10 @@ impl<'p> Branch<'p> {
             outputs: Outputs {
                 outer: None,
                 ..Arc::unwrap_or_clone(self.conversation.outputs)
+            },
+            revision: Revision {
+                before: self.first_state,
+                after: self.conversation.state,
             },
             tally: self.tally,
         }
@@ -190,13 +217,14 @@ impl<'p> Branch<'p> {
     pub(super) fn join(&mut self, finished: Finished) -> Result<Option<Output>, Stop> {
         self.conversation.absorb(&finished.outputs);
         self.tally.absorb(finished.tally);
-        finished.result
+        let merged = self.merge_state(&finished.revision);
+        finished.result.and_then(|output| merged.map(|()| output))
     }
 }
 
 impl Finished {
     /// For a task that never finished. Its panic goes on here; otherwise tokio is shutting down.
-    fn lost(failure: JoinError) -> Self {
+    pub(super) fn lost(failure: JoinError) -> Self {
         if let Ok(panic) = failure.try_into_panic() {
             std::panic::resume_unwind(panic);
         }
@@ -204,6 +232,7 @@ impl Finished {
             result: Err(cancelled()),
             exits_loop: false,
             outputs: Outputs::default(),
+            revision: Revision::default(),
             files_known: Vec::new(),
             tally: Tally::default(),
         }

@@ -8,12 +8,17 @@ use serde_json::Value;
 
 use super::Branch;
 use crate::base::Name;
+use crate::base::approval::Decision;
+use crate::base::schema::Schema;
 use crate::base::stop::{Stop, StopKind};
 use crate::budget::limits::OnDepth;
 use crate::conversation::outputs::Output;
+use crate::conversation::quote::{APPROVER, quote};
+use crate::conversation::transcript::Entry;
 use crate::effects::EdgePermit;
 use crate::report::{ChosenBy, Withheld};
 use crate::team::context::Context;
+use crate::team::topology::transfer::REASON;
 use crate::team::topology::{Graph, GraphEdge, fixed, offered};
 
 /// A node's edges in declared order, each with the reason why it is closed, if it is.
@@ -56,6 +61,8 @@ pub(super) struct Choice {
     pub scores: IndexMap<Name, f32>,
     /// What the sender said as it passed control on.
     pub answer: Option<Output>,
+    /// What the person who approved it had to say.
+    pub remark: Option<Arc<str>>,
 }
 
 impl Choice {
@@ -68,7 +75,13 @@ impl Choice {
             payload: None,
             scores: IndexMap::new(),
             answer: None,
+            remark: None,
         })
+    }
+
+    pub(super) fn after(mut self: Box<Self>, approval: Option<&Decision>) -> Box<Self> {
+        self.remark = approval.and_then(Decision::remark).map(Into::into);
+        self
     }
 }
 
@@ -76,8 +89,13 @@ impl Branch<'_> {
     /// The edges that a node's model or router may choose among.
     pub(super) async fn offer(&mut self, id: NodeId) -> Result<Offer, Stop> {
         let mut offer = Offer::default();
-        for (edge, _) in offered(self.plan.graph(), id) {
-            offer.0.push((edge, self.why_closed(edge).await?));
+        for (edge_id, edge) in offered(self.plan.graph(), id) {
+            let closed = if edge.data.rules.is_for_code {
+                Some(Withheld::ForCode)
+            } else {
+                self.why_closed(edge_id).await?
+            };
+            offer.0.push((edge_id, closed));
         }
         if self.is_at_depth_cap() && self.effects.limits().on_depth != Some(OnDepth::Fail) {
             offer.close_all(Withheld::Depth);
@@ -90,15 +108,16 @@ impl Branch<'_> {
         let Some((edge, _)) = fixed(self.plan.graph(), id) else {
             return Ok(None);
         };
-        if self.why_closed(edge).await?.is_some() || !self.use_edge_without_model(edge).await? {
+        if self.why_closed(edge).await?.is_some() {
             return Ok(None);
         }
         let among = Offer(vec![(edge, None)]);
-        Ok(Some(Choice::new(edge, ChosenBy::Fixed, among)))
+        self.use_edge_without_model(Choice::new(edge, ChosenBy::Fixed, among))
+            .await
     }
 
     /// Which of an edge's own rules closes it, if any does.
-    async fn why_closed(&mut self, edge: EdgeId) -> Result<Option<Withheld>, Stop> {
+    pub(super) async fn why_closed(&mut self, edge: EdgeId) -> Result<Option<Withheld>, Stop> {
         let rules = &self.plan.graph().edge(edge).data.rules;
         if let Some(max) = rules.max
             && self.effects.is_used_up(edge, max).await?
@@ -127,12 +146,28 @@ impl Branch<'_> {
         Ok(permit)
     }
 
-    /// Takes one use of a fixed edge or of a router's choice, and says whether that was granted.
-    pub(super) async fn use_edge_without_model(&mut self, edge: EdgeId) -> Result<bool, Stop> {
+    /// Takes one use of a fixed edge or of a router's choice, and gives the choice back if that was granted.
+    pub(super) async fn use_edge_without_model(
+        &mut self,
+        choice: Box<Choice>,
+    ) -> Result<Option<Box<Choice>>, Stop> {
         let context = self.evaluator().step_for_call();
         let no_arguments = Value::Object(serde_json::Map::new());
-        let permit = self.use_edge(edge, &context, &no_arguments).await?;
-        Ok(matches!(permit, EdgePermit::Granted))
+        match self.use_edge(choice.edge, &context, &no_arguments).await? {
+            EdgePermit::Granted(approval) => return Ok(Some(choice.after(approval.as_deref()))),
+            // No model asked for it, so there is no call whose result could say this.
+            EdgePermit::Rejected(decision) if decision.has_reason_for_all() => {
+                let graph = self.plan.graph();
+                let effect = format!(
+                    "Not transferred to {}",
+                    graph.node(graph.edge(choice.edge).to).name
+                );
+                let words = quote(APPROVER, &decision.refusal(&effect));
+                self.conversation.entries.extend(words.map(Entry::note));
+            }
+            EdgePermit::Rejected(_) | EdgePermit::UsedUp => {}
+        }
+        Ok(None)
     }
 
     pub(super) fn is_at_depth_cap(&self) -> bool {
@@ -181,4 +216,16 @@ impl Branch<'_> {
     fn cycle_to(&self, next: NodeId) -> Option<String> {
         self.position.progress.cycle(self.plan.graph(), next)
     }
+}
+
+/// A transfer's arguments without the reason, unless the payload has a field of that name.
+pub(super) fn payload_in(arguments: &Value, schema: &Schema) -> Result<Value, String> {
+    let mut payload = arguments.clone();
+    if let Value::Object(fields) = &mut payload
+        && schema.json["properties"].get(REASON).is_none()
+    {
+        fields.shift_remove(REASON);
+    }
+    schema.check(&payload)?;
+    Ok(payload)
 }

@@ -1,6 +1,6 @@
 //! Panels and orchestrators: children at once, each as soon as those that it waits for are done.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -11,9 +11,11 @@ use serde_json::{Map, Value};
 
 use super::Branch;
 use super::branch::{Finished, Start};
+use super::schedule::{Schedule, after_their_needs};
 use crate::base::content::Part;
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::outputs::Output;
+use crate::conversation::state::{Revision, State};
 use crate::conversation::transcript::{Body, Entry};
 use crate::effects::Siblings;
 use crate::team::topology::{Fan, GraphEdge, Member, OnError, members};
@@ -33,6 +35,7 @@ pub(super) async fn fan_out(
         running: FuturesUnordered::new(),
         waiting: BTreeMap::new(),
         fatal: None,
+        has_changed_state: false,
         branch,
         id,
         fan,
@@ -64,6 +67,7 @@ struct FanOut<'a, 'p> {
     waiting: BTreeMap<usize, Stop>,
     /// The first stop that the parallel cannot carry on past.
     fatal: Option<Stop>,
+    has_changed_state: bool,
 }
 
 impl<'p> FanOut<'_, 'p> {
@@ -96,12 +100,47 @@ impl<'p> FanOut<'_, 'p> {
             return;
         }
         let mut child = self.fork_child(position);
-        match prepare(&mut child, self.children[position].1).await {
-            Ok(Prepared::Runs) => self.spawn(position, child),
-            Ok(Prepared::IsSkipped) => self.skip(position),
+        let prepared = match self.state_after(self.children[position].1.needs.iter().copied()) {
+            Ok(state) => {
+                child.begin_with(state);
+                prepare(&mut child, self.children[position].1).await
+            }
+            Err(stop) => Err(stop),
+        };
+        if let Ok(Prepared::Runs) = prepared {
+            return self.spawn(position, child);
+        }
+
+        // The skills of its templates may have cost money, and changed the state.
+        self.keep(position, child.finish(Ok(None)));
+        match prepared {
+            Ok(_) => self.skip(position),
             Err(stop) if stop.waits() => _ = self.waiting.insert(position, stop),
             Err(stop) => _ = self.fatal.get_or_insert(stop),
         }
+    }
+
+    fn keep(&mut self, position: usize, finished: Finished) {
+        self.has_changed_state |= !finished.revision.is_unchanged();
+        self.finished[position] = Some(finished);
+    }
+
+    /// The parallel's state with the changes of these children, and of those that they waited for.
+    fn state_after(
+        &self,
+        positions: impl DoubleEndedIterator<Item = usize>,
+    ) -> Result<State, Stop> {
+        let mut state = self.branch.conversation.state.clone();
+        if !self.has_changed_state {
+            return Ok(state);
+        }
+        let rules = self.branch.plan.topology.state();
+        for position in after_their_needs(&self.children, positions) {
+            if let Some(finished) = &self.finished[position] {
+                rules.merge_into(&mut state, &finished.revision)?;
+            }
+        }
+        Ok(state)
     }
 
     /// A child's branch, which knows the outputs of the siblings that it waited for and of no other.
@@ -157,7 +196,7 @@ impl<'p> FanOut<'_, 'p> {
             }
             Ok(_) | Err(_) => self.schedule.done(position),
         }
-        self.finished[position] = Some(finished);
+        self.keep(position, finished);
     }
 
     /// Whether a child's stop is one that its siblings would meet too.
@@ -173,11 +212,17 @@ impl<'p> FanOut<'_, 'p> {
 
     /// Takes over the children's work in declared order, and gives each one's output, if the parallel has one.
     fn join_children(&mut self) -> Result<Vec<Option<Output>>, Stop> {
+        match self.state_after(0..self.children.len()) {
+            Ok(state) => self.branch.conversation.state = state,
+            Err(stop) => _ = self.fatal.get_or_insert(stop),
+        }
+
         let mut outputs = Vec::new();
         let mut failures = Vec::new();
         for (position, finished) in std::mem::take(&mut self.finished).into_iter().enumerate() {
             let mut output = None;
-            if let Some(finished) = finished {
+            if let Some(mut finished) = finished {
+                finished.revision = Revision::default();
                 self.branch.position.exits_loop |= finished.exits_loop;
                 match self.branch.join(finished) {
                     Ok(given) => output = given,
@@ -303,41 +348,4 @@ fn is_budget(stop: &Stop) -> bool {
         stop.kind(),
         StopKind::Cost | StopKind::Tokens | StopKind::Calls
     )
-}
-
-/// Which children may start.
-struct Schedule {
-    ready: BTreeSet<usize>,
-    /// For each child, how many of those that it needs are not done.
-    unmet_needs: Vec<usize>,
-    needed_by: Vec<Vec<usize>>,
-}
-
-impl Schedule {
-    fn of(children: &[(&GraphEdge, &Member)]) -> Self {
-        let mut schedule = Self {
-            ready: BTreeSet::new(),
-            unmet_needs: Vec::new(),
-            needed_by: vec![Vec::new(); children.len()],
-        };
-        for (position, (_, member)) in children.iter().enumerate() {
-            schedule.unmet_needs.push(member.needs.len());
-            for &needed in &member.needs {
-                schedule.needed_by[needed].push(position);
-            }
-            if member.needs.is_empty() {
-                schedule.ready.insert(position);
-            }
-        }
-        schedule
-    }
-
-    fn done(&mut self, position: usize) {
-        for &next in &self.needed_by[position] {
-            self.unmet_needs[next] -= 1;
-            if self.unmet_needs[next] == 0 {
-                self.ready.insert(next);
-            }
-        }
-    }
 }

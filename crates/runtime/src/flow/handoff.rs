@@ -25,6 +25,7 @@ impl Branch<'_> {
         let edge = graph.edge(choice.edge);
         let answer = choice.answer.take();
         let handed_back = answer.filter(|_| self.leads_back(edge));
+        let remark = choice.remark.take();
         let record = self.record_of(*choice);
 
         let span = observe::handoff_span(self.effects.telemetry.span(), &record, || Headroom {
@@ -34,7 +35,7 @@ impl Branch<'_> {
             left: self.effects.left(),
         });
         let outer_span = self.effects.telemetry.replace_span(span);
-        let crossed = self.cross(edge, record).await;
+        let crossed = self.cross(edge, record, remark).await;
         let span = self.effects.telemetry.replace_span(outer_span);
 
         match crossed {
@@ -93,7 +94,12 @@ impl Branch<'_> {
         }
     }
 
-    async fn cross(&mut self, edge: &GraphEdge, record: Handoff) -> Result<Arrival, Stop> {
+    async fn cross(
+        &mut self,
+        edge: &GraphEdge,
+        record: Handoff,
+        remark: Option<Arc<str>>,
+    ) -> Result<Arrival, Stop> {
         if self.is_at_depth_cap() {
             let lead = format!("`{}` cannot pass control to `{}`", record.from, record.to);
             return Err(self.depth_stop(&lead, Some(edge.to)));
@@ -108,7 +114,9 @@ impl Branch<'_> {
         if edge.kind == EdgeKind::Chosen {
             self.position.reached = Some(edge.to);
         }
-        self.conversation.entries.push(entry_of(&record, None));
+        self.conversation
+            .entries
+            .push(entry_of(&record, remark.clone(), None));
         self.effects.measure(|take| {
             take(Measurement::Handoff {
                 from: &record.from,
@@ -125,13 +133,18 @@ impl Branch<'_> {
             self.tally.handed_off(record);
         } else {
             self.tally.handed_off(record.clone());
-            arrival.shown = Some(Box::pin(self.narrow(edge, &record)).await?);
+            arrival.shown = Some(Box::pin(self.narrow(edge, &record, remark)).await?);
         }
         Ok(arrival)
     }
 
     /// What an edge's filter and context policy let its target see.
-    async fn narrow(&mut self, edge: &GraphEdge, record: &Handoff) -> Result<Vec<Entry>, Stop> {
+    async fn narrow(
+        &mut self,
+        edge: &GraphEdge,
+        record: &Handoff,
+        remark: Option<Arc<str>>,
+    ) -> Result<Vec<Entry>, Stop> {
         let rules = &edge.data.rules;
         if rules.context != ContextPolicy::Summary {
             let entries = self.conversation.entries.clone();
@@ -152,7 +165,7 @@ impl Branch<'_> {
             // The handoff's entry keeps it, for later turns.
             let entries = &mut self.conversation.entries;
             entries.pop();
-            entries.push(entry_of(record, summary.clone()));
+            entries.push(entry_of(record, remark, summary.clone()));
         }
         Ok(narrowed(
             rules.context,
@@ -198,12 +211,13 @@ impl Branch<'_> {
     }
 }
 
-fn entry_of(record: &Handoff, summary: Option<Arc<str>>) -> Entry {
+fn entry_of(record: &Handoff, remark: Option<Arc<str>>, summary: Option<Arc<str>>) -> Entry {
     Entry::new(Body::Handoff {
         from: record.from.clone(),
         to: record.to.clone(),
         reason: record.reason.clone(),
         payload: record.payload.clone(),
         summary,
+        remark,
     })
 }

@@ -8,16 +8,20 @@
 mod branch;
 mod edges;
 mod fan_out;
+mod guardrails;
 mod handoff;
 mod hosted;
 mod position;
 mod progress;
 mod remote;
 mod router;
+mod schedule;
 mod sequence;
+mod sub_call;
 mod summary;
 mod turn;
 mod walk;
 
 pub(crate) use self::branch::Branch;
+pub(crate) use self::sub_call::run_sub_call;
 pub(crate) use self::walk::Beginning;

@@ -19,14 +19,16 @@ pub(super) async fn ask_remote(
         .iter()
         .flat_map(|entry| &entry.rendered().parts)
         .collect();
-    let invocation = Invocation {
-        tool: client,
-        arguments: serde_json::json!({"parts": parts}),
-        context: branch.evaluator().step_for_call(),
-    };
+    let context = branch.evaluator().step_for_call();
+    let mut invocation = Invocation::new(client, serde_json::json!({"parts": parts}), context);
     let call = ToolCall::new("", client.spec.name(), "{}");
-    let span = branch.effects.telemetry.span().clone();
-    let output = invocation.run(&branch.effects, &call, span).await?;
+    let output = invocation
+        .run(&branch.effects, &call, branch.effects.telemetry.span())
+        .await;
+    invocation
+        .step
+        .hand_over(&mut branch.conversation, &mut branch.tally)?;
+    let output = output?;
 
     let agent = branch.agent().clone();
     if output.is_error {

@@ -31,15 +31,9 @@ pub(super) async fn route(branch: &mut Branch<'_>, id: NodeId) -> Result<Routed,
     if !offer.has_open_edge() {
         return Ok(Routed::ToModel(Ranking::default()));
     }
-    let request = branch.conversation.input.clone();
-    let scores = score_edges(
-        branch.plan,
-        id,
-        request,
-        &mut branch.effects,
-        &mut branch.tally,
-    )
-    .await?;
+    let plan = branch.plan;
+    let request = branch.evaluator().text_for_embedder(plan).await?;
+    let scores = score_edges(plan, id, request, &mut branch.effects, &mut branch.tally).await?;
     let ranking = Ranking::of(&offer, scores);
 
     let mut when_unsure = None;
@@ -61,13 +55,13 @@ pub(super) async fn route(branch: &mut Branch<'_>, id: NodeId) -> Result<Routed,
         if !branch.position.progress.try_take(edge) {
             return Err(branch.circling_stop(graph.edge(edge).to));
         }
-        if branch.use_edge_without_model(edge).await? {
-            let chosen_by = if is_default(edge) {
-                ChosenBy::Unsure
-            } else {
-                ChosenBy::Embedding
-            };
-            let mut choice = Choice::new(edge, chosen_by, offer);
+        let chosen_by = if is_default(edge) {
+            ChosenBy::Unsure
+        } else {
+            ChosenBy::Embedding
+        };
+        let choice = Choice::new(edge, chosen_by, offer.clone());
+        if let Some(mut choice) = branch.use_edge_without_model(choice).await? {
             choice.scores = ranking.scores(graph);
             return Ok(Routed::Chosen(choice));
         }

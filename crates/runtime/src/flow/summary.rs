@@ -10,7 +10,7 @@ use crate::base::stop::{Stop, StopKind};
 use crate::conversation::summary::{SUMMARISE, view_of};
 use crate::conversation::transcript::{Body, Entry};
 use crate::conversation::view::View;
-use crate::effects::{ModelCall, Prompt, RecordedSummary};
+use crate::effects::{Prompt, RecordedSummary};
 use crate::plan::CORRECTIONS;
 use crate::team::topology::OnOverflow;
 
@@ -122,8 +122,8 @@ async fn summarise(
     prompt.is_aside = true;
 
     for _ in 0..=CORRECTIONS {
-        let call = ModelCall::begin(branch.plan, &mut branch.effects, &mut branch.tally);
-        let mut reply = call.ask(&mut prompt).await?;
+        let plan = branch.plan;
+        let mut reply = branch.evaluator().ask_model(plan, &mut prompt).await?;
         keep_findings(branch, &prompt, &mut reply);
         if !reply.text.trim().is_empty() {
             return Ok(reply.text);

@@ -13,14 +13,19 @@ use tracing::Span;
 use super::Branch;
 use super::edges::Choice;
 use super::fan_out::fan_out;
+use super::guardrails::{self, Checked};
 use super::remote::ask_remote;
 use super::sequence::Sequence;
 use super::turn::take_turn;
+use crate::base::Name;
+use crate::base::content::Part;
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::outputs::Output;
-use crate::conversation::transcript::Entry;
+use crate::conversation::transcript::{Body, Entry};
+use crate::effects::GuardrailKeys;
 use crate::observe::{self, Measurement};
 use crate::report::event::DraftOutcome;
+use crate::team::guardrail::Side;
 use crate::team::topology::{Guard, Kind, fixed, offered};
 
 /// Where a run begins.
@@ -29,6 +34,8 @@ pub(crate) struct Beginning {
     pub node: NodeId,
     /// A handoff of an earlier turn led there.
     pub was_handed_to: bool,
+    /// The payload of that handoff still holds.
+    pub keeps_payload: bool,
 }
 
 /// Control arriving at a node.
@@ -68,9 +75,23 @@ impl Branch<'_> {
             return Err(self.depth_stop(lead, None));
         }
 
+        let name = &self.plan.graph().node(beginning.node).name;
+        if guardrails::are_due(self, Side::Input) {
+            Box::pin(self.check_request(name.clone())).await?;
+        }
+        let checks_answer = guardrails::are_due(self, Side::Output);
+        if checks_answer {
+            self.effects.telemetry.hides_text = true;
+            self.position.calls_owed = self.plan.guardrail_calls(Side::Output);
+        }
+
         let mut arrival = Arrival::at(beginning.node);
         if beginning.was_handed_to {
             arrival.shown = Box::pin(self.shown_since_handoff(beginning.node)).await?;
+            arrival.payload = self
+                .conversation
+                .payload_for(name)
+                .filter(|_| beginning.keeps_payload);
         }
 
         match self.walk(arrival).await? {
@@ -81,8 +102,37 @@ impl Branch<'_> {
                 );
                 Err(Stop::new(StopKind::Topology, message))
             }
+            Some(output) if checks_answer => Box::pin(self.check_answer(output)).await.map(Some),
             output => Ok(output),
         }
+    }
+
+    async fn check_request(&mut self, agent: Name) -> Result<(), Stop> {
+        let Some(Body::User { parts }) = self.conversation.entries.last().map(Entry::body) else {
+            return Ok(());
+        };
+        let request = Checked {
+            side: Side::Input,
+            keys: GuardrailKeys::of_request(),
+            agent,
+            parts: parts.clone(),
+        };
+        guardrails::check(self, request).await
+    }
+
+    /// An answer that has not passed, for whatever cause, is kept out of the report with all that led to it.
+    async fn check_answer(&mut self, output: Output) -> Result<Output, Stop> {
+        let answer = Checked {
+            side: Side::Output,
+            keys: GuardrailKeys::of_answer(&self.effects),
+            agent: output.agent.clone(),
+            parts: vec![Part::Text(output.text.clone())],
+        };
+        if let Err(stop) = guardrails::check(self, answer).await {
+            self.conversation.withhold_turn();
+            return Err(stop);
+        }
+        Ok(output)
     }
 
     /// Follows edges from `arrival` until an answer has no fixed edge after it.
@@ -205,6 +255,13 @@ impl Branch<'_> {
         let id = arrival.node;
         let settings = &self.plan.graph().node(id).data;
 
+        let plan = self.plan;
+        if plan.has_hooks
+            && let Some(from) = self.tally.latest().map(|handoff| handoff.from.clone())
+        {
+            Box::pin(self.evaluator().tell_hooks_of_handoff(plan, &from)).await?;
+        }
+
         let input = self.conversation.input.clone();
         self.guard(&settings.input_guards, &input, "input guard")
             .await?;
@@ -250,7 +307,8 @@ impl Branch<'_> {
         Ok(Next::Answer(output))
     }
 
-    /// Makes an answer the node's output, through its `output` and its guards, and adds that to the conversation.
+    /// Makes an answer the node's output, through its `output` and its guards, adds that to the conversation, and
+    /// makes its changes to the state.
     async fn accept(&mut self, id: NodeId, answer: Output) -> Result<Output, Stop> {
         let graph = self.plan.graph();
         let node = graph.node(id);
@@ -288,6 +346,9 @@ impl Branch<'_> {
         let said = Entry::said(author.clone(), output.text.clone());
         self.conversation.entries.push(said);
         self.conversation.keep_output(name.clone(), output.clone());
+        if !node.data.sets.is_empty() {
+            self.evaluator().assign(&node.data.sets)?;
+        }
         Ok(output)
     }
 

@@ -39,7 +39,7 @@ pub mod providers {
 /// Serving a team, and following the runs of other servers.
 pub mod server {
     pub use crate::api::request::{resumed_by, submitted_by};
-    pub use crate::api::runtime::is_dispatching;
+    pub use crate::api::runtime::{is_dispatching, origin_of};
     pub use crate::journal::backend::{Backend, Detail, DrivenBy, Follower};
     pub use crate::team::topology::outline_of;
 }

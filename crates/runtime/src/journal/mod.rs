@@ -21,8 +21,11 @@ use tokio::time::Instant;
 use self::backend::{Lease, Ledger, Write, Written};
 use self::content_store::ContentStore;
 pub use self::format::balance::{StoredBalance, StoredCaps};
+pub(crate) use self::format::code;
 pub(crate) use self::format::limits::StoredLimits;
-pub(crate) use self::format::row::{CallRow, Layout, Record, RecordKind, RequestDigest, Row};
+pub(crate) use self::format::row::{
+    AskedRow, CallRow, Layout, Record, RecordKind, RequestDigest, Row, ToolRow,
+};
 pub use self::format::summary::{
     EdgeUse, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields, summary_of,
 };
@@ -62,12 +65,18 @@ struct State {
     usage_by_model: BTreeMap<String, Usage>,
 }
 
-/// Adds what a row's call used to its model's total.
+/// Adds what a row's call used to its model's total. A tool with a `cost` counts as the model `tool:NAME`.
 fn add_by_model(totals: &mut BTreeMap<String, Usage>, record: &Record) {
-    if let Record::Call(call) = record
-        && call.usage.calls() > 0
-    {
-        *totals.entry(call.model.clone()).or_default() += call.usage;
+    match record {
+        Record::Call(call) if call.usage.calls() > 0 => {
+            *totals.entry(call.model.clone()).or_default() += call.usage
+        }
+        Record::Tool(tool) => {
+            if let Some(fee) = tool.usage {
+                *totals.entry(format!("tool:{}", tool.name)).or_default() += fee;
+            }
+        }
+        _ => {}
     }
 }
 
@@ -169,6 +178,12 @@ impl Journal {
     /// Whether earlier drives got into the branch of these keys.
     pub(crate) fn has_entered(&self, keys: &Key) -> bool {
         self.rows_in_branch(keys).next().is_some()
+    }
+
+    /// Whether earlier drives did anything at a later step of this key's branch.
+    pub(crate) fn has_gone_past(&self, key: &Key) -> bool {
+        self.rows_in_branch(key)
+            .any(|(row, _)| key.is_passed_by(row))
     }
 
     /// For how long earlier drives worked on the steps after `first`, up to `last`.

@@ -92,6 +92,8 @@ pub(crate) struct Submission {
     pub depth: u32,
     /// The aliases for which it brings models of its own, now or in an earlier drive.
     pub own_models: BTreeSet<String>,
+    /// It was stored by a release in which a payload lasted for one turn.
+    pub forgets_payload: bool,
     /// Who submits it this time, which is not stored.
     pub driven_by: DrivenBy,
 }
@@ -112,6 +114,7 @@ impl Submission {
             limits: StoredLimits::of(&self.limits),
             depth: self.depth,
             own_models: self.own_models.clone(),
+            payload_lasts: true,
         };
         let history = StoredHistory::of(&self.history, &mut contents);
         let input = joined(&self.parts);
@@ -164,6 +167,7 @@ impl Submission {
         self.limits = stored.limits.restored(&self.limits, &storage.pools)?;
         self.own_models.extend(stored.own_models.iter().cloned());
         self.depth = stored.depth;
+        self.forgets_payload = !stored.payload_lasts;
         Ok(())
     }
 }

@@ -41,6 +41,20 @@ impl Journal {
         }
     }
 
+    /// The instructions, the names of the tools and the entries of a digest that an earlier drive made.
+    pub(crate) fn asked_in(
+        &self,
+        digest: &RequestDigest,
+    ) -> Result<(String, Vec<String>, Vec<Entry>), Stop> {
+        let contents = &self.state.lock().contents;
+        let tools: Tools = contents.get(&digest.tools)?;
+        Ok((
+            contents.get(&digest.instructions)?,
+            tools.into_keys().collect(),
+            contents.list(&digest.shown)?,
+        ))
+    }
+
     /// Fails, naming the difference, unless the call of row `key` asked the same.
     pub(crate) fn compare(
         &self,

@@ -12,12 +12,15 @@ use serde_json::Value;
 use super::backend::{RunData, StoreError};
 use super::content_store::{ContentStore, damaged};
 use super::format::run::{StoredEnding, StoredRequest, StoredSource};
-use super::{CallRow, Record, Row, add_by_model};
+use super::{CallRow, Record, Row, add_by_model, code};
 use super::{RunStatus, RunSummary};
-use crate::base::approval::{Decision, Pending};
+use crate::base::approval::{Decision, Pending, PendingKind};
+use crate::base::json::{MAX_LEVELS, is_within};
 use crate::base::key::{branch_of, in_order};
+use crate::base::schema::Schema;
 use crate::base::stop::StopKind;
 use crate::base::usage::Usage;
+use crate::conversation::state::Changes;
 use crate::conversation::transcript::Entry;
 use crate::report::{Handoff, Path, Report, ReportFields};
 
@@ -41,6 +44,31 @@ pub struct ApprovalItem {
     #[serde(flatten)]
     pub item: Pending,
     pub decision: Option<Decision>,
+    #[serde(skip)]
+    schema: Option<Arc<Value>>,
+}
+
+impl ApprovalItem {
+    /// Fails, saying why, unless the item can take the arguments that this decision gives.
+    pub fn check_arguments(&self, decision: &Decision) -> Result<(), String> {
+        let Some(arguments) = decision.arguments() else {
+            return Ok(());
+        };
+        if !decision.is_approved() || decision.text().is_some() {
+            return Err("only an approval can give other arguments".into());
+        }
+        if !arguments.is_object() || !is_within(arguments, MAX_LEVELS) {
+            return Err(format!(
+                "they must be a JSON object of at most {MAX_LEVELS} levels"
+            ));
+        }
+        match (&self.schema, self.item.kind()) {
+            (Some(schema), _) => Schema::new(Value::clone(schema)).check(arguments),
+            // Release 93af803 stored no schema. The resume checks them.
+            (None, PendingKind::Tool) => Ok(()),
+            (None, _) => Err("it has none that can be changed".into()),
+        }
+    }
 }
 
 /// One time that a node had control.
@@ -75,9 +103,13 @@ pub enum ActKind {
     Call,
     Tool,
     Approval,
+    /// A question, or a tool that the caller runs.
+    Question,
+    /// Hooks that changed or answered something, or a `set`.
+    Change,
 }
 
-/// A model call, a tool call or an approval.
+/// A model call, a tool call, something that was put to a person, or a change that code made.
 #[derive(Debug, Clone, Serialize)]
 pub struct Act {
     pub kind: ActKind,
@@ -92,6 +124,9 @@ pub struct Act {
     pub is_running: bool,
     pub time_ms: u64,
     pub usage: Option<Usage>,
+    /// What it changed of the state.
+    #[serde(skip_serializing_if = "Changes::is_empty")]
+    pub state: Changes,
 }
 
 impl Timeline {
@@ -153,15 +188,21 @@ impl Timeline {
     pub(crate) fn partial_report(&self) -> ReportFields {
         let summary = &self.summary.0;
         let said = |visit: &TimelineVisit| {
-            let last = visit.acts.last().filter(|act| {
-                act.kind == ActKind::Call
-                    && !act.is_error
-                    && !act.is_running
-                    && act.detail.is_empty()
-            })?;
+            // A hook may have changed the reply, and then the call is not the last.
+            let last = visit
+                .acts
+                .iter()
+                .rfind(|act| act.name != code::SET)
+                .filter(|act| {
+                    act.kind == ActKind::Call
+                        && !act.is_error
+                        && !act.is_running
+                        && act.detail.is_empty()
+                })?;
             Some((visit.agent.clone(), last.text.as_str().into()))
         };
         let by_agent = summary.usage_by_agent.iter();
+        let acts = self.visits.iter().flat_map(|visit| &visit.acts);
         ReportFields {
             agent: summary.path.last().cloned(),
             path: summary.path.clone(),
@@ -171,6 +212,7 @@ impl Timeline {
                 .filter_map(|visit| visit.handoff.clone())
                 .collect(),
             outputs: self.visits.iter().filter_map(said).collect(),
+            state: Changes::from_iter(acts.flat_map(|act| act.state.clone())).into(),
             usage: summary.usage,
             usage_by_agent: by_agent
                 .map(|(agent, usage)| (agent.as_str().into(), *usage))
@@ -196,7 +238,7 @@ impl Timeline {
             .max()
             .unwrap_or(0);
         (fields.usage, fields.usage_by_agent, fields.stop_kind) = Default::default();
-        for visit in self.visits.iter().filter(|visit| visit.usage.calls() > 0) {
+        for visit in self.visits.iter().filter(|visit| !visit.usage.is_nothing()) {
             fields.usage += visit.usage;
             *fields
                 .usage_by_agent
@@ -228,6 +270,24 @@ fn latest_attempts<'a>(keys: impl Iterator<Item = &'a str>) -> HashSet<String> {
         .filter_map(|key| Some((key.split_once('#')?.0, key)))
         .collect();
     by_step.into_values().map(String::from).collect()
+}
+
+/// What hooks did, in words. It is empty if they did nothing, or if the outcome is no hook's.
+fn deed_of_hooks(setting: &str, outcome: &Value) -> String {
+    let answer = &outcome["answered"]["answer"];
+    let text = |of: &Value| of["text"].as_str().unwrap_or_default().to_owned();
+    match setting {
+        code::BEFORE_MODEL | code::BEFORE_TOOL if !answer.is_null() => {
+            format!("answered: {}", text(answer))
+        }
+        code::BEFORE_MODEL if !outcome["changed"].is_null() => "changed the request".into(),
+        code::BEFORE_TOOL if !outcome["changed"].is_null() => {
+            format!("changed the arguments to {}", outcome["changed"])
+        }
+        code::AFTER_MODEL if !outcome.is_null() => format!("changed the reply: {}", text(outcome)),
+        code::AFTER_TOOL if !outcome.is_null() => format!("changed the result: {}", text(outcome)),
+        _ => String::new(),
+    }
 }
 
 impl Reader {
@@ -277,10 +337,11 @@ impl Reader {
             is_running: false,
             time_ms: row.took,
             usage: None,
+            state: Changes::new(),
         };
         let has_no_outcome = match &row.event {
             Record::Call(call) => call.reply.is_none() && call.error.is_none(),
-            Record::Tool { output, .. } => output.is_none(),
+            Record::Tool(tool) => tool.output.is_none(),
             _ => false,
         };
         let mut act = match row.event {
@@ -307,19 +368,26 @@ impl Reader {
                     ..act(ActKind::Call, &call.model, detail, outcome)
                 }
             }
-            Record::Tool {
-                name,
-                arguments,
-                output,
-            } => {
-                let outcome = match output {
+            Record::Tool(tool) => {
+                self.charge(at, tool.usage.unwrap_or_default());
+                let outcome = match tool.output {
                     Some(output) if output.is_error => Err(output.text.to_string()),
                     Some(output) => Ok(output.text.to_string()),
                     None => Err("Nobody knows whether it took effect.".into()),
                 };
-                act(ActKind::Tool, &name, arguments, outcome)
+                Act {
+                    usage: tool.usage,
+                    state: tool.state,
+                    ..act(ActKind::Tool, &tool.name, tool.arguments, outcome)
+                }
             }
-            Record::Asked(pending) => {
+            Record::Asked(asked) => {
+                let pending = asked.pending;
+                let (kind, awaited) = if pending.kind().wants_answer() {
+                    (ActKind::Question, "an answer")
+                } else {
+                    (ActKind::Approval, "a decision")
+                };
                 let decision = self.decisions.remove(pending.id());
                 let outcome = match &decision {
                     Some(decision) if decision.is_approved() => Ok(decision.to_string()),
@@ -327,10 +395,10 @@ impl Reader {
                     None if self.timeline.summary.stop_kind() == Some(StopKind::Cancelled) => {
                         Ok("was not decided before the run was cancelled".into())
                     }
-                    None => Ok(format!("awaits a decision, as item {}", pending.id())),
+                    None => Ok(format!("awaits {awaited}, as item {}", pending.id())),
                 };
                 let act = act(
-                    ActKind::Approval,
+                    kind,
                     pending.name(),
                     pending.arguments().to_string(),
                     outcome,
@@ -338,12 +406,25 @@ impl Reader {
                 self.timeline.approvals.push(ApprovalItem {
                     item: pending,
                     decision,
+                    schema: asked.schema,
                 });
                 act
             }
-            Record::Visit { .. } | Record::Decided { .. } | Record::Abandoned(_) => {
-                return Ok(());
+            Record::Decided {
+                setting,
+                outcome,
+                state,
+            } => {
+                let deed = deed_of_hooks(&setting, &outcome);
+                if deed.is_empty() && state.is_empty() {
+                    return Ok(());
+                }
+                Act {
+                    state,
+                    ..act(ActKind::Change, &setting, String::new(), Ok(deed))
+                }
             }
+            Record::Visit { .. } | Record::Abandoned(_) => return Ok(()),
         };
         if has_no_outcome && self.in_flight.contains(key) {
             act.is_running = true;
@@ -354,22 +435,27 @@ impl Reader {
         Ok(())
     }
 
-    fn called(
-        &mut self,
-        at: usize,
-        call: &CallRow,
-        contents: &ContentStore,
-    ) -> Result<(), StoreError> {
+    /// Puts usage down to the visit at this position, and to the handoff that led there.
+    fn charge(&mut self, at: usize, usage: Usage) {
         let visits = &mut self.timeline.visits;
         let leg = self
             .open
             .iter()
             .rfind(|(_, open)| visits[*open].handoff.is_some());
         if let Some(handoff) = leg.and_then(|(_, open)| visits[*open].handoff.as_mut()) {
-            handoff.usage += call.usage;
+            handoff.usage += usage;
         }
-        let visit = &mut visits[at];
-        visit.usage += call.usage;
+        visits[at].usage += usage;
+    }
+
+    fn called(
+        &mut self,
+        at: usize,
+        call: &CallRow,
+        contents: &ContentStore,
+    ) -> Result<(), StoreError> {
+        self.charge(at, call.usage);
+        let visit = &mut self.timeline.visits[at];
         if visit.instructions.is_none() {
             visit.instructions = Some(contents.get(&call.digest.instructions)?);
             let (link, entries) =

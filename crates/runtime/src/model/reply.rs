@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::content::Media;
+use crate::base::json::with_strings_edited;
 use crate::base::tokens::Tokens;
 
 const MAX_CITATIONS: usize = 200;
@@ -151,6 +152,14 @@ impl Reply {
     pub fn with_artefact(mut self, name: &str, bytes: impl AsRef<[u8]>) -> Self {
         self.files.push(Media::file(name, bytes.as_ref()));
         self
+    }
+
+    /// Replaces its text, and each string in its calls' arguments.
+    pub fn edit_text(&mut self, mut edit: impl FnMut(&str) -> String) {
+        self.text = edit(&self.text).into();
+        for call in &mut self.calls {
+            call.arguments = with_strings_edited(&call.arguments, &mut edit);
+        }
     }
 
     /// The sources that it cites.

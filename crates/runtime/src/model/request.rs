@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::ToolCall;
 use crate::base::Name;
 use crate::base::content::Part;
+use crate::base::json::with_strings_edited;
 use crate::model::ToolSpec;
 
 /// One call to a model.
@@ -52,6 +53,69 @@ pub(crate) struct Sampling {
 }
 
 impl ModelRequest {
+    /// A request for up to 1,024 tokens, from an agent named `agent`, to test a model or a hook with.
+    pub fn new(system: impl AsRef<str>, messages: impl IntoIterator<Item = Message>) -> Self {
+        Self {
+            agent: "agent".into(),
+            system: system.as_ref().into(),
+            messages: messages.into_iter().collect(),
+            tools: Vec::new(),
+            hosted: Vec::new(),
+            tool_required: false,
+            output_schema: None,
+            max_output_tokens: 1024,
+            sampling: Sampling::default(),
+            reuse: Reuse::Nothing,
+        }
+    }
+
+    /// The same with these tools on offer. A hook can only take tools away: the runtime ignores any that it adds.
+    pub fn with_tools(self, tools: impl IntoIterator<Item = ToolSpec>) -> Self {
+        Self {
+            tools: tools.into_iter().collect(),
+            ..self
+        }
+    }
+
+    /// Replaces the system message.
+    pub fn set_system(&mut self, system: impl AsRef<str>) {
+        self.system = system.as_ref().into();
+    }
+
+    /// The messages, to add to or take from.
+    pub fn messages_mut(&mut self) -> &mut Vec<Message> {
+        &mut self.messages
+    }
+
+    /// Keeps on offer only the tools and transfers that pass.
+    pub fn retain_tools(&mut self, is_kept: impl FnMut(&ToolSpec) -> bool) {
+        self.tools.retain(is_kept);
+    }
+
+    /// Replaces each text: the system message, what was said, each string in a call's arguments, and each result.
+    pub fn edit_text(&mut self, mut edit: impl FnMut(&str) -> String) {
+        self.system = edit(&self.system).into();
+        for message in &mut self.messages {
+            match message {
+                Message::User(parts) => {
+                    for part in parts {
+                        if let Part::Text(text) = part {
+                            *text = edit(text).into();
+                        }
+                    }
+                }
+                Message::Assistant(round) => {
+                    let round = Arc::make_mut(round);
+                    round.text = edit(&round.text).into();
+                    for tool in &mut round.tools {
+                        tool.call.arguments = with_strings_edited(&tool.call.arguments, &mut edit);
+                        tool.result = edit(&tool.result).into();
+                    }
+                }
+            }
+        }
+    }
+
     /// The agent that is speaking.
     pub fn agent(&self) -> &str {
         &self.agent
@@ -137,6 +201,29 @@ pub enum Message {
     Assistant(Arc<Round>),
 }
 
+impl Message {
+    /// The user's words.
+    pub fn user(text: impl AsRef<str>) -> Self {
+        Self::User(vec![Part::text(text)])
+    }
+
+    /// A reply of the agent, with each call that it made and what that gave.
+    pub fn assistant(
+        text: impl AsRef<str>,
+        calls: impl IntoIterator<Item = (ToolCall, String)>,
+    ) -> Self {
+        let used = |(call, result): (ToolCall, String)| ToolUse {
+            call,
+            result: result.into(),
+            is_error: false,
+            control: false,
+            parts: Box::default(),
+        };
+        let tools = calls.into_iter().map(used).collect();
+        Self::Assistant(Arc::new(Round::new(text.as_ref().into(), tools)))
+    }
+}
+
 /// One reply of an agent, with the result of every tool that it called.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Round {
@@ -188,6 +275,9 @@ pub struct ToolUse {
     /// The runtime answered it, as it does a transfer or a refused call. Other agents are not shown these.
     #[serde(default)]
     pub(crate) control: bool,
+    /// The images and documents of its result. A request has them in a user's message after the round.
+    #[serde(default, skip_serializing_if = "<[Part]>::is_empty")]
+    pub(crate) parts: Box<[Part]>,
 }
 
 impl ToolUse {

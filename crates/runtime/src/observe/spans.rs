@@ -204,6 +204,30 @@ pub(crate) fn record_history(span: &Span, shown: &[Entry]) {
     }
 }
 
+/// One guardrail checks a request or an answer. `agent` is nothing for a closure.
+pub(crate) fn guardrail_span(parent: &Span, side: &str, agent: Option<&str>) -> Span {
+    info_span!(
+        target: TARGET, parent: parent, "guardrail",
+        otel.name = format!("guardrail {}", agent.unwrap_or(side)),
+        handoff.guardrail.side = side,
+        handoff.guardrail.blocked = Empty,
+    )
+}
+
+pub(crate) fn end_guardrail(span: &Span, has_blocked: bool) {
+    span.record("handoff.guardrail.blocked", has_blocked);
+}
+
+/// The hooks at one point run. `point` is the name of their method.
+pub(crate) fn hooks_span(parent: &Span, point: &str) -> Span {
+    info_span!(
+        target: TARGET, parent: parent, "hooks",
+        otel.name = format!("hooks {point}"),
+        error.type = Empty,
+        otel.status_description = Empty,
+    )
+}
+
 /// A call waits for others' holds on this budget to be settled.
 pub(crate) fn wait_span(parent: &Span, scope: &Scope) -> Span {
     info_span!(target: TARGET, parent: parent, "wait for budget", handoff.scope = %scope)
@@ -348,7 +372,7 @@ pub(crate) fn end_call(
 }
 
 pub(crate) fn record_usage(span: &Span, usage: &Usage) {
-    if span.is_disabled() || usage.calls() == 0 {
+    if span.is_disabled() || usage.is_nothing() {
         return;
     }
     span.record("gen_ai.usage.input_tokens", count(usage.input_tokens()));
@@ -382,6 +406,8 @@ pub(crate) fn tool_span(
         gen_ai.transfer.target.name = transfer.map(|(target, _)| target),
         gen_ai.transfer.mode = transfer.map(|(_, returns)| if returns { "return_to_caller" } else { "pass_control" }),
         mcp.method.name = Empty,
+        handoff.cost_usd = Empty,
+        handoff.usage.estimated = Empty,
         gen_ai.tool.call.arguments = Empty,
         gen_ai.tool.call.result = Empty,
         error.type = Empty,

@@ -24,6 +24,8 @@ pub(crate) struct Telemetry {
     has_draft: bool,
     /// Nothing can follow what the model is writing.
     pub writes_answer: bool,
+    /// No text is shown, here or in any branch under this one, since a guardrail has yet to pass it or is writing it.
+    pub hides_text: bool,
 }
 
 impl Telemetry {
@@ -35,6 +37,7 @@ impl Telemetry {
             agent: Name::default(),
             has_draft: false,
             writes_answer: false,
+            hides_text: false,
         }
     }
 
@@ -46,6 +49,7 @@ impl Telemetry {
         Self {
             visit: self.visit,
             agent: self.agent.clone(),
+            hides_text: self.hides_text,
             ..Self::new(self.span.clone(), self.events.clone())
         }
     }
@@ -88,6 +92,9 @@ impl Telemetry {
 
     /// Passes on text while a model writes it. Call [`Self::note_draft`] when the call is over.
     pub(crate) fn stream(&self, text: &str) {
+        if self.hides_text {
+            return;
+        }
         self.emit(|| Event::Text {
             visit: self.visit,
             agent: self.agent.clone(),
@@ -97,7 +104,7 @@ impl Telemetry {
     }
 
     pub(crate) fn note_draft(&mut self) {
-        self.has_draft = true;
+        self.has_draft = !self.hides_text;
     }
 
     /// Adds text to the draft.

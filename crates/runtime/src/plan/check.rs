@@ -72,9 +72,9 @@ impl Plan {
         for skill in self.topology.skills() {
             add(skill.tool.ready(), &|| place(["skills", skill.spec.name()]));
         }
-        if let (Some(agent), None) = (self.topology.asks_approval(), &self.storage) {
+        if let (Some((agent, awaited)), None) = (self.topology.first_pause(), &self.storage) {
             let message = format!(
-                "`{agent}` can pause for approval, and there is no store to keep a paused run in"
+                "`{agent}` can pause for {awaited}, and there is no store to keep a paused run in"
             );
             problems.push(Place::agent(agent).error(
                 message,

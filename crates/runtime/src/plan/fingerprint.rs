@@ -6,8 +6,10 @@ use crate::base::digest::digest;
 use crate::budget::limits::Limits;
 use crate::journal::StoredLimits;
 use crate::plan::Plan;
+use crate::team::guardrail::{Check, Side};
+use crate::team::state::Assignments;
 use crate::team::template::{Computed, Template};
-use crate::team::topology::{GraphEdge, Instructions, Kind, Node};
+use crate::team::topology::{GraphEdge, Instructions, Kind, Node, Topology};
 
 /// A closure can only be seen to be there.
 fn computed<T>(computed: Option<&Computed<T>>) -> Value {
@@ -105,33 +107,84 @@ fn edge(edge: &GraphEdge) -> Value {
     ])
 }
 
+/// It is empty for a team that has none of these, so that team's workers of release 93af803 and of this one agree.
+fn state_and_guardrails(topology: &Topology) -> Vec<Value> {
+    let sets = |sets: &Assignments| {
+        let names = Vec::from_iter(sets.0.iter().map(|(name, _)| name));
+        json!([
+            names,
+            Vec::from_iter(sets.templates().map(Template::source))
+        ])
+    };
+    let mut seen = Vec::from_iter(
+        topology
+            .state()
+            .first
+            .values()
+            .iter()
+            .map(|pair| json!(pair)),
+    );
+    for (_, node) in topology.graph().nodes() {
+        if !node.data.sets.is_empty() {
+            seen.push(json!([node.name, sets(&node.data.sets)]));
+        }
+        for tool in node
+            .data
+            .tools
+            .iter()
+            .filter(|tool| tool.cost.is_some() || !tool.sets.is_empty())
+        {
+            seen.push(json!([
+                node.name,
+                tool.spec.name(),
+                tool.cost,
+                sets(&tool.sets)
+            ]));
+        }
+    }
+    for side in Side::BOTH {
+        for guardrail in topology.guardrails().on(side) {
+            seen.push(match &guardrail.check {
+                Check::Closure(_) => json!([side.as_str(), "closure"]),
+                Check::Agent { name, block } => json!([side.as_str(), name, computed(Some(block))]),
+            });
+        }
+    }
+    seen
+}
+
 impl Plan {
     /// Of a file, all but its models. Of a topology built in Rust, all that can be seen of it, and its limits.
     pub(crate) fn fingerprint(&self) -> String {
-        let described = || match self
-            .origin
-            .as_ref()
-            .and_then(|origin| origin["copy"].as_object())
-        {
-            Some(file) => file
-                .iter()
-                .filter(|(key, _)| *key != "models")
-                .map(|section| json!(section))
-                .collect(),
-            None => {
-                let graph = self.graph();
-                let nodes = graph.nodes().map(|(id, own)| {
-                    json!([
-                        node(own),
-                        Vec::from_iter(graph.edges_from(id).map(|(_, own)| edge(own)))
-                    ])
-                });
-                json!([
-                    self.topology.name(),
-                    self.topology.outline(),
-                    limits(&self.limits),
-                    Vec::from_iter(nodes)
-                ])
+        let described = || -> Value {
+            match self
+                .origin
+                .as_ref()
+                .and_then(|origin| origin["copy"].as_object())
+            {
+                Some(file) => file
+                    .iter()
+                    .filter(|(key, _)| *key != "models")
+                    .map(|section| json!(section))
+                    .collect(),
+                None => {
+                    let graph = self.graph();
+                    let nodes = graph.nodes().map(|(id, own)| {
+                        json!([
+                            node(own),
+                            Vec::from_iter(graph.edges_from(id).map(|(_, own)| edge(own)))
+                        ])
+                    });
+                    let team = [
+                        json!(self.topology.name()),
+                        json!(self.topology.outline()),
+                        limits(&self.limits),
+                        nodes.collect(),
+                    ];
+                    team.into_iter()
+                        .chain(state_and_guardrails(&self.topology))
+                        .collect()
+                }
             }
         };
         self.fingerprint

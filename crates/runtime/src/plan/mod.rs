@@ -25,6 +25,8 @@ use crate::model::embedder::DynEmbedder;
 use crate::model::rate_limiter::RateLimiter;
 use crate::routing::index::Index;
 use crate::team::context::Deps;
+use crate::team::guardrail::Side;
+use crate::team::hook::{DynHook, Hooks};
 use crate::team::structure::{Counting, calls_from};
 use crate::team::topology::{Graph, Instructions, Node, OnOverflow, Topology, fixed, offered};
 
@@ -34,6 +36,8 @@ pub(crate) const EMBEDDER_ALIAS: &str = "(embedder)";
 const SUMMARY_ALIAS: &str = "summary";
 /// How often in a row a model is told what was wrong with its reply.
 pub(crate) const CORRECTIONS: u32 = 2;
+/// The most calls of one reply that run.
+pub(crate) const MAX_CALLS_A_REPLY: usize = 128;
 const SPARE_DEPTH: u32 = 10;
 const SPARE_CALLS: u64 = 100;
 
@@ -49,6 +53,7 @@ pub(crate) struct Settings {
     pub vector_cache: Option<PathBuf>,
     pub limits: Limits,
     pub deps: Deps,
+    pub hooks: Hooks,
     pub store: Option<Arc<dyn Backend>>,
     /// Whatever it takes to build the runtime again, such as a file.
     pub origin: Option<Arc<Value>>,
@@ -68,6 +73,8 @@ pub(crate) struct Plan {
     pub storage: Option<Storage>,
     pub origin: Option<Arc<Value>>,
     pub deps: Deps,
+    /// Whether any node has one.
+    pub has_hooks: bool,
     pub fingerprint: OnceLock<String>,
     /// It has been said that holds keep calls from running together, which is said once.
     pub has_told_of_crowding: Arc<AtomicBool>,
@@ -115,6 +122,8 @@ pub(crate) struct PlannedNode {
     pub implied_calls: u64,
     /// Those of them that no agent can avoid.
     pub forced_calls: u64,
+    /// The runtime's, and then its own.
+    hooks: Hooks,
     /// What its edges are scored against, once they have been.
     pub index: OnceLock<Arc<Index>>,
     /// The run that is building that index has this.
@@ -142,6 +151,7 @@ impl Plan {
             vector_cache,
             limits,
             deps,
+            hooks,
             store,
             origin,
         } = settings;
@@ -169,19 +179,29 @@ impl Plan {
             },
             implied_calls: implied[id.index()],
             forced_calls: forced[id.index()],
+            hooks: [&hooks[..], &node.data.hooks].concat(),
             index: OnceLock::new(),
             index_builder: tokio::sync::Mutex::default(),
         });
+        let nodes: Arc<[PlannedNode]> = nodes.collect();
+        let of_guardrails = topology
+            .guardrails()
+            .agents()
+            .filter_map(|name| graph.find(name));
+        let spare_calls = of_guardrails
+            .map(|id| implied[id.index()])
+            .fold(SPARE_CALLS, u64::saturating_add);
         let mut plan = Self {
             models: models.collect(),
-            nodes: nodes.collect(),
+            has_hooks: nodes.iter().any(|node| !node.hooks.is_empty()),
+            nodes,
             embedder,
             vector_cache,
             default_depth: graph.natural_depth() + SPARE_DEPTH,
             default_calls: implied
                 .iter()
                 .max()
-                .map_or(0, |calls| calls.saturating_add(SPARE_CALLS)),
+                .map_or(0, |calls| calls.saturating_add(spare_calls)),
             storage: store.map(|store| Storage::new(store, &topology, &limits, origin.as_deref())),
             origin,
             deps,
@@ -219,6 +239,30 @@ impl Plan {
 
     pub(crate) fn alias(&self, alias: &str) -> Option<usize> {
         self.models.iter().position(|model| model.alias == alias)
+    }
+
+    /// The hooks around the calls of the node of this name.
+    pub(crate) fn hooks_of(&self, agent: &str) -> &[Arc<dyn DynHook>] {
+        if self.has_hooks
+            && let Some(id) = self.graph().find(agent)
+        {
+            return &self.nodes[id.index()].hooks;
+        }
+        &[]
+    }
+
+    /// The agents of the guardrails on one side, in order.
+    pub(crate) fn guardrail_agents(&self, side: Side) -> impl Iterator<Item = NodeId> {
+        let guardrails = self.topology.guardrails().on(side).iter();
+        guardrails.filter_map(|guardrail| self.graph().find(guardrail.agent_name()?))
+    }
+
+    /// The calls that they cannot avoid.
+    pub(crate) fn guardrail_calls(&self, side: Side) -> u64 {
+        let calls = self
+            .guardrail_agents(side)
+            .map(|id| self.nodes[id.index()].forced_calls);
+        calls.fold(0, u64::saturating_add)
     }
 
     /// The limits of a run whose request sets these. Depth and calls are always capped.

@@ -93,6 +93,7 @@ impl Plan {
             storage: self.storage.clone(),
             origin: self.origin.clone(),
             deps: self.deps.clone(),
+            has_hooks: self.has_hooks,
             fingerprint: OnceLock::new(),
             has_told_of_crowding: self.has_told_of_crowding.clone(),
             visitors: Visitors::default(),

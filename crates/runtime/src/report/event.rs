@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::ser::SerializeStruct;
+use serde::{Serialize, Serializer};
+
 use crate::base::stop::{Scope, StopKind};
 use crate::report::RunError;
 use crate::report::{Handoff, Report};
 
 /// What became of streamed text.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DraftOutcome {
     /// It is the run's answer, and nothing follows. A run can also end with no such draft: the report has the answer.
@@ -22,7 +26,11 @@ pub enum DraftOutcome {
 /// One thing that happened in a run. Every start has its end, and [`Event::Finished`] comes last.
 ///
 /// `visit` numbers each time that an agent gets control, which tells apart the events of concurrent agents.
-#[derive(Debug, Clone)]
+///
+/// It serialises to an object with its fields, and its name as `type`, as in `agent_started`. A wait is `wait_s`, in
+/// seconds, and an ending is its `report`.
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the variants' docs cover their fields")]
 pub enum Event {
@@ -84,6 +92,7 @@ pub enum Event {
         agent: Arc<str>,
         model: String,
         error: String,
+        #[serde(rename = "wait_s", serialize_with = "in_seconds")]
         wait: Duration,
     },
     /// Spend passed the share of a cap set with [`Limits::warn_at`](crate::Limits::warn_at).
@@ -97,5 +106,19 @@ pub enum Event {
     #[non_exhaustive]
     AgentFinished { visit: u32, agent: Arc<str> },
     /// The run ended, with what awaiting it would have given.
+    #[serde(serialize_with = "as_report")]
     Finished(Result<Report, RunError>),
+}
+
+fn in_seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(time.as_secs_f64())
+}
+
+fn as_report<S: Serializer>(
+    ending: &Result<Report, RunError>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let mut fields = serializer.serialize_struct("Finished", 1)?;
+    fields.serialize_field("report", ending.as_ref().unwrap_or_else(RunError::report))?;
+    fields.end()
 }

@@ -24,6 +24,8 @@ pub enum ChosenBy {
     Unsure,
     /// Nothing did: it is the source's fixed edge.
     Fixed,
+    /// A tool or a hook of the source, as a sub-call.
+    Code,
 }
 
 impl ChosenBy {
@@ -35,6 +37,7 @@ impl ChosenBy {
             Self::Shortlist => "shortlist",
             Self::Unsure => "unsure",
             Self::Fixed => "fixed",
+            Self::Code => "code",
         }
     }
 }
@@ -52,6 +55,8 @@ pub enum Withheld {
     Depth,
     /// The run was landing softly.
     SoftLanding,
+    /// Only a tool or a hook takes it.
+    ForCode,
 }
 
 impl Withheld {
@@ -62,6 +67,7 @@ impl Withheld {
             Self::Max => "max",
             Self::Depth => "depth",
             Self::SoftLanding => "soft_landing",
+            Self::ForCode => "for_code",
         }
     }
 }

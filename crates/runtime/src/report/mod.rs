@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::error::RunError;
 pub use self::handoff::{ChosenBy, Handoff, Withheld};
@@ -22,6 +22,7 @@ use crate::base::content::Media;
 use crate::base::money::Usd;
 use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
+use crate::conversation::state::State;
 use crate::conversation::transcript::History;
 use crate::model::Citation;
 
@@ -36,7 +37,7 @@ pub enum Status {
     Stopped,
     /// Something went wrong.
     Failed,
-    /// It awaits a decision on what is [`Report::pending`].
+    /// It awaits a decision or an answer on what is [`Report::pending`].
     Paused,
 }
 
@@ -92,6 +93,8 @@ impl fmt::Display for Path {
 }
 
 /// What a run did. It serialises to what `handoff run --json` prints. Cloning is cheap.
+///
+/// That can be read back, but for [`Report::artefacts`] and [`Report::turn`], whose content it lacks.
 #[derive(Debug, Clone, Serialize)]
 #[serde(transparent)]
 pub struct Report(pub(crate) Arc<ReportFields>);
@@ -106,6 +109,8 @@ pub(crate) struct ReportFields {
     pub path: Path,
     pub handoffs: Vec<Handoff>,
     pub outputs: IndexMap<Name, Arc<str>>,
+    #[serde(default)]
+    pub state: State,
     pub usage: Usage,
     pub usage_by_agent: IndexMap<Name, Usage>,
     pub degraded: Vec<StopKind>,
@@ -133,6 +138,7 @@ impl ReportFields {
             path: Path::default(),
             handoffs: Vec::new(),
             outputs: IndexMap::new(),
+            state: State::default(),
             usage: Usage::default(),
             usage_by_agent: IndexMap::new(),
             degraded: Vec::new(),
@@ -144,6 +150,15 @@ impl ReportFields {
             turn: History::new(),
             priced: Usd::ZERO,
         }
+    }
+}
+
+impl<'de> Deserialize<'de> for Report {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut fields = ReportFields::deserialize(deserializer)?;
+        let of_agents = || fields.usage_by_agent.values().filter_map(Usage::cost).sum();
+        fields.priced = fields.usage.cost().unwrap_or_else(of_agents);
+        Ok(Self(Arc::new(fields)))
     }
 }
 
@@ -219,6 +234,13 @@ impl Report {
         self.0.outputs.get(name).map(|text| &**text)
     }
 
+    /// The state of this name as the run left it, however that ended. One that has never been set is JSON's `null`.
+    ///
+    /// It fails if the value is no `T`.
+    pub fn state<T: DeserializeOwned>(&self, name: &str) -> Result<T, serde_json::Error> {
+        T::deserialize(self.0.state.get(name))
+    }
+
     /// The files that tools made, however the run ended.
     pub fn artefacts(&self) -> &[Media] {
         &self.0.artefacts
@@ -242,7 +264,7 @@ impl Report {
             .map(|(name, usage)| (&**name, *usage))
     }
 
-    /// The money spent on models that have a price. [`Usage::cost`] tells whether that is all of it.
+    /// The money spent on tools, and on models that have a price. [`Usage::cost`] tells whether that is all of it.
     pub fn cost(&self) -> Usd {
         self.0.priced
     }
@@ -257,7 +279,7 @@ impl Report {
         &self.0.errors
     }
 
-    /// What awaits a decision.
+    /// What awaits a decision or an answer.
     pub fn pending(&self) -> &[Pending] {
         &self.0.pending
     }
@@ -267,7 +289,7 @@ impl Report {
         self.0.stop.as_ref()
     }
 
-    /// This turn's new entries and the agent that speaks next, for [`History::append`].
+    /// This turn's new entries, the state and the agent that speaks next, for [`History::append`].
     pub fn turn(&self) -> &History {
         &self.0.turn
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::context::Context;
-use super::template::{Rendering, Template, is_true};
+use super::template::{Locals, Rendering, Template, is_true};
 
 type Test = Arc<dyn Fn(&Context, &Value) -> bool + Send + Sync>;
 
@@ -38,7 +38,11 @@ impl Approval {
                 catch_unwind(AssertUnwindSafe(|| test(context, arguments))).unwrap_or(true)
             }
             Self::Template(template) => {
-                match template.render_for(context, "approval", &[], Some(arguments)) {
+                let locals = Locals {
+                    arguments: Some(arguments),
+                    result: None,
+                };
+                match template.render_with(context, "approval", &[], locals) {
                     Ok(Rendering::Done(text)) => is_true(&text),
                     _ => true,
                 }

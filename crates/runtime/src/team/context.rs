@@ -5,14 +5,19 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::base::Name;
+use crate::base::amount::Totals;
 use crate::base::content::Media;
 use crate::base::error::BoxError;
 use crate::base::key::Key;
+use crate::budget::Account;
 use crate::conversation::outputs::Outputs;
+use crate::conversation::state::State;
+use crate::team::scratch::Scratch;
 use crate::team::topology::Topology;
 
 pub(crate) type Deps = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
@@ -42,9 +47,13 @@ pub(crate) struct RunFacts {
     pub owner: Option<Name>,
     pub session: Option<Name>,
     pub labels: BTreeMap<String, String>,
+    /// The whole run's books.
+    pub account: Arc<Account>,
 }
 
-/// What a tool, a guard or a closure can see of its run. The model sees none of it. Cloning is cheap.
+/// What a tool, a hook, a guard or a closure can see of its run. The model sees none of it. Cloning is cheap.
+///
+/// [`TestContext`](crate::testing::TestContext) builds one for a test.
 #[derive(Clone)]
 pub struct Context {
     pub(crate) run: Arc<RunFacts>,
@@ -55,6 +64,10 @@ pub struct Context {
     pub(crate) outputs: Arc<Outputs>,
     pub(crate) iteration: u32,
     pub(crate) depth: u32,
+    /// The state when this step began.
+    pub(crate) state: State,
+    /// Only a tool or a hook has one.
+    pub(crate) scratch: Option<Arc<Scratch>>,
 }
 
 impl Context {
@@ -95,6 +108,81 @@ impl Context {
         self.run.owner.as_deref()
     }
 
+    /// The session that the run is a turn of.
+    pub fn session(&self) -> Option<&str> {
+        self.run.session.as_deref()
+    }
+
+    /// What the whole run has spent so far, without the calls that are in flight.
+    pub fn spent(&self) -> Totals {
+        Totals(self.run.account.spent())
+    }
+
+    /// The state of this name. One that has never been set is JSON's `null`, which an `Option` reads as `None`.
+    ///
+    /// It fails if the value is no `T`.
+    pub fn state<T: DeserializeOwned>(&self, name: &str) -> Result<T, BoxError> {
+        let state = self
+            .scratch
+            .as_ref()
+            .map_or_else(|| self.state.clone(), |scratch| scratch.state());
+        T::deserialize(state.get(name)).map_err(|error| {
+            let fault = if state.values().contains_key(name) {
+                error.to_string()
+            } else {
+                "it has not been set".into()
+            };
+            format!("the state `{name}` is no `{}`: {fault}", type_name::<T>()).into()
+        })
+    }
+
+    /// Sets the state of this name. The change is journaled with the tool's result, even an error, or with what the hook did.
+    ///
+    /// It fails outside a tool or a hook, and if all the state would be over 1 MiB of JSON or 64 levels deep.
+    pub fn set_state(&self, name: &str, value: impl Serialize) -> Result<(), BoxError> {
+        let scratch = self
+            .scratch
+            .as_ref()
+            .ok_or("only a tool or a hook can change the state")?;
+        Ok(scratch.set(name, serde_json::to_value(value)?)?)
+    }
+
+    /// Reads the state of this name, which is `T::default()` while it is null, lets `update` change it, and sets it.
+    pub fn update_state<T, R>(
+        &self,
+        name: &str,
+        update: impl FnOnce(&mut T) -> R,
+    ) -> Result<R, BoxError>
+    where
+        T: Serialize + DeserializeOwned + Default,
+    {
+        let mut value = self.state::<Option<T>>(name)?.unwrap_or_default();
+        let returned = update(&mut value);
+        self.set_state(name, value)?;
+        Ok(returned)
+    }
+
+    /// From a tool or a hook, runs one of this agent's delegates on `input` alone, and gives its answer.
+    ///
+    /// Several run at once if they are asked for before any is awaited, and their answers come in that order. It fails if
+    /// there is no such edge, or the edge is closed or rejected. Where the edge has a payload, `input` is that, in JSON.
+    /// If the delegate stops, at a cap or for any other cause, the run stops, and the tool or hook is cut off there.
+    pub fn delegate<I: Into<String>>(
+        &self,
+        agent: &str,
+        input: I,
+    ) -> impl Future<Output = Result<String, BoxError>> + Send + use<I> {
+        let answer = self
+            .scratch
+            .as_ref()
+            .map(|scratch| scratch.request(agent, input.into()));
+        async {
+            Ok(answer
+                .ok_or("only a tool or a hook can run a delegate")?
+                .await?)
+        }
+    }
+
     /// A label of the request.
     pub fn label(&self, name: &str) -> Option<&str> {
         self.run.labels.get(name).map(String::as_str)
@@ -105,7 +193,7 @@ impl Context {
         format!("{}:{}", self.run.id, self.key)
     }
 
-    /// The payload of the handoff that led to this agent. Fails if there was none, or if it is no `T`.
+    /// The payload of the handoff that led to this agent, also in the later turns in which it stays active. Fails if there was none, or if it is no `T`.
     pub fn payload<T: DeserializeOwned>(&self) -> Result<T, BoxError> {
         Ok(T::deserialize(
             self.payload

@@ -2,6 +2,10 @@
 
 pub(crate) mod approval;
 pub(crate) mod context;
+pub(crate) mod guardrail;
+pub(crate) mod hook;
+pub(crate) mod scratch;
+pub(crate) mod state;
 pub(crate) mod structure;
 pub(crate) mod template;
 pub(crate) mod tool;

@@ -3,7 +3,7 @@
 use handoff_runtime::testing::{ScriptedModel, say, transfer_with};
 use handoff_runtime::{
     Agent, Caps, Decision, Edge, Limits, ModelError, ModelErrorKind, OnError, Parallel, Part, Pool,
-    Request, StopKind, StoreErrorKind, Window,
+    Request, Resume, StopKind, StoreErrorKind, Window,
 };
 use handoff_store::{Filter, GroupBy, PoolChange, Store};
 use serde_json::json;
@@ -359,4 +359,68 @@ async fn a_locked_store_stops_the_run_before_any_call() {
         (StopKind::Store, true, 0)
     );
     assert_says(failed, "is locked");
+}
+
+/// Release 93af803 ran the calls behind one that awaited a person, told no approval's reason, and forgot a payload.
+#[tokio::test]
+async fn a_run_that_went_as_the_release_had_it_goes_on_as_it_went() {
+    let place = Place::sqlite();
+    let store = place.open().await;
+    let (pay, mail) = (Count::default(), Count::default());
+    let model = naming()
+        .on("front", [transfer_with("desk", json!({"id": 7}))])
+        .on(
+            "desk",
+            [
+                say("Yes?"),
+                calls(&[("pay", "{}")]),
+                calls(&[("pay", r#"{"n":2}"#), ("mail", "{}")]),
+            ],
+        );
+    let runtime = |instructions: &str| {
+        let front = agent("front").handoff(Edge::to("desk").payload_schema(json!({})));
+        let desk = agent("desk")
+            .instructions_template(instructions)
+            .tools([pay.tool("pay", 0).approval(), mail.tool("mail", 0)]);
+        builder([front, desk])
+            .model(model.clone())
+            .store(store.clone())
+            .build()
+            .unwrap()
+    };
+    let first = runtime("none");
+    first.run(Request::new("go").session("s")).await.unwrap();
+    first
+        .run(Request::new("go").session("s").run_id("r"))
+        .await
+        .unwrap_err();
+    for _ in 0..2 {
+        store
+            .decide("r", None, Decision::approve("ana"))
+            .await
+            .unwrap();
+        let _ = first
+            .resume(Resume::new("r").limits(Limits::new().calls(2)))
+            .await;
+    }
+
+    // Its second `pay` goes back to awaiting a person, with the mail behind it sent.
+    place
+        .execute(
+            r#"DELETE FROM handoff_steps WHERE body LIKE '%"tool":{"name":"pay","arguments":"{\"n%';
+            DELETE FROM handoff_decisions WHERE rowid = (SELECT max(rowid) FROM handoff_decisions);
+            UPDATE handoff_decisions SET body = replace(body, '"reason":null', '"reason":"Checked."');
+            UPDATE handoff_runs SET request = replace(request, ',"payload_lasts":true', '')"#,
+        )
+        .await;
+    let second = runtime("{{ payload | default('none') }}");
+    let resume = || second.resume(Resume::new("r").limits(Limits::new().calls(9)));
+    assert_eq!(resume().await.unwrap_err().kind(), StopKind::Approval);
+    store
+        .decide("r", None, Decision::approve("ana"))
+        .await
+        .unwrap();
+    resume().await.unwrap();
+
+    assert_eq!((pay.get(), mail.get()), (3, 1));
 }

@@ -1,6 +1,6 @@
 //! Step keys are a stored format: a resume finds each effect by its key, and tools hand them to other systems.
 //!
-//! The snapshots hold the keys of release 93af803. A change to a line that is there breaks stored runs.
+//! A change to a line that is there breaks stored runs.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use handoff_runtime::internal::tools::remote;
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
 use handoff_runtime::{
     Agent, ChatChain, Context, ContextPolicy, Decision, Edge, Embedder, Embeddings, Expert,
-    Experts, Loop, ModelConfig, ModelError, ModelErrorKind, ModelInfo, OnError, OnMax, OnOverflow,
-    Orchestrator, Parallel, Phase, Price, Request, Router, Runtime, Sequential, Step, ToolConfig,
-    Topology, tool,
+    Experts, Guardrail, Hook, Loop, ModelConfig, ModelError, ModelErrorKind, ModelInfo, OnError,
+    OnMax, OnOverflow, Orchestrator, Parallel, Phase, Price, Request, Router, Runtime, Sequential,
+    Step, ToolConfig, Topology, TopologyBuilder, ask_user, tool,
 };
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
@@ -63,13 +63,13 @@ impl Embedder for Service {
 
 /// Runs these turns of a session, approving all that is asked, and lists each row and each key that was seen.
 async fn keys(agents: Vec<Agent>, model: ScriptedModel, seen: &Seen, turns: usize) -> String {
+    keys_of(Topology::builder().agents(agents), model, seen, turns).await
+}
+
+async fn keys_of(team: TopologyBuilder, model: ScriptedModel, seen: &Seen, turns: usize) -> String {
     let place = Place::sqlite();
     let store = place.open().await;
-    let topology = Topology::builder()
-        .agents(agents)
-        .skill(seen.tool("check"))
-        .build()
-        .unwrap();
+    let topology = team.skill(seen.tool("check")).build().unwrap();
     let builder = Runtime::builder(topology)
         .model(ModelConfig::new(model).retries(1).fallback("spare"))
         .alias("spare", naming());
@@ -85,10 +85,11 @@ async fn keys(agents: Vec<Agent>, model: ScriptedModel, seen: &Seen, turns: usiz
             .await;
         while let Err(paused) = ending {
             assert!(!paused.report().pending().is_empty(), "{paused}");
-            store
-                .decide(&id, None, Decision::approve("ana"))
-                .await
-                .unwrap();
+            let decision = match paused.report().pending()[0].question() {
+                Some(_) => Decision::answer("ana", "This."),
+                None => Decision::approve("ana"),
+            };
+            store.decide(&id, None, decision).await.unwrap();
             ending = runtime.resume(&id).await;
         }
     }
@@ -253,4 +254,36 @@ async fn of_composites() {
         )
         .on("all", [transfer("last")]);
     insta::assert_snapshot!(keys(agents, model, &seen, 1).await);
+}
+
+struct Idle;
+
+impl Hook for Idle {}
+
+#[tokio::test]
+async fn of_hooks_guardrails_sub_calls_and_state() {
+    let seen = Seen::default();
+    let ask = tool("ask", "Asks.", async |context, (): ()| {
+        context.delegate("clerk", "x").await
+    })
+    .set("x", 1);
+    let desk = agent("desk")
+        .tools([ask, ask_user()])
+        .handoff(Edge::to("clerk").for_code())
+        .hook(Idle)
+        .set("x", 2);
+    let router = agent("router")
+        .router(Router::Embedding)
+        .handoff("desk")
+        .hook(Idle);
+    let team = Topology::builder()
+        .agents([router, desk, agent("clerk"), agent("screen")])
+        .state("x", 0)
+        .input_guardrail(Guardrail::agent("screen", seen.giving("block", false)))
+        .output_guardrail(Guardrail::new(async |_, _| Ok(())));
+    let model = naming().on(
+        "desk",
+        [calls(&[("ask", "{}"), ("ask_user", r#"{"question":"?"}"#)])],
+    );
+    insta::assert_snapshot!(keys_of(team, model, &seen, 1).await);
 }

@@ -1,15 +1,18 @@
-//! From an MCP result to words for the model and files for the run.
+//! From an MCP result to words, images and documents for the model, and files for the run.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use handoff_runtime::ToolOutput;
 use serde_json::Value;
 
+use crate::media::{is_shown, part_of};
 use crate::secrets::Secrets;
 
 /// `stem` starts the names of files, and is unique to the call.
 pub(super) fn output(result: &Value, stem: &str, secrets: &Secrets) -> ToolOutput {
-    let (mut lines, mut files) = (Vec::<String>::new(), Vec::new());
+    let mut lines = Vec::<String>::new();
+    let mut files = Vec::new();
+    let mut parts = Vec::new();
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     for item in result["content"].as_array().into_iter().flatten() {
         let inner = item.get("resource").unwrap_or(item);
@@ -26,13 +29,15 @@ pub(super) fn output(result: &Value, stem: &str, secrets: &Secrets) -> ToolOutpu
                     .next()
                     .and_then(|rest| rest.split(['+', ';']).next())
                     .unwrap_or_default();
-                lines.push(format!(
-                    "[The result holds {kind}, which cannot be shown to you.]"
-                ));
-                files.push((
-                    format!("{}-{}.{ending}", stem.replace('/', "-"), files.len() + 1),
-                    bytes,
-                ));
+                let name = format!("{}-{}.{ending}", stem.replace('/', "-"), files.len() + 1);
+                if is_shown(kind) {
+                    parts.push(part_of(&name, kind, &bytes));
+                } else {
+                    lines.push(format!(
+                        "[The result holds {kind}, which cannot be shown to you.]"
+                    ));
+                }
+                files.push((name, bytes));
             }
             (None, None) => lines.push(format!(
                 "[{}: {} {}]",
@@ -42,11 +47,12 @@ pub(super) fn output(result: &Value, stem: &str, secrets: &Secrets) -> ToolOutpu
             )),
         }
     }
-    if lines.len() == files.len() {
+    if lines.len() + parts.len() == files.len() {
         lines.extend(result.get("structuredContent").map(Value::to_string));
     }
     let output =
         ToolOutput::text(secrets.hide(&lines.join("\n"))).failed(result["isError"] == true);
+    let output = parts.into_iter().fold(output, ToolOutput::with_part);
     files.into_iter().fold(output, |output, (name, bytes)| {
         output.with_artefact(&name, bytes)
     })

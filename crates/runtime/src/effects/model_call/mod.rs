@@ -2,6 +2,7 @@
 //!
 //! [`ModelCall::ask`] is the loop, `clearance` and `attempt` pay for one request, and `retry` says what follows a
 //! failure. Where a request cannot be sent as it is, `count` tightens its bound or `outage` waits for its endpoint.
+//! An application's `hooks` are around all of it.
 
 mod attempt;
 mod chat;
@@ -9,6 +10,7 @@ mod clearance;
 mod count;
 mod embedding;
 mod finding;
+mod hooks;
 mod metered;
 mod outage;
 mod prompt;
@@ -22,6 +24,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
+pub(super) use self::hooks::ask_with_hooks;
 pub(crate) use self::prompt::Prompt;
 use self::prompt::usage_of_one_pass;
 pub(super) use self::recall::skip_recorded_calls;
@@ -42,7 +45,7 @@ use crate::report::event::DraftOutcome;
 const MAX_PAUSES: u32 = 8;
 
 /// One step of a branch, however many attempts it takes.
-pub(crate) struct ModelCall<'a> {
+pub(super) struct ModelCall<'a> {
     plan: &'a Plan,
     effects: &'a mut Effects,
     tally: &'a mut Tally,
@@ -55,10 +58,16 @@ pub(crate) struct ModelCall<'a> {
 }
 
 impl<'a> ModelCall<'a> {
-    pub(crate) fn begin(plan: &'a Plan, effects: &'a mut Effects, tally: &'a mut Tally) -> Self {
+    pub(super) fn begin(plan: &'a Plan, effects: &'a mut Effects, tally: &'a mut Tally) -> Self {
+        let key = effects.take_key();
+        Self::at(plan, effects, tally, key)
+    }
+
+    /// The call of a step that has been taken.
+    fn at(plan: &'a Plan, effects: &'a mut Effects, tally: &'a mut Tally, key: Key) -> Self {
         Self {
             plan,
-            key: effects.take_key(),
+            key,
             effects,
             tally,
             attempts: 0,
@@ -68,7 +77,7 @@ impl<'a> ModelCall<'a> {
     }
 
     /// A complete reply. A failed or refused one is tried again, sent to a fallback, or ends in a stop.
-    pub(crate) async fn ask(mut self, prompt: &mut Prompt) -> Result<Box<Reply>, Stop> {
+    pub(super) async fn ask(mut self, prompt: &mut Prompt) -> Result<Box<Reply>, Stop> {
         let mut policy = self.policy_for(prompt);
         loop {
             let model = &self.plan.models[prompt.model];

@@ -12,6 +12,7 @@ use crate::budget::HOSTED_TOKENS;
 use crate::conversation::view::View;
 use crate::journal::{Asked, Layout};
 use crate::model::{Finish, ModelConfig, ModelInfo, ModelRequest, Reply, Reuse, ToolSpec};
+use crate::plan::Plan;
 
 pub(crate) struct Prompt {
     pub view: View,
@@ -32,6 +33,8 @@ pub(crate) struct Prompt {
     system: Arc<str>,
     system_bytes: u64,
     tools: Vec<ToolSpec>,
+    /// Those of them that a hook took out of the latest request.
+    pub(super) hidden_tools: Vec<ToolSpec>,
 
     pub(super) metered: Option<MeteredPrefix>,
     /// The size in bytes at which the provider was last asked to count it.
@@ -62,6 +65,7 @@ impl Prompt {
             system_bytes: weight(&system) + ENVELOPE_BYTES,
             system,
             tools: Vec::new(),
+            hidden_tools: Vec::new(),
             metered: None,
             count_asked_at: None,
             counted: None,
@@ -84,7 +88,8 @@ impl Prompt {
     }
 
     pub(crate) fn offers(&self, spec: &ToolSpec) -> bool {
-        self.tools.iter().any(|tool| tool.is(spec))
+        let is_it = |tool: &ToolSpec| tool.is(spec);
+        self.tools.iter().any(is_it) && !self.hidden_tools.iter().any(is_it)
     }
 
     pub(crate) fn set_tools(&mut self, tools: Vec<ToolSpec>) {
@@ -183,6 +188,71 @@ impl Prompt {
 
     pub(super) fn take_back(&mut self, request: ModelRequest) {
         self.view.messages = request.messages;
+    }
+
+    /// A copy of the request, with the tools that a provider may run among the others.
+    pub(super) fn request_for_hooks(&self, agent: &Name, plan: &Plan) -> ModelRequest {
+        let config = &plan.models[self.model].config;
+        ModelRequest {
+            agent: agent.clone(),
+            system: self.system.clone(),
+            messages: self.view.messages.clone(),
+            tools: self.tools.clone(),
+            tool_required: self.tool_required,
+            hosted: Vec::new(),
+            output_schema: self
+                .output_schema
+                .as_ref()
+                .map(|schema| schema.json.clone()),
+            max_output_tokens: self.output_cap(config),
+            reuse: self.reuse,
+            sampling: config.sampling.clone(),
+        }
+    }
+
+    /// The prompt of such a copy, if hooks have changed it.
+    pub(super) fn changed_to(&self, request: ModelRequest) -> Option<Box<Self>> {
+        let is_kept = |name: &str| request.tools.iter().any(|tool| tool.name() == name);
+        let has_all_tools = self.tools.iter().all(|tool| is_kept(tool.name()));
+        if has_all_tools && request.system == self.system && request.messages == self.view.messages
+        {
+            return None;
+        }
+        let view = View::of_messages(self.view.agent(), request.messages);
+        Some(self.with(request.system, view, is_kept))
+    }
+
+    /// A prompt with its settings, and other words. Nothing is known of its tokens.
+    pub(super) fn with(
+        &self,
+        system: Arc<str>,
+        view: View,
+        is_kept: impl Fn(&str) -> bool,
+    ) -> Box<Self> {
+        let mut tools = self.tools.clone();
+        tools.retain(|tool| is_kept(tool.name()));
+        Box::new(Self {
+            hostable: self.hostable.clone(),
+            tool_required: self.tool_required && !tools.is_empty(),
+            output_schema: self.output_schema.clone(),
+            streams: self.streams,
+            reuse: self.reuse,
+            is_aside: self.is_aside,
+            layout: self.layout,
+            abandoned_models: self.abandoned_models.clone(),
+            output_limit: self.output_limit,
+            tools,
+            ..Self::new(self.model, system, view)
+        })
+    }
+
+    /// Takes over what the call of a changed prompt has come to: its model, and the tools that it was not offered.
+    pub(super) fn go_on_from(&mut self, changed: Self) {
+        self.switch_to(changed.model);
+        self.output_limit = changed.output_limit;
+        self.hidden_tools = self.tools.clone();
+        self.hidden_tools.retain(|tool| !changed.offers(tool));
+        self.abandoned_models = changed.abandoned_models;
     }
 
     /// The share of a reply's input tokens that the conversation accounts for.

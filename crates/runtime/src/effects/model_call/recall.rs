@@ -7,6 +7,7 @@ use crate::base::key::Key;
 use crate::base::spend::Charge;
 use crate::base::stop::{Stop, StopKind};
 use crate::effects::Effects;
+use crate::journal::code::HOOKS;
 use crate::journal::{CallRow, Journal, Record, RecordKind};
 use crate::model::Reply;
 use crate::report::Tally;
@@ -51,7 +52,10 @@ impl ModelCall<'_> {
             };
         }
 
-        let has_gone_on = || !journal.attempts(&self.key.following()).is_empty();
+        let has_gone_on = || {
+            let next = self.key.following();
+            !journal.attempts(&next).is_empty() || journal.has_entered(&next.before(HOOKS))
+        };
         match overflow {
             Some(words) if has_gone_on() => Err(Stop::new(StopKind::ContextOverflow, words)),
             _ => Ok(None),

@@ -197,6 +197,7 @@ fn need_of(
         passes,
         fees,
         time: config.timeout,
+        calls: 1,
         ahead: run.implied_calls.saturating_sub(calls_made + 1),
         is_first: calls_made == 0,
     }

@@ -8,22 +8,21 @@ use tracing::Span;
 
 use super::Turn;
 use super::fault::Fault;
+use crate::base::approval::Decision;
 use crate::base::content::cut;
-use crate::base::schema::Schema;
 use crate::base::stop::Stop;
 use crate::conversation::transcript::Entry;
 use crate::effects::{BranchKey, EdgePermit, Invocation};
 use crate::flow::Branch;
-use crate::flow::edges::Choice;
+use crate::flow::edges::{Choice, payload_in};
 use crate::flow::progress::{DEFAULT_REPEATS, fingerprint};
 use crate::model::{ToolCall, ToolSpec, is_legal};
 use crate::observe;
+use crate::plan::MAX_CALLS_A_REPLY;
 use crate::team::context::Context;
 use crate::team::tool::ToolConfig;
 use crate::team::topology::transfer::REASON;
 
-/// The most calls of one reply that run.
-const MAX_CALLS: usize = 128;
 /// The longest name of a tool that every provider takes.
 const MAX_NAME_CHARACTERS: usize = 64;
 
@@ -33,7 +32,7 @@ const SUPERSEDED: &str =
 /// What is done about one call. A `fingerprint` tells a repeat of the same call.
 pub(super) enum Verdict<'p> {
     Run {
-        invocation: Invocation<'p>,
+        invocation: Box<Invocation<'p>>,
         fingerprint: u64,
     },
     Delegate {
@@ -44,6 +43,8 @@ pub(super) enum Verdict<'p> {
     /// The runtime answers it, in these words.
     Settled(String),
     Refused(Fault, String),
+    /// A person has rejected a transfer.
+    Rejected(Box<Decision>),
     /// It awaits a decision, or the record ends here.
     Waiting(Stop),
 }
@@ -113,8 +114,8 @@ impl<'p> Turn<'_, 'p> {
         make_name_legal(call);
         let arguments = parse_arguments(call);
 
-        if judgement.verdicts.len() >= MAX_CALLS {
-            let words = format!("Not run: a reply may hold {MAX_CALLS} calls.");
+        if judgement.verdicts.len() >= MAX_CALLS_A_REPLY {
+            let words = format!("Not run: a reply may hold {MAX_CALLS_A_REPLY} calls.");
             return Ok(Verdict::Refused(Fault::BadArguments, words));
         }
         let Some((spec, callee)) = known.filter(|(spec, _)| self.prompt.offers(spec)) else {
@@ -170,7 +171,10 @@ impl<'p> Turn<'_, 'p> {
     }
 
     fn judge_tool(&mut self, tool: &'p ToolConfig, call: WellFormed<'_>) -> Verdict<'p> {
-        if let Err(why) = tool.schema.check(&call.arguments) {
+        // Hooks may yet mend the arguments, which are checked after them.
+        if self.branch.plan.hooks_of(&self.node.name).is_empty()
+            && let Err(why) = tool.schema.check(&call.arguments)
+        {
             return bad_arguments(&why);
         }
         if self.branch.effects.is_probing() {
@@ -184,11 +188,7 @@ impl<'p> Turn<'_, 'p> {
         }
 
         self.owes_tool_call = false;
-        let invocation = Invocation {
-            tool,
-            arguments: call.arguments,
-            context: call.context,
-        };
+        let invocation = Box::new(Invocation::new(tool, call.arguments, call.context));
         Verdict::Run {
             invocation,
             fingerprint,
@@ -232,35 +232,46 @@ impl<'p> Turn<'_, 'p> {
             return Ok(refusal);
         }
 
-        let verdict = match self
+        let approval = match self
             .branch
             .use_edge(id, &call.context, &call.arguments)
             .await
         {
-            Ok(EdgePermit::Granted) if is_delegation => Verdict::Delegate {
-                branch: self.fork_delegate(id, &call, &judgement.text),
-                choice,
-                fingerprint,
-            },
-            Ok(EdgePermit::Granted) => {
-                judgement.exit = Some(Exit::Handoff(choice));
-                Verdict::Settled(format!("Transferred to {}.", graph.node(edge.to).name))
-            }
-            Ok(EdgePermit::Rejected(decision)) => {
-                Verdict::Refused(Fault::Rejected, decision.refusal("Not transferred"))
-            }
+            Ok(EdgePermit::Granted(approval)) => approval,
+            Ok(EdgePermit::Rejected(decision)) => return Ok(Verdict::Rejected(decision)),
             Ok(EdgePermit::UsedUp) => {
-                Verdict::Refused(Fault::NotOffered, "That transfer is used up.".into())
+                return Ok(Verdict::Refused(
+                    Fault::NotOffered,
+                    "That transfer is used up.".into(),
+                ));
             }
             Err(stop) if stop.waits() => {
                 if !is_delegation {
                     judgement.exit = Some(Exit::Undecided);
                 }
-                Verdict::Waiting(stop)
+                return Ok(Verdict::Waiting(stop));
             }
             Err(stop) => return Err(stop),
         };
-        Ok(verdict)
+
+        let edited = approval.as_ref().and_then(|approval| approval.arguments());
+        let choice = match edited.map_or(Ok(choice), |arguments| self.read_choice(id, arguments)) {
+            Ok(choice) => choice.after(approval.as_deref()),
+            Err(why) => return Ok(bad_arguments(&why)),
+        };
+        if is_delegation {
+            let branch = self.fork_delegate(id, &call, &judgement.text);
+            return Ok(Verdict::Delegate {
+                branch,
+                choice,
+                fingerprint,
+            });
+        }
+        judgement.exit = Some(Exit::Handoff(choice));
+        Ok(Verdict::Settled(format!(
+            "Transferred to {}.",
+            graph.node(edge.to).name
+        )))
     }
 
     /// The choice that a transfer's arguments make, with its reason and its payload.
@@ -331,10 +342,11 @@ impl<'p> Turn<'_, 'p> {
 }
 
 fn bad_arguments<'p>(why: &str) -> Verdict<'p> {
-    let words = format!(
-        "Not run, because the arguments are wrong: {why}. Call it again with correct ones."
-    );
-    Verdict::Refused(Fault::BadArguments, words)
+    Verdict::Refused(Fault::BadArguments, words_for_bad_arguments(why))
+}
+
+pub(super) fn words_for_bad_arguments(why: &str) -> String {
+    format!("Not run, because the arguments are wrong: {why}. Call it again with correct ones.")
 }
 
 fn make_name_legal(call: &mut ToolCall) {
@@ -357,16 +369,4 @@ fn parse_arguments(call: &mut ToolCall) -> Result<Value, String> {
     };
     call.arguments = "{}".into();
     parsed
-}
-
-/// A transfer's arguments without the reason, unless the payload has a field of that name.
-fn payload_in(arguments: &Value, schema: &Schema) -> Result<Value, String> {
-    let mut payload = arguments.clone();
-    if let Value::Object(fields) = &mut payload
-        && schema.json["properties"].get(REASON).is_none()
-    {
-        fields.shift_remove(REASON);
-    }
-    schema.check(&payload)?;
-    Ok(payload)
 }

@@ -1,8 +1,9 @@
 //! An agent's turn: ask the model, run what it calls, and go on until it answers or hands off.
 //!
-//! This file reads from the start of a turn to its end. Three steps of the loop have files of their own: `tools` lays
-//! out what is on offer, `calls` judges each call of a reply, and `round` carries them out.
+//! This file reads from the start of a turn to its end. Some steps of the loop have files of their own: `tools` lays
+//! out what is on offer, `calls` judges each call of a reply, `batch` runs them, and `round` takes in what came of them.
 
+mod batch;
 mod calls;
 mod fault;
 mod round;
@@ -25,7 +26,7 @@ use crate::base::stop::{Stop, StopKind};
 use crate::conversation::outputs::Output;
 use crate::conversation::transcript::Entry;
 use crate::conversation::view::View;
-use crate::effects::{ModelCall, Prompt};
+use crate::effects::Prompt;
 use crate::model::{Reply, Reuse};
 use crate::plan::{CORRECTIONS, system_message};
 use crate::report::Withheld;
@@ -129,8 +130,8 @@ impl Turn<'_, '_> {
 
     async fn ask(&mut self) -> Result<Box<Reply>, Stop> {
         let branch = &mut *self.branch;
-        let call = ModelCall::begin(branch.plan, &mut branch.effects, &mut branch.tally);
-        let mut reply = call.ask(&mut self.prompt).await?;
+        let plan = branch.plan;
+        let mut reply = branch.evaluator().ask_model(plan, &mut self.prompt).await?;
         keep_findings(branch, &self.prompt, &mut reply);
 
         if reply.used_hosted_tool() {
@@ -345,7 +346,7 @@ fn typed(answer: Output, schema: &Schema) -> Result<Output, String> {
 }
 
 /// The text inside a Markdown code fence, which models put around JSON even when told not to.
-fn unfenced(text: &str) -> &str {
+pub(super) fn unfenced(text: &str) -> &str {
     let text = text.trim();
     match text
         .strip_prefix("```")

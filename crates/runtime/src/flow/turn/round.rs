@@ -2,37 +2,18 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
-use tracing::Span;
-
+use super::batch::{Batch, CallOutcome};
 use super::calls::{Exit, Judgement, Verdict};
 use super::fault::Fault;
 use super::{RoundEnd, Turn};
 use crate::base::stop::Stop;
 use crate::conversation::outputs::Output;
 use crate::conversation::transcript::{Body, Entry};
-use crate::effects::{Effects, INTERRUPTED};
-use crate::flow::branch::{Finished, Start};
+use crate::effects::{INTERRUPTED, Invocation};
 use crate::flow::walk::Next;
 use crate::model::{Reply, Round, ToolCall, ToolUse};
-use crate::observe;
 use crate::report::event::DraftOutcome;
 use crate::team::tool::ToolOutput;
-
-/// What came of one call.
-enum CallOutcome {
-    Ran {
-        result: Result<ToolOutput, Stop>,
-        fingerprint: u64,
-    },
-    Delegated {
-        finished: Box<Finished>,
-        fingerprint: u64,
-    },
-    Settled(String),
-    Refused(Fault, String),
-    Waiting(Stop),
-}
 
 /// What came of all the calls of a reply.
 #[derive(Default)]
@@ -52,20 +33,29 @@ impl Turn<'_, '_> {
 
         let Judgement { verdicts, exit, .. } =
             self.judge_calls(&reply.text, &mut reply.calls).await?;
-        let effects = &self.branch.effects;
-        let judged = reply.calls.iter().zip(verdicts);
-        let running = judged.map(|(call, (verdict, span))| carry_out(effects, call, verdict, span));
-        let outcomes = join_all(running).await;
         self.branch.position.progress.reply_ended();
 
         let mut results = Results {
             // The transcript keeps this list, so it has no room to spare.
-            uses: Vec::with_capacity(outcomes.len()),
+            uses: Vec::with_capacity(verdicts.len()),
             ..Results::default()
         };
-        for (call, outcome) in reply.calls.drain(..).zip(outcomes) {
-            self.take_in(call, outcome, &mut results);
+        let mut batch = Batch::with_capacity(verdicts.len());
+        for (call, (verdict, span)) in std::mem::take(&mut reply.calls).into_iter().zip(verdicts) {
+            let is_ordered =
+                matches!(&verdict, Verdict::Run { invocation, .. } if invocation.tool.is_ordered);
+            if is_ordered {
+                self.run_batch(&mut batch, &mut results).await;
+            }
+            batch
+                .add(self.branch, call, verdict, span, results.stop.is_some())
+                .await;
+            if is_ordered {
+                self.run_batch(&mut batch, &mut results).await;
+            }
         }
+        self.run_batch(&mut batch, &mut results).await;
+
         self.to_pass_on = match results.uses.len() {
             1 => results.delegate_answer,
             _ => None,
@@ -88,20 +78,58 @@ impl Turn<'_, '_> {
             .map_or(RoundEnd::GoesOn, RoundEnd::Faulty))
     }
 
+    async fn run_batch(&mut self, batch: &mut Batch<'_>, results: &mut Results) {
+        for (call, outcome) in batch.run(&self.branch.effects).await {
+            self.take_in(call, outcome, results);
+        }
+    }
+
+    /// Takes over the state, the spend and the sub-calls of a tool and its hooks.
+    fn take_over(&mut self, invocation: Invocation<'_>) -> Result<(), Stop> {
+        let branch = &mut *self.branch;
+        invocation
+            .step
+            .hand_over(&mut branch.conversation, &mut branch.tally)
+    }
+
     /// Takes over what a call made, and adds what the model is told of it.
-    fn take_in(&mut self, call: ToolCall, outcome: CallOutcome, results: &mut Results) {
+    fn take_in(&mut self, call: ToolCall, outcome: CallOutcome<'_>, results: &mut Results) {
+        let mut refused = |fault: Fault, words: String| {
+            results.first_fault.get_or_insert(fault);
+            ToolOutput::text(words).failed(true)
+        };
+        let is_for_all =
+            matches!(&outcome, CallOutcome::Rejected(decision) if decision.has_reason_for_all());
+
         let (told, fingerprint) = match outcome {
             CallOutcome::Settled(words) => (Ok(ToolOutput::text(words)), None),
             // It counts as a call of a tool, and the turn ends before any could repeat it.
             CallOutcome::Waiting(stop) => (Err(stop), Some(0)),
-            CallOutcome::Refused(fault, words) => {
-                results.first_fault.get_or_insert(fault);
-                (Ok(ToolOutput::text(words).failed(true)), None)
+            CallOutcome::Refused(fault, words) => (Ok(refused(fault, words)), None),
+            CallOutcome::Rejected(decision) => (
+                Ok(refused(
+                    Fault::Rejected,
+                    decision.refusal("Not transferred"),
+                )),
+                None,
+            ),
+            CallOutcome::Malformed(invocation, words) => {
+                let told = refused(Fault::BadArguments, words);
+                (self.take_over(*invocation).map(|()| told), None)
             }
             CallOutcome::Ran {
+                invocation,
                 result,
                 fingerprint,
-            } => (result.map(never_empty), Some(fingerprint)),
+            } => {
+                let told =
+                    result.map(|output| with_remark(never_empty(output), invocation.remark()));
+                let taken_over = self.take_over(*invocation);
+                (
+                    told.and_then(|told| taken_over.map(|()| told)),
+                    Some(fingerprint),
+                )
+            }
             CallOutcome::Delegated {
                 finished,
                 fingerprint,
@@ -132,7 +160,8 @@ impl Turn<'_, '_> {
             call,
             result: told.text,
             is_error: told.is_error,
-            control: fingerprint.is_none(),
+            control: fingerprint.is_none() && !is_for_all,
+            parts: told.parts.into(),
         });
     }
 
@@ -175,35 +204,11 @@ impl Turn<'_, '_> {
     }
 }
 
-async fn carry_out(
-    effects: &Effects,
-    call: &ToolCall,
-    verdict: Verdict<'_>,
-    span: Span,
-) -> CallOutcome {
-    match verdict {
-        Verdict::Run {
-            invocation,
-            fingerprint,
-        } => CallOutcome::Ran {
-            result: Box::pin(invocation.run(effects, call, span)).await,
-            fingerprint,
-        },
-        Verdict::Delegate {
-            branch,
-            choice,
-            fingerprint,
-        } => CallOutcome::Delegated {
-            finished: Box::new(branch.spawn(Start::Along(choice)).await),
-            fingerprint,
-        },
-        Verdict::Settled(words) => CallOutcome::Settled(words),
-        Verdict::Refused(fault, words) => {
-            observe::mark_failed(&span, fault.as_str(), "the call was refused");
-            CallOutcome::Refused(fault, words)
-        }
-        Verdict::Waiting(stop) => CallOutcome::Waiting(stop),
+fn with_remark(mut output: ToolOutput, remark: Option<String>) -> ToolOutput {
+    if let Some(remark) = remark {
+        output.text = format!("{}\n[{remark}]", output.text).into();
     }
+    output
 }
 
 /// Providers refuse an empty result.

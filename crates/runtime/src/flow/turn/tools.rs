@@ -120,7 +120,13 @@ impl Turn<'_, '_> {
 
     /// A sentence for a model that must be reminded.
     pub(super) fn what_is_offered(&self) -> String {
-        let names: Vec<&str> = self.prompt.tools().iter().map(ToolSpec::name).collect();
+        let names: Vec<&str> = self
+            .prompt
+            .tools()
+            .iter()
+            .filter(|tool| self.prompt.offers(tool))
+            .map(ToolSpec::name)
+            .collect();
         if names.is_empty() {
             "No tool is available: answer directly.".into()
         } else {

@@ -4,6 +4,7 @@
 //! the format too.
 
 pub(super) mod balance;
+pub(crate) mod code;
 pub(super) mod limits;
 pub(super) mod row;
 pub(super) mod run;

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::base::approval::Pending;
 use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
+use crate::conversation::state::Changes;
 use crate::model::Reply;
 use crate::report::Handoff;
 use crate::team::tool::ToolOutput;
@@ -31,19 +32,16 @@ pub(crate) enum Record {
         iteration: u32,
         traceparent: Option<String>,
     },
-    /// A closure, a router or a count gave its outcome for this setting.
+    /// A closure, a hook, a router or a count gave its outcome for this setting.
     Decided {
         setting: String,
         outcome: Value,
+        #[serde(default, skip_serializing_if = "Changes::is_empty")]
+        state: Changes,
     },
     Call(Box<CallRow>),
-    /// Without an output, nobody knows what came of it.
-    Tool {
-        name: String,
-        arguments: String,
-        output: Option<ToolOutput>,
-    },
-    Asked(Pending),
+    Tool(Box<ToolRow>),
+    Asked(Box<AskedRow>),
     /// A parallel carried on past the failure of this branch, so the branch is never tried again.
     Abandoned(Stop),
 }
@@ -53,8 +51,33 @@ impl Record {
         Self::Decided {
             setting: setting.into(),
             outcome: serde_json::json!(outcome),
+            state: Changes::new(),
         }
     }
+}
+
+/// One attempt at a tool call.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ToolRow {
+    pub name: String,
+    pub arguments: String,
+    /// Without one, nobody knows what came of it.
+    pub output: Option<ToolOutput>,
+    #[serde(default, skip_serializing_if = "Changes::is_empty")]
+    pub state: Changes,
+    /// Its `cost`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+}
+
+/// Something that was put to a person.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct AskedRow {
+    #[serde(flatten)]
+    pub pending: Pending,
+    /// What other arguments must meet, for an approval to give them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Arc<Value>>,
 }
 
 /// One attempt at a model call. With neither a reply nor an error it was in flight, and `usage` is its hold.
@@ -134,8 +157,8 @@ impl Row {
             Record::Visit { .. } => RecordKind::Visit,
             Record::Decided { setting, .. } => RecordKind::Setting(setting),
             Record::Call(_) => RecordKind::Call,
-            Record::Tool { name, .. } => RecordKind::Tool(name),
-            Record::Asked(pending) => RecordKind::Approval(pending.name()),
+            Record::Tool(tool) => RecordKind::Tool(&tool.name),
+            Record::Asked(asked) => RecordKind::Approval(asked.pending.name()),
             Record::Abandoned(_) => RecordKind::Failure,
         }
     }

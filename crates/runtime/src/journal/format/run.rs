@@ -12,6 +12,7 @@ use crate::base::Name;
 use crate::base::content::Media;
 use crate::base::money::Usd;
 use crate::conversation::meter::{Meter, Meters};
+use crate::conversation::state::State;
 use crate::conversation::transcript::History;
 use crate::journal::backend::StoreError;
 use crate::journal::content_store::{ContentStore, damaged};
@@ -36,6 +37,9 @@ pub(crate) struct StoredRequest {
     /// The aliases for which the request brought models of its own. Neither they nor their keys are stored.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub own_models: BTreeSet<String>,
+    /// Release 93af803 gave an agent its payload only in the turn of the handoff, and its runs go on as they went.
+    #[serde(default)]
+    pub payload_lasts: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -45,6 +49,8 @@ pub(crate) struct StoredHistory {
     active_agent: Option<Name>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     meters: Vec<StoredMeter>,
+    #[serde(default, skip_serializing_if = "State::is_empty")]
+    state: State,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +76,7 @@ impl StoredHistory {
             entries: contents.keep_list(&history.entries),
             active_agent: history.active_agent.clone(),
             meters: history.meters.iter().map(stored).collect(),
+            state: history.state.clone(),
         }
     }
 
@@ -85,7 +92,9 @@ impl StoredHistory {
                 tokens: meter.tokens,
             });
         }
-        Ok(History::of(entries, self.active_agent).with_meters(meters))
+        Ok(History::of(entries, self.active_agent)
+            .with_meters(meters)
+            .with_state(self.state))
     }
 }
 

@@ -8,7 +8,7 @@ use handoff_graph::NodeId;
 use serde::Serialize;
 
 use self::smallest_cap::smallest_cap;
-use self::worst_case::{hosted_allowance, worst_case};
+use self::worst_case::{dearest_tool, hosted_allowance, worst_case};
 use crate::base::content::weight;
 use crate::base::money::Usd;
 use crate::base::tokens::Tokens;
@@ -16,7 +16,8 @@ use crate::budget::limits::Limits;
 use crate::budget::{FRAMING_TOKENS, OUTPUT_FLOOR, Passes};
 use crate::conversation::policy::ContextPolicy;
 use crate::model::breaker::{PROBE_BYTES, PROBE_OUTPUT_TOKENS};
-use crate::plan::Plan;
+use crate::plan::{MAX_CALLS_A_REPLY, Plan};
+use crate::team::guardrail::Side;
 use crate::team::topology::{Instructions, members, offered};
 
 /// The worst case takes a reply to have at most this many bytes for each of its tokens.
@@ -81,6 +82,13 @@ impl Forecast {
             (hosted_allowance(plan).0 != Passes::ONE)
                 .then(|| "hosted tools keep to their allowance".into()),
         );
+        assumptions.extend(dearest_tool(plan).map(|cost| {
+            format!("each model call leads to at most {MAX_CALLS_A_REPLY} calls of tools, at up to {cost} each")
+        }));
+        assumptions.extend(
+            plan.has_hooks
+                .then(|| "hooks lengthen no request, and answer none".into()),
+        );
         assumptions.extend(dearest_probe(plan).map(|cost| {
             format!("no endpoint is down; after an outage a call may first send a probe, for at most {cost}")
         }));
@@ -135,7 +143,7 @@ impl Forecast {
         &self.assumptions
     }
 
-    /// How the input grows along the longest path, with one call for each agent. It is a guide and no bound.
+    /// How the input grows along the longest path, with one call for each agent and guardrail. It is a guide and no bound.
     pub fn longest_path(&self) -> &[ForecastCall] {
         &self.longest_path
     }
@@ -248,12 +256,12 @@ fn longest_path(plan: &Plan, text_bytes: u64) -> Vec<ForecastCall> {
     let graph = plan.graph();
     let request = text_bytes / USUAL_BYTES_A_TOKEN;
     let (mut steps, mut written, mut last_reply, mut previous) = (Vec::new(), 0, 0, None);
-    for id in plan
-        .topology
-        .analysis()
-        .longest_path()
-        .iter()
-        .filter_map(|name| graph.find(name))
+    let path = plan.topology.analysis().longest_path().iter();
+    let path = path.filter_map(|name| Some((graph.find(name)?, None)));
+    let guardrails = |side| plan.guardrail_agents(side).map(move |id| (id, Some(side)));
+    for (id, side) in guardrails(Side::Input)
+        .chain(path)
+        .chain(guardrails(Side::Output))
     {
         let (node, planned) = (graph.node(id), &plan.nodes[id.index()]);
         let arrival = previous
@@ -261,6 +269,8 @@ fn longest_path(plan: &Plan, text_bytes: u64) -> Vec<ForecastCall> {
             .and_then(|from| graph.edges_from(from).find(|(_, edge)| edge.to == id));
         let history = match arrival.map_or(ContextPolicy::Full, |(_, edge)| edge.data.rules.context)
         {
+            _ if side == Some(Side::Input) => 0,
+            _ if side == Some(Side::Output) => last_reply,
             ContextPolicy::Full => written,
             ContextPolicy::Last | ContextPolicy::Summary => last_reply,
             ContextPolicy::Input => 0,
@@ -287,7 +297,10 @@ fn longest_path(plan: &Plan, text_bytes: u64) -> Vec<ForecastCall> {
             output_tokens,
             cost_usd,
         });
-        (written, last_reply) = (written + output_tokens, output_tokens);
+        if side.is_none() {
+            written += output_tokens;
+            last_reply = output_tokens;
+        }
     }
     steps
 }

@@ -10,6 +10,7 @@ use crate::budget::{FRAMING_TOKENS, OUTPUT_FLOOR_BESIDE_FALLBACK, Passes};
 use crate::conversation::policy::ContextPolicy;
 use crate::conversation::summary::SUMMARY_BYTES;
 use crate::plan::{EMBEDDER_ALIAS, Plan};
+use crate::team::guardrail::Side;
 use crate::team::topology::{Kind, fixed, members};
 
 const MAX_VISITS: usize = 10_000;
@@ -32,6 +33,7 @@ pub(super) fn smallest_cap(plan: &Plan, text_bytes: u64, max_reply_tokens: u64) 
     let graph = plan.graph();
     let analysis = plan.topology.analysis();
 
+    walk.go_through_guardrails(Side::Input)?;
     let mut previous = None;
     let mut delegators = Vec::new();
     for id in analysis
@@ -63,6 +65,7 @@ pub(super) fn smallest_cap(plan: &Plan, text_bytes: u64, max_reply_tokens: u64) 
             walk.written,
         )?;
     }
+    walk.go_through_guardrails(Side::Output)?;
     Some(Usd(walk.peak.0.next_multiple_of(STEP.0)))
 }
 
@@ -115,6 +118,23 @@ impl Walk<'_> {
                     return None;
                 }
             }
+        }
+        Some(())
+    }
+
+    /// Each is shown the request or the answer alone, and what it writes is shown to nobody.
+    fn go_through_guardrails(&mut self, side: Side) -> Option<()> {
+        let plan = self.plan;
+        for id in plan.guardrail_agents(side) {
+            let written = self.written;
+            let last_reply = self.last_reply;
+            self.go_from(Visit {
+                id,
+                context: ContextPolicy::Last,
+                sees: None,
+            })?;
+            self.written = written;
+            self.last_reply = last_reply;
         }
         Some(())
     }

@@ -9,7 +9,8 @@ use crate::base::money::Usd;
 use crate::base::price::Rates;
 use crate::budget::{FRAMING_TOKENS, Passes};
 use crate::conversation::summary::SUMMARY_BYTES;
-use crate::plan::{CORRECTIONS, EMBEDDER_ALIAS, Plan};
+use crate::plan::{CORRECTIONS, EMBEDDER_ALIAS, MAX_CALLS_A_REPLY, Plan};
+use crate::team::guardrail::Side;
 use crate::team::structure::{Counting, calls_from};
 use crate::team::topology::transfer::EXIT_LOOP;
 use crate::team::topology::{Kind, OnOverflow, offered};
@@ -41,12 +42,31 @@ pub(super) fn worst_case(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: 
     let cost = chats
         .cost_usd
         .zip(embeddings.cost_usd)
-        .map(|(chats, embeddings)| chats + embeddings);
+        .map(|(chats, embeddings)| chats + embeddings + fees_of_tools(plan, calls));
     Estimate {
         calls: calls.min(caps.calls.unwrap_or(u64::MAX)),
         tokens: tokens.min(most_tokens(plan, caps)),
         cost_usd: cost.map(|cost| caps.cost.map_or(cost, |cap| cap.min(cost))),
     }
+}
+
+/// The dearest `cost` of any tool or skill.
+pub(super) fn dearest_tool(plan: &Plan) -> Option<Usd> {
+    let own = plan
+        .graph()
+        .nodes()
+        .flat_map(|(_, node)| node.data.own_tools());
+    own.chain(plan.topology.skills())
+        .filter_map(|tool| tool.cost)
+        .max()
+}
+
+/// As many paid calls as a reply may hold, beside each model call and after the last.
+fn fees_of_tools(plan: &Plan, calls: u64) -> Usd {
+    let uses = calls
+        .saturating_add(1)
+        .saturating_mul(MAX_CALLS_A_REPLY as u64);
+    dearest_tool(plan).unwrap_or_default().times(uses)
 }
 
 /// What the cap on tokens allows, and the cap on money at the cheapest rate of any model.
@@ -98,7 +118,14 @@ fn of_chats(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Estim
         .nodes()
         .filter(|(_, node)| !node.data.consults_model() && !node.data.must_handoff)
         .count() as u64;
-    let counted = calls_from(graph, counting)[graph.entry().index()];
+    let from_each = calls_from(graph, counting);
+    let guardrails = Side::BOTH
+        .into_iter()
+        .flat_map(|side| plan.guardrail_agents(side));
+    let starts = guardrails.chain([graph.entry()]);
+    let counted = starts
+        .map(|id| from_each[id.index()])
+        .fold(0, u64::saturating_add);
     let replies = if routers > 0 && graph.nodes().any(|(_, node)| !node.data.is_agent()) {
         u64::MAX
     } else {

@@ -1,16 +1,19 @@
 //! Templates and the closures that can stand in for them. Text from a model or a user is only ever a value.
 
+mod names;
 mod size;
+mod value;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use minijinja::value::{Enumerator, Kwargs, Object, Serde};
+use minijinja::value::Kwargs;
 use minijinja::{AutoEscape, Environment, State, UndefinedBehavior, Value};
-use parking_lot::Mutex;
 
+use self::names::Names;
+pub(crate) use self::names::{ARGUMENTS, BUILT_IN, Locals, RESULT, STATE};
+pub(crate) use self::value::ValueTemplate;
 use crate::base::stop::{Stop, StopKind};
-use crate::conversation::outputs::Output;
 use crate::team::context::Context;
 use crate::team::tool::ToolOutput;
 
@@ -21,20 +24,6 @@ const MAX_SOURCE_BYTES: usize = 1024 * 1024;
 const MAX_TERMS: usize = 200;
 const MAX_INDENT: i64 = 16;
 const MAIN: &str = "template";
-
-/// The names that every template sees, beside those of agents and steps.
-pub(crate) const BUILT_IN: [&str; 7] = [
-    "input",
-    "vars",
-    "iteration",
-    "outputs",
-    "output",
-    "payload",
-    "skill",
-];
-
-/// What an `approval` template sees besides.
-pub(crate) const ARGUMENTS: &str = "arguments";
 
 /// A compiled template. One that does not compile is kept, so that a topology can report it with its other problems.
 #[derive(Clone)]
@@ -84,6 +73,20 @@ impl Template {
             .map_err(String::as_str)
     }
 
+    pub(crate) fn reads(&self, name: &str) -> bool {
+        self.references()
+            .into_iter()
+            .flatten()
+            .any(|reference| reference.name() == name)
+    }
+
+    /// Whether it reads a field of this name's value.
+    pub(crate) fn reads_field_of(&self, name: &str) -> bool {
+        let mut references = self.references().into_iter().flatten();
+        references
+            .any(|reference| matches!(reference, Reference::Bare(read, Some(_)) if read == name))
+    }
+
     pub(crate) fn source(&self) -> &str {
         self.0
             .as_ref()
@@ -114,75 +117,49 @@ impl Template {
         setting: &str,
         results: &[ToolOutput],
     ) -> Result<Rendering, Stop> {
-        self.render_for(context, setting, results, None)
+        self.render_with(context, setting, results, Locals::default())
     }
 
-    pub(crate) fn render_for(
+    pub(crate) fn render_with(
         &self,
         context: &Context,
         setting: &str,
         results: &[ToolOutput],
-        arguments: Option<&serde_json::Value>,
+        locals: Locals<'_>,
     ) -> Result<Rendering, Stop> {
-        let skills = Arc::new(Mutex::new(SkillCalls {
-            results: results.iter().cloned().collect(),
-            unanswered: None,
-        }));
-        let rendered = self
-            .0
-            .as_ref()
-            .as_ref()
-            .map_err(Clone::clone)
-            .and_then(|compiled| {
-                let names = Value::from_object(Names(
-                    context.clone(),
-                    skills.clone(),
-                    arguments.map(|json| Serde(json).into()),
-                ));
-                let template = compiled.environment.get_template(MAIN);
-                contained(|| {
-                    template
-                        .and_then(|template| template.render(names))
-                        .map_err(|error| explain(&error))
-                })
-            });
+        let names = Names::new(context, results, locals);
+        let skills = names.skills.clone();
+        let rendered = self.run(context, setting, |environment| {
+            environment
+                .get_template(MAIN)?
+                .render(Value::from_object(names))
+        });
         if let Some((name, arguments)) = skills.lock().unanswered.take() {
             return Ok(Rendering::Needs(name, arguments));
         }
-        rendered.map(Rendering::Done).map_err(|fault| {
-            Stop::new(
-                StopKind::Topology,
-                format!(
-                    "the `{setting}` template of `{}` failed: {fault}",
-                    context.agent()
-                ),
-            )
-        })
+        rendered.map(Rendering::Done)
     }
-}
 
-#[derive(Debug)]
-struct SkillCalls {
-    results: VecDeque<ToolOutput>,
-    unanswered: Option<(String, serde_json::Value)>,
-}
-
-impl SkillCalls {
-    fn call(&mut self, name: String, arguments: &Kwargs) -> Result<Value, minijinja::Error> {
-        if let Some(ToolOutput { text, is_error, .. }) = self.results.pop_front() {
-            return Ok(minijinja::context! { ok => !is_error, output => text });
-        }
-        let argument = |key: &str| {
-            (
-                key.to_owned(),
-                serde_json::json!(arguments.peek::<Value>(key).ok()),
-            )
+    /// Does `work` in the template's engine, and explains any failure.
+    fn run<T>(
+        &self,
+        context: &Context,
+        setting: &str,
+        work: impl FnOnce(&Environment<'static>) -> Result<T, minijinja::Error>,
+    ) -> Result<T, Stop> {
+        let outcome = match &*self.0 {
+            Ok(compiled) => {
+                contained(|| work(&compiled.environment).map_err(|error| explain(&error)))
+            }
+            Err(fault) => Err(fault.clone()),
         };
-        self.unanswered = Some((
-            name,
-            serde_json::Value::Object(arguments.args().map(argument).collect()),
-        ));
-        Err(minijinja::ErrorKind::InvalidOperation.into())
+        outcome.map_err(|fault| {
+            let message = format!(
+                "the `{setting}` template of `{}` failed: {fault}",
+                context.agent()
+            );
+            Stop::new(StopKind::Topology, message)
+        })
     }
 }
 
@@ -353,68 +330,6 @@ fn with_subscripts_as_names(source: &str) -> (String, Vec<&str>) {
         }
     }
     (probe + rest, names)
-}
-
-#[derive(Debug)]
-struct Names(Context, Arc<Mutex<SkillCalls>>, Option<Value>);
-
-#[derive(Debug)]
-struct Outputs(Context);
-
-/// An agent that has not answered, or was skipped, has an empty output.
-fn output_value(output: Option<&Output>) -> Value {
-    match output {
-        Some(Output {
-            data: Some(data), ..
-        }) => Serde(&**data).into(),
-        Some(Output { text, .. }) => text.clone().into(),
-        None => "".into(),
-    }
-}
-
-impl Object for Names {
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let context = &self.0;
-        Some(match key.as_str()? {
-            ARGUMENTS if self.2.is_some() => self.2.clone()?,
-            "input" => context.input.clone().into(),
-            "vars" => Serde(&context.run.vars).into(),
-            "iteration" => context.iteration.into(),
-            "outputs" => Value::from_object(Outputs(context.clone())),
-            "output" => output_value(context.outputs.get(&context.agent)),
-            "skill" => {
-                let calls = self.1.clone();
-                Value::from_function(move |name: String, arguments: Kwargs| {
-                    calls.lock().call(name, &arguments)
-                })
-            }
-            "payload" => Serde(context.payload.as_deref()?).into(),
-            name if context.run.topology.knows(name) => {
-                minijinja::context! { output => output_value(context.outputs.get(name)) }
-            }
-            _ => return None,
-        })
-    }
-}
-
-impl Object for Outputs {
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let name = key
-            .as_str()
-            .filter(|name| self.0.run.topology.knows(name))?;
-        Some(output_value(self.0.outputs.get(name)))
-    }
-
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(
-            self.0
-                .outputs
-                .names()
-                .into_iter()
-                .map(Value::from)
-                .collect(),
-        )
-    }
 }
 
 /// A value that a template or a closure works out from the run so far.

@@ -8,10 +8,13 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{Tool, ToolOutput, ToolSpec};
+use crate::base::approval::PendingKind;
 use crate::base::error::{BoxError, SetupError};
+use crate::base::money::Usd;
 use crate::base::schema::Schema;
 use crate::team::approval::Approval;
 use crate::team::context::Context;
+use crate::team::state::Assignments;
 use crate::team::template::Template;
 
 /// A tool with the settings that it is called with. Any [`Tool`] converts into one, and clones share the tool.
@@ -30,6 +33,11 @@ pub struct ToolConfig {
     /// Its failure fails the run, so a resume calls it again.
     pub(crate) is_remote: bool,
     pub(crate) approval: Option<Approval>,
+    /// The run pauses for its result, with an item of this kind.
+    pub(crate) awaits: Option<PendingKind>,
+    pub(crate) cost: Option<Usd>,
+    pub(crate) is_ordered: bool,
+    pub(crate) sets: Assignments,
 }
 
 impl ToolConfig {
@@ -48,12 +56,23 @@ impl ToolConfig {
             definition: None,
             is_remote: false,
             approval: None,
+            awaits: None,
+            cost: None,
+            is_ordered: false,
+            sets: Assignments::default(),
         }
     }
 
-    /// The most uses of a provider's own tool in its place. One that needs approval always runs itself.
+    /// The most uses of a provider's own tool in its place. One that needs approval or sets state always runs itself.
     pub(crate) fn hostable(&self) -> Option<u32> {
-        self.hosted_uses.filter(|_| self.approval.is_none())
+        self.hosted_uses
+            .filter(|_| self.approval.is_none() && self.sets.is_empty())
+    }
+
+    /// What a run may wait for when it is called, in words.
+    pub(crate) fn pauses_for(&self) -> Option<&'static str> {
+        let approval = self.approval.as_ref().map(|_| "approval");
+        approval.or(self.awaits.as_ref().map(|_| "an answer"))
     }
 
     /// What the model is told about it.
@@ -80,6 +99,28 @@ impl ToolConfig {
             is_repeatable,
             ..self
         }
+    }
+
+    /// What one call costs. That is held in every budget before the call begins, and charged however it ends.
+    pub fn cost(self, cost: Usd) -> Self {
+        Self {
+            cost: (cost > Usd::ZERO).then_some(cost),
+            ..self
+        }
+    }
+
+    /// Whether a call keeps its place in a reply: it starts after the calls before it, and ends before those after it.
+    ///
+    /// By default a reply's calls run at once, each on its own copy of the state.
+    pub fn ordered(self, is_ordered: bool) -> Self {
+        Self { is_ordered, ..self }
+    }
+
+    /// Sets the state of this name after each call that succeeds, as [`Agent::set`](crate::Agent::set) does after an
+    /// answer. The templates see the call's `arguments` and its `result`, which has fields if it is JSON.
+    pub fn set(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.sets.add(name, value.into());
+        self
     }
 
     /// Each call pauses the run until a person has decided. It needs a store.

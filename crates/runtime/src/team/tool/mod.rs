@@ -1,6 +1,7 @@
 //! Tools: the trait behind one, what it gives back, and the short way to make one from a function.
 
 mod config;
+mod elsewhere;
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -12,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::config::{ToolConfig, defined_as};
+pub use self::elsewhere::{ask_user, caller_tool};
 use crate::base::Name;
-use crate::base::content::{Media, file_name};
+use crate::base::content::{Media, Part, file_name};
 use crate::base::error::{BoxError, SetupError};
 use crate::base::schema::schema_of;
 use crate::model::ToolSpec;
@@ -44,8 +46,8 @@ pub trait Tool: Send + Sync + 'static {
     }
 }
 
-/// What a tool gives back: words for the model, and any files for the run.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// What a tool gives back: words, images and documents for the model, and any files for the run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolOutput {
     pub(crate) text: Arc<str>,
     #[serde(default)]
@@ -53,6 +55,9 @@ pub struct ToolOutput {
     /// Nothing stands for a file that was removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) files: Vec<(Name, Option<Media>)>,
+    /// Images and documents.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) parts: Vec<Part>,
 }
 
 impl ToolOutput {
@@ -62,7 +67,35 @@ impl ToolOutput {
             text: text.as_ref().into(),
             is_error: false,
             files: Vec::new(),
+            parts: Vec::new(),
         }
+    }
+
+    /// Adds an image or a document for the model to look at, or more words.
+    ///
+    /// One result shows up to 20, of 20 MB in all. The model is only told of one that it cannot read, or whose tokens
+    /// have no bound under a cap. Other agents are shown the words alone.
+    pub fn with_part(mut self, part: Part) -> Self {
+        match part {
+            Part::Text(more) => self.text = format!("{}\n{more}", self.text).into(),
+            media => self.parts.push(media),
+        }
+        self
+    }
+
+    /// Its words.
+    pub fn as_text(&self) -> &str {
+        &self.text
+    }
+
+    /// Replaces its words.
+    pub fn set_text(&mut self, text: impl AsRef<str>) {
+        self.text = text.as_ref().into();
+    }
+
+    /// Whether the call failed.
+    pub fn is_error(&self) -> bool {
+        self.is_error
     }
 
     /// Whether the model is told that the call failed. In a template, this makes `.ok` false.
@@ -87,7 +120,7 @@ impl ToolOutput {
 /// Makes a tool of an async function. The schema comes from the type of its arguments, doc comments included.
 ///
 /// A result that serialises to a string reaches the model as that string, and any other as JSON. Return a
-/// [`ToolOutput`] to add artefacts.
+/// [`ToolOutput`] to add images, documents or artefacts.
 pub fn tool<A, R, F, Fut>(name: &str, description: &str, function: F) -> ToolConfig
 where
     A: DeserializeOwned + JsonSchema + 'static,

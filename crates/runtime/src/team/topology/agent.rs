@@ -15,6 +15,8 @@ use crate::base::error::BoxError;
 use crate::base::schema::{Schema, schema_of};
 use crate::budget::limits::Limits;
 use crate::team::context::Context;
+use crate::team::hook::{Hook, Hooks};
+use crate::team::state::Assignments;
 use crate::team::template::{Computed, Template};
 use crate::team::tool::ToolConfig;
 
@@ -103,6 +105,8 @@ pub(crate) struct Settings {
     pub input_guards: Vec<Guard>,
     pub output_guards: Vec<Guard>,
     pub limits: Option<Box<Limits>>,
+    pub hooks: Hooks,
+    pub sets: Assignments,
 }
 
 impl Settings {
@@ -332,6 +336,21 @@ impl Agent {
         self.settings
             .output_guards
             .push(Arc::new(move |context, text| guard(context, text).boxed()));
+        self
+    }
+
+    /// Sets the state of this name each time that it has answered. The topology must declare the name.
+    ///
+    /// Each string in `value` is a template that sees its `output`. One that is a single expression, as in
+    /// `{{ state.count + 1 }}`, gives that value with its type.
+    pub fn set(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.settings.sets.add(name, value.into());
+        self
+    }
+
+    /// Adds a hook around its own model calls, tool calls and handoffs, and not those of its children or delegates.
+    pub fn hook(mut self, hook: impl Hook) -> Self {
+        self.settings.hooks.push(Arc::new(hook));
         self
     }
 

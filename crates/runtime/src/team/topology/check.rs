@@ -1,34 +1,49 @@
-//! Settings that contradict each other, and templates and schemas that cannot work.
+//! Settings that contradict each other, and schemas that cannot work.
 
 use std::collections::HashSet;
 
-use handoff_graph::{EdgeKind, NodeId, Place, Problem, Severity, suggest};
+use handoff_graph::{EdgeKind, NodeId, Place, Problem, place, suggest};
 
+use super::check_templates::Sets;
 use super::{Graph, GraphEdge, Instructions, Kind, Node, Router, WhenUnsure, members, offered};
 use crate::base::Name;
-use crate::team::approval::Approval;
-use crate::team::template::{ARGUMENTS, BUILT_IN, Computed, Reference, Template};
+use crate::team::guardrail::{Check, Guardrails, Side};
+use crate::team::state::StateRules;
 use crate::team::tool::ToolConfig;
 
-struct Checker<'a> {
-    graph: &'a Graph,
-    labels: &'a HashSet<Name>,
-    skills: &'a [ToolConfig],
-    problems: &'a mut Vec<Problem>,
+pub(super) struct Checker<'a> {
+    pub graph: &'a Graph,
+    pub labels: &'a HashSet<Name>,
+    pub skills: &'a [ToolConfig],
+    pub state: &'a StateRules,
+    pub problems: &'a mut Vec<Problem>,
 }
 
 pub(super) fn check(
     graph: &Graph,
     labels: &HashSet<Name>,
     skills: &[ToolConfig],
+    state: &StateRules,
+    guardrails: &Guardrails,
     problems: &mut Vec<Problem>,
 ) {
     let mut checker = Checker {
         graph,
         labels,
         skills,
+        state,
         problems,
     };
+    checker.guardrails(guardrails);
+    for skill in skills {
+        let name = skill.spec.name();
+        checker.assignments(
+            &skill.sets,
+            name,
+            Sets::AfterTool,
+            &place(["skills", name, "set"]),
+        );
+    }
     for (id, node) in graph.nodes() {
         checker.shared(id, node);
         checker.routing(id, node);
@@ -57,10 +72,42 @@ impl Checker<'_> {
         );
     }
 
+    fn guardrails(&mut self, guardrails: &Guardrails) {
+        for side in Side::BOTH {
+            for (position, guardrail) in guardrails.on(side).iter().enumerate() {
+                let Check::Agent { name, block } = &guardrail.check else {
+                    continue;
+                };
+                let here = place(["guardrails", side.as_str()]).at(position);
+                match self.graph.find(name) {
+                    Some(id) => self.computed(Some(block), self.graph.node(id), "block", || {
+                        here.at("block")
+                    }),
+                    None => {
+                        let message =
+                            format!("the {} guardrail `{name}` is not an agent", side.as_str());
+                        self.problems.push(
+                            here.at("agent")
+                                .error(message, suggest(name, self.graph.names())),
+                        );
+                    }
+                }
+            }
+        }
+    }
+
     fn shared(&mut self, id: NodeId, node: &Node) {
         let here = || Place::agent(&node.name);
         if let Some(limits) = &node.data.limits {
             limits.problems(&here().at("limits"), self.problems);
+        }
+        if !node.data.sets.is_empty() {
+            self.assignments(
+                &node.data.sets,
+                &node.name,
+                Sets::AfterAnswer,
+                &here().at("set"),
+            );
         }
         self.computed(node.data.output.as_ref(), node, "output", || {
             here().at("output")
@@ -112,7 +159,7 @@ impl Checker<'_> {
         if let Some(Instructions::Template(template)) = &settings.instructions {
             self.template(
                 template,
-                node,
+                &node.name,
                 "instructions_template",
                 Place::agent(&node.name).at("instructions_template"),
             );
@@ -133,6 +180,21 @@ impl Checker<'_> {
             self.approval(tool.approval.as_ref(), node, || {
                 Place::agent(&node.name).at(if tool.is_skill { "skills" } else { "tools" })
             });
+            let name = tool.spec.name();
+            if !tool.sets.is_empty() && self.skills.iter().all(|skill| !skill.spec.is(&tool.spec)) {
+                self.assignments(
+                    &tool.sets,
+                    name,
+                    Sets::AfterTool,
+                    &Place::agent(&node.name).at("tools"),
+                );
+            }
+            if tool.awaits.is_some() && tool.cost.is_some() {
+                let fault = format!(
+                    "has a tool, `{name}`, with a `cost`, though its result comes from outside the run"
+                );
+                self.refuse(node, "tools", &fault, "remove the `cost`");
+            }
             if let Some(fault) = tool.schema.fault_as_arguments() {
                 let fault = format!(
                     "has a tool, `{}`, whose arguments have no usable schema: {fault}",
@@ -334,7 +396,7 @@ impl Checker<'_> {
                 .at(edge.data.position.unwrap_or(0));
             self.computed(member.when.as_ref(), node, "when", || here.at("when"));
             if let Some(template) = &member.input {
-                self.template(template, node, "input", here.at("input"));
+                self.template(template, &node.name, "input", here.at("input"));
             }
         }
     }
@@ -372,95 +434,6 @@ impl Checker<'_> {
                 self.problems
                     .push(edge_place(node, edge).error(message, help));
             }
-        }
-    }
-
-    fn approval(&mut self, approval: Option<&Approval>, node: &Node, here: impl FnOnce() -> Place) {
-        if let Some(Approval::Template(template)) = approval {
-            self.computed::<bool>(
-                Some(&Computed::Template(template.clone())),
-                node,
-                "approval",
-                here,
-            );
-        }
-    }
-
-    fn computed<T>(
-        &mut self,
-        computed: Option<&Computed<T>>,
-        node: &Node,
-        setting: &str,
-        here: impl FnOnce() -> Place,
-    ) {
-        if let Some(template) = computed.and_then(Computed::template) {
-            let here = here();
-            if template.is_constant() && matches!(setting, "when" | "until" | "done" | "approval") {
-                let message = format!(
-                    "the `{setting}` template of `{}` has no `{{{{ }}}}`, so it is plain text and never changes",
-                    node.name
-                );
-                self.problems.push(here.problem(
-                    Severity::Warning,
-                    message,
-                    "put the condition between `{{` and `}}`",
-                ));
-            }
-            self.template(template, node, setting, here);
-        }
-    }
-
-    fn template(&mut self, template: &Template, node: &Node, setting: &str, here: Place) {
-        let lead = format!("the `{setting}` template of `{}`", node.name);
-        let references = match template.references() {
-            Ok(references) => references,
-            Err(fault) => {
-                return self.problems.push(here.error(
-                    format!("{lead} does not compile: {fault}"),
-                    "templates are Jinja, as in `{{ writer.output }}`",
-                ));
-            }
-        };
-        let skills = self.skills.iter().map(|skill| skill.spec.name());
-        for name in template
-            .skills()
-            .iter()
-            .filter(|name| !skills.clone().any(|known| known == *name))
-        {
-            let message = format!("{lead} calls the skill `{name}`, which is not defined");
-            self.problems
-                .push(here.error(message, suggest(name, skills.clone())));
-        }
-        let (graph, labels) = (self.graph, self.labels);
-        let outputs = graph.names().chain(labels.iter().map(|label| &**label));
-        for reference in references {
-            let name = reference.name();
-            let (fault, help) = match reference {
-                Reference::Bare(..)
-                    if BUILT_IN.contains(&name) || (setting, name) == ("approval", ARGUMENTS) =>
-                {
-                    continue;
-                }
-                _ if graph.find(name).is_none() && !labels.contains(name) => {
-                    let dashed = outputs.clone().find(|known| {
-                        known.contains('-') && known.split('-').any(|word| word == name)
-                    });
-                    let help = dashed.map(|known| {
-                        format!("for a name with a dash, write `outputs[\"{known}\"]`")
-                    });
-                    (
-                        format!("names `{name}`, which is no agent or step"),
-                        help.unwrap_or_else(|| suggest(name, outputs.clone().chain(BUILT_IN))),
-                    )
-                }
-                Reference::Bare(_, Some(field)) if field != "output" => (
-                    format!("reads `{name}.{field}`"),
-                    format!("write `{name}.output`"),
-                ),
-                _ => continue,
-            };
-            self.problems
-                .push(here.error(format!("{lead} {fault}"), help));
         }
     }
 }

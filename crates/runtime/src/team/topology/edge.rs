@@ -23,6 +23,8 @@ pub(crate) struct Rules {
     pub when: Option<Computed<bool>>,
     pub max: Option<u32>,
     pub approval: Option<Approval>,
+    /// Only a tool or a hook takes it.
+    pub is_for_code: bool,
 }
 
 impl Rules {
@@ -66,6 +68,12 @@ impl Edge {
             returns: true,
             ..self
         }
+    }
+
+    /// Makes it a delegation that no model is offered. Only [`Context::delegate`] takes it.
+    pub fn for_code(mut self) -> Self {
+        self.rules.is_for_code = true;
+        self.returns()
     }
 
     /// How much of the conversation the target is shown.

@@ -2,6 +2,7 @@
 
 mod agent;
 mod check;
+mod check_templates;
 mod composite;
 mod edge;
 mod inherit;
@@ -14,7 +15,9 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use handoff_graph::{Analysis, EdgeId, EdgeKind, NodeId, Place, Problem, suggest};
+use handoff_graph::{Analysis, EdgeId, EdgeKind, NodeId, Place, Problem, place, suggest};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 pub use agent::{Agent, Inherit, OnOverflow, Router, WhenUnsure};
 pub(crate) use agent::{Guard, Instructions, Settings};
@@ -26,7 +29,10 @@ pub use patterns::{ChatChain, Expert, Experts, Orchestrator, Phase, Step};
 
 use crate::base::Name;
 use crate::base::error::SetupError;
+use crate::conversation::state::Changes;
 use crate::model::ToolSpec;
+use crate::team::guardrail::{Guardrail, Guardrails};
+use crate::team::state::StateRules;
 use crate::team::tool::ToolConfig;
 
 pub(crate) type Graph = handoff_graph::Graph<Settings, Link>;
@@ -67,6 +73,8 @@ struct Inner {
     /// The names of steps and artefacts.
     labels: HashSet<Name>,
     skills: Vec<ToolConfig>,
+    state: StateRules,
+    guardrails: Guardrails,
     analysis: Analysis,
     warnings: Vec<Problem>,
 }
@@ -80,6 +88,10 @@ pub struct TopologyBuilder {
     agents: Vec<Agent>,
     edges: Vec<(String, Edge)>,
     skills: Vec<ToolConfig>,
+    state: StateRules,
+    /// Why a first value of the state could not be taken, with its name.
+    state_faults: Vec<(String, String)>,
+    guardrails: Guardrails,
 }
 
 impl TopologyBuilder {
@@ -91,7 +103,7 @@ impl TopologyBuilder {
         }
     }
 
-    /// Where a run starts. By default, at the first agent.
+    /// Where a run starts. By default, at the first agent that is no guardrail.
     pub fn entry(self, agent: impl Into<String>) -> Self {
         Self {
             entry: Some(agent.into()),
@@ -127,6 +139,49 @@ impl TopologyBuilder {
         self
     }
 
+    /// Declares a name of the state, with the value that it has until something sets it.
+    pub fn state(mut self, name: &str, first: impl Serialize) -> Self {
+        let value = serde_json::to_value(first)
+            .map_err(|error| format!("the state `{name}` is no JSON: {error}"));
+        match value.and_then(|value| {
+            self.state
+                .first
+                .try_with(&Changes::from_iter([(name.into(), value)]))
+        }) {
+            Ok(state) => self.state.first = state,
+            Err(fault) => self.state_faults.push((name.into(), fault)),
+        }
+        self
+    }
+
+    /// How to merge changes to this name from branches or calls that ran at once. Without it, the last declared wins.
+    ///
+    /// `merge` is given the value that a branch began with, the value that those before it have left, and the branch's
+    /// own. Null is `T::default()`. A resume calls it again, so it must depend on nothing else.
+    pub fn merge_state<T>(
+        mut self,
+        name: &str,
+        merge: impl Fn(T, T, T) -> T + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Serialize + DeserializeOwned + Default,
+    {
+        self.state.set_merge(name, merge);
+        self
+    }
+
+    /// Checks each request before any agent has it, whichever is active. Several run in order, until one blocks.
+    pub fn input_guardrail(mut self, guardrail: Guardrail) -> Self {
+        self.guardrails.input.push(guardrail);
+        self
+    }
+
+    /// Checks the run's answer, and each question to the user, before the caller has it. No text is streamed then.
+    pub fn output_guardrail(mut self, guardrail: Guardrail) -> Self {
+        self.guardrails.output.push(guardrail);
+        self
+    }
+
     /// Fails with every problem at once.
     pub fn build(self) -> Result<Topology, SetupError> {
         let mut problems = Vec::new();
@@ -145,7 +200,13 @@ impl TopologyBuilder {
             mut agents,
             edges,
             skills,
+            state,
+            state_faults,
+            guardrails,
         } = self;
+        for (name, fault) in state_faults {
+            problems.push(place(["state", &name]).error(fault, "give it another first value"));
+        }
         if !edges.is_empty() {
             let positions: std::collections::HashMap<Name, usize> = agents
                 .iter()
@@ -163,7 +224,12 @@ impl TopologyBuilder {
             }
         }
         let drafts = lower::lower(agents, problems);
-        let mut graph = handoff_graph::build(drafts, entry.as_deref(), problems)?;
+        let mut graph = handoff_graph::build(
+            drafts,
+            entry.as_deref(),
+            &Vec::from_iter(guardrails.agents()),
+            problems,
+        )?;
         inherit::resolve(&mut graph, problems);
         order::order_steps(&mut graph, problems);
         transfer::name_tools(&mut graph, problems);
@@ -171,7 +237,7 @@ impl TopologyBuilder {
         let labels = members
             .filter_map(|(_, member)| member.label.clone())
             .collect();
-        check::check(&graph, &labels, &skills, problems);
+        check::check(&graph, &labels, &skills, &state, &guardrails, problems);
         let analysis = graph.analysis();
         problems.extend(graph.cost_note(&analysis));
         let name = name.unwrap_or_else(|| graph.node(graph.entry()).name.clone());
@@ -181,6 +247,8 @@ impl TopologyBuilder {
             next_turn,
             labels,
             skills,
+            state,
+            guardrails,
             analysis,
             warnings: Vec::new(),
         })
@@ -199,6 +267,7 @@ pub fn choices_of(topology: &Topology) -> Vec<(&str, Vec<(&str, &str)>)> {
     let graph = topology.graph();
     let edges = |id| {
         offered(graph, id)
+            .filter(|(_, edge)| !edge.data.rules.is_for_code)
             .map(|(_, edge)| (&*graph.node(edge.to).name, &*edge.description))
             .collect::<Vec<_>>()
     };
@@ -275,22 +344,18 @@ impl Topology {
         self.0.graph.outline(|settings| settings.kind.word())
     }
 
-    /// The first agent with an edge or a tool that can need approval.
-    pub(crate) fn asks_approval(&self) -> Option<&str> {
-        let (graph, any) = (&self.0.graph, |tools: &[ToolConfig]| {
-            tools.iter().any(|tool| tool.approval.is_some())
+    /// The first agent with an edge or a tool that can pause the run, and what it would wait for.
+    pub(crate) fn first_pause(&self) -> Option<(&str, &'static str)> {
+        let graph = &self.0.graph;
+        let of_tools = |tools: &[ToolConfig]| tools.iter().find_map(ToolConfig::pauses_for);
+        let of_agents = graph.nodes().find_map(|(id, node)| {
+            let mut edges = graph.edges_from(id);
+            let needs_approval = edges.any(|(_, edge)| edge.data.rules.approval.is_some());
+            let awaited =
+                of_tools(node.data.own_tools()).or(needs_approval.then_some("approval"))?;
+            Some((&*node.name, awaited))
         });
-        let asks = |(id, node): &(NodeId, &Node)| {
-            any(node.data.own_tools())
-                || graph
-                    .edges_from(*id)
-                    .any(|(_, edge)| edge.data.rules.approval.is_some())
-        };
-        graph
-            .nodes()
-            .find(asks)
-            .map(|(_, node)| &*node.name)
-            .or(any(&self.0.skills).then(|| self.name()))
+        of_agents.or_else(|| Some((self.name(), of_tools(&self.0.skills)?)))
     }
 
     pub(crate) fn graph(&self) -> &Graph {
@@ -299,6 +364,14 @@ impl Topology {
 
     pub(crate) fn next_turn(&self) -> NextTurn {
         self.0.next_turn
+    }
+
+    pub(crate) fn state(&self) -> &StateRules {
+        &self.0.state
+    }
+
+    pub(crate) fn guardrails(&self) -> &Guardrails {
+        &self.0.guardrails
     }
 
     pub(crate) fn skills(&self) -> &[ToolConfig] {

@@ -97,6 +97,7 @@ impl<'g> Inside<'g> {
             inside.read.extend(names(
                 node.data.output.iter().filter_map(Computed::template),
             ));
+            inside.read.extend(names(node.data.sets.templates()));
             match (&node.data.instructions, &node.data.kind) {
                 (Some(Instructions::Template(template)), _) => {
                     inside.read.extend(names([template].into_iter()))

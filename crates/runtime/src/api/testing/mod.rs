@@ -1,4 +1,6 @@
-//! A scripted model, for testing a topology with no key, no network and no cost.
+//! A scripted model, for testing a topology with no key, no network and no cost, and a context for testing a tool.
+
+mod context;
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
@@ -8,6 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+pub use self::context::TestContext;
 use crate::base::price::Price;
 use crate::base::tokens::Tokens;
 use crate::model::{

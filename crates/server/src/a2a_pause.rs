@@ -1,0 +1,98 @@
+//! A paused task: what its caller is asked, and what a reply comes to.
+
+use a2a::{Message, Part, PartContent};
+use handoff_runtime::{Decision, Pending};
+use serde_json::{Value, json};
+
+/// What the caller is asked of these items, which are those that it may reply to. Questions come before approvals.
+pub(crate) fn asked(pending: &[&Pending]) -> Vec<Part> {
+    let described = |item: &&Pending| format!("{} {}", item.name(), item.arguments());
+    let words = match pending.iter().find(|item| item.kind().wants_answer()) {
+        Some(item) => match item.question() {
+            Some(question) => question.into(),
+            None => format!(
+                "This needs the result of {}. Reply with it.",
+                described(item)
+            ),
+        },
+        None if pending.is_empty() => {
+            return vec![Part::text(
+                "This awaits the operator's decision. Once that is made, reply anything to go on.",
+            )];
+        }
+        None => format!(
+            "This needs approval: {}. Reply `approve`, or `reject` and a reason.",
+            Vec::from_iter(pending.iter().map(described)).join("; ")
+        ),
+    };
+    let listed = |item: &&Pending| json!({"item": item.id(), "kind": item.kind(), "name": item.name(), "arguments": item.arguments()});
+    vec![
+        Part::text(words),
+        Part::data(json!({"pending": Vec::from_iter(pending.iter().map(listed))})),
+    ]
+}
+
+/// What a reply decides, and of which item if not of all.
+pub(crate) fn decision(
+    message: &Message,
+    caller: &str,
+    pending: &[&Pending],
+) -> Option<(Decision, Option<String>)> {
+    let question = pending.iter().find(|item| item.kind().wants_answer());
+    let read = |part: &Part| match (&part.content, question) {
+        (PartContent::Data(data), _) => Some((
+            in_data(data, caller)?,
+            data["item"].as_str().map(Into::into),
+        )),
+        (PartContent::Text(text), Some(question)) => {
+            Some((Decision::answer(caller, text), Some(question.id().into())))
+        }
+        (PartContent::Text(text), None) => Some((in_words(text.trim(), caller)?, None)),
+        _ => None,
+    };
+    message.parts.iter().find_map(read)
+}
+
+fn in_data(data: &Value, caller: &str) -> Option<Decision> {
+    match &data["answer"] {
+        Value::Null => {}
+        Value::String(text) => return Some(Decision::answer(caller, text)),
+        other => return Some(Decision::answer(caller, other.to_string())),
+    }
+    let decision = if data["approve"].as_bool()? {
+        Decision::approve(caller)
+    } else {
+        Decision::reject(caller)
+    };
+    let decision = data
+        .get("arguments")
+        .cloned()
+        .into_iter()
+        .fold(decision, Decision::with_arguments);
+    Some(because(
+        decision,
+        data["reason"].as_str().unwrap_or_default(),
+    ))
+}
+
+fn in_words(text: &str, caller: &str) -> Option<Decision> {
+    let (word, reason) = text
+        .split_once([':', ',', '.', '!', ' ', '\n'])
+        .unwrap_or((text, ""));
+    // "Yes, but only half" is no approval of what was asked.
+    let is_plain = reason.trim().is_empty() || text[word.len()..].starts_with(':');
+    let decision = match &*word.to_lowercase() {
+        "yes" | "approve" | "approved" if is_plain => Decision::approve(caller),
+        "no" | "reject" | "rejected" => Decision::reject(caller),
+        _ => return None,
+    };
+    Some(because(decision, reason.trim()))
+}
+
+fn because(decision: Decision, reason: &str) -> Decision {
+    if reason.is_empty() {
+        decision
+    } else {
+        decision.because(reason)
+    }
+}
