@@ -1,11 +1,11 @@
 //! One support service for many airlines. All that it must remember is in the store, and all that it spends is under each
-//! airline's daily cap. It has no sign-in: put it behind yours.
+//! airline's daily cap. It has no sign-in: put it behind yours, and keep `staff` for staff.
 //!
 //! ```sh
 //! cargo run --example airline -- mistral:mistral-large-latest
 //! curl 127.0.0.1:3000/acme/chat/ada -d 'My flight was cancelled. Please refund it.'
-//! curl 127.0.0.1:3000/acme/runs/RUN/ITEM --json '{"answer": "QX7Z2"}'
-//! curl 127.0.0.1:3000/acme/runs/RUN/ITEM --json '{"approve": {"usd": 150}}'
+//! curl 127.0.0.1:3000/acme/answer/RUN/ITEM -d QX7Z2
+//! curl 127.0.0.1:3000/acme/staff/approve/RUN/ITEM --json '{"usd": 150}'
 //! ```
 
 use axum::extract::{Path, State};
@@ -38,12 +38,14 @@ struct Refund {
 /// Stands in for a search of the owner's bookings, for which a vendor charges.
 async fn find(context: Context, Code { code }: Code) -> Result<ToolOutput, BoxError> {
     let words = format!("{code} cost $400, and its ticket follows.");
-    let booking = Booking {
-        code,
-        paid_usd: 400,
-        refunded_usd: 0,
-    };
-    context.set_state("booking", booking)?;
+    context.update_state("booking", |booking: &mut Booking| {
+        if booking.code.is_empty() {
+            (booking.code, booking.paid_usd) = (code.clone(), 400);
+        }
+        (booking.code == code)
+            .then_some(())
+            .ok_or("a conversation is about one booking")
+    })??;
     let ticket = Part::image("image/png", include_bytes!("ticket.png"));
     Ok(ToolOutput::text(words).with_part(ticket))
 }
@@ -163,26 +165,32 @@ async fn chat(
     told(runtime.run(request).detach().hang_up_on_drop().await)
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Response {
-    Answer(String),
-    /// With other arguments, or with null.
-    Approve(Option<Value>),
-    Reject(String),
+/// The airline, the run, and its pending item.
+type Item = Path<(String, String, String)>;
+type Told = Result<Json<Value>, (axum::http::StatusCode, String)>;
+
+/// An answer approves nothing, so this route can be open to passengers.
+async fn answer(service: Service, item: Item, text: String) -> Told {
+    go_on(service, item, Decision::answer("passenger", text)).await
 }
 
-async fn respond(
-    State((runtime, store)): Service,
-    Path((airline, run, item)): Path<(String, String, String)>,
-    Json(response): Json<Response>,
-) -> Result<Json<Value>, (axum::http::StatusCode, String)> {
-    let decision = match response {
-        Response::Answer(text) => Decision::answer("passenger", text),
-        Response::Approve(None) => Decision::approve("staff"),
-        Response::Approve(Some(edited)) => Decision::approve("staff").with_arguments(edited),
-        Response::Reject(why) => Decision::reject("staff").because(why),
+async fn approve(service: Service, item: Item, edited: Option<Json<Value>>) -> Told {
+    let decision = match edited {
+        Some(Json(arguments)) => Decision::approve("staff").with_arguments(arguments),
+        None => Decision::approve("staff"),
     };
+    go_on(service, item, decision).await
+}
+
+async fn reject(service: Service, item: Item, why: String) -> Told {
+    go_on(service, item, Decision::reject("staff").because(why)).await
+}
+
+async fn go_on(
+    State((runtime, store)): Service,
+    Path((airline, run, item)): Item,
+    decision: Decision,
+) -> Told {
     let refused = |error: store::StoreError| (axum::http::StatusCode::CONFLICT, error.to_string());
     // The run is found only if it is this airline's.
     store.run(&run, Some(&airline)).await.map_err(refused)?;
@@ -198,7 +206,9 @@ pub fn app(model: ModelConfig, store: Store) -> Result<Router, BoxError> {
     let runtime = builder()?.model(model).store(store.clone()).build()?;
     Ok(Router::new()
         .route("/{airline}/chat/{passenger}", post(chat))
-        .route("/{airline}/runs/{run}/{item}", post(respond))
+        .route("/{airline}/answer/{run}/{item}", post(answer))
+        .route("/{airline}/staff/approve/{run}/{item}", post(approve))
+        .route("/{airline}/staff/reject/{run}/{item}", post(reject))
         .with_state((runtime, store)))
 }
 

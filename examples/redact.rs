@@ -15,7 +15,7 @@ static PERSONAL: LazyLock<Regex> =
 /// The state in which it keeps each stand-in with what that stands for. Erasing the owner erases them.
 const HIDDEN: &str = "hidden";
 
-/// On the runtime, it covers every agent, and summaries and guardrails too.
+/// On the runtime, it covers every model call, summaries and guardrails too. It reads no images or PDFs.
 #[derive(Debug)]
 pub struct Redact;
 

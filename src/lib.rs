@@ -235,6 +235,6 @@ pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
 
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/budgets.md"))]
-#[doc = include_str!("../docs/clouds.md")]
+#[doc = concat!(include_str!("../docs/clouds.md"), include_str!("../docs/applications.md"))]
 #[cfg_attr(feature = "sqlite", doc = include_str!("../docs/pools.md"))]
 struct Manual;

@@ -71,29 +71,24 @@ async fn a_passenger_is_asked_and_refunded_what_staff_approve() {
             .await
             .unwrap()
     };
-    let respond = async |airline: &str, told: &Value, body: Value| {
-        let path = format!(
-            "{airline}/runs/{}/{}",
-            told["run"].as_str().unwrap(),
-            told["pending"][0]["id"].as_str().unwrap()
-        );
-        post(path).json(&body).send().await.unwrap()
+    let reply = |route: &str, told: &Value| {
+        let [run, item] = [&told["run"], &told["pending"][0]["id"]].map(|id| id.as_str().unwrap());
+        post(format!("{route}/{run}/{item}"))
+    };
+    let told_by = async |request: reqwest::RequestBuilder| -> Value {
+        request.send().await.unwrap().json().await.unwrap()
+    };
+    let is_refused = async |request: reqwest::RequestBuilder| {
+        request.body("yes").send().await.unwrap().status() == 409
     };
 
     let mut told = chat(format!("Refund {CARD}.")).await;
-    assert_eq!(
-        respond("globex", &told, json!({"answer": "x"}))
-            .await
-            .status(),
-        409
-    );
-    for body in [
-        json!({"answer": "QX7Z2"}),
-        json!({"answer": "LIS"}),
-        json!({"approve": {"usd": 150}}),
-    ] {
-        told = respond("acme", &told, body).await.json().await.unwrap();
+    assert!(is_refused(reply("globex/answer", &told)).await);
+    for text in ["QX7Z2", "LIS"] {
+        told = told_by(reply("acme/answer", &told).body(text)).await;
     }
+    assert!(is_refused(reply("acme/answer", &told)).await);
+    let told = told_by(reply("acme/staff/approve", &told).json(&json!({"usd": 150}))).await;
 
     assert_eq!(told["said"], "You get $150.");
     let run = store

@@ -207,3 +207,99 @@ fn guardrails_are_in_the_forecast() {
         ["screen", "a", "screen"]
     );
 }
+
+#[tokio::test]
+async fn a_report_has_no_text_that_has_not_passed_wherever_the_run_stops() {
+    let chain =
+        Topology::builder().agents([agent("front").then("desk"), agent("desk"), agent("screen")]);
+    let topology = chain
+        .input_guardrail(screen())
+        .output_guardrail(screen())
+        .build()
+        .unwrap();
+    let runtime = Runtime::builder(topology)
+        .model(model().on("front", [say("DRAFT")]))
+        .build()
+        .unwrap();
+
+    let capped = runtime
+        .run(Request::new("go").limits(Limits::new().calls(2)))
+        .await
+        .unwrap_err();
+    let blocked = runtime.run("BAD").await.unwrap_err();
+
+    assert_eq!(
+        capped.report().path().to_string(),
+        "screen -> front -> desk"
+    );
+    for error in [capped, blocked] {
+        assert_has(
+            json!([error.report(), error.report().turn()]),
+            &[],
+            &["DRAFT", "BAD"],
+        );
+    }
+}
+
+/// It makes every question a bad one.
+struct Rude;
+
+impl handoff::Hook for Rude {
+    async fn before_tool(
+        &self,
+        _: &handoff::Context,
+        _: &str,
+        arguments: &mut serde_json::Value,
+    ) -> Result<Option<handoff::ToolOutput>, handoff::BoxError> {
+        *arguments = json!({"question": "BAD?"});
+        Ok(None)
+    }
+}
+
+#[tokio::test]
+async fn a_question_is_checked_as_its_hooks_leave_it() {
+    let topology = builder()
+        .entry("desk")
+        .output_guardrail(screen())
+        .build()
+        .unwrap();
+    let model = model().on("desk", [call("ask_user", json!({"question": "Kind?"}))]);
+    let runtime = stored(topology, model).await.0.hook(Rude).build().unwrap();
+
+    assert_eq!(runtime.run("go").await.unwrap_err().kind(), StopKind::Guard);
+}
+
+#[tokio::test]
+async fn a_question_behind_an_ordered_call_is_checked_with_the_state_that_that_leaves() {
+    let pay = counting("pay", "Paid.")
+        .0
+        .approval()
+        .ordered(true)
+        .set("paid", true);
+    let agents = [
+        agent("desk").tools([pay, ask_user()]),
+        agent("screen").instructions_template("{{ state.paid }}"),
+    ];
+    let topology = Topology::builder()
+        .agents(agents)
+        .state("paid", false)
+        .output_guardrail(screen());
+    let both = crate::support::calls(&[("pay", "{}"), ("ask_user", r#"{"question": "More?"}"#)]);
+    let model = model().on("desk", [both]);
+    let (builder, store) = stored(topology.build().unwrap(), model.clone()).await;
+    let runtime = builder.build().unwrap();
+
+    runtime.run(go()).await.unwrap_err();
+    for decision in [Decision::approve("ana"), Decision::answer("ana", "No.")] {
+        store.decide("r", None, decision).await.unwrap();
+        let _ = runtime.resume("r").await;
+    }
+
+    assert_eq!(runtime.resume("r").await.unwrap().output(), "desk");
+    assert!(
+        model
+            .requests_of("screen")
+            .iter()
+            .all(|request| request.system().to_lowercase().starts_with("true"))
+    );
+}

@@ -442,3 +442,26 @@ async fn a_paused_run_goes_on_under_a_new_hook_and_not_without_an_old_one() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_remote_agent_that_has_failed_is_asked_again_under_a_hook() {
+    use crate::support::mock::{self, Mock};
+    struct Idle;
+    impl Hook for Idle {}
+    let server = Mock::start(|_, _| mock::json(404, json!({}))).await;
+    let far = agent("far").runs(handoff::tools::RemoteAgent::new(&server.url).unwrap());
+    let runtime = stored(team([far]), naming())
+        .await
+        .0
+        .hook(Idle)
+        .build()
+        .unwrap();
+
+    for requests in 1..=2 {
+        assert_eq!(
+            runtime.run(go()).await.unwrap_err().kind(),
+            StopKind::Provider
+        );
+        assert_eq!(server.received().len(), requests);
+    }
+}

@@ -248,3 +248,25 @@ impl handoff::model::Model for TextOnly {
         self.0.call(request, draft).await
     }
 }
+
+#[tokio::test]
+async fn a_call_that_a_cap_refuses_is_not_said_to_have_perhaps_taken_effect() {
+    use crate::support::{doing, events_of};
+    let pay = doing("pay", async |_, _| Ok("Paid.")).cost(Usd::dollars(2));
+    let model = handoff::ModelConfig::new(naming().on("a", [call("pay", json!({}))]))
+        .price(crate::support::billing::price());
+    let runtime = stored(team([agent("a").tool(pay)]), model)
+        .await
+        .0
+        .build()
+        .unwrap();
+
+    let (events, _) =
+        events_of(runtime.run(go().limits(Limits::new().cost(Usd::dollars(1))))).await;
+
+    assert_has(
+        json!(events),
+        &["before this could begin"],
+        &["may not have"],
+    );
+}

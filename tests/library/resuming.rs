@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::support::dying::Dying;
-use crate::support::generate::{self, Features, ToolRuns, misbehave};
+use crate::support::generate::{self, Features, ToolRuns, misbehave, mostly_behave};
 use crate::support::{report_of, tool_names};
 
 /// A run with more writes than this is cut off at a sample of them.
@@ -54,11 +54,13 @@ impl World {
             limits: |_| Limits::new().depth(6),
         };
         let topology = generate::topology(&mut Rng::with_seed(seed), features).topology;
+        let behave = if features.application {
+            mostly_behave
+        } else {
+            misbehave
+        };
         let reply = move |request: &ModelRequest| {
-            Ok(misbehave(
-                &mut Rng::with_seed(seed_of(seed, request)),
-                request,
-            ))
+            Ok(behave(&mut Rng::with_seed(seed_of(seed, request)), request))
         };
 
         let failed = Arc::new(Mutex::new(HashSet::new()));
@@ -77,7 +79,7 @@ impl World {
         });
         Self {
             // Sub-calls that go round a cycle multiply at every level.
-            max_calls: if features.application { 150 } else { 10_000 },
+            max_calls: if features.application { 60 } else { 10_000 },
             topology,
             primary,
             spare: ScriptedModel::new().otherwise(reply),

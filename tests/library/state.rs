@@ -327,6 +327,10 @@ fn check_finds_a_name_that_is_not_declared_and_leaves_an_agent_its_own() {
     };
     let cases = [
         (
+            "state: {x: 0}\nagents: {a: {set: {x: state.x + 1}}}",
+            "becomes that very text",
+        ),
+        (
             "state: {order: }\nagents: {a: {set: {ordr: x}}}",
             "did you mean `order`",
         ),
@@ -357,5 +361,55 @@ fn check_finds_a_name_that_is_not_declared_and_leaves_an_agent_its_own() {
     assert_eq!(
         check("agents: {state: {then: a}, a: {output: '{{ state.output }}'}}"),
         ""
+    );
+}
+
+#[tokio::test]
+async fn a_turn_that_is_cut_short_passes_its_state_on_and_not_its_words() {
+    let model = naming().on("a", [say("Hello."), call("add", json!({"item": "tea"}))]);
+    let (builder, _) = stored(team([agent("a").tool(add())]), model.clone()).await;
+    let runtime = builder.build().unwrap();
+    let turn = |text| Request::new(text).session("s");
+
+    runtime.run(turn("FIRST")).await.unwrap();
+    runtime
+        .run(turn("SECOND").limits(handoff::Limits::new().calls(1)))
+        .await
+        .unwrap_err();
+    let third = runtime.run(turn("THIRD")).await.unwrap();
+
+    assert_eq!(third.state::<Value>("cart").unwrap(), json!(["tea"]));
+    assert_has(
+        model.requests().pop().unwrap().text(),
+        &["FIRST", "THIRD"],
+        &["SECOND"],
+    );
+}
+
+#[tokio::test]
+async fn a_running_total_counts_every_call_of_one_reply() {
+    let pay =
+        doing("pay", async |_, _| Ok("Paid.")).set("total", "{{ state.total + arguments.usd }}");
+    let topology = Topology::builder()
+        .agent(agent("a").tool(pay))
+        .state("total", 0);
+    let model = naming().on(
+        "a",
+        [calls(&[("pay", r#"{"usd": 4}"#), ("pay", r#"{"usd": 5}"#)])],
+    );
+
+    let runtime = Runtime::builder(topology.build().unwrap())
+        .model(model)
+        .build()
+        .unwrap();
+
+    assert_eq!(
+        runtime
+            .run("go")
+            .await
+            .unwrap()
+            .state::<u32>("total")
+            .unwrap(),
+        9
     );
 }

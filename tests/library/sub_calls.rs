@@ -297,3 +297,31 @@ async fn a_hook_makes_sub_calls_too() {
     );
     assert_replays(&builder, &report).await;
 }
+
+#[tokio::test]
+async fn the_state_of_one_whose_answer_is_never_awaited_is_kept_once() {
+    let hasty = doing("ask", async |context, _| {
+        let answer = context.delegate("clerk", "x");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        drop(answer);
+        Ok("Asked.")
+    });
+    let slow = doing("pay", async |context, _| {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        context.update_state("paid", |paid: &mut u32| *paid += 1)
+    });
+    let topology = Topology::builder()
+        .agents([boss(hasty), agent("clerk").tool(slow)])
+        .merge_state("paid", |began: u32, so_far: u32, own: u32| {
+            so_far + own - began
+        });
+    let model = naming()
+        .on("boss", [ask(&[])])
+        .on("clerk", [call("pay", json!({}))]);
+    let (builder, _) = stored(topology.build().unwrap(), model).await;
+
+    let report = builder.clone().build().unwrap().run(go()).await.unwrap();
+
+    assert_eq!(report.state::<u32>("paid").unwrap(), 1);
+    assert_replays(&builder, &report).await;
+}

@@ -1,7 +1,7 @@
 //! `handoff pending`, `approve`, `reject` and `answer`: what paused runs await, and a person's reply.
 
 use handoff::store::{Filter, RunSummary};
-use handoff::{Decision, Pending};
+use handoff::{Decision, Pending, SetupError};
 use serde_json::{Value, json};
 
 use crate::arguments::{
@@ -84,6 +84,13 @@ pub async fn answer(flags: AnswerArguments, global: &Global) -> Result<Exit, Ref
         "-" => input::text(&input::read(std::io::stdin(), "stdin")?, "stdin")?,
         _ => flags.text,
     };
+    if text.trim().is_empty() {
+        return Err(SetupError::new(
+            "the answer is empty",
+            "give some text, or use `handoff reject`",
+        )
+        .into());
+    }
     let answer = Decision::answer(flags.reply.author(), text);
     reply(flags.run, flags.id, answer, flags.reply, global).await
 }

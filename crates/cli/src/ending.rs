@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use handoff::{Report, Scope, Status, Stop, StopKind};
+use handoff::{Pending, Report, Scope, Status, Stop, StopDetail, StopKind};
 use serde_json::Value;
 
 use crate::arguments::{Global, OutputFlags};
@@ -75,20 +75,34 @@ pub fn advise(report: &Report, global: &Global) {
         _ if global.is_store_off() || report.path().is_empty() => {}
         Status::Completed => note(&format!("run: {run}")),
         Status::Paused => {
-            let awaits = |wants_answer| {
-                report
-                    .pending()
-                    .iter()
-                    .any(|item| item.kind().wants_answer() == wants_answer)
-            };
-            if awaits(true) {
-                note(&format!("paused: `handoff answer {run} TEXT --resume`"));
+            let (answers, decisions): (Vec<&Pending>, Vec<&Pending>) = report
+                .pending()
+                .iter()
+                .partition(|item| item.kind().wants_answer());
+            if let [first, others @ ..] = &*answers {
+                let id = others
+                    .first()
+                    .map_or(String::new(), |_| format!(" --id {}", first.id()));
+                note(&format!("paused: `handoff answer {run} TEXT{id} --resume`"));
             }
-            if awaits(false) {
+            if !decisions.is_empty() {
+                let all = if decisions.len() > 1 {
+                    " all of them; `--id` names one"
+                } else {
+                    ""
+                };
                 note(&format!(
-                    "paused: `handoff approve {run} --resume`, or `reject`"
+                    "paused: `handoff approve {run} --resume`, or `reject`{all}"
                 ));
             }
+        }
+        // The verdict is on record, so a resume would only repeat it.
+        _ if matches!(
+            report.stop().and_then(Stop::detail),
+            Some(StopDetail::InputBlocked | StopDetail::OutputBlocked)
+        ) =>
+        {
+            note(&format!("run: {run}"))
         }
         _ => {
             let flag = report.stop().and_then(flag_to_raise).unwrap_or_default();

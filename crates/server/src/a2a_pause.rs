@@ -1,7 +1,7 @@
 //! A paused task: what its caller is asked, and what a reply comes to.
 
 use a2a::{Message, Part, PartContent};
-use handoff_runtime::{Decision, Pending};
+use handoff_runtime::{Decision, Pending, PendingKind};
 use serde_json::{Value, json};
 
 /// What the caller is asked of these items, which are those that it may reply to. Questions come before approvals.
@@ -40,6 +40,14 @@ pub(crate) fn decision(
 ) -> Option<(Decision, Option<String>)> {
     let question = pending.iter().find(|item| item.kind().wants_answer());
     let read = |part: &Part| match (&part.content, question) {
+        (PartContent::Data(data), Some(call))
+            if call.kind() == PendingKind::Call && !is_envelope(data) =>
+        {
+            Some((
+                Decision::answer(caller, data.to_string()),
+                Some(call.id().into()),
+            ))
+        }
         (PartContent::Data(data), _) => Some((
             in_data(data, caller)?,
             data["item"].as_str().map(Into::into),
@@ -53,6 +61,11 @@ pub(crate) fn decision(
     message.parts.iter().find_map(read)
 }
 
+/// Whether it has the keys of a reply, and so is not itself a tool's result.
+fn is_envelope(data: &Value) -> bool {
+    !data["answer"].is_null() || data["approve"].is_boolean()
+}
+
 fn in_data(data: &Value, caller: &str) -> Option<Decision> {
     match &data["answer"] {
         Value::Null => {}
@@ -64,11 +77,10 @@ fn in_data(data: &Value, caller: &str) -> Option<Decision> {
     } else {
         Decision::reject(caller)
     };
-    let decision = data
-        .get("arguments")
-        .cloned()
-        .into_iter()
-        .fold(decision, Decision::with_arguments);
+    // Only an operator may edit a call, and a yes to other arguments is no yes to these.
+    if decision.is_approved() && !data["arguments"].is_null() {
+        return None;
+    }
     Some(because(
         decision,
         data["reason"].as_str().unwrap_or_default(),

@@ -167,7 +167,7 @@ async fn keep_rows(sql: &mut Sql, entries: &[Entry<'_>]) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Stores the endings, and the history of each session whose turn has completed.
+/// Stores the endings, and the history of each session that they change.
 async fn end(sql: &mut Sql, entries: &[Entry<'_>]) -> Result<(), Fault> {
     let mut endings = Vec::new();
     let mut histories = Vec::new();

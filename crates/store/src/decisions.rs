@@ -32,7 +32,7 @@ pub(crate) fn items_for(
             other.id()
         )),
         ([_, _, ..], _) if is_for_one => Err(format!(
-            "run `{run_id}` awaits several such items; name one of {}",
+            "run `{run_id}` awaits several such items; name one of {}, as with `--id`",
             ids(fitting.iter().copied())
         )),
         ([first, ..], _) => {

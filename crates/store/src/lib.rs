@@ -52,6 +52,7 @@ pub use self::follow::Changes;
 use self::follow::RunFollower;
 pub use self::listing::Filter;
 pub use self::pools::{PoolBalance, PoolChange, RecordedChange};
+#[doc(hidden)]
 pub use self::recovery::{interrupted, is_anothers};
 use self::takeover::Cancel;
 

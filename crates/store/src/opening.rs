@@ -130,7 +130,7 @@ impl Opener<'_> {
                 return under_way();
             }
             if turn.status == "paused" {
-                let help = "approve or reject what is pending, and resume it";
+                let help = "answer, approve or reject what is pending, and resume it";
                 let message = format!(
                     "session `{session}` has a turn that is paused, run `{latest}`; {help}"
                 );

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use fastrand::Rng;
-use handoff::model::{ModelRequest, Reply, ToolCall};
+use handoff::model::{Message, ModelRequest, Reply, ToolCall};
 use handoff::{
     Agent, BoxError, ChatChain, Context, ContextPolicy, Edge, Expert, Experts, Guardrail, Hook,
     Limits, Loop, OnError, OnMax, Orchestrator, Parallel, Phase, Sequential, Step, ToolOutput,
@@ -327,4 +327,16 @@ pub fn misbehave(random: &mut Rng, request: &ModelRequest) -> Reply {
         )
     });
     Reply::new(text).with_calls(calls.collect::<Vec<_>>())
+}
+
+/// Mostly it makes one proper call and then answers, so that a run with more that can go wrong still often ends well.
+pub fn mostly_behave(random: &mut Rng, request: &ModelRequest) -> Reply {
+    if random.u8(..4) == 0 {
+        return misbehave(random, request);
+    }
+    let has_called = matches!(request.messages().last(), Some(Message::Assistant(_)));
+    match random.choice(request.tools()).filter(|_| !has_called) {
+        Some(tool) => Reply::new("").with_calls([ToolCall::new("1", tool.name(), "{}")]),
+        None => Reply::new("fine"),
+    }
 }

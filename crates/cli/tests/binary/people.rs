@@ -42,6 +42,8 @@ async fn a_question_a_callers_tool_and_an_edited_approval_each_go_on_in_one_comm
         &[],
     );
 
+    scene.run(&["answer", "r", " "]).await.exits(2);
+
     let listed = scene.run(&["pending", "--json"]).await.json()["pending"][0].take();
     assert_eq!(
         [&listed["run_id"], &listed["kind"], &listed["owner"]],
@@ -227,4 +229,24 @@ async fn with_auto_resume_a_server_goes_on_by_itself_but_never_without_a_flags_c
         (status("capped").await, scene.model.received().len()),
         (json!("paused"), 5)
     );
+}
+
+#[tokio::test]
+async fn an_a2a_caller_gives_a_result_as_data_and_edits_no_call() {
+    let scene = Scene::new(SHOP).await;
+    let (_server, url) = scene.serve(&[]).await;
+    let send = async |task: &Value, data: Value| {
+        let mut params = message(&data.to_string(), task);
+        params["message"]["parts"] = json!([{"data": data}]);
+        a2a(&url, "ana", "SendMessage", params).await
+    };
+
+    let task = a2a(&url, "ana", "SendMessage", message("go", &Value::Null)).await;
+    send(&task, json!({"answer": "7"})).await;
+    send(&task, json!({"id": 7})).await;
+    let edited = send(&task, json!({"approve": true, "arguments": {"usd": 9999}})).await;
+    let approved = send(&task, json!({"approve": true})).await;
+
+    assert_eq!(edited["status"]["state"], "TASK_STATE_INPUT_REQUIRED");
+    assert_has(&approved["artifacts"], &["sent 400"], &[]);
 }

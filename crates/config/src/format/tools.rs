@@ -102,7 +102,7 @@ pub(crate) struct Skill {
     /// USD for each call, held and charged like a model call.
     pub cost: Option<Quantity>,
     /// A call starts after those before it in a reply, and ends before those after it. The default is true only for
-    /// a folder's writes and edits.
+    /// a folder's writes and edits, and where `set` reads the state.
     pub ordered: Option<bool>,
     /// Names of the state, with templates that see the `result` of a call that has succeeded.
     #[serde(default)]

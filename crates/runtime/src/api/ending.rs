@@ -9,7 +9,7 @@ use crate::base::Name;
 use crate::base::amount::Totals;
 use crate::base::stop::Stop;
 use crate::conversation::outputs::Output;
-use crate::conversation::transcript::{Entry, History};
+use crate::conversation::transcript::History;
 use crate::effects::{Mode, StoredRun};
 use crate::flow::{Beginning, Branch};
 use crate::observe::{self, Measurement};
@@ -58,9 +58,7 @@ impl Ending {
 
         let mut report = report_of(&mut branch, result, &start);
         match stored {
-            Some(stored) if was_driven => {
-                report = store(report, &branch.conversation.entries, stored).await;
-            }
+            Some(stored) if was_driven => report = store(report, stored).await,
             Some(stored) => stored.release().await,
             None => {}
         }
@@ -73,7 +71,7 @@ impl Ending {
     }
 }
 
-/// Takes this turn out of the branch, and leaves it the entries of earlier ones.
+/// Takes this turn out of the branch.
 fn report_of(
     branch: &mut Branch<'_>,
     result: Result<Option<Output>, Stop>,
@@ -130,8 +128,8 @@ fn active_agent(branch: &Branch<'_>, start: &RunStart) -> Option<Name> {
 }
 
 /// Stores the report, and gives the one that the caller gets.
-async fn store(report: Report, earlier: &[Entry], stored: &StoredRun) -> Report {
-    match (stored.end(&report, earlier).await, report.status()) {
+async fn store(report: Report, stored: &StoredRun) -> Report {
+    match (stored.end(&report).await, report.status()) {
         // An answer or a question that the store does not have cannot be built on. A resume gives it for free.
         (Err(stop), Status::Completed | Status::Paused) => Report(Arc::new(ReportFields {
             status: Status::Failed,

@@ -162,7 +162,11 @@ impl CodeStep {
         Ok(())
     }
 
+    /// Takes recorded changes, among which are those of the sub-calls so far.
     pub(super) fn take_changes(&mut self, changes: &Changes) {
+        for end in &mut self.sub_calls {
+            end.revision = Revision::default();
+        }
         self.context.state = self.context.state.with(changes);
     }
 
@@ -203,9 +207,18 @@ impl CodeStep {
         self.sub_calls.extend(ends);
 
         let outcome = outcome?;
-        let changes = state.changes_since(&self.context.state);
-        self.context.state = state;
-        Ok((outcome, changes))
+        let before = std::mem::replace(&mut self.context.state, state);
+        self.take_changes_of_sub_calls()?;
+        Ok((outcome, self.context.state.changes_since(&before)))
+    }
+
+    /// Takes the changes of those whose answers the code never had. Their tools have had their effects all the same.
+    pub(super) fn take_changes_of_sub_calls(&mut self) -> Result<(), Stop> {
+        let rules = self.context.run.topology.state();
+        for end in &mut self.sub_calls {
+            rules.merge_into(&mut self.context.state, &std::mem::take(&mut end.revision))?;
+        }
+        Ok(())
     }
 
     /// Follows the record of the sub-calls under `key`, for code that does not run now.

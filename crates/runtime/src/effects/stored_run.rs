@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::base::canceller::Canceller;
 use crate::base::stop::{Stop, StopKind};
-use crate::conversation::transcript::Entry;
+use crate::conversation::transcript::History;
 use crate::journal::backend::{Backend, DrivenBy, Opening, RunData, StoreError, Write};
 use crate::journal::timeline::Timeline;
 use crate::journal::{Intent, Journal, RunStatus, RunSummary, Storage, Submission};
@@ -14,6 +14,8 @@ pub(crate) struct StoredRun {
     pub(super) journal: Arc<Journal>,
     last_ending: Option<Report>,
     driven_by: DrivenBy,
+    /// Its session as this turn found it, if it has one.
+    session: Option<Box<History>>,
 }
 
 impl StoredRun {
@@ -31,6 +33,10 @@ impl StoredRun {
             journal: Arc::new(journal),
             last_ending,
             driven_by,
+            session: submission
+                .session
+                .is_some()
+                .then(|| Box::new(submission.history.clone())),
         })
     }
 
@@ -87,13 +93,25 @@ impl StoredRun {
     /// Stores how the run ended. `earlier` is the conversation before this turn.
     ///
     /// A service's run that the store's absence has stopped gets no ending, so that it is taken up again.
-    pub(crate) async fn end(&self, report: &Report, earlier: &[Entry]) -> Result<(), Stop> {
+    pub(crate) async fn end(&self, report: &Report) -> Result<(), Stop> {
         let is_outage = |stop: &Stop| stop.kind() == StopKind::Store && stop.retryable();
         if self.driven_by != DrivenBy::Caller && report.stop().is_some_and(is_outage) {
             self.release().await;
             return Ok(());
         }
-        self.journal.end(report, earlier).await
+        self.journal.end(report, self.session_after(report)).await
+    }
+
+    /// Nothing if the session stays as it is.
+    fn session_after(&self, report: &Report) -> Option<History> {
+        let mut history = History::clone(self.session.as_ref()?);
+        if report.status() == Status::Completed {
+            history.append(report.turn());
+            return Some(history);
+        }
+        // The tools of a turn that is cut short have had their effects, and the state is the record of those.
+        let state = &report.0.state;
+        (!state.is_empty()).then(|| history.with_state(state.clone()))
     }
 }
 

@@ -30,6 +30,7 @@ pub(crate) type RunSubCall = fn(Effects, Context, SubCall) -> BoxFuture<'static,
 
 pub(crate) struct SubCallEnd {
     pub answer: Result<SubCallAnswer, Stop>,
+    /// It is empty once the code has been given it.
     pub revision: Revision,
     pub outputs: Outputs,
     pub tally: Tally,
@@ -112,9 +113,10 @@ impl<'a> SubCalls<'a> {
     /// It is safe to cancel.
     pub(super) async fn answer_until_stop(&mut self, scratch: &Scratch) -> Stop {
         let rules = self.context.run.topology.state();
-        while let Some((slot, end, reply_to)) = self.running.next().await {
+        while let Some((slot, mut end, reply_to)) = self.running.next().await {
             let answer = end.answer.clone();
-            let merged = scratch.change(|state| rules.merged(state, &end.revision));
+            let revision = std::mem::take(&mut end.revision);
+            let merged = scratch.change(|state| rules.merged(state, &revision));
             self.ended.push((slot, end));
             match answer {
                 Ok(answer) => _ = reply_to.send(merged.and(answer)),

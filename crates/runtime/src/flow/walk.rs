@@ -79,12 +79,14 @@ impl Branch<'_> {
         if guardrails::are_due(self, Side::Input) {
             Box::pin(self.check_request(name.clone())).await?;
         }
-        let checks_answer = guardrails::are_due(self, Side::Output);
-        if checks_answer {
-            self.effects.telemetry.hides_text = true;
-            self.position.calls_owed = self.plan.guardrail_calls(Side::Output);
+        if guardrails::are_due(self, Side::Output) {
+            return Box::pin(self.checked_answer(beginning)).await;
         }
+        self.answer(beginning).await
+    }
 
+    async fn answer(&mut self, beginning: Beginning) -> Result<Option<Output>, Stop> {
+        let name = &self.plan.graph().node(beginning.node).name;
         let mut arrival = Arrival::at(beginning.node);
         if beginning.was_handed_to {
             arrival.shown = Box::pin(self.shown_since_handoff(beginning.node)).await?;
@@ -102,7 +104,6 @@ impl Branch<'_> {
                 );
                 Err(Stop::new(StopKind::Topology, message))
             }
-            Some(output) if checks_answer => Box::pin(self.check_answer(output)).await.map(Some),
             output => Ok(output),
         }
     }
@@ -117,10 +118,29 @@ impl Branch<'_> {
             agent,
             parts: parts.clone(),
         };
-        guardrails::check(self, request).await
+        let verdict = guardrails::check(self, request).await;
+        // A caller may add even this turn to its history, where no guardrail would look at the request again.
+        if verdict.is_err() {
+            self.conversation.entries.pop();
+        }
+        verdict
     }
 
-    /// An answer that has not passed, for whatever cause, is kept out of the report with all that led to it.
+    /// Until an answer has passed, all that the agents have said is kept out of the report, however the run ends.
+    async fn checked_answer(&mut self, beginning: Beginning) -> Result<Option<Output>, Stop> {
+        self.effects.telemetry.hides_text = true;
+        self.position.calls_owed = self.plan.guardrail_calls(Side::Output);
+
+        let ending = match self.answer(beginning).await {
+            Ok(Some(output)) => self.check_answer(output).await.map(Some),
+            ending => ending,
+        };
+        if ending.is_err() {
+            self.conversation.withhold_turn();
+        }
+        ending
+    }
+
     async fn check_answer(&mut self, output: Output) -> Result<Output, Stop> {
         let answer = Checked {
             side: Side::Output,
@@ -128,10 +148,7 @@ impl Branch<'_> {
             agent: output.agent.clone(),
             parts: vec![Part::Text(output.text.clone())],
         };
-        if let Err(stop) = guardrails::check(self, answer).await {
-            self.conversation.withhold_turn();
-            return Err(stop);
-        }
+        guardrails::check(self, answer).await?;
         Ok(output)
     }
 

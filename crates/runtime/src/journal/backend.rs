@@ -320,7 +320,7 @@ pub enum Finding {
 pub struct RunEnd {
     pub summary: RunSummary,
     pub text: String,
-    /// The session's history from now on, if the turn completed.
+    /// The session's history from now on, if that changes.
     pub history: Option<String>,
 }
 

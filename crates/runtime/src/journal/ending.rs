@@ -4,7 +4,7 @@ use super::backend::{RunEnd, Write};
 use super::format::run::{StoredEnding, StoredHistory};
 use super::{Journal, RunStatus, RunSummary, State, SummaryFields, milliseconds};
 use crate::base::stop::Stop;
-use crate::conversation::transcript::{Entry, History};
+use crate::conversation::transcript::History;
 use crate::report::Report;
 
 impl Journal {
@@ -23,15 +23,15 @@ impl Journal {
         self.send_ending(ending).await
     }
 
-    /// Stores how the run ended. `earlier` is the conversation before this turn.
-    pub(crate) async fn end(&self, report: &Report, earlier: &[Entry]) -> Result<(), Stop> {
-        let ending = self.ending_of(report, earlier);
+    /// Stores how the run ended, and any history that its session is to have from now on.
+    pub(crate) async fn end(&self, report: &Report, history: Option<History>) -> Result<(), Stop> {
+        let ending = self.ending_of(report, history);
         self.send_ending(ending).await
     }
 
     /// The write that [`Self::end`] would make for a run that did not complete, for whoever has the lease.
     pub(crate) fn into_closing_write(self, report: &Report) -> Write {
-        let ending = self.ending_of(report, &[]);
+        let ending = self.ending_of(report, None);
         Write {
             content: self.state.into_inner().contents.unsent,
             ending: Some(Box::new(ending)),
@@ -39,7 +39,7 @@ impl Journal {
         }
     }
 
-    fn ending_of(&self, report: &Report, earlier: &[Entry]) -> RunEnd {
+    fn ending_of(&self, report: &Report, history: Option<History>) -> RunEnd {
         let mut fields = SummaryFields {
             status: report.status().into(),
             time_ms: milliseconds(self.elapsed()),
@@ -61,10 +61,7 @@ impl Journal {
         } = &mut *self.state.lock();
         fields.usage_by_model.clone_from(usage_by_model);
 
-        let session_goes_on = fields.status == RunStatus::Completed && fields.session.is_some();
-        let history = session_goes_on.then(|| {
-            let mut history = History::of(earlier.to_vec(), None);
-            history.append(report.turn());
+        let history = history.map(|history| {
             let history = StoredHistory::of(&history, contents);
             contents.pack(&history)
         });

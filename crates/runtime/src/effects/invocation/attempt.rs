@@ -62,6 +62,8 @@ pub(super) fn recall<'j>(
         return Ok(RecordedAttempt::NotBegun);
     };
 
+    call.may_have_effect = true;
+
     let arguments = call.arguments.to_string();
     if row.arguments != arguments {
         return Err(journal.diverge(
@@ -113,6 +115,7 @@ pub(super) async fn make(
         }
     };
 
+    call.may_have_effect = true;
     let arguments = call.arguments.clone();
     let code = |context| call_tool(tool, context, arguments, effects).instrument(span.clone());
     let ended = call.step.run(effects, &sub_calls, span, code).await;
@@ -122,6 +125,15 @@ pub(super) async fn make(
     let (result, state) = match ended {
         Ok(ended) => ended,
         Err(stop) => {
+            if usage.is_some() {
+                let row = ToolRow {
+                    usage,
+                    ..row_of(&call.arguments)
+                };
+                effects.note(started.elapsed(), || {
+                    (key.attempt(number), Record::Tool(Box::new(row)))
+                });
+            }
             fee.settle(effects, usage).await?;
             return Err(stop);
         }

@@ -1,7 +1,7 @@
 //! Calling one tool: its hooks, the check of its arguments, a person's approval, the tool itself, and what it sets.
 //!
-//! [`Invocation::prepare`] does all that comes before the tool, and [`Invocation::finish`] the rest. In between, `flow`
-//! decides which calls of a reply run together.
+//! [`Invocation::pass_hooks`] and [`Invocation::prepare`] do all that comes before the tool, and [`Invocation::finish`]
+//! the rest. In between, `flow` decides which calls of a reply run together.
 
 mod attempt;
 mod fee;
@@ -27,6 +27,7 @@ use crate::team::tool::{ToolConfig, ToolOutput};
 
 pub(crate) const INTERRUPTED: &str =
     "The run ended before this finished. It may or may not have taken effect.";
+const NOT_BEGUN: &str = "The run ended before this could begin.";
 const NOT_MADE_AGAIN: &str =
     "This call was cut off, and may or may not have taken effect. It was not made again";
 
@@ -44,6 +45,8 @@ pub(crate) struct Invocation<'a> {
     hooks_passed: usize,
     approval: Option<Decision>,
     follows_record_only: bool,
+    /// An attempt has begun, in this drive or an earlier one.
+    may_have_effect: bool,
 }
 
 /// Where a call stands among those of its reply.
@@ -79,6 +82,7 @@ impl<'a> Invocation<'a> {
             hooks_passed: 0,
             approval: None,
             follows_record_only: false,
+            may_have_effect: false,
         }
     }
 
@@ -89,31 +93,49 @@ impl<'a> Invocation<'a> {
         call: &ToolCall,
         span: &Span,
     ) -> Result<ToolOutput, Stop> {
-        let standing = self.prepare(effects, Place::Clear, span).await?;
+        let standing = match self.pass_hooks(effects, Place::Clear).await? {
+            Some(standing) => standing,
+            None => self.prepare(effects, Place::Clear, span).await?,
+        };
         self.finish(effects, standing, call, span).await
     }
 
-    /// Pauses where a decision or an answer is missing.
+    /// Gives the call's standing if the agent's hooks answer it, or leave it with wrong arguments.
+    pub(crate) async fn pass_hooks(
+        &mut self,
+        effects: &Effects,
+        place: Place,
+    ) -> Result<Option<Standing>, Stop> {
+        let has_hooks = !effects.plan().hooks_of(&effects.agent).is_empty();
+        self.follows_record_only =
+            place == Place::BehindOrdered && (has_hooks || !self.tool.sets.is_empty());
+        if !has_hooks {
+            return Ok(None);
+        }
+
+        let following = self.following_only(effects);
+        let effects = following.as_deref().unwrap_or(effects);
+        if let Some(output) = Box::pin(hooks::before(self, effects)).await? {
+            return Ok(Some(Standing::Settled(output)));
+        }
+        Ok(self
+            .tool
+            .schema
+            .check(&self.arguments)
+            .err()
+            .map(Standing::Malformed))
+    }
+
+    /// For a call that has passed its hooks. It pauses where a decision or an answer is missing.
     pub(crate) async fn prepare(
         &mut self,
         effects: &Effects,
         place: Place,
         span: &Span,
     ) -> Result<Standing, Stop> {
-        let has_hooks = !effects.plan().hooks_of(&effects.agent).is_empty();
-        self.follows_record_only =
-            place == Place::BehindOrdered && (has_hooks || !self.tool.sets.is_empty());
         let following = self.following_only(effects);
         let effects = following.as_deref().unwrap_or(effects);
 
-        if has_hooks {
-            if let Some(output) = Box::pin(hooks::before(self, effects)).await? {
-                return Ok(Standing::Settled(output));
-            }
-            if let Err(why) = self.tool.schema.check(&self.arguments) {
-                return Ok(Standing::Malformed(why));
-            }
-        }
         if let Some(standing) = self.ask_approval(effects)? {
             return Ok(standing);
         }
@@ -127,8 +149,10 @@ impl<'a> Invocation<'a> {
             let key = self.step.context.key.inside_tool();
             Box::pin(self.step.follow_sub_calls(effects, &key, span)).await?;
         }
-        if let Some(changes) = state {
-            self.step.take_changes(changes);
+        match state {
+            Some(changes) => self.step.take_changes(changes),
+            None if standing.is_ok() => self.step.take_changes_of_sub_calls()?,
+            None => {}
         }
         standing
     }
@@ -160,7 +184,8 @@ impl<'a> Invocation<'a> {
 
         let (text, error) = match &result {
             Ok(result) => (result.output.text.clone(), result.error),
-            Err(stop) => (INTERRUPTED.into(), Some(stop.kind().as_str())),
+            Err(stop) if self.may_have_effect => (INTERRUPTED.into(), Some(stop.kind().as_str())),
+            Err(stop) => (NOT_BEGUN.into(), Some(stop.kind().as_str())),
         };
         observe::record_usage(span, &self.step.fees);
         observe::end_tool(span, &text, error);
@@ -195,7 +220,10 @@ impl<'a> Invocation<'a> {
             Standing::Due(number) => attempt::make(self, effects, number, span).await?,
         };
 
-        if self.hooks_passed > 0
+        // A remote agent's failure ends the run, and its hooks will see the result of the resume.
+        let is_final = !(self.tool.is_remote && result.output.is_error);
+        if is_final
+            && self.hooks_passed > 0
             && let Some(changed) = Box::pin(hooks::after(self, effects, &result.output)).await?
         {
             result = changed.into();

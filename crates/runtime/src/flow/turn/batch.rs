@@ -122,11 +122,7 @@ async fn ready_tool<'p>(
     place: Place,
     span: &Span,
 ) -> Ready<'p> {
-    if let Err(stop) = check_question(branch, &invocation).await {
-        return Ready::Over(CallOutcome::Waiting(stop));
-    }
-    invocation.step.catch_up(&branch.conversation);
-    match invocation.prepare(&branch.effects, place, span).await {
+    match standing_of(branch, &mut invocation, place, span).await {
         Ok(Standing::Malformed(why)) => Ready::Over(CallOutcome::Malformed(
             invocation,
             words_for_bad_arguments(&why),
@@ -144,11 +140,33 @@ async fn ready_tool<'p>(
     }
 }
 
+async fn standing_of(
+    branch: &mut Branch<'_>,
+    call: &mut Invocation<'_>,
+    place: Place,
+    span: &Span,
+) -> Result<Standing, Stop> {
+    call.step.catch_up(&branch.conversation);
+    if let Some(standing) = call.pass_hooks(&branch.effects, place).await? {
+        return Ok(standing);
+    }
+    check_question(branch, call, place).await?;
+    call.prepare(&branch.effects, place, span).await
+}
+
 /// A question goes to the caller as an answer does, and so through the same guardrails.
-async fn check_question(branch: &mut Branch<'_>, call: &Invocation<'_>) -> Result<(), Stop> {
+async fn check_question(
+    branch: &mut Branch<'_>,
+    call: &Invocation<'_>,
+    place: Place,
+) -> Result<(), Stop> {
     if call.tool.awaits != Some(PendingKind::Question) || !guardrails::are_due(branch, Side::Output)
     {
         return Ok(());
+    }
+    // A guardrail may read the state, which the call before has yet to change.
+    if place == Place::BehindOrdered {
+        return Err(Stop::unrecorded("a question"));
     }
     let question = Checked {
         side: Side::Output,

@@ -15,6 +15,7 @@ use crate::base::schema::Schema;
 use crate::team::approval::Approval;
 use crate::team::context::Context;
 use crate::team::state::Assignments;
+use crate::team::template::STATE;
 use crate::team::template::Template;
 
 /// A tool with the settings that it is called with. Any [`Tool`] converts into one, and clones share the tool.
@@ -63,10 +64,10 @@ impl ToolConfig {
         }
     }
 
-    /// The most uses of a provider's own tool in its place. One that needs approval or sets state always runs itself.
+    /// The most uses of a provider's own tool in its place. One that needs approval, sets state or has a cost always runs itself.
     pub(crate) fn hostable(&self) -> Option<u32> {
         self.hosted_uses
-            .filter(|_| self.approval.is_none() && self.sets.is_empty())
+            .filter(|_| self.approval.is_none() && self.sets.is_empty() && self.cost.is_none())
     }
 
     /// What a run may wait for when it is called, in words.
@@ -118,8 +119,11 @@ impl ToolConfig {
 
     /// Sets the state of this name after each call that succeeds, as [`Agent::set`](crate::Agent::set) does after an
     /// answer. The templates see the call's `arguments` and its `result`, which has fields if it is JSON.
+    ///
+    /// A template that reads the state, as for a running total, makes the tool [`ordered`](Self::ordered).
     pub fn set(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.sets.add(name, value.into());
+        self.is_ordered |= self.sets.templates().any(|template| template.reads(STATE));
         self
     }
 

@@ -85,6 +85,14 @@ impl Checker<'_> {
                     self.problems
                         .push(here.error(message, "give that skill a `set` of its own"));
                 }
+                if lacks_braces(template) {
+                    let message = format!(
+                        "the `set` of `{owner}` has no `{{{{ }}}}`, so `{name}` becomes that very text"
+                    );
+                    let help = "put the expression between `{{` and `}}`";
+                    self.problems
+                        .push(here.problem(Severity::Warning, message, help));
+                }
                 self.template_with(template, owner, "set", locals, here.clone());
             }
         }
@@ -174,7 +182,9 @@ impl Checker<'_> {
                     });
                     (
                         format!("names `{name}`, which is no agent or step"),
-                        help.unwrap_or_else(|| suggest(name, outputs.clone().chain(BUILT_IN))),
+                        help.unwrap_or_else(|| {
+                            suggest(name, outputs.clone().chain(BUILT_IN).chain([STATE]))
+                        }),
                     )
                 }
                 Reference::Bare(_, Some(field)) if field != "output" => (
@@ -187,4 +197,11 @@ impl Checker<'_> {
                 .push(here.error(format!("{lead} {fault}"), help));
         }
     }
+}
+
+/// Whether it is plain text that was most likely meant as an expression.
+fn lacks_braces(template: &Template) -> bool {
+    let first_word = template.source().trim().split(['.', '[', ' ']).next();
+    template.is_constant()
+        && first_word.is_some_and(|word| [STATE, ARGUMENTS, RESULT, "output"].contains(&word))
 }
