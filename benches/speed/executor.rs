@@ -1,8 +1,9 @@
-//! Handoffs, validation and panels.
+//! Handoffs, tool calls, validation and panels.
 
 use std::time::Duration;
 
-use handoff::{Agent, Parallel, Runtime, Topology};
+use handoff::model::{Draft, Model, ModelError, ModelInfo, ModelRequest, Reply, Tokens, ToolCall};
+use handoff::{Agent, Parallel, Runtime, Topology, tool};
 
 use crate::HEAP;
 use crate::measure::{Obliging, chain, report, timed, tokio};
@@ -18,6 +19,32 @@ pub fn handoffs() {
             },
         );
     }
+}
+
+/// Calls its one tool, and then answers.
+struct Calling;
+
+impl Model for Calling {
+    fn info(&self) -> ModelInfo {
+        Obliging(None).info()
+    }
+
+    async fn call(&self, request: &ModelRequest, _: &mut Draft<'_>) -> Result<Reply, ModelError> {
+        let call = (request.messages().len() == 1).then(|| ToolCall::new("1", "look", "{}"));
+        Ok(Reply::new("Done.")
+            .with_calls(call)
+            .with_usage(Tokens::new(100, 10)))
+    }
+}
+
+pub fn tool_calls() {
+    let look = tool("look", "Looks.", async |_, (): ()| Ok("Seen."));
+    let topology = Topology::linear([Agent::new("a", "").tool(look)]).unwrap();
+    let runtime = Runtime::builder(topology).model(Calling).build().unwrap();
+    let tokio = tokio();
+    report("a whole run with one call of a tool", || {
+        timed(|| (0..2000).for_each(|_| drop(tokio.block_on(runtime.run("go")).unwrap()))) / 2000
+    });
 }
 
 pub fn validation() {

@@ -23,8 +23,9 @@ fn main() {
     {
         return telemetry::child(work);
     }
-    let groups: [(&str, fn()); 11] = [
+    let groups: [(&str, fn()); 12] = [
         ("handoffs", executor::handoffs),
+        ("calls", executor::tool_calls),
         ("validation", executor::validation),
         ("panels", executor::panels),
         ("budgets", budgets::run),

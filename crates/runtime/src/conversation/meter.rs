@@ -8,6 +8,7 @@ use crate::base::Name;
 
 /// The most that are kept. The oldest goes first.
 const MAX_METERS: usize = 16;
+const RECENT_METERS: usize = 3;
 
 /// One request's input tokens, as its provider reported them. They bound those of any part of that request.
 pub(crate) struct Meter {
@@ -43,6 +44,19 @@ impl Meters {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Meter> {
         self.0.iter().map(Arc::as_ref)
+    }
+
+    /// Of those on this model, the agent's own and the latest few. Each takes a pass over the conversation to apply.
+    pub(crate) fn likeliest_for(&self, agent: &str, model: &str) -> impl Iterator<Item = &Meter> {
+        let latest_first = self
+            .0
+            .iter()
+            .rev()
+            .filter(move |meter| meter.model == model);
+        latest_first
+            .enumerate()
+            .filter(move |(age, meter)| *age < RECENT_METERS || *meter.agent == *agent)
+            .map(|(_, meter)| &**meter)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
@@ -31,7 +32,7 @@ impl Output {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outputs {
-    pub own: IndexMap<Name, Output>,
+    pub own: IndexMap<Name, Output, RandomState>,
     /// `None` marks an artefact that was removed.
     pub files: IndexMap<Name, Option<Media>>,
     pub outer: Option<Arc<Outputs>>,

@@ -53,11 +53,9 @@ impl Rendered {
                     .map(|payload| format!("Handoff data: {payload}"));
                 let said = reason.unwrap_or_default() + &payload.unwrap_or_default();
                 let remark = remark.as_ref().and_then(|remark| quote(APPROVER, remark));
-                quote(from, &said)
-                    .into_iter()
-                    .chain(remark)
-                    .map(Part::Text)
-                    .collect()
+                let mut parts = Vec::from_iter(quote(from, &said).map(Part::Text));
+                parts.extend(remark.map(Part::Text));
+                parts
             }
         };
         Self {

@@ -130,7 +130,7 @@ impl CodeStep {
             });
             async { asking.instrument(span.clone()).await.map_err(failed) }
         };
-        let (outcome, changes) = self.run(effects, &key, &span, code).await?;
+        let (outcome, changes) = self.run(effects, || key.clone(), &span, code).await?;
 
         effects.note(started.elapsed(), || {
             (key.to_string(), decided(point, json!(outcome), changes))
@@ -170,11 +170,11 @@ impl CodeStep {
         self.context.state = self.context.state.with(changes);
     }
 
-    /// Runs the code, with its sub-calls under `key` and `span`, and gives its outcome and its changes to the state.
+    /// Runs the code, with any sub-calls under `key` and `span`, and gives its outcome and its changes to the state.
     pub(super) async fn run<T, Fut>(
         &mut self,
         effects: &Effects,
-        key: &Key,
+        key: impl Fn() -> Key,
         span: &Span,
         code: impl FnOnce(Context) -> Fut,
     ) -> Result<(T, Changes), Stop>
@@ -186,23 +186,31 @@ impl CodeStep {
             scratch: Some(scratch.clone()),
             ..self.context.clone()
         };
-        let mut sub_calls = SubCalls::on_record(effects, &self.context, key, span)?;
+        // Most code makes none, so they are set up only when there is a record or a request.
+        let set_up = || SubCalls::on_record(effects, &self.context, key(), span).map(Box::new);
+        let mut sub_calls = effects.record().map(|_| set_up()).transpose()?;
 
         let outcome = {
             let mut work = pin!(effects.interruptible_once_begun(async { code(context).await }));
-            loop {
-                tokio::select! {
-                    biased;
-                    outcome = &mut work => break outcome,
-                    () = scratch.requested.notified() => sub_calls.start(scratch.take_requests()),
-                    stop = sub_calls.answer_until_stop(&scratch) => break Err(stop),
+            tokio::select! {
+                biased;
+                outcome = &mut work => outcome,
+                () = scratch.requested.notified() => {
+                    let sub_calls = match &mut sub_calls {
+                        Some(on_record) => on_record,
+                        none => none.insert(set_up()?),
+                    };
+                    Box::pin(sub_calls.serve(work, &scratch)).await
                 }
             }
         };
         let state = scratch.close();
 
         // Those that are under way have been paid for, so they may end.
-        let ends = sub_calls.finish().await;
+        let ends = match sub_calls {
+            Some(sub_calls) => Box::pin(sub_calls.finish()).await,
+            None => Vec::new(),
+        };
         let outcome = outcome.map_err(|stop| with_all_that_waits(stop, &ends));
         self.sub_calls.extend(ends);
 
@@ -228,7 +236,7 @@ impl CodeStep {
         key: &Key,
         span: &Span,
     ) -> Result<(), Stop> {
-        let ends = SubCalls::on_record(effects, &self.context, key, span)?
+        let ends = SubCalls::on_record(effects, &self.context, key.clone(), span)?
             .finish()
             .await;
         self.sub_calls.extend(ends);

@@ -149,7 +149,7 @@ impl Effects {
     pub(super) fn consult_meters(&self, prompt: &mut Prompt) {
         if prompt.wants_meter() {
             let info = &self.run.plan.models[prompt.model()].config.info;
-            prompt.consult(&self.meters(), info);
+            prompt.consult(&self.agent, &self.meters(), info);
         }
     }
 

@@ -41,7 +41,7 @@ type Ended = (usize, SubCallEnd, oneshot::Sender<SubCallAnswer>);
 pub(super) struct SubCalls<'a> {
     effects: &'a Effects,
     context: &'a Context,
-    key: &'a Key,
+    key: Key,
     span: &'a Span,
     /// The recorded slots that the code has not asked for again.
     unclaimed: VecDeque<(usize, SubCall)>,
@@ -56,7 +56,7 @@ impl<'a> SubCalls<'a> {
     pub(super) fn on_record(
         effects: &'a Effects,
         context: &'a Context,
-        key: &'a Key,
+        key: Key,
         span: &'a Span,
     ) -> Result<Self, Stop> {
         let mut unclaimed = VecDeque::new();
@@ -83,7 +83,24 @@ impl<'a> SubCalls<'a> {
         })
     }
 
-    pub(super) fn start(&mut self, requests: Vec<SubCallRequest>) {
+    /// Runs those that the code asks for, until it ends or one of them stops.
+    pub(super) async fn serve<T>(
+        &mut self,
+        mut code: impl Future<Output = Result<T, Stop>> + Unpin,
+        scratch: &Scratch,
+    ) -> Result<T, Stop> {
+        loop {
+            self.start(scratch.take_requests());
+            tokio::select! {
+                biased;
+                outcome = &mut code => return outcome,
+                () = scratch.requested.notified() => {}
+                stop = self.answer_until_stop(scratch) => return Err(stop),
+            }
+        }
+    }
+
+    fn start(&mut self, requests: Vec<SubCallRequest>) {
         for request in requests {
             let is_same = |(_, call): &(usize, SubCall)| {
                 call.agent == request.agent && call.input == request.input
@@ -111,7 +128,7 @@ impl<'a> SubCalls<'a> {
     /// Gives the code each answer, and the changes to the state that come with it. It ends only if a sub-call stops.
     ///
     /// It is safe to cancel.
-    pub(super) async fn answer_until_stop(&mut self, scratch: &Scratch) -> Stop {
+    async fn answer_until_stop(&mut self, scratch: &Scratch) -> Stop {
         let rules = self.context.run.topology.state();
         while let Some((slot, mut end, reply_to)) = self.running.next().await {
             let answer = end.answer.clone();

@@ -1,7 +1,8 @@
 //! Tells work from going round in circles.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 
+use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
 use handoff_graph::{EdgeId, NodeId, arrows};
 
@@ -12,9 +13,7 @@ pub(super) const DEFAULT_REPEATS: u32 = 3;
 const IDLE_LAPS: u32 = 2;
 
 pub(super) fn fingerprint(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    FixedState::default().hash_one(value)
 }
 
 #[derive(Default)]

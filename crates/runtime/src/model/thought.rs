@@ -94,6 +94,10 @@ impl ThoughtFilter {
 
     /// A whole text without its leading reasoning. A block that never closes leaves nothing.
     pub(crate) fn answer_in<'a>(model: &str, text: &'a str) -> &'a str {
+        // Most texts begin with a word, and no tag does.
+        if text.starts_with(char::is_alphanumeric) {
+            return text;
+        }
         let mut filter = Self::new(model);
         let mut length = None;
         // In small pieces, so that a long answer is not copied only to be measured.
@@ -124,6 +128,9 @@ const NEVER_PROMPTED_TO_THINK: [&str; 3] = ["gpt-", "claude", "gemini"];
 ///
 /// A text that only speaks of that tag must keep its start, so the less is known of the model, the more is asked.
 pub(crate) fn after_unopened_thought<'a>(model: &str, text: &'a str) -> Option<&'a str> {
+    if !text.contains('<') {
+        return None;
+    }
     let (thought, answer) = text.split_once("</think>")?;
     let is_quoted = thought.contains("<think>")
         || thought.matches("```").count() % 2 == 1

@@ -9,6 +9,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -112,7 +113,7 @@ pub(crate) struct ReportFields {
     #[serde(default)]
     pub state: State,
     pub usage: Usage,
-    pub usage_by_agent: IndexMap<Name, Usage>,
+    pub usage_by_agent: IndexMap<Name, Usage, RandomState>,
     pub degraded: Vec<StopKind>,
     pub errors: Vec<Stop>,
     pub citations: Vec<Citation>,
@@ -140,7 +141,7 @@ impl ReportFields {
             outputs: IndexMap::new(),
             state: State::default(),
             usage: Usage::default(),
-            usage_by_agent: IndexMap::new(),
+            usage_by_agent: IndexMap::default(),
             degraded: Vec::new(),
             errors: Vec::new(),
             citations: Vec::new(),

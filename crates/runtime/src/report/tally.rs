@@ -1,5 +1,6 @@
 //! What one branch has done. Branches are joined in declared order, so a report does not depend on timing.
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::base::Name;
@@ -12,7 +13,7 @@ use crate::report::Handoff;
 pub(crate) struct Tally {
     pub path: Vec<Name>,
     pub handoffs: Vec<Handoff>,
-    pub by_agent: IndexMap<Name, Usage>,
+    pub by_agent: IndexMap<Name, Usage, RandomState>,
     pub degraded: Vec<StopKind>,
     pub errors: Vec<Stop>,
     pub citations: Vec<Citation>,

@@ -92,7 +92,7 @@ pub(super) async fn make(
 ) -> Result<ToolResult, Stop> {
     let tool = call.tool;
     let key = call.step.context.key.clone();
-    let sub_calls = key.inside_tool();
+    let sub_calls = || key.inside_tool();
     let started = Instant::now();
     let row_of = |arguments: &Value| ToolRow {
         name: tool.spec.name().into(),
@@ -108,9 +108,7 @@ pub(super) async fn make(
     let mut fee = match Fee::begin(effects, tool, begun).await {
         Ok(fee) => fee,
         Err(stop) => {
-            call.step
-                .follow_sub_calls(effects, &sub_calls, span)
-                .await?;
+            Box::pin(call.step.follow_sub_calls(effects, &sub_calls(), span)).await?;
             return Err(stop);
         }
     };
@@ -118,7 +116,7 @@ pub(super) async fn make(
     call.may_have_effect = true;
     let arguments = call.arguments.clone();
     let code = |context| call_tool(tool, context, arguments, effects).instrument(span.clone());
-    let ended = call.step.run(effects, &sub_calls, span, code).await;
+    let ended = call.step.run(effects, sub_calls, span, code).await;
 
     let usage = fee.usage(ended.is_ok());
     call.step.fees += usage.unwrap_or_default();

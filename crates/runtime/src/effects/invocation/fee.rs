@@ -48,10 +48,11 @@ impl Fee {
         };
 
         match effects.journal().zip(row) {
-            None => fee.reserve(effects, tool).await?,
+            None if tool.cost.is_none() => {}
+            None => Box::pin(fee.reserve(effects, tool)).await?,
             Some((journal, (key, row))) => {
                 fee.row = key;
-                fee.hold_in_store(effects, tool, journal, row).await?;
+                Box::pin(fee.hold_in_store(effects, tool, journal, row)).await?;
                 // The store may have taken long, and nothing is done for a caller who has gone meanwhile.
                 if let Err(stop) = effects.check_not_interrupted() {
                     if fee.hold.is_some() {

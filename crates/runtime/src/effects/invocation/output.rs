@@ -15,6 +15,9 @@ const MAX_SHOWN_BYTES: usize = 20_000_000;
 
 /// The output with its text cut to size, and a note in place of each image or document that cannot be shown.
 pub(super) fn bounded(mut output: ToolOutput, tool: &ToolConfig, effects: &Effects) -> ToolOutput {
+    if output.parts.is_empty() && output.text.len() <= tool.max_result_bytes {
+        return output;
+    }
     let mut text = cut(&output.text, tool.max_result_bytes).into_owned();
     let mut room = MAX_SHOWN_BYTES;
 

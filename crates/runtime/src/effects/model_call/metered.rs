@@ -1,6 +1,8 @@
 //! What is known of a request's tokens beyond its bytes: from the turn's last reply, from a count, or from a call of
 //! another visit or turn that was shown the same.
 
+use std::cell::LazyCell;
+
 use super::Prompt;
 use crate::base::Name;
 use crate::base::digest::digest;
@@ -82,15 +84,15 @@ impl Prompt {
         self.metered.is_none() && self.is_worth_a_meter()
     }
 
-    /// Takes the tightest bound that any of these meters gives.
-    pub(in crate::effects) fn consult(&mut self, meters: &Meters, info: &ModelInfo) {
+    /// Takes the tightest bound that the likeliest of these meters give.
+    pub(in crate::effects) fn consult(&mut self, agent: &str, meters: &Meters, info: &ModelInfo) {
         if meters.is_empty() {
             return;
         }
         let model = info.label();
-        let setup = self.setup_digest();
+        let setup = LazyCell::new(|| self.setup_digest());
         let prefix_by = |meter: &Meter| {
-            let new_setup = if meter.setup == setup {
+            let new_setup = if *meter.agent == *agent && meter.setup == *setup {
                 0
             } else {
                 self.setup_bytes()
@@ -112,10 +114,7 @@ impl Prompt {
                 || prefix.size.documents > 0
         };
 
-        let prefixes = meters
-            .iter()
-            .filter(|meter| meter.model == model)
-            .map(prefix_by);
+        let prefixes = meters.likeliest_for(agent, &model).map(prefix_by);
         self.metered = prefixes
             .filter(is_tighter)
             .max_by_key(MeteredPrefix::saving);

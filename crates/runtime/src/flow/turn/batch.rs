@@ -63,11 +63,8 @@ pub(super) struct Batch<'p> {
 }
 
 impl<'p> Batch<'p> {
-    pub(super) fn with_capacity(calls: usize) -> Self {
-        Self {
-            calls: Vec::with_capacity(calls),
-            has_stop: false,
-        }
+    pub(super) fn is_empty(&self) -> bool {
+        self.calls.is_empty()
     }
 
     /// `is_behind_stop` says that a call of an earlier batch has stopped.
@@ -90,7 +87,7 @@ impl<'p> Batch<'p> {
             Verdict::Run {
                 invocation,
                 fingerprint,
-            } => Box::pin(ready_tool(branch, invocation, fingerprint, place, &span)).await,
+            } => ready_tool(branch, invocation, fingerprint, place, &span).await,
             Verdict::Delegate {
                 branch: delegate,
                 choice,

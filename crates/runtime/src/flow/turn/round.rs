@@ -40,8 +40,15 @@ impl Turn<'_, '_> {
             uses: Vec::with_capacity(verdicts.len()),
             ..Results::default()
         };
-        let mut batch = Batch::with_capacity(verdicts.len());
+        let mut batch = Batch::default();
         for (call, (verdict, span)) in std::mem::take(&mut reply.calls).into_iter().zip(verdicts) {
+            // Most replies only transfer, and have nothing to run.
+            if batch.is_empty()
+                && let Verdict::Settled(words) = verdict
+            {
+                self.take_in(call, CallOutcome::Settled(words), &mut results);
+                continue;
+            }
             let is_ordered =
                 matches!(&verdict, Verdict::Run { invocation, .. } if invocation.tool.is_ordered);
             if is_ordered {
@@ -79,6 +86,9 @@ impl Turn<'_, '_> {
     }
 
     async fn run_batch(&mut self, batch: &mut Batch<'_>, results: &mut Results) {
+        if batch.is_empty() {
+            return;
+        }
         for (call, outcome) in batch.run(&self.branch.effects).await {
             self.take_in(call, outcome, results);
         }
