@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use handoff::testing::{ScriptedModel, say, transfer};
 use handoff::{ContextPolicy, Edge, StopKind};
 
-use crate::support::{agent, ask, assert_has, calls, counting};
+use crate::support::{agent, ask, assert_has, calls, counting, naming};
 
 #[tokio::test]
 async fn what_is_withheld_from_an_agent_is_withheld_from_its_delegate() {
@@ -25,6 +25,24 @@ async fn what_is_withheld_from_an_agent_is_withheld_from_its_delegate() {
         &["REQUEST"],
         &["MARKER-7"],
     );
+}
+
+/// Stored runs depend on it: a resume compares what each model was shown.
+#[tokio::test]
+async fn the_delegates_of_one_reply_see_nothing_of_each_other_with_an_ordered_call_between() {
+    let reply = calls(&[
+        ("transfer_to_b", "{}"),
+        ("write", "{}"),
+        ("transfer_to_c", "{}"),
+    ]);
+    let model = naming().on("a", [reply, say("done")]);
+    let a = agent("a")
+        .tool(counting("write", "ok").0.ordered(true))
+        .handoff(Edge::to("b").returns())
+        .handoff(Edge::to("c").returns());
+    let c = agent("c").instructions_template("b said [{{ b.output }}]");
+    ask([a, agent("b"), c], &model).await.unwrap();
+    assert_has(model.requests_of("c")[0].text(), &["b said []"], &[]);
 }
 
 #[tokio::test]

@@ -16,8 +16,8 @@ use serde_json::json;
 use crate::support::billing::Billing;
 use crate::support::recorder::Recorder;
 use crate::support::{
-    Mode, agent, assert_has, assert_replays, calls, counting, doing, go, last_results, naming,
-    runtime, stored, team,
+    Mode, agent, assert_has, assert_replays, calls, counting, doing, go, last_results, media_in,
+    naming, runtime, stored, team,
 };
 
 fn searches(count: usize) -> ScriptedModel {
@@ -174,14 +174,6 @@ async fn a_paid_tools_sub_call_does_not_wait_for_the_tools_own_hold() {
         .unwrap();
 
     assert_eq!(last_results(&model.requests()[1]), ["clerk"]);
-}
-
-fn media_in(request: &ModelRequest) -> usize {
-    let parts = request.messages().iter().flat_map(|message| match message {
-        Message::User(parts) => &parts[..],
-        Message::Assistant(_) => &[],
-    });
-    parts.filter(|part| part.as_text().is_none()).count()
 }
 
 #[tokio::test]

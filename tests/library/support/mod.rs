@@ -94,6 +94,15 @@ pub fn last_results(request: &ModelRequest) -> Vec<String> {
         .collect()
 }
 
+/// How many images and documents a request holds.
+pub fn media_in(request: &ModelRequest) -> usize {
+    let parts = request.messages().iter().flat_map(|message| match message {
+        Message::User(parts) => &parts[..],
+        Message::Assistant(_) => &[],
+    });
+    parts.filter(|part| part.as_text().is_none()).count()
+}
+
 pub fn assert_valid_history(request: &ModelRequest) {
     let messages = request.messages();
     assert!(

@@ -1,12 +1,13 @@
 use std::time::Duration;
 
 use handoff::config::TopologyFile;
+use handoff::testing::{ScriptedModel, call, say};
 use handoff::tools::McpServer;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::{assert_ends, assert_fails, drive, once};
-use crate::support::assert_has;
+use crate::support::{agent, ask, assert_has, media_in};
 
 fn old() -> McpServer {
     McpServer::command(
@@ -42,8 +43,12 @@ async fn components_an_old_servers_pages_are_all_read_and_each_legal_name_reache
         [&env["MODE"], &env["API_KEY"], &env["CARGO_PKG_NAME"]],
         [&json!("fast"), &json!("[redacted]"), &Value::Null]
     );
-    let (report, results) = drive(tools.all(), &[("old_picture", json!({}))]).await;
-    assert_has(&results[0].0, &["image/png, which cannot be shown"], &[]);
+    let model = ScriptedModel::new().on("a", [call("old_picture", json!({})), say("done")]);
+    let report = ask([agent("a").tools(tools.all())], &model).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(model.requests().iter().map(media_in)),
+        [0, 1]
+    );
     assert_eq!(report.artefacts()[0].bytes(), [0, 1, 2]);
     assert_has(
         old().tools(["ecco"]).connect().await.unwrap_err(),

@@ -10,7 +10,6 @@ use super::fault::Fault;
 use crate::base::approval::{Decision, PendingKind};
 use crate::base::content::Part;
 use crate::base::stop::Stop;
-use crate::conversation::outputs::Outputs;
 use crate::effects::{Effects, GuardrailKeys, Invocation, Place, Standing};
 use crate::flow::Branch;
 use crate::flow::branch::{Finished, Start};
@@ -192,7 +191,6 @@ fn ready_delegate<'p>(
         branch.effects.follow_record_only();
     }
     branch.begin_with(parent.conversation.state.clone());
-    branch.conversation.outputs = Outputs::over(parent.conversation.outputs.clone());
     Ready::Delegate {
         branch,
         choice,
