@@ -1,5 +1,6 @@
 # A support desk that runs with no key and no server.
 # Triage sends each request to the desk whose description is nearest to it, and a small local model answers.
+# What is near to none of them goes to `general`.
 # For better answers, add a hosted model to the command: --model mistral:mistral-large-latest
 name: support
 models:
@@ -10,7 +11,8 @@ agents:
     description: Sends each request to the right desk.
     router: embedding
     must_handoff: true
-    handoffs: [billing, tech, sales]
+    handoffs: [billing, tech, sales, general]
+    when_unsure: general
   billing:
     description: Charges, invoices, refunds and payment methods.
     instructions: You are a billing support agent. Apologise briefly, then ask the customer for their invoice number. Reply in two sentences.
@@ -20,3 +22,6 @@ agents:
   sales:
     description: Plans, prices, upgrades, trials and demos.
     instructions: You are a sales agent. Thank the customer, then ask how large their team is. Reply in two sentences.
+  general:
+    description: Anything that is for none of the other desks.
+    instructions: You are the front desk of a support team. Say that you can help with billing, technical problems and plans, and ask which of these the customer needs. Reply in two sentences.

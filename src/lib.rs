@@ -26,7 +26,7 @@
 //! | To | Start at |
 //! |---|---|
 //! | describe a team | [`Agent`], [`Edge`], [`Topology`] |
-//! | compose agents | [`Agent::runs`] |
+//! | compose agents | [`Agent::runs`], [`Map`], [`Action`] |
 //! | give it tools | [`tool()`], [`Context`] |
 //! | keep state, check and intercept | [`Context::state`], [`Guardrail`], [`Hook`] |
 //! | ask a person | [`ask_user`], [`ToolConfig::approval`], [`Decision`] |
@@ -40,15 +40,15 @@
 
 pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
-    Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation, Composite,
-    Context, ContextPolicy, Decision, Detached, DraftOutcome, Edge, Entry, Estimate, Event, Events,
-    Expert, Experts, FallbackOn, Forecast, ForecastCall, Guardrail, Handoff, History, Hook,
-    Inherit, Limits, Loop, Media, ModelConfig, NextTurn, OnDepth, OnError, OnMax, OnOverflow,
-    Orchestrator, Parallel, Part, Path, Pending, PendingKind, Phase, Pool, PoolBuilder, Price,
-    Report, Request, Resume, Router, Run, RunError, Runtime, RuntimeBuilder, Scope, Sequential,
-    SetupError, Shortfall, SoftLanding, Status, Step, Stop, StopDetail, StopKind, Tool, ToolConfig,
-    ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage, Usd, WhenUnsure, Window,
-    Withheld, ask_user, caller_tool, testing, tool,
+    Action, Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation,
+    Composite, Context, ContextPolicy, Decision, Detached, DraftOutcome, Edge, Entry, Estimate,
+    Event, Events, Expert, Experts, FallbackOn, Forecast, ForecastCall, Guardrail, Handoff,
+    History, Hook, Inherit, Limits, Loop, Map, Media, ModelConfig, NextTurn, OnDepth, OnError,
+    OnMax, OnOverflow, Orchestrator, Parallel, Part, Path, Pending, PendingKind, Phase, Pool,
+    PoolBuilder, Price, Report, Request, Resume, Router, Run, RunError, Runtime, RuntimeBuilder,
+    Scope, Sequential, SetupError, Shortfall, SoftLanding, Status, Step, Stop, StopDetail,
+    StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage,
+    Usd, WhenUnsure, Window, Withheld, ask_user, caller_tool, testing, tool,
 };
 
 /// What it takes to implement a model or an embedder of your own.
@@ -193,7 +193,7 @@ pub mod inspect {
     };
 }
 
-/// Ready-made tools: MCP servers, commands, files, web pages, search and a Python sandbox.
+/// Ready-made tools: MCP servers, commands, files, HTTP APIs, web pages, search and a Python sandbox.
 ///
 /// ```
 /// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
@@ -212,7 +212,7 @@ pub mod inspect {
 pub mod tools {
     #[cfg(feature = "a2a")]
     pub use handoff_tools::RemoteAgent;
-    pub use handoff_tools::{CodeInterpreter, Files, Shell, Web, WebSearch, calculator};
+    pub use handoff_tools::{CodeInterpreter, Files, Http, Shell, Web, WebSearch, calculator};
     #[cfg(feature = "mcp")]
     pub use handoff_tools::{McpServer, McpTools};
 }
@@ -235,6 +235,6 @@ pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
 
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/budgets.md"))]
-#[doc = concat!(include_str!("../docs/clouds.md"), include_str!("../docs/applications.md"))]
+#[doc = concat!(include_str!("../docs/clouds.md"), include_str!("../docs/applications.md"), include_str!("../docs/workflows.md"))]
 #[cfg_attr(feature = "sqlite", doc = include_str!("../docs/pools.md"))]
 struct Manual;

@@ -4,6 +4,7 @@
 
 mod budgets;
 mod executor;
+mod maps;
 mod measure;
 mod store;
 mod telemetry;
@@ -23,11 +24,12 @@ fn main() {
     {
         return telemetry::child(work);
     }
-    let groups: [(&str, fn()); 12] = [
+    let groups: [(&str, fn()); 13] = [
         ("handoffs", executor::handoffs),
         ("calls", executor::tool_calls),
         ("validation", executor::validation),
         ("panels", executor::panels),
+        ("maps", maps::run),
         ("budgets", budgets::run),
         ("decoding", wire::decoding),
         ("files", wire::files),

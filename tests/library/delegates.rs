@@ -42,7 +42,7 @@ async fn the_delegates_of_one_reply_see_nothing_of_each_other_with_an_ordered_ca
         .handoff(Edge::to("c").returns());
     let c = agent("c").instructions_template("b said [{{ b.output }}]");
     ask([a, agent("b"), c], &model).await.unwrap();
-    assert_has(model.requests_of("c")[0].text(), &["b said []"], &[]);
+    assert_has(model.requests_of("c")[0].system(), &["b said []"], &[]);
 }
 
 #[tokio::test]

@@ -2,8 +2,10 @@
 //!
 //! Tests named `components` need real servers and models, and those named `hosted` need a key. Both are ignored by default.
 
+mod actions;
 mod airline;
 mod bills;
+mod binding;
 mod budgets;
 mod catalogue;
 mod causes;
@@ -19,7 +21,9 @@ mod fuzz;
 mod guardrails;
 mod hooks;
 mod hosted;
+mod import;
 mod layers;
+mod maps;
 mod outages;
 mod own_models;
 mod paid_tools;
@@ -39,7 +43,9 @@ mod state;
 mod stops;
 mod sub_calls;
 mod support;
+mod templates;
 mod tight_holds;
 mod tools;
 mod topologies;
 mod values;
+mod workflow_files;

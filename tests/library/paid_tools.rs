@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::join_all;
-use handoff::model::{Message, ModelRequest};
+use handoff::model::ModelRequest;
 use handoff::store::{Filter, GroupBy};
 use handoff::testing::{ScriptedModel, call, say};
 use handoff::{

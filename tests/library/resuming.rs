@@ -25,7 +25,7 @@ use crate::support::{report_of, tool_names};
 /// A run with more writes than this is cut off at a sample of them.
 const CUTS: u32 = 10;
 
-/// Seeds from here on also make state, hooks, guardrails, sub-calls, paid tools and questions.
+/// Seeds from here on also make state, hooks, guardrails, sub-calls, paid tools, questions, maps and actions.
 const APPLICATIONS: u64 = 2_000_000;
 
 /// One topology with its models and tools, as every process that drives one run of it finds them.

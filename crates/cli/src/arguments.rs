@@ -9,6 +9,7 @@ use handoff::Usd;
 use handoff::config::{FileError, TopologyFile};
 use handoff::store::GroupBy;
 
+use crate::init::Starter;
 use crate::values::{address, group_by, json_object, moment, pair, share};
 
 /// Runs teams of LLM agents that stay on the graph and within their limits.
@@ -99,6 +100,8 @@ pub enum Command {
         #[command(flatten)]
         overrides: Overrides,
         #[command(flatten)]
+        vars: VarFlags,
+        #[command(flatten)]
         output: OutputFlags,
     },
     /// Run a stored run again from its record, with no provider, key or tool, and name the first difference
@@ -141,6 +144,14 @@ pub enum Command {
     Init {
         /// The file to create
         #[arg(default_value = "handoff.yaml")]
+        file: PathBuf,
+        /// The shape of the team
+        #[arg(long, value_enum, ignore_case = true, default_value_t = Starter::Star)]
+        template: Starter,
+    },
+    /// Print a topology file for an AgentSmithy file, or for agents as Mistral's API lists them
+    Import {
+        /// The other tool's file
         file: PathBuf,
     },
     /// Print the JSON Schema of a topology file
@@ -246,6 +257,8 @@ pub struct ServeArguments {
     /// Go on with a paused run as soon as it has a decision or an answer, from any process
     #[arg(long, conflicts_with = "stdio")]
     pub auto_resume: bool,
+    #[command(flatten)]
+    pub vars: VarFlags,
 }
 
 #[derive(Args)]
@@ -267,9 +280,8 @@ pub struct EvalArguments {
     /// The most cases at a time
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=2000))]
     pub concurrency: u16,
-    /// Set a variable for templates
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
-    pub vars: Vec<(String, String)>,
+    #[command(flatten)]
+    pub vars: VarFlags,
 }
 
 #[derive(Args)]
@@ -468,7 +480,7 @@ pub enum Action {
     Cost,
     /// Delete them, and keep their totals. It needs --before
     Prune,
-    /// Erase all content of --owner, and keep the totals
+    /// Erase all content of --owner, or of their runs with one --label, and keep the totals
     Erase,
 }
 
@@ -558,11 +570,17 @@ impl Setup {
     }
 }
 
-#[derive(Args)]
-pub struct RequestFlags {
+#[derive(Args, Default)]
+pub struct VarFlags {
     /// Set a variable for templates: a number, true, false, or else text
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
     pub vars: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct RequestFlags {
+    #[command(flatten)]
+    pub vars: VarFlags,
     /// Attach an image, a PDF or a text file
     #[arg(long, value_name = "FILE")]
     pub attach: Vec<PathBuf>,

@@ -11,6 +11,20 @@ use crate::stored::login;
 use crate::terminal::{self, BOLD, say};
 use crate::values::json_object;
 
+pub const HELP: &str = "Each line is one turn. These are not sent, and cost nothing:
+  /help    shows this
+  /later   leaves a question or an approval for another time
+  /exit    ends the chat, as /quit and Ctrl-D do
+Ctrl-C interrupts a turn.";
+
+pub fn is_help(line: &str) -> bool {
+    matches!(&*line.trim().to_lowercase(), "/help" | "/?")
+}
+
+pub fn is_exit(line: &str) -> bool {
+    matches!(&*line.trim().to_lowercase(), "/exit" | "/quit")
+}
+
 /// Who could reply on stdin.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listener {
@@ -82,6 +96,10 @@ async fn ask(runner: &mut Runner<'_>, run: &str, item: &Pending) -> bool {
         let Ok(Some(Ok(line))) = runner.line().await else {
             return false;
         };
+        if is_help(&line) {
+            terminal::note(HELP);
+            continue;
+        }
         let fault = match reply_in(line.trim(), item.kind()) {
             Reply::Later => return false,
             Reply::NotUnderstood(fault) => fault,
@@ -118,7 +136,7 @@ fn prompt(kind: PendingKind) -> &'static str {
 }
 
 fn reply_in(line: &str, kind: PendingKind) -> Reply {
-    if matches!(line, "/later" | "/exit" | "/quit") {
+    if line.eq_ignore_ascii_case("/later") || is_exit(line) {
         return Reply::Later;
     }
     if line.is_empty() {

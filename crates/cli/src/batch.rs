@@ -97,7 +97,7 @@ pub async fn batch(arguments: BatchArguments, global: &Global) -> Result<Exit, R
     });
     let (pool, shared) = (
         Pool::new(&name, caps),
-        short_hash(&json!([flags.vars, flags.owner, attachments])),
+        short_hash(&json!([flags.vars.vars, flags.owner, attachments])),
     );
     let mut twins = HashMap::<String, u32>::new();
     let requests = lines.iter().map(|line| {

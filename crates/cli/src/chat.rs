@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use handoff::Part;
 
 use crate::arguments::{ChatArguments, Global, RequestFlags};
-use crate::asking::Listener;
+use crate::asking::{HELP, Listener, is_exit, is_help};
 use crate::runner::Runner;
 use crate::terminal::{self, BOLD, note, say};
 use crate::{Exit, Refusal};
@@ -34,7 +34,7 @@ pub async fn chat(arguments: ChatArguments, global: &Global) -> Result<Exit, Ref
             format!(" `--session {session}` goes on with it later.")
         };
         note(&format!(
-            "Ctrl-C interrupts a turn. Ctrl-D or /exit ends the chat.{later}"
+            "Ctrl-D or /exit ends the chat, and /help says more.{later}"
         ));
     }
     let exit = converse(&mut runner, &flags, &session, attachments).await;
@@ -55,8 +55,10 @@ async fn converse(
         let exit = match runner.line().await {
             Err(exit) => return exit,
             Ok(None) => return Exit::Completed,
-            Ok(Some(Ok(line))) if matches!(line.trim(), "/exit" | "/quit") => {
-                return Exit::Completed;
+            Ok(Some(Ok(line))) if is_exit(&line) => return Exit::Completed,
+            Ok(Some(Ok(line))) if is_help(&line) => {
+                note(HELP);
+                continue;
             }
             Ok(Some(Ok(line))) if line.trim().is_empty() => continue,
             Ok(Some(Err(error))) => {

@@ -5,7 +5,7 @@ use handoff::{Decision, Pending, SetupError};
 use serde_json::{Value, json};
 
 use crate::arguments::{
-    AnswerArguments, DecisionArguments, Global, Overrides, ReplyFlags, StoredFile,
+    AnswerArguments, DecisionArguments, Global, Overrides, ReplyFlags, StoredFile, VarFlags,
 };
 use crate::stored::login;
 use crate::terminal::{inert, local_time, note, out, table};
@@ -129,7 +129,14 @@ async fn reply(
     if flags.resume {
         lines.for_each(|line| note(&line));
         let stored = StoredFile { run, file: None };
-        return run::resume(stored, Overrides::default(), flags.output, global).await;
+        return run::resume(
+            stored,
+            Overrides::default(),
+            VarFlags::default(),
+            flags.output,
+            global,
+        )
+        .await;
     }
 
     if global.json {

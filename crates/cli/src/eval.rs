@@ -42,7 +42,8 @@ pub async fn eval(arguments: EvalArguments, global: &Global) -> Result<Exit, Ref
     if let Err(exit) = runner.warm_up().await {
         return Ok(runner.finish(exit).await);
     }
-    let request = input::with_vars(Request::default(), &vars)
+    let request = vars
+        .set_on(Request::default(), Request::var)
         .owner("eval")
         .limits(Limits::new().pool(&Pool::new("eval", caps)));
     let eval = Eval::new(&runner.runtime)

@@ -7,7 +7,7 @@ use handoff::{Part, Request, SetupError};
 use serde_json::Value;
 use tokio::sync::mpsc::{Receiver, channel};
 
-use crate::arguments::RequestFlags;
+use crate::arguments::{RequestFlags, VarFlags};
 
 /// The most of stdin, and of each attachment.
 pub const MAX_BYTES: u64 = 32 * 1024 * 1024;
@@ -115,10 +115,13 @@ fn typed(text: &str) -> Value {
     parsed.filter(is_exact).unwrap_or_else(|| text.into())
 }
 
-pub fn with_vars(request: Request, vars: &[(String, String)]) -> Request {
-    vars.iter().fold(request, |request, (name, value)| {
-        request.var(name, typed(value))
-    })
+impl VarFlags {
+    /// Sets each on a request, a resume or a server.
+    pub fn set_on<T>(&self, subject: T, set: fn(T, String, Value) -> T) -> T {
+        self.vars.iter().fold(subject, |subject, (name, value)| {
+            set(subject, name.clone(), typed(value))
+        })
+    }
 }
 
 impl RequestFlags {
@@ -131,7 +134,7 @@ impl RequestFlags {
             .iter()
             .cloned()
             .fold(Request::new(text), Request::part);
-        request = with_vars(request, &self.vars);
+        request = self.vars.set_on(request, Request::var);
         request = self
             .labels
             .iter()

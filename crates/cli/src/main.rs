@@ -14,6 +14,7 @@ mod decisions;
 mod ending;
 mod eval;
 mod graph;
+mod init;
 mod input;
 mod live;
 mod pools;
@@ -26,9 +27,6 @@ mod stored;
 mod terminal;
 mod values;
 
-use std::io::Write;
-use std::path::Path;
-
 use clap::{CommandFactory, Parser};
 use handoff::SetupError;
 use handoff::config::FileError;
@@ -38,8 +36,6 @@ use serde_json::{Value, json};
 use crate::arguments::{Arguments, Command, Global};
 use crate::process::block_on;
 use crate::terminal::{out, show_diagnostics};
-
-const STARTER: &str = include_str!("starter.yaml");
 
 /// The exit statuses.
 #[derive(Clone, Copy, PartialEq)]
@@ -144,9 +140,10 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Resume {
             stored,
             overrides,
+            vars,
             output,
         } => {
-            return block_on(run::resume(stored, overrides, output, global));
+            return block_on(run::resume(stored, overrides, vars, output, global));
         }
         Command::Replay { stored, output } => return block_on(run::replay(stored, output, global)),
         Command::Serve(arguments) => return block_on(serve::serve(arguments, global)),
@@ -174,16 +171,8 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Reject(arguments) => return block_on(decisions::reject(arguments, global)),
         Command::Answer(arguments) => return block_on(decisions::answer(arguments, global)),
         Command::Pending { owner } => block_on(decisions::pending(owner.as_deref(), global))?,
-        Command::Init { file } => {
-            init(&file)?;
-            let name = file.display();
-            terminal::note(&format!(
-                "Wrote {name}. Try: handoff run {name} \"I was charged twice\""
-            ));
-            if global.json {
-                out(&json!({"file": name.to_string()}).to_string());
-            }
-        }
+        Command::Init { file, template } => init::init(&file, template, global)?,
+        Command::Import { file } => init::import(&file, global)?,
         Command::Schema => out(&format!("{:#}", handoff::config::json_schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -192,15 +181,4 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         }
     }
     Ok(Exit::Completed)
-}
-
-fn init(path: &Path) -> Result<(), SetupError> {
-    std::fs::File::create_new(path)
-        .and_then(|mut file| file.write_all(STARTER.as_bytes()))
-        .map_err(|error| {
-            SetupError::new(
-                format!("cannot create {}: {error}", path.display()),
-                "name a file that does not exist yet, in a folder that does",
-            )
-        })
 }

@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 
 use handoff::config::TopologyFile;
 use handoff::store::{Store, StoreError, StoreErrorKind};
-use handoff::{Event, Request, SetupError};
+use handoff::{Event, Request, Resume, SetupError};
 
-use crate::arguments::{Global, OutputFlags, Overrides, RunArguments, StoredFile};
+use crate::arguments::{Global, OutputFlags, Overrides, RunArguments, StoredFile, VarFlags};
 use crate::live::Live;
 use crate::runner::Runner;
 use crate::terminal::note;
@@ -73,6 +73,7 @@ pub async fn with_earlier_caps(
 pub async fn resume(
     stored: StoredFile,
     overrides: Overrides,
+    vars: VarFlags,
     output: OutputFlags,
     global: &Global,
 ) -> Result<Exit, Refusal> {
@@ -83,7 +84,8 @@ pub async fn resume(
     }
     let file = overrides.apply(TopologyFile::of_run(&run, stored.file.as_deref())?);
     let mut runner = Runner::start(file, store, output, global).await?;
-    let exit = runner.turn(runner.runtime.resume(&*stored.run)).await;
+    let resume = vars.set_on(Resume::new(&stored.run), Resume::var);
+    let exit = runner.turn(runner.runtime.resume(resume)).await;
     Ok(runner.finish(exit).await)
 }
 

@@ -71,14 +71,14 @@ impl RunsArguments {
         }
     }
 
-    /// The owner to erase, if that is all that was given.
+    /// The owner to erase, if no more was given than that and one label.
     fn only_owner(&self) -> Option<&str> {
         let has_more = self.status.is_some()
             || self.session.is_some()
             || self.topology.is_some()
             || self.since.is_some();
         let has_more =
-            has_more || self.before.is_some() || !self.agent.is_empty() || !self.label.is_empty();
+            has_more || self.before.is_some() || !self.agent.is_empty() || self.label.len() > 1;
         self.owner
             .as_deref()
             .filter(|owner| !has_more && !owner.is_empty())
@@ -153,13 +153,15 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
         Action::Erase => {
             let no_owner = || {
                 SetupError::new(
-                    "`erase` takes all of one owner's runs",
-                    "give --owner, and no other filter",
+                    "`erase` takes all of one owner's runs, or those with one label",
+                    "give --owner, and no other filter but one --label",
                 )
             };
-            let erased = store
-                .erase(arguments.only_owner().ok_or_else(no_owner)?)
-                .await?;
+            let owner = arguments.only_owner().ok_or_else(no_owner)?;
+            let erased = match arguments.label.first() {
+                Some((name, value)) => store.erase_labelled(owner, name, value).await?,
+                None => store.erase(owner).await?,
+            };
             (
                 json!({"erased": erased}),
                 format!(

@@ -86,6 +86,7 @@ pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, R
     } else {
         server
     };
+    server = arguments.vars.set_on(server, Server::var);
     if arguments.auto_resume {
         server = server.auto_resume();
     }

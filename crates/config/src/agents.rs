@@ -1,31 +1,34 @@
 //! The `agents` and `guardrails` sections, as calls to the topology's builders.
 
 use handoff_graph::{Place, Problem};
-use handoff_runtime::{
-    Agent, ChatChain, Composite, Edge, Expert, Experts, Guardrail, Loop, Orchestrator, Parallel,
-    Phase, Sequential, Step, ToolConfig, TopologyBuilder, WhenUnsure,
-};
+use handoff_runtime::{Agent, Composite, Edge, Guardrail, ToolConfig, TopologyBuilder, WhenUnsure};
 
-use crate::format::{self, Approval, EdgeEntry, Kind, Node, OneOrMore, RemoteEntry, as_condition};
+use crate::calls::CallSettings;
+use crate::composites::{composite, refuse_foreign_keys};
+use crate::format::{self, Approval, EdgeEntry, Node, RemoteEntry, as_condition};
 use crate::limits::{Maybe, Pools, limits};
-use crate::tools::{CallSettings, Catalogue};
+use crate::prompts::Prompts;
+use crate::tools::Catalogue;
 
 pub(crate) fn agent(
     name: &str,
     mut node: Node,
     catalogue: &Catalogue<'_>,
+    prompts: &Prompts,
     pools: &Pools,
     problems: &mut Vec<Problem>,
 ) -> Agent {
     let here = Place::agent(name);
     refuse_foreign_keys(name, &node, problems);
+    refuse_rivals(name, &node, problems);
+    prompts.fill_in(name, &mut node, problems);
     let needs_tool_call = node.require_tool_call == Some(true)
         || node
             .guards
             .as_ref()
             .is_some_and(|guards| !guards.is_empty());
     let mut agent = Agent::new(name, node.description.take().unwrap_or_default().trim())
-        .maybe(composite(&mut node), Agent::runs)
+        .maybe(composite(name, &mut node, catalogue, problems), Agent::runs)
         .maybe(
             node.a2a
                 .and_then(|entry| remote(entry, &here.at("a2a"), problems)),
@@ -90,12 +93,7 @@ pub(crate) fn agent(
             };
             let settings = CallSettings::of_entry(&entry, &here, problems);
             match found {
-                Ok(tools) => {
-                    agent = tools
-                        .into_iter()
-                        .map(|tool| settings.on(tool))
-                        .fold(agent, add)
-                }
+                Ok(tools) => agent = settings.on(tools).into_iter().fold(agent, add),
                 Err(help) => {
                     let message = format!(
                         "`{name}` names the {word} `{}`, which is not defined",
@@ -189,154 +187,33 @@ fn edge(entry: EdgeEntry) -> Edge {
     }
 }
 
-fn composite(node: &mut Node) -> Option<Composite> {
-    let children = node.children.take().unwrap_or_default();
-    let concurrency = node.concurrency.map(|most| most as usize);
-    Some(match node.kind? {
-        Kind::Autonomous => return None,
-        Kind::Sequential => Sequential::new(children).into(),
-        Kind::Parallel => Parallel::new(children)
-            .maybe(concurrency, Parallel::concurrency)
-            .maybe(node.on_error.map(Into::into), Parallel::on_error)
-            .into(),
-        Kind::Loop => Loop::new(children)
-            .maybe(node.until.as_deref(), Loop::until_template)
-            .maybe(
-                node.max_iterations.or(node.max_iterations_camel),
-                Loop::max_iterations,
-            )
-            .maybe(node.on_max.map(Into::into), Loop::on_max)
-            .into(),
-        Kind::Orchestrator => Orchestrator::new(node.steps.take().into_iter().flatten().map(step))
-            .maybe(concurrency, Orchestrator::concurrency)
-            .into(),
-        Kind::Experts => {
-            let expert = |expert: format::Expert| {
-                Expert::new(expert.name, expert.specialty)
-                    .maybe(expert.system_prompt, Expert::system_prompt)
-            };
-            Experts::new(node.experts.take().into_iter().flatten().map(expert))
-                .maybe(node.synthesizer.take(), Experts::synthesizer)
-                .into()
-        }
-        Kind::ChatChain => {
-            ChatChain::new(node.phases.take().into_iter().flatten().map(phase)).into()
-        }
-    })
-}
-
-fn step(step: format::Step) -> Step {
-    let built = Step::new(&step.name, step.agent)
-        .maybe(step.input.as_deref(), Step::input_template)
-        .maybe(step.when.as_deref(), Step::when_template);
-    OneOrMore::names(step.after)
-        .into_iter()
-        .fold(built, Step::after)
-}
-
-fn phase(phase: format::Phase) -> Phase {
-    let built = Phase::new(&phase.name, phase.instructor, phase.assistant)
-        .maybe(phase.output.as_deref(), Phase::output)
-        .maybe(phase.done.as_deref(), Phase::done_template)
-        .maybe(phase.max_turns, Phase::max_turns);
-    OneOrMore::names(phase.input)
-        .into_iter()
-        .fold(built, Phase::input)
-}
-
-/// Keys that belong to another kind would otherwise do nothing, unnoticed.
-fn refuse_foreign_keys(name: &str, node: &Node, problems: &mut Vec<Problem>) {
-    let keys: [(&str, bool, &[Kind], &str); 13] = [
-        ("a2a", node.a2a.is_some(), &[Kind::Autonomous], "autonomous"),
+/// Of keys that say the same, only one would count.
+fn refuse_rivals(name: &str, node: &Node, problems: &mut Vec<Problem>) {
+    let instructions = [
+        ("instructions", node.instructions.is_some()),
         (
-            "children",
-            node.children.is_some(),
-            &[Kind::Sequential, Kind::Parallel, Kind::Loop],
-            "sequential, parallel or loop",
-        ),
-        (
-            "concurrency",
-            node.concurrency.is_some(),
-            &[Kind::Parallel, Kind::Orchestrator],
-            "parallel or orchestrator",
-        ),
-        (
-            "on_error",
-            node.on_error.is_some(),
-            &[Kind::Parallel],
-            "parallel",
-        ),
-        ("until", node.until.is_some(), &[Kind::Loop], "loop"),
-        (
-            "max_iterations",
-            node.max_iterations.is_some(),
-            &[Kind::Loop],
-            "loop",
-        ),
-        (
-            "maxIterations",
-            node.max_iterations_camel.is_some(),
-            &[Kind::Loop],
-            "loop",
-        ),
-        ("on_max", node.on_max.is_some(), &[Kind::Loop], "loop"),
-        (
-            "steps",
-            node.steps.is_some(),
-            &[Kind::Orchestrator],
-            "orchestrator",
-        ),
-        (
-            "experts",
-            node.experts.is_some(),
-            &[Kind::Experts],
-            "experts",
-        ),
-        (
-            "synthesizer",
-            node.synthesizer.is_some(),
-            &[Kind::Experts],
-            "experts",
-        ),
-        (
-            "phases",
-            node.phases.is_some(),
-            &[Kind::ChatChain],
-            "chat_chain",
-        ),
-        (
-            "on_overflow",
-            node.on_overflow.is_some(),
-            &[Kind::Autonomous],
-            "autonomous",
-        ),
-    ];
-    let (here, kind) = (Place::agent(name), node.kind.unwrap_or(Kind::Autonomous));
-    for (key, .., owners) in keys
-        .into_iter()
-        .filter(|(_, is_set, kinds, _)| *is_set && !kinds.contains(&kind))
-    {
-        problems.push(here.at(key).error(
-            format!("`{name}` has `{key}`, which is not for its kind"),
-            format!("set its `kind` to {owners}, or remove the key"),
-        ));
-    }
-    let twins = [
-        (
-            "instructions",
             "instructions_template",
-            node.instructions.is_some() && node.instructions_template.is_some(),
+            node.instructions_template.is_some(),
         ),
+        ("instructions_file", node.instructions_file.is_some()),
         (
-            "max_iterations",
-            "maxIterations",
-            node.max_iterations.is_some() && node.max_iterations_camel.is_some(),
+            "instructions_template_file",
+            node.instructions_template_file.is_some(),
         ),
     ];
-    for (first, second, _) in twins.into_iter().filter(|(.., has_both)| *has_both) {
-        problems.push(here.at(second).error(
-            format!("`{name}` has both `{first}` and `{second}`"),
-            "keep one of them",
-        ));
+    let passes = [
+        ("max_iterations", node.max_iterations.is_some()),
+        ("maxIterations", node.max_iterations_camel.is_some()),
+    ];
+    for rivals in [&instructions[..], &passes] {
+        let mut given = rivals.iter().filter(|(_, is_set)| *is_set);
+        if let (Some((first, _)), Some((second, _))) = (given.next(), given.next()) {
+            let message = format!("`{name}` has both `{first}` and `{second}`");
+            problems.push(
+                Place::agent(name)
+                    .at(second)
+                    .error(message, "keep one of them"),
+            );
+        }
     }
 }

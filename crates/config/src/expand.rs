@@ -1,11 +1,12 @@
-//! `${VAR}` and `${VAR:-default}` in the values under `models`, `mcp_servers` and `skills`.
+//! `${VAR}` and `${VAR:-default}` in the values under `models`, `mcp_servers` and `skills`, but for
+//! `bind` and `set`.
 //! A variable's text is never read as YAML or expanded again.
 
-use handoff_graph::{Place, Severity};
+use handoff_graph::{Place, Problem, Severity};
 use serde_json::Value;
 
 use crate::diagnostic::Finding;
-use crate::tree::{Shape, Tree};
+use crate::tree::{Pair, Shape, Span, Tree};
 
 /// What the models of a file are wanted for.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,39 +21,89 @@ pub(crate) enum ModelsFor {
 }
 
 pub(crate) fn expand_tools(root: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
-    fn visit(tree: &mut Tree, purpose: ModelsFor, findings: &mut Vec<Finding>) {
-        let severity = if purpose == ModelsFor::Running {
-            Severity::Error
-        } else {
-            Severity::Warning
-        };
-        match &mut tree.shape {
-            Shape::Map(pairs) => pairs
-                .iter_mut()
-                .for_each(|pair| visit(&mut pair.value, purpose, findings)),
-            Shape::List(items) => items
-                .iter_mut()
-                .for_each(|item| visit(item, purpose, findings)),
-            Shape::Scalar(Value::String(text)) => match expanded(text, purpose) {
-                Ok(new) => *text = new,
-                Err((message, help)) => {
-                    findings.push(Finding::at(
-                        Some(tree.span.clone()),
-                        Place::default().problem(severity, message, help),
-                    ));
-                    *text = "unset".into();
-                }
-            },
-            Shape::Scalar(_) => {}
-        }
+    let sections =
+        pairs_of(root).filter(|section| matches!(section.key.as_str(), "mcp_servers" | "skills"));
+    let entries = sections.flat_map(|section| pairs_of(&mut section.value));
+    for setting in entries.flat_map(|entry| pairs_of(&mut entry.value)) {
+        let key = setting.key.as_str();
+        each_text(&mut setting.value, &mut |text, span| {
+            let fault = match key {
+                "bind" | "set" => refuse_variable(text, key),
+                _ => expand_setting(text, key, purpose),
+            };
+            findings.extend(fault.map(|problem| Finding::at(Some(span.clone()), problem)));
+        });
     }
-    let Shape::Map(pairs) = &mut root.shape else {
-        return;
+}
+
+fn pairs_of(tree: &mut Tree) -> std::slice::IterMut<'_, Pair> {
+    match &mut tree.shape {
+        Shape::Map(pairs) => pairs.iter_mut(),
+        _ => [].iter_mut(),
+    }
+}
+
+fn each_text(tree: &mut Tree, visit: &mut impl FnMut(&mut String, &Span)) {
+    match &mut tree.shape {
+        Shape::Map(pairs) => pairs
+            .iter_mut()
+            .for_each(|pair| each_text(&mut pair.value, visit)),
+        Shape::List(items) => items.iter_mut().for_each(|item| each_text(item, visit)),
+        Shape::Scalar(Value::String(text)) => visit(text, &tree.span),
+        Shape::Scalar(_) => {}
+    }
+}
+
+/// In a template, `${{ price }}` is a dollar sign and an expression.
+fn refuse_variable(template: &str, key: &str) -> Option<Problem> {
+    let has_variable = template
+        .split("${")
+        .skip(1)
+        .any(|after| after.starts_with(char::is_alphabetic));
+    let message =
+        format!("a variable is not expanded in `{key}`, whose values are stored with each run");
+    let help =
+        "put a key under `headers`, `query` or `env`, and declare anything else under `vars`";
+    has_variable.then(|| Place::default().error(message, help))
+}
+
+fn expand_setting(text: &mut String, key: &str, purpose: ModelsFor) -> Option<Problem> {
+    let (message, help) = match expanded(text, purpose) {
+        Ok(new) => {
+            *text = new;
+            return None;
+        }
+        Err(fault) => fault,
     };
-    let sections = pairs
-        .iter_mut()
-        .filter(|pair| matches!(pair.key.as_str(), "mcp_servers" | "skills"));
-    sections.for_each(|section| visit(&mut section.value, purpose, findings));
+    *text = if key == "http" {
+        with_stand_ins(text)
+    } else {
+        "unset".into()
+    };
+    let severity = if purpose == ModelsFor::Running {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    Some(Place::default().problem(severity, message, help))
+}
+
+/// A part of a request whose variables stand for some server, so that its arguments can still be checked.
+fn with_stand_ins(text: &str) -> String {
+    let mut parts = text.split("${");
+    let mut whole = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let after = part.split_once('}').unwrap_or_default().1;
+        whole += if whole.is_empty() && !after.starts_with("://") {
+            "http://unset.invalid"
+        } else if whole.is_empty() {
+            "http"
+        } else {
+            "0"
+        };
+        whole += after;
+    }
+    whole
 }
 
 /// The entry of an alias that `is_replaced` is not needed, unless it is the embedder's.

@@ -3,17 +3,21 @@
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
 mod agents;
+mod calls;
+mod composites;
 mod conform;
 mod diagnostic;
 mod expand;
 mod file;
 mod format;
+mod import;
 mod limits;
 #[cfg_attr(not(feature = "mcp"), path = "mcp_off.rs")]
 mod mcp;
 mod mcp_block;
 mod models;
 mod origin;
+mod prompts;
 mod skills;
 mod tools;
 mod tree;

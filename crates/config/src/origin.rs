@@ -45,6 +45,9 @@ const TELLTALES: [&str; 9] = [
     "key:",
 ];
 
+/// The headers of an `http` skill that never hold a key.
+const PLAIN_HEADERS: [&str; 4] = ["accept", "accept-language", "content-type", "user-agent"];
+
 /// The file as JSON, unexpanded and without comments. A value that may hold a typed-in secret becomes a variable.
 pub(crate) fn copy_of(tree: &Tree) -> Value {
     let mut copy = tree.to_json();
@@ -61,7 +64,11 @@ pub(crate) fn definition(copy: &Value, section: &str, name: &str) -> String {
     let keys = [
         "shell", "file", "web", "write", "cwd", "command", "args", "url",
     ];
-    digest(&[&Value::from_iter(keys.map(|key| copy[section][name][key].clone())).to_string()])
+    let entry = &copy[section][name];
+    let mut settings = Vec::from(keys.map(|key| entry[key].clone()));
+    // Only where there is one, so that the digests of release 93af803 stay.
+    settings.extend(entry.get("http").cloned());
+    digest(&[&Value::from(settings).to_string()])
 }
 
 /// `text` without its variables' defaults, and what is left of it without its variables.
@@ -90,7 +97,30 @@ fn has_login(text: &str) -> bool {
     })
 }
 
+/// The same for the `url` of an `http` skill, whose query is mostly arguments.
+fn has_key_in_query(url: &str) -> bool {
+    let (bare, _) = parted(url);
+    let (place, query) = bare.split_once('?').unwrap_or((&bare, ""));
+    let mut values = query.split('&').filter_map(|pair| pair.split_once('='));
+    has_login(place)
+        || values.any(|(_, value)| !is_only_arguments(value.trim_start_matches('$')))
+        || (bare != url && !query.is_empty())
+}
+
+/// Whether it is one `{name}`.
+fn is_only_arguments(text: &str) -> bool {
+    let name = text
+        .strip_prefix('{')
+        .and_then(|rest| rest.strip_suffix('}'));
+    name.is_some_and(|name| {
+        name.chars()
+            .all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'))
+    })
+}
+
 fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
+    let is_in_request =
+        matches!(&**path, [section, _, key, ..] if section == "skills" && key == "http");
     let mut inside = |inner: &mut Value, step: String, is_secret: bool| {
         path.push(step);
         scrub(inner, path, is_secret);
@@ -102,7 +132,7 @@ fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
                 is_secret
                     || !matches!(
                         key.as_str(),
-                        "description" | "approval" | "set" | "api_key_env"
+                        "description" | "approval" | "set" | "bind" | "api_key_env"
                     )
             }) {
                 let holds_secrets = matches!(key.as_str(), "headers" | "env")
@@ -110,7 +140,14 @@ fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
                         keys.values()
                             .all(|value| !value.is_object() && !value.is_array())
                     });
-                inside(inner, key.clone(), is_secret || holds_secrets);
+                let names_secret = is_in_request && is_secret_name(key);
+                let is_plain_header =
+                    is_in_request && PLAIN_HEADERS.contains(&&*key.to_lowercase());
+                inside(
+                    inner,
+                    key.clone(),
+                    (is_secret || holds_secrets || names_secret) && !is_plain_header,
+                );
             }
         }
         Value::Array(words) => {
@@ -130,12 +167,21 @@ fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
         }
         Value::String(_) | Value::Number(_) => {
             let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+            if is_in_request && is_only_arguments(&text) {
+                return;
+            }
+            let has_login = if is_in_request {
+                has_key_in_query(&text)
+            } else {
+                has_login(&text)
+            };
             let is_option = text.starts_with('-') && !text.contains(['=', ' ']);
             let is_telling = !is_option
+                && !(is_in_request && path.last().is_some_and(|key| key == "url"))
                 && TELLTALES
                     .iter()
                     .any(|word| text.to_lowercase().contains(word));
-            if is_secret || is_telling || has_login(&text) {
+            if is_secret || is_telling || has_login {
                 let (bare, typed) = parted(&text);
                 let name = path
                     .join("_")

@@ -3,16 +3,17 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use handoff_graph::{Place, Problem, place, suggest};
+use handoff_graph::{Problem, place, suggest};
 use handoff_runtime::internal::config::defined_as;
 use handoff_runtime::internal::shared::legal_name;
-use handoff_runtime::{ToolConfig, Usd, ask_user, tool};
+use handoff_runtime::{BoxError, Context, Tool, ToolConfig, ToolOutput, ToolSpec, ask_user};
 use handoff_tools::{CodeInterpreter, WebSearch};
 use indexmap::IndexMap;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::format::{self, Approval, Hosting, ToolEntry};
-use crate::limits::{Maybe, amount, duration};
+use crate::calls::CallSettings;
+use crate::format::{self, Hosting};
+use crate::limits::{Maybe, duration};
 use crate::mcp::{McpServer, McpTools, server};
 use crate::origin::definition;
 use crate::skills::skill;
@@ -99,6 +100,7 @@ impl<'a> Catalogue<'a> {
                 .tools
                 .keys()
                 .chain(self.servers.keys())
+                .chain(self.skills.keys())
                 .map(String::as_str)
                 .chain([ASK_USER]);
             let found = self.tools.get(name).map(|tool| vec![tool.clone()]);
@@ -118,82 +120,55 @@ impl<'a> Catalogue<'a> {
         {
             return Err(format!("add it to the `tools` of the server `{server}`"));
         }
-        let tools = match (self.listed.get(server), wanted) {
-            (None, _) => vec![stand_in(name)],
-            (Some(listed), None) => listed.all(),
-            (Some(listed), Some(wanted)) => vec![
-                listed
-                    .get(wanted)
-                    .ok_or_else(|| suggest(wanted, listed.names()))?,
-            ],
-        };
+        let listed = self.listed.get(server);
+        let all = listed.map_or_else(|| vec![stand_in(name)], McpTools::all);
+        let mut tools = CallSettings::of_server(server, entry, &mut Vec::new()).on(all);
+        if let (Some(listed), Some(wanted)) = (listed, wanted) {
+            let one = listed
+                .get(wanted)
+                .ok_or_else(|| suggest(wanted, listed.names()))?;
+            tools.retain(|tool| tool.spec().name() == one.spec().name());
+        }
+
         let defined = definition(&self.copy, "mcp_servers", server);
-        let settings = CallSettings::of_server(server, entry, &mut Vec::new());
-        Ok(tools
-            .into_iter()
-            .map(|tool| defined_as(tool, &defined))
-            .map(|tool| {
-                settings
-                    .on(tool)
-                    .maybe(entry.repeatable, ToolConfig::repeatable)
-            })
-            .collect())
+        let with_own_keys =
+            |tool| defined_as(tool, &defined).maybe(entry.repeatable, ToolConfig::repeatable);
+        Ok(tools.into_iter().map(with_own_keys).collect())
     }
-}
 
-/// What a skill, an MCP server and an agent's entry for a tool can each say of its calls.
-#[derive(Default)]
-pub(crate) struct CallSettings<'a> {
-    pub approval: Option<&'a Approval>,
-    pub cost: Option<Usd>,
-    pub ordered: Option<bool>,
-}
-
-impl<'a> CallSettings<'a> {
-    pub(crate) fn of_entry(
-        entry: &'a ToolEntry,
-        here: &Place,
-        problems: &mut Vec<Problem>,
-    ) -> Self {
-        match entry {
-            ToolEntry::Name(_) => Self::default(),
-            ToolEntry::Full(tool) => Self {
-                approval: tool.approval.as_ref(),
-                cost: amount(tool.cost.as_ref(), here.at("cost"), problems),
-                ordered: tool.ordered,
-            },
+    /// The one tool that an action names, or what to try.
+    pub(crate) fn one_tool(&self, name: &str) -> Result<ToolConfig, String> {
+        if let Some((server, None)) = split(&self.servers, name) {
+            return Err(format!(
+                "name one of the server's tools, as `{server}.TOOL`"
+            ));
         }
-    }
-
-    fn of_server(name: &str, entry: &'a format::McpServer, problems: &mut Vec<Problem>) -> Self {
-        Self {
-            approval: entry.approval.as_ref(),
-            cost: amount(
-                entry.cost.as_ref(),
-                place(["mcp_servers", name, "cost"]),
-                problems,
-            ),
-            ordered: entry.ordered,
+        match <[ToolConfig; 1]>::try_from(self.tool(name)?) {
+            Ok([tool]) => Ok(tool),
+            Err(tools) => Err(suggest("", tools.iter().map(|tool| tool.spec().name()))),
         }
-    }
-
-    pub(crate) fn on(&self, tool: ToolConfig) -> ToolConfig {
-        Approval::on(
-            self.approval,
-            tool,
-            ToolConfig::approval,
-            ToolConfig::approval_template,
-        )
-        .maybe(self.cost, ToolConfig::cost)
-        .maybe(self.ordered, ToolConfig::ordered)
     }
 }
 
 /// Stands for tools that are not known, so that the other checks go on. A topology that holds one never runs.
-fn stand_in(name: &str) -> ToolConfig {
-    tool(&legal_name("", name, false), "", |_, (): ()| async {
-        Err::<(), _>("this tool is not set up".into())
-    })
+struct StandIn(String);
+
+impl Tool for StandIn {
+    fn spec(&self) -> ToolSpec {
+        ToolSpec::new(
+            legal_name("", &self.0, false),
+            "",
+            json!({"additionalProperties": true}),
+        )
+    }
+
+    async fn call(&self, _: Context, _: Value) -> Result<ToolOutput, BoxError> {
+        Err("this tool is not set up".into())
+    }
+}
+
+pub(crate) fn stand_in(name: &str) -> ToolConfig {
+    ToolConfig::new(StandIn(name.into()))
 }
 
 /// The server of `server` or `server.tool`, and the tool. Either may have dots in its name.
@@ -209,12 +184,20 @@ fn split<'n>(
         .find(|(server, _)| servers.contains_key(*server))
 }
 
-/// The servers that some agent names. No other is started.
+/// The servers that some agent or action names. No other is started.
 pub(crate) fn wanted_servers(file: &format::File, folder: &Path) -> Vec<(String, McpServer)> {
-    let entries = file
-        .agents
-        .values()
-        .flat_map(|node| node.tools.iter().flatten());
+    let entries = file.agents.values().flat_map(|node| {
+        let of_steps = node
+            .steps
+            .iter()
+            .flatten()
+            .filter_map(|step| step.tool.as_ref());
+        node.tools
+            .iter()
+            .flatten()
+            .chain(&node.tool)
+            .chain(of_steps)
+    });
     let named: HashSet<&str> = entries
         .filter_map(|entry| Some(split(&file.mcp_servers, entry.name())?.0))
         .collect();

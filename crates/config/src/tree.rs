@@ -12,6 +12,7 @@ use serde_saphyr::{
 };
 
 use crate::diagnostic::Finding;
+use crate::prompts::FILE_KEYS;
 
 const MAX_NESTING: usize = 64;
 const STACK_BYTES: usize = 32 * 1024 * 1024;
@@ -111,6 +112,30 @@ impl Tree {
         matches!(self.shape, Shape::Scalar(Value::Null))
     }
 
+    /// Nothing unless it is a map.
+    pub(crate) fn pairs(&self) -> &[Pair] {
+        match &self.shape {
+            Shape::Map(pairs) => pairs,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
+        self.pairs()
+            .iter()
+            .find(|pair| pair.key == key)
+            .map(|pair| &pair.value)
+    }
+
+    /// Any single value but null.
+    pub(crate) fn as_text(&self) -> Option<String> {
+        match &self.shape {
+            Shape::Scalar(Value::Null) | Shape::List(_) | Shape::Map(_) => None,
+            Shape::Scalar(Value::String(text)) => Some(text.clone()),
+            Shape::Scalar(other) => Some(other.to_string()),
+        }
+    }
+
     /// Where a place is, or else the nearest one around it that the file has.
     pub(crate) fn locate(&self, place: &Place) -> Option<Span> {
         let (mut tree, mut found) = (self, None);
@@ -118,7 +143,7 @@ impl Tree {
             let next = match &tree.shape {
                 Shape::Map(pairs) => pairs
                     .iter()
-                    .find(|pair| pair.key == *key)
+                    .find(|pair| pair.key == *key || FILE_KEYS.contains(&(&pair.key, key)))
                     .map(|pair| (&pair.value, &pair.key_span)),
                 Shape::List(items) => key
                     .parse()

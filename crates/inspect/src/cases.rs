@@ -1,16 +1,12 @@
 //! Labelled requests, from JSON Lines or CSV.
 
-use csv::StringRecord;
 use handoff_graph::suggest;
 use handoff_runtime::SetupError;
+use handoff_runtime::internal::shared::{HEADER_WITHIN, table_rows, with_plain_lines};
 use serde_json::Value;
 
 use crate::lines::{MAX_FAULTS, json_lines, refuse_lines};
 use crate::words::brief;
-
-const SEPARATORS: [u8; 4] = *b",;\t|";
-/// A title and blank rows may stand above the header.
-const HEADER_WITHIN: usize = 20;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Case {
@@ -52,76 +48,10 @@ fn json_rows(text: &str) -> Vec<Row> {
         .collect()
 }
 
-/// The separator is the one under which some early row names both columns.
 fn csv_rows(text: &str) -> Option<Vec<Row>> {
-    SEPARATORS.into_iter().find_map(|separator| {
-        let reader = csv::ReaderBuilder::new()
-            .has_headers(false)
-            .flexible(true)
-            .delimiter(separator)
-            .from_reader(text.as_bytes());
-        let mut records = reader.into_records().filter_map(Result::ok);
-
-        let mut early = records.by_ref().take(HEADER_WITHIN);
-        let header = early.find_map(|record| Header::of(&record, separator))?;
-        let rows = records
-            .filter(|record| record.iter().any(is_filled))
-            .map(|record| (line_of(&record, text), header.read(&record)));
-        Some(rows.collect())
-    })
-}
-
-/// Which columns of a table hold what.
-struct Header {
-    input: usize,
-    expect: usize,
-    width: usize,
-    separator: char,
-}
-
-impl Header {
-    fn of(record: &StringRecord, separator: u8) -> Option<Self> {
-        let column = |name| {
-            record
-                .iter()
-                .position(|cell| is(cell.trim().trim_matches('"'), name))
-        };
-        Some(Self {
-            input: column("input")?,
-            expect: column("expect")?,
-            width: record.len(),
-            separator: separator.into(),
-        })
-    }
-
-    /// A record's `input` and `expect`.
-    fn read(&self, record: &StringRecord) -> Result<(String, String), String> {
-        if record.iter().skip(self.width).any(is_filled) {
-            let separator = self.separator.escape_default();
-            return Err(format!(
-                "has more cells than the header, so put quotes around text with `{separator}` in it"
-            ));
-        }
-        // Without this cell, it may as well be a note under the table as a case for no agent.
-        let Some(expect) = record.get(self.expect) else {
-            return Err("has no cell for `expect`, which may be empty but not missing".into());
-        };
-        let input = record.get(self.input).unwrap_or_default();
-        Ok((input.into(), expect.into()))
-    }
-}
-
-fn is_filled(cell: &str) -> bool {
-    !cell.trim().is_empty()
-}
-
-/// The reader's own position for a record is that of any empty lines before it.
-fn line_of(record: &StringRecord, text: &str) -> u64 {
-    let Some(position) = record.position() else {
-        return 0;
-    };
-    let from_there = text[position.byte() as usize..].bytes();
-    position.line() + from_there.take_while(|byte| *byte == b'\n').count() as u64
+    let pair = |cells: Vec<String>| (cells[0].clone(), cells[1].clone());
+    let rows = table_rows(text, &["input", "expect"])?.into_iter();
+    Some(rows.map(|(line, cells)| (line, cells.map(pair))).collect())
 }
 
 impl Cases {
@@ -129,10 +59,7 @@ impl Cases {
     ///
     /// `source` names the text in errors, which give the line of every bad row.
     pub fn parse(source: &str, text: &str) -> Result<Self, SetupError> {
-        let text = text
-            .trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .replace('\r', "\n");
+        let text = with_plain_lines(text);
         let has_objects = text
             .lines()
             .take(HEADER_WITHIN)

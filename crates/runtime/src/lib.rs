@@ -71,7 +71,7 @@ pub use team::guardrail::Guardrail;
 pub use team::hook::Hook;
 pub use team::tool::{Tool, ToolConfig, ToolOutput, ask_user, caller_tool, tool};
 pub use team::topology::{
-    Agent, ChatChain, Child, Composite, Edge, Expert, Experts, Inherit, Loop, NextTurn, OnError,
-    OnMax, OnOverflow, Orchestrator, Parallel, Phase, Router, Sequential, Step, Topology,
-    TopologyBuilder, WhenUnsure,
+    Action, Agent, ChatChain, Child, Composite, Edge, Expert, Experts, Inherit, Loop, Map,
+    NextTurn, OnError, OnMax, OnOverflow, Orchestrator, Parallel, Phase, Router, Sequential, Step,
+    Topology, TopologyBuilder, WhenUnsure,
 };

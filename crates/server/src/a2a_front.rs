@@ -19,7 +19,7 @@ use handoff_runtime::{
     Decision, Pending, Report, Resume, Run, RunStatus, StoreError, StoreErrorKind,
 };
 use handoff_store::{Filter, StoredRun};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::a2a_follow::{Followed, Source};
 use crate::a2a_pause;
@@ -99,7 +99,14 @@ impl Handler {
         let context = given(&message.context_id);
 
         let Some(id) = given(&message.task_id) else {
-            return self.begin(caller, context, message).await;
+            let metadata = request
+                .metadata
+                .into_iter()
+                .chain(message.metadata.clone())
+                .flatten();
+            return self
+                .begin(caller, context, message, metadata.collect())
+                .await;
         };
         let task = self.reply(&caller, &id, context, &message).await?;
         if task.status.state == TaskState::InputRequired {
@@ -120,6 +127,7 @@ impl Handler {
         caller: Caller,
         context: Option<String>,
         message: Message,
+        metadata: Map<String, Value>,
     ) -> Answer<Followed> {
         let server = &self.0.server;
         let said = json!([message.message_id, message.context_id, message.parts]).to_string();
@@ -130,7 +138,11 @@ impl Handler {
             id = a2a::new_task_id();
         }
 
-        let request = caller.own(tasks::request(&message)?, "a2a");
+        let request = server.with_metadata(tasks::request(&message)?, &metadata);
+        let request = caller.own(
+            request.map_err(|failure| A2AError::invalid_params(failure.message))?,
+            "a2a",
+        );
         let request = request.session(&context).run_id(&id);
         let task = tasks::working(&id, &context);
 

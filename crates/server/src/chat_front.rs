@@ -17,6 +17,7 @@ use tokio::time::timeout;
 
 use crate::chat_request;
 use crate::failure::Failure;
+use crate::metadata::with_user;
 use crate::team::{Attended, JobNews, Team};
 
 /// How long a stream's headers wait for the first word, so that an early failure has its own status.
@@ -115,8 +116,14 @@ pub(crate) async fn complete(
     let (request, streams, with_usage) = {
         let asked: Value = serde_json::from_slice(&body)
             .map_err(|error| Failure::invalid(format!("the body is not JSON: {error}")))?;
+        let request = chat_request::request(&asked, &team.entry)?;
+        let metadata = asked["metadata"].as_object().cloned().unwrap_or_default();
+        let request = team.server.with_metadata(request, &metadata)?;
         (
-            chat_request::request(&asked, &team.entry)?,
+            with_user(
+                with_user(request, asked.get("safety_identifier")),
+                asked.get("user"),
+            ),
             asked["stream"] == true,
             asked["stream_options"]["include_usage"] == true,
         )

@@ -16,6 +16,7 @@ mod guard;
 mod listen;
 mod mcp_cancel;
 mod mcp_front;
+mod metadata;
 mod setup;
 mod slots;
 mod team;
@@ -30,6 +31,7 @@ use axum::Router;
 use axum::routing::{get, post};
 use handoff_runtime::{Runtime, SetupError};
 use handoff_store::Store;
+use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
@@ -44,6 +46,7 @@ pub struct Server {
     store: Store,
     /// Each caller, and the hash of its token.
     tokens: Vec<(String, [u8; 32])>,
+    vars: Map<String, Value>,
     hosts: Vec<String>,
     origins: Vec<String>,
     public_url: Option<String>,
@@ -68,6 +71,7 @@ impl Server {
             store: handoff_store::store_of(&runtime).ok_or_else(no_store)?,
             runtime,
             tokens: Vec::new(),
+            vars: Map::new(),
             hosts: Vec::new(),
             origins: Vec::new(),
             public_url: None,
@@ -84,6 +88,12 @@ impl Server {
     pub fn token(mut self, caller: impl Into<String>, token: &str) -> Self {
         self.tokens
             .push((caller.into(), Sha256::digest(token).into()));
+        self
+    }
+
+    /// Sets a variable of every request. A caller can replace only one that is declared with `var_from_caller`.
+    pub fn var(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.vars.insert(name.into(), value.into());
         self
     }
 

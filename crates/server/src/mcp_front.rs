@@ -102,7 +102,11 @@ impl TeamTool {
 
         let text =
             argument(call, "request").ok_or_else(|| Failure::invalid("give `request`, as text"))?;
-        let mut request = caller.own(Request::new(text), "mcp");
+        let request = self
+            .0
+            .server
+            .with_metadata(Request::new(text), &context.meta.0.0)?;
+        let mut request = caller.own(request, "mcp");
         if let Some(session) = argument(call, "session") {
             request = request.session(session);
         }

@@ -15,7 +15,9 @@ use crate::mcp_front::{argument, introduction, over_stdio, result, tool};
 const GUIDE: &str = concat!(
     include_str!("../setup/patterns.md"),
     "\n",
-    include_str!("../setup/file.md")
+    include_str!("../setup/file.md"),
+    "\n",
+    include_str!("../setup/workflows.md")
 );
 
 macro_rules! examples {
@@ -36,7 +38,10 @@ const EXAMPLES: &[(&str, &str)] = examples![
     "clock",
     "chart",
     "until_tests_pass",
-    "refunds"
+    "refunds",
+    "researcher",
+    "concierge",
+    "lead_scorer"
 ];
 
 /// Serves the schema, a guide, the examples and a checker over MCP on stdin and stdout, until stdin closes.

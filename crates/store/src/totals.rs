@@ -103,19 +103,33 @@ async fn add(sql: &mut Sql, totals: Vec<Total>) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Takes the labels off some of an owner's totals, and says whether it found any that had one.
-pub(crate) async fn erase_labels(sql: &mut Sql, owner: &str) -> Result<bool, Fault> {
-    let labelled = "DELETE FROM handoff_totals WHERE id IN (SELECT id FROM handoff_totals \
-         WHERE owner = $1 AND body NOT LIKE '%\"labels\":{},\"agents\"%' LIMIT 200) RETURNING body";
+/// Takes all labels off a page of an owner's totals, or off those that have this one. Gives where the next page begins.
+pub(crate) async fn erase_labels(
+    sql: &mut Sql,
+    owner: &str,
+    label: Option<(&str, &str)>,
+    after: &str,
+) -> Result<Option<String>, Fault> {
+    let labelled = "SELECT id, body FROM handoff_totals \
+         WHERE owner = $1 AND id > $2 AND body NOT LIKE '%\"labels\":{},\"agents\"%' ORDER BY id LIMIT 200";
+    let rows: Vec<(String, String)> = statement(labelled).text(owner).text(after).all(sql).await?;
+    let mut meant = Vec::new();
+    for (id, body) in &rows {
+        let labels = parse::<Total>(body)?.traits.labels;
+        if label.is_none_or(|(name, value)| labels.get(name).is_some_and(|known| known == value)) {
+            meant.push([id.as_str()]);
+        }
+    }
+
+    let take = "DELETE FROM handoff_totals WHERE id IN (SELECT name FROM {given}) RETURNING body";
     let mut totals = Vec::new();
-    for body in statement(labelled).text(owner).texts(sql).await? {
+    for body in statement(take).given(["name"], meant).texts(sql).await? {
         let mut total: Total = parse(&body)?;
         total.traits.labels.clear();
         totals.push(total);
     }
-    let has_found = !totals.is_empty();
     add(sql, totals).await?;
-    Ok(has_found)
+    Ok(rows.last().map(|(id, _)| id.clone()))
 }
 
 /// Where a reading of the totals has come to: the time and the id of the last row.

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cap_std::fs::Dir;
+use handoff_runtime::internal::tools::MAX_ACTION_BYTES;
 use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::Extent;
 use crate::media::{is_shown, part_of};
 use crate::secrets::Secrets;
 
@@ -141,15 +143,17 @@ impl Tool for FileTool {
         require_folder(&self.0.settings.name, &self.0.settings.root)
     }
 
-    async fn call(&self, _: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
-        let (folder, verb) = (self.0.clone(), self.1);
+    async fn call(&self, context: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
+        let folder = self.0.clone();
+        let verb = self.1;
+        let extent = Extent::of(&context);
         tokio::task::spawn_blocking(move || {
             let path = arguments["path"]
                 .as_str()
                 .filter(|path| !path.is_empty())
                 .unwrap_or(".");
             let result = folder
-                .perform(verb, Path::new(path), &arguments)
+                .perform(verb, Path::new(path), &arguments, extent)
                 .map_err(|error| {
                     // The system's own refusals carry a code, and that of a path that leads out does not.
                     let leads_out = error.kind() == ErrorKind::PermissionDenied
@@ -167,7 +171,13 @@ impl Tool for FileTool {
 }
 
 impl Folder {
-    fn perform(&self, verb: Verb, path: &Path, arguments: &Value) -> std::io::Result<ToolOutput> {
+    fn perform(
+        &self,
+        verb: Verb,
+        path: &Path,
+        arguments: &Value,
+        extent: Extent,
+    ) -> std::io::Result<ToolOutput> {
         let root = Dir::open_ambient_dir(&self.settings.root, cap_std::ambient_authority())?;
         let text = |key: &str| arguments[key].as_str().unwrap_or_default();
         let words = match verb {
@@ -184,14 +194,16 @@ impl Folder {
                     .as_u64()
                     .and_then(|line| line.try_into().ok())
                     .unwrap_or(1);
-                Ok(page(
-                    &self
-                        .secrets
-                        .hide(&encoding_rs::UTF_8.decode(&read(&root, path)?).0),
-                    first,
-                ))
+                let bytes = read(&root, path)?;
+                let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+                if extent == Extent::Whole && (is_malformed || text.contains('\0')) {
+                    return Err(std::io::Error::other(
+                        "it is not UTF-8 text; save it as UTF-8",
+                    ));
+                }
+                Ok(page(&self.secrets.hide(&text), first, extent))
             }
-            Verb::List => list(&root, path),
+            Verb::List => list(&root, path, extent),
             Verb::Write => {
                 let _writing = self.writing.lock();
                 write(&root, path, text("content"))
@@ -223,7 +235,7 @@ fn read(root: &Dir, path: &Path) -> std::io::Result<Vec<u8>> {
 }
 
 /// Whole lines from `first` on, and where to go on if there are more.
-fn page(text: &str, first: usize) -> String {
+fn page(text: &str, first: usize, extent: Extent) -> String {
     if text.contains('\0') {
         return "[This is not a text file.]".into();
     }
@@ -233,7 +245,7 @@ fn page(text: &str, first: usize) -> String {
         .zip(1_usize..)
         .skip(first.saturating_sub(1))
     {
-        if page.len() >= PAGE_BYTES {
+        if extent == Extent::Page && page.len() >= PAGE_BYTES {
             return format!("{page}[cut: there is more from line {number}]");
         }
         page.push_str(line);
@@ -241,7 +253,7 @@ fn page(text: &str, first: usize) -> String {
     page
 }
 
-fn list(root: &Dir, path: &Path) -> std::io::Result<String> {
+fn list(root: &Dir, path: &Path, extent: Extent) -> std::io::Result<String> {
     let named = root.read_dir(path)?.map(|entry| {
         let entry = entry?;
         Ok(format!(
@@ -250,11 +262,14 @@ fn list(root: &Dir, path: &Path) -> std::io::Result<String> {
             if entry.file_type()?.is_dir() { "/" } else { "" }
         ))
     });
-    let mut names = named
-        .take(MAX_LISTED + 1)
-        .collect::<std::io::Result<Vec<_>>>()?;
+    let most = match extent {
+        Extent::Page => MAX_LISTED,
+        // More would pass an action's limit, even at a byte each.
+        Extent::Whole => MAX_ACTION_BYTES / 2,
+    };
+    let mut names = named.take(most + 1).collect::<std::io::Result<Vec<_>>>()?;
     let more = names
-        .split_off(names.len().min(MAX_LISTED))
+        .split_off(names.len().min(most))
         .pop()
         .map(|_| "[cut: there are more]".to_owned());
     names.sort();

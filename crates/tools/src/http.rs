@@ -2,11 +2,17 @@
 
 use std::time::Duration;
 
+use encoding_rs::{Encoding, UTF_8};
 use handoff_http::root_cause;
 use handoff_runtime::{BoxError, SetupError};
+use reqwest::header::{CONTENT_TYPE, LOCATION};
 use reqwest::{ClientBuilder, Response, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The bounds of a page, and of a request to an API.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const MAX_REDIRECTS: usize = 10;
+const MAX_BYTES: usize = 2 * 1024 * 1024;
 
 /// The settings of every tool's client.
 pub(crate) fn for_tools(builder: ClientBuilder) -> ClientBuilder {
@@ -39,4 +45,56 @@ pub(crate) async fn body(mut response: Response, most: usize) -> Result<(Vec<u8>
     let is_cut = bytes.len() > most;
     bytes.truncate(most);
     Ok((bytes, is_cut))
+}
+
+/// Where the response redirects to, if it does.
+pub(crate) fn redirect_of(response: &Response) -> Result<Option<Url>, BoxError> {
+    let location = response
+        .headers()
+        .get(LOCATION)
+        .filter(|_| response.status().is_redirection());
+    let url = location.map(|next| {
+        response
+            .url()
+            .join(&String::from_utf8_lossy(next.as_bytes()))
+    });
+    Ok(url.transpose()?)
+}
+
+/// The first 2 MiB of a response.
+pub(crate) struct Text {
+    pub text: String,
+    pub is_html: bool,
+    pub is_cut: bool,
+}
+
+impl Text {
+    /// Fails if it is of another type.
+    pub(crate) async fn of(response: Response) -> Result<Self, BoxError> {
+        let header = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok());
+        let kind = header.unwrap_or("text/plain").to_ascii_lowercase();
+        let is_text = ["text/", "json", "xml", "javascript", "yaml"]
+            .iter()
+            .any(|word| kind.contains(word));
+        if !is_text && response.content_length() != Some(0) {
+            return Err(format!(
+                "the server answered {} with {kind}, which is not text",
+                response.status()
+            )
+            .into());
+        }
+
+        let charset = kind
+            .split_once("charset=")
+            .and_then(|(_, label)| Encoding::for_label(label.trim_matches('"').as_bytes()));
+        let (bytes, is_cut) = body(response, MAX_BYTES).await?;
+        Ok(Self {
+            text: charset.unwrap_or(UTF_8).decode(&bytes).0.into_owned(),
+            is_html: kind.contains("html"),
+            is_cut,
+        })
+    }
 }

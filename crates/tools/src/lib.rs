@@ -1,7 +1,9 @@
-//! Ready-made tools: MCP servers, commands, files, web pages, search and a Python sandbox.
+//! Ready-made tools: MCP servers, commands, files, HTTP APIs, web pages, search and a Python sandbox.
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
+mod api;
+mod arguments;
 mod calculator;
 mod files;
 mod http;
@@ -18,6 +20,7 @@ mod secrets;
 mod shell;
 mod web;
 
+pub use api::Http;
 pub use calculator::calculator;
 pub use files::Files;
 #[cfg(feature = "mcp")]
@@ -40,6 +43,25 @@ pub use secrets::is_secret_name;
 
 /// How often a provider may run a hosted tool in one model call, unless set.
 const HOSTED_USES: u32 = 5;
+
+/// How much of a long result a call gets.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    /// As much as suits a model, with a mark where it is cut.
+    Page,
+    /// All of it or else a failure, for an action.
+    Whole,
+}
+
+impl Extent {
+    fn of(context: &handoff_runtime::Context) -> Self {
+        if handoff_runtime::internal::tools::is_action(context) {
+            Self::Whole
+        } else {
+            Self::Page
+        }
+    }
+}
 
 /// Runs work that recurses over its input, off the async threads and with more stack than they have.
 async fn on_deep_stack<T: Send + 'static>(

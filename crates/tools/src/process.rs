@@ -112,8 +112,17 @@ fn signal(group: Option<u32>, is_kill: bool) {
 fn signal(_: Option<u32>, _: bool) {}
 
 /// The start and the end of an output, where errors and summaries are.
-#[derive(Default)]
-pub(crate) struct Capture(Mutex<Kept>);
+pub(crate) struct Capture {
+    kept: Mutex<Kept>,
+    /// How much of each it keeps.
+    bytes: usize,
+}
+
+impl Default for Capture {
+    fn default() -> Self {
+        Self::keeping(KEPT_BYTES)
+    }
+}
 
 #[derive(Default)]
 struct Kept {
@@ -123,16 +132,23 @@ struct Kept {
 }
 
 impl Capture {
+    pub(crate) fn keeping(bytes: usize) -> Self {
+        Self {
+            kept: Mutex::default(),
+            bytes,
+        }
+    }
+
     pub(crate) async fn read(&self, stream: Option<impl AsyncRead + Unpin>) {
         let (Some(mut stream), mut buffer) = (stream, vec![0; 64 * 1024]) else {
             return;
         };
         while let Ok(count @ 1..) = stream.read(&mut buffer).await {
-            let mut kept = self.0.lock();
-            let (first, rest) = buffer[..count].split_at(count.min(KEPT_BYTES - kept.start.len()));
+            let mut kept = self.kept.lock();
+            let (first, rest) = buffer[..count].split_at(count.min(self.bytes - kept.start.len()));
             kept.start.extend_from_slice(first);
             kept.end.extend(rest);
-            let excess = kept.end.len().saturating_sub(KEPT_BYTES);
+            let excess = kept.end.len().saturating_sub(self.bytes);
             kept.end.drain(..excess);
             kept.left_out += excess;
         }
@@ -143,7 +159,7 @@ impl Capture {
             start,
             end,
             left_out,
-        } = &mut *self.0.lock();
+        } = &mut *self.kept.lock();
         let mark = if *left_out > 0 {
             format!("\n…[cut: {left_out} bytes are left out]…\n")
         } else {

@@ -90,8 +90,18 @@ pub(crate) fn judge(url: &Url, hosts: &[Host], allow_private: bool) -> Result<()
     {
         return Err(format!("{} is not an allowed host", url.authority()));
     }
+    if allow_private {
+        Ok(())
+    } else {
+        refuse_private(url)
+    }
+}
+
+/// Fails if the host is a private address, and no name.
+pub(crate) fn refuse_private(url: &Url) -> Result<(), String> {
+    let host = url.host_str().unwrap_or_default().trim_end_matches('.');
     match host.trim_matches(['[', ']']).parse() {
-        Ok(address) if !allow_private && !is_public(address) => Err(format!("{host} {PRIVATE}")),
+        Ok(address) if !is_public(address) => Err(format!("{host} {PRIVATE}")),
         _ => Ok(()),
     }
 }

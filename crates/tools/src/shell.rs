@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
+use handoff_runtime::internal::tools::MAX_ACTION_BYTES;
 use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tokio::time::{sleep, timeout};
 
+use crate::Extent;
+use crate::arguments::parameters;
 use crate::process::{Capture, Group, command, program_in};
 use crate::secrets::Secrets;
 
@@ -229,23 +232,20 @@ impl Tool for Ready {
             arguments,
             ..
         } = &self.settings;
-        let required: Vec<_> = arguments
-            .iter()
-            .filter(|(_, schema)| schema.get("default").is_none())
-            .map(|(name, _)| name)
-            .collect();
         // The other words may hold a key.
         let plain = || format!("Runs a fixed `{}` command, and gives its output.", words[0]);
-        let schema =
-            json!({"properties": arguments, "required": required, "additionalProperties": false});
-        ToolSpec::new(name, description.clone().unwrap_or_else(plain), schema)
+        ToolSpec::new(
+            name,
+            description.clone().unwrap_or_else(plain),
+            parameters(arguments),
+        )
     }
 
     fn ready(&self) -> Result<(), SetupError> {
         crate::files::require_folder(&self.settings.name, &self.settings.folder)
     }
 
-    async fn call(&self, _: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
+    async fn call(&self, context: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
         let (
             argv,
             Shell {
@@ -263,11 +263,12 @@ impl Tool for Ready {
             .stdin(Stdio::null());
         let mut group = Group::start(&mut command)
             .map_err(|error| format!("cannot start `{}`: {error}", argv[0]))?;
-        let (output, stdout, stderr) = (
-            Capture::default(),
-            group.child.stdout.take(),
-            group.child.stderr.take(),
-        );
+        let stdout = group.child.stdout.take();
+        let stderr = group.child.stderr.take();
+        let output = Capture::default();
+        // An action's result is data, so it has all of stdout and none of stderr.
+        let data =
+            (Extent::of(&context) == Extent::Whole).then(|| Capture::keeping(MAX_ACTION_BYTES));
         let (mut status, (ended, has_ended)) = (None, tokio::sync::oneshot::channel());
         let waiting = async {
             status = timeout(*limit, group.child.wait()).await.ok();
@@ -276,7 +277,7 @@ impl Tool for Ready {
         };
         let reading = async {
             tokio::select! {
-                _ = async { tokio::join!(output.read(stdout), output.read(stderr)) } => {}
+                _ = async { tokio::join!(data.as_ref().unwrap_or(&output).read(stdout), output.read(stderr)) } => {}
                 () = async { if has_ended.await.is_ok() { sleep(DRAIN).await } } => {}
             }
         };
@@ -289,7 +290,12 @@ impl Tool for Ready {
                 humantime::format_duration(*limit)
             )),
         };
-        let text = self.secrets.hide(&output.text());
+        let text = match (data, &ending) {
+            (None, _) => output.text(),
+            (Some(data), None) => data.text(),
+            (Some(data), Some(_)) => format!("{}\n{}", output.text(), data.text()),
+        };
+        let text = self.secrets.hide(&text);
         Ok(ending.map_or_else(
             || ToolOutput::text(&text),
             |ending| ToolOutput::text(format!("{text}\n[{ending}]").trim_start()).failed(true),

@@ -3,18 +3,14 @@
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use encoding_rs::{Encoding, UTF_8};
 use handoff_http::{LazyClient, root_cause};
 use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec};
-use reqwest::header::{CONTENT_TYPE, LOCATION};
 use reqwest::{Response, Url};
 use serde_json::{Value, json};
 
-use crate::http::{body, for_tools};
+use crate::http::{MAX_REDIRECTS, TIMEOUT, Text, for_tools, redirect_of};
 use crate::reach::{Host, PublicOnly, judge};
 
-const MAX_REDIRECTS: usize = 10;
-const MAX_BYTES: usize = 2 * 1024 * 1024;
 const MAX_PARSING: Duration = Duration::from_secs(5);
 const LINE_WIDTH: usize = 400;
 
@@ -74,9 +70,7 @@ impl Web {
             hosts,
             client: LazyClient::default(),
         };
-        Ok(ToolConfig::new(fetcher)
-            .timeout(Duration::from_secs(30))
-            .repeatable(true))
+        Ok(ToolConfig::new(fetcher).timeout(TIMEOUT).repeatable(true))
     }
 }
 
@@ -109,12 +103,8 @@ impl Tool for Fetcher {
         for _ in 0..=MAX_REDIRECTS {
             judge(&url, &self.hosts, allow_private)?;
             let response = client.get(url.clone()).send().await.map_err(root_cause)?;
-            match response
-                .headers()
-                .get(LOCATION)
-                .filter(|_| response.status().is_redirection())
-            {
-                Some(next) => url = url.join(&String::from_utf8_lossy(next.as_bytes()))?,
+            match redirect_of(&response)? {
+                Some(next) => url = next,
                 None => return as_text(response).await,
             }
         }
@@ -123,26 +113,13 @@ impl Tool for Fetcher {
 }
 
 async fn as_text(response: Response) -> Result<ToolOutput, BoxError> {
-    let header = response
-        .headers()
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok());
-    let (kind, status) = (
-        header.unwrap_or("text/plain").to_ascii_lowercase(),
-        response.status(),
-    );
-    if !["text/", "json", "xml", "javascript", "yaml"]
-        .iter()
-        .any(|word| kind.contains(word))
-    {
-        return Err(format!("the server answered {status} with {kind}, which is not text").into());
-    }
-    let charset = kind
-        .split_once("charset=")
-        .and_then(|(_, label)| Encoding::for_label(label.trim_matches('"').as_bytes()));
-    let (bytes, is_cut) = body(response, MAX_BYTES).await?;
-    let mut text = charset.unwrap_or(UTF_8).decode(&bytes).0.into_owned();
-    if kind.contains("html") {
+    let status = response.status();
+    let Text {
+        mut text,
+        is_html,
+        is_cut,
+    } = Text::of(response).await?;
+    if is_html {
         let parse = move || {
             let html = Hurried(text.as_bytes(), Instant::now() + MAX_PARSING);
             html2text::config::plain()

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use fastrand::Rng;
 use handoff::model::{Message, ModelRequest, Reply, ToolCall};
 use handoff::{
-    Agent, BoxError, ChatChain, Context, ContextPolicy, Edge, Expert, Experts, Guardrail, Hook,
-    Limits, Loop, OnError, OnMax, Orchestrator, Parallel, Phase, Sequential, Step, ToolOutput,
-    ToolSpec, Topology, Usd, caller_tool, tool,
+    Action, Agent, BoxError, ChatChain, Context, ContextPolicy, Edge, Expert, Experts, Guardrail,
+    Hook, Limits, Loop, OnError, OnMax, Orchestrator, Parallel, Phase, Sequential, Step,
+    ToolOutput, ToolSpec, Topology, Usd, caller_tool, tool,
 };
 use serde_json::{Map, Value};
 
@@ -28,7 +28,8 @@ pub struct Features {
     pub cycles: bool,
     /// Some tools and edges need approval, for which a store is needed.
     pub stored: bool,
-    /// Tools cost money, set state and make sub-calls, and the team has guardrails and hooks. With a store, agents ask.
+    /// Tools cost money, set state and make sub-calls, and the team has guardrails, hooks, maps and actions.
+    /// With a store, agents ask.
     pub application: bool,
     /// The limits of some of the agents.
     pub limits: fn(&mut Rng) -> Limits,
@@ -50,7 +51,11 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
         let mut later: Vec<String> = (at + 1..count).map(|other| format!("n{other}")).collect();
         random.shuffle(&mut later);
         let is_composite = !later.is_empty() && random.u8(..3) == 0;
-        let mut node = if is_composite {
+        let is_workflow = features.application && random.u8(..4) == 0;
+        let is_composite = is_composite || is_workflow;
+        let mut node = if is_workflow {
+            workflow(random, &name, &later, features)
+        } else if is_composite {
             composite(random, &name, &later)
         } else {
             agent(&name)
@@ -220,6 +225,73 @@ fn with_application(
             serde_json::json!({}),
         ))),
         _ => node,
+    }
+}
+
+/// An action, a map, or an orchestrator that carries on past a failed step.
+fn workflow(random: &mut Rng, name: &str, later: &[String], features: Features) -> Agent {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Order {
+        count: u64,
+    }
+    let order = tool(
+        "order",
+        "Orders.",
+        async |context, Order { count: before }| {
+            if let Ok(vendor) = context.dep::<Vendor>() {
+                vendor.0();
+            }
+            if let Ok(runs) = context.dep::<ToolRuns>() {
+                runs.lock().push(context.idempotency_key());
+            }
+            count(&context)?;
+            if context.input() == "1" {
+                Err("sold out".into())
+            } else {
+                Ok(before)
+            }
+        },
+    );
+    let order = order
+        .cost(Usd::micros(PURCHASE))
+        .bind("count", "{{ state.count }}");
+    let action = Action::new(if features.stored && random.u8(..4) == 0 {
+        order.approval()
+    } else {
+        order
+    });
+    let on_error = random
+        .choice([OnError::Fail, OnError::Continue, OnError::Continue])
+        .unwrap();
+
+    let node = agent(name);
+    let items = random.u64(..5);
+    match (later.first(), random.u8(..4)) {
+        (None, _) | (_, 0) => node.runs(action),
+        (Some(child), 1) => node.runs(
+            Orchestrator::new([
+                Step::new(&format!("{name}_first"), child.clone()),
+                Step::action(&format!("{name}_order"), action)
+                    .input_template(&(items % 2).to_string()),
+                Step::new(&format!("{name}_last"), child.clone()).input_template(&format!(
+                    "After {{{{ {name}_order.output }}}} {{{{ {name}_first.output }}}}"
+                )),
+            ])
+            .on_error(on_error),
+        ),
+        (Some(child), kind) => {
+            let list = move |_: &Context| Ok(Vec::from_iter(0..items));
+            let map = if kind == 2 {
+                handoff::Map::over(list, child.clone())
+            } else {
+                handoff::Map::over(list, agent(&format!("{name}_order")).runs(action))
+            };
+            node.runs(
+                map.max_items(random.u32(3..6))
+                    .concurrency(random.usize(1..5))
+                    .on_error(on_error),
+            )
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::{ConnectInfo, DefaultBodyLimit};
-use axum::http::{HeaderMap, Uri};
+use axum::http::{HeaderMap, Method, Uri};
 use axum::response::Response;
 use futures::StreamExt;
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use serde_json::Value;
 
 #[derive(Debug, Clone)]
 pub struct Received {
+    pub method: Method,
     pub uri: String,
     pub headers: HeaderMap,
     pub bytes: Bytes,
@@ -35,10 +36,12 @@ impl Mock {
         let (received, respond) = (Arc::<Mutex<Vec<Received>>>::default(), Arc::new(respond));
         let kept = received.clone();
         let handler = async move |ConnectInfo(peer): ConnectInfo<SocketAddr>,
+                                  method: Method,
                                   uri: Uri,
                                   headers: HeaderMap,
                                   bytes: Bytes| {
             let request = Received {
+                method,
                 uri: uri.to_string(),
                 headers,
                 body: serde_json::from_slice(&bytes).unwrap_or_default(),

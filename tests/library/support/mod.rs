@@ -19,7 +19,7 @@ use handoff::model::{Message, ModelRequest, Reply, ToolCall};
 use handoff::testing::ScriptedModel;
 use handoff::{
     Agent, Caps, Event, Limits, ModelConfig, Pool, Report, Request, RunError, Runtime, ToolConfig,
-    Topology, Totals, tool,
+    ToolSpec, Topology, Totals, tool,
 };
 use serde_json::Value;
 
@@ -247,6 +247,46 @@ where
         "A tool.",
         move |context, arguments: serde_json::Map<String, Value>| work(context, arguments.into()),
     )
+}
+
+/// A tool that gives its arguments back, and all those that it has had.
+pub fn echoing(name: &str, properties: Value) -> (ToolConfig, Arc<parking_lot::Mutex<Vec<Value>>>) {
+    struct Echo(ToolSpec, Arc<parking_lot::Mutex<Vec<Value>>>);
+    impl handoff::Tool for Echo {
+        fn spec(&self) -> ToolSpec {
+            self.0.clone()
+        }
+
+        async fn call(
+            &self,
+            _: handoff::Context,
+            arguments: Value,
+        ) -> Result<handoff::ToolOutput, handoff::BoxError> {
+            self.1.lock().push(arguments.clone());
+            Ok(handoff::ToolOutput::text(arguments.to_string()))
+        }
+    }
+    let required = Vec::from_iter(properties.as_object().unwrap().keys());
+    let schema = serde_json::json!({"properties": properties, "required": required, "additionalProperties": false});
+    let had = Arc::default();
+    (
+        ToolConfig::new(Echo(
+            ToolSpec::new(name, "Echoes.", schema),
+            Arc::clone(&had),
+        )),
+        had,
+    )
+}
+
+/// Each agent that has no script answers with the last that it was told, or fails if that has `BAD` in it.
+pub fn parroting() -> ScriptedModel {
+    ScriptedModel::new().otherwise(|request| match request.text().trim() {
+        text if text.contains("BAD") => Err(handoff::model::ModelError::new(
+            handoff::model::ModelErrorKind::Refusal,
+            "no",
+        )),
+        text => Ok(Reply::new(text)),
+    })
 }
 
 /// Each agent that has no script answers with its name.

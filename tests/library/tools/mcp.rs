@@ -125,6 +125,22 @@ async fn components_a_server_on_the_python_sdk_answers_over_http() {
     assert_eq!(results[0], ("42".into(), false));
     assert_fails(&results[1], "the ledger is closed");
     assert_has(&results[2].0, &["blue"], &[]);
+
+    // A server binds those of its tools that have the argument, and an action calls one.
+    let binding = |name: &str| {
+        let server = format!("{{url: '{url}', bind: {{{name}: '{{{{ input | int }}}}'}}}}");
+        let text = format!(
+            "mcp_servers: {{m: {server}}}\nagents: {{act: {{kind: action, tool: m.add, args: {{b: 2}}, then: last}}, last: {{kind: action, tool: m.caller}}}}"
+        );
+        TopologyFile::parse("team.yaml", &text).unwrap()
+    };
+    let runtime = binding("a").build().await.unwrap().into_inner();
+    assert_eq!(
+        runtime.run("40").await.unwrap().output_of("act"),
+        Some("42")
+    );
+    assert_has(binding("z").build().await.unwrap_err(), &["binds `z`"], &[]);
+
     assert_eq!(
         McpServer::url("sums", url)
             .tools(["add"])

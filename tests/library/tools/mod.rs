@@ -1,5 +1,6 @@
 //! The ready-made tools, on real files, processes and loopback servers.
 
+mod api;
 mod examples;
 mod files;
 mod hosted;

@@ -99,6 +99,8 @@ mod local {
         for (request, desk) in [
             ("I was charged twice", "billing"),
             ("The app crashes when I log in", "tech"),
+            ("How much is the yearly plan?", "sales"),
+            ("What is the weather like in Paris?", "general"),
         ] {
             let report = run(
                 include_str!("../../../../examples/support.yaml"),

@@ -9,6 +9,7 @@ mod cluster;
 mod collector;
 mod commands;
 mod components;
+mod first_files;
 #[allow(dead_code, reason = "the library's tests use the rest")]
 #[path = "../../../../tests/library/support/mock.rs"]
 mod mock;
@@ -24,3 +25,4 @@ mod telemetry;
 #[path = "../../../../tests/library/support/text.rs"]
 mod text;
 mod viewer;
+mod workflows;

@@ -14,6 +14,7 @@ use crate::conform::Conformer;
 use crate::diagnostic::{Diagnostic, FileError, Finding, locate};
 use crate::expand::{ModelsFor, expand_models, expand_tools};
 use crate::format::{self, ModelEntry};
+use crate::import::Foreign;
 use crate::limits::{Maybe, Pools, limits, pools};
 use crate::models::{Models, endpoint};
 use crate::origin::copy_of;
@@ -66,6 +67,21 @@ impl TopologyFile {
         purpose: ModelsFor,
         findings: &mut Vec<Finding>,
     ) -> Option<format::File> {
+        if let Some(format) = Foreign::of(&self.tree) {
+            let help = format!(
+                "convert it with `handoff import {} > handoff.yaml`",
+                self.path.display()
+            );
+            findings.push(
+                Place::default()
+                    .error(
+                        format!("this is {}, and no topology file", format.words()),
+                        help,
+                    )
+                    .into(),
+            );
+            return None;
+        }
         let mut tree = self.tree.clone();
         crate::mcp_block::drop_foreign_keys(&mut tree, &SCHEMA, findings);
         expand_tools(&mut tree, purpose, findings);
@@ -116,7 +132,7 @@ impl TopologyFile {
         let agents: Vec<_> = file
             .agents
             .into_iter()
-            .map(|(name, node)| agent(&name, node, &catalogue, &pools, problems))
+            .map(|(name, node)| agent(&name, node, &catalogue, &self.prompts, &pools, problems))
             .collect();
         let declared = catalogue
             .skills()
@@ -132,6 +148,16 @@ impl TopologyFile {
             .into_iter()
             .fold(declared, |builder, (name, first)| {
                 builder.state(&name, first)
+            });
+        let declared = file
+            .vars
+            .into_iter()
+            .fold(declared, |builder, (name, var)| {
+                let default = var.default.unwrap_or_default();
+                match var.from_caller {
+                    Some(true) => builder.var_from_caller(&name, default),
+                    _ => builder.var(&name, default),
+                }
             });
         let declared = with_guardrails(declared, file.guardrails.unwrap_or_default());
         let limits = limits(

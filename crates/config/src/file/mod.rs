@@ -19,9 +19,11 @@ use serde_json::Value;
 
 use crate::diagnostic::{Diagnostic, FileError, Finding, locate};
 use crate::expand::ModelsFor;
+use crate::import::import;
 use crate::limits::{Pools, parse_duration, placed};
 use crate::mcp::{as_listed, listing_of};
 use crate::origin::{Origin, Overrides, copy_of};
+use crate::prompts::Prompts;
 use crate::tools::{Listed, wanted_servers};
 use crate::tree::{self, Tree};
 
@@ -33,6 +35,7 @@ pub struct TopologyFile {
     path: PathBuf,
     text: String,
     tree: Tree,
+    prompts: Prompts,
     tools: Vec<ToolConfig>,
     models: IndexMap<String, ModelConfig>,
     overrides: Overrides,
@@ -109,7 +112,14 @@ impl TopologyFile {
 
     /// As [`TopologyFile::read`], from text. `path` names it in errors, and is what its own paths are relative to.
     pub fn parse(path: impl AsRef<Path>, text: &str) -> Result<Self, FileError> {
-        let (path, text) = (path.as_ref(), text.trim_start_matches('\u{feff}'));
+        let mut file = Self::parse_alone(path.as_ref(), text)?;
+        file.prompts = Prompts::read(&file.tree, file.folder());
+        Ok(file)
+    }
+
+    /// It reads none of the files that the text names.
+    fn parse_alone(path: &Path, text: &str) -> Result<Self, FileError> {
+        let text = text.trim_start_matches('\u{feff}');
         if text.len() as u64 > MAX_BYTES {
             return Err(too_large(path));
         }
@@ -121,6 +131,7 @@ impl TopologyFile {
             path: path.into(),
             text: text.into(),
             tree,
+            prompts: Prompts::default(),
             tools: Vec::new(),
             models: IndexMap::new(),
             overrides: Overrides::default(),
@@ -131,7 +142,8 @@ impl TopologyFile {
 
     /// The file that a stored run started from, with whatever replaced its settings then.
     ///
-    /// It is read as it is now, from `path` if one is given. If it is gone, the run's own copy stands in for it.
+    /// It is read as it is now, from `path` if one is given. If it is gone, or a file of its
+    /// instructions is, the run's own copy stands in.
     pub fn of_run(run: &StoredRun, path: Option<&Path>) -> Result<Self, FileError> {
         let Some(Origin {
             path: first,
@@ -147,15 +159,33 @@ impl TopologyFile {
             let help = "resume or replay it from that program";
             return Self::read(path.ok_or_else(|| whole_file(Path::new(""), message, help))?);
         };
-        let file = match path {
+        let mut file = match path {
             None if !first.exists() => Self::parse(first, &format!("{copy:#}"))?,
             _ => Self::read(path.unwrap_or(&first))?,
         };
+        file.prompts.recover_from(&copy);
         Ok(Self {
             overrides,
             listings,
             ..file
         })
+    }
+
+    /// The text of a topology file for another tool's: an AgentSmithy file, or agents as Mistral's API lists them.
+    ///
+    /// There is a warning for each thing that does not carry over, and the text begins with the same as comments.
+    pub fn import(&self) -> Result<Loaded<String>, FileError> {
+        let mut findings = Vec::new();
+        let text = import(&self.tree, &mut findings);
+        let warnings = self.located(findings);
+        match text {
+            Some(value) => Ok(Loaded {
+                value,
+                warnings,
+                pools: Pools::default(),
+            }),
+            None => Err(FileError(warnings)),
+        }
     }
 
     /// Journals its runs in this store, each with what [`TopologyFile::of_run`] needs.
@@ -319,17 +349,20 @@ impl TopologyFile {
         let path = std::path::absolute(&self.path).unwrap_or_else(|_| self.path.clone());
         serde_json::json!(Origin {
             path: path.to_string_lossy().into_owned().into(),
-            copy: self
-                .store
-                .as_ref()
-                .map(|_| copy_of(&self.tree))
-                .unwrap_or_default(),
+            copy: self.store.as_ref().map(|_| self.copy()).unwrap_or_default(),
             overrides: self.overrides.clone(),
             listings: listed
                 .iter()
                 .map(|(name, tools)| (name.clone(), listing_of(tools).clone()))
                 .collect(),
         })
+    }
+
+    /// The file with its instructions in it, and no secret.
+    fn copy(&self) -> Value {
+        let mut copy = copy_of(&self.tree);
+        self.prompts.put_into(&mut copy);
+        copy
     }
 
     /// What the file's own paths are relative to.
@@ -362,8 +395,8 @@ impl fmt::Debug for TopologyFile {
     }
 }
 
-/// Checks a file's text as `check` does, without reading any variable.
+/// Checks a file's text as `check` does, without reading any variable or any other file.
 pub fn check_draft(text: &str) -> Result<Loaded<Forecast>, FileError> {
-    TopologyFile::parse("draft.yaml", text)?
+    TopologyFile::parse_alone(Path::new("draft.yaml"), text)?
         .unstarted(ModelsFor::Drafting, |builder| builder.forecast(4000))
 }

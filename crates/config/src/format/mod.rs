@@ -1,5 +1,6 @@
 //! The file's keys. The JSON Schema is derived from these types, and the doc comments are what editors show.
 
+mod agents;
 mod tools;
 
 use std::borrow::Cow;
@@ -9,7 +10,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(crate) use self::tools::{BuiltIn, Hosting, McpServer, Skill, ToolEntry};
+#[cfg(feature = "a2a")]
+pub(crate) use self::agents::Remote;
+pub(crate) use self::agents::{EdgeEntry, Expert, Node, Phase, RemoteEntry, Step};
+pub(crate) use self::tools::{BuiltIn, Hosting, Http, McpServer, Skill, ToolEntry};
 
 /// The JSON Schema of a topology file.
 pub fn json_schema() -> Value {
@@ -116,18 +120,30 @@ pub(crate) struct File {
     /// The names of the state, with their first values.
     #[serde(default)]
     pub state: IndexMap<String, Value>,
+    /// Variables for templates, by name.
+    #[serde(default)]
+    pub vars: IndexMap<String, Var>,
     /// Agents that check each request, and each answer.
     pub guardrails: Option<Guardrails>,
     /// MCP servers, by name.
     #[serde(default)]
     pub mcp_servers: IndexMap<String, McpServer>,
-    /// Commands, folders and web sites that agents and templates can use, by name.
+    /// Commands, folders, HTTP APIs and web sites that agents and templates can use, by name.
     #[serde(default)]
     pub skills: IndexMap<String, Skill>,
     /// The settings of `web_search` and `code_interpreter`.
     pub tools: Option<BuiltIn>,
     /// Agents and composites, by name.
     pub agents: IndexMap<String, Node>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Var {
+    /// Its value unless a request sets it.
+    pub default: Option<Value>,
+    /// Whether a server's caller may set it, in its request's `metadata`.
+    pub from_caller: Option<bool>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -307,165 +323,6 @@ pub(crate) struct Pool {
     pub by: Option<By>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Node {
-    pub kind: Option<Kind>,
-    /// What other agents choose it by.
-    pub description: Option<String>,
-    /// A model alias.
-    pub model: Option<String>,
-    /// Built-in tools, MCP servers, and single tools of one as `server.tool`.
-    pub tools: Option<Vec<ToolEntry>>,
-    /// Skills by name.
-    pub skills: Option<Vec<ToolEntry>>,
-    /// What to take from the nearest composite around it that declares it.
-    pub inherits: Option<Vec<Inherit>>,
-    /// A template that replaces its answer.
-    pub output: Option<String>,
-    /// Names of the state, with templates that are worked out when it has answered.
-    #[serde(default)]
-    pub set: IndexMap<String, Value>,
-    /// Limits on it and on all that runs inside it.
-    pub limits: Option<Limits>,
-    /// The edges that it may choose.
-    pub handoffs: Option<Vec<EdgeEntry>>,
-    /// The fixed edge, taken when it has answered.
-    pub then: Option<EdgeEntry>,
-    /// Its system message, as plain text.
-    pub instructions: Option<String>,
-    /// Its system message, as a template.
-    pub instructions_template: Option<String>,
-    /// What it does when the conversation outgrows its model.
-    pub on_overflow: Option<OnOverflow>,
-    /// It only routes, and never answers.
-    pub must_handoff: Option<bool>,
-    pub guards: Option<Vec<Guard>>,
-    /// The same as `guards: [require_tool_call]`.
-    #[serde(rename = "requireToolCall")]
-    pub require_tool_call: Option<bool>,
-    /// A JSON Schema that its answer must meet.
-    pub output_schema: Option<Value>,
-    /// What chooses among its edges.
-    pub router: Option<Router>,
-    /// What `router: embedding` does instead of guessing: `model`, or one of its handoffs.
-    pub when_unsure: Option<String>,
-    /// The score under which the router is unsure. The default is 0.25.
-    pub unsure_below: Option<f32>,
-    /// How many of the best edges the model is offered. The default is 10.
-    pub shortlist: Option<u32>,
-    /// Requests that belong to this agent, which routers that score edges learn from.
-    pub examples: Option<Vec<String>>,
-    /// The children of a sequential, a parallel or a loop.
-    pub children: Option<Vec<String>>,
-    /// The most children or steps at a time.
-    pub concurrency: Option<u32>,
-    /// What a parallel does when a child fails.
-    pub on_error: Option<OnError>,
-    /// A template. The loop ends when it holds after a pass.
-    pub until: Option<String>,
-    /// The most passes of a loop. The default is 10.
-    pub max_iterations: Option<u32>,
-    /// The same as `max_iterations`.
-    #[serde(rename = "maxIterations")]
-    pub max_iterations_camel: Option<u32>,
-    /// What a loop does when its passes are used up and `until` does not hold.
-    pub on_max: Option<OnMax>,
-    pub steps: Option<Vec<Step>>,
-    pub experts: Option<Vec<Expert>>,
-    /// The agent that integrates the experts' contributions.
-    pub synthesizer: Option<String>,
-    pub phases: Option<Vec<Phase>>,
-    /// Another service answers for this node, over A2A.
-    pub a2a: Option<RemoteEntry>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged)]
-#[cfg_attr(not(feature = "a2a"), expect(dead_code))]
-pub(crate) enum RemoteEntry {
-    /// The service's address.
-    Url(String),
-    Full(Remote),
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[cfg_attr(not(feature = "a2a"), expect(dead_code))]
-pub(crate) struct Remote {
-    pub url: String,
-    /// The environment variable that holds a bearer token.
-    pub token_env: Option<String>,
-    /// The longest that its task may take. The default is 10m.
-    pub timeout: Option<Quantity>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub(crate) enum EdgeEntry {
-    /// The target's name.
-    Name(String),
-    Full(Edge),
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Edge {
-    /// The target's name.
-    pub to: String,
-    /// Replaces the target's description.
-    pub description: Option<String>,
-    /// How much of the conversation the target is shown.
-    pub context: Option<ContextPolicy>,
-    /// A JSON Schema that the transfer's arguments must meet.
-    pub payload: Option<Value>,
-    /// A template. The edge is open only while it holds.
-    pub when: Option<String>,
-    /// The most uses in one run.
-    pub max: Option<u32>,
-    /// The run pauses for a person's decision before the edge is taken.
-    pub approval: Option<Approval>,
-    /// The target's answer comes back to the source.
-    pub returns: Option<bool>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Step {
-    pub name: String,
-    pub agent: String,
-    /// A template that replaces the request. The step waits for the steps that it names.
-    pub input: Option<String>,
-    /// A template. The step is skipped unless it holds.
-    pub when: Option<String>,
-    /// Further steps to wait for.
-    pub after: Option<OneOrMore>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Expert {
-    pub name: String,
-    pub specialty: String,
-    pub system_prompt: Option<String>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Phase {
-    pub name: String,
-    pub instructor: String,
-    pub assistant: String,
-    /// The artefacts that it reads. The default is the previous phase's.
-    pub input: Option<OneOrMore>,
-    /// Its artefact's name. The default is the phase's.
-    pub output: Option<String>,
-    /// A template that ends the phase, in place of the instructor's `sign_off`.
-    pub done: Option<String>,
-    /// The most exchanges. The default is 10.
-    pub max_turns: Option<u32>,
-}
-
 /// Declares words of the file, and where a runtime type has variants of the same names, the conversion to it.
 macro_rules! words {
     ($($name:ident $(as $runtime:ident)?: $variants:tt)+) => {$(
@@ -487,7 +344,7 @@ macro_rules! words {
 }
 
 words! {
-    Kind: { Autonomous, Sequential, Parallel, Loop, Orchestrator, Experts, ChatChain }
+    Kind: { Autonomous, Sequential, Parallel, Loop, Orchestrator, Experts, ChatChain, Map, Action }
     Guard: { RequireToolCall }
     By: { Owner }
     NextTurn as NextTurn: { Active, Entry }

@@ -24,6 +24,9 @@ pub(crate) struct GivenTool {
     pub cost: Option<Quantity>,
     /// A call starts after those before it in a reply, and ends before those after it.
     pub ordered: Option<bool>,
+    /// Arguments that come from the run, as templates. The model neither sees nor sets them.
+    #[serde(default)]
+    pub bind: IndexMap<String, Value>,
 }
 
 impl ToolEntry {
@@ -66,6 +69,9 @@ pub(crate) struct McpServer {
     pub cost: Option<Quantity>,
     /// A call starts after those before it in a reply, and ends before those after it.
     pub ordered: Option<bool>,
+    /// Arguments that come from the run, as templates. The model neither sees nor sets them.
+    #[serde(default)]
+    pub bind: IndexMap<String, Value>,
     /// No agent may name it.
     pub disabled: Option<bool>,
 }
@@ -79,9 +85,11 @@ pub(crate) struct Skill {
     pub file: Option<String>,
     /// The hosts whose pages can be fetched, such as `example.com` or `*.example.com`.
     pub web: Option<Vec<String>>,
+    /// A request to an HTTP API.
+    pub http: Option<Http>,
     /// The run pauses at each call, and its caller supplies the result.
     pub caller: Option<bool>,
-    /// What a command, or a caller's skill, is for.
+    /// What the model is told that it is for.
     pub description: Option<String>,
     /// Its arguments, each a type or a JSON Schema. One with a `default` is optional.
     pub args: Option<IndexMap<String, Value>>,
@@ -93,7 +101,7 @@ pub(crate) struct Skill {
     pub timeout: Option<Quantity>,
     /// Whether the folder's files can be written and edited.
     pub write: Option<bool>,
-    /// Whether the hosts may have private addresses.
+    /// Whether the hosts may have private addresses. The default is false for `web`, and true for `http`.
     pub allow_private: Option<bool>,
     /// Whether its calls are safe to make again after a crash.
     pub repeatable: Option<bool>,
@@ -104,9 +112,28 @@ pub(crate) struct Skill {
     /// A call starts after those before it in a reply, and ends before those after it. The default is true only for
     /// a folder's writes and edits, and where `set` reads the state.
     pub ordered: Option<bool>,
+    /// Arguments that come from the run, as templates. The model neither sees nor sets them.
+    #[serde(default)]
+    pub bind: IndexMap<String, Value>,
     /// Names of the state, with templates that see the `result` of a call that has succeeded.
     #[serde(default)]
     pub set: IndexMap<String, Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Http {
+    /// GET, POST, PUT, PATCH, DELETE or HEAD. The default is GET.
+    pub method: Option<String>,
+    /// The address. In its path and query, `{name}` stands for one of `args`.
+    pub url: String,
+    /// More parameters, each fixed or with a `{name}`.
+    #[serde(default)]
+    pub query: IndexMap<String, String>,
+    #[serde(default)]
+    pub headers: IndexMap<String, String>,
+    /// JSON, in which `"{name}"` becomes that argument with its type.
+    pub body: Option<Value>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

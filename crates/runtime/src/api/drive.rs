@@ -19,6 +19,7 @@ use crate::report::event::Event;
 use crate::report::{Report, RunError};
 use crate::team::context::RunFacts;
 use crate::team::topology::NextTurn;
+use crate::team::vars::with_defaults;
 
 /// Takes a run as far as it will go, and gives its ending.
 ///
@@ -125,7 +126,7 @@ fn beginning_of(plan: &Plan, request: &Submission) -> Beginning {
     Beginning {
         node,
         was_handed_to: active == Some(node),
-        keeps_payload: !request.forgets_payload,
+        keeps_payload: !request.is_of_first_release,
     }
 }
 
@@ -150,11 +151,12 @@ fn first_branch<'p>(
     let facts = RunFacts {
         id: launch.id,
         topology: plan.topology.clone(),
-        vars: request.vars,
+        vars: with_defaults(plan.topology.vars(), request.vars),
         deps,
         owner: request.owner,
         session: request.session,
         labels: request.labels,
+        is_of_first_release: request.is_of_first_release,
         account: account_of(Scope::Run, &limits),
     };
 

@@ -99,6 +99,7 @@ fn report_of(
         path: Path(tally.path),
         handoffs: tally.handoffs,
         outputs: texts.collect(),
+        all_outputs: outputs.repeated(),
         state: branch.conversation.state.clone(),
         usage: tally.by_agent.values().copied().sum(),
         usage_by_agent: tally.by_agent,

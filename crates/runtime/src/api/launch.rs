@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use handoff_graph::{Place, Problem, Severity, suggest};
+use handoff_graph::{Place, Problem, Severity, nearest, suggest};
 use tokio::sync::mpsc::UnboundedSender;
 use tracing::Span;
 
 use super::dispatch::Dispatcher;
 use super::request::Request;
-use crate::base::Name;
 use crate::base::canceller::Canceller;
 use crate::base::content::Part;
 use crate::base::error::SetupError;
 use crate::base::stop::{Stop, StopDetail, StopKind, cancelled};
+use crate::base::{Name, TARGET};
 use crate::conversation::state::State;
 use crate::effects::StoredRun;
 use crate::journal::Intent;
@@ -120,9 +120,22 @@ impl Launch {
 
     /// Fails with all that is wrong with the request itself.
     pub(super) fn check_request(&self) -> Result<(), Stop> {
+        self.warn_of_misspelt_vars();
         match &*self.problems() {
             [] => Ok(()),
             problems => Err(invalid(problems.iter())),
+        }
+    }
+
+    /// Its default would stand in for the variable that was meant, unnoticed.
+    fn warn_of_misspelt_vars(&self) {
+        let declared = self.plan.topology.vars();
+        for name in self.request.submission.vars.keys() {
+            if !declared.contains_key(name)
+                && let Some(meant) = nearest(name, declared.keys().map(String::as_str))
+            {
+                tracing::warn!(target: TARGET, "the variable `{name}` is not declared; did you mean `{meant}`?");
+            }
         }
     }
 

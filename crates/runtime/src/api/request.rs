@@ -172,6 +172,11 @@ impl Resume {
         Self(self.0.alias(alias, model))
     }
 
+    /// Sets a variable for this resume and later ones. If that changes what the run has done so far, it is refused.
+    pub fn var(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        Self(self.0.var(name, value))
+    }
+
     /// The run is found only if it is this owner's.
     pub fn owner(self, owner: &str) -> Self {
         Self(self.0.owner(owner))

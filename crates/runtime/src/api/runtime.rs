@@ -109,7 +109,12 @@ impl Runtime {
             .plan
             .graph()
             .nodes()
-            .flat_map(|(_, node)| &node.data.tools)
+            .flat_map(|(_, node)| {
+                node.data
+                    .tools
+                    .iter()
+                    .chain(node.data.action().map(|action| &action.tool))
+            })
             .chain(self.plan.topology.skills());
         futures::future::join_all(tools.map(|tool| tool.tool.shut_down())).await;
     }

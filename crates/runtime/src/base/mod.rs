@@ -14,6 +14,7 @@ pub(crate) mod schema;
 pub(crate) mod shortfall;
 pub(crate) mod spend;
 pub(crate) mod stop;
+pub(crate) mod table;
 pub(crate) mod tokens;
 pub(crate) mod usage;
 

@@ -27,7 +27,7 @@ pub enum StopKind {
     Time,
     /// The agents went round in circles, or a model could not be corrected.
     NoProgress,
-    /// A loop or a phase used up its passes.
+    /// A loop or a phase used up its passes, or a map's list was longer than it allows.
     Iterations,
     /// The run was cancelled.
     Cancelled,
@@ -51,6 +51,8 @@ pub enum StopKind {
     Store,
     /// A resume or a replay does not match the run's record.
     Diverged,
+    /// The tool of an action failed, or a person rejected its call.
+    Tool,
 }
 
 impl StopKind {
@@ -75,6 +77,7 @@ impl StopKind {
             Self::Approval => "approval",
             Self::Store => "store",
             Self::Diverged => "diverged",
+            Self::Tool => "tool",
         }
     }
 
@@ -159,6 +162,8 @@ struct StopFields {
     limit_of: Option<Name>,
     retryable: bool,
     agent: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    item: Option<usize>,
     #[serde(flatten)]
     figures: Option<Figures>,
     /// What it awaits. The report lists that.
@@ -192,6 +197,7 @@ impl Stop {
             limit_of: None,
             retryable: false,
             agent: None,
+            item: None,
             figures: None,
             pending: Vec::new(),
             is_unrecorded: false,
@@ -287,6 +293,12 @@ impl Stop {
         is_first
     }
 
+    /// Says which item of this map it happened in.
+    pub(crate) fn locate_in_map(&mut self, map: &str, index: usize) {
+        self.0.item.get_or_insert(index);
+        self.0.message = format!("item {index} of `{map}`: {}", self.0.message);
+    }
+
     /// What ended the run.
     pub fn kind(&self) -> StopKind {
         self.0.kind
@@ -322,6 +334,11 @@ impl Stop {
     /// The agent that was at work.
     pub fn agent(&self) -> Option<&str> {
         self.0.agent.as_deref()
+    }
+
+    /// The index, from 0, of the item that failed, in the list of the nearest map.
+    pub fn item(&self) -> Option<usize> {
+        self.0.item
     }
 }
 

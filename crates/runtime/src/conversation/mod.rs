@@ -22,15 +22,24 @@ use crate::base::content::{Media, Part, joined};
 /// What has been said and made on one branch of a run.
 pub(crate) struct Conversation {
     pub entries: Vec<Entry>,
-    /// The text of the request, or of the orchestrator's step that the branch is in.
+    /// The text of the request, or of the orchestrator's step or the map's item that the branch is in.
     pub input: Arc<str>,
     /// What came with the handoff to the node in control.
     pub payload: Option<Arc<Value>>,
+    /// That of the nearest map.
+    pub item: Option<Arc<Item>>,
     pub outputs: Arc<Outputs>,
     pub state: State,
     /// The run is a turn of a session, or follows earlier turns.
     pub has_other_turns: bool,
     narrowing: Option<Narrowing>,
+}
+
+/// One item of a map's list.
+pub(crate) struct Item {
+    pub value: Value,
+    /// From 0.
+    pub index: usize,
 }
 
 /// What the node in control was shown in place of the first entries.
@@ -54,6 +63,7 @@ impl Conversation {
             entries,
             input,
             payload: None,
+            item: None,
             outputs: Arc::default(),
             state,
             has_other_turns,
@@ -67,6 +77,7 @@ impl Conversation {
             entries,
             input: self.input.clone(),
             payload: self.payload.clone(),
+            item: self.item.clone(),
             outputs: Outputs::over(self.outputs.clone()),
             state: self.state.clone(),
             has_other_turns: self.has_other_turns,
@@ -91,6 +102,13 @@ impl Conversation {
 
     pub(crate) fn keep_output(&mut self, name: Name, output: Output) {
         Arc::make_mut(&mut self.outputs).own.insert(name, output);
+    }
+
+    /// Keeps a delegate's answer beside any others that it gives.
+    pub(crate) fn keep_delegated(&mut self, name: Name, output: Output) {
+        Arc::make_mut(&mut self.outputs)
+            .delegated
+            .push((name, output));
     }
 
     /// Keeps artefacts by name. `None` marks one that was removed.

@@ -15,11 +15,26 @@ pub(crate) struct Output {
     /// The agent that is credited with it.
     pub agent: Name,
     pub text: Arc<str>,
-    /// The same as JSON, for typed output and for a parallel's map.
+    /// The same as JSON, for typed output and for that of a parallel, a map or an action.
     pub data: Option<Arc<Value>>,
 }
 
 impl Output {
+    /// Its data, or else its text.
+    pub(crate) fn into_json(self) -> Value {
+        self.data
+            .map_or_else(|| Value::from(&*self.text), Arc::unwrap_or_clone)
+    }
+
+    /// An answer that is made of JSON.
+    pub(crate) fn json(agent: Name, data: Value) -> Self {
+        Self {
+            agent,
+            text: format!("{data:#}").into(),
+            data: Some(Arc::new(data)),
+        }
+    }
+
     /// An answer in plain text.
     pub(crate) fn text(agent: Name, text: impl Into<Arc<str>>) -> Self {
         Self {
@@ -33,6 +48,8 @@ impl Output {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outputs {
     pub own: IndexMap<Name, Output, RandomState>,
+    /// Every answer that a delegate has given, in the order of the calls.
+    pub delegated: Vec<(Name, Output)>,
     /// `None` marks an artefact that was removed.
     pub files: IndexMap<Name, Option<Media>>,
     pub outer: Option<Arc<Outputs>>,
@@ -45,6 +62,33 @@ impl Outputs {
 
     pub(crate) fn get(&self, name: &str) -> Option<&Output> {
         self.layers().find_map(|layer| layer.own.get(name))
+    }
+
+    /// Every answer of a delegate, and of any other name its latest.
+    pub(crate) fn all_of(&self, name: &str) -> Vec<&Output> {
+        let layers: Vec<_> = self.layers().collect();
+        let delegated = layers.into_iter().rev().flat_map(|layer| &layer.delegated);
+        let answers: Vec<&Output> = delegated
+            .filter(|(delegate, _)| **delegate == *name)
+            .map(|(_, output)| output)
+            .collect();
+        if answers.is_empty() {
+            return Vec::from_iter(self.get(name));
+        }
+        answers
+    }
+
+    /// The answers of each delegate that has given several.
+    pub(crate) fn repeated(&self) -> IndexMap<Name, Vec<Arc<str>>> {
+        let mut answers: IndexMap<Name, Vec<Arc<str>>> = IndexMap::new();
+        for (name, output) in &self.delegated {
+            answers
+                .entry(name.clone())
+                .or_default()
+                .push(output.text.clone());
+        }
+        answers.retain(|_, texts| texts.len() > 1);
+        answers
     }
 
     /// The artefacts as they stand, earliest first.
@@ -62,6 +106,7 @@ impl Outputs {
                 .iter()
                 .map(|(name, output)| (name.clone(), output.clone())),
         );
+        self.delegated.extend_from_slice(&other.delegated);
         self.files.extend(
             other
                 .files

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::model_call::{ModelCall, ask_with_hooks};
 use super::{CodeStep, Effects, Invocation, Prompt};
 use crate::base::Name;
@@ -19,8 +21,10 @@ use crate::plan::{EMBEDDER_ALIAS, Plan};
 use crate::report::Tally;
 use crate::team::context::Context;
 use crate::team::state::Assignments;
-use crate::team::template::{Computed, Locals, Rendering, Template, is_true};
-use crate::team::tool::ToolConfig;
+use crate::team::template::{
+    Computed, ComputedValue, Locals, Purpose, Rendering, Template, is_true,
+};
+use crate::team::tool::{ToolConfig, ToolOutput};
 use crate::team::topology::{Guard, Instructions, Topology};
 
 /// The most skill calls in one template.
@@ -136,7 +140,9 @@ impl Evaluator<'_> {
         let context = self.take_step();
         match test {
             Computed::Template(template) => {
-                let text = self.render_in(template, context, setting).await?;
+                let text = self
+                    .render_in(template, context, setting, Purpose::Condition)
+                    .await?;
                 Ok(is_true(&text))
             }
             Computed::Closure(holds) => {
@@ -152,7 +158,33 @@ impl Evaluator<'_> {
         setting: &str,
     ) -> Result<String, Stop> {
         let context = self.take_step();
-        self.render_in(template, context, setting).await
+        self.render_in(template, context, setting, Purpose::Text)
+            .await
+    }
+
+    /// A map's list, or an action's arguments.
+    pub(crate) async fn value(
+        mut self,
+        value: &ComputedValue,
+        setting: &str,
+    ) -> Result<Value, Stop> {
+        let context = self.take_step();
+        match value {
+            ComputedValue::Template(template) => {
+                let render = |results: &[ToolOutput]| template.render(&context, setting, results);
+                self.with_skills(&context, setting, render).await
+            }
+            ComputedValue::Closure(work_out) => {
+                let work = async {
+                    work_out(&context).map_err(|error| {
+                        let message =
+                            format!("the `{setting}` of `{}` failed: {error}", context.agent());
+                        Stop::new(StopKind::Topology, message).caused_by(error)
+                    })
+                };
+                self.effects.decide(&context.key, setting, work).await
+            }
+        }
     }
 
     /// A node's `output`, which can read what the node has just answered.
@@ -165,7 +197,10 @@ impl Evaluator<'_> {
         let mut context = self.take_step();
         Arc::make_mut(&mut context.outputs).own.insert(node, answer);
         match output {
-            Computed::Template(template) => self.render_in(template, context, "output").await,
+            Computed::Template(template) => {
+                self.render_in(template, context, "output", Purpose::Text)
+                    .await
+            }
             Computed::Closure(write) => {
                 let work = async { Ok(write(&context)) };
                 self.effects.decide(&context.key, "output", work).await
@@ -244,6 +279,8 @@ impl Evaluator<'_> {
             input: self.conversation.input.clone(),
             payload: self.conversation.payload.clone(),
             outputs: self.conversation.outputs.clone(),
+            item: self.conversation.item.clone(),
+            now: self.effects.now,
             iteration: self.iteration,
             depth: self.depth,
             state: self.conversation.state.clone(),
@@ -251,18 +288,33 @@ impl Evaluator<'_> {
         }
     }
 
-    /// The engine cannot wait, so a template is rendered anew with the result of each skill that it turns out to need.
     async fn render_in(
         &mut self,
         template: &Template,
         context: Context,
         setting: &str,
+        purpose: Purpose,
     ) -> Result<String, Stop> {
+        let locals = Locals {
+            purpose,
+            ..Locals::default()
+        };
+        let render = |results: &[ToolOutput]| template.render(&context, setting, results, locals);
+        self.with_skills(&context, setting, render).await
+    }
+
+    /// The engine cannot wait, so a template is rendered anew with the result of each skill that it turns out to need.
+    async fn with_skills<T>(
+        &mut self,
+        context: &Context,
+        setting: &str,
+        render: impl Fn(&[ToolOutput]) -> Result<Rendering<T>, Stop>,
+    ) -> Result<T, Stop> {
         let agent = context.agent();
         let mut results = Vec::new();
         loop {
-            let (name, arguments) = match template.render(&context, setting, &results)? {
-                Rendering::Done(text) => return Ok(text),
+            let (name, arguments) = match render(&results)? {
+                Rendering::Done(rendered) => return Ok(rendered),
                 Rendering::Needs(name, arguments) => (name, arguments),
             };
 
@@ -275,7 +327,7 @@ impl Evaluator<'_> {
             let Some(skill) = skill_for(&context.run.topology, agent, &name) else {
                 return Err(refusal(", which is not defined"));
             };
-            if let Err(fault) = skill.schema.check(&arguments) {
+            if let Err(fault) = skill.check(&arguments) {
                 return Err(refusal(&format!(" with wrong arguments: {fault}")));
             }
             if results.len() == MAX_SKILLS {
@@ -303,14 +355,14 @@ impl Evaluator<'_> {
     }
 }
 
-/// The skill of this name. Where the agent's own entry for it asks for an approval, that entry.
+/// The skill of this name. Where the agent's own entry for it asks for an approval or binds arguments, that entry.
 fn skill_for<'t>(topology: &'t Topology, agent: &str, name: &str) -> Option<&'t ToolConfig> {
     let skill = topology.skill(name)?;
     let graph = topology.graph();
     let own_tools = graph.find(agent).map(|id| &graph.node(id).data.tools);
-    let with_approval = own_tools
+    let stricter = own_tools
         .into_iter()
         .flatten()
-        .find(|tool| tool.spec.is(&skill.spec) && tool.approval.is_some());
-    Some(with_approval.unwrap_or(skill))
+        .find(|tool| tool.is_copy_of(skill) && (tool.approval.is_some() || tool.binding.is_some()));
+    Some(stricter.unwrap_or(skill))
 }

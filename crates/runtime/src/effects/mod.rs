@@ -32,6 +32,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -78,6 +79,8 @@ pub(crate) struct Effects {
     cancel: CancellationToken,
     /// The node that has control.
     agent: Name,
+    /// When it got that, in seconds since 1970, if any template reads it.
+    now: i64,
     is_in_guardrail: bool,
     pub telemetry: Telemetry,
 }
@@ -105,6 +108,7 @@ impl Effects {
             limits: self.limits.clone(),
             cancel: self.cancel.clone(),
             agent: self.agent.clone(),
+            now: self.now,
             is_in_guardrail: self.is_in_guardrail,
             telemetry: self.telemetry.fork(),
         }
@@ -145,25 +149,35 @@ impl Effects {
         let number = self.run.visits.fetch_add(1, Ordering::Relaxed) + 1;
         let key = self.take_key();
 
-        if self
-            .recall(|| key.to_string(), RecordKind::Visit)?
-            .is_none()
+        if let Some(Record::Visit { now, .. }) =
+            self.recall(|| key.to_string(), RecordKind::Visit)?
         {
-            // An agent meets a cancel or a deadline at its first call. Composites could go on starting one another.
-            if !node.data.is_agent() && self.mode.may_act() {
-                self.check_not_interrupted()?;
-            }
-            self.note(Duration::ZERO, || {
-                let span = Some(self.telemetry.span()).filter(|_| key.is_first());
-                let traceparent = span.and_then(observe::traceparent);
-                let visit = Record::Visit {
-                    handoff: handoff.cloned().map(Box::new),
-                    iteration,
-                    traceparent,
-                };
-                (key.to_string(), visit)
-            });
+            self.now = now.unwrap_or(self.now);
+            return Ok(number);
         }
+
+        // An agent meets a cancel or a deadline at its first call. Composites could go on starting one another.
+        if !node.data.is_agent() && self.mode.may_act() {
+            self.check_not_interrupted()?;
+        }
+        let now = self
+            .run
+            .plan
+            .topology
+            .reads_now()
+            .then(|| Timestamp::now().as_second());
+        self.now = now.unwrap_or(self.now);
+        self.note(Duration::ZERO, || {
+            let span = Some(self.telemetry.span()).filter(|_| key.is_first());
+            let traceparent = span.and_then(observe::traceparent);
+            let visit = Record::Visit {
+                handoff: handoff.cloned().map(Box::new),
+                iteration,
+                traceparent,
+                now,
+            };
+            (key.to_string(), visit)
+        });
         Ok(number)
     }
 

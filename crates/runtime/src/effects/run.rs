@@ -20,8 +20,8 @@ use crate::base::stop::Stop;
 use crate::budget::limits::Limits;
 use crate::budget::{Account, BudgetStack};
 use crate::conversation::meter::Meters;
-use crate::journal::Journal;
 use crate::journal::backend::Ledger;
+use crate::journal::{Journal, summary_fields};
 use crate::observe::Telemetry;
 use crate::plan::Plan;
 use crate::team::context::RunFacts;
@@ -80,6 +80,10 @@ impl Drop for RunGuard {
 impl Effects {
     pub(crate) fn of_run(setup: RunSetup<'_>) -> Self {
         let journal = setup.stored.map(|stored| stored.journal.clone());
+        // It stands for the time of visits that were recorded before any template read that.
+        let started = journal
+            .as_deref()
+            .map(|journal| summary_fields(journal.summary()).started);
         let time_used = journal.as_deref().map_or(Duration::ZERO, Journal::elapsed);
 
         let account = setup.facts.account.clone();
@@ -114,6 +118,7 @@ impl Effects {
             limits: Arc::new(limits),
             cancel,
             agent: Name::default(),
+            now: started.map_or(0, |started| started.as_second()),
             is_in_guardrail: false,
             telemetry: setup.telemetry,
         }

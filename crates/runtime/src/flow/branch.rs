@@ -175,10 +175,7 @@ impl<'p> Branch<'p> {
 
     async fn run_from(&mut self, start: Start) -> Result<Option<Output>, Stop> {
         match start {
-            Start::Along(choice) => {
-                let arrival = self.hand_off(choice).await?;
-                self.walk(arrival).await
-            }
+            Start::Along(choice) => self.run_delegate(choice).await,
             Start::At(child) => {
                 let arrival = Arrival {
                     payload: self.conversation.payload.clone(),
@@ -194,6 +191,20 @@ impl<'p> Branch<'p> {
                 Ok(output)
             }
         }
+    }
+
+    /// Takes a new branch along a delegate's edge, to its answer.
+    pub(super) async fn run_delegate(
+        &mut self,
+        choice: Box<Choice>,
+    ) -> Result<Option<Output>, Stop> {
+        let arrival = self.hand_off(choice).await?;
+        let name = self.plan.graph().node(arrival.node).name.clone();
+        let output = self.walk(arrival).await?;
+        if let Some(output) = &output {
+            self.conversation.keep_delegated(name, output.clone());
+        }
+        Ok(output)
     }
 
     pub(super) fn finish(self, result: Result<Option<Output>, Stop>) -> Finished {

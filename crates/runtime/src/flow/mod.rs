@@ -5,6 +5,7 @@
 //!
 //! Every ending, a cancel too, travels up as a `Stop`, so that each branch hands back its finished work.
 
+mod action;
 mod branch;
 mod edges;
 mod fan_out;
@@ -15,7 +16,6 @@ mod position;
 mod progress;
 mod remote;
 mod router;
-mod schedule;
 mod sequence;
 mod sub_call;
 mod summary;

@@ -30,6 +30,7 @@ pub(crate) fn run_sub_call(
         let request = vec![Part::text(&call.input)];
         let mut conversation = Conversation::new(Vec::new(), request, context.state, false);
         conversation.outputs = Outputs::over(context.outputs);
+        conversation.item = context.item;
 
         let plan = effects.plan().clone();
         let mut branch = Branch::first(&plan, effects, conversation, context.depth);
@@ -69,8 +70,7 @@ async fn answer_of(branch: &mut Branch<'_>, call: &SubCall) -> Result<SubCallAns
             )));
         }
     };
-    let arrival = branch.hand_off(choice).await?;
-    let output = branch.walk(arrival).await?;
+    let output = branch.run_delegate(choice).await?;
     Ok(Ok(output
         .map(|output| output.text.to_string())
         .unwrap_or_default()))

@@ -11,8 +11,9 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::Branch;
+use super::action::run_action;
 use super::edges::Choice;
-use super::fan_out::fan_out;
+use super::fan_out::{run_map, run_parallel};
 use super::guardrails::{self, Checked};
 use super::remote::ask_remote;
 use super::sequence::Sequence;
@@ -293,7 +294,7 @@ impl Branch<'_> {
         }
     }
 
-    /// The work of a composite or a remote agent. If it has edges to choose among, a model then chooses.
+    /// The work of a composite, an action or a remote agent. If it has edges to choose among, a model then chooses.
     async fn work_of_composite(
         &mut self,
         id: NodeId,
@@ -307,7 +308,9 @@ impl Branch<'_> {
             Kind::Agent => None,
             Kind::Sequence(_) => Sequence::new(self, id, &given).once().await?,
             Kind::Loop(rules) => Sequence::new(self, id, &given).repeat(rules).await?,
-            Kind::Parallel(fan) => fan_out(self, id, *fan, &given).await?,
+            Kind::Parallel(fan) => run_parallel(self, id, *fan, &given).await?,
+            Kind::Map(rules) => Some(Box::pin(run_map(self, id, rules, &given)).await?),
+            Kind::Action(action) => Some(Box::pin(run_action(self, id, action)).await?),
             Kind::Remote(tool) => Some(ask_remote(self, tool, &given).await?),
         };
         let Some(answer) = answer else {

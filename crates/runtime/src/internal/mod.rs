@@ -5,6 +5,7 @@ pub mod shared {
     pub use crate::base::TARGET;
     pub use crate::base::content::cut;
     pub use crate::base::digest::digest;
+    pub use crate::base::table::{HEADER_WITHIN, table_rows, with_plain_lines};
     pub use crate::model::legal_name;
     pub use crate::observe::trace_headers;
 }
@@ -13,7 +14,7 @@ pub mod shared {
 pub mod config {
     pub use crate::api::runtime::{remember, review};
     pub use crate::model::absent_model;
-    pub use crate::team::tool::defined_as;
+    pub use crate::team::tool::{defined_as, has_argument};
     pub use crate::team::topology::draft_topology;
 }
 
@@ -42,6 +43,7 @@ pub mod server {
     pub use crate::api::runtime::{is_dispatching, origin_of};
     pub use crate::journal::backend::{Backend, Detail, DrivenBy, Follower};
     pub use crate::team::topology::outline_of;
+    pub use crate::team::vars::vars_from_caller;
 }
 
 /// The backend trait, and all that passes through it.
@@ -78,7 +80,8 @@ pub mod temporal {
     pub use crate::journal::backend::{Backend, DrivenBy};
 }
 
-/// Remote agents.
+/// Remote agents, and tools that give an action all of their result.
 pub mod tools {
     pub use crate::team::topology::remote;
+    pub use crate::team::topology::{MAX_ACTION_BYTES, is_action};
 }

@@ -92,8 +92,8 @@ pub(crate) struct Submission {
     pub depth: u32,
     /// The aliases for which it brings models of its own, now or in an earlier drive.
     pub own_models: BTreeSet<String>,
-    /// It was stored by a release in which a payload lasted for one turn.
-    pub forgets_payload: bool,
+    /// It was stored by release 93af803, in which a payload lasted for one turn.
+    pub is_of_first_release: bool,
     /// Who submits it this time, which is not stored.
     pub driven_by: DrivenBy,
 }
@@ -114,7 +114,8 @@ impl Submission {
             limits: StoredLimits::of(&self.limits),
             depth: self.depth,
             own_models: self.own_models.clone(),
-            payload_lasts: true,
+            later_vars: Map::new(),
+            is_of_later_release: true,
         };
         let history = StoredHistory::of(&self.history, &mut contents);
         let input = joined(&self.parts);
@@ -161,13 +162,14 @@ impl Submission {
         }
         self.start_at.clone_from(&stored.start_at);
         self.vars.clone_from(&stored.vars);
+        self.vars.extend(stored.later_vars.clone());
         self.owner = summary.owner().map(Into::into);
         self.session = summary.session().map(Into::into);
         self.labels.clone_from(&summary.0.labels);
         self.limits = stored.limits.restored(&self.limits, &storage.pools)?;
         self.own_models.extend(stored.own_models.iter().cloned());
         self.depth = stored.depth;
-        self.forgets_payload = !stored.payload_lasts;
+        self.is_of_first_release = !stored.is_of_later_release;
         Ok(())
     }
 }
@@ -268,6 +270,9 @@ impl Journal {
             return Err(Stop::new(StopKind::Invalid, message));
         }
 
+        if intent == Intent::Resume {
+            stored.later_vars.append(&mut submission.vars);
+        }
         submission.restore(&stored, &data.summary, contents, storage)?;
         stored.limits = StoredLimits::of(&submission.limits);
         stored.own_models.clone_from(&submission.own_models);

@@ -52,6 +52,11 @@ impl Plan {
             });
         }
         for (id, node) in self.graph().nodes() {
+            if let Some(action) = node.data.action() {
+                add(action.tool.tool.ready(), &|| {
+                    Place::agent(&node.name).at("tool")
+                });
+            }
             for tool in node.data.own_tools() {
                 let hosts = |model: usize| {
                     self.models[model]

@@ -9,6 +9,7 @@ use crate::plan::Plan;
 use crate::team::guardrail::{Check, Side};
 use crate::team::state::Assignments;
 use crate::team::template::{Computed, Template};
+use crate::team::tool::Binding;
 use crate::team::topology::{GraphEdge, Instructions, Kind, Node, Topology};
 
 /// A closure can only be seen to be there.
@@ -45,9 +46,17 @@ fn node(node: &Node) -> Value {
             passes.max,
             passes.on_max as u8
         ]),
+        Kind::Map(map) => json!([
+            map.over.source(),
+            map.max_items,
+            map.fan.concurrency,
+            map.fan.on_error as u8
+        ]),
+        Kind::Action(action) => action.arguments.source(),
         Kind::Agent | Kind::Sequence(_) | Kind::Remote(_) => Value::Null,
     };
-    let tools = settings.tools.iter().map(|tool| {
+    let of_action = settings.action().map(|action| &action.tool);
+    let tools = settings.tools.iter().chain(of_action).map(|tool| {
         json!([
             tool.spec.name(),
             tool.spec.digest(),
@@ -108,7 +117,7 @@ fn edge(edge: &GraphEdge) -> Value {
 }
 
 /// It is empty for a team that has none of these, so that team's workers of release 93af803 and of this one agree.
-fn state_and_guardrails(topology: &Topology) -> Vec<Value> {
+fn later_settings(topology: &Topology) -> Vec<Value> {
     let sets = |sets: &Assignments| {
         let names = Vec::from_iter(sets.0.iter().map(|(name, _)| name));
         json!([
@@ -128,20 +137,21 @@ fn state_and_guardrails(topology: &Topology) -> Vec<Value> {
         if !node.data.sets.is_empty() {
             seen.push(json!([node.name, sets(&node.data.sets)]));
         }
-        for tool in node
-            .data
-            .tools
-            .iter()
-            .filter(|tool| tool.cost.is_some() || !tool.sets.is_empty())
-        {
-            seen.push(json!([
-                node.name,
-                tool.spec.name(),
-                tool.cost,
-                sets(&tool.sets)
-            ]));
+        let of_action = node.data.action().map(|action| &action.tool);
+        for tool in node.data.tools.iter().chain(of_action) {
+            if tool.cost.is_some() || !tool.sets.is_empty() || tool.binding.is_some() {
+                let bound = tool.binding.as_deref().map(Binding::source);
+                seen.push(json!([
+                    node.name,
+                    tool.spec.name(),
+                    tool.cost,
+                    sets(&tool.sets),
+                    bound
+                ]));
+            }
         }
     }
+    seen.extend(topology.vars().iter().map(|var| json!(var)));
     for side in Side::BOTH {
         for guardrail in topology.guardrails().on(side) {
             seen.push(match &guardrail.check {
@@ -182,7 +192,7 @@ impl Plan {
                         nodes.collect(),
                     ];
                     team.into_iter()
-                        .chain(state_and_guardrails(&self.topology))
+                        .chain(later_settings(&self.topology))
                         .collect()
                 }
             }

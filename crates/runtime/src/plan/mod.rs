@@ -40,6 +40,7 @@ pub(crate) const CORRECTIONS: u32 = 2;
 pub(crate) const MAX_CALLS_A_REPLY: usize = 128;
 const SPARE_DEPTH: u32 = 10;
 const SPARE_CALLS: u64 = 100;
+const SPARE_CALLS_AN_ITEM: u64 = 10;
 
 const CHOOSE_NEXT: &str = "The work in this conversation is finished. If one of the transfers fits what should happen \
     next, call it. Otherwise reply with the one word: done.";
@@ -188,8 +189,16 @@ impl Plan {
             .guardrails()
             .agents()
             .filter_map(|name| graph.find(name));
+        let with_full_maps = Counting {
+            map: |each, items| {
+                each.saturating_add(SPARE_CALLS_AN_ITEM)
+                    .saturating_mul(items)
+            },
+            ..Counting::IMPLIED
+        };
+        let allowed = calls_from(graph, with_full_maps);
         let spare_calls = of_guardrails
-            .map(|id| implied[id.index()])
+            .map(|id| allowed[id.index()])
             .fold(SPARE_CALLS, u64::saturating_add);
         let mut plan = Self {
             models: models.collect(),
@@ -198,7 +207,7 @@ impl Plan {
             embedder,
             vector_cache,
             default_depth: graph.natural_depth() + SPARE_DEPTH,
-            default_calls: implied
+            default_calls: allowed
                 .iter()
                 .max()
                 .map_or(0, |calls| calls.saturating_add(spare_calls)),

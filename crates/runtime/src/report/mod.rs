@@ -110,6 +110,9 @@ pub(crate) struct ReportFields {
     pub path: Path,
     pub handoffs: Vec<Handoff>,
     pub outputs: IndexMap<Name, Arc<str>>,
+    /// Of each delegate that has answered more than once.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub all_outputs: IndexMap<Name, Vec<Arc<str>>>,
     #[serde(default)]
     pub state: State,
     pub usage: Usage,
@@ -139,6 +142,7 @@ impl ReportFields {
             path: Path::default(),
             handoffs: Vec::new(),
             outputs: IndexMap::new(),
+            all_outputs: IndexMap::new(),
             state: State::default(),
             usage: Usage::default(),
             usage_by_agent: IndexMap::default(),
@@ -235,6 +239,15 @@ impl Report {
         self.0.outputs.get(name).map(|text| &**text)
     }
 
+    /// Every answer of a delegate, in the order of the calls, also of calls that were made at once. For any other name it
+    /// is [`Report::output_of`].
+    pub fn all_outputs_of(&self, name: &str) -> Vec<&str> {
+        match self.0.all_outputs.get(name) {
+            Some(texts) => texts.iter().map(|text| &**text).collect(),
+            None => Vec::from_iter(self.output_of(name)),
+        }
+    }
+
     /// The state of this name as the run left it, however that ended. One that has never been set is JSON's `null`.
     ///
     /// It fails if the value is no `T`.
@@ -275,7 +288,7 @@ impl Report {
         &self.0.degraded
     }
 
-    /// The failures that a parallel carried on past.
+    /// The failures that a parallel, an orchestrator or a map carried on past.
     pub fn errors(&self) -> &[Stop] {
         &self.0.errors
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::context::Context;
-use super::template::{Locals, Rendering, Template, is_true};
+use super::template::{Locals, Purpose, Rendering, Template, is_true};
 
 type Test = Arc<dyn Fn(&Context, &Value) -> bool + Send + Sync>;
 
@@ -41,8 +41,9 @@ impl Approval {
                 let locals = Locals {
                     arguments: Some(arguments),
                     result: None,
+                    purpose: Purpose::Condition,
                 };
-                match template.render_with(context, "approval", &[], locals) {
+                match template.render(context, "approval", &[], locals) {
                     Ok(Rendering::Done(text)) => is_true(&text),
                     _ => true,
                 }

@@ -15,6 +15,7 @@ use crate::base::content::Media;
 use crate::base::error::BoxError;
 use crate::base::key::Key;
 use crate::budget::Account;
+use crate::conversation::Item;
 use crate::conversation::outputs::Outputs;
 use crate::conversation::state::State;
 use crate::team::scratch::Scratch;
@@ -47,6 +48,8 @@ pub(crate) struct RunFacts {
     pub owner: Option<Name>,
     pub session: Option<Name>,
     pub labels: BTreeMap<String, String>,
+    /// It was stored by release 93af803, and goes on as it went: a failed skill is true, and a delegate may answer nothing.
+    pub is_of_first_release: bool,
     /// The whole run's books.
     pub account: Arc<Account>,
 }
@@ -62,6 +65,9 @@ pub struct Context {
     pub(crate) input: Arc<str>,
     pub(crate) payload: Option<Arc<Value>>,
     pub(crate) outputs: Arc<Outputs>,
+    pub(crate) item: Option<Arc<Item>>,
+    /// When the node got control, in seconds since 1970, if any template reads that.
+    pub(crate) now: i64,
     pub(crate) iteration: u32,
     pub(crate) depth: u32,
     /// The state when this step began.
@@ -81,12 +87,12 @@ impl Context {
         &self.agent
     }
 
-    /// The text of the request, or of the step's `input` inside an orchestrator.
+    /// The text of the request, or the `input` of the orchestrator's step or the map's item that this is in.
     pub fn input(&self) -> &str {
         &self.input
     }
 
-    /// A variable of the request.
+    /// A variable of the request, or else its declared default.
     pub fn var(&self, name: &str) -> Option<&Value> {
         self.run.vars.get(name)
     }

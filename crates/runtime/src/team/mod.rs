@@ -10,3 +10,4 @@ pub(crate) mod structure;
 pub(crate) mod template;
 pub(crate) mod tool;
 pub(crate) mod topology;
+pub(crate) mod vars;

@@ -107,7 +107,7 @@ impl Assignments {
         for (name, value) in &self.0 {
             changes.insert(
                 name.clone(),
-                value.render(context, &format!("set.{name}"), locals)?,
+                value.value(context, &format!("set.{name}"), locals)?,
             );
         }
         context.state.try_with(&changes).map_err(|fault| {

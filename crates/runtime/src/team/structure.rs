@@ -3,7 +3,7 @@
 use handoff_graph::{EdgeKind, NodeId};
 
 use crate::conversation::policy::ContextPolicy;
-use crate::team::topology::{Graph, offered};
+use crate::team::topology::{Graph, Kind, offered};
 
 /// How to count calls.
 #[derive(Clone, Copy)]
@@ -14,6 +14,10 @@ pub(crate) struct Counting<'a> {
     pub visit: &'a dyn Fn(NodeId) -> u64,
     /// The calls of one summary.
     pub summary: u64,
+    /// What a visit to an action counts for.
+    pub action: u64,
+    /// The calls of a map, from those of one item and its `max_items`.
+    pub map: fn(u64, u64) -> u64,
     /// A cycle counts as endless, and not as one visit to each of its nodes.
     pub endless_cycles: bool,
 }
@@ -31,6 +35,9 @@ pub(crate) fn calls_from(graph: &Graph, counting: Counting<'_>) -> Vec<u64> {
                 offered(graph, id).next().is_some() && (counting.follows)(EdgeKind::Chosen);
             if settings.consults_model() && (settings.is_agent() || routes) {
                 inside = inside.saturating_add((counting.visit)(id));
+            }
+            if settings.action().is_some() {
+                inside = inside.saturating_add(counting.action);
             }
             for (_, edge) in graph
                 .edges_from(id)
@@ -52,11 +59,12 @@ pub(crate) fn calls_from(graph: &Graph, counting: Counting<'_>) -> Vec<u64> {
                     EdgeKind::Chosen | EdgeKind::Fixed => beyond = beyond.max(onward),
                     EdgeKind::Delegate => inside = inside.saturating_add(onward).saturating_add(1),
                     EdgeKind::Contains => {
-                        inside = inside.saturating_add(
-                            onward
-                                .max(is_cycle.into())
-                                .saturating_mul(settings.kind.passes()),
-                        )
+                        let each = onward.max(is_cycle.into());
+                        let all = match settings.kind {
+                            Kind::Map(_) => (counting.map)(each, settings.kind.passes()),
+                            _ => each.saturating_mul(settings.kind.passes()),
+                        };
+                        inside = inside.saturating_add(all);
                     }
                 }
             }
@@ -69,16 +77,20 @@ pub(crate) fn calls_from(graph: &Graph, counting: Counting<'_>) -> Vec<u64> {
 }
 
 impl Counting<'static> {
-    /// One call a visit, along any edge.
+    /// One call a visit, along any edge, with one item in each map.
     pub(crate) const IMPLIED: Self = Self {
         follows: |_| true,
         visit: &|_| 1,
         summary: 1,
+        action: 0,
+        map: |each, _| each,
         endless_cycles: false,
     };
     /// One call a visit, along the edges that are taken without a choice.
     pub(crate) const FORCED: Self = Self {
         follows: |kind| !kind.is_offered(),
+        // Its list may be empty.
+        map: |_, _| 0,
         ..Self::IMPLIED
     };
 }

@@ -1,6 +1,6 @@
-//! Erasing what one owner said.
+//! Erasing what one owner said, or one of their users.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use handoff_runtime::internal::store::{SummaryFields, store_error, summary_fields};
@@ -21,15 +21,55 @@ const READER_PATIENCE: Duration = Duration::from_secs(5);
 const DRIVER_PATIENCE: Duration = Duration::from_secs(3);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
-pub(super) async fn erase(store: &Store, owner: &str) -> Result<u64, StoreError> {
+pub(super) async fn erase(
+    store: &Store,
+    owner: &str,
+    label: Option<(&str, &str)>,
+) -> Result<u64, StoreError> {
     let database = &store.0;
-    cancel_running(database, owner).await?;
+    let mut erased = 0;
+    let mut own = Filter::new().owner(owner);
+    if let Some((name, value)) = label {
+        own = own.label(name, value);
+        // Later turns have read what was said in earlier ones, so a session goes whole.
+        let select = || own.select_where("r.session", "r.session <> ''", u32::MAX);
+        let sessions = BTreeSet::from_iter(transact!(database, Read, |sql| select().texts(sql))?);
+        for session in sessions {
+            erased += erase_runs(store, Filter::new().owner(owner).session(&session)).await?;
+        }
+    }
+    erased += erase_runs(store, own).await?;
+
+    let owner = content::findable(owner);
+    let mut pace = Pace::new(database);
+    let mut cursor = Some(String::new());
+    while let Some(after) = cursor {
+        let started = Instant::now();
+        cursor = transact!(database, Write, |sql| totals::erase_labels(
+            sql, &owner, label, &after
+        ))?;
+        pace.rest(started).await;
+    }
+
+    if !log::empty(database, READER_PATIENCE).await? {
+        let name = &database.name;
+        let message = format!(
+            "the runs are erased, but their words are still in {name} or {name}-wal, since another program is reading \
+             the store; close that program, and erase again"
+        );
+        return Err(store_error(StoreErrorKind::Unavailable, message));
+    }
+    Ok(erased)
+}
+
+async fn erase_runs(store: &Store, mut remaining: Filter) -> Result<u64, StoreError> {
+    let database = &store.0;
+    cancel_running(database, &remaining).await?;
 
     let columns = format!("{}, r.summary, r.started", content::status_expression());
 
     let mut pace = Pace::new(database);
     let mut erased = 0;
-    let mut remaining = Filter::new().owner(owner);
     loop {
         let select = || remaining.select_where(&columns, "r.request <> ''", pace.runs as u32);
         let rows: Vec<(String, String, i64)> = transact!(database, Read, |sql| select().all(sql))?;
@@ -49,29 +89,12 @@ pub(super) async fn erase(store: &Store, owner: &str) -> Result<u64, StoreError>
         pace.rest(started).await;
     }
 
-    let owner = content::findable(owner);
-    loop {
-        let started = Instant::now();
-        if !transact!(database, Write, |sql| totals::erase_labels(sql, &owner))? {
-            break;
-        }
-        pace.rest(started).await;
-    }
-
-    if !log::empty(database, READER_PATIENCE).await? {
-        let name = &database.name;
-        let message = format!(
-            "the runs are erased, but their words are still in {name} or {name}-wal, since another program is reading \
-             the store; close that program, and erase again"
-        );
-        return Err(store_error(StoreErrorKind::Unavailable, message));
-    }
     Ok(erased)
 }
 
 /// Gives the runs' processes a moment to end them. One that is slower finds that it can write no more.
-async fn cancel_running(database: &Database, owner: &str) -> Result<(), StoreError> {
-    let filter = Filter::new().owner(owner).status(RunStatus::Running);
+async fn cancel_running(database: &Database, runs: &Filter) -> Result<(), StoreError> {
+    let filter = runs.clone().status(RunStatus::Running);
     let select = || filter.select("r.id", u32::MAX);
 
     for run in transact!(database, Read, |sql| select().texts(sql))? {

@@ -32,7 +32,19 @@ impl Store {
     ///
     /// On SQLite it fails if a reader keeps the words in the file's log. Erase again once that reader is done.
     pub async fn erase(&self, owner: &str) -> Result<u64, StoreError> {
-        erase::erase(self, owner).await
+        erase::erase(self, owner, None).await
+    }
+
+    /// As [`Store::erase`], for the owner's runs that have this label, such as those of one `user`.
+    ///
+    /// A session in which any turn has the label is erased whole, since its later turns have read that one.
+    pub async fn erase_labelled(
+        &self,
+        owner: &str,
+        name: &str,
+        value: &str,
+    ) -> Result<u64, StoreError> {
+        erase::erase(self, owner, Some((name, value))).await
     }
 }
 

@@ -410,7 +410,7 @@ async fn a_run_that_went_as_the_release_had_it_goes_on_as_it_went() {
             r#"DELETE FROM handoff_steps WHERE body LIKE '%"tool":{"name":"pay","arguments":"{\"n%';
             DELETE FROM handoff_decisions WHERE rowid = (SELECT max(rowid) FROM handoff_decisions);
             UPDATE handoff_decisions SET body = replace(body, '"reason":null', '"reason":"Checked."');
-            UPDATE handoff_runs SET request = replace(request, ',"payload_lasts":true', '')"#,
+            UPDATE handoff_runs SET request = replace(request, ',"is_of_later_release":true', '')"#,
         )
         .await;
     let second = runtime("{{ payload | default('none') }}");

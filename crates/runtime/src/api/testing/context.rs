@@ -81,6 +81,7 @@ impl TestContext {
             owner: submission.owner,
             session: submission.session,
             labels: submission.labels,
+            is_of_first_release: false,
             account: Account::new(Scope::Run, Caps::new()),
         };
         Context {
@@ -90,6 +91,8 @@ impl TestContext {
             input: joined(&submission.parts),
             payload: self.payload.map(Arc::new),
             outputs: Arc::new(self.outputs),
+            item: None,
+            now: 0,
             iteration: 0,
             depth: submission.depth,
             scratch: Some(Arc::new(Scratch::outside_a_run(state.clone()))),

@@ -176,7 +176,7 @@ async fn call_tool(
         }
     };
     Ok(ToolResult {
-        output: output::with_files_named(output::bounded(result.output, tool, effects)),
+        output: output::with_files_named(output::bounded(result.output, tool, effects), tool),
         ..result
     })
 }

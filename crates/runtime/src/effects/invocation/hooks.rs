@@ -29,7 +29,7 @@ pub(super) async fn before(
             {
                 answered = Some(HookAnswer {
                     hook: position,
-                    answer: output::with_files_named(output::bounded(output, tool, effects)),
+                    answer: output::with_files_named(output::bounded(output, tool, effects), tool),
                 });
                 break;
             }

@@ -1,4 +1,4 @@
-//! Calling one tool: its hooks, the check of its arguments, a person's approval, the tool itself, and what it sets.
+//! Calling one tool: its bound arguments, its hooks, the check of its arguments, a person's approval, the tool itself, and what it sets.
 //!
 //! [`Invocation::pass_hooks`] and [`Invocation::prepare`] do all that comes before the tool, and [`Invocation::finish`]
 //! the rest. In between, `flow` decides which calls of a reply run together.
@@ -7,6 +7,8 @@ mod attempt;
 mod fee;
 mod hooks;
 mod output;
+
+use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -23,7 +25,7 @@ use crate::model::ToolCall;
 use crate::observe::{self, Measurement};
 use crate::team::context::Context;
 use crate::team::template::Locals;
-use crate::team::tool::{ToolConfig, ToolOutput};
+use crate::team::tool::{CalledBy, ToolConfig, ToolOutput};
 
 pub(crate) const INTERRUPTED: &str =
     "The run ended before this finished. It may or may not have taken effect.";
@@ -39,7 +41,7 @@ pub(crate) struct Invocation<'a> {
     pub tool: &'a ToolConfig,
     pub arguments: Value,
     pub step: CodeStep,
-    /// A hook or a person has given it other arguments than the model did.
+    /// Its `bind`, a hook or a person has given it other arguments than the model did.
     was_edited: bool,
     /// How many of the agent's hooks, from the first on, have let it pass and so see its output.
     hooks_passed: usize,
@@ -100,7 +102,7 @@ impl<'a> Invocation<'a> {
         self.finish(effects, standing, call, span).await
     }
 
-    /// Gives the call's standing if the agent's hooks answer it, or leave it with wrong arguments.
+    /// Binds its arguments. Gives the call's standing if the agent's hooks answer it, or leave it with wrong arguments.
     pub(crate) async fn pass_hooks(
         &mut self,
         effects: &Effects,
@@ -109,21 +111,37 @@ impl<'a> Invocation<'a> {
         let has_hooks = !effects.plan().hooks_of(&effects.agent).is_empty();
         self.follows_record_only =
             place == Place::BehindOrdered && (has_hooks || !self.tool.sets.is_empty());
-        if !has_hooks {
-            return Ok(None);
-        }
+        self.bind_arguments(place)?;
 
-        let following = self.following_only(effects);
-        let effects = following.as_deref().unwrap_or(effects);
-        if let Some(output) = Box::pin(hooks::before(self, effects)).await? {
-            return Ok(Some(Standing::Settled(output)));
+        if has_hooks {
+            let following = self.following_only(effects);
+            let effects = following.as_deref().unwrap_or(effects);
+            if let Some(output) = Box::pin(hooks::before(self, effects)).await? {
+                return Ok(Some(Standing::Settled(output)));
+            }
         }
-        Ok(self
-            .tool
-            .schema
-            .check(&self.arguments)
-            .err()
-            .map(Standing::Malformed))
+        // Otherwise they were checked when the call was judged.
+        if (has_hooks || self.tool.called_by == CalledBy::Action)
+            && let Err(why) = self.tool.check(&self.arguments)
+        {
+            return Ok(Some(Standing::Malformed(why)));
+        }
+        if let Some(binding) = &self.tool.binding {
+            binding.check(&self.arguments, self.tool.spec.name())?;
+        }
+        Ok(None)
+    }
+
+    fn bind_arguments(&mut self, place: Place) -> Result<(), Stop> {
+        let Some(binding) = &self.tool.binding else {
+            return Ok(());
+        };
+        // They may read the state, which the call before has yet to change.
+        if place == Place::BehindOrdered {
+            return Err(Stop::unrecorded("a call with bound arguments"));
+        }
+        self.was_edited = true;
+        binding.apply(&mut self.arguments, &self.step.context)
     }
 
     /// For a call that has passed its hooks. It pauses where a decision or an answer is missing.
@@ -220,8 +238,8 @@ impl<'a> Invocation<'a> {
             Standing::Due(number) => attempt::make(self, effects, number, span).await?,
         };
 
-        // A remote agent's failure ends the run, and its hooks will see the result of the resume.
-        let is_final = !(self.tool.is_remote && result.output.is_error);
+        // Any other failure ends the run, and its hooks will see the result of the resume.
+        let is_final = !result.output.is_error || self.tool.called_by == CalledBy::Agent;
         if is_final
             && self.hooks_passed > 0
             && let Some(changed) = Box::pin(hooks::after(self, effects, &result.output)).await?
@@ -234,6 +252,7 @@ impl<'a> Invocation<'a> {
             let locals = Locals {
                 arguments: Some(&self.arguments),
                 result: Some(&value),
+                ..Locals::default()
             };
             let key = self.step.context.key.after(code::SET);
             self.step.assign(effects, &key, &self.tool.sets, locals)?;
@@ -269,13 +288,16 @@ impl<'a> Invocation<'a> {
         };
 
         if let Some(arguments) = decision.arguments() {
-            if let Err(why) = self.tool.schema.check(arguments) {
+            if let Err(why) = self.tool.check(arguments) {
                 let words = format!(
                     "Not run: a person approved it only with other arguments, and those are wrong: {why}."
                 );
                 return Ok(Some(Standing::Rejected(words)));
             }
-            self.arguments = arguments.clone();
+            let original = std::mem::replace(&mut self.arguments, arguments.clone());
+            if let Some(binding) = &self.tool.binding {
+                binding.carry_over(&original, &mut self.arguments);
+            }
             self.was_edited = true;
         }
         self.approval = Some(decision);
@@ -304,21 +326,27 @@ impl<'a> Invocation<'a> {
     ) -> Result<Standing, Stop> {
         let mut number = 1;
         loop {
-            match attempt::recall(self, effects, number)? {
+            let is_in_doubt = match attempt::recall(self, effects, number)? {
                 RecordedAttempt::NotBegun => break,
-                // A remote agent's failure ended the run, so a resume asks again.
-                RecordedAttempt::Ended(output, _) if output.is_error && self.tool.is_remote => {}
-                RecordedAttempt::Ended(output, changes) => {
-                    *state = Some(changes);
-                    return Ok(Standing::Settled(output.clone()));
-                }
-                RecordedAttempt::CutOff => {
-                    let is_unsafe =
-                        || !self.tool.is_repeatable && !self.has_begun(effects, number + 1);
-                    let may_rerun = self.question(PendingKind::Rerun, Some(number));
-                    if let Consent::Refused(decision) = may_rerun.ask(effects, is_unsafe)? {
-                        return Ok(Standing::Rejected(decision.refusal(NOT_MADE_AGAIN)));
+                RecordedAttempt::CutOff => true,
+                RecordedAttempt::Ended(output, changes) => match self.tool.called_by {
+                    CalledBy::Remote if output.is_error => false,
+                    // It may have failed after it took effect, as by a timeout.
+                    CalledBy::Action if output.is_error => {
+                        self.step.take_changes(changes);
+                        true
                     }
+                    _ => {
+                        *state = Some(changes);
+                        return Ok(Standing::Settled(output.clone()));
+                    }
+                },
+            };
+            if is_in_doubt {
+                let is_unsafe = || !self.tool.is_repeatable && !self.has_begun(effects, number + 1);
+                let may_rerun = self.question(PendingKind::Rerun, Some(number));
+                if let Consent::Refused(decision) = may_rerun.ask(effects, is_unsafe)? {
+                    return Ok(Standing::Rejected(decision.refusal(NOT_MADE_AGAIN)));
                 }
             }
             number += 1;
@@ -342,7 +370,14 @@ impl<'a> Invocation<'a> {
             name: self.tool.spec.name(),
             arguments: &self.arguments,
             definition: self.tool.definition.as_deref(),
-            schema: (kind == PendingKind::Tool).then(|| self.tool.schema.json.clone()),
+            schema: (kind == PendingKind::Tool).then(|| self.schema_for_edit()),
+        }
+    }
+
+    fn schema_for_edit(&self) -> Arc<Value> {
+        match &self.tool.binding {
+            Some(binding) => Arc::new(binding.schema_for_edit(&self.arguments)),
+            None => self.tool.schema.json.clone(),
         }
     }
 

@@ -7,7 +7,7 @@ use crate::base::content::{Part, cut};
 use crate::budget::Stake;
 use crate::effects::Effects;
 use crate::model::ModelInfo;
-use crate::team::tool::{ToolConfig, ToolOutput};
+use crate::team::tool::{CalledBy, ToolConfig, ToolOutput};
 
 /// The most artefacts that a result names, and the most images and documents that it shows.
 const MAX_FILES: usize = 20;
@@ -17,6 +17,15 @@ const MAX_SHOWN_BYTES: usize = 20_000_000;
 pub(super) fn bounded(mut output: ToolOutput, tool: &ToolConfig, effects: &Effects) -> ToolOutput {
     if output.parts.is_empty() && output.text.len() <= tool.max_result_bytes {
         return output;
+    }
+    // No model would read the mark of a cut.
+    if tool.called_by == CalledBy::Action && output.text.len() > tool.max_result_bytes {
+        let words = format!(
+            "its result has {} bytes, and the limit is {}",
+            output.text.len(),
+            tool.max_result_bytes
+        );
+        return ToolOutput::text(words).failed(true);
     }
     let mut text = cut(&output.text, tool.max_result_bytes).into_owned();
     let mut room = MAX_SHOWN_BYTES;
@@ -57,7 +66,11 @@ pub(super) fn bounded(mut output: ToolOutput, tool: &ToolConfig, effects: &Effec
 }
 
 /// The output with the names of the artefacts that come with it.
-pub(super) fn with_files_named(mut output: ToolOutput) -> ToolOutput {
+pub(super) fn with_files_named(mut output: ToolOutput, tool: &ToolConfig) -> ToolOutput {
+    // An action's result is data, which they would spoil.
+    if tool.called_by == CalledBy::Action {
+        return output;
+    }
     let made = output.files.iter().filter_map(|(_, file)| file.as_ref());
     let mut names = String::new();
     for file in made.take(MAX_FILES) {

@@ -136,7 +136,8 @@ async fn ready_tool<'p>(
     }
 }
 
-async fn standing_of(
+/// Does all that comes before a tool runs.
+pub(in crate::flow) async fn standing_of(
     branch: &mut Branch<'_>,
     call: &mut Invocation<'_>,
     place: Place,

@@ -173,7 +173,7 @@ impl<'p> Turn<'_, 'p> {
     fn judge_tool(&mut self, tool: &'p ToolConfig, call: WellFormed<'_>) -> Verdict<'p> {
         // Hooks may yet mend the arguments, which are checked after them.
         if self.branch.plan.hooks_of(&self.node.name).is_empty()
-            && let Err(why) = tool.schema.check(&call.arguments)
+            && let Err(why) = tool.check(&call.arguments)
         {
             return bad_arguments(&why);
         }

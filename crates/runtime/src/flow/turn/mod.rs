@@ -14,6 +14,7 @@ use std::sync::Arc;
 use handoff_graph::{EdgeKind, NodeId};
 use serde_json::Value;
 
+pub(super) use self::batch::standing_of;
 use self::fault::Fault;
 use super::Branch;
 use super::edges::Offer;

@@ -148,7 +148,11 @@ impl Turn<'_, '_> {
                     let text = answer.as_ref().map_or("", |answer| &answer.text);
                     let told = ToolOutput::text(text);
                     results.delegate_answer = answer;
-                    told
+                    if self.branch.effects.facts().is_of_first_release {
+                        told
+                    } else {
+                        never_empty(told)
+                    }
                 });
                 (told, Some(fingerprint))
             }

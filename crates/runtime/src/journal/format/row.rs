@@ -31,6 +31,9 @@ pub(crate) enum Record {
         handoff: Option<Box<Handoff>>,
         iteration: u32,
         traceparent: Option<String>,
+        /// In seconds since 1970, if any template reads it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        now: Option<i64>,
     },
     /// A closure, a hook, a router or a count gave its outcome for this setting.
     Decided {

@@ -37,9 +37,12 @@ pub(crate) struct StoredRequest {
     /// The aliases for which the request brought models of its own. Neither they nor their keys are stored.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub own_models: BTreeSet<String>,
-    /// Release 93af803 gave an agent its payload only in the turn of the handoff, and its runs go on as they went.
+    /// Those that resumes have set since, which go before the request's.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub later_vars: Map<String, Value>,
+    /// A run of release 93af803 lacks it, and goes on by the rules of that release.
     #[serde(default)]
-    pub payload_lasts: bool,
+    pub is_of_later_release: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]

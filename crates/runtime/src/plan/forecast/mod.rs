@@ -18,7 +18,7 @@ use crate::conversation::policy::ContextPolicy;
 use crate::model::breaker::{PROBE_BYTES, PROBE_OUTPUT_TOKENS};
 use crate::plan::{MAX_CALLS_A_REPLY, Plan};
 use crate::team::guardrail::Side;
-use crate::team::topology::{Instructions, members, offered};
+use crate::team::topology::{Instructions, Kind, members, offered};
 
 /// The worst case takes a reply to have at most this many bytes for each of its tokens.
 const BYTES_A_TOKEN: u64 = 6;
@@ -121,7 +121,8 @@ impl Forecast {
     }
 
     /// The smallest cap on money under which no call on the longest path is refused or shortened, if every reply reaches
-    /// its output cap and no request is counted. The path has every child and pass of its composites, and no tool call.
+    /// its output cap and no request is counted. The path has every child, pass and item of its composites, and no tool
+    /// call but those of actions.
     ///
     /// It is nothing if a model has no price, or the path has over 10,000 visits.
     pub fn smallest_cap(&self) -> Option<Usd> {
@@ -215,9 +216,10 @@ fn open_ended(plan: &Plan) -> Vec<&'static str> {
     let graph = plan.graph();
     let has_tools = graph
         .nodes()
-        .any(|(_, node)| !node.data.own_tools().is_empty());
+        .any(|(_, node)| !node.data.called_tools().is_empty());
     let computes = graph.nodes().any(|(id, node)| {
         node.data.output.is_some()
+            || matches!(node.data.kind, Kind::Map(_))
             || matches!(
                 node.data.instructions,
                 Some(Instructions::Template(_) | Instructions::Closure(_))

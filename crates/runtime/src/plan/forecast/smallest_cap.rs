@@ -73,7 +73,7 @@ pub(super) fn smallest_cap(plan: &Plan, text_bytes: u64, max_reply_tokens: u64) 
 struct Visit {
     id: NodeId,
     context: ContextPolicy,
-    /// In a parallel, the tokens that had been written when that began.
+    /// In a parallel, the tokens that had been written when that began. An item of a map sees none.
     sees: Option<u64>,
 }
 
@@ -109,7 +109,11 @@ impl Walk<'_> {
             }
 
             let kind = &graph.node(visit.id).data.kind;
-            let sees = matches!(kind, Kind::Parallel(_)).then_some(self.written);
+            let sees = match kind {
+                Kind::Parallel(_) => Some(self.written),
+                Kind::Map(_) => Some(0),
+                _ => None,
+            };
             let children: Vec<NodeId> = members(graph, visit.id).map(|(edge, _)| edge.to).collect();
             for _ in 0..kind.passes() {
                 let context = ContextPolicy::Full;
@@ -163,6 +167,9 @@ impl Walk<'_> {
                     rates.cost(tokens / USUAL_BYTES_A_TOKEN, 0),
                 );
             }
+        }
+        if let Some(fee) = settings.action().and_then(|action| action.tool.cost) {
+            self.pay(fee, fee);
         }
         if settings.is_agent() && settings.consults_model() {
             let history = match context {

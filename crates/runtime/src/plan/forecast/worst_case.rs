@@ -42,7 +42,9 @@ pub(super) fn worst_case(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: 
     let cost = chats
         .cost_usd
         .zip(embeddings.cost_usd)
-        .map(|(chats, embeddings)| chats + embeddings + fees_of_tools(plan, calls));
+        .map(|(chats, embeddings)| {
+            chats + embeddings + fees_of_tools(plan, calls) + fees_of_actions(plan, calls)
+        });
     Estimate {
         calls: calls.min(caps.calls.unwrap_or(u64::MAX)),
         tokens: tokens.min(most_tokens(plan, caps)),
@@ -67,6 +69,49 @@ fn fees_of_tools(plan: &Plan, calls: u64) -> Usd {
         .saturating_add(1)
         .saturating_mul(MAX_CALLS_A_REPLY as u64);
     dearest_tool(plan).unwrap_or_default().times(uses)
+}
+
+/// The dearest action's `cost`, for every visit to an action.
+fn fees_of_actions(plan: &Plan, calls: u64) -> Usd {
+    let graph = plan.graph();
+    let Some(dearest) = graph
+        .nodes()
+        .filter_map(|(_, node)| node.data.action()?.tool.cost)
+        .max()
+    else {
+        return Usd::ZERO;
+    };
+    let counting = Counting {
+        visit: &|_| 0,
+        summary: 0,
+        action: 1,
+        map: u64::saturating_mul,
+        ..Counting::IMPLIED
+    };
+    let from_each = calls_from(graph, counting);
+    let guardrails = Side::BOTH
+        .into_iter()
+        .flat_map(|side| plan.guardrail_agents(side));
+    let starts = guardrails.chain([graph.entry()]);
+    let mut visits = starts
+        .map(|id| from_each[id.index()])
+        .fold(0, u64::saturating_add);
+
+    if !plan.topology.analysis().cycles().is_empty() {
+        visits =
+            visits.saturating_mul(u64::from(plan.limits.depth.unwrap_or(plan.default_depth)) + 1);
+    }
+    if graph
+        .nodes()
+        .any(|(id, _)| offered(graph, id).any(|(_, edge)| edge.kind == EdgeKind::Delegate))
+    {
+        visits = visits.saturating_mul(
+            calls
+                .saturating_add(1)
+                .saturating_mul(MAX_CALLS_A_REPLY as u64),
+        );
+    }
+    dearest.times(visits)
 }
 
 /// What the cap on tokens allows, and the cap on money at the cheapest rate of any model.
@@ -111,6 +156,7 @@ fn of_chats(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Estim
         visit: &visit,
         summary: tries,
         endless_cycles: true,
+        map: u64::saturating_mul,
         ..Counting::IMPLIED
     };
     // An embedding router with every edge closed has its model answer instead.

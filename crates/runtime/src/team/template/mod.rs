@@ -1,18 +1,25 @@
 //! Templates and the closures that can stand in for them. Text from a model or a user is only ever a value.
 
+mod filters;
 mod names;
+mod references;
 mod size;
+mod tokens;
+mod unknown;
 mod value;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use minijinja::value::Kwargs;
-use minijinja::{AutoEscape, Environment, State, UndefinedBehavior, Value};
+use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 
 use self::names::Names;
-pub(crate) use self::names::{ARGUMENTS, BUILT_IN, Locals, RESULT, STATE};
-pub(crate) use self::value::ValueTemplate;
+pub(crate) use self::names::{
+    ARGUMENTS, BUILT_IN, IN_A_MAP, Locals, NOW, Purpose, RESULT, STATE, UNLESS_TAKEN,
+};
+pub(crate) use self::references::Reference;
+use self::references::{references_in, skills_in, with_nothing_hidden};
+pub(crate) use self::value::{ComputedValue, ValueTemplate};
 use crate::base::stop::{Stop, StopKind};
 use crate::team::context::Context;
 use crate::team::tool::ToolOutput;
@@ -22,7 +29,6 @@ const FUEL: u64 = 1_000_000;
 const MAX_SOURCE_BYTES: usize = 1024 * 1024;
 /// The engine recurses once for each term of a chain.
 const MAX_TERMS: usize = 200;
-const MAX_INDENT: i64 = 16;
 const MAIN: &str = "template";
 
 /// A compiled template. One that does not compile is kept, so that a topology can report it with its other problems.
@@ -33,31 +39,25 @@ struct Compiled {
     environment: Environment<'static>,
     source: String,
     references: BTreeSet<Reference>,
+    /// Those that release 93af803 found, and ordered steps by.
+    first_release_references: BTreeSet<Reference>,
     skills: Vec<String>,
     is_constant: bool,
 }
 
+/// By whose rules a template is read.
+#[derive(Clone, Copy)]
+pub(crate) enum Release {
+    /// 93af803, whose stored runs go on as they went.
+    First,
+    This,
+}
+
 /// How far a template got.
-pub(crate) enum Rendering {
-    Done(String),
+pub(crate) enum Rendering<T = String> {
+    Done(T),
     /// It called this skill with these arguments, and has no result for it yet.
     Needs(String, serde_json::Value),
-}
-
-/// A name that a template reads.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reference {
-    /// `name`, or `name.field`.
-    Bare(String, Option<String>),
-    /// `outputs["name"]` or `outputs.name`.
-    Output(String),
-}
-
-impl Reference {
-    pub(crate) fn name(&self) -> &str {
-        let (Self::Bare(name, _) | Self::Output(name)) = self;
-        name
-    }
 }
 
 impl Template {
@@ -71,6 +71,14 @@ impl Template {
             .as_ref()
             .map(|compiled| &compiled.references)
             .map_err(String::as_str)
+    }
+
+    /// The names that this release orders steps by.
+    pub(crate) fn names_in(&self, release: Release) -> impl Iterator<Item = &Reference> {
+        self.0.iter().flat_map(move |compiled| match release {
+            Release::First => &compiled.first_release_references,
+            Release::This => &compiled.references,
+        })
     }
 
     pub(crate) fn reads(&self, name: &str) -> bool {
@@ -116,28 +124,13 @@ impl Template {
         context: &Context,
         setting: &str,
         results: &[ToolOutput],
-    ) -> Result<Rendering, Stop> {
-        self.render_with(context, setting, results, Locals::default())
-    }
-
-    pub(crate) fn render_with(
-        &self,
-        context: &Context,
-        setting: &str,
-        results: &[ToolOutput],
         locals: Locals<'_>,
     ) -> Result<Rendering, Stop> {
-        let names = Names::new(context, results, locals);
-        let skills = names.skills.clone();
-        let rendered = self.run(context, setting, |environment| {
-            environment
-                .get_template(MAIN)?
-                .render(Value::from_object(names))
-        });
-        if let Some((name, arguments)) = skills.lock().unanswered.take() {
-            return Ok(Rendering::Needs(name, arguments));
-        }
-        rendered.map(Rendering::Done)
+        Names::new(context, results, locals).rendering(|names| {
+            self.run(context, setting, |environment| {
+                environment.get_template(MAIN)?.render(names.clone())
+            })
+        })
     }
 
     /// Does `work` in the template's engine, and explains any failure.
@@ -163,39 +156,10 @@ impl Template {
     }
 }
 
-/// The text in quotes after `opening`, and what follows it.
-fn quoted(after: &str, opening: char) -> Option<(&str, &str)> {
-    let inside = after.trim_start().strip_prefix(opening)?.trim_start();
-    let quote = inside.chars().next().filter(|c| matches!(c, '"' | '\''))?;
-    inside[1..].split_once(quote)
-}
-
 /// The engine panics on some extreme numbers, and works out constants already when it compiles.
 fn contained<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err("it could not be worked out; check the size of its numbers".into()))
-}
-
-/// The engine's own filter writes an indent of any size before it counts the fuel.
-fn tojson(
-    state: &State,
-    value: &Value,
-    indent: Option<Value>,
-    options: Kwargs,
-) -> Result<Value, minijinja::Error> {
-    let given = indent.clone().or_else(|| options.peek("indent").ok());
-    if given.is_some_and(|indent| indent.is_number() && indent > Value::from(MAX_INDENT)) {
-        let fault = format!("`tojson` takes an indent of at most {MAX_INDENT}");
-        return Err(minijinja::Error::new(
-            minijinja::ErrorKind::InvalidOperation,
-            fault,
-        ));
-    }
-    size::check_printable(value)?;
-    let json = minijinja::filters::tojson(value, indent, options)?;
-    // As in the engine's own filter, a serialised byte costs 15 plain ones more, of which 64 make a unit.
-    state.consume_fuel((15 * json.as_str().map_or(0, str::len) as u64).div_ceil(64))?;
-    Ok(json)
 }
 
 fn explain(error: &minijinja::Error) -> String {
@@ -231,9 +195,9 @@ fn compile(source: &str) -> Result<Compiled, String> {
     let mut environment = Environment::new();
     // A loop could nest a value in it without end, and dropping that would overflow the stack.
     environment.remove_global("namespace");
-    environment.add_filter("tojson", tojson);
-    environment.add_filter("join", size::join);
-    environment.add_filter("string", size::string);
+    filters::add_to(&mut environment);
+    // Only then does the engine say which variable is missing.
+    environment.set_debug(true);
     environment.set_formatter(|output, state, value| {
         size::check_printable(value)?;
         minijinja::escape_formatter(output, state, value)
@@ -245,39 +209,22 @@ fn compile(source: &str) -> Result<Compiled, String> {
     environment
         .add_template_owned(MAIN, source.to_owned())
         .map_err(|error| explain(&error))?;
+    unknown::check_is_known(source, &environment)?;
 
-    let (probe, subscripts) = with_subscripts_as_names(source);
-    let variables = environment
-        .template_from_str(&probe)
-        .map_err(|error| explain(&error))?
-        .undeclared_variables(true);
-    let references = variables.iter().filter_map(|path| {
-        let mut steps = path.split('.');
-        let (name, field) = (steps.next()?, steps.next());
-        match (name, field) {
-            ("outputs", Some(field)) => {
-                let subscript = field
-                    .strip_prefix(SUBSCRIPT)
-                    .and_then(|number| subscripts.get(number.parse::<usize>().ok()?));
-                Some(Reference::Output(
-                    subscript.copied().unwrap_or(field).into(),
-                ))
-            }
-            _ if environment.globals().any(|(global, _)| global == name) => None,
-            _ => Some(Reference::Bare(name.into(), field.map(Into::into))),
-        }
-    });
-    let calls = source
-        .split("skill")
-        .skip(1)
-        .filter(|_| variables.contains("skill"))
-        .filter_map(|after| quoted(after, '('));
+    let references = references_in(&with_nothing_hidden(source), &environment)
+        .map_err(|error| explain(&error))?;
+    let reads_skill = references
+        .iter()
+        .any(|reference| reference.name() == "skill");
     Ok(Compiled {
-        skills: calls
-            .filter(|(_, rest)| rest.trim_start().starts_with([')', ',']))
-            .map(|(name, _)| name.into())
-            .collect(),
-        references: references.collect(),
+        skills: if reads_skill {
+            skills_in(source)
+        } else {
+            Vec::new()
+        },
+        first_release_references: references_in(source, &environment)
+            .map_err(|error| explain(&error))?,
+        references,
         environment,
         source: source.into(),
         is_constant: !source.contains("{{") && !source.contains("{%"),
@@ -309,27 +256,6 @@ fn longest_expression(source: &str) -> usize {
         };
     }
     most
-}
-
-const SUBSCRIPT: &str = "subscript__";
-
-/// The engine lists `outputs.a` among a template's names but not `outputs["a"]`, so a copy is rewritten to the former.
-fn with_subscripts_as_names(source: &str) -> (String, Vec<&str>) {
-    fn subscript(after: &str) -> Option<(&str, &str)> {
-        let (name, rest) = quoted(after, '[')?;
-        Some((name, rest.trim_start().strip_prefix(']')?))
-    }
-    let (mut probe, mut names, mut rest) = (String::new(), Vec::new(), source);
-    while let Some((before, after)) = rest.split_once("outputs") {
-        probe = probe + before + "outputs";
-        rest = after;
-        if let Some((name, after)) = subscript(after) {
-            probe += &format!(".{SUBSCRIPT}{}", names.len());
-            names.push(name);
-            rest = after;
-        }
-    }
-    (probe + rest, names)
 }
 
 /// A value that a template or a closure works out from the run so far.

@@ -1,12 +1,17 @@
 //! What the names in a template stand for.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use minijinja::Value;
 use minijinja::value::{Enumerator, Kwargs, Object, Serde};
 use parking_lot::Mutex;
 
+use super::Rendering;
+use crate::base::Name;
+use crate::base::stop::Stop;
 use crate::conversation::outputs::Output;
 use crate::team::context::Context;
 use crate::team::tool::ToolOutput;
@@ -22,29 +27,45 @@ pub(crate) const BUILT_IN: [&str; 7] = [
     "skill",
 ];
 
-/// Every template sees this too, unless an agent or a step has its name.
 pub(crate) const STATE: &str = "state";
+pub(crate) const NOW: &str = "now";
+/// Every template sees these too, unless an agent or a step has the name.
+pub(crate) const UNLESS_TAKEN: [&str; 5] = [STATE, NOW, "owner", "session", "labels"];
+/// The same for the templates inside a map.
+pub(crate) const IN_A_MAP: [&str; 2] = ["item", "index"];
 /// What the templates of one call see besides.
 pub(crate) const ARGUMENTS: &str = "arguments";
 pub(crate) const RESULT: &str = "result";
 
-/// The values of those two.
+/// What is particular to one rendering.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Locals<'a> {
     pub arguments: Option<&'a serde_json::Value>,
     pub result: Option<&'a serde_json::Value>,
+    pub purpose: Purpose,
+}
+
+/// What a template is rendered for.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) enum Purpose {
+    #[default]
+    Text,
+    /// A skill's result prints as whether it succeeded.
+    Condition,
+    /// An owner or a session that is missing is an error, lest all runs without one share the empty name.
+    Value,
 }
 
 #[derive(Debug)]
-pub(super) struct SkillCalls {
+struct SkillCalls {
     results: VecDeque<ToolOutput>,
-    pub unanswered: Option<(String, serde_json::Value)>,
+    unanswered: Option<(String, serde_json::Value)>,
 }
 
 impl SkillCalls {
-    fn call(&mut self, name: String, arguments: &Kwargs) -> Result<Value, minijinja::Error> {
-        if let Some(ToolOutput { text, is_error, .. }) = self.results.pop_front() {
-            return Ok(minijinja::context! { ok => !is_error, output => text });
+    fn call(&mut self, name: String, arguments: &Kwargs) -> Result<ToolOutput, minijinja::Error> {
+        if let Some(result) = self.results.pop_front() {
+            return Ok(result);
         }
         let argument = |key: &str| {
             (
@@ -60,16 +81,46 @@ impl SkillCalls {
     }
 }
 
+/// What a skill gave. It is true if the skill succeeded.
+#[derive(Debug)]
+struct SkillResult(ToolOutput, Purpose);
+
+fn fields_of(result: &ToolOutput) -> Value {
+    minijinja::context! { ok => !result.is_error, output => result.text.clone() }
+}
+
+impl Object for SkillResult {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        fields_of(&self.0).get_item(key).ok()
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Str(&["ok", "output"])
+    }
+
+    fn is_true(self: &Arc<Self>) -> bool {
+        !self.0.is_error
+    }
+
+    fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.1 {
+            Purpose::Condition => write!(f, "{}", self.is_true()),
+            Purpose::Text | Purpose::Value => write!(f, "{}", fields_of(&self.0)),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Names {
     context: Context,
-    pub skills: Arc<Mutex<SkillCalls>>,
+    skills: Arc<Mutex<SkillCalls>>,
     arguments: Option<Value>,
     result: Option<Value>,
+    purpose: Purpose,
 }
 
 impl Names {
-    /// `results` answer the template's first skill calls, in order.
+    /// `results` answer the first skill calls, in order.
     pub(super) fn new(context: &Context, results: &[ToolOutput], locals: Locals<'_>) -> Self {
         let skills = SkillCalls {
             results: results.iter().cloned().collect(),
@@ -80,21 +131,42 @@ impl Names {
             skills: Arc::new(Mutex::new(skills)),
             arguments: locals.arguments.map(|json| Serde(json).into()),
             result: locals.result.map(|json| Serde(json).into()),
+            purpose: locals.purpose,
         }
     }
-}
 
-#[derive(Debug)]
-struct Outputs(Context);
+    /// How far `render` gets with these names.
+    pub(super) fn rendering<T>(
+        self,
+        render: impl FnOnce(&Value) -> Result<T, Stop>,
+    ) -> Result<Rendering<T>, Stop> {
+        let skills = self.skills.clone();
+        let rendered = render(&Value::from_object(self));
+        match skills.lock().unanswered.take() {
+            Some((name, arguments)) => Ok(Rendering::Needs(name, arguments)),
+            None => rendered.map(Rendering::Done),
+        }
+    }
 
-/// An agent that has not answered, or was skipped, has an empty output.
-fn output_value(output: Option<&Output>) -> Value {
-    match output {
-        Some(Output {
-            data: Some(data), ..
-        }) => Serde(&**data).into(),
-        Some(Output { text, .. }) => text.clone().into(),
-        None => "".into(),
+    fn skill_function(&self) -> Value {
+        let calls = self.skills.clone();
+        let purpose = self.purpose;
+        let is_always_true = self.context.run.is_of_first_release;
+        Value::from_function(move |name: String, arguments: Kwargs| {
+            let result = calls.lock().call(name, &arguments)?;
+            Ok::<_, minijinja::Error>(if is_always_true {
+                fields_of(&result)
+            } else {
+                Value::from_object(SkillResult(result, purpose))
+            })
+        })
+    }
+
+    fn name_or_empty(&self, name: Option<&str>) -> Option<Value> {
+        match self.purpose {
+            Purpose::Value => name.map(Value::from),
+            Purpose::Text | Purpose::Condition => Some(name.unwrap_or_default().into()),
+        }
     }
 }
 
@@ -108,23 +180,66 @@ impl Object for Names {
             "iteration" => context.iteration.into(),
             "outputs" => Value::from_object(Outputs(context.clone())),
             "output" => output_value(context.outputs.get(&context.agent)),
-            "skill" => {
-                let calls = self.skills.clone();
-                Value::from_function(move |name: String, arguments: Kwargs| {
-                    calls.lock().call(name, &arguments)
-                })
-            }
+            "skill" => self.skill_function(),
             "payload" => Serde(context.payload.as_deref()?).into(),
             name if context.run.topology.knows(name) => {
-                minijinja::context! { output => output_value(context.outputs.get(name)) }
+                Value::from_object(Named(context.clone(), name.into()))
             }
-            // An agent or a step of either name comes first.
+            // An agent or a step of any of these names comes first.
             STATE => Serde(context.state.values()).into(),
             RESULT => self.result.clone()?,
+            NOW if context.now > 0 => Timestamp::from_second(context.now).ok()?.to_string().into(),
+            "owner" => self.name_or_empty(context.owner())?,
+            "session" => self.name_or_empty(context.session())?,
+            "labels" => Serde(&context.run.labels).into(),
+            "item" => Serde(&context.item.as_ref()?.value).into(),
+            "index" => context.item.as_ref()?.index.into(),
             _ => return None,
         })
     }
 }
+
+/// An agent that has not answered, or was skipped, has an empty output.
+fn output_value(output: Option<&Output>) -> Value {
+    match output {
+        Some(Output {
+            data: Some(data), ..
+        }) => Serde(&**data).into(),
+        Some(Output { text, .. }) => text.clone().into(),
+        None => "".into(),
+    }
+}
+
+/// An agent, a step or an artefact.
+#[derive(Debug)]
+struct Named(Context, Name);
+
+impl Object for Named {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let Self(context, name) = &**self;
+        match key.as_str()? {
+            "output" => Some(output_value(context.outputs.get(name))),
+            "outputs" => Some(
+                context
+                    .outputs
+                    .all_of(name)
+                    .into_iter()
+                    .map(Some)
+                    .map(output_value)
+                    .collect(),
+            ),
+            _ => None,
+        }
+    }
+
+    /// Without `outputs`, since stored runs have shown models how this prints.
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Str(&["output"])
+    }
+}
+
+#[derive(Debug)]
+struct Outputs(Context);
 
 impl Object for Outputs {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {

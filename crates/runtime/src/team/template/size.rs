@@ -8,6 +8,8 @@ use std::collections::HashMap;
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Error, ErrorKind, State, Value};
 
+use super::tokens::{STATEMENT_END, tokens_of, unquoted};
+
 /// The most items in a value that assignments build, and how deep it may be.
 const MAX_ITEMS: u64 = 1_000_000;
 const MAX_DEPTH: u64 = 500;
@@ -30,7 +32,8 @@ struct Bound {
 pub(super) fn check_assignments(source: &str) -> Result<(), String> {
     let mut bounds: HashMap<&str, Bound> = HashMap::new();
     for tag in source.split("{%").skip(1) {
-        let tokens = tokens_of(tag);
+        let (mut tokens, _) = tokens_of(tag, STATEMENT_END);
+        tokens.retain(|token| unquoted(token).is_none());
         let (names, value) = split_assignment(&tokens);
         let bound = bound_of(value, &bounds);
         if bound.items > MAX_ITEMS || bound.depth > MAX_DEPTH {
@@ -48,41 +51,6 @@ pub(super) fn check_assignments(source: &str) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-/// The words and signs of a tag up to its end, without quoted text.
-fn tokens_of(tag: &str) -> Vec<&str> {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let mut tokens = Vec::new();
-    let mut rest = tag;
-    while let Some(first) = rest.chars().next()
-        && !rest.starts_with("%}")
-    {
-        let length = match first {
-            '"' | '\'' => quoted_length(rest, first),
-            _ if is_word(first) => rest.find(|c| !is_word(c)).unwrap_or(rest.len()),
-            _ => first.len_utf8(),
-        };
-        if !first.is_whitespace() && !matches!(first, '"' | '\'') {
-            tokens.push(&rest[..length]);
-        }
-        rest = &rest[length..];
-    }
-    tokens
-}
-
-/// With both quotes, or all that is left if there is no second.
-fn quoted_length(text: &str, quote: char) -> usize {
-    let mut characters = text.char_indices().skip(1);
-    while let Some((at, character)) = characters.next() {
-        if character == quote {
-            return at + 1;
-        }
-        if character == '\\' {
-            characters.next();
-        }
-    }
-    text.len()
 }
 
 /// The names that a `set`, a `with` or a `for` binds, and the tokens of what it binds them to.

@@ -1,12 +1,18 @@
 //! JSON in which each string is a template. One that is a single expression gives its value, and not its text.
 
-use minijinja::{ErrorKind, Value as Evaluated};
+use std::sync::Arc;
+
+use minijinja::{Environment, Error, ErrorKind, Value as Evaluated};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::names::Names;
-use super::{Locals, MAIN, Template, size};
+use super::{Locals, MAIN, Purpose, Rendering, Template, size};
+use crate::base::error::BoxError;
+use crate::base::json::{MAX_LEVELS, is_within};
 use crate::base::stop::Stop;
 use crate::team::context::Context;
+use crate::team::tool::ToolOutput;
 
 #[derive(Clone)]
 pub(crate) enum ValueTemplate {
@@ -42,54 +48,147 @@ impl ValueTemplate {
         }
     }
 
-    /// It calls no skill. `setting` names it in an error.
-    pub(crate) fn render(
+    /// As it was declared.
+    pub(crate) fn source(&self) -> Value {
+        match self {
+            Self::Plain(value) => value.clone(),
+            Self::Text(template) => template.source().into(),
+            Self::List(items) => items.iter().map(Self::source).collect(),
+            Self::Map(keys) => keys
+                .iter()
+                .map(|(key, value)| (key.clone(), value.source()))
+                .collect(),
+        }
+    }
+
+    /// For one that calls no skill. `setting` names it in an error.
+    pub(crate) fn value(
         &self,
         context: &Context,
         setting: &str,
         locals: Locals<'_>,
     ) -> Result<Value, Stop> {
-        let inner = |template: &Self| template.render(context, setting, locals);
+        let names = Evaluated::from_object(names_of(context, &[], locals));
+        self.value_with(&names, context, setting)
+    }
+
+    /// `results` answer its first skill calls, in order.
+    pub(crate) fn render(
+        &self,
+        context: &Context,
+        setting: &str,
+        results: &[ToolOutput],
+    ) -> Result<Rendering<Value>, Stop> {
+        names_of(context, results, Locals::default())
+            .rendering(|names| self.value_with(names, context, setting))
+    }
+
+    fn value_with(
+        &self,
+        names: &Evaluated,
+        context: &Context,
+        setting: &str,
+    ) -> Result<Value, Stop> {
         match self {
             Self::Plain(value) => Ok(value.clone()),
-            Self::Text(template) => value_of(template, context, setting, locals),
-            Self::List(items) => items.iter().map(inner).collect(),
+            Self::Text(template) => template.run(context, setting, |environment| {
+                value_of(template, environment, names)
+            }),
+            Self::List(items) => items
+                .iter()
+                .map(|item| item.value_with(names, context, setting))
+                .collect(),
             Self::Map(keys) => keys
                 .iter()
-                .map(|(key, value)| Ok((key.clone(), inner(value)?)))
+                .map(|(key, value)| {
+                    Ok((
+                        key.clone(),
+                        value.value_with(names, context, &format!("{setting}.{key}"))?,
+                    ))
+                })
                 .collect(),
         }
     }
 }
 
+fn names_of(context: &Context, results: &[ToolOutput], locals: Locals<'_>) -> Names {
+    let purpose = Purpose::Value;
+    Names::new(context, results, Locals { purpose, ..locals })
+}
+
 fn value_of(
     template: &Template,
-    context: &Context,
-    setting: &str,
-    locals: Locals<'_>,
-) -> Result<Value, Stop> {
-    let names = Evaluated::from_object(Names::new(context, &[], locals));
-    let inside = template
-        .source()
-        .trim()
+    environment: &Environment<'_>,
+    names: &Evaluated,
+) -> Result<Value, Error> {
+    let source = template.source().trim();
+    let inside = source
         .strip_prefix("{{")
         .and_then(|rest| rest.strip_suffix("}}"));
+    // `{{- a -}}` only trims what is around it.
+    let inside = inside.map(|inside| {
+        inside
+            .strip_prefix('-')
+            .unwrap_or(inside)
+            .trim_end_matches('-')
+    });
 
-    template.run(context, setting, |environment| {
-        // What lies between the ends of `{{ a }} and {{ b }}` is no expression.
-        let expression = inside.and_then(|inside| environment.compile_expression(inside).ok());
-        let Some(expression) = expression else {
-            return environment
-                .get_template(MAIN)?
-                .render(names)
-                .map(Value::from);
-        };
-        let value = expression.eval(names)?;
-        if value.is_undefined() {
-            return Err(ErrorKind::UndefinedError.into());
+    // What lies between the ends of `{{ a }} and {{ b }}` is no expression.
+    let Some((inside, expression)) =
+        inside.and_then(|inside| Some((inside, environment.compile_expression(inside).ok()?)))
+    else {
+        return environment
+            .get_template(MAIN)?
+            .render(names.clone())
+            .map(Value::from);
+    };
+    let value = expression.eval(names.clone())?;
+    if value.is_undefined() {
+        return Err(Error::new(
+            ErrorKind::UndefinedError,
+            format!("`{}` is undefined", inside.trim()),
+        ));
+    }
+    size::check_printable(&value)?;
+    storable(value).map_err(|fault| Error::new(ErrorKind::BadSerialization, fault.to_string()))
+}
+
+fn storable(value: impl Serialize) -> Result<Value, BoxError> {
+    let json = serde_json::to_value(value)?;
+    if !is_within(&json, MAX_LEVELS) {
+        return Err(format!("the value is nested over {MAX_LEVELS} levels deep").into());
+    }
+    Ok(json)
+}
+
+type Closure = Arc<dyn Fn(&Context) -> Result<Value, BoxError> + Send + Sync>;
+
+/// JSON that templates or a closure work out from the run so far.
+#[derive(Clone)]
+pub(crate) enum ComputedValue {
+    Template(ValueTemplate),
+    Closure(Closure),
+}
+
+impl ComputedValue {
+    pub(crate) fn of_closure<T: Serialize>(
+        work: impl Fn(&Context) -> Result<T, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        Self::Closure(Arc::new(move |context| storable(work(context)?)))
+    }
+
+    pub(crate) fn templates(&self) -> Vec<&Template> {
+        match self {
+            Self::Template(template) => template.templates(),
+            Self::Closure(_) => Vec::new(),
         }
-        size::check_printable(&value)?;
-        serde_json::to_value(value)
-            .map_err(|error| minijinja::Error::new(ErrorKind::BadSerialization, error.to_string()))
-    })
+    }
+
+    /// As it was declared. A closure can only be seen to be there.
+    pub(crate) fn source(&self) -> Value {
+        match self {
+            Self::Template(template) => template.source(),
+            Self::Closure(_) => "closure".into(),
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use serde_json::Value;
 
-use super::{Tool, ToolOutput, ToolSpec};
+use super::{Binding, Tool, ToolOutput, ToolSpec};
 use crate::base::approval::PendingKind;
 use crate::base::error::{BoxError, SetupError};
 use crate::base::money::Usd;
@@ -15,15 +15,29 @@ use crate::base::schema::Schema;
 use crate::team::approval::Approval;
 use crate::team::context::Context;
 use crate::team::state::Assignments;
-use crate::team::template::STATE;
-use crate::team::template::Template;
+use crate::team::template::{STATE, Template, ValueTemplate};
+
+pub(crate) const DEFAULT_RESULT_BYTES: usize = 128 * 1024;
+
+/// Who calls a tool, and so what its failure does.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum CalledBy {
+    /// A model or a template, which is told of the failure.
+    Agent,
+    /// The node of a remote agent. The run fails, and a resume calls again.
+    Remote,
+    /// The run fails. A resume calls again if that is safe, or a person says so.
+    Action,
+}
 
 /// A tool with the settings that it is called with. Any [`Tool`] converts into one, and clones share the tool.
 #[derive(Clone)]
 pub struct ToolConfig {
     pub(crate) tool: Arc<dyn DynTool>,
+    /// This and the schema are without the arguments that are bound.
     pub(crate) spec: ToolSpec,
     pub(crate) schema: Schema,
+    pub(crate) binding: Option<Arc<Binding>>,
     pub(crate) timeout: Duration,
     pub(crate) max_result_bytes: usize,
     pub(crate) is_repeatable: bool,
@@ -31,8 +45,7 @@ pub struct ToolConfig {
     pub(crate) hosted_uses: Option<u32>,
     pub(crate) is_skill: bool,
     pub(crate) definition: Option<Arc<str>>,
-    /// Its failure fails the run, so a resume calls it again.
-    pub(crate) is_remote: bool,
+    pub(crate) called_by: CalledBy,
     pub(crate) approval: Option<Approval>,
     /// The run pauses for its result, with an item of this kind.
     pub(crate) awaits: Option<PendingKind>,
@@ -50,12 +63,13 @@ impl ToolConfig {
             schema: Schema::new(spec.parameters().clone()),
             spec,
             timeout: Duration::from_secs(300),
-            max_result_bytes: 128 * 1024,
+            max_result_bytes: DEFAULT_RESULT_BYTES,
             is_repeatable: false,
             hosted_uses: None,
             is_skill: false,
             definition: None,
-            is_remote: false,
+            called_by: CalledBy::Agent,
+            binding: None,
             approval: None,
             awaits: None,
             cost: None,
@@ -64,10 +78,30 @@ impl ToolConfig {
         }
     }
 
-    /// The most uses of a provider's own tool in its place. One that needs approval, sets state or has a cost always runs itself.
+    /// The most uses of a provider's own tool in its place. One whose calls we must see always runs itself.
     pub(crate) fn hostable(&self) -> Option<u32> {
-        self.hosted_uses
-            .filter(|_| self.approval.is_none() && self.sets.is_empty() && self.cost.is_none())
+        let must_run_here = self.approval.is_some()
+            || !self.sets.is_empty()
+            || self.cost.is_some()
+            || self.binding.is_some();
+        if must_run_here {
+            None
+        } else {
+            self.hosted_uses
+        }
+    }
+
+    /// Whether it is the same tool, whatever its settings.
+    pub(crate) fn is_copy_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.tool, &other.tool)
+    }
+
+    /// What its caller must change for these arguments to fit. Those that are bound do not count.
+    pub(crate) fn check(&self, arguments: &Value) -> Result<(), String> {
+        match &self.binding {
+            Some(binding) => self.schema.check(&binding.open_part(arguments)),
+            None => self.schema.check(arguments),
+        }
     }
 
     /// What a run may wait for when it is called, in words.
@@ -86,7 +120,8 @@ impl ToolConfig {
         Self { timeout, ..self }
     }
 
-    /// Where a result is cut, with a mark: at 128 KiB by default.
+    /// Where a result is cut, with a mark: at 128 KiB by default. For an [`Action`](crate::Action) a longer one is a failure,
+    /// and the default is 4 MB.
     pub fn max_result_bytes(self, max_result_bytes: usize) -> Self {
         Self {
             max_result_bytes,
@@ -127,6 +162,35 @@ impl ToolConfig {
         self
     }
 
+    /// Takes this argument from the run, as in `bind("customer", "{{ owner }}")`. The model is not shown it, and neither
+    /// the model nor a person who approves the call can set it. It is journaled, so it must not be a key.
+    ///
+    /// Each string in `value` is a template, as for [`Self::set`]. One that reads the state makes the tool
+    /// [`ordered`](Self::ordered).
+    pub fn bind(mut self, name: &str, value: impl Into<Value>) -> Self {
+        let mut binding = match self.binding {
+            Some(binding) => Arc::unwrap_or_clone(binding),
+            None => Binding {
+                values: Vec::new(),
+                whole: self.schema,
+            },
+        };
+        binding.values.retain(|(bound, _)| bound != name);
+        binding
+            .values
+            .push((name.into(), ValueTemplate::new(value.into())));
+        self.is_ordered |= binding.templates().any(|template| template.reads(STATE));
+
+        self.spec = ToolSpec::new(
+            self.spec.name(),
+            self.spec.description(),
+            binding.open_schema(),
+        );
+        self.schema = Schema::new(self.spec.parameters().clone());
+        self.binding = Some(Arc::new(binding));
+        self
+    }
+
     /// Each call pauses the run until a person has decided. It needs a store.
     pub fn approval(mut self) -> Self {
         self.approval = Some(Approval::Always);
@@ -157,6 +221,15 @@ impl ToolConfig {
             ..self
         }
     }
+}
+
+/// Whether the tool declares this argument, bound or not.
+pub fn has_argument(tool: &ToolConfig, name: &str) -> bool {
+    let schema = tool
+        .binding
+        .as_ref()
+        .map_or(&tool.schema, |binding| &binding.whole);
+    schema.json["properties"].get(name).is_some()
 }
 
 /// Binds approvals of a tool to this digest of what it does.

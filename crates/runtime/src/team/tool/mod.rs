@@ -1,5 +1,6 @@
 //! Tools: the trait behind one, what it gives back, and the short way to make one from a function.
 
+mod binding;
 mod config;
 mod elsewhere;
 
@@ -12,7 +13,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::config::{ToolConfig, defined_as};
+pub(crate) use self::binding::Binding;
+pub(crate) use self::config::{CalledBy, DEFAULT_RESULT_BYTES};
+pub use self::config::{ToolConfig, defined_as, has_argument};
 pub use self::elsewhere::{ask_user, caller_tool};
 use crate::base::Name;
 use crate::base::content::{Media, Part, file_name};

@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use schemars::JsonSchema;
 use serde_json::Value;
 
+use super::action::Action;
 use super::composite::{Composite, Kind};
 use super::edge::Edge;
 use crate::base::Name;
@@ -137,6 +138,20 @@ impl Settings {
     /// The tools that it is offered. A composite only holds tools for its children.
     pub(crate) fn own_tools(&self) -> &[ToolConfig] {
         if self.is_agent() { &self.tools } else { &[] }
+    }
+
+    pub(crate) fn action(&self) -> Option<&Action> {
+        match &self.kind {
+            Kind::Action(action) => Some(action),
+            _ => None,
+        }
+    }
+
+    /// The tools that it is offered, or that of its action.
+    pub(crate) fn called_tools(&self) -> &[ToolConfig] {
+        self.action().map_or(self.own_tools(), |action| {
+            std::slice::from_ref(&action.tool)
+        })
     }
 }
 
@@ -360,7 +375,7 @@ impl Agent {
         self
     }
 
-    /// Makes it a composite, which runs other agents in a pattern. It calls its model only to choose among handoffs.
+    /// Makes it a composite, which runs other agents in a pattern, or an [`Action`]. It calls its model only to choose among handoffs.
     pub fn runs(self, composite: impl Into<Composite>) -> Self {
         Self {
             composite: Some(Box::new(composite.into())),

@@ -5,53 +5,43 @@ use std::collections::HashSet;
 use handoff_graph::{EdgeKind, NodeId, Place, Problem, place, suggest};
 
 use super::check_templates::Sets;
-use super::{Graph, GraphEdge, Instructions, Kind, Node, Router, WhenUnsure, members, offered};
+use super::map::MAX_ITEMS;
+use super::{
+    Graph, GraphEdge, Instructions, Kind, MapRules, Node, Router, WhenUnsure, members, offered,
+};
 use crate::base::Name;
 use crate::team::guardrail::{Check, Guardrails, Side};
 use crate::team::state::StateRules;
+use crate::team::template::{ComputedValue, IN_A_MAP, ValueTemplate};
 use crate::team::tool::ToolConfig;
+use crate::team::vars::Vars;
 
 pub(super) struct Checker<'a> {
     pub graph: &'a Graph,
     pub labels: &'a HashSet<Name>,
     pub skills: &'a [ToolConfig],
     pub state: &'a StateRules,
+    pub vars: &'a Vars,
+    pub inside_maps: HashSet<NodeId>,
+    /// Some template that has been checked reads the time.
+    pub reads_now: bool,
     pub problems: &'a mut Vec<Problem>,
 }
 
-pub(super) fn check(
-    graph: &Graph,
-    labels: &HashSet<Name>,
-    skills: &[ToolConfig],
-    state: &StateRules,
-    guardrails: &Guardrails,
-    problems: &mut Vec<Problem>,
-) {
-    let mut checker = Checker {
-        graph,
-        labels,
-        skills,
-        state,
-        problems,
-    };
-    checker.guardrails(guardrails);
-    for skill in skills {
-        let name = skill.spec.name();
-        checker.assignments(
-            &skill.sets,
-            name,
-            Sets::AfterTool,
-            &place(["skills", name, "set"]),
-        );
-    }
-    for (id, node) in graph.nodes() {
-        checker.shared(id, node);
-        checker.routing(id, node);
-        match &node.data.kind {
-            Kind::Agent => checker.agent(id, node),
-            _ => checker.composite(id, node),
+/// The nodes that can get control for an item of a map.
+pub(super) fn inside_maps(graph: &Graph) -> HashSet<NodeId> {
+    let maps = graph
+        .nodes()
+        .filter(|(_, node)| matches!(node.data.kind, Kind::Map(_)));
+    let children = maps.flat_map(|(id, _)| members(graph, id));
+    let mut pending: Vec<NodeId> = children.map(|(edge, _)| edge.to).collect();
+    let mut inside = HashSet::new();
+    while let Some(id) = pending.pop() {
+        if inside.insert(id) {
+            pending.extend(graph.edges_from(id).map(|(_, edge)| edge.to));
         }
     }
+    inside
 }
 
 /// Where an edge is declared.
@@ -64,7 +54,22 @@ fn edge_place(source: &Node, edge: &GraphEdge) -> Place {
 }
 
 impl Checker<'_> {
-    fn refuse(&mut self, node: &Node, key: &str, fault: &str, help: &str) {
+    pub(super) fn check_all(&mut self, guardrails: &Guardrails) {
+        self.guardrails(guardrails);
+        for skill in self.skills {
+            self.skill(skill);
+        }
+        for (id, node) in self.graph.nodes() {
+            self.shared(id, node);
+            self.routing(id, node);
+            match &node.data.kind {
+                Kind::Agent => self.agent(id, node),
+                _ => self.composite(id, node),
+            }
+        }
+    }
+
+    pub(super) fn refuse(&mut self, node: &Node, key: &str, fault: &str, help: &str) {
         self.problems.push(
             Place::agent(&node.name)
                 .at(key)
@@ -156,13 +161,18 @@ impl Checker<'_> {
 
     fn agent(&mut self, id: NodeId, node: &Node) {
         let settings = &node.data;
-        if let Some(Instructions::Template(template)) = &settings.instructions {
-            self.template(
-                template,
-                &node.name,
-                "instructions_template",
-                Place::agent(&node.name).at("instructions_template"),
-            );
+        let here = Place::agent(&node.name);
+        match &settings.instructions {
+            Some(Instructions::Template(template)) => {
+                self.template(
+                    template,
+                    &node.name,
+                    "instructions_template",
+                    here.at("instructions_template"),
+                );
+            }
+            Some(Instructions::Plain(text)) => self.plain_instructions(text, node),
+            Some(Instructions::Closure(_)) | None => {}
         }
         if let Some(fault) = settings
             .output_schema
@@ -177,36 +187,11 @@ impl Checker<'_> {
             );
         }
         for tool in &settings.tools {
-            self.approval(tool.approval.as_ref(), node, || {
-                Place::agent(&node.name).at(if tool.is_skill { "skills" } else { "tools" })
-            });
-            let name = tool.spec.name();
-            if !tool.sets.is_empty() && self.skills.iter().all(|skill| !skill.spec.is(&tool.spec)) {
-                self.assignments(
-                    &tool.sets,
-                    name,
-                    Sets::AfterTool,
-                    &Place::agent(&node.name).at("tools"),
-                );
-            }
-            if tool.awaits.is_some() && tool.cost.is_some() {
-                let fault = format!(
-                    "has a tool, `{name}`, with a `cost`, though its result comes from outside the run"
-                );
-                self.refuse(node, "tools", &fault, "remove the `cost`");
-            }
-            if let Some(fault) = tool.schema.fault_as_arguments() {
-                let fault = format!(
-                    "has a tool, `{}`, whose arguments have no usable schema: {fault}",
-                    tool.spec.name()
-                );
-                self.refuse(
-                    node,
-                    "tools",
-                    &fault,
-                    "take the arguments as a struct with named fields",
-                );
-            }
+            self.tool(
+                tool,
+                node,
+                &here.at(if tool.is_skill { "skills" } else { "tools" }),
+            );
         }
         if settings.require_tool_call
             && settings.tools.is_empty()
@@ -320,7 +305,7 @@ impl Checker<'_> {
             self.refuse(
                 node,
                 key,
-                &format!("is a composite or a remote agent, and writes nothing itself, so `{key}` would do nothing"),
+                &format!("is a composite, an action or a remote agent, and writes nothing itself, so `{key}` would do nothing"),
                 "set it on a child",
             );
         }
@@ -385,7 +370,45 @@ impl Checker<'_> {
                     );
                 }
             }
+            Kind::Map(map) => self.map(id, node, map),
+            Kind::Action(action) => self.action(node, action),
             Kind::Agent | Kind::Sequence(_) | Kind::Remote(_) => {}
+        }
+    }
+
+    fn map(&mut self, id: NodeId, node: &Node, map: &MapRules) {
+        let here = Place::agent(&node.name);
+        if map.fan.concurrency == Some(0) {
+            self.refuse(
+                node,
+                "concurrency",
+                "has a concurrency of 0",
+                "give 1 or more",
+            );
+        }
+        if !(1..=MAX_ITEMS).contains(&map.max_items) {
+            let fault = format!("has a `max_items` of {}", map.max_items);
+            self.refuse(node, "max_items", &fault, &format!("give 1 to {MAX_ITEMS}"));
+        }
+
+        let can_be_list = match &map.over {
+            ComputedValue::Template(ValueTemplate::Text(template)) => !template.is_constant(),
+            ComputedValue::Template(ValueTemplate::Plain(_) | ValueTemplate::Map(_)) => false,
+            ComputedValue::Template(ValueTemplate::List(_)) | ComputedValue::Closure(_) => true,
+        };
+        if !can_be_list {
+            self.refuse(
+                node,
+                "over",
+                "has an `over` that is no list",
+                "give a list, or an expression between `{{` and `}}`",
+            );
+        }
+        for template in map.over.templates() {
+            self.template(template, &node.name, "over", here.at("over"));
+        }
+        for input in members(self.graph, id).filter_map(|(_, member)| member.input.as_ref()) {
+            self.template_with(input, &node.name, "input", &IN_A_MAP, here.at("input"));
         }
     }
 

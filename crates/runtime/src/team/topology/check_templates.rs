@@ -6,7 +6,10 @@ use super::Node;
 use super::check::Checker;
 use crate::team::approval::Approval;
 use crate::team::state::Assignments;
-use crate::team::template::{ARGUMENTS, BUILT_IN, Computed, RESULT, Reference, STATE, Template};
+use crate::team::template::{
+    ARGUMENTS, BUILT_IN, Computed, IN_A_MAP, NOW, RESULT, Reference, STATE, Template, UNLESS_TAKEN,
+    ValueTemplate,
+};
 
 /// When some names of the state are set.
 #[derive(Clone, Copy)]
@@ -77,24 +80,95 @@ impl Checker<'_> {
                 Sets::AfterAnswer => &[],
                 Sets::AfterTool => &[ARGUMENTS, RESULT],
             };
-            for template in value.templates() {
-                if template.reads("skill") {
-                    let message = format!(
-                        "the `set` of `{owner}` calls a skill, which only other templates can"
-                    );
-                    self.problems
-                        .push(here.error(message, "give that skill a `set` of its own"));
-                }
-                if lacks_braces(template) {
-                    let message = format!(
-                        "the `set` of `{owner}` has no `{{{{ }}}}`, so `{name}` becomes that very text"
-                    );
-                    let help = "put the expression between `{{` and `}}`";
-                    self.problems
-                        .push(here.problem(Severity::Warning, message, help));
-                }
-                self.template_with(template, owner, "set", locals, here.clone());
+            self.value_without_skills(value, owner, "set", locals, &here);
+        }
+    }
+
+    pub(super) fn value_without_skills(
+        &mut self,
+        value: &ValueTemplate,
+        owner: &str,
+        setting: &str,
+        locals: &[&str],
+        here: &Place,
+    ) {
+        if value
+            .templates()
+            .iter()
+            .any(|template| template.reads("skill"))
+        {
+            let message = format!(
+                "the `{setting}` of `{owner}` calls a skill, which only other templates can"
+            );
+            self.problems
+                .push(here.error(message, "give that skill a `set` of its own"));
+        }
+        self.value(value, owner, setting, locals, here);
+    }
+
+    pub(super) fn value(
+        &mut self,
+        value: &ValueTemplate,
+        owner: &str,
+        setting: &str,
+        locals: &[&str],
+        here: &Place,
+    ) {
+        for template in value.templates() {
+            if lacks_braces(template) {
+                let message = format!(
+                    "the `{setting}` of `{owner}` has no `{{{{ }}}}`, so it becomes that very text"
+                );
+                let help = "put the expression between `{{` and `}}`";
+                self.problems
+                    .push(here.problem(Severity::Warning, message, help));
             }
+            self.template_with(template, owner, setting, locals, here.clone());
+        }
+    }
+
+    /// Warns of one that was most likely meant as a template.
+    pub(super) fn plain_instructions(&mut self, text: &str, node: &Node) {
+        let tags = text.match_indices("{{").chain(text.match_indices("{%"));
+        let mut words = tags.filter_map(|(at, _)| {
+            let tag = text[at + 2..].trim_start_matches(['-', ' ']);
+            let expression = tag.trim_start_matches("if ").trim_start_matches("not ");
+            expression
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .next()
+        });
+        let is_known = |word: &&str| {
+            BUILT_IN.contains(word)
+                || UNLESS_TAKEN.contains(word)
+                || IN_A_MAP.contains(word)
+                || self.is_output(word)
+        };
+        if let Some(word) = words.find(is_known) {
+            let message = format!(
+                "the `instructions` of `{}` name `{word}` as a template would, and the model gets that very text",
+                node.name
+            );
+            let help =
+                "to have it filled in, use `instructions_template` or `instructions_template_file`";
+            self.problems
+                .push(Place::agent(&node.name).at("instructions").problem(
+                    Severity::Warning,
+                    message,
+                    help,
+                ));
+        }
+    }
+
+    /// Whether an agent, a step or an artefact has this name.
+    fn is_output(&self, name: &str) -> bool {
+        self.graph.find(name).is_some() || self.labels.contains(name)
+    }
+
+    /// `owner` is a node or a tool. A tool may be called from anywhere.
+    fn may_have_item(&self, owner: &str) -> bool {
+        match self.graph.find(owner) {
+            Some(id) => self.inside_maps.contains(&id),
+            None => !self.inside_maps.is_empty(),
         }
     }
 
@@ -121,7 +195,7 @@ impl Checker<'_> {
     }
 
     /// `locals` are the names that this setting's templates see and others do not.
-    fn template_with(
+    pub(super) fn template_with(
         &mut self,
         template: &Template,
         owner: &str,
@@ -149,59 +223,90 @@ impl Checker<'_> {
             self.problems
                 .push(here.error(message, suggest(name, skills.clone())));
         }
-        let (graph, labels) = (self.graph, self.labels);
-        let outputs = graph.names().chain(labels.iter().map(|label| &**label));
         for reference in references {
-            let name = reference.name();
-            let (fault, help) = match reference {
-                Reference::Bare(..) if BUILT_IN.contains(&name) || locals.contains(&name) => {
-                    continue;
-                }
-                Reference::Bare(_, field)
-                    if name == STATE && graph.find(name).is_none() && !labels.contains(name) =>
-                {
-                    // A tool in Rust may set a name that is not declared.
-                    if let Some(field) = field.as_ref().filter(|field| !self.state.declares(field))
-                    {
-                        let message =
-                            format!("{lead} reads the state `{field}`, which is not declared");
-                        self.problems.push(here.problem(
-                            Severity::Warning,
-                            message,
-                            self.help_for_state(field),
-                        ));
-                    }
-                    continue;
-                }
-                _ if graph.find(name).is_none() && !labels.contains(name) => {
-                    let dashed = outputs.clone().find(|known| {
-                        known.contains('-') && known.split('-').any(|word| word == name)
-                    });
-                    let help = dashed.map(|known| {
-                        format!("for a name with a dash, write `outputs[\"{known}\"]`")
-                    });
-                    (
-                        format!("names `{name}`, which is no agent or step"),
-                        help.unwrap_or_else(|| {
-                            suggest(name, outputs.clone().chain(BUILT_IN).chain([STATE]))
-                        }),
-                    )
-                }
-                Reference::Bare(_, Some(field)) if field != "output" => (
-                    format!("reads `{name}.{field}`"),
-                    format!("write `{name}.output`"),
-                ),
-                _ => continue,
-            };
-            self.problems
-                .push(here.error(format!("{lead} {fault}"), help));
+            self.reads_now |= reference.name() == NOW && !self.is_output(NOW);
+            if let Some((severity, fault, help)) = self.fault_of(reference, owner, locals) {
+                self.problems
+                    .push(here.problem(severity, format!("{lead} {fault}"), help));
+            }
         }
+    }
+
+    fn fault_of(
+        &self,
+        reference: &Reference,
+        owner: &str,
+        locals: &[&str],
+    ) -> Option<(Severity, String, String)> {
+        let name = reference.name();
+        let Reference::Bare(_, field) = reference else {
+            return (!self.is_output(name)).then(|| self.unknown(name));
+        };
+        match (name, field.as_deref()) {
+            // A team that declares none takes any.
+            ("vars", Some(var)) if !self.vars.is_empty() && !self.vars.contains_key(var) => {
+                let meant = nearest(var, self.vars.keys().map(String::as_str));
+                let help = meant.map_or_else(
+                    || "add it under `vars`".into(),
+                    |meant| format!("did you mean `{meant}`?"),
+                );
+                Some((
+                    Severity::Warning,
+                    format!("reads the variable `{var}`, which is not declared"),
+                    help,
+                ))
+            }
+            _ if BUILT_IN.contains(&name)
+                || (locals.contains(&name) && !IN_A_MAP.contains(&name)) =>
+            {
+                None
+            }
+            (_, None | Some("output" | "outputs")) if self.is_output(name) => None,
+            (_, Some(field)) if self.is_output(name) => Some((
+                Severity::Error,
+                format!("reads `{name}.{field}`"),
+                format!("write `{name}.output`"),
+            )),
+            // A tool in Rust may set a name that is not declared.
+            (STATE, Some(field)) if !self.state.declares(field) => Some((
+                Severity::Warning,
+                format!("reads the state `{field}`, which is not declared"),
+                self.help_for_state(field),
+            )),
+            _ if UNLESS_TAKEN.contains(&name) || locals.contains(&name) => None,
+            _ if IN_A_MAP.contains(&name) && self.may_have_item(owner) => None,
+            _ if IN_A_MAP.contains(&name) => Some((
+                Severity::Error,
+                format!("names `{name}`, and is not inside a map"),
+                "only a map's `input`, and what the map runs, can read it".into(),
+            )),
+            _ => Some(self.unknown(name)),
+        }
+    }
+
+    fn unknown(&self, name: &str) -> (Severity, String, String) {
+        let outputs = self
+            .graph
+            .names()
+            .chain(self.labels.iter().map(|label| &**label));
+        let dashed = outputs
+            .clone()
+            .find(|known| known.contains('-') && known.split('-').any(|word| word == name));
+        let help = match dashed {
+            Some(known) => format!("for a name with a dash, write `outputs[\"{known}\"]`"),
+            None => suggest(name, outputs.chain(BUILT_IN).chain(UNLESS_TAKEN)),
+        };
+        (
+            Severity::Error,
+            format!("names `{name}`, which is no agent or step"),
+            help,
+        )
     }
 }
 
 /// Whether it is plain text that was most likely meant as an expression.
 fn lacks_braces(template: &Template) -> bool {
     let first_word = template.source().trim().split(['.', '[', ' ']).next();
-    template.is_constant()
-        && first_word.is_some_and(|word| [STATE, ARGUMENTS, RESULT, "output"].contains(&word))
+    let names = [STATE, ARGUMENTS, RESULT, "output", "owner", "vars", "item"];
+    template.is_constant() && first_word.is_some_and(|word| names.contains(&word))
 }

@@ -1,15 +1,16 @@
-//! Sequences, parallels and loops: the three kinds of composite that execute. Every other pattern is made of them.
+//! The kinds of node that execute, and the builders of sequences, parallels and loops. Other patterns are made of those.
 
-use std::fmt;
 use std::sync::Arc;
 
+use super::action::Action;
 use super::agent::Agent;
+use super::map::{Map, MapRules};
 use super::patterns::{ChatChain, Experts, Orchestrator, Phase};
 use crate::base::Name;
 use crate::conversation::transcript::Entry;
 use crate::team::context::Context;
 use crate::team::template::{Computed, Template};
-use crate::team::tool::ToolConfig;
+use crate::team::tool::{CalledBy, ToolConfig};
 
 pub(crate) const DEFAULT_PASSES: u32 = 10;
 
@@ -22,6 +23,8 @@ pub(crate) enum Kind {
     Sequence(&'static str),
     Parallel(Fan),
     Loop(LoopRules),
+    Map(Box<MapRules>),
+    Action(Box<Action>),
     /// Another service answers, through this tool.
     Remote(Box<ToolConfig>),
 }
@@ -48,6 +51,8 @@ impl Kind {
         match self {
             Self::Agent => None,
             Self::Remote(_) => Some("remote"),
+            Self::Map(_) => Some("map"),
+            Self::Action(_) => Some("action"),
             Self::Sequence(pattern) => Some(pattern),
             Self::Parallel(fan) => Some(if fan.is_orchestrator {
                 "orchestrator"
@@ -62,8 +67,10 @@ impl Kind {
         matches!(self, Self::Loop(passes) if passes.is_phase)
     }
 
+    /// The most times that each child runs in one visit.
     pub(crate) fn passes(&self) -> u64 {
         match self {
+            Self::Map(map) => map.max_items.into(),
             Self::Loop(passes) => passes.max.into(),
             _ => 1,
         }
@@ -94,6 +101,8 @@ pub(crate) struct Member {
     pub when: Option<Computed<bool>>,
     /// The positions of the siblings that it waits for.
     pub needs: Vec<usize>,
+    /// How it stands in a run of release 93af803, if that missed a step which it reads.
+    pub in_first_release: Option<Box<Member>>,
 }
 
 /// A composite's child: an [`Agent`], which joins the topology, or the name of one that is declared elsewhere.
@@ -138,6 +147,7 @@ pub(crate) enum Pattern {
     Experts(Experts),
     ChatChain(ChatChain),
     Phase(Box<Phase>),
+    Map(Box<Map>),
 }
 
 fn children(children: impl IntoIterator<Item = impl Into<Child>>) -> Vec<Child> {
@@ -155,14 +165,16 @@ impl Sequential {
     }
 }
 
-/// What a [`Parallel`] does when a child fails. Finished work is kept either way.
+/// What a [`Parallel`], a [`Map`] or an [`Orchestrator`] does when a child fails. Finished work is kept either way.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnError {
     /// The other children are cancelled, and the run stops.
     #[default]
     Fail,
-    /// The others carry on, and the failed child's output is null. A limit of the run or of a pool still stops the run.
+    /// The others carry on. The failed child's output is null, and a failed step counts as skipped.
+    ///
+    /// A limit of the run or of a pool still stops the run, and so does the failure of all of several children.
     Continue,
 }
 
@@ -264,8 +276,8 @@ impl From<Loop> for Composite {
 /// `Debug` by name alone, for builders that hold closures.
 macro_rules! debug_by_name {
     ($($builder:ident),+) => {$(
-        impl fmt::Debug for $builder {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Debug for $builder {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.debug_struct(stringify!($builder)).finish_non_exhaustive()
             }
         }
@@ -279,7 +291,7 @@ debug_by_name!(Composite, Parallel, Loop);
 pub fn remote(tool: ToolConfig) -> Composite {
     Composite(Pattern::Plain(
         Kind::Remote(Box::new(ToolConfig {
-            is_remote: true,
+            called_by: CalledBy::Remote,
             ..tool
         })),
         Vec::new(),

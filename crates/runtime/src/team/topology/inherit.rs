@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use handoff_graph::{EdgeKind, NodeId, Place, Problem, Severity};
 
 use super::{Graph, Inherit, Settings, offered};
-use crate::team::tool::ToolConfig;
+use crate::team::tool::{Binding, ToolConfig};
 
 impl Inherit {
     fn word(self) -> &'static str {
@@ -35,8 +35,13 @@ impl Inherit {
             Self::Model => a.model == b.model,
             Self::Tools | Self::Skills => {
                 let [a, b] = [a, b].map(|settings| {
-                    self.tools(settings)
-                        .map(|tool| (tool.spec.name(), &tool.approval))
+                    self.tools(settings).map(|tool| {
+                        (
+                            tool.spec.name(),
+                            &tool.approval,
+                            tool.binding.as_deref().map(Binding::source),
+                        )
+                    })
                 });
                 a.eq(b)
             }

@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use handoff_graph::{EdgeDraft, EdgeKind, NodeDraft, Place, Problem, suggest};
 
 use super::Link;
+use super::action::Action;
 use super::agent::{Agent, Settings};
 use super::composite::{Child, Composite, Kind, LoopRules, Member, OnMax, Pattern, Sees};
 use super::edge::Edge;
-use super::patterns::{ChatChain, Experts, Phase, Step};
+use super::patterns::{ChatChain, Experts, Phase, Step, Work};
 use crate::base::Name;
 use crate::conversation::transcript::Entry;
 use crate::team::template::BUILT_IN;
@@ -24,6 +25,8 @@ type Placed = (Child, Member, (&'static str, Option<usize>));
 
 struct Lowering<'a> {
     taken: HashSet<Name>,
+    /// The nodes that have been made for steps.
+    actions: HashSet<Name>,
     problems: &'a mut Vec<Problem>,
 }
 
@@ -34,6 +37,7 @@ pub(super) fn lower(
 ) -> Vec<NodeDraft<Settings, Link>> {
     let mut lowering = Lowering {
         taken: declared_names(&agents),
+        actions: HashSet::new(),
         problems,
     };
     let mut drafts = Vec::with_capacity(agents.len());
@@ -119,8 +123,13 @@ fn declared_names(agents: &[Agent]) -> HashSet<Name> {
             None | Some(Pattern::Phase(_)) => continue,
             Some(Pattern::Plain(_, children)) => children.iter().collect(),
             Some(Pattern::Orchestrator(graph)) => {
-                graph.steps.iter().map(|step| &step.agent).collect()
+                let agents = graph.steps.iter().filter_map(|step| match &step.work {
+                    Work::Agent(child) => Some(child),
+                    Work::Action(_) => None,
+                });
+                agents.collect()
             }
+            Some(Pattern::Map(map)) => vec![&map.child],
             Some(Pattern::ChatChain(chain)) => chain
                 .0
                 .iter()
@@ -144,6 +153,16 @@ impl Lowering<'_> {
     fn composite(&mut self, name: &Name, pattern: Pattern) -> (Kind, Vec<Placed>) {
         let (kind, children, setting) = match pattern {
             Pattern::Phase(phase) => return phase_loop(*phase),
+            Pattern::Map(map) => {
+                let member = Member {
+                    input: map.input,
+                    ..Member::default()
+                };
+                return (
+                    Kind::Map(Box::new(map.rules)),
+                    vec![(map.child, member, ("agent", None))],
+                );
+            }
             Pattern::Plain(kind, children) => {
                 let placed = children
                     .into_iter()
@@ -167,7 +186,7 @@ impl Lowering<'_> {
                 "phases",
             ),
         };
-        if children.is_empty() && !matches!(kind, Kind::Remote(_)) {
+        if children.is_empty() && !matches!(kind, Kind::Remote(_) | Kind::Action(_)) {
             self.problems.push(
                 Place::agent(name)
                     .at(setting)
@@ -179,7 +198,7 @@ impl Lowering<'_> {
 
     /// `wanted`, or where that is taken, `wanted` under its composite's name.
     fn free_name(&mut self, composite: &str, wanted: &str) -> String {
-        let name = if self.taken.contains(wanted) {
+        let name = if self.taken.contains(wanted) || self.actions.contains(wanted) {
             format!("{composite}.{wanted}")
         } else {
             wanted.into()
@@ -237,7 +256,9 @@ impl Lowering<'_> {
                 "another step"
             } else if BUILT_IN.contains(&&**label) {
                 "a name that every template has"
-            } else if *label != step.agent.name && self.taken.contains(label) {
+            } else if self.taken.contains(label)
+                && !matches!(&step.work, Work::Agent(child) if child.name == *label)
+            {
                 "an agent that it does not run"
             } else {
                 continue;
@@ -267,8 +288,12 @@ impl Lowering<'_> {
                 .iter()
                 .filter_map(|other| by_label.get(other).copied())
                 .collect();
+            let child = match step.work {
+                Work::Agent(child) => child,
+                Work::Action(action) => self.node_of_step(name, &step.name, *action, here(at)),
+            };
             (
-                step.agent,
+                child,
                 Member {
                     label: Some(step.name),
                     needs,
@@ -278,6 +303,28 @@ impl Lowering<'_> {
             )
         });
         placed.collect()
+    }
+
+    /// It has the step's name, or where another has that, the same under its orchestrator's.
+    fn node_of_step(
+        &mut self,
+        orchestrator: &str,
+        step: &Name,
+        action: Action,
+        here: Place,
+    ) -> Child {
+        let is_free = !self.taken.contains(step) && self.actions.insert(step.clone());
+        let name = if is_free {
+            step.to_string()
+        } else {
+            format!("{orchestrator}.{step}")
+        };
+        Agent::new(name, "")
+            .runs(Action {
+                step: Some(here),
+                ..action
+            })
+            .into()
     }
 
     fn phases(&mut self, name: &str, chain: ChatChain) -> Vec<Placed> {

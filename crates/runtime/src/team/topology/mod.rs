@@ -1,12 +1,15 @@
 //! A topology: agents and the edges between them, valid by construction.
 
+mod action;
 mod agent;
 mod check;
+mod check_calls;
 mod check_templates;
 mod composite;
 mod edge;
 mod inherit;
 mod lower;
+mod map;
 mod order;
 mod patterns;
 pub(crate) mod transfer;
@@ -18,15 +21,20 @@ use std::sync::Arc;
 use handoff_graph::{Analysis, EdgeId, EdgeKind, NodeId, Place, Problem, place, suggest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
+pub use action::{Action, MAX_ACTION_BYTES, is_action};
 pub use agent::{Agent, Inherit, OnOverflow, Router, WhenUnsure};
 pub(crate) use agent::{Guard, Instructions, Settings};
 pub use composite::{Child, Composite, Loop, OnError, OnMax, Parallel, Sequential, remote};
 pub(crate) use composite::{Fan, Kind, LoopRules, Member, Sees};
 pub use edge::Edge;
 pub(crate) use edge::Rules;
+pub use map::Map;
+pub(crate) use map::MapRules;
 pub use patterns::{ChatChain, Expert, Experts, Orchestrator, Phase, Step};
 
+use self::check::{Checker, inside_maps};
 use crate::base::Name;
 use crate::base::error::SetupError;
 use crate::conversation::state::Changes;
@@ -34,6 +42,7 @@ use crate::model::ToolSpec;
 use crate::team::guardrail::{Guardrail, Guardrails};
 use crate::team::state::StateRules;
 use crate::team::tool::ToolConfig;
+use crate::team::vars::{Var, Vars};
 
 pub(crate) type Graph = handoff_graph::Graph<Settings, Link>;
 pub(crate) type Node = handoff_graph::Node<Settings>;
@@ -74,7 +83,9 @@ struct Inner {
     labels: HashSet<Name>,
     skills: Vec<ToolConfig>,
     state: StateRules,
+    vars: Vars,
     guardrails: Guardrails,
+    reads_now: bool,
     analysis: Analysis,
     warnings: Vec<Problem>,
 }
@@ -91,6 +102,7 @@ pub struct TopologyBuilder {
     state: StateRules,
     /// Why a first value of the state could not be taken, with its name.
     state_faults: Vec<(String, String)>,
+    vars: Vars,
     guardrails: Guardrails,
 }
 
@@ -170,6 +182,33 @@ impl TopologyBuilder {
         self
     }
 
+    /// Declares a variable, with the value that it has unless a request sets it. With null it has none.
+    pub fn var(self, name: &str, default: impl Into<Value>) -> Self {
+        self.with_var(
+            name,
+            Var {
+                default: default.into(),
+                from_caller: false,
+            },
+        )
+    }
+
+    /// As [`Self::var`], for one that a server's caller may set too, in its request's `metadata`.
+    pub fn var_from_caller(self, name: &str, default: impl Into<Value>) -> Self {
+        self.with_var(
+            name,
+            Var {
+                default: default.into(),
+                from_caller: true,
+            },
+        )
+    }
+
+    fn with_var(mut self, name: &str, var: Var) -> Self {
+        self.vars.insert(name.into(), var);
+        self
+    }
+
     /// Checks each request before any agent has it, whichever is active. Several run in order, until one blocks.
     pub fn input_guardrail(mut self, guardrail: Guardrail) -> Self {
         self.guardrails.input.push(guardrail);
@@ -202,6 +241,7 @@ impl TopologyBuilder {
             skills,
             state,
             state_faults,
+            vars,
             guardrails,
         } = self;
         for (name, fault) in state_faults {
@@ -237,7 +277,18 @@ impl TopologyBuilder {
         let labels = members
             .filter_map(|(_, member)| member.label.clone())
             .collect();
-        check::check(&graph, &labels, &skills, &state, &guardrails, problems);
+        let mut checker = Checker {
+            graph: &graph,
+            labels: &labels,
+            skills: &skills,
+            state: &state,
+            vars: &vars,
+            inside_maps: inside_maps(&graph),
+            reads_now: false,
+            problems,
+        };
+        checker.check_all(&guardrails);
+        let reads_now = checker.reads_now;
         let analysis = graph.analysis();
         problems.extend(graph.cost_note(&analysis));
         let name = name.unwrap_or_else(|| graph.node(graph.entry()).name.clone());
@@ -248,7 +299,9 @@ impl TopologyBuilder {
             labels,
             skills,
             state,
+            vars,
             guardrails,
+            reads_now,
             analysis,
             warnings: Vec::new(),
         })
@@ -352,7 +405,7 @@ impl Topology {
             let mut edges = graph.edges_from(id);
             let needs_approval = edges.any(|(_, edge)| edge.data.rules.approval.is_some());
             let awaited =
-                of_tools(node.data.own_tools()).or(needs_approval.then_some("approval"))?;
+                of_tools(node.data.called_tools()).or(needs_approval.then_some("approval"))?;
             Some((&*node.name, awaited))
         });
         of_agents.or_else(|| Some((self.name(), of_tools(&self.0.skills)?)))
@@ -368,6 +421,15 @@ impl Topology {
 
     pub(crate) fn state(&self) -> &StateRules {
         &self.0.state
+    }
+
+    pub(crate) fn vars(&self) -> &Vars {
+        &self.0.vars
+    }
+
+    /// Whether any template reads the time.
+    pub(crate) fn reads_now(&self) -> bool {
+        self.0.reads_now
     }
 
     pub(crate) fn guardrails(&self) -> &Guardrails {

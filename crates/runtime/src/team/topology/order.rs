@@ -5,15 +5,16 @@ use std::collections::{HashMap, HashSet};
 use handoff_graph::{NodeId, Place, Problem, arrows, cycle_among};
 
 use super::{Graph, Instructions, Kind, Member, members};
-use crate::team::template::{BUILT_IN, Computed, Reference, Template};
+use crate::team::template::{BUILT_IN, Computed, Reference, Release, Template};
+use crate::team::tool::Binding;
 
 pub(super) fn order_steps(graph: &mut Graph, problems: &mut Vec<Problem>) {
     let step_graphs = graph
         .nodes()
         .filter(|(_, node)| matches!(node.data.kind, Kind::Parallel(fan) if fan.is_orchestrator));
     for id in step_graphs.map(|(id, _)| id).collect::<Vec<_>>() {
-        let (needs, name) = (needs(graph, id), &graph.node(id).name);
-        if let Some(cycle) = cycle_among(&needs) {
+        let (waits, name) = (needs(graph, id, Release::This), &graph.node(id).name);
+        if let Some(cycle) = cycle_among(&waits) {
             let labels: Vec<_> = members(graph, id)
                 .filter_map(|(_, member)| member.label.as_ref())
                 .collect();
@@ -26,19 +27,23 @@ pub(super) fn order_steps(graph: &mut Graph, problems: &mut Vec<Problem>) {
                 "take one of these names out of a template, or use a loop",
             ));
         }
-        for (edge, needs) in graph.node(id).edges.clone().into_iter().zip(needs) {
-            graph
-                .edge_data_mut(edge)
-                .member
-                .iter_mut()
-                .for_each(|member| member.needs.clone_from(&needs));
+        let both = waits.into_iter().zip(needs(graph, id, Release::First));
+        for (edge, (needs, earlier_needs)) in graph.node(id).edges.clone().into_iter().zip(both) {
+            let Some(member) = &mut graph.edge_data_mut(edge).member else {
+                continue;
+            };
+            if earlier_needs != needs {
+                member.needs = earlier_needs;
+                member.in_first_release = Some(member.clone());
+            }
+            member.needs = needs;
         }
     }
 }
 
-fn needs(graph: &Graph, id: NodeId) -> Vec<Vec<usize>> {
+fn needs(graph: &Graph, id: NodeId, release: Release) -> Vec<Vec<usize>> {
     let steps: Vec<_> = members(graph, id)
-        .map(|(edge, member)| (member, Inside::of(graph, id, edge.to)))
+        .map(|(edge, member)| (member, Inside::of(graph, id, edge.to, release)))
         .collect();
     let mut producers: HashMap<&str, Vec<usize>> = HashMap::new();
     for (at, (_, inside)) in steps.iter().enumerate() {
@@ -58,7 +63,7 @@ fn needs(graph: &Graph, id: NodeId) -> Vec<Vec<usize>> {
             inside.read.iter().copied().filter(|name| {
                 !inside.produced.contains(name) && Some(*name) != step.label.as_deref()
             });
-        for name in names(own_templates(step)).chain(from_outside) {
+        for name in names(release, own_templates(step)).chain(from_outside) {
             match labels.get(name) {
                 Some(&other) => needed.push(other),
                 None => needed.extend(
@@ -85,7 +90,7 @@ struct Inside<'g> {
 }
 
 impl<'g> Inside<'g> {
-    fn of(graph: &'g Graph, parent: NodeId, start: NodeId) -> Self {
+    fn of(graph: &'g Graph, parent: NodeId, start: NodeId, release: Release) -> Self {
         let (mut inside, mut pending, mut seen) =
             (Self::default(), vec![start], HashSet::from([parent]));
         while let Some(id) = pending.pop() {
@@ -95,26 +100,45 @@ impl<'g> Inside<'g> {
             let node = graph.node(id);
             inside.produced.insert(&node.name);
             inside.read.extend(names(
+                release,
                 node.data.output.iter().filter_map(Computed::template),
             ));
-            inside.read.extend(names(node.data.sets.templates()));
+            inside
+                .read
+                .extend(names(release, node.data.sets.templates()));
             match (&node.data.instructions, &node.data.kind) {
                 (Some(Instructions::Template(template)), _) => {
-                    inside.read.extend(names([template].into_iter()))
+                    inside.read.extend(names(release, [template].into_iter()))
                 }
-                (_, Kind::Loop(passes)) => inside
+                (_, Kind::Loop(passes)) => inside.read.extend(names(
+                    release,
+                    passes.until.iter().filter_map(Computed::template),
+                )),
+                (_, Kind::Map(map)) => inside
                     .read
-                    .extend(names(passes.until.iter().filter_map(Computed::template))),
+                    .extend(names(release, map.over.templates().into_iter())),
+                (_, Kind::Action(action)) => inside
+                    .read
+                    .extend(names(release, action.arguments.templates().into_iter())),
                 _ => {}
             }
+            let bindings = node
+                .data
+                .called_tools()
+                .iter()
+                .filter_map(|tool| tool.binding.as_deref());
+            inside
+                .read
+                .extend(names(release, bindings.flat_map(Binding::templates)));
             for (_, edge) in graph.edges_from(id) {
                 pending.push(edge.to);
                 inside.read.extend(names(
+                    release,
                     edge.data.rules.when.iter().filter_map(Computed::template),
                 ));
                 if let Some(member) = &edge.data.member {
                     inside.produced.extend(member.label.as_deref());
-                    inside.read.extend(names(own_templates(member)));
+                    inside.read.extend(names(release, own_templates(member)));
                 }
             }
         }
@@ -128,11 +152,12 @@ fn own_templates(step: &Member) -> impl Iterator<Item = &Template> {
         .chain(step.when.iter().filter_map(Computed::template))
 }
 
-fn names<'t>(templates: impl Iterator<Item = &'t Template>) -> impl Iterator<Item = &'t str> {
-    let references = templates
-        .filter_map(|template| template.references().ok())
-        .flatten();
-    references
+fn names<'t>(
+    release: Release,
+    templates: impl Iterator<Item = &'t Template>,
+) -> impl Iterator<Item = &'t str> {
+    templates
+        .flat_map(move |template| template.names_in(release))
         .filter(|name| !matches!(name, Reference::Bare(name, _) if BUILT_IN.contains(&&**name)))
         .map(Reference::name)
 }

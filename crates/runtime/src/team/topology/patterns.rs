@@ -1,8 +1,8 @@
 //! Orchestrators, expert chains and chat chains, as a user declares them. `lower` turns them into the executing kinds.
 
-use std::fmt;
 use std::sync::Arc;
 
+use super::action::Action;
 use super::composite::{
     Child, Composite, DEFAULT_PASSES, Fan, Member, OnError, Pattern, debug_by_name,
 };
@@ -37,23 +37,45 @@ impl Orchestrator {
         self.fan.concurrency = Some(steps);
         self
     }
+
+    /// What happens when a step fails. With [`OnError::Continue`], those that wait for it see an empty output.
+    pub fn on_error(mut self, on_error: OnError) -> Self {
+        self.fan.on_error = on_error;
+        self
+    }
 }
 
 /// One step of an [`Orchestrator`].
 #[derive(Clone)]
 pub struct Step {
     pub(super) name: Name,
-    pub(super) agent: Child,
+    pub(super) work: Work,
     pub(super) member: Member,
     pub(super) after: Vec<String>,
+}
+
+/// What a step does.
+#[derive(Clone)]
+pub(super) enum Work {
+    Agent(Child),
+    Action(Box<Action>),
 }
 
 impl Step {
     /// A step that runs `agent` on the request. Templates know its output as `<name>.output`.
     pub fn new(name: &str, agent: impl Into<Child>) -> Self {
+        Self::of(name, Work::Agent(agent.into()))
+    }
+
+    /// A step that calls a tool with no model, once the steps that its arguments name are done.
+    pub fn action(name: &str, action: Action) -> Self {
+        Self::of(name, Work::Action(Box::new(action)))
+    }
+
+    fn of(name: &str, work: Work) -> Self {
         Self {
             name: name.into(),
-            agent: agent.into(),
+            work,
             member: Member::default(),
             after: Vec::new(),
         }

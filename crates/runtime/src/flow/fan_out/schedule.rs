@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::team::topology::{GraphEdge, Member};
+use super::Child;
 
 /// Which children may start.
 pub(super) struct Schedule {
@@ -13,7 +13,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub(super) fn of(children: &[(&GraphEdge, &Member)]) -> Self {
+    pub(super) fn of(children: &[Child<'_>]) -> Self {
         let mut schedule = Self {
             ready: BTreeSet::new(),
             unmet_needs: Vec::new(),
@@ -43,7 +43,7 @@ impl Schedule {
 
 /// These children and all that they wait for, in declared order but for each coming after those that it waits for.
 pub(super) fn after_their_needs(
-    children: &[(&GraphEdge, &Member)],
+    children: &[Child<'_>],
     positions: impl DoubleEndedIterator<Item = usize>,
 ) -> Vec<usize> {
     let mut order = Vec::new();

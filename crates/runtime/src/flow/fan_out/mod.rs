@@ -1,4 +1,9 @@
-//! Panels and orchestrators: children at once, each as soon as those that it waits for are done.
+//! Panels, orchestrators and maps: children at once, each as soon as those that it waits for are done.
+
+mod child;
+mod map;
+mod output;
+mod schedule;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,61 +12,59 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use handoff_graph::NodeId;
-use serde_json::{Map, Value};
 
+use self::child::{Prepared, prepare};
+pub(super) use self::map::run_map;
+use self::schedule::{Schedule, after_their_needs};
 use super::Branch;
 use super::branch::{Finished, Start};
-use super::schedule::{Schedule, after_their_needs};
-use crate::base::content::Part;
 use crate::base::stop::{Stop, StopKind};
+use crate::conversation::Item;
 use crate::conversation::outputs::Output;
 use crate::conversation::state::{Revision, State};
-use crate::conversation::transcript::{Body, Entry};
+use crate::conversation::transcript::Entry;
 use crate::effects::Siblings;
 use crate::team::topology::{Fan, GraphEdge, Member, OnError, members};
 
-/// Runs the children of a parallel, each of which sees what the parallel was `given`.
-pub(super) async fn fan_out(
+/// Runs the children of a panel or an orchestrator, each of which sees what the parallel was `given`.
+pub(super) async fn run_parallel(
     branch: &mut Branch<'_>,
     id: NodeId,
     fan: Fan,
     given: &[Entry],
 ) -> Result<Option<Output>, Stop> {
-    let children: Vec<_> = members(branch.plan.graph(), id).collect();
-    let mut fan_out = FanOut {
-        siblings: Siblings::begin(&mut branch.effects),
-        schedule: Schedule::of(&children),
-        finished: children.iter().map(|_| None).collect(),
-        running: FuturesUnordered::new(),
-        waiting: BTreeMap::new(),
-        fatal: None,
-        has_changed_state: false,
-        branch,
-        id,
-        fan,
-        given,
-        children,
-    };
-
-    fan_out.run_children().await;
-    let outputs = fan_out.join_children()?;
+    let mut children: Vec<_> = members(branch.plan.graph(), id).collect();
+    if branch.effects.facts().is_of_first_release {
+        for (_, member) in &mut children {
+            *member = member.in_first_release.as_deref().unwrap_or(member);
+        }
+    }
+    let outputs = FanOut::new(branch, id, fan, given, children.clone())
+        .run()
+        .await?;
     if fan.is_orchestrator {
-        fan_out.last_step_of(outputs)
+        output::of_orchestrator(branch, id, &children, outputs)
     } else {
-        Ok(Some(fan_out.map_of(outputs)))
+        Ok(Some(output::of_panel(branch, &children, outputs)))
     }
 }
 
-/// One visit to a parallel. Children are known by their position in `children`.
+/// A child, and how it stands in its composite.
+type Child<'p> = (&'p GraphEdge, &'p Member);
+
+/// One visit to a parallel or a map. Children are known by their position in `children`.
 struct FanOut<'a, 'p> {
     branch: &'a mut Branch<'p>,
     id: NodeId,
     fan: Fan,
     given: &'a [Entry],
-    children: Vec<(&'p GraphEdge, &'p Member)>,
+    children: Vec<Child<'p>>,
+    /// In a map, that of each child.
+    items: Vec<Arc<Item>>,
     siblings: Siblings,
     schedule: Schedule,
-    running: FuturesUnordered<BoxFuture<'static, (usize, Finished)>>,
+    /// Each ends with the failure that an earlier drive carried on past, if there is one.
+    running: FuturesUnordered<BoxFuture<'static, (usize, Finished, Option<Stop>)>>,
     finished: Vec<Option<Finished>>,
     /// The children that await a person. Their siblings go on, but for those that need them.
     waiting: BTreeMap<usize, Stop>,
@@ -70,7 +73,41 @@ struct FanOut<'a, 'p> {
     has_changed_state: bool,
 }
 
-impl<'p> FanOut<'_, 'p> {
+impl<'a, 'p> FanOut<'a, 'p> {
+    fn new(
+        branch: &'a mut Branch<'p>,
+        id: NodeId,
+        fan: Fan,
+        given: &'a [Entry],
+        children: Vec<Child<'p>>,
+    ) -> Self {
+        Self {
+            siblings: Siblings::begin(&mut branch.effects),
+            schedule: Schedule::of(&children),
+            finished: children.iter().map(|_| None).collect(),
+            running: FuturesUnordered::new(),
+            waiting: BTreeMap::new(),
+            fatal: None,
+            has_changed_state: false,
+            items: Vec::new(),
+            branch,
+            id,
+            fan,
+            given,
+            children,
+        }
+    }
+
+    /// Each child's output, if it has one.
+    async fn run(mut self) -> Result<Vec<Option<Output>>, Stop> {
+        self.run_children().await;
+        self.join_children()
+    }
+
+    fn is_map(&self) -> bool {
+        !self.items.is_empty()
+    }
+
     async fn run_children(&mut self) {
         let concurrency = self.fan.concurrency.unwrap_or(usize::MAX);
         loop {
@@ -88,7 +125,9 @@ impl<'p> FanOut<'_, 'p> {
             }
 
             match self.running.next().await {
-                Some((position, finished)) => self.note_end(position, finished),
+                Some((position, finished, on_record)) => {
+                    self.note_end(position, finished, on_record)
+                }
                 None => return,
             }
         }
@@ -99,24 +138,34 @@ impl<'p> FanOut<'_, 'p> {
         if self.fatal.is_some() && !self.siblings.was_entered(&self.branch.effects, position) {
             return;
         }
+        let (edge, member) = self.children[position];
         let mut child = self.fork_child(position);
-        let prepared = match self.state_after(self.children[position].1.needs.iter().copied()) {
+        let on_record = self
+            .siblings
+            .add(&self.branch.effects, position, &mut child.effects);
+
+        let prepared = match self.state_after(member.needs.iter().copied()) {
             Ok(state) => {
                 child.begin_with(state);
-                prepare(&mut child, self.children[position].1).await
+                prepare(&mut child, member, self.items.get(position)).await
             }
             Err(stop) => Err(stop),
         };
-        if let Ok(Prepared::Runs) = prepared {
-            return self.spawn(position, child);
-        }
-
-        // The skills of its templates may have cost money, and changed the state.
-        self.keep(position, child.finish(Ok(None)));
+        // Even where it does not run, the skills of its templates may have cost money, and changed the state.
         match prepared {
-            Ok(_) => self.skip(position),
-            Err(stop) if stop.waits() => _ = self.waiting.insert(position, stop),
-            Err(stop) => _ = self.fatal.get_or_insert(stop),
+            Ok(Prepared::Runs) => {
+                let running = child.spawn(Start::At(edge.to));
+                self.running.push(
+                    running
+                        .map(move |finished| (position, finished, on_record))
+                        .boxed(),
+                );
+            }
+            Ok(Prepared::IsSkipped) => {
+                self.keep(position, child.finish(Ok(None)));
+                self.skip(position);
+            }
+            Err(stop) => self.note_end(position, child.finish(Err(stop)), on_record),
         }
     }
 
@@ -131,7 +180,8 @@ impl<'p> FanOut<'_, 'p> {
         positions: impl DoubleEndedIterator<Item = usize>,
     ) -> Result<State, Stop> {
         let mut state = self.branch.conversation.state.clone();
-        if !self.has_changed_state {
+        let mut positions = positions.peekable();
+        if !self.has_changed_state || positions.peek().is_none() {
             return Ok(state);
         }
         let rules = self.branch.plan.topology.state();
@@ -160,20 +210,6 @@ impl<'p> FanOut<'_, 'p> {
         child
     }
 
-    fn spawn(&mut self, position: usize, mut child: Branch<'_>) {
-        let parent = &self.branch.effects;
-        let recorded_failure = self.siblings.add(parent, position, &mut child.effects);
-
-        let (edge, _) = self.children[position];
-        let running = child.spawn(Start::At(edge.to)).map(move |mut finished| {
-            if let Some(failure) = recorded_failure {
-                finished.result = Err(failure);
-            }
-            (position, finished)
-        });
-        self.running.push(running.boxed());
-    }
-
     fn skip(&mut self, position: usize) {
         // What it gave in an earlier pass of a loop no longer stands.
         let conversation = &mut self.branch.conversation;
@@ -185,16 +221,32 @@ impl<'p> FanOut<'_, 'p> {
         self.schedule.done(position);
     }
 
-    fn note_end(&mut self, position: usize, mut finished: Finished) {
+    fn note_end(&mut self, position: usize, mut finished: Finished, on_record: Option<Stop>) {
+        match (on_record, &mut finished.result) {
+            (Some(failure), result) => *result = Err(failure),
+            (None, Err(stop)) if self.is_map() && !stop.waits() && !self.ends_everything(stop) => {
+                stop.locate_in_map(self.branch.agent(), position);
+            }
+            (None, _) => {}
+        }
+
         finished.label(self.children[position].1.label.as_ref());
         match &finished.result {
+            Ok(_) => self.schedule.done(position),
             Err(stop) if stop.waits() => {
                 self.waiting.insert(position, stop.clone());
             }
             Err(stop) if self.fan.on_error == OnError::Fail || self.ends_everything(stop) => {
                 self.fatal.get_or_insert_with(|| stop.clone());
             }
-            Ok(_) | Err(_) => self.schedule.done(position),
+            Err(failure) => {
+                // Steps are about to build on its absence.
+                if !self.schedule.needed_by[position].is_empty() {
+                    self.siblings
+                        .abandon(&self.branch.effects, position, failure);
+                }
+                self.skip(position);
+            }
         }
         self.keep(position, finished);
     }
@@ -232,115 +284,46 @@ impl<'p> FanOut<'_, 'p> {
             outputs.push(output);
         }
 
+        let is_failing = self.fatal.is_some();
         let mut stop = self.fatal.take();
         for waiting in std::mem::take(&mut self.waiting).into_values() {
             Stop::join(&mut stop, waiting);
         }
+        failures.retain(|(_, failure)| !failure.waits());
+
         if let Some(stop) = stop {
+            // A person who decides on one item must not set off those that have failed.
+            if self.is_map() && !is_failing {
+                self.carry_on_past(failures);
+            }
             return Err(stop);
         }
         if let Some((_, first)) = failures.first()
-            && failures.len() == outputs.len()
+            && self.has_only_failed(failures.len(), &outputs)
         {
             return Err(first.clone());
         }
+        self.carry_on_past(failures);
+        Ok(outputs)
+    }
 
+    /// Then the cause is most likely not the children's own, as in an outage, and a resume should try them again.
+    fn has_only_failed(&self, failures: usize, outputs: &[Option<Output>]) -> bool {
+        if self.fan.is_orchestrator {
+            return outputs.iter().all(Option::is_none);
+        }
+        let is_lone_item = self.items.len() == 1;
+        failures == outputs.len() && !is_lone_item
+    }
+
+    fn carry_on_past(&mut self, failures: Vec<(usize, Stop)>) {
         for (position, failure) in failures {
             self.siblings
                 .abandon(&self.branch.effects, position, &failure);
             self.branch.tally.degrade(failure.kind());
             self.branch.tally.errors.push(failure);
         }
-        Ok(outputs)
     }
-
-    /// An orchestrator's output: that of its last step which ran and which no other that ran has built on.
-    fn last_step_of(&self, mut outputs: Vec<Option<Output>>) -> Result<Option<Output>, Stop> {
-        let has_run = |position: &usize| outputs[*position].is_some();
-        let is_final = |position: &usize| !self.schedule.needed_by[*position].iter().any(has_run);
-        if let Some(last) = (0..outputs.len()).filter(has_run).rfind(is_final) {
-            return Ok(outputs.swap_remove(last));
-        }
-
-        let node = self.branch.plan.graph().node(self.id);
-        if node.data.output.is_some() {
-            return Ok(Some(Output::text(node.name.clone(), "")));
-        }
-        if self.branch.position.exits_loop {
-            return Ok(None);
-        }
-        let message = format!(
-            "every step of `{}` was skipped, so it has no output; give it an `output` template, or a step without `when`",
-            node.name
-        );
-        Err(Stop::new(StopKind::NoProgress, message))
-    }
-
-    /// A panel's output: a JSON object with each child's, under its name.
-    fn map_of(&self, outputs: Vec<Option<Output>>) -> Output {
-        let graph = self.branch.plan.graph();
-        let mut map = Map::new();
-        for ((edge, _), output) in self.children.iter().zip(outputs) {
-            let value = match output {
-                Some(Output {
-                    data: Some(data), ..
-                }) => Arc::unwrap_or_clone(data),
-                Some(Output { text, .. }) => Value::from(&*text),
-                None => Value::Null,
-            };
-            map.insert(graph.node(edge.to).name.to_string(), value);
-        }
-
-        let map = Value::Object(map);
-        Output {
-            agent: self.branch.agent().clone(),
-            text: format!("{map:#}").into(),
-            data: Some(Arc::new(map)),
-        }
-    }
-}
-
-enum Prepared {
-    Runs,
-    IsSkipped,
-}
-
-/// Works out a step's `when`, and makes its `input` the request on its branch.
-async fn prepare(child: &mut Branch<'_>, member: &Member) -> Result<Prepared, Stop> {
-    if let Some(when) = &member.when
-        && !child.evaluator().holds(when, "when").await?
-    {
-        return Ok(Prepared::IsSkipped);
-    }
-    let Some(template) = &member.input else {
-        return Ok(Prepared::Runs);
-    };
-
-    let input: Arc<str> = child.evaluator().render(template, "input").await?.into();
-    let mut parts = attachments_in(&child.conversation.entries);
-    if input.trim().is_empty() && parts.is_empty() {
-        let message = format!(
-            "the `input` of step `{}` in `{}` came out empty; skip the step with `when`, or add a default",
-            member.label.as_deref().unwrap_or_default(),
-            child.agent()
-        );
-        return Err(Stop::new(StopKind::Topology, message));
-    }
-
-    parts.insert(0, Part::Text(input.clone()));
-    child.conversation.entries = vec![Entry::new(Body::User { parts })];
-    child.conversation.input = input;
-    Ok(Prepared::Runs)
-}
-
-/// The images and documents of the latest request.
-fn attachments_in(entries: &[Entry]) -> Vec<Part> {
-    let request = entries.iter().rfind(|entry| entry.is_user());
-    let Some(Body::User { parts }) = request.map(Entry::body) else {
-        return Vec::new();
-    };
-    let attachments = parts.iter().filter(|part| part.as_text().is_none());
-    attachments.cloned().collect()
 }
 
 fn is_budget(stop: &Stop) -> bool {
