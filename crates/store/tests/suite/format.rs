@@ -2,8 +2,9 @@
 
 use handoff_runtime::testing::{ScriptedModel, say, transfer_with};
 use handoff_runtime::{
-    Agent, Caps, Decision, Edge, Limits, ModelError, ModelErrorKind, OnError, Parallel, Part, Pool,
-    Request, Resume, StopKind, StoreErrorKind, Window,
+    Agent, Caps, Decision, Edge, Limits, ModelError, ModelErrorKind, OnError, Orchestrator,
+    Parallel, Part, Pool, Request, Resume, Runtime, Step, StopKind, StoreErrorKind, Topology,
+    Window, tool,
 };
 use handoff_store::{Filter, GroupBy, PoolChange, Store};
 use serde_json::json;
@@ -423,4 +424,43 @@ async fn a_run_that_went_as_the_release_had_it_goes_on_as_it_went() {
     resume().await.unwrap();
 
     assert_eq!((pay.get(), mail.get()), (3, 1));
+}
+
+/// In release 93af803 a failed skill was true, and a step did not wait for one whose output it only sliced.
+#[tokio::test]
+async fn a_run_of_the_release_reads_its_templates_as_that_did() {
+    let place = Place::sqlite();
+    let store = place.open().await;
+    let failing = tool("tests", "Tests.", async |_, (): ()| {
+        Err::<(), _>("failed".into())
+    });
+    let steps = [
+        Step::new("reader", agent("one").output_template("{{ input }}"))
+            .input_template("[{{ later.output[:3] }}]"),
+        Step::new("later", agent("two")),
+    ];
+    let plan = agent("plan")
+        .runs(Orchestrator::new(steps))
+        .output_template("{{ reader.output }} {{ 'held' if skill('tests') else 'failed' }}");
+    let topology = Topology::builder()
+        .agents([agent("a").then(Edge::to("plan").approval()), plan])
+        .skill(failing);
+    let runtime = Runtime::builder(topology.build().unwrap())
+        .model(naming())
+        .store(store.clone())
+        .build()
+        .unwrap();
+
+    for (id, answer) in [("then", "[] held"), ("now", "[two] failed")] {
+        runtime
+            .run(Request::new("go").run_id(id))
+            .await
+            .unwrap_err();
+        place.execute(r#"UPDATE handoff_runs SET request = replace(request, ',"is_of_later_release":true', '') WHERE id = 'then'"#).await;
+        store
+            .decide(id, None, Decision::approve("ana"))
+            .await
+            .unwrap();
+        assert_eq!(runtime.resume(id).await.unwrap().output(), answer);
+    }
 }

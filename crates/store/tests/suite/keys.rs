@@ -8,7 +8,7 @@ use std::sync::Arc;
 use handoff_runtime::internal::tools::remote;
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
 use handoff_runtime::{
-    Agent, ChatChain, Context, ContextPolicy, Decision, Edge, Embedder, Embeddings, Expert,
+    Action, Agent, ChatChain, Context, ContextPolicy, Decision, Edge, Embedder, Embeddings, Expert,
     Experts, Guardrail, Hook, Loop, ModelConfig, ModelError, ModelErrorKind, ModelInfo, OnError,
     OnMax, OnOverflow, Orchestrator, Parallel, Phase, Price, Request, Router, Runtime, Sequential,
     Step, ToolConfig, Topology, TopologyBuilder, ask_user, tool,
@@ -286,4 +286,20 @@ async fn of_hooks_guardrails_sub_calls_and_state() {
         [calls(&[("ask", "{}"), ("ask_user", r#"{"question":"?"}"#)])],
     );
     insta::assert_snapshot!(keys_of(team, model, &seen, 1).await);
+}
+
+#[tokio::test]
+async fn of_maps_and_actions() {
+    let seen = Seen::default();
+    let arguments = seen.giving("arguments", Map::new());
+    let action =
+        Action::new(seen.tool("pay").approval()).arguments(move |context| Ok(arguments(context)));
+    let list = seen.giving("list", vec!["a", "b"]);
+    let each = handoff_runtime::Map::over(
+        move |context| Ok(list(context)),
+        agent("payer").runs(action),
+    );
+    let agents =
+        vec![agent("each").runs(each.input_template("{{ item }} {{ skill('check').ok }}"))];
+    insta::assert_snapshot!(keys(agents, naming(), &seen, 1).await);
 }
