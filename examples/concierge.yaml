@@ -41,7 +41,7 @@ skills:
       body: {hotel_id: "{hotel}"}
       headers: *key
     args: {traveller: string, trip: string, hotel: string}
-    bind: {traveller: "{{ owner }}", trip: "{{ state.trip.id if state.trip else 'none' }}"}
+    bind: {traveller: "{{ owner }}", trip: "{{ state.trip.id }}"}
     set: {trip: "{{ result }}"}
     approval: true
     repeatable: true

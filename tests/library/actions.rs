@@ -85,6 +85,10 @@ async fn it_is_approved_edited_journaled_and_paid_for_as_any_call() {
     let error = runtime.resume("no").await.unwrap_err();
     assert_eq!((error.kind(), had.lock().len()), (StopKind::Tool, 1));
     assert_has(&error, &["Too much."], &[]);
+    assert_eq!(
+        error.report().stop().unwrap().detail(),
+        Some(handoff::StopDetail::Declined)
+    );
     assert_replays(&builder, error.report()).await;
 }
 
@@ -268,7 +272,72 @@ async fn wrong_arguments_are_found_early_where_they_can_be() {
     assert_eq!((error.kind(), had.lock().len()), (StopKind::Topology, 0));
     assert_has(error, &["/order", "`string`"], &[]);
 
+    let fixed = Topology::linear([acting(echo.clone(), json!({"order": 5}))]);
+    assert_has(
+        fixed.unwrap_err(),
+        &["do not fit `echo`", "needs quotes"],
+        &[],
+    );
+
     let needs_store =
         Runtime::builder(team([acting(echo.approval(), json!({"order": "1"}))])).build();
     assert_has(needs_store.unwrap_err(), &["no store"], &[]);
+}
+
+#[tokio::test]
+async fn the_arguments_of_a_failed_action_can_be_mended_before_its_resume() {
+    let read = doing("read", async |_, arguments| {
+        match arguments["path"].as_str() {
+            Some("right") => Ok("found"),
+            _ => Err("no such file".into()),
+        }
+    });
+    let (builder, _) = stored(
+        team([acting(
+            read.repeatable(true),
+            json!({"path": "{{ vars.path }}"}),
+        )]),
+        parroting(),
+    )
+    .await;
+    let runtime = builder.clone().build().unwrap();
+    runtime.run(go().var("path", "wrong")).await.unwrap_err();
+    let report = runtime
+        .resume(handoff::Resume::new("r").var("path", "right"))
+        .await
+        .unwrap();
+    assert_eq!(report.output(), "found");
+    assert_replays(&builder, &report).await;
+}
+
+#[tokio::test]
+async fn a_result_prints_as_it_came_and_its_parts_as_json() {
+    let look = doing("look", async |_, _| {
+        Ok(r#"{"a": [true, null], "b": "007"}"#)
+    });
+    let printed = "{{ look.output }} {{ look.output.a }} {{ look.output.b }} {{ look.text[:4] }}";
+    let steps = Orchestrator::new([Step::action("look", Action::new(look))]);
+    let report = ask(
+        [agent("plan").runs(steps).output_template(printed)],
+        &parroting(),
+    )
+    .await
+    .unwrap();
+    assert_eq!(
+        report.output(),
+        r#"{"a": [true, null], "b": "007"} [true,null] 007 {"a""#
+    );
+}
+
+#[test]
+fn paid_skills_in_the_templates_of_a_maps_items_are_forecast() {
+    let one =
+        acting(counting("free", "ok").0, json!({})).output_template("{{ skill('buy').output }}");
+    let topology = Topology::builder()
+        .agent(agent("each").runs(Map::over_template("{{ input }}", one).max_items(1000)))
+        .skill(counting("buy", "ok").0.cost(Usd::cents(1)));
+    let forecast = Runtime::builder(topology.build().unwrap())
+        .forecast(100)
+        .unwrap();
+    assert!(forecast.worst_case().cost().unwrap() >= Usd::dollars(10));
 }

@@ -134,6 +134,8 @@ async fn with_nothing_to_bind_the_tool_does_not_run() {
         ("{{ owner }}", "`owner` is undefined"),
         ("id-{{ session }}", "`session` is undefined"),
         ("{{ none }}", "wrong argument"),
+        ("id-{{ none }}", "is null"),
+        ("{{ [owner] }}", "undefined in part"),
     ] {
         let (refund, had) = refund();
         let model = ScriptedModel::new().on(
@@ -194,4 +196,34 @@ async fn one_that_reads_the_state_waits_for_the_call_before_it_even_across_a_pau
     let report = runtime.resume("r").await.unwrap();
     assert_eq!(*had.lock(), [json!({"usd": 5, "customer": "acme"})]);
     assert_replays(&builder, &report).await;
+}
+
+#[tokio::test]
+async fn a_model_that_calls_before_the_state_is_set_is_told_so() {
+    for template in [
+        "{{ state.who }}",
+        "id-{{ state.who }}",
+        "{{ state.who.id }}",
+    ] {
+        let (refund, had) = refund();
+        let model = ScriptedModel::new().on(
+            "a",
+            [
+                call("refund", json!({"usd": 5, "customer": "other"})),
+                say("Who are you?"),
+            ],
+        );
+        let topology = Topology::builder()
+            .agent(agent("a").tool(refund.bind("customer", template)))
+            .state("who", Value::Null);
+        let (builder, _) = stored(topology.build().unwrap(), model.clone()).await;
+        let report = builder.clone().build().unwrap().run(go()).await.unwrap();
+        assert_has(
+            &last_results(&model.requests()[1])[0],
+            &["Not run"],
+            &["customer"],
+        );
+        assert!(had.lock().is_empty());
+        assert_replays(&builder, &report).await;
+    }
 }

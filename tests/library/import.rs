@@ -163,6 +163,10 @@ async fn a_go_template_means_what_it_meant() {
             r#"{{ $n := index . "b-c" "output" }}{{ with (fromJSON .input) }}{{ printf "%d%% %v" (len .n) (gt (len $n) 0) | lower }}{{ end }}"#,
             "2% true",
         ),
+        (
+            r#"{{ eq 1 1 }} {{ print "is " (eq 1 2) }}"#,
+            "true is false",
+        ),
     ] {
         let file = imported(&smithy(json!({"parallel": {"model": model(), "subagents": [child("a"), child("b-c")], "output": template}}))).unwrap();
         assert_eq!(
@@ -263,4 +267,19 @@ pipeline:
         ],
         &["Ignored."],
     );
+}
+
+#[tokio::test]
+async fn a_call_behind_and_or_or_runs_only_if_it_is_needed_and_a_step_keeps_its_own_output() {
+    let steps = json!([
+        {"name": "a", "run": "{{ agent \"a\" \"first\" }}"},
+        {"name": "again", "run": "{{ or .a.output (agent \"a\" \"never\") }}{{ and .a.output (agent \"a\" \"second\") }}"},
+    ]);
+    let pipeline = json!({"orchestrator": {"model": model(), "subagents": [child("a")], "steps": steps, "output": "{{ .a.output }} {{ .again.output }}"}});
+    let model = parroting();
+    assert_eq!(
+        answer(&imported(&smithy(pipeline)).unwrap(), model.clone(), "go").await,
+        "first firstsecond"
+    );
+    assert_eq!(model.requests().len(), 2);
 }

@@ -7,6 +7,7 @@ mod airline;
 mod bills;
 mod binding;
 mod budgets;
+mod carrying_on;
 mod catalogue;
 mod causes;
 mod clouds;

@@ -301,6 +301,7 @@ async fn all_items_share_one_budget_and_the_forecast_counts_max_items() {
         forecast(100).worst_case().calls(),
         10 * forecast(10).worst_case().calls()
     );
+    assert!(forecast(1000).worst_case().tokens() <= 11 * forecast(100).worst_case().tokens());
     assert!(forecast(100).smallest_cap().unwrap() > forecast(10).smallest_cap().unwrap());
 }
 
@@ -313,7 +314,9 @@ async fn the_state_of_items_is_merged_in_their_order() {
         .merge_state("seen", |before: Vec<String>, so_far, new| {
             [&so_far, &new[before.len()..]].concat()
         });
-    let runtime = Runtime::builder(topology.build().unwrap())
+    let topology = topology.build().unwrap();
+    assert!(topology.warnings().is_empty());
+    let runtime = Runtime::builder(topology)
         .model(parroting())
         .build()
         .unwrap();
@@ -325,6 +328,19 @@ async fn the_state_of_items_is_merged_in_their_order() {
             .state::<Vec<String>>("seen")
             .unwrap(),
         ["a", "b", "c"]
+    );
+}
+
+#[test]
+fn items_that_add_to_a_state_with_no_merge_draw_a_warning() {
+    let one = agent("one").set("seen", "{{ state.seen + [output] }}");
+    let topology = Topology::builder()
+        .agent(each(Map::over_template(json!(["a"]), one)))
+        .state("seen", json!([]));
+    assert_has(
+        &topology.build().unwrap().warnings()[0],
+        &["only the last item's change is kept"],
+        &[],
     );
 }
 

@@ -96,6 +96,8 @@ async fn now_is_the_time_of_the_visit_and_a_resume_recalls_it() {
         printed(late, "2026-12-31T20:05:00Z").await.unwrap(),
         "Fri 1 Jan, 05:05"
     );
+    let day = printing("{{ input | strftime('%A', 'America/Lima') }}");
+    assert_eq!(printed(day, "2026-12-31").await.unwrap(), "Thursday");
     assert_has(
         printed(printing("{{ now | strftime('%F', 'Mars/Base') }}"), "go")
             .await
@@ -147,6 +149,7 @@ async fn fromcsv_reads_a_table_however_it_was_saved_or_names_the_cause() {
         "\u{feff}Name ;SIZE;extra\r\nA, B; 1 ;x\r\n;;\r\n\r\nC;;y",
         "Leads, March\n\nsize\tname\n1\tA, B\n\tC",
         "sep=;\rname;size\rA, B;1\rC;\r",
+        "```csv\nname;size\n---;---\nA, B;1\nC;\n```",
     ] {
         let rows: Value = read(text).await.unwrap().parse().unwrap();
         assert_eq!(
@@ -158,8 +161,16 @@ async fn fromcsv_reads_a_table_however_it_was_saved_or_names_the_cause() {
     for (text, words) in [
         ("name,size\nA, B,1", "line 2 of the table has more cells"),
         (
-            "name,size\nA,1\n\nTotal",
+            "name,size\nA,1\n\nAs of March",
             "line 4 of the table has no cell for `size`",
+        ),
+        (
+            "name,size\nA,1\nTotal,1",
+            "line 3 of the table looks like a total",
+        ),
+        (
+            "name,size\n,(people)\nA,1",
+            "line 2 of the table looks like the units",
         ),
         ("name,staff\nA,1", "header with `name`, `size`"),
         ("name,size\nA,1\n[cut: there is more from line 3]", "is cut"),
@@ -368,8 +379,30 @@ async fn a_name_counts_where_it_is_sliced_or_assigned_to_itself() {
             >= "2025"
     );
     assert_has(
-        printing("{{ nobody[1:] }}").build().unwrap_err(),
+        &printing("{{ nobody[1:] }}").build().unwrap().warnings()[0],
         &["`nobody`"],
+        &[],
+    );
+}
+
+#[tokio::test]
+async fn a_variable_has_the_type_of_its_default() {
+    let topology = || {
+        printing("{{ [vars.most, vars.code] | tojson }}")
+            .var("most", 5)
+            .var("code", "a")
+    };
+    assert_eq!(
+        printed(topology(), go().var("most", "7").var("code", 7))
+            .await
+            .unwrap(),
+        r#"[7, "7"]"#
+    );
+    assert_has(
+        printed(topology(), go().var("most", "many"))
+            .await
+            .unwrap_err(),
+        &["the variable `most`"],
         &[],
     );
 }

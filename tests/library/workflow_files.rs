@@ -79,6 +79,10 @@ fn each_mistake_is_named_at_its_line() {
             "agents: {a: {}}\nskills: {s: {http: {url: 'https://{id}/a'}, args: {id: string}}}",
             "host or port",
         ),
+        (
+            "agents: {a: {}}\nskills: {s: {http: {method: POST, url: 'https://a.test', body: '{\"id\": \"{id}\"}'}, args: {id: string}}}",
+            "outer quotes",
+        ),
         ("agents: {a: {}}\nvars: {plan: free}", "`default: ...`"),
     ] {
         let error = TopologyFile::parse("team.yaml", &format!("{MODELS}{text}"))
@@ -192,12 +196,12 @@ vars: {shop: {default: 7}}
 skills:
   note: {description: Notes., args: {text: string}, set: {notes: \"{{ state.notes + ['${{ 1 }} ' ~ arguments.text] }}\"}}
 agents:
-  a: {skills: [note], tools: [{name: look, bind: {shop: '{{ vars.shop }}'}}]}";
-    let (look, had) = echoing("look", json!({"shop": {"type": "integer"}}));
+  a: {skills: [note], tools: [{name: look, bind: {shop_id: '{{ vars.shop }}'}}]}";
+    let (look, had) = echoing("look", json!({"shopId": {"type": "integer"}}));
     let model = ScriptedModel::new().on(
         "a",
         [
-            call("look", json!({"shop": 1})),
+            call("look", json!({"shopId": 1})),
             call("note", json!({"text": "aisle"})),
             say("done"),
         ],
@@ -208,7 +212,7 @@ agents:
         go(),
     )
     .await;
-    assert_eq!(*had.lock(), [json!({"shop": 7})]);
+    assert_eq!(*had.lock(), [json!({"shopId": 7})]);
     assert_eq!(
         report.state::<Value>("notes").unwrap(),
         json!(["${{ 1 }} aisle"])
@@ -220,7 +224,7 @@ async fn no_typed_key_is_stored_and_an_approval_is_for_the_request_as_it_was() {
     let api = Mock::start(|_, _| mock::json(200, json!("ok"))).await;
     let text = |path: &str| {
         let request = format!(
-            "{{method: POST, url: '{}/{path}?id={{id}}', query: {{api_key: typed-1}}, headers: {{X-Own: typed-2, Accept: text/plain}}, body: {{token: typed-3}}}}",
+            "{{method: POST, url: '{}/{path}?id={{id}}&v=2', query: {{api_key: typed-1}}, headers: {{X-Api-Key: typed-2, X-Own: typed-0123456789abcdefghij, Accept: text/plain}}, body: {{token: typed-3}}}}",
             api.url
         );
         format!(
@@ -252,7 +256,7 @@ async fn no_typed_key_is_stored_and_an_approval_is_for_the_request_as_it_was() {
         StopKind::Diverged
     );
     assert_eq!(with_path("pay").await.output(), "\"ok\"");
-    assert_eq!(api.received()[0].uri, "/pay?id=1&api_key=typed-1");
+    assert_eq!(api.received()[0].uri, "/pay?id=1&v=2&api_key=typed-1");
 
     store.close().await;
     let files = std::fs::read_dir(folder.path())
@@ -260,7 +264,18 @@ async fn no_typed_key_is_stored_and_an_approval_is_for_the_request_as_it_was() {
         .flat_map(|file| std::fs::read(file.unwrap().path()).unwrap());
     assert_has(
         String::from_utf8_lossy(&Vec::from_iter(files)),
-        &["/pay?id={id}", "text/plain"],
+        &["/pay?id={id}&v=2", "text/plain"],
         &["typed-"],
+    );
+}
+
+#[test]
+fn a_files_name_in_place_of_instructions_draws_a_warning() {
+    let file =
+        TopologyFile::parse("team.yaml", "agents: {a: {instructions: prompts/a.md}}").unwrap();
+    assert_has(
+        &file.topology().unwrap().warnings()[0],
+        &["`instructions_file`"],
+        &[],
     );
 }

@@ -56,7 +56,7 @@ async fn converse(
             Err(exit) => return exit,
             Ok(None) => return Exit::Completed,
             Ok(Some(Ok(line))) if is_exit(&line) => return Exit::Completed,
-            Ok(Some(Ok(line))) if is_help(&line) => {
+            Ok(Some(Ok(line))) if is_help(&line) || (is_interactive && is_command(&line)) => {
                 note(HELP);
                 continue;
             }
@@ -86,4 +86,10 @@ async fn converse(
             return exit;
         }
     }
+}
+
+/// Whether it is one word after a slash, such as a misspelt command.
+fn is_command(line: &str) -> bool {
+    let word = line.trim().strip_prefix('/');
+    word.is_some_and(|word| word.chars().all(char::is_alphabetic))
 }

@@ -10,6 +10,8 @@ use crate::arguments::{Global, OutputFlags};
 use crate::terminal::{self, arrows, counted, grouped, note, out};
 use crate::{Exit, artefacts};
 
+const MAX_WARNINGS: usize = 10;
+
 /// `shown_final` says that the answer has just been streamed to stderr.
 pub fn print(report: &Report, shown_final: bool, flags: &OutputFlags, global: &Global) -> Exit {
     let is_on_screen =
@@ -20,8 +22,14 @@ pub fn print(report: &Report, shown_final: bool, flags: &OutputFlags, global: &G
     } else if report.status() == Status::Completed && !is_on_screen {
         out(report.output());
     }
-    for failure in report.errors() {
+    for failure in report.errors().iter().take(MAX_WARNINGS) {
         terminal::labelled("warning", failure.message());
+    }
+    if let Some(more @ 1..) = report.errors().len().checked_sub(MAX_WARNINGS) {
+        terminal::labelled(
+            "warning",
+            &format!("and {more} more, which --json lists under `errors`"),
+        );
     }
     for item in report.pending() {
         terminal::labelled("pending", &format!("{item} (item {})", item.id()));
@@ -99,7 +107,7 @@ pub fn advise(report: &Report, global: &Global) {
         // The verdict is on record, so a resume would only repeat it.
         _ if matches!(
             report.stop().and_then(Stop::detail),
-            Some(StopDetail::InputBlocked | StopDetail::OutputBlocked)
+            Some(StopDetail::InputBlocked | StopDetail::OutputBlocked | StopDetail::Declined)
         ) =>
         {
             note(&format!("run: {run}"))

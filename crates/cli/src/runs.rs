@@ -154,7 +154,7 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
             let no_owner = || {
                 SetupError::new(
                     "`erase` takes all of one owner's runs, or those with one label",
-                    "give --owner, and no other filter but one --label",
+                    "give --owner, which is `anonymous` for a server with no tokens, and no other filter but one --label",
                 )
             };
             let owner = arguments.only_owner().ok_or_else(no_owner)?;

@@ -1,11 +1,12 @@
 //! What a skill, an MCP server and a node's entry for a tool can each say of its calls.
 
 use handoff_graph::{Place, Problem, place};
-use handoff_runtime::internal::config::has_argument;
+use handoff_runtime::internal::config::arguments_of;
 use handoff_runtime::{ToolConfig, Usd};
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::conform::folded;
 use crate::format::{self, Approval, ToolEntry};
 use crate::limits::{Maybe, amount};
 
@@ -51,16 +52,25 @@ impl<'a> CallSettings<'a> {
         }
     }
 
-    /// An argument is bound on those of the tools that have it.
+    /// An argument is bound on those of the tools that have it, also as `customerId` for `customer_id`.
     pub(crate) fn on(&self, mut tools: Vec<ToolConfig>) -> Vec<ToolConfig> {
         for (name, value) in self.bind.into_iter().flatten() {
+            let spellings_in = |tool: &ToolConfig| {
+                let mut names = arguments_of(tool);
+                names.retain(|known| folded(known) == folded(name));
+                names
+            };
             // It is then bound on all, for the topology's check to report.
-            let is_misspelt = !tools.iter().any(|tool| has_argument(tool, name));
-            for tool in tools
-                .iter_mut()
-                .filter(|tool| is_misspelt || has_argument(tool, name))
-            {
-                *tool = tool.clone().bind(name, value.clone());
+            let is_misspelt = tools.iter().all(|tool| spellings_in(tool).is_empty());
+            for tool in &mut tools {
+                let spellings = if is_misspelt {
+                    vec![name.clone()]
+                } else {
+                    spellings_in(tool)
+                };
+                for spelling in spellings {
+                    *tool = tool.clone().bind(&spelling, value.clone());
+                }
             }
         }
         let set = |tool| {

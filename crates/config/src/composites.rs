@@ -222,7 +222,7 @@ pub(crate) fn refuse_foreign_keys(name: &str, node: &Node, problems: &mut Vec<Pr
     );
     refuse_unless(
         &[Kind::Action],
-        "action",
+        "action, in a node of its own if this one is a composite",
         &[("tool", node.tool.is_some()), ("args", node.args.is_some())],
     );
 }

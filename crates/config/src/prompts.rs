@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use handoff_graph::{Place, Problem};
+use handoff_graph::{Place, Problem, Severity};
 use handoff_runtime::internal::shared::with_plain_lines;
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -76,7 +76,7 @@ impl Prompts {
 
     pub(crate) fn fill_in(&self, agent: &str, node: &mut Node, problems: &mut Vec<Problem>) {
         let Some(Prompt { keys, text }) = self.0.get(agent) else {
-            return;
+            return warn_of_file_name(agent, node, problems);
         };
         match text {
             Ok(text) if *keys == FILE_KEYS[0] => node.instructions = Some(text.clone()),
@@ -85,6 +85,25 @@ impl Prompts {
                 let message = format!("the `{}` of `{agent}`, {fault}", keys.0);
                 problems.push(Place::agent(agent).at(keys.0).error(message, *help));
             }
+        }
+    }
+}
+
+fn warn_of_file_name(agent: &str, node: &Node, problems: &mut Vec<Problem>) {
+    for ((file_key, key), text) in FILE_KEYS
+        .into_iter()
+        .zip([&node.instructions, &node.instructions_template])
+    {
+        let is_name = |text: &&str| {
+            !text.contains(char::is_whitespace) && (text.ends_with(".md") || text.ends_with(".txt"))
+        };
+        if let Some(name) = text.as_deref().filter(is_name) {
+            let message = format!("the `{key}` of `{agent}` are the very words `{name}`");
+            problems.push(Place::agent(agent).at(key).problem(
+                Severity::Warning,
+                message,
+                format!("to read that file, use `{file_key}`"),
+            ));
         }
     }
 }

@@ -7,8 +7,7 @@ use handoff_runtime::internal::shared::legal_name;
 use handoff_runtime::{
     BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec, caller_tool,
 };
-use handoff_tools::{Files, Http, Shell, Web};
-use indexmap::IndexMap;
+use handoff_tools::{Files, Http, Shell, Web, nullable, parameters};
 use serde_json::{Map, Value, json};
 
 use crate::calls::CallSettings;
@@ -149,11 +148,11 @@ fn http(
 
 fn spec(name: &str, entry: &mut format::Skill) -> ToolSpec {
     let description = entry.description.take().unwrap_or_default();
-    ToolSpec::new(
-        name,
-        description,
-        parameters(entry.args.take().unwrap_or_default()),
-    )
+    let arguments = entry.args.take().into_iter().flatten();
+    let declared: Map<String, Value> = arguments
+        .map(|(name, kind)| (name, nullable(schema(kind))))
+        .collect();
+    ToolSpec::new(name, description, parameters(&declared))
 }
 
 /// The tool of a skill whose `set` is all that it does.
@@ -179,19 +178,6 @@ fn schema(kind: Value) -> Value {
         Value::String(word) => json!({"type": word}),
         schema => schema,
     }
-}
-
-/// The schema of all these arguments. One with a `default` is optional.
-fn parameters(args: IndexMap<String, Value>) -> Value {
-    let properties: Map<String, Value> = args
-        .into_iter()
-        .map(|(name, kind)| (name, schema(kind)))
-        .collect();
-    let required = properties
-        .iter()
-        .filter(|(_, schema)| schema.get("default").is_none());
-    let required: Vec<&String> = required.map(|(name, _)| name).collect();
-    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
 
 /// Keys that belong to another kind of skill would otherwise do nothing, unnoticed.

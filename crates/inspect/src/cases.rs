@@ -51,7 +51,7 @@ fn json_rows(text: &str) -> Vec<Row> {
 fn csv_rows(text: &str) -> Option<Vec<Row>> {
     let pair = |cells: Vec<String>| (cells[0].clone(), cells[1].clone());
     let rows = table_rows(text, &["input", "expect"])?.into_iter();
-    Some(rows.map(|(line, cells)| (line, cells.map(pair))).collect())
+    Some(rows.map(|row| (row.line, row.cells.map(pair))).collect())
 }
 
 impl Cases {

@@ -43,6 +43,13 @@ pub fn run_tree(run: &StoredRun) -> String {
         );
     }
     lines.push(String::new());
+    let errors = run.report().map_or(&[][..], |report| report.errors());
+    lines.extend(errors.iter().map(|error| {
+        format!(
+            "carried on past: {}",
+            brief(error.message(), 2 * MAX_CHARACTERS)
+        )
+    }));
     lines.extend(run.report().map(|report| match report.stop() {
         Some(stop) => format!("{}: {}", stop.kind(), stop.message()),
         None => format!("answer: {}", report.output()),

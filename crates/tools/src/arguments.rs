@@ -3,12 +3,29 @@
 use serde_json::{Map, Value, json};
 
 /// The schema of them all. One with a `default` is optional.
-pub(crate) fn parameters(declared: &Map<String, Value>) -> Value {
+pub fn parameters(declared: &Map<String, Value>) -> Value {
     let required = declared
         .iter()
         .filter(|(_, schema)| schema.get("default").is_none());
     let required: Vec<&String> = required.map(|(name, _)| name).collect();
     json!({"properties": declared, "required": required, "additionalProperties": false})
+}
+
+/// The schema of one argument, which takes null too if that is its default.
+pub fn nullable(mut schema: Value) -> Value {
+    if schema.get("default") == Some(&Value::Null) {
+        if let Some(kind @ Value::String(_)) = schema.get_mut("type") {
+            *kind = json!([kind, "null"]);
+        }
+        if let Some(Value::Array(values)) = schema.get_mut("enum").filter(|values| {
+            values
+                .as_array()
+                .is_some_and(|values| !values.contains(&Value::Null))
+        }) {
+            values.push(Value::Null);
+        }
+    }
+    schema
 }
 
 /// Each declared argument as it was given, or else its default.

@@ -71,15 +71,8 @@ pub(crate) struct Text {
 impl Text {
     /// Fails if it is of another type.
     pub(crate) async fn of(response: Response) -> Result<Self, BoxError> {
-        let header = response
-            .headers()
-            .get(CONTENT_TYPE)
-            .and_then(|value| value.to_str().ok());
-        let kind = header.unwrap_or("text/plain").to_ascii_lowercase();
-        let is_text = ["text/", "json", "xml", "javascript", "yaml"]
-            .iter()
-            .any(|word| kind.contains(word));
-        if !is_text && response.content_length() != Some(0) {
+        let kind = type_of(&response);
+        if !is_text(&response) {
             return Err(format!(
                 "the server answered {} with {kind}, which is not text",
                 response.status()
@@ -97,4 +90,20 @@ impl Text {
             is_cut,
         })
     }
+}
+
+pub(crate) fn is_text(response: &Response) -> bool {
+    let kind = type_of(response);
+    response.content_length() == Some(0)
+        || ["text/", "json", "xml", "javascript", "yaml"]
+            .iter()
+            .any(|word| kind.contains(word))
+}
+
+fn type_of(response: &Response) -> String {
+    let header = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok());
+    header.unwrap_or("text/plain").to_ascii_lowercase()
 }

@@ -32,6 +32,8 @@ pub use search::WebSearch;
 pub use shell::Shell;
 pub use web::Web;
 
+#[doc(hidden)]
+pub use arguments::{nullable, parameters};
 #[cfg(feature = "mcp")]
 #[doc(hidden)]
 pub use mcp::{as_listed, listing_of};
@@ -39,7 +41,7 @@ pub use mcp::{as_listed, listing_of};
 #[doc(hidden)]
 pub use remote::DEPTH_HEADER;
 #[doc(hidden)]
-pub use secrets::is_secret_name;
+pub use secrets::{is_secret_name, is_secret_parameter};
 
 /// How often a provider may run a hosted tool in one model call, unless set.
 const HOSTED_USES: u32 = 5;

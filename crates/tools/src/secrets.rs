@@ -22,6 +22,26 @@ pub fn is_secret_name(name: &str) -> bool {
     .any(|word| name.ends_with(word))
 }
 
+/// The same for a parameter or a field of a request, where `sort_key` and `max_tokens` hold none.
+pub fn is_secret_parameter(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['_', '-'], "");
+    let endings = [
+        "apikey",
+        "appkey",
+        "accesskey",
+        "authkey",
+        "secretkey",
+        "privatekey",
+        "subscriptionkey",
+        "token",
+        "secret",
+        "password",
+        "signature",
+    ];
+    ["key", "appid", "auth", "pass", "sig"].contains(&&*name)
+        || endings.iter().any(|ending| name.ends_with(ending))
+}
+
 #[derive(Clone)]
 pub(crate) struct Secrets(Vec<String>);
 

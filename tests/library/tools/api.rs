@@ -151,6 +151,10 @@ async fn redirects_stay_on_the_server_and_sizes_are_bounded() {
             "/away" => to(307, &elsewhere),
             "/round" => to(307, "/round"),
             "/empty" => Response::builder().status(204).body("".into()).unwrap(),
+            "/binary" => Response::builder()
+                .header("content-type", "application/pdf")
+                .body("%PDF".into())
+                .unwrap(),
             "/long" => mock::json(200, json!("x".repeat(3_000_000))),
             _ => mock::json(200, json!([request.method.as_str(), request.body])),
         }
@@ -168,6 +172,13 @@ async fn redirects_stay_on_the_server_and_sizes_are_bounded() {
     assert_eq!(
         at("empty").await,
         ("The server answered 204 No Content.".into(), false)
+    );
+    assert_eq!(
+        at("binary").await,
+        (
+            "The server answered 200 OK, with a body that is not text.".into(),
+            false
+        )
     );
     assert_fails(&at("moved").await, "has moved");
     assert_fails(&at("away").await, "another server");
@@ -221,10 +232,34 @@ fn settings_that_cannot_work_are_refused_without_quoting_them() {
         ),
         (post().body(json!({"a": {"id": null}})), "without quotes"),
         (
+            post().header("Content-Type", "application/x-www-form-urlencoded"),
+            "always JSON",
+        ),
+        (
             Http::new("t", "FETCH", "https://example.com"),
             "unknown `method`",
         ),
     ] {
         assert_has(http.build().unwrap_err(), &[words], &["SECRET"]);
     }
+}
+
+#[tokio::test]
+async fn null_may_be_given_for_its_default_and_no_argument_adds_a_part_to_a_header() {
+    let api = api().await;
+    let http = Http::new("t", "GET", &api.url)
+        .query("sort_key", "created_at_desc")
+        .header("Cookie", "lang={lang}");
+    let tool = built(
+        http.argument("lang", text())
+            .argument("page", json!({"type": "integer", "default": null})),
+    );
+    assert_eq!(
+        once(&tool, json!({"lang": "en", "page": null})).await.0,
+        r#"{"uri":"/?sort_key=created_at_desc"}"#
+    );
+    assert_fails(
+        &once(&tool, json!({"lang": "en; admin=1"})).await,
+        "part of a header",
+    );
 }

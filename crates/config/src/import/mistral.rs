@@ -179,14 +179,10 @@ fn model_of(agent: &Field<'_>, draft: &mut Draft) -> Option<String> {
             ("temperature", "temperature"),
             ("top_p", "top_p"),
             ("max_tokens", "max_output_tokens"),
-            ("reasoning_effort", "effort"),
         ];
+        put(&mut model, "effort", settings.text_of("reasoning_effort"));
         for (theirs, ours) in keys {
-            put(
-                &mut model,
-                ours,
-                settings.get(theirs).map(|value| value.json()),
-            );
+            put(&mut model, ours, settings.number_of(theirs));
         }
     }
 
@@ -215,7 +211,14 @@ fn schema_of(format: &Field<'_>) -> Option<Value> {
                 .or_else(|| given.get("schema_definition"))
                 .map(|schema| schema.json())
         }
-        _ => None,
+        "text" => None,
+        other => {
+            format.lose(
+                &format!("Handoff has no format `{other}`"),
+                "give the agent an `output_schema`",
+            );
+            None
+        }
     }
 }
 
@@ -279,8 +282,17 @@ fn function_of(function: &Field<'_>, draft: &mut Draft) -> Option<String> {
 }
 
 fn arguments_of(parameters: &Field<'_>) -> Keys {
-    for key in ["type", "title", "additionalProperties"] {
+    for key in ["type", "title"] {
         parameters.text_of(key);
+    }
+    if let Some(others) = parameters
+        .get("additionalProperties")
+        .filter(|others| others.json() != false)
+    {
+        others.lose(
+            "a skill takes only the arguments that it declares",
+            "declare them under `args`",
+        );
     }
     let required: Vec<String> = parameters
         .list("required")

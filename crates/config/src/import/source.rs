@@ -130,6 +130,21 @@ impl<'s> Field<'s> {
             .is_some_and(|word| matches!(&*folded(&word), "true" | "yes" | "on"))
     }
 
+    /// Takes the number under this key, which may be in quotes.
+    pub(super) fn number_of(&self, key: &str) -> Option<Value> {
+        let field = self.get(key)?;
+        let number = field.text()?.trim().parse::<serde_json::Number>();
+        number
+            .map(Value::from)
+            .map_err(|_| {
+                field.refuse(
+                    "is no number",
+                    "write it with digits and a point, as in 0.7",
+                )
+            })
+            .ok()
+    }
+
     /// Takes all of it.
     pub(super) fn json(&self) -> Value {
         self.take();

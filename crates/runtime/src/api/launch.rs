@@ -19,6 +19,7 @@ use crate::journal::Intent;
 use crate::model::Endpoint;
 use crate::plan::Plan;
 use crate::report::event::Event;
+use crate::team::vars::faults_of;
 
 /// The longest id, owner, session or label of a stored run.
 const MAX_NAME_BYTES: usize = 512;
@@ -158,10 +159,15 @@ impl Launch {
         }
 
         if !request.history.state.is_empty()
-            && let Err(fault) = State::default().try_with(request.history.state.values())
+            && let Err(fault) = State::default().try_with(&request.history.state.values())
         {
             problems.push(here.error(fault, "give a history as a run has left it"));
         }
+
+        problems.extend(
+            faults_of(plan.topology.vars(), &request.vars)
+                .map(|fault| here.error(fault, "give it the type of its default")),
+        );
 
         if request.session.is_some() {
             if plan.storage.is_none() {

@@ -119,6 +119,8 @@ pub enum StopDetail {
     InputBlocked,
     /// A guardrail blocked the answer. The stop's message is meant for whoever awaits it.
     OutputBlocked,
+    /// A person rejected the call of an action. No resume asks again.
+    Declined,
 }
 
 /// Whose limit it was.

@@ -6,8 +6,53 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// A title and blank rows may stand above the header.
 pub const HEADER_WITHIN: usize = 20;
 
-/// A row's line, and its cells in the columns that were asked for, or else what is wrong with it.
-pub type TableRow = (u64, Result<Vec<String>, String>);
+/// One row under the header.
+pub struct TableRow {
+    /// From 1.
+    pub line: u64,
+    /// Those in the columns that were asked for, or else what is wrong with the row.
+    pub cells: Result<Vec<String>, String>,
+    pub(crate) oddity: Option<Oddity>,
+}
+
+/// Why a row may be no data.
+pub(crate) enum Oddity {
+    /// It has only dashes, as under the header in Markdown.
+    Rule,
+    /// It is the first, and has only words in brackets.
+    Units,
+    /// It is the last, and has only figures beside a word like `Total`.
+    Total,
+}
+
+impl Oddity {
+    fn of(record: &StringRecord, is_first: bool, is_last: bool) -> Option<Self> {
+        let is_dashes = |cell: &&str| cell.chars().all(|c| "-–—:".contains(c));
+        let cells: Vec<&str> = record
+            .iter()
+            .map(str::trim)
+            .filter(|cell| !is_dashes(cell))
+            .collect();
+        let Some((first, others)) = cells.split_first() else {
+            return Some(Self::Rule);
+        };
+        let is_bracketed = |cell: &&str| cell.starts_with(['(', '[']) && cell.ends_with([')', ']']);
+        let is_total = matches!(
+            first.trim_end_matches(':').to_lowercase().as_str(),
+            "total" | "totals" | "grand total" | "sum"
+        );
+        if is_first && cells.iter().all(is_bracketed) {
+            Some(Self::Units)
+        } else {
+            (is_last
+                && is_total
+                && others
+                    .iter()
+                    .all(|cell| !cell.contains(char::is_alphabetic)))
+            .then_some(Self::Total)
+        }
+    }
+}
 
 /// The rows under the first early one that names all these columns, in any letter case. That one tells the separator.
 ///
@@ -23,9 +68,14 @@ pub fn table_rows(text: &str, columns: &[&str]) -> Option<Vec<TableRow>> {
 
         let mut early = records.by_ref().take(HEADER_WITHIN);
         let header = early.find_map(|record| Header::of(&record, columns, separator))?;
-        let rows = records
+        let records: Vec<StringRecord> = records
             .filter(|record| record.iter().any(is_filled))
-            .map(|record| (line_of(&record, text), header.read(&record)));
+            .collect();
+        let rows = records.iter().enumerate().map(|(at, record)| TableRow {
+            line: line_of(record, text),
+            cells: header.read(record),
+            oddity: Oddity::of(record, at == 0, at + 1 == records.len()),
+        });
         Some(rows.collect())
     })
 }
@@ -66,7 +116,7 @@ impl<'a> Header<'a> {
         if record.iter().skip(self.width).any(is_filled) {
             let separator = self.separator.escape_default();
             return Err(format!(
-                "has more cells than the header, so put quotes around text with `{separator}` in it"
+                "has more cells than the header, so put quotes around text with `{separator}` in it, with no space before them"
             ));
         }
         // A row that lacks a cell may as well be a note under the table.

@@ -37,7 +37,7 @@ pub(crate) struct Conversation {
 
 /// One item of a map's list.
 pub(crate) struct Item {
-    pub value: Value,
+    pub value: Arc<Value>,
     /// From 0.
     pub index: usize,
 }

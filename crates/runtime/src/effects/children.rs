@@ -1,5 +1,6 @@
 //! The keys of branches under a branch. They come from a child's place in its composite, and not from when it starts.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -61,6 +62,8 @@ impl Children {
 pub(crate) struct Siblings {
     key: Key,
     cancel: CancellationToken,
+    /// The children of which it is on record that the parallel carries on past them.
+    abandoned: HashSet<usize>,
 }
 
 impl Siblings {
@@ -68,6 +71,7 @@ impl Siblings {
         Self {
             key: parent.take_key(),
             cancel: parent.cancel.child_token(),
+            abandoned: HashSet::new(),
         }
     }
 
@@ -83,7 +87,7 @@ impl Siblings {
 
     /// Lets [`Self::cancel`] interrupt a child. If an earlier drive abandoned it, gives the failure that it must end with.
     pub(crate) fn add(
-        &self,
+        &mut self,
         parent: &Effects,
         position: usize,
         child: &mut Effects,
@@ -96,6 +100,7 @@ impl Siblings {
             return None;
         };
         child.follow_record_only();
+        self.abandoned.insert(position);
         Some(failure.clone())
     }
 
@@ -105,11 +110,17 @@ impl Siblings {
     }
 
     /// Records that the parallel carries on past this child's failure, so that no resume tries the child again.
-    pub(crate) fn abandon(&self, parent: &Effects, position: usize, failure: &Stop) {
-        parent.note(Duration::ZERO, || {
-            let record = Record::Abandoned(failure.clone());
-            (self.failure_row(position), record)
-        });
+    pub(crate) fn abandon(&mut self, parent: &Effects, position: usize, failure: &Stop) {
+        if parent.mode.may_act() && self.abandoned.insert(position) {
+            parent.note(Duration::ZERO, || {
+                let record = Record::Abandoned(failure.clone());
+                (self.failure_row(position), record)
+            });
+        }
+    }
+
+    pub(crate) fn is_abandoned(&self, position: usize) -> bool {
+        self.abandoned.contains(&position)
     }
 
     /// Step 0 of the child's branch, which no effect of the child takes.

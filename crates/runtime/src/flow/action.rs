@@ -10,7 +10,7 @@ use super::turn::standing_of;
 use crate::base::approval::PendingKind;
 use crate::base::content::cut;
 use crate::base::json::{MAX_LEVELS, is_within};
-use crate::base::stop::{Stop, StopKind};
+use crate::base::stop::{Stop, StopDetail, StopKind};
 use crate::conversation::outputs::Output;
 use crate::effects::{Invocation, Place, Standing};
 use crate::model::ToolCall;
@@ -99,6 +99,15 @@ async fn call_tool(
                 "the `args` of `{agent}` do not fit `{tool}`: {why}; mend them, or convert a value with a filter such as `string` or `int`"
             );
             Err(Stop::new(StopKind::Topology, message))
+        }
+        Ok(standing @ Standing::Rejected(_)) => {
+            let told = invocation
+                .finish(&branch.effects, standing, &call, &span)
+                .await;
+            told.and_then(|told| {
+                let message = format!("the action `{agent}` did not call `{tool}`. {}", told.text);
+                Err(Stop::new(StopKind::Tool, message).with_detail(StopDetail::Declined))
+            })
         }
         Ok(standing) => {
             invocation

@@ -130,7 +130,7 @@ fn later_settings(topology: &Topology) -> Vec<Value> {
             .state()
             .first
             .values()
-            .iter()
+            .into_iter()
             .map(|pair| json!(pair)),
     );
     for (_, node) in topology.graph().nodes() {

@@ -133,7 +133,7 @@ impl Context {
             .as_ref()
             .map_or_else(|| self.state.clone(), |scratch| scratch.state());
         T::deserialize(state.get(name)).map_err(|error| {
-            let fault = if state.values().contains_key(name) {
+            let fault = if state.shared(name).is_some() {
                 error.to_string()
             } else {
                 "it has not been set".into()

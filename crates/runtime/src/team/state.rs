@@ -44,12 +44,16 @@ impl StateRules {
     }
 
     pub(crate) fn declares(&self, name: &str) -> bool {
-        self.first.values().contains_key(name)
+        self.first.shared(name).is_some()
+    }
+
+    pub(crate) fn has_merge(&self, name: &str) -> bool {
+        self.merges.contains_key(name)
     }
 
     /// The state that a turn begins with, after earlier ones have left this.
     pub(crate) fn at_start(&self, earlier: &State) -> State {
-        self.first.with(earlier.values())
+        self.first.with(&earlier.values())
     }
 
     /// `state` with the changes of one piece of work, or else why they cannot be merged into it.

@@ -14,6 +14,8 @@ pub(crate) struct Counting<'a> {
     pub visit: &'a dyn Fn(NodeId) -> u64,
     /// The calls of one summary.
     pub summary: u64,
+    /// The calls with which an agent takes up its delegate's answer.
+    pub delegation: u64,
     /// What a visit to an action counts for.
     pub action: u64,
     /// The calls of a map, from those of one item and its `max_items`.
@@ -57,7 +59,11 @@ pub(crate) fn calls_from(graph: &Graph, counting: Counting<'_>) -> Vec<u64> {
                 .saturating_add(summary);
                 match edge.kind {
                     EdgeKind::Chosen | EdgeKind::Fixed => beyond = beyond.max(onward),
-                    EdgeKind::Delegate => inside = inside.saturating_add(onward).saturating_add(1),
+                    EdgeKind::Delegate => {
+                        inside = inside
+                            .saturating_add(onward)
+                            .saturating_add(counting.delegation)
+                    }
                     EdgeKind::Contains => {
                         let each = onward.max(is_cycle.into());
                         let all = match settings.kind {
@@ -82,6 +88,7 @@ impl Counting<'static> {
         follows: |_| true,
         visit: &|_| 1,
         summary: 1,
+        delegation: 1,
         action: 0,
         map: |each, _| each,
         endless_cycles: false,

@@ -16,14 +16,30 @@ pub(crate) struct Var {
 
 pub(crate) type Vars = IndexMap<String, Var>;
 
-/// A request's variables, and the defaults of those that it does not set.
+/// A request's variables, each with the type of its default, and the defaults of those that it does not set.
 pub(crate) fn with_defaults(declared: &Vars, mut given: Map<String, Value>) -> Map<String, Value> {
-    for (name, var) in declared {
-        if !var.default.is_null() {
-            given.entry(name).or_insert_with(|| var.default.clone());
+    for (name, var) in declared.iter().filter(|(_, var)| !var.default.is_null()) {
+        let value = given.entry(name).or_insert_with(|| var.default.clone());
+        if let Ok(typed) = like(&var.default, value) {
+            *value = typed;
         }
     }
     given
+}
+
+/// What is wrong with each of a request's variables that cannot have the type of its default.
+pub(crate) fn faults_of(
+    declared: &Vars,
+    given: &Map<String, Value>,
+) -> impl Iterator<Item = String> {
+    declared.iter().filter_map(|(name, var)| {
+        let fault = like(
+            &var.default,
+            given.get(name).filter(|value| !value.is_null())?,
+        )
+        .err()?;
+        Some(format!("the variable `{name}` {fault}"))
+    })
 }
 
 /// Those of a caller's values that it may set, or else what is wrong with one. The others are its own affair.

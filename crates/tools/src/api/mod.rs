@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 
 use self::operation::Operation;
 use crate::Extent;
-use crate::arguments::{parameters, with_defaults};
+use crate::arguments::{nullable, parameters, with_defaults};
 use crate::http::{TIMEOUT, for_tools};
 use crate::reach::{PublicOnly, refuse_private};
 use crate::secrets::Secrets;
@@ -68,7 +68,7 @@ impl Http {
     ///
     /// One that no `{name}` stands for goes into the query of a `GET`, `HEAD` or `DELETE`, and otherwise into the body.
     pub fn argument(mut self, name: impl Into<String>, schema: Value) -> Self {
-        self.arguments.insert(name.into(), schema);
+        self.arguments.insert(name.into(), nullable(schema));
         self
     }
 
@@ -103,7 +103,7 @@ impl Http {
         })?;
         let is_repeatable = operation.method.is_safe();
         let ready = Ready {
-            secrets: Secrets::new(operation.fixed_values()),
+            secrets: operation.secrets(),
             settings: self,
             operation,
             client: LazyClient::default(),

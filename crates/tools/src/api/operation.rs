@@ -12,8 +12,9 @@ use reqwest::{Method, Request};
 use serde_json::{Map, Value};
 
 use super::address::Address;
-use super::pattern::{Declared, Pattern, encoded, refuse_template};
+use super::pattern::{Declared, Pattern, encoded, refuse_template, text_of};
 use super::{Fault, Http};
+use crate::secrets::{Secrets, is_secret_parameter};
 
 const METHODS: [Method; 6] = [
     Method::GET,
@@ -78,7 +79,34 @@ impl Operation {
                 .transpose()?,
         };
         operation.place_the_rest(declared)?;
+        operation.refuse_other_than_json(settings)?;
         Ok(operation)
+    }
+
+    fn refuse_other_than_json(&self, settings: &Http) -> Result<(), Fault> {
+        if settings
+            .body
+            .as_ref()
+            .and_then(Value::as_str)
+            .is_some_and(|text| {
+                text.trim_start().starts_with(['[', '{']) && text.contains([':', ','])
+            })
+        {
+            return Err(Fault::new(
+                "has JSON in quotes as its `body`, which would be sent as one string",
+                "take off the outer quotes",
+            ));
+        }
+        let is_other = |(name, value): &(String, String)| {
+            name.eq_ignore_ascii_case("content-type") && !value.to_lowercase().contains("json")
+        };
+        if self.body.is_some() && settings.headers.iter().any(is_other) {
+            return Err(Fault::new(
+                "has a `Content-Type` other than JSON, and its body is always JSON",
+                "remove the header, or put the arguments under `query`",
+            ));
+        }
+        Ok(())
     }
 
     /// Gives a place to each argument that no `{name}` stands for.
@@ -123,31 +151,31 @@ impl Operation {
         Ok(())
     }
 
-    /// Each header and parameter by name, as it is sent and as it was given. Some of them are keys.
-    pub(super) fn fixed_values(&self) -> Vec<(String, String)> {
+    /// What a server that echoes the request must not show: each key as it is sent, and as it was given.
+    pub(super) fn secrets(&self) -> Secrets {
         let fixed = |value: &Pattern| value.filled(&Value::Null, encoded);
-        let mut values = Vec::new();
-        for (name, value) in &self.headers {
-            values.push((name.to_string(), fixed(value)));
-        }
-        for (name, value) in &self.address.query {
+        let mut keys = Vec::new();
+        for (_, value) in self
+            .address
+            .query
+            .iter()
+            .filter(|(name, _)| is_secret_parameter(name))
+        {
             let sent = value.as_ref().map(fixed).unwrap_or_default();
-            values.push((
-                name.clone(),
-                percent_decode_str(&sent).decode_utf8_lossy().into_owned(),
-            ));
-            values.push((name.clone(), sent));
+            keys.push(percent_decode_str(&sent).decode_utf8_lossy().into_owned());
+            keys.push(sent);
         }
         if let Some(Value::Object(fields)) =
             self.body.as_ref().map(|body| body.filled(&Value::Null))
         {
-            values.extend(
-                fields
-                    .into_iter()
-                    .filter_map(|(name, value)| Some((name, value.as_str()?.into()))),
-            );
+            let secret = fields.iter().filter(|(name, _)| is_secret_parameter(name));
+            keys.extend(secret.filter_map(|(_, value)| value.as_str().map(String::from)));
         }
-        values
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, value)| (name.to_string(), fixed(value)));
+        Secrets::new(headers.chain(keys.into_iter().map(|key| ("key".into(), key))))
     }
 
     pub(super) fn request(
@@ -180,6 +208,15 @@ impl Operation {
         for (name, value) in &self.headers {
             if value.whole(arguments) == Some(&Value::Null) {
                 continue;
+            }
+            let adds_part = |argument: &&str| text_of(&arguments[*argument]).contains([';', ',']);
+            if let (None, Some(argument)) =
+                (value.whole(arguments), value.arguments().find(adds_part))
+            {
+                return Err(format!(
+                    "`{argument}` is part of a header, and may hold no `;` or `,`"
+                )
+                .into());
             }
             let mut value = HeaderValue::try_from(value.filled(arguments, str::to_owned))
                 .map_err(|_| format!("an argument for the header `{name}` has a line break or a control character"))?;

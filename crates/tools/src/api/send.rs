@@ -6,7 +6,7 @@ use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Client, Method, Request, Response, StatusCode};
 
 use crate::Extent;
-use crate::http::{MAX_REDIRECTS, Text, redirect_of};
+use crate::http::{MAX_REDIRECTS, Text, is_text, redirect_of};
 
 /// A redirect may not lead to another server, since the request carries keys.
 pub(super) async fn send(client: &Client, mut request: Request) -> Result<Response, BoxError> {
@@ -46,6 +46,12 @@ pub(super) async fn send(client: &Client, mut request: Request) -> Result<Respon
 
 pub(super) async fn output_of(response: Response, extent: Extent) -> Result<ToolOutput, BoxError> {
     let status = response.status();
+    // The call has had its effect, so it must not look like one to make again.
+    if status.is_success() && !is_text(&response) {
+        return Ok(ToolOutput::text(format!(
+            "The server answered {status}, with a body that is not text."
+        )));
+    }
     let body = Text::of(response).await?;
     if body.is_cut && extent == Extent::Whole {
         return Err("the response is over the limit of 2 MiB".into());

@@ -15,6 +15,7 @@ use rmcp::model::{CallToolRequestParams, RequestMetaObject};
 use serde_json::Value;
 
 use self::link::Link;
+use crate::Extent;
 
 /// How to reach an MCP server.
 #[derive(Clone)]
@@ -232,6 +233,7 @@ impl Tool for McpTool {
                     .unwrap_or_default()
             ),
             &self.link.secrets,
+            Extent::of(&context),
         ))
     }
 

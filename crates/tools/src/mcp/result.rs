@@ -5,11 +5,12 @@ use base64::engine::general_purpose::STANDARD;
 use handoff_runtime::ToolOutput;
 use serde_json::Value;
 
+use crate::Extent;
 use crate::media::{is_shown, part_of};
 use crate::secrets::Secrets;
 
 /// `stem` starts the names of files, and is unique to the call.
-pub(super) fn output(result: &Value, stem: &str, secrets: &Secrets) -> ToolOutput {
+pub(super) fn output(result: &Value, stem: &str, secrets: &Secrets, extent: Extent) -> ToolOutput {
     let mut lines = Vec::<String>::new();
     let mut files = Vec::new();
     let mut parts = Vec::new();
@@ -47,7 +48,13 @@ pub(super) fn output(result: &Value, stem: &str, secrets: &Secrets) -> ToolOutpu
             )),
         }
     }
-    if lines.len() + parts.len() == files.len() {
+    // An action needs one value, where a server may give each item of a list as a text of its own.
+    if extent == Extent::Whole
+        && lines.len() > 1
+        && let Some(whole) = result.get("structuredContent")
+    {
+        lines = vec![whole.to_string()];
+    } else if lines.len() + parts.len() == files.len() {
         lines.extend(result.get("structuredContent").map(Value::to_string));
     }
     let output =

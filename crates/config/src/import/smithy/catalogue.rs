@@ -165,15 +165,11 @@ fn model_of(provider: &str, entry: &Field<'_>) -> Keys {
     );
     put(&mut model, "base_url", base_url);
     put(&mut model, "api_key_env", key);
-    put(
-        &mut model,
-        "temperature",
-        entry.get("temperature").map(|value| value.json()),
-    );
+    put(&mut model, "temperature", entry.number_of("temperature"));
     put(
         &mut model,
         "max_output_tokens",
-        entry.get("maxTokens").map(|value| value.json()),
+        entry.number_of("maxTokens"),
     );
     model
 }

@@ -11,6 +11,10 @@ pub(super) enum Operand {
     /// It binds tighter than any operator.
     Simple(String),
     Compound(String),
+    /// One of those two that is known to give text.
+    Text(Box<Operand>),
+    /// The same, for true or false.
+    Truth(Box<Operand>),
 }
 
 impl Operand {
@@ -26,6 +30,7 @@ impl Operand {
                 format!("{{ {} }}", Vec::from_iter(pairs).join(", "))
             }
             Self::Simple(code) | Self::Compound(code) => code.clone(),
+            Self::Text(inner) | Self::Truth(inner) => inner.code(),
         }
     }
 
@@ -33,7 +38,25 @@ impl Operand {
     pub(super) fn wrapped(&self) -> String {
         match self {
             Self::Compound(code) => format!("({code})"),
+            Self::Text(inner) | Self::Truth(inner) => inner.wrapped(),
             other => other.code(),
+        }
+    }
+
+    pub(super) fn text(self) -> Self {
+        Self::Text(Box::new(self))
+    }
+
+    /// As Go prints it, where ours would write `True`. A list or a map becomes JSON.
+    pub(super) fn printed(&self) -> Self {
+        match self {
+            Self::Text(_) | Self::Quoted(_) => self.clone(),
+            Self::Truth(inner) => Self::Compound(format!("{} | tojson", inner.wrapped())).text(),
+            other => Self::Compound(format!(
+                "{0} if {0} is string else {0} | tojson",
+                other.wrapped()
+            ))
+            .text(),
         }
     }
 
@@ -64,6 +87,10 @@ pub(super) fn is_identifier(name: &str) -> bool {
 
 pub(super) fn apply(function: &str, arguments: &[Operand]) -> Result<Operand, String> {
     let wrapped: Vec<String> = arguments.iter().map(Operand::wrapped).collect();
+    let printed: Vec<String> = arguments
+        .iter()
+        .map(|argument| argument.printed().wrapped())
+        .collect();
     let code = match (function, &*wrapped) {
         ("eq", [a, b]) => format!("{a} == {b}"),
         ("eq", [a, others @ ..]) => format!("{a} in [{}]", others.join(", ")),
@@ -84,8 +111,8 @@ pub(super) fn apply(function: &str, arguments: &[Operand]) -> Result<Operand, St
         ("coalesce", [_, ..]) => {
             Vec::from_iter(wrapped.iter().map(|a| format!("{a} | trim"))).join(" or ")
         }
-        ("print", [_, ..]) => wrapped.join(" ~ "),
-        ("printf", [_, values @ ..]) => printf(&arguments[0], values)?,
+        ("print", [_, ..]) => printed.join(" ~ "),
+        ("printf", [_, ..]) => printf(&arguments[0], &printed[1..])?,
         ("index", [of, keys @ ..]) => {
             return Ok(Operand::Simple(
                 keys.iter()
@@ -100,7 +127,16 @@ pub(super) fn apply(function: &str, arguments: &[Operand]) -> Result<Operand, St
             ));
         }
     };
-    Ok(Operand::Compound(code))
+    let result = Operand::Compound(code);
+    Ok(match function {
+        "trim" | "lower" | "upper" | "replace" | "join" | "coalesce" | "print" | "printf" => {
+            result.text()
+        }
+        "eq" | "ne" | "lt" | "le" | "gt" | "ge" | "not" | "contains" => {
+            Operand::Truth(Box::new(result))
+        }
+        _ => result,
+    })
 }
 
 fn dict(arguments: &[Operand]) -> Result<Operand, String> {

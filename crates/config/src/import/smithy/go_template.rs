@@ -6,7 +6,7 @@ use std::slice::Iter;
 use super::functions::{Operand, apply};
 use super::tokens::{Piece, Token, pieces_of};
 
-const MAX_NESTING: usize = 16;
+const MAX_NESTING: usize = 32;
 /// A variable is written out wherever it is read, so an expression could double with each.
 const MAX_EXPRESSION_BYTES: usize = 100_000;
 
@@ -111,7 +111,7 @@ impl Translator<'_> {
                 let value = self.expression(tokens)?;
                 self.printed
                     .push(self.calls[calls_before..] == [value.code()]);
-                self.template += &value.template();
+                self.template += &value.printed().template();
                 Ok(())
             }
         }
@@ -249,12 +249,25 @@ impl Translator<'_> {
     ) -> Result<Operand, String> {
         let is_function = |token: &&Token| matches!(token, Token::Word(word) if word.starts_with(char::is_alphabetic) && !matches!(&**word, "true" | "false" | "nil"));
         let function = tokens.next_if(is_function);
+        let outer_conditions = self.open.len();
         let mut arguments = Vec::new();
         while let Some(token) =
             tokens.next_if(|token| matches!(token, Token::Word(_) | Token::Quoted(_) | Token::Open))
         {
-            arguments.push(self.operand(token, tokens, depth)?);
+            let mut argument = self.operand(token, tokens, depth)?;
+            // The operands after it are worked out only if it leaves the result open.
+            if let Some(Token::Word(word)) = function
+                && matches!(&**word, "and" | "or")
+            {
+                argument = self.resolved(argument)?;
+                self.begin(false, &argument)?;
+                if let Some(open) = self.open.last_mut() {
+                    open.is_in_else = word == "or";
+                }
+            }
+            arguments.push(argument);
         }
+        self.open.truncate(outer_conditions);
         arguments.extend(piped);
 
         match (function, arguments.len()) {

@@ -289,7 +289,7 @@ fn composite(block: &Block<'_>, node: &mut Keys, scope: &mut Scope<'_, '_>) {
         put(
             node,
             "max_iterations",
-            block.field.get("maxIterations").map(|passes| passes.json()),
+            block.field.number_of("maxIterations"),
         );
         if let Some(until) = scope.template_of("until", Calls::Skills) {
             put(node, "until", until);

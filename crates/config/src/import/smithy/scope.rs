@@ -29,7 +29,10 @@ pub(super) struct Scope<'a, 's> {
     calls: Calls,
     /// What the steps of the template at hand are named after.
     subject: String,
+    /// The templates of all its steps, run together.
+    all_runs: String,
     steps: Vec<Keys>,
+    latest_output: Operand,
     /// The output of each step of the file.
     outputs: HashMap<String, Operand>,
     /// The variable and the template of each step that only makes text.
@@ -50,7 +53,9 @@ impl<'a, 's> Scope<'a, 's> {
             draft,
             calls: Calls::Any,
             subject: String::new(),
+            all_runs: String::new(),
             steps: Vec::new(),
+            latest_output: Operand::Quoted(String::new()),
             outputs: HashMap::new(),
             texts: Vec::new(),
             body: None,
@@ -61,21 +66,32 @@ impl<'a, 's> Scope<'a, 's> {
         !self.steps.is_empty()
     }
 
-    pub(super) fn read_steps(&mut self, steps: Vec<(String, Field<'_>)>) {
-        for (name, step) in steps {
-            let run = if step.is_map() {
+    pub(super) fn read_steps<'f>(&mut self, steps: Vec<(String, Field<'f>)>) {
+        let run_of = |step: Field<'f>| {
+            if step.is_map() {
                 step.require("run")
             } else {
                 Some(step)
-            };
+            }
+        };
+        let runs: Vec<_> = steps
+            .into_iter()
+            .map(|(name, step)| (name, run_of(step)))
+            .collect();
+        self.all_runs = runs
+            .iter()
+            .filter_map(|(_, run)| run.as_ref()?.text())
+            .collect();
+
+        for (name, run) in runs {
             let output = match run.and_then(|run| self.translated(&run, &name, Calls::Any)) {
                 Some(Translation {
                     is_one_call: true, ..
-                }) => output_of(self.last_step().unwrap_or_default()),
+                }) => self.latest_output.clone(),
                 Some(Translation { template, .. }) => {
                     let variable = format!("text{}_", self.texts.len() + 1);
                     self.texts.push((variable.clone(), template));
-                    Operand::Compound(format!("{variable} | trim"))
+                    Operand::Compound(format!("{variable} | trim")).text()
                 }
                 None => Operand::Quoted(String::new()),
             };
@@ -134,6 +150,12 @@ impl<'a, 's> Scope<'a, 's> {
         self.calls = calls;
         let steps_before = self.steps.len();
         let source = field.text()?;
+        if source.contains("range ") {
+            field.warn(
+                "takes what it ranges over for a list",
+                "if that is a map, loop over `| items` of it",
+            );
+        }
         let translation = translate(&source, self).inspect_err(|why| {
             self.take_back_steps(steps_before);
             field.lose(why, "write it as a MiniJinja template, or as a step");
@@ -187,7 +209,13 @@ impl<'a, 's> Scope<'a, 's> {
 
     /// Adds a step that follows the one before, and gives its output.
     fn add_step(&mut self, name: String, work: Keys, condition: Option<String>) -> Operand {
-        let output = output_of(&name);
+        // An action's output is parsed if it is JSON, and AgentSmithy's is always text.
+        let output = if work.contains_key("tool") {
+            Operand::Simple(format!("{name}.text")).text()
+        } else {
+            output_of(&name)
+        };
+        self.latest_output = output.clone();
         let mut step = Keys::new();
         put(&mut step, "name", name);
         step.extend(work);
@@ -210,8 +238,9 @@ impl<'a, 's> Scope<'a, 's> {
         input: Option<&Operand>,
         condition: Option<String>,
     ) -> Operand {
-        let is_named = |step: &Keys| step["name"] == self.subject;
-        let name = if node == self.subject && !self.steps.iter().any(is_named) {
+        // A name stands for its latest output, so a step can share that of an agent only if nothing else runs that.
+        let is_run_once = self.all_runs.matches(&json!(node).to_string()).count() == 1;
+        let name = if node == self.subject && is_run_once {
             node.into()
         } else {
             self.draft.free_name(&self.subject)
@@ -242,7 +271,7 @@ impl<'a, 's> Scope<'a, 's> {
         let mut work = Keys::new();
         put(&mut work, "tool", tool);
         put(&mut work, "args", Keys::from_iter(arguments));
-        let name = self.draft.free_name(&self.subject);
+        let name = self.draft.free_name(&as_identifier(&self.subject));
         self.add_step(name, work, condition)
     }
 
@@ -296,10 +325,7 @@ impl<'a, 's> Scope<'a, 's> {
             .iter()
             .map(|(name, value)| format!(", {name}={}", value.code()))
             .collect();
-        Ok(Operand::Simple(format!(
-            "skill({}{named}).output",
-            json!(command.skill)
-        )))
+        Ok(Operand::Simple(format!("skill({}{named}).output", json!(command.skill))).text())
     }
 
     fn tool(
@@ -359,13 +385,19 @@ impl<'a, 's> Scope<'a, 's> {
 impl Surroundings for Scope<'_, '_> {
     fn read(&mut self, path: &[String]) -> Result<Operand, String> {
         let (name, fields) = path.split_first().ok_or("it reads `.` as a whole")?;
-        let of_node = || self.nodes.get(name).map(|node| output_of(node));
+        let child = self.block.children.iter().find(|(known, _)| known == name);
+        let of_node = || {
+            child
+                .map(|(_, node)| node)
+                .or(self.nodes.get(name))
+                .map(|node| output_of(node))
+        };
         let (value, fields) = match (name.as_str(), fields.split_first()) {
-            ("input", _) => (Operand::Simple("input".into()), fields),
+            ("input", _) => (Operand::Simple("input".into()).text(), fields),
             ("output", _) => (
                 self.body
                     .as_deref()
-                    .map_or(Operand::Simple("output".into()), output_of),
+                    .map_or(Operand::Simple("output".into()).text(), output_of),
                 fields,
             ),
             (_, Some((field, _))) if field == "input" => return Ok(Operand::Quoted(String::new())),
@@ -414,9 +446,19 @@ impl Surroundings for Scope<'_, '_> {
 }
 
 fn output_of(node: &str) -> Operand {
-    if is_identifier(node) {
-        Operand::Simple(format!("{node}.output"))
+    let code = if is_identifier(node) {
+        format!("{node}.output")
     } else {
-        Operand::Simple(format!("outputs[{}]", json!(node)))
+        format!("outputs[{}]", json!(node))
+    };
+    Operand::Simple(code).text()
+}
+
+fn as_identifier(name: &str) -> String {
+    let plain = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if is_identifier(&plain) {
+        plain
+    } else {
+        format!("step_{plain}")
     }
 }

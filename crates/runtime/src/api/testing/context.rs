@@ -33,7 +33,7 @@ impl TestContext {
     pub fn new(agent: &str, request: impl Into<Request>) -> Self {
         let request = request.into();
         Self {
-            state: request.submission.history.state.values().clone(),
+            state: request.submission.history.state.values(),
             request,
             agent: agent.into(),
             payload: None,

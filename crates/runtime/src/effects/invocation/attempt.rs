@@ -14,7 +14,7 @@ use crate::conversation::state::Changes;
 use crate::effects::{Effects, panic_words};
 use crate::journal::{Record, RecordKind, ToolRow};
 use crate::team::context::{Context, MissingDep};
-use crate::team::tool::{ToolConfig, ToolOutput};
+use crate::team::tool::{CalledBy, ToolConfig, ToolOutput};
 
 pub(super) enum RecordedAttempt<'j> {
     NotBegun,
@@ -65,7 +65,10 @@ pub(super) fn recall<'j>(
     call.may_have_effect = true;
 
     let arguments = call.arguments.to_string();
-    if row.arguments != arguments {
+    // The arguments with which an action has failed may be mended before its resume.
+    let has_failed = call.tool.called_by == CalledBy::Action
+        && row.output.as_ref().is_some_and(ToolOutput::is_error);
+    if row.arguments != arguments && !has_failed {
         return Err(journal.diverge(
             &key,
             &format!("`{agent}` now calls `{name}` with other arguments"),

@@ -17,6 +17,7 @@ use tracing::Span;
 use self::attempt::{RecordedAttempt, ToolResult};
 use super::question::{Consent, Question};
 use super::{BranchKey, CodeStep, Effects};
+use crate::base::TARGET;
 use crate::base::approval::{Decision, PendingKind};
 use crate::base::stop::Stop;
 use crate::conversation::state::Changes;
@@ -25,11 +26,13 @@ use crate::model::ToolCall;
 use crate::observe::{self, Measurement};
 use crate::team::context::Context;
 use crate::team::template::Locals;
-use crate::team::tool::{CalledBy, ToolConfig, ToolOutput};
+use crate::team::tool::{CalledBy, ToolConfig, ToolOutput, Unbound};
 
 pub(crate) const INTERRUPTED: &str =
     "The run ended before this finished. It may or may not have taken effect.";
 const NOT_BEGUN: &str = "The run ended before this could begin.";
+const TOO_EARLY: &str =
+    "Not run: this tool needs something that an earlier step has yet to establish. Do that first.";
 const NOT_MADE_AGAIN: &str =
     "This call was cut off, and may or may not have taken effect. It was not made again";
 
@@ -66,7 +69,7 @@ pub(crate) enum Place {
 pub(crate) enum Standing {
     /// It has its result already: from an earlier drive, a hook or a person.
     Settled(ToolOutput),
-    /// A person has rejected it, and the model is told so in these words.
+    /// A person has rejected it, or it comes too early, and the model is told so in these words.
     Rejected(String),
     /// Its arguments do not meet the schema, for this reason.
     Malformed(String),
@@ -111,7 +114,16 @@ impl<'a> Invocation<'a> {
         let has_hooks = !effects.plan().hooks_of(&effects.agent).is_empty();
         self.follows_record_only =
             place == Place::BehindOrdered && (has_hooks || !self.tool.sets.is_empty());
-        self.bind_arguments(place)?;
+        if let Some(binding) = &self.tool.binding {
+            // It may read the state, which the call before has yet to change.
+            if place == Place::BehindOrdered {
+                return Err(Stop::unrecorded("a call with bound arguments"));
+            }
+            if let Err(unbound) = binding.apply(&mut self.arguments, &self.step.context) {
+                return self.without_binding(unbound, effects);
+            }
+            self.was_edited = true;
+        }
 
         if has_hooks {
             let following = self.following_only(effects);
@@ -126,22 +138,27 @@ impl<'a> Invocation<'a> {
         {
             return Ok(Some(Standing::Malformed(why)));
         }
-        if let Some(binding) = &self.tool.binding {
-            binding.check(&self.arguments, self.tool.spec.name())?;
+        if let Some(binding) = &self.tool.binding
+            && let Err(unbound) = binding.check(&self.arguments, self.tool.spec.name())
+        {
+            return self.without_binding(unbound, effects);
         }
         Ok(None)
     }
 
-    fn bind_arguments(&mut self, place: Place) -> Result<(), Stop> {
-        let Some(binding) = &self.tool.binding else {
-            return Ok(());
-        };
-        // They may read the state, which the call before has yet to change.
-        if place == Place::BehindOrdered {
-            return Err(Stop::unrecorded("a call with bound arguments"));
+    /// A model that has called too early is told so. Nothing else can mend it.
+    fn without_binding(
+        &self,
+        unbound: Unbound,
+        effects: &Effects,
+    ) -> Result<Option<Standing>, Stop> {
+        if !unbound.awaits_state || self.tool.called_by != CalledBy::Agent {
+            return Err(unbound.stop);
         }
-        self.was_edited = true;
-        binding.apply(&mut self.arguments, &self.step.context)
+        if effects.mode.may_act() {
+            tracing::warn!(target: TARGET, "`{}` was not run, since {}", self.tool.spec.name(), unbound.stop);
+        }
+        Ok(Some(Standing::Rejected(TOO_EARLY.into())))
     }
 
     /// For a call that has passed its hooks. It pauses where a decision or an answer is missing.

@@ -31,7 +31,7 @@ pub(super) async fn prepare(
         return Ok(Prepared::IsSkipped);
     }
 
-    let input: Arc<str> = match (&member.input, item.map(|item| &item.value)) {
+    let input: Arc<str> = match (&member.input, item.map(|item| &*item.value)) {
         (Some(template), _) => child.evaluator().render(template, "input").await?.into(),
         (None, Some(Value::String(text))) => text.as_str().into(),
         (None, Some(value)) => value.to_string().into(),

@@ -28,10 +28,12 @@ pub(in crate::flow) async fn run_map(
     }
 
     let children = members(branch.plan.graph(), id).cycle().take(list.len());
-    let items = list
-        .into_iter()
-        .enumerate()
-        .map(|(index, value)| Arc::new(Item { value, index }));
+    let items = list.into_iter().enumerate().map(|(index, value)| {
+        Arc::new(Item {
+            value: Arc::new(value),
+            index,
+        })
+    });
     let fan_out = FanOut {
         items: items.collect(),
         ..FanOut::new(branch, id, rules.fan, given, children.collect())
@@ -43,8 +45,12 @@ pub(in crate::flow) async fn run_map(
 fn as_list(over: Value, map: &str) -> Result<Vec<Value>, Stop> {
     let help = match over {
         Value::Array(list) => return Ok(list),
+        Value::String(ref text) if text.trim().is_empty() => {
+            "it is empty, as is the output of a step that has failed or not run; guard it with `when`"
+        }
         Value::String(ref text) => match serde_json::from_str(text) {
-            Ok(list) => return Ok(list),
+            Ok(Value::Array(list)) => return Ok(list),
+            Ok(_) => "use `fromjson`, and name the field that holds the list",
             Err(_) => {
                 "give the agent that writes it an `output_schema`, or use `fromjson`, `fromcsv` or `lines`"
             }

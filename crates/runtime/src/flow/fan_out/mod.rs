@@ -1,11 +1,12 @@
 //! Panels, orchestrators and maps: children at once, each as soon as those that it waits for are done.
 
 mod child;
+mod failures;
 mod map;
 mod output;
 mod schedule;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -18,13 +19,14 @@ pub(super) use self::map::run_map;
 use self::schedule::{Schedule, after_their_needs};
 use super::Branch;
 use super::branch::{Finished, Start};
-use crate::base::stop::{Stop, StopKind};
+use crate::base::stop::Stop;
 use crate::conversation::Item;
 use crate::conversation::outputs::Output;
 use crate::conversation::state::{Revision, State};
 use crate::conversation::transcript::Entry;
 use crate::effects::Siblings;
-use crate::team::topology::{Fan, GraphEdge, Member, OnError, members};
+use crate::team::template::Computed;
+use crate::team::topology::{Fan, FanShape, GraphEdge, Member, members};
 
 /// Runs the children of a panel or an orchestrator, each of which sees what the parallel was `given`.
 pub(super) async fn run_parallel(
@@ -42,7 +44,7 @@ pub(super) async fn run_parallel(
     let outputs = FanOut::new(branch, id, fan, given, children.clone())
         .run()
         .await?;
-    if fan.is_orchestrator {
+    if fan.shape == FanShape::Orchestrator {
         output::of_orchestrator(branch, id, &children, outputs)
     } else {
         Ok(Some(output::of_panel(branch, &children, outputs)))
@@ -70,6 +72,10 @@ struct FanOut<'a, 'p> {
     waiting: BTreeMap<usize, Stop>,
     /// The first stop that the parallel cannot carry on past.
     fatal: Option<Stop>,
+    /// The children that have failed, and those that were skipped for that.
+    lost: HashSet<usize>,
+    /// The failures of steps that others wait for, which a resume would still try again.
+    unrecorded_failures: Vec<(usize, Stop)>,
     has_changed_state: bool,
 }
 
@@ -88,6 +94,8 @@ impl<'a, 'p> FanOut<'a, 'p> {
             running: FuturesUnordered::new(),
             waiting: BTreeMap::new(),
             fatal: None,
+            lost: HashSet::new(),
+            unrecorded_failures: Vec::new(),
             has_changed_state: false,
             items: Vec::new(),
             branch,
@@ -104,10 +112,6 @@ impl<'a, 'p> FanOut<'a, 'p> {
         self.join_children()
     }
 
-    fn is_map(&self) -> bool {
-        !self.items.is_empty()
-    }
-
     async fn run_children(&mut self) {
         let concurrency = self.fan.concurrency.unwrap_or(usize::MAX);
         loop {
@@ -117,9 +121,10 @@ impl<'a, 'p> FanOut<'a, 'p> {
                 self.start(position).await;
             }
 
-            // Where a budget has run out that the others will meet too, the calls that are paid for may finish.
-            if let Some(stop) = &self.fatal
-                && !(is_budget(stop) && self.ends_everything(stop))
+            if self
+                .fatal
+                .as_ref()
+                .is_some_and(|stop| !self.lets_running_end(stop))
             {
                 self.siblings.cancel();
             }
@@ -138,7 +143,18 @@ impl<'a, 'p> FanOut<'a, 'p> {
         if self.fatal.is_some() && !self.siblings.was_entered(&self.branch.effects, position) {
             return;
         }
+        if self.would_act_on_nothing(position) {
+            self.lost.insert(position);
+            return self.skip(position);
+        }
         let (edge, member) = self.children[position];
+        let input_calls_skill = member
+            .input
+            .as_ref()
+            .is_some_and(|input| input.reads("skill"));
+        if input_calls_skill || member.when.as_ref().is_some_and(Computed::may_record) {
+            self.record_failures_before(member);
+        }
         let mut child = self.fork_child(position);
         let on_record = self
             .siblings
@@ -151,6 +167,9 @@ impl<'a, 'p> FanOut<'a, 'p> {
             }
             Err(stop) => Err(stop),
         };
+        if !matches!(prepared, Ok(Prepared::IsSkipped)) {
+            self.record_failures_before(member);
+        }
         // Even where it does not run, the skills of its templates may have cost money, and changed the state.
         match prepared {
             Ok(Prepared::Runs) => {
@@ -224,42 +243,16 @@ impl<'a, 'p> FanOut<'a, 'p> {
     fn note_end(&mut self, position: usize, mut finished: Finished, on_record: Option<Stop>) {
         match (on_record, &mut finished.result) {
             (Some(failure), result) => *result = Err(failure),
-            (None, Err(stop)) if self.is_map() && !stop.waits() && !self.ends_everything(stop) => {
-                stop.locate_in_map(self.branch.agent(), position);
-            }
-            (None, _) => {}
+            (None, Err(stop)) => self.name_item(position, stop),
+            (None, Ok(_)) => {}
         }
 
         finished.label(self.children[position].1.label.as_ref());
         match &finished.result {
             Ok(_) => self.schedule.done(position),
-            Err(stop) if stop.waits() => {
-                self.waiting.insert(position, stop.clone());
-            }
-            Err(stop) if self.fan.on_error == OnError::Fail || self.ends_everything(stop) => {
-                self.fatal.get_or_insert_with(|| stop.clone());
-            }
-            Err(failure) => {
-                // Steps are about to build on its absence.
-                if !self.schedule.needed_by[position].is_empty() {
-                    self.siblings
-                        .abandon(&self.branch.effects, position, failure);
-                }
-                self.skip(position);
-            }
+            Err(stop) => self.note_stop(position, stop),
         }
         self.keep(position, finished);
-    }
-
-    /// Whether a child's stop is one that its siblings would meet too.
-    fn ends_everything(&self, stop: &Stop) -> bool {
-        match stop.kind() {
-            StopKind::Cancelled | StopKind::Store | StopKind::Diverged => true,
-            kind if is_budget(stop) || kind == StopKind::Time => {
-                self.branch.effects.is_under(stop.scope())
-            }
-            _ => false,
-        }
     }
 
     /// Takes over the children's work in declared order, and gives each one's output, if the parallel has one.
@@ -284,51 +277,7 @@ impl<'a, 'p> FanOut<'a, 'p> {
             outputs.push(output);
         }
 
-        let is_failing = self.fatal.is_some();
-        let mut stop = self.fatal.take();
-        for waiting in std::mem::take(&mut self.waiting).into_values() {
-            Stop::join(&mut stop, waiting);
-        }
-        failures.retain(|(_, failure)| !failure.waits());
-
-        if let Some(stop) = stop {
-            // A person who decides on one item must not set off those that have failed.
-            if self.is_map() && !is_failing {
-                self.carry_on_past(failures);
-            }
-            return Err(stop);
-        }
-        if let Some((_, first)) = failures.first()
-            && self.has_only_failed(failures.len(), &outputs)
-        {
-            return Err(first.clone());
-        }
-        self.carry_on_past(failures);
+        self.settle(failures, &outputs)?;
         Ok(outputs)
     }
-
-    /// Then the cause is most likely not the children's own, as in an outage, and a resume should try them again.
-    fn has_only_failed(&self, failures: usize, outputs: &[Option<Output>]) -> bool {
-        if self.fan.is_orchestrator {
-            return outputs.iter().all(Option::is_none);
-        }
-        let is_lone_item = self.items.len() == 1;
-        failures == outputs.len() && !is_lone_item
-    }
-
-    fn carry_on_past(&mut self, failures: Vec<(usize, Stop)>) {
-        for (position, failure) in failures {
-            self.siblings
-                .abandon(&self.branch.effects, position, &failure);
-            self.branch.tally.degrade(failure.kind());
-            self.branch.tally.errors.push(failure);
-        }
-    }
-}
-
-fn is_budget(stop: &Stop) -> bool {
-    matches!(
-        stop.kind(),
-        StopKind::Cost | StopKind::Tokens | StopKind::Calls
-    )
 }

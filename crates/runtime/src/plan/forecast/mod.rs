@@ -1,14 +1,16 @@
 //! What a run could cost, worked out before anything is spent.
 
 mod embedding;
+mod fees;
 mod smallest_cap;
 mod worst_case;
 
 use handoff_graph::NodeId;
 use serde::Serialize;
 
+use self::fees::dearest_tool;
 use self::smallest_cap::smallest_cap;
-use self::worst_case::{dearest_tool, hosted_allowance, worst_case};
+use self::worst_case::{hosted_allowance, worst_case};
 use crate::base::content::weight;
 use crate::base::money::Usd;
 use crate::base::tokens::Tokens;
@@ -18,6 +20,7 @@ use crate::conversation::policy::ContextPolicy;
 use crate::model::breaker::{PROBE_BYTES, PROBE_OUTPUT_TOKENS};
 use crate::plan::{MAX_CALLS_A_REPLY, Plan};
 use crate::team::guardrail::Side;
+use crate::team::structure::{Counting, calls_from};
 use crate::team::topology::{Instructions, Kind, members, offered};
 
 /// The worst case takes a reply to have at most this many bytes for each of its tokens.
@@ -187,6 +190,18 @@ impl ForecastCall {
     pub fn cost(&self) -> Option<Usd> {
         self.cost_usd
     }
+}
+
+/// The count from the entry and from each guardrail, together.
+fn from_each_start(plan: &Plan, counting: Counting<'_>) -> u64 {
+    let from_each = calls_from(plan.graph(), counting);
+    let guardrails = Side::BOTH
+        .into_iter()
+        .flat_map(|side| plan.guardrail_agents(side));
+    let starts = guardrails.chain([plan.graph().entry()]);
+    starts
+        .map(|id| from_each[id.index()])
+        .fold(0, u64::saturating_add)
 }
 
 /// Nothing if no call can come to make a probe, or if probes are free.

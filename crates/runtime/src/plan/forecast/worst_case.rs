@@ -2,18 +2,17 @@
 
 use handoff_graph::{EdgeKind, NodeId};
 
-use super::{BYTES_A_TOKEN, Estimate, NOTES_BYTES, embedding, fixed_bytes};
+use super::{BYTES_A_TOKEN, Estimate, NOTES_BYTES, embedding, fees, fixed_bytes, from_each_start};
 use crate::base::amount::{Caps, narrow};
 use crate::base::content::ENVELOPE_BYTES;
 use crate::base::money::Usd;
 use crate::base::price::Rates;
 use crate::budget::{FRAMING_TOKENS, Passes};
 use crate::conversation::summary::SUMMARY_BYTES;
-use crate::plan::{CORRECTIONS, EMBEDDER_ALIAS, MAX_CALLS_A_REPLY, Plan};
-use crate::team::guardrail::Side;
+use crate::plan::{CORRECTIONS, EMBEDDER_ALIAS, Plan};
 use crate::team::structure::{Counting, calls_from};
 use crate::team::topology::transfer::EXIT_LOOP;
-use crate::team::topology::{Kind, OnOverflow, offered};
+use crate::team::topology::{Kind, OnOverflow, members, offered};
 
 /// The most passes that any one call allows its hosted tools, and the most fees.
 pub(super) fn hosted_allowance(plan: &Plan) -> (Passes, Usd) {
@@ -42,76 +41,12 @@ pub(super) fn worst_case(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: 
     let cost = chats
         .cost_usd
         .zip(embeddings.cost_usd)
-        .map(|(chats, embeddings)| {
-            chats + embeddings + fees_of_tools(plan, calls) + fees_of_actions(plan, calls)
-        });
+        .map(|(chats, embeddings)| chats + embeddings + fees::worst_case(plan, calls));
     Estimate {
         calls: calls.min(caps.calls.unwrap_or(u64::MAX)),
         tokens: tokens.min(most_tokens(plan, caps)),
         cost_usd: cost.map(|cost| caps.cost.map_or(cost, |cap| cap.min(cost))),
     }
-}
-
-/// The dearest `cost` of any tool or skill.
-pub(super) fn dearest_tool(plan: &Plan) -> Option<Usd> {
-    let own = plan
-        .graph()
-        .nodes()
-        .flat_map(|(_, node)| node.data.own_tools());
-    own.chain(plan.topology.skills())
-        .filter_map(|tool| tool.cost)
-        .max()
-}
-
-/// As many paid calls as a reply may hold, beside each model call and after the last.
-fn fees_of_tools(plan: &Plan, calls: u64) -> Usd {
-    let uses = calls
-        .saturating_add(1)
-        .saturating_mul(MAX_CALLS_A_REPLY as u64);
-    dearest_tool(plan).unwrap_or_default().times(uses)
-}
-
-/// The dearest action's `cost`, for every visit to an action.
-fn fees_of_actions(plan: &Plan, calls: u64) -> Usd {
-    let graph = plan.graph();
-    let Some(dearest) = graph
-        .nodes()
-        .filter_map(|(_, node)| node.data.action()?.tool.cost)
-        .max()
-    else {
-        return Usd::ZERO;
-    };
-    let counting = Counting {
-        visit: &|_| 0,
-        summary: 0,
-        action: 1,
-        map: u64::saturating_mul,
-        ..Counting::IMPLIED
-    };
-    let from_each = calls_from(graph, counting);
-    let guardrails = Side::BOTH
-        .into_iter()
-        .flat_map(|side| plan.guardrail_agents(side));
-    let starts = guardrails.chain([graph.entry()]);
-    let mut visits = starts
-        .map(|id| from_each[id.index()])
-        .fold(0, u64::saturating_add);
-
-    if !plan.topology.analysis().cycles().is_empty() {
-        visits =
-            visits.saturating_mul(u64::from(plan.limits.depth.unwrap_or(plan.default_depth)) + 1);
-    }
-    if graph
-        .nodes()
-        .any(|(id, _)| offered(graph, id).any(|(_, edge)| edge.kind == EdgeKind::Delegate))
-    {
-        visits = visits.saturating_mul(
-            calls
-                .saturating_add(1)
-                .saturating_mul(MAX_CALLS_A_REPLY as u64),
-        );
-    }
-    dearest.times(visits)
 }
 
 /// What the cap on tokens allows, and the cap on money at the cheapest rate of any model.
@@ -125,6 +60,18 @@ fn most_tokens(plan: &Plan, caps: Caps) -> u64 {
         .max()
         .unwrap_or(0)
         .min(caps.tokens.unwrap_or(u64::MAX))
+}
+
+/// Nothing if there is no map.
+fn most_for_one_item(plan: &Plan, counting: Counting<'_>) -> Option<u64> {
+    let graph = plan.graph();
+    let from_each = calls_from(graph, counting);
+    let maps = graph
+        .nodes()
+        .filter(|(_, node)| matches!(node.data.kind, Kind::Map(_)));
+    maps.flat_map(|(id, _)| members(graph, id))
+        .map(|(edge, _)| from_each[edge.to.index()])
+        .max()
 }
 
 fn of_chats(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Estimate {
@@ -164,14 +111,7 @@ fn of_chats(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Estim
         .nodes()
         .filter(|(_, node)| !node.data.consults_model() && !node.data.must_handoff)
         .count() as u64;
-    let from_each = calls_from(graph, counting);
-    let guardrails = Side::BOTH
-        .into_iter()
-        .flat_map(|side| plan.guardrail_agents(side));
-    let starts = guardrails.chain([graph.entry()]);
-    let counted = starts
-        .map(|id| from_each[id.index()])
-        .fold(0, u64::saturating_add);
+    let counted = from_each_start(plan, counting);
     let replies = if routers > 0 && graph.nodes().any(|(_, node)| !node.data.is_agent()) {
         u64::MAX
     } else {
@@ -195,8 +135,9 @@ fn of_chats(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Estim
                 |model: usize| 1 + objections + u64::from(plan.models[model].config.retries);
             plan.with_fallbacks(Some(model)).map(attempts).sum::<u64>()
         });
+    let attempts = attempts.max().unwrap_or(0);
     let calls = replies
-        .saturating_mul(attempts.max().unwrap_or(0))
+        .saturating_mul(attempts)
         .min(caps.calls.unwrap_or(u64::MAX));
 
     let output = models
@@ -219,11 +160,25 @@ fn of_chats(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Estim
     let growth = output * BYTES_A_TOKEN + NOTES_BYTES + added_bytes;
     // The n-th call follows at most n - 1 replies, and never all of them.
     let (all, ramp) = (u128::from(calls), u128::from(replies.min(calls)));
-    let replies_read = ramp * ramp.saturating_sub(1) / 2 + (all - ramp) * ramp.saturating_sub(1);
+    let mut replies_read =
+        ramp * ramp.saturating_sub(1) / 2 + (all - ramp) * ramp.saturating_sub(1);
+    // A call for an item of a map follows only replies for that item.
+    if let Some(of_one_item) = most_for_one_item(plan, counting).filter(|_| routers == 0) {
+        let outside_maps = from_each_start(
+            plan,
+            Counting {
+                map: |_, _| 0,
+                ..counting
+            },
+        );
+        let calls_outside = all.min(outside_maps.saturating_mul(attempts).into());
+        let read = (calls_outside * ramp).saturating_add(all * u128::from(of_one_item));
+        replies_read = replies_read.min(read);
+    }
     let input = narrow(
         (all * u128::from(first)).saturating_add(replies_read.saturating_mul(growth.into())),
     );
-    let (passes, fees) = hosted_allowance(plan);
+    let (passes, hosted_fees) = hosted_allowance(plan);
     let beside_the_request = passes.billed(0, output);
     let input = input
         .saturating_mul(passes.request_reads)
@@ -250,7 +205,7 @@ fn of_chats(plan: &Plan, caps: Caps, text_bytes: u64, added_bytes: u64) -> Estim
         rates
             .cost(tokens - written, written)
             .max(rates.cost(read, tokens - read))
-            + fees.times(calls)
+            + hosted_fees.times(calls)
     });
     Estimate {
         calls,

@@ -1,12 +1,13 @@
 //! The filters that are ours: JSON, tables and times.
 
 use jiff::Timestamp;
+use jiff::civil::DateTime;
 use minijinja::value::{Kwargs, Rest, Serde};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use super::size;
 use crate::base::json::{MAX_LEVELS, is_within};
-use crate::base::table::{HEADER_WITHIN, table_rows, with_plain_lines};
+use crate::base::table::{HEADER_WITHIN, Oddity, TableRow, table_rows, with_plain_lines};
 
 const MAX_INDENT: i64 = 16;
 /// Parsing costs a unit of fuel for this many bytes.
@@ -66,10 +67,11 @@ fn fromjson(state: &State, value: &Value) -> Result<Value, Error> {
     Ok(Serde(json).into())
 }
 
-/// Models often put JSON in a Markdown fence.
+/// Models often put JSON and tables in a Markdown fence.
 fn unfenced(text: &str) -> &str {
-    let text = text.trim_start_matches('\u{feff}').trim();
+    let text = text.trim_start_matches('\u{feff}');
     let fenced = text
+        .trim()
         .strip_prefix("```")
         .and_then(|rest| rest.strip_suffix("```"));
     fenced.map_or(text, |inside| {
@@ -92,7 +94,7 @@ fn fromcsv(state: &State, text: &str, columns: Rest<String>) -> Result<Value, Er
     }
     pay_for_parsing(state, text)?;
 
-    let rows = table_rows(&with_plain_lines(text), &columns).ok_or_else(|| {
+    let rows = table_rows(&with_plain_lines(unfenced(text)), &columns).ok_or_else(|| {
         let names = columns.join("`, `");
         refusal(format!(
             "none of the table's first {HEADER_WITHIN} rows is a header with `{names}`"
@@ -101,7 +103,18 @@ fn fromcsv(state: &State, text: &str, columns: Rest<String>) -> Result<Value, Er
     state.consume_fuel((rows.len() * columns.len()) as u64)?;
 
     let mut maps = Vec::new();
-    for (line, cells) in rows {
+    for TableRow {
+        line,
+        cells,
+        oddity,
+    } in rows
+    {
+        let cells = match oddity {
+            Some(Oddity::Rule) => continue,
+            Some(Oddity::Units) => Err("looks like the units of its columns; delete that line".into()),
+            Some(Oddity::Total) => Err("looks like a total; delete that line, or if it is a row like the others, move it up".into()),
+            None => cells,
+        };
         let cells = cells.map_err(|fault| refusal(format!("line {line} of the table {fault}")))?;
         let pairs = columns.iter().zip(cells);
         maps.push(serde_json::Value::from_iter(
@@ -115,7 +128,7 @@ fn pay_for_parsing(state: &State, text: &str) -> Result<(), Error> {
     state.consume_fuel(text.len() as u64 / PARSED_BYTES_A_UNIT)
 }
 
-/// A time such as `now`, in an IANA time zone or else in UTC.
+/// A time such as `now`, in an IANA time zone or else in UTC. A date, or a time with no offset, stays as it is.
 fn strftime(time: &str, format: &str, zone: Option<&str>) -> Result<String, Error> {
     if format.len() > MAX_FORMAT_BYTES {
         return Err(refusal(format!(
@@ -123,7 +136,11 @@ fn strftime(time: &str, format: &str, zone: Option<&str>) -> Result<String, Erro
         )));
     }
     let written = || {
-        let zoned = time.parse::<Timestamp>()?.in_tz(zone.unwrap_or("UTC"))?;
+        let zone = zone.unwrap_or("UTC");
+        let zoned = match time.parse::<Timestamp>() {
+            Ok(instant) => instant.in_tz(zone)?,
+            Err(_) => time.parse::<DateTime>()?.in_tz(zone)?,
+        };
         jiff::fmt::strtime::format(format, &zoned)
     };
     written().map_err(|error| refusal(format!("`strftime` failed: {error}")))

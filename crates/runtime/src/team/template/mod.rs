@@ -1,5 +1,6 @@
 //! Templates and the closures that can stand in for them. Text from a model or a user is only ever a value.
 
+mod data;
 mod filters;
 mod names;
 mod references;
@@ -13,10 +14,10 @@ use std::sync::Arc;
 
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 
-use self::names::Names;
 pub(crate) use self::names::{
     ARGUMENTS, BUILT_IN, IN_A_MAP, Locals, NOW, Purpose, RESULT, STATE, UNLESS_TAKEN,
 };
+use self::names::{IS_VALUE, Names};
 pub(crate) use self::references::Reference;
 use self::references::{references_in, skills_in, with_nothing_hidden};
 pub(crate) use self::value::{ComputedValue, ValueTemplate};
@@ -163,7 +164,17 @@ fn contained<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
 }
 
 fn explain(error: &minijinja::Error) -> String {
+    let is_about = |name: &str| error.detail().is_some_and(|detail| detail.contains(name));
     let advice = match error.kind() {
+        minijinja::ErrorKind::UndefinedError if is_about("`owner`") => {
+            "; give the request an owner, as with `--owner`"
+        }
+        minijinja::ErrorKind::UndefinedError if is_about("`session`") => {
+            "; give the request a session, as with `--session`"
+        }
+        minijinja::ErrorKind::UndefinedError if !is_about("`vars.") => {
+            "; check its name and that it has been set, or add `| default(...)`"
+        }
         minijinja::ErrorKind::UndefinedError => "; set the variable, or add `| default(...)`",
         minijinja::ErrorKind::OutOfFuel => {
             "; a template may take a million steps or handle 64 MB of text"
@@ -200,6 +211,17 @@ fn compile(source: &str) -> Result<Compiled, String> {
     environment.set_debug(true);
     environment.set_formatter(|output, state, value| {
         size::check_printable(value)?;
+        if value.is_none()
+            && state
+                .lookup(IS_VALUE)
+                .is_some_and(|is_value| is_value.is_true())
+        {
+            let fault = "a part of its text is null; set what it reads, or write `or \"\"`";
+            return Err(minijinja::Error::new(
+                minijinja::ErrorKind::InvalidOperation,
+                fault,
+            ));
+        }
         minijinja::escape_formatter(output, state, value)
     });
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
@@ -266,6 +288,12 @@ pub(crate) enum Computed<T> {
 }
 
 impl<T> Computed<T> {
+    /// Whether working it out can leave a row in the journal.
+    pub(crate) fn may_record(&self) -> bool {
+        self.template()
+            .is_none_or(|template| template.reads("skill"))
+    }
+
     pub(crate) fn template(&self) -> Option<&Template> {
         match self {
             Self::Template(template) => Some(template),

@@ -10,11 +10,13 @@ use minijinja::value::{Enumerator, Kwargs, Object, Serde};
 use parking_lot::Mutex;
 
 use super::Rendering;
+use super::data::{StateByName, VarsByName, data, parsed_data};
 use crate::base::Name;
 use crate::base::stop::Stop;
 use crate::conversation::outputs::Output;
 use crate::team::context::Context;
 use crate::team::tool::ToolOutput;
+use crate::team::topology::Kind;
 
 /// The names that every template sees, beside those of agents and steps.
 pub(crate) const BUILT_IN: [&str; 7] = [
@@ -36,6 +38,9 @@ pub(crate) const IN_A_MAP: [&str; 2] = ["item", "index"];
 /// What the templates of one call see besides.
 pub(crate) const ARGUMENTS: &str = "arguments";
 pub(crate) const RESULT: &str = "result";
+
+/// Whether a value is being made. No template can spell it.
+pub(super) const IS_VALUE: &str = "is a value";
 
 /// What is particular to one rendering.
 #[derive(Clone, Copy, Default)]
@@ -130,7 +135,7 @@ impl Names {
             context: context.clone(),
             skills: Arc::new(Mutex::new(skills)),
             arguments: locals.arguments.map(|json| Serde(json).into()),
-            result: locals.result.map(|json| Serde(json).into()),
+            result: locals.result.map(|json| data(&Arc::new(json.clone()))),
             purpose: locals.purpose,
         }
     }
@@ -175,24 +180,25 @@ impl Object for Names {
         let context = &self.context;
         Some(match key.as_str()? {
             ARGUMENTS if self.arguments.is_some() => self.arguments.clone()?,
+            IS_VALUE => (self.purpose == Purpose::Value).into(),
             "input" => context.input.clone().into(),
-            "vars" => Serde(&context.run.vars).into(),
+            "vars" => Value::from_object(VarsByName(context.clone())),
             "iteration" => context.iteration.into(),
             "outputs" => Value::from_object(Outputs(context.clone())),
-            "output" => output_value(context.outputs.get(&context.agent)),
+            "output" => output_value(context, context.outputs.get(&context.agent)),
             "skill" => self.skill_function(),
             "payload" => Serde(context.payload.as_deref()?).into(),
             name if context.run.topology.knows(name) => {
                 Value::from_object(Named(context.clone(), name.into()))
             }
             // An agent or a step of any of these names comes first.
-            STATE => Serde(context.state.values()).into(),
+            STATE => Value::from_object(StateByName(context.state.clone())),
             RESULT => self.result.clone()?,
             NOW if context.now > 0 => Timestamp::from_second(context.now).ok()?.to_string().into(),
             "owner" => self.name_or_empty(context.owner())?,
             "session" => self.name_or_empty(context.session())?,
             "labels" => Serde(&context.run.labels).into(),
-            "item" => Serde(&context.item.as_ref()?.value).into(),
+            "item" => data(&context.item.as_ref()?.value),
             "index" => context.item.as_ref()?.index.into(),
             _ => return None,
         })
@@ -200,13 +206,16 @@ impl Object for Names {
 }
 
 /// An agent that has not answered, or was skipped, has an empty output.
-fn output_value(output: Option<&Output>) -> Value {
-    match output {
-        Some(Output {
-            data: Some(data), ..
-        }) => Serde(&**data).into(),
-        Some(Output { text, .. }) => text.clone().into(),
-        None => "".into(),
+fn output_value(context: &Context, output: Option<&Output>) -> Value {
+    let Some(Output { agent, text, data }) = output else {
+        return "".into();
+    };
+    let graph = context.run.topology.graph();
+    match (data, graph.find(agent).map(|id| &graph.node(id).data.kind)) {
+        (Some(data), Some(Kind::Action(_) | Kind::Map(_))) => parsed_data(data, text),
+        // It prints in the engine's own way, as stored runs have shown it to models.
+        (Some(data), _) => Serde(&**data).into(),
+        (None, _) => text.clone().into(),
     }
 }
 
@@ -218,21 +227,20 @@ impl Object for Named {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         let Self(context, name) = &**self;
         match key.as_str()? {
-            "output" => Some(output_value(context.outputs.get(name))),
-            "outputs" => Some(
-                context
-                    .outputs
-                    .all_of(name)
-                    .into_iter()
-                    .map(Some)
-                    .map(output_value)
-                    .collect(),
-            ),
+            "output" => Some(output_value(context, context.outputs.get(name))),
+            "text" => Some(context.output(name).unwrap_or_default().into()),
+            "outputs" => {
+                let all = context.outputs.all_of(name).into_iter();
+                Some(
+                    all.map(|output| output_value(context, Some(output)))
+                        .collect(),
+                )
+            }
             _ => None,
         }
     }
 
-    /// Without `outputs`, since stored runs have shown models how this prints.
+    /// Without the others, since stored runs have shown models how this prints.
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         Enumerator::Str(&["output"])
     }
@@ -246,7 +254,7 @@ impl Object for Outputs {
         let name = key
             .as_str()
             .filter(|name| self.0.run.topology.knows(name))?;
-        Some(output_value(self.0.outputs.get(name)))
+        Some(output_value(&self.0, self.0.outputs.get(name)))
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {

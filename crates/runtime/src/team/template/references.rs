@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use minijinja::{Environment, Error};
 
-use super::tokens::tags_of;
+use super::tokens::{self, tags_of};
 
 /// A name that a template reads.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,10 +61,7 @@ pub(super) fn skills_in(source: &str) -> Vec<String> {
 
 /// The engine does not look at what is sliced, as in `a[:5]`, and takes the second `a` of `set a = a` for the first.
 pub(super) fn with_nothing_hidden(source: &str) -> String {
-    let span_of = |token: &str| {
-        let start = token.as_ptr().addr() - source.as_ptr().addr();
-        start..start + token.len()
-    };
+    let span_of = |token| tokens::span_of(token, source);
     let mut edits: Vec<(Range<usize>, String)> = Vec::new();
     for tokens in tags_of(source) {
         let assignment = split_set(&tokens);

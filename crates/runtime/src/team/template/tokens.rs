@@ -1,5 +1,7 @@
 //! The words and signs in a template's tags. The engine keeps its own syntax tree to itself.
 
+use std::ops::Range;
+
 pub(super) const STATEMENT_END: &str = "%}";
 const EXPRESSION_END: &str = "}}";
 
@@ -19,13 +21,19 @@ pub(super) fn tags_of(source: &str) -> Vec<Vec<&str>> {
                 let (tokens, rest) =
                     tokens_of(after[1..].trim_start_matches(['-', '+']), STATEMENT_END);
                 let is_raw = tokens.first() == Some(&"raw");
-                tags.push([vec!["%"], tokens].concat());
+                tags.push([vec![&after[..1]], tokens].concat());
                 if is_raw { after_raw_block(rest) } else { rest }
             }
             _ => after,
         };
     }
     tags
+}
+
+/// Where one of its tokens stands in the source.
+pub(super) fn span_of(token: &str, source: &str) -> Range<usize> {
+    let start = token.as_ptr().addr() - source.as_ptr().addr();
+    start..start + token.len()
 }
 
 fn after_raw_block(text: &str) -> &str {

@@ -3,24 +3,34 @@
 
 use minijinja::{Environment, ErrorKind};
 
-use super::tokens::{tags_of, unquoted};
+use super::tokens::{span_of, tags_of, unquoted};
 
 pub(super) fn check_is_known(source: &str, environment: &Environment<'_>) -> Result<(), String> {
     for tokens in tags_of(source) {
-        match *tokens {
-            ["%", word @ ("include" | "import" | "from" | "extends"), ..] => {
-                return Err(format!(
-                    "it has `{word}`, and a template cannot read another; put the text in this one"
-                ));
-            }
-            ["%", "filter", name, ..] => check_filter(name, environment)?,
-            _ => {}
-        }
-        for start in 0..tokens.len() {
-            check_start(&tokens[start..], environment)?;
-        }
+        check_tag(&tokens, environment).map_err(|fault| {
+            let end = tokens
+                .last()
+                .map_or(0, |token| span_of(token, source).start);
+            format!(
+                "on its line {}, {fault}",
+                1 + source[..end].matches('\n').count()
+            )
+        })?;
     }
     Ok(())
+}
+
+fn check_tag(tokens: &[&str], environment: &Environment<'_>) -> Result<(), String> {
+    match *tokens {
+        ["%", word @ ("include" | "import" | "from" | "extends"), ..] => {
+            return Err(format!(
+                "it has `{word}`, and a template cannot read another; put the text in this one"
+            ));
+        }
+        ["%", "filter", name, ..] => check_filter(name, environment)?,
+        _ => {}
+    }
+    (0..tokens.len()).try_for_each(|start| check_start(&tokens[start..], environment))
 }
 
 /// Checks whatever these tokens begin with.

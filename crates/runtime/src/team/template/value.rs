@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, Value as Evaluated};
 use serde::Serialize;
 use serde_json::Value;
@@ -143,14 +144,33 @@ fn value_of(
             .map(Value::from);
     };
     let value = expression.eval(names.clone())?;
-    if value.is_undefined() {
+    size::check_printable(&value)?;
+    if has_undefined(&value) {
         return Err(Error::new(
             ErrorKind::UndefinedError,
-            format!("`{}` is undefined", inside.trim()),
+            format!(
+                "`{}` is undefined{}",
+                inside.trim(),
+                if value.is_undefined() { "" } else { " in part" }
+            ),
         ));
     }
-    size::check_printable(&value)?;
     storable(value).map_err(|fault| Error::new(ErrorKind::BadSerialization, fault.to_string()))
+}
+
+/// It would become null, unnoticed.
+fn has_undefined(value: &Evaluated) -> bool {
+    let mut inside = value.try_iter().into_iter().flatten();
+    match value.kind() {
+        ValueKind::Undefined => true,
+        ValueKind::Map => inside.any(|key| {
+            value
+                .get_item(&key)
+                .is_ok_and(|field| has_undefined(&field))
+        }),
+        ValueKind::Seq | ValueKind::Iterable => inside.any(|item| has_undefined(&item)),
+        _ => false,
+    }
 }
 
 fn storable(value: impl Serialize) -> Result<Value, BoxError> {

@@ -5,13 +5,20 @@ use serde_json::{Value, json};
 use crate::base::schema::Schema;
 use crate::base::stop::{Stop, StopKind};
 use crate::team::context::Context;
-use crate::team::template::{Locals, Template, ValueTemplate};
+use crate::team::template::{Locals, STATE, Template, ValueTemplate};
 
 #[derive(Clone)]
 pub(crate) struct Binding {
     pub values: Vec<(String, ValueTemplate)>,
     /// The tool's own schema, with the bound arguments in it.
     pub whole: Schema,
+}
+
+/// Why a call has no bound arguments.
+pub(crate) struct Unbound {
+    pub stop: Stop,
+    /// Most likely another tool has yet to set what it reads.
+    pub awaits_state: bool,
 }
 
 impl Binding {
@@ -62,9 +69,14 @@ impl Binding {
     }
 
     /// Sets the bound ones among `arguments`, whatever they were.
-    pub(crate) fn apply(&self, arguments: &mut Value, context: &Context) -> Result<(), Stop> {
+    pub(crate) fn apply(&self, arguments: &mut Value, context: &Context) -> Result<(), Unbound> {
         for (name, template) in &self.values {
-            let value = template.value(context, &format!("bind.{name}"), Locals::default())?;
+            let value = template
+                .value(context, &format!("bind.{name}"), Locals::default())
+                .map_err(|stop| Unbound {
+                    awaits_state: reads_state(template),
+                    stop,
+                })?;
             set(arguments, name, value);
         }
         Ok(())
@@ -78,12 +90,22 @@ impl Binding {
     }
 
     /// For arguments whose open part is sound. No model could mend the rest, and none may learn it from the error.
-    pub(crate) fn check(&self, arguments: &Value, tool: &str) -> Result<(), Stop> {
+    pub(crate) fn check(&self, arguments: &Value, tool: &str) -> Result<(), Unbound> {
         self.whole.check(arguments).map_err(|why| {
             let message = format!("the `bind` of `{tool}` gives a wrong argument: {why}; set what it reads, or convert that with a filter such as `string` or `int`");
-            Stop::new(StopKind::Topology, message)
+            Unbound {
+                stop: Stop::new(StopKind::Topology, message),
+                awaits_state: self.values.iter().any(|(name, template)| arguments[name].is_null() && reads_state(template)),
+            }
         })
     }
+}
+
+fn reads_state(value: &ValueTemplate) -> bool {
+    value
+        .templates()
+        .iter()
+        .any(|template| template.reads(STATE))
 }
 
 fn set(arguments: &mut Value, name: &str, value: Value) {

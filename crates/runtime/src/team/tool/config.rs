@@ -223,13 +223,14 @@ impl ToolConfig {
     }
 }
 
-/// Whether the tool declares this argument, bound or not.
-pub fn has_argument(tool: &ToolConfig, name: &str) -> bool {
+/// The names of all the arguments that the tool declares, bound or not.
+pub fn arguments_of(tool: &ToolConfig) -> Vec<String> {
     let schema = tool
         .binding
         .as_ref()
         .map_or(&tool.schema, |binding| &binding.whole);
-    schema.json["properties"].get(name).is_some()
+    let properties = schema.json["properties"].as_object().into_iter().flatten();
+    properties.map(|(name, _)| name.clone()).collect()
 }
 
 /// Binds approvals of a tool to this digest of what it does.

@@ -13,9 +13,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::binding::Binding;
+pub(crate) use self::binding::{Binding, Unbound};
 pub(crate) use self::config::{CalledBy, DEFAULT_RESULT_BYTES};
-pub use self::config::{ToolConfig, defined_as, has_argument};
+pub use self::config::{ToolConfig, arguments_of, defined_as};
 pub use self::elsewhere::{ask_user, caller_tool};
 use crate::base::Name;
 use crate::base::content::{Media, Part, file_name};

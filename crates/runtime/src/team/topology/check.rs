@@ -7,7 +7,8 @@ use handoff_graph::{EdgeKind, NodeId, Place, Problem, place, suggest};
 use super::check_templates::Sets;
 use super::map::MAX_ITEMS;
 use super::{
-    Graph, GraphEdge, Instructions, Kind, MapRules, Node, Router, WhenUnsure, members, offered,
+    FanShape, Graph, GraphEdge, Instructions, Kind, MapRules, Node, Router, WhenUnsure, members,
+    offered,
 };
 use crate::base::Name;
 use crate::team::guardrail::{Check, Guardrails, Side};
@@ -25,6 +26,8 @@ pub(super) struct Checker<'a> {
     pub inside_maps: HashSet<NodeId>,
     /// Some template that has been checked reads the time.
     pub reads_now: bool,
+    /// Or calls a skill.
+    pub calls_skills: bool,
     pub problems: &'a mut Vec<Problem>,
 }
 
@@ -114,6 +117,7 @@ impl Checker<'_> {
                 &here().at("set"),
             );
         }
+        self.assignments_in_map(&node.data.sets, node, &here().at("set"));
         self.computed(node.data.output.as_ref(), node, "output", || {
             here().at("output")
         });
@@ -324,7 +328,7 @@ impl Checker<'_> {
                 "has a concurrency of 0",
                 "give 1 or more",
             ),
-            Kind::Parallel(fan) if fan.is_orchestrator => self.steps(id, node),
+            Kind::Parallel(fan) if fan.shape == FanShape::Orchestrator => self.steps(id, node),
             Kind::Parallel(_) => {
                 let mut seen = HashSet::new();
                 if let Some((twice, _)) =

@@ -23,6 +23,7 @@ impl Checker<'_> {
         let name = tool.spec.name();
         self.approval(tool.approval.as_ref(), node, || here.clone());
 
+        self.assignments_in_map(&tool.sets, node, here);
         let skill = self.skills.iter().find(|skill| skill.is_copy_of(tool));
         if skill.is_none() {
             self.assignments(&tool.sets, name, Sets::AfterTool, here);
@@ -74,13 +75,38 @@ impl Checker<'_> {
         let here = here.at("args");
         match &action.arguments {
             ComputedValue::Template(ValueTemplate::Map(given)) => {
+                let known_problems = self.problems.len();
                 self.argument_names(given, node, &action.tool, &here);
+                if self.problems.len() == known_problems {
+                    self.fixed_arguments(action, node, &here);
+                }
                 for (name, value) in given {
                     self.value(value, &node.name, "args", &[], &here.at(name));
                 }
             }
             ComputedValue::Template(whole) => self.value(whole, &node.name, "args", &[], &here),
             ComputedValue::Closure(_) => {}
+        }
+    }
+
+    /// Arguments with no expression in them can be checked now.
+    fn fixed_arguments(&mut self, action: &Action, node: &Node, here: &Place) {
+        if action
+            .arguments
+            .templates()
+            .iter()
+            .all(|template| template.is_constant())
+            && let Err(why) = action.tool.check(&action.arguments.source())
+        {
+            let message = format!(
+                "the `args` of `{}` do not fit `{}`: {why}",
+                node.name,
+                action.tool.spec.name()
+            );
+            self.problems.push(here.error(
+                message,
+                "mend them; a number that is meant as text needs quotes",
+            ));
         }
     }
 

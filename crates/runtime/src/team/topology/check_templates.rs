@@ -7,8 +7,8 @@ use super::check::Checker;
 use crate::team::approval::Approval;
 use crate::team::state::Assignments;
 use crate::team::template::{
-    ARGUMENTS, BUILT_IN, Computed, IN_A_MAP, NOW, RESULT, Reference, STATE, Template, UNLESS_TAKEN,
-    ValueTemplate,
+    ARGUMENTS, BUILT_IN, Computed, IN_A_MAP, NOW, RESULT, Reference, Release, STATE, Template,
+    UNLESS_TAKEN, ValueTemplate,
 };
 
 /// When some names of the state are set.
@@ -81,6 +81,39 @@ impl Checker<'_> {
                 Sets::AfterTool => &[ARGUMENTS, RESULT],
             };
             self.value_without_skills(value, owner, "set", locals, &here);
+        }
+    }
+
+    /// Warns where the items of a map each add to one name, of which only the last would count.
+    pub(super) fn assignments_in_map(
+        &mut self,
+        assignments: &Assignments,
+        node: &Node,
+        here: &Place,
+    ) {
+        if !self.may_have_item(&node.name) {
+            return;
+        }
+        for (name, value) in assignments
+            .0
+            .iter()
+            .filter(|(name, _)| !self.state.has_merge(name))
+        {
+            let own = Reference::Bare(STATE.into(), Some(name.clone()));
+            if value
+                .templates()
+                .iter()
+                .any(|template| template.names_in(Release::This).any(|read| *read == own))
+            {
+                let message = format!(
+                    "`{}` adds to the state `{name}` inside a map, where only the last item's change is kept",
+                    node.name
+                );
+                let help =
+                    "give the map a `set` that reads its `output`, or in Rust use `merge_state`";
+                self.problems
+                    .push(here.problem(Severity::Warning, message, help));
+            }
         }
     }
 
@@ -173,7 +206,7 @@ impl Checker<'_> {
     }
 
     fn help_for_state(&self, name: &str) -> String {
-        match nearest(name, self.state.first.values().keys().map(String::as_str)) {
+        match nearest(name, self.state.first.names()) {
             Some(known) => format!("did you mean `{known}`?"),
             None => "add it under `state`, with its first value".into(),
         }
@@ -213,6 +246,7 @@ impl Checker<'_> {
                 ));
             }
         };
+        self.calls_skills |= template.reads("skill");
         let skills = self.skills.iter().map(|skill| skill.spec.name());
         for name in template
             .skills()
@@ -225,7 +259,14 @@ impl Checker<'_> {
         }
         for reference in references {
             self.reads_now |= reference.name() == NOW && !self.is_output(NOW);
-            if let Some((severity, fault, help)) = self.fault_of(reference, owner, locals) {
+            if let Some((mut severity, fault, help)) = self.fault_of(reference, owner, locals) {
+                // That release let it pass, and it may well work, as in `set a = a | default(1)`.
+                if template
+                    .names_in(Release::First)
+                    .all(|found| found != reference)
+                {
+                    severity = Severity::Warning;
+                }
                 self.problems
                     .push(here.problem(severity, format!("{lead} {fault}"), help));
             }
@@ -261,7 +302,7 @@ impl Checker<'_> {
             {
                 None
             }
-            (_, None | Some("output" | "outputs")) if self.is_output(name) => None,
+            (_, None | Some("output" | "outputs" | "text")) if self.is_output(name) => None,
             (_, Some(field)) if self.is_output(name) => Some((
                 Severity::Error,
                 format!("reads `{name}.{field}`"),
@@ -308,5 +349,12 @@ impl Checker<'_> {
 fn lacks_braces(template: &Template) -> bool {
     let first_word = template.source().trim().split(['.', '[', ' ']).next();
     let names = [STATE, ARGUMENTS, RESULT, "output", "owner", "vars", "item"];
-    template.is_constant() && first_word.is_some_and(|word| names.contains(&word))
+    let in_one_brace = template
+        .source()
+        .trim()
+        .strip_prefix('{')
+        .and_then(|rest| rest.split(['.', '}']).next());
+    let is_in_one_brace = in_one_brace.is_some_and(|word| word == "input" || names.contains(&word));
+    template.is_constant()
+        && (is_in_one_brace || first_word.is_some_and(|word| names.contains(&word)))
 }

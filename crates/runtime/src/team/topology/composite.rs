@@ -33,8 +33,16 @@ pub(crate) enum Kind {
 pub(crate) struct Fan {
     pub concurrency: Option<usize>,
     pub on_error: OnError,
-    /// An orchestrator answers with its last step, and a panel with a map of all its children.
-    pub is_orchestrator: bool,
+    pub shape: FanShape,
+}
+
+/// The patterns that run children at once.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum FanShape {
+    #[default]
+    Panel,
+    Orchestrator,
+    Map,
 }
 
 #[derive(Clone)]
@@ -54,7 +62,7 @@ impl Kind {
             Self::Map(_) => Some("map"),
             Self::Action(_) => Some("action"),
             Self::Sequence(pattern) => Some(pattern),
-            Self::Parallel(fan) => Some(if fan.is_orchestrator {
+            Self::Parallel(fan) => Some(if fan.shape == FanShape::Orchestrator {
                 "orchestrator"
             } else {
                 "parallel"

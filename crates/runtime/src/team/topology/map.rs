@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::composite::{Child, Composite, Fan, OnError, Pattern, debug_by_name};
+use super::composite::{Child, Composite, Fan, FanShape, OnError, Pattern, debug_by_name};
 use crate::base::error::BoxError;
 use crate::team::context::Context;
 use crate::team::template::{ComputedValue, Template, ValueTemplate};
@@ -51,7 +51,10 @@ impl Map {
         let rules = MapRules {
             over,
             max_items: DEFAULT_ITEMS,
-            fan: Fan::default(),
+            fan: Fan {
+                shape: FanShape::Map,
+                ..Fan::default()
+            },
         };
         Self {
             rules,

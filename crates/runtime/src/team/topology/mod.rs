@@ -27,7 +27,7 @@ pub use action::{Action, MAX_ACTION_BYTES, is_action};
 pub use agent::{Agent, Inherit, OnOverflow, Router, WhenUnsure};
 pub(crate) use agent::{Guard, Instructions, Settings};
 pub use composite::{Child, Composite, Loop, OnError, OnMax, Parallel, Sequential, remote};
-pub(crate) use composite::{Fan, Kind, LoopRules, Member, Sees};
+pub(crate) use composite::{Fan, FanShape, Kind, LoopRules, Member, Sees};
 pub use edge::Edge;
 pub(crate) use edge::Rules;
 pub use map::Map;
@@ -86,6 +86,7 @@ struct Inner {
     vars: Vars,
     guardrails: Guardrails,
     reads_now: bool,
+    calls_skills: bool,
     analysis: Analysis,
     warnings: Vec<Problem>,
 }
@@ -285,10 +286,15 @@ impl TopologyBuilder {
             vars: &vars,
             inside_maps: inside_maps(&graph),
             reads_now: false,
+            calls_skills: false,
             problems,
         };
         checker.check_all(&guardrails);
-        let reads_now = checker.reads_now;
+        let Checker {
+            reads_now,
+            calls_skills,
+            ..
+        } = checker;
         let analysis = graph.analysis();
         problems.extend(graph.cost_note(&analysis));
         let name = name.unwrap_or_else(|| graph.node(graph.entry()).name.clone());
@@ -302,6 +308,7 @@ impl TopologyBuilder {
             vars,
             guardrails,
             reads_now,
+            calls_skills,
             analysis,
             warnings: Vec::new(),
         })
@@ -430,6 +437,11 @@ impl Topology {
     /// Whether any template reads the time.
     pub(crate) fn reads_now(&self) -> bool {
         self.0.reads_now
+    }
+
+    /// Whether any template calls a skill.
+    pub(crate) fn calls_skills(&self) -> bool {
+        self.0.calls_skills
     }
 
     pub(crate) fn guardrails(&self) -> &Guardrails {

@@ -2,32 +2,28 @@
 
 use std::collections::{HashMap, HashSet};
 
-use handoff_graph::{NodeId, Place, Problem, arrows, cycle_among};
+use handoff_graph::{NodeId, Place, Problem, Severity, arrows, cycle_among};
 
-use super::{Graph, Instructions, Kind, Member, members};
+use super::{FanShape, Graph, Instructions, Kind, Member, members};
 use crate::team::template::{BUILT_IN, Computed, Reference, Release, Template};
 use crate::team::tool::Binding;
 
 pub(super) fn order_steps(graph: &mut Graph, problems: &mut Vec<Problem>) {
     let step_graphs = graph
         .nodes()
-        .filter(|(_, node)| matches!(node.data.kind, Kind::Parallel(fan) if fan.is_orchestrator));
+        .filter(|(_, node)| matches!(node.data.kind, Kind::Parallel(fan) if fan.shape == FanShape::Orchestrator));
     for id in step_graphs.map(|(id, _)| id).collect::<Vec<_>>() {
-        let (waits, name) = (needs(graph, id, Release::This), &graph.node(id).name);
-        if let Some(cycle) = cycle_among(&waits) {
-            let labels: Vec<_> = members(graph, id)
-                .filter_map(|(_, member)| member.label.as_ref())
-                .collect();
-            let names: Vec<String> = cycle.iter().map(|&at| labels[at].to_string()).collect();
-            problems.push(Place::agent(name).at("steps").at(cycle[0]).error(
-                format!(
-                    "the steps of `{name}` wait for each other: {}",
-                    arrows(&names)
-                ),
-                "take one of these names out of a template, or use a loop",
-            ));
+        let earlier = needs(graph, id, Release::First);
+        let mut waits = needs(graph, id, Release::This);
+        if let Some(cycle) = cycle_among(&earlier) {
+            problems.push(cycle_problem(graph, id, &cycle, Severity::Error));
+        } else if let Some(cycle) = cycle_among(&waits) {
+            // That release ran it, as in a loop where a step slices what another gave in the pass before.
+            problems.push(cycle_problem(graph, id, &cycle, Severity::Warning));
+            waits.clone_from(&earlier);
         }
-        let both = waits.into_iter().zip(needs(graph, id, Release::First));
+
+        let both = waits.into_iter().zip(earlier);
         for (edge, (needs, earlier_needs)) in graph.node(id).edges.clone().into_iter().zip(both) {
             let Some(member) = &mut graph.edge_data_mut(edge).member else {
                 continue;
@@ -39,6 +35,22 @@ pub(super) fn order_steps(graph: &mut Graph, problems: &mut Vec<Problem>) {
             member.needs = needs;
         }
     }
+}
+
+fn cycle_problem(graph: &Graph, id: NodeId, cycle: &[usize], severity: Severity) -> Problem {
+    let name = &graph.node(id).name;
+    let labels: Vec<_> = members(graph, id)
+        .filter_map(|(_, member)| member.label.as_ref())
+        .collect();
+    let names: Vec<String> = cycle.iter().map(|&at| labels[at].to_string()).collect();
+    Place::agent(name).at("steps").at(cycle[0]).problem(
+        severity,
+        format!(
+            "the steps of `{name}` wait for each other: {}",
+            arrows(&names)
+        ),
+        "take one of these names out of a template, or use a loop",
+    )
 }
 
 fn needs(graph: &Graph, id: NodeId, release: Release) -> Vec<Vec<usize>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::action::Action;
 use super::composite::{
-    Child, Composite, DEFAULT_PASSES, Fan, Member, OnError, Pattern, debug_by_name,
+    Child, Composite, DEFAULT_PASSES, Fan, FanShape, Member, OnError, Pattern, debug_by_name,
 };
 use crate::base::Name;
 use crate::team::context::Context;
@@ -27,7 +27,7 @@ impl Orchestrator {
             fan: Fan {
                 concurrency: None,
                 on_error: OnError::Fail,
-                is_orchestrator: true,
+                shape: FanShape::Orchestrator,
             },
         }
     }
@@ -38,7 +38,8 @@ impl Orchestrator {
         self
     }
 
-    /// What happens when a step fails. With [`OnError::Continue`], those that wait for it see an empty output.
+    /// What happens when a step fails. With [`OnError::Continue`], those that wait for it see an empty output, but an
+    /// action that has no `when` is skipped.
     pub fn on_error(mut self, on_error: OnError) -> Self {
         self.fan.on_error = on_error;
         self

@@ -1,5 +1,7 @@
 //! What a run remembers of its file: where it was, what replaced its settings, and a copy with no secret in it.
 
+mod request;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -44,9 +46,6 @@ const TELLTALES: [&str; 9] = [
     "key=",
     "key:",
 ];
-
-/// The headers of an `http` skill that never hold a key.
-const PLAIN_HEADERS: [&str; 4] = ["accept", "accept-language", "content-type", "user-agent"];
 
 /// The file as JSON, unexpanded and without comments. A value that may hold a typed-in secret becomes a variable.
 pub(crate) fn copy_of(tree: &Tree) -> Value {
@@ -97,30 +96,29 @@ fn has_login(text: &str) -> bool {
     })
 }
 
-/// The same for the `url` of an `http` skill, whose query is mostly arguments.
-fn has_key_in_query(url: &str) -> bool {
-    let (bare, _) = parted(url);
-    let (place, query) = bare.split_once('?').unwrap_or((&bare, ""));
-    let mut values = query.split('&').filter_map(|pair| pair.split_once('='));
-    has_login(place)
-        || values.any(|(_, value)| !is_only_arguments(value.trim_start_matches('$')))
-        || (bare != url && !query.is_empty())
+fn has_telltale(text: &str) -> bool {
+    TELLTALES
+        .iter()
+        .any(|word| text.to_lowercase().contains(word))
 }
 
-/// Whether it is one `{name}`.
-fn is_only_arguments(text: &str) -> bool {
-    let name = text
-        .strip_prefix('{')
-        .and_then(|rest| rest.strip_suffix('}'));
-    name.is_some_and(|name| {
-        name.chars()
-            .all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'))
-    })
+/// A secret without its variables' defaults, or if it was typed in, a variable that is named after its place.
+fn as_variable(secret: &str, path: &[String]) -> String {
+    let (bare, typed) = parted(secret);
+    if matches!(typed.trim(), "" | "Bearer" | "Basic") {
+        return bare;
+    }
+    let name = path.join("_").to_uppercase();
+    format!(
+        "${{HANDOFF_{}}}",
+        name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    )
 }
 
 fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
-    let is_in_request =
-        matches!(&**path, [section, _, key, ..] if section == "skills" && key == "http");
+    if matches!(&**path, [section, _, key] if section == "skills" && key == "http") {
+        return request::scrub(value, path);
+    }
     let mut inside = |inner: &mut Value, step: String, is_secret: bool| {
         path.push(step);
         scrub(inner, path, is_secret);
@@ -140,14 +138,7 @@ fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
                         keys.values()
                             .all(|value| !value.is_object() && !value.is_array())
                     });
-                let names_secret = is_in_request && is_secret_name(key);
-                let is_plain_header =
-                    is_in_request && PLAIN_HEADERS.contains(&&*key.to_lowercase());
-                inside(
-                    inner,
-                    key.clone(),
-                    (is_secret || holds_secrets || names_secret) && !is_plain_header,
-                );
+                inside(inner, key.clone(), is_secret || holds_secrets);
             }
         }
         Value::Array(words) => {
@@ -167,32 +158,10 @@ fn scrub(value: &mut Value, path: &mut Vec<String>, is_secret: bool) {
         }
         Value::String(_) | Value::Number(_) => {
             let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-            if is_in_request && is_only_arguments(&text) {
-                return;
-            }
-            let has_login = if is_in_request {
-                has_key_in_query(&text)
-            } else {
-                has_login(&text)
-            };
             let is_option = text.starts_with('-') && !text.contains(['=', ' ']);
-            let is_telling = !is_option
-                && !(is_in_request && path.last().is_some_and(|key| key == "url"))
-                && TELLTALES
-                    .iter()
-                    .any(|word| text.to_lowercase().contains(word));
-            if is_secret || is_telling || has_login {
-                let (bare, typed) = parted(&text);
-                let name = path
-                    .join("_")
-                    .to_uppercase()
-                    .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-                *value = if matches!(typed.trim(), "" | "Bearer" | "Basic") {
-                    bare
-                } else {
-                    format!("${{HANDOFF_{name}}}")
-                }
-                .into();
+            let is_telling = !is_option && has_telltale(&text);
+            if is_secret || is_telling || has_login(&text) {
+                *value = as_variable(&text, path).into();
             }
         }
         _ => {}
