@@ -123,3 +123,50 @@ async fn a_map_whose_calls_are_all_rejected_completes() {
         [Some(StopDetail::Declined); 2]
     );
 }
+
+#[tokio::test]
+async fn a_run_that_meets_its_cap_while_a_step_waits_replays_with_that_question() {
+    let (pay, _) = echoing("pay", json!({}));
+    let steps = [
+        Step::action("paid", Action::new(pay.approval())),
+        Step::new("first", agent("one")),
+        Step::new("second", "one").input_template("{{ first.output }}"),
+    ];
+    let (builder, _) = stored(plan(steps), parroting()).await;
+    let builder = builder.limits(handoff::Limits::new().calls(1));
+    let error = builder
+        .clone()
+        .build()
+        .unwrap()
+        .run(go())
+        .await
+        .unwrap_err();
+    assert_eq!(
+        (error.kind(), error.report().pending().len()),
+        (StopKind::Calls, 1)
+    );
+    assert_replays(&builder, error.report()).await;
+}
+
+#[tokio::test]
+async fn a_replay_does_not_start_the_items_that_a_failure_kept_from_starting() {
+    let slow = crate::support::doing("slow", async |_, arguments| {
+        if arguments["n"] == 1 {
+            return Err("sold out".into());
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        Ok("bought")
+    });
+    let one = agent("one").runs(Action::new(slow).arguments_template(json!({"n": "{{ item }}"})));
+    let map = Map::over_template(json!([0, 1, 2, 3]), one).concurrency(2);
+    let (builder, _) = stored(team([agent("each").runs(map)]), parroting()).await;
+    let error = builder
+        .clone()
+        .build()
+        .unwrap()
+        .run(go())
+        .await
+        .unwrap_err();
+    assert_eq!(error.kind(), StopKind::Tool);
+    assert_replays(&builder, error.report()).await;
+}

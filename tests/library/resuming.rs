@@ -236,6 +236,8 @@ async fn check_seeds(first: u64) {
     use ModelErrorKind::{Cut, Quota, RateLimit, Refusal, Server};
     let cases: u64 =
         std::env::var("HANDOFF_RESUME_CASES").map_or(12, |cases| cases.parse().unwrap());
+    let first =
+        first + std::env::var("HANDOFF_RESUME_FROM").map_or(0, |from| from.parse().unwrap());
     let (mut cuts, mut endings) = (0, HashMap::new());
     for seed in first..first + cases {
         cuts += check(

@@ -242,6 +242,11 @@ impl Stop {
         &self.0.pending
     }
 
+    pub(crate) fn with_pending(mut self, pending: &[Pending]) -> Self {
+        self.0.pending = pending.to_vec();
+        self
+    }
+
     /// Makes `first` the stop of two pieces of concurrent work: a failure before a wait, with all that either awaits.
     pub(crate) fn join(first: &mut Option<Self>, mut next: Self) {
         let Some(first) = first else {

@@ -85,6 +85,19 @@ impl Siblings {
         journal.is_some_and(|journal| journal.has_entered(&self.key_of(position).0))
     }
 
+    /// Fails if the parallel only follows the record, and the child never began, as when a sibling failed first.
+    pub(crate) fn check_may_start(
+        &self,
+        parent: &Effects,
+        position: usize,
+        child: &str,
+    ) -> Result<(), Stop> {
+        if parent.mode.may_act() || self.was_entered(parent, position) {
+            return Ok(());
+        }
+        Err(Stop::unrecorded(&RecordKind::Visit.words(child)))
+    }
+
     /// Lets [`Self::cancel`] interrupt a child. If an earlier drive abandoned it, gives the failure that it must end with.
     pub(crate) fn add(
         &mut self,

@@ -156,10 +156,6 @@ impl Effects {
             return Ok(number);
         }
 
-        // An agent meets a cancel or a deadline at its first call. Composites could go on starting one another.
-        if !node.data.is_agent() && self.mode.may_act() {
-            self.check_not_interrupted()?;
-        }
         let now = self
             .run
             .plan
@@ -178,6 +174,11 @@ impl Effects {
             };
             (key.to_string(), visit)
         });
+
+        // An agent meets a cancel or a deadline at its first call. Composites could go on starting one another.
+        if !node.data.is_agent() && self.mode.may_act() {
+            self.check_not_interrupted()?;
+        }
         Ok(number)
     }
 

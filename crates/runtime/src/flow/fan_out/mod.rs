@@ -170,6 +170,14 @@ impl<'a, 'p> FanOut<'a, 'p> {
         if !matches!(prepared, Ok(Prepared::IsSkipped)) {
             self.record_failures_before(member);
         }
+        let name = &self.branch.plan.graph().node(edge.to).name;
+        let prepared = prepared.and_then(|prepared| {
+            if matches!(prepared, Prepared::Runs) {
+                self.siblings
+                    .check_may_start(&self.branch.effects, position, name)?;
+            }
+            Ok(prepared)
+        });
         // Even where it does not run, the skills of its templates may have cost money, and changed the state.
         match prepared {
             Ok(Prepared::Runs) => {
