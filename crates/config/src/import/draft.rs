@@ -2,21 +2,12 @@
 
 use std::collections::HashSet;
 
+use handoff_runtime::internal::config::BUILT_IN;
 use handoff_runtime::internal::shared::legal_name;
 use serde_json::{Map, Value, json};
 
 pub(super) type Keys = Map<String, Value>;
 
-/// What every template sees, and so no agent or step should be called.
-const RESERVED: [&str; 7] = [
-    "input",
-    "vars",
-    "iteration",
-    "outputs",
-    "output",
-    "payload",
-    "skill",
-];
 const MAX_NAME_CHARACTERS: usize = 60;
 const MAX_DESCRIPTION_CHARACTERS: usize = 500;
 
@@ -42,7 +33,7 @@ impl Draft {
             .take(MAX_NAME_CHARACTERS)
             .collect();
         let is_free = |name: &str| {
-            !name.is_empty() && !self.names.contains(name) && !RESERVED.contains(&name)
+            !name.is_empty() && !self.names.contains(name) && !BUILT_IN.contains(&name)
         };
         let name = first_free(&wanted, is_free);
         self.names.insert(name.clone());

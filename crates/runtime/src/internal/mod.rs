@@ -14,6 +14,7 @@ pub mod shared {
 pub mod config {
     pub use crate::api::runtime::{remember, review};
     pub use crate::model::absent_model;
+    pub use crate::team::template::BUILT_IN;
     pub use crate::team::tool::{arguments_of, defined_as};
     pub use crate::team::topology::draft_topology;
 }

@@ -14,8 +14,9 @@ use std::sync::Arc;
 
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 
+pub use self::names::BUILT_IN;
 pub(crate) use self::names::{
-    ARGUMENTS, BUILT_IN, IN_A_MAP, Locals, NOW, Purpose, RESULT, STATE, UNLESS_TAKEN,
+    ARGUMENTS, IN_A_MAP, Locals, NOW, Purpose, RESULT, STATE, UNLESS_TAKEN,
 };
 use self::names::{IS_VALUE, Names};
 pub(crate) use self::references::Reference;

@@ -19,7 +19,7 @@ use crate::team::tool::ToolOutput;
 use crate::team::topology::Kind;
 
 /// The names that every template sees, beside those of agents and steps.
-pub(crate) const BUILT_IN: [&str; 7] = [
+pub const BUILT_IN: [&str; 7] = [
     "input",
     "vars",
     "iteration",
