@@ -100,19 +100,19 @@ async fn call_tool(
             );
             Err(Stop::new(StopKind::Topology, message))
         }
-        Ok(standing @ Standing::Rejected(_)) => {
-            let told = invocation
-                .finish(&branch.effects, standing, &call, &span)
-                .await;
-            told.and_then(|told| {
-                let message = format!("the action `{agent}` did not call `{tool}`. {}", told.text);
-                Err(Stop::new(StopKind::Tool, message).with_detail(StopDetail::Declined))
-            })
-        }
         Ok(standing) => {
-            invocation
+            let is_rejected = matches!(standing, Standing::Rejected(_));
+            match invocation
                 .finish(&branch.effects, standing, &call, &span)
                 .await
+            {
+                Ok(told) if is_rejected => {
+                    let message =
+                        format!("the action `{agent}` did not call `{tool}`. {}", told.text);
+                    Err(Stop::new(StopKind::Tool, message).with_detail(StopDetail::Declined))
+                }
+                result => result,
+            }
         }
         Err(stop) => Err(stop),
     };

@@ -24,6 +24,11 @@ pub(crate) enum ValueTemplate {
 }
 
 impl ValueTemplate {
+    /// Whether any of its templates reads this name.
+    pub(crate) fn reads(&self, name: &str) -> bool {
+        self.templates().iter().any(|template| template.reads(name))
+    }
+
     pub(crate) fn new(value: Value) -> Self {
         match value {
             Value::String(source) => Self::Text(Template::new(&source)),

@@ -74,7 +74,7 @@ impl Binding {
             let value = template
                 .value(context, &format!("bind.{name}"), Locals::default())
                 .map_err(|stop| Unbound {
-                    awaits_state: reads_state(template),
+                    awaits_state: template.reads(STATE),
                     stop,
                 })?;
             set(arguments, name, value);
@@ -95,17 +95,10 @@ impl Binding {
             let message = format!("the `bind` of `{tool}` gives a wrong argument: {why}; set what it reads, or convert that with a filter such as `string` or `int`");
             Unbound {
                 stop: Stop::new(StopKind::Topology, message),
-                awaits_state: self.values.iter().any(|(name, template)| arguments[name].is_null() && reads_state(template)),
+                awaits_state: self.values.iter().any(|(name, template)| arguments[name].is_null() && template.reads(STATE)),
             }
         })
     }
-}
-
-fn reads_state(value: &ValueTemplate) -> bool {
-    value
-        .templates()
-        .iter()
-        .any(|template| template.reads(STATE))
 }
 
 fn set(arguments: &mut Value, name: &str, value: Value) {

@@ -125,11 +125,7 @@ impl Checker<'_> {
         locals: &[&str],
         here: &Place,
     ) {
-        if value
-            .templates()
-            .iter()
-            .any(|template| template.reads("skill"))
-        {
+        if value.reads("skill") {
             let message = format!(
                 "the `{setting}` of `{owner}` calls a skill, which only other templates can"
             );
