@@ -31,6 +31,8 @@
 //! | keep state, check and intercept | [`Context::state`], [`Guardrail`], [`Hook`] |
 //! | ask a person | [`ask_user`], [`ToolConfig::approval`], [`Decision`] |
 //! | run it | [`Runtime`], [`Request`], [`Run`], [`Report`] |
+//! | keep a conversation short | [`HistoryLimit`] |
+//! | change it while it is live | [`OnChange`], [`Fork`] |
 //! | limit it | [`Limits`], [`Pool`] |
 //! | test it | [`testing`] |
 //!
@@ -42,13 +44,13 @@ pub use handoff_graph::{Analysis, Problem, Severity, Shape};
 pub use handoff_runtime::{
     Action, Agent, Balance, BoxError, Canceller, Caps, ChatChain, Child, ChosenBy, Citation,
     Composite, Context, ContextPolicy, Decision, Detached, DraftOutcome, Edge, Entry, Estimate,
-    Event, Events, Expert, Experts, FallbackOn, Forecast, ForecastCall, Guardrail, Handoff,
-    History, Hook, Inherit, Limits, Loop, Map, Media, ModelConfig, NextTurn, OnDepth, OnError,
-    OnMax, OnOverflow, Orchestrator, Parallel, Part, Path, Pending, PendingKind, Phase, Pool,
-    PoolBuilder, Price, Report, Request, Resume, Router, Run, RunError, Runtime, RuntimeBuilder,
-    Scope, Sequential, SetupError, Shortfall, SoftLanding, Status, Step, Stop, StopDetail,
-    StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder, Totals, Usage,
-    Usd, WhenUnsure, Window, Withheld, ask_user, caller_tool, testing, tool,
+    Event, Events, Expert, Experts, FallbackOn, Forecast, ForecastCall, Fork, Guardrail, Handoff,
+    History, HistoryLimit, Hook, Inherit, Limits, Loop, Map, Media, ModelConfig, NextTurn, Older,
+    OnChange, OnDepth, OnError, OnMax, OnOverflow, Orchestrator, Parallel, Part, Path, Pending,
+    PendingKind, Phase, Pool, PoolBuilder, Price, Report, Request, Resume, Router, Run, RunError,
+    Runtime, RuntimeBuilder, Scope, Sequential, SetupError, Shortfall, SoftLanding, Status, Step,
+    Stop, StopDetail, StopKind, Tool, ToolConfig, ToolOutput, ToolSpec, Topology, TopologyBuilder,
+    Totals, Usage, Usd, WhenUnsure, Window, Withheld, ask_user, caller_tool, testing, tool,
 };
 
 /// What it takes to implement a model or an embedder of your own.
@@ -189,7 +191,8 @@ pub mod cluster {
 #[cfg(feature = "inspect")]
 pub mod inspect {
     pub use handoff_inspect::{
-        Cases, Doubt, Eval, Evaluation, doubts, doubts_by_meaning, run_html, run_tree, topology_svg,
+        Cases, Compare, Comparison, Doubt, Eval, Evaluation, doubts, doubts_by_meaning, run_html,
+        run_tree, topology_svg,
     };
 }
 

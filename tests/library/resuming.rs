@@ -12,7 +12,7 @@ use handoff::model::{ModelError, ModelErrorKind, ModelRequest};
 use handoff::store::Store;
 use handoff::testing::ScriptedModel;
 use handoff::{
-    Caps, Decision, FallbackOn, Limits, ModelConfig, PendingKind, Pool, Report, Request, Runtime,
+    Caps, Decision, FallbackOn, Limits, ModelConfig, PendingKind, Pool, Report, Runtime,
     RuntimeBuilder, Status, StopKind, Topology,
 };
 use parking_lot::Mutex;
@@ -114,10 +114,11 @@ impl World {
 }
 
 /// Drives the run to its end, deciding whatever it asks by that item's id. Gives the report and how many reruns it asked for.
-async fn finish(runtime: &Runtime, store: &Store, id: &str) -> (Report, usize) {
+async fn finish(runtime: &Runtime, store: &Store, id: &str, seed: u64) -> (Report, usize) {
+    let request = generate::request(if seed >= APPLICATIONS { seed } else { 0 }).run_id(id);
     let mut reruns = 0;
     loop {
-        let report = report_of(&runtime.run(Request::new("go").run_id(id)).await).clone();
+        let report = report_of(&runtime.run(request.clone()).await).clone();
         if report.status() != Status::Paused {
             return (report, reruns);
         }
@@ -176,6 +177,7 @@ async fn check(
         &whole.builder().store(counting.clone()).build().unwrap(),
         &store,
         &id,
+        seed,
     )
     .await;
     assert_replays(&whole, &store, &id, &expected).await;
@@ -198,7 +200,7 @@ async fn check(
         let first = world.builder().store(dying.clone()).build().unwrap();
         // With fewer faults than the whole run met, it may end before that write.
         let ended = tokio::select! {
-            ended = finish(&first, &store, &id) => Some(ended),
+            ended = finish(&first, &store, &id, seed) => Some(ended),
             () = dying.death() => None,
         };
         let (report, reruns) = match ended {
@@ -208,6 +210,7 @@ async fn check(
                     &world.builder().store(store.clone()).build().unwrap(),
                     &store,
                     &id,
+                    seed,
                 )
                 .await
             }

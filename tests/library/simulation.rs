@@ -14,7 +14,7 @@ use handoff::model::{
     Tokens,
 };
 use handoff::{
-    Caps, Limits, ModelConfig, Pool, Price, Report, Request, Runtime, SoftLanding, Totals, Usd,
+    Caps, Limits, ModelConfig, Part, Pool, Price, Report, Runtime, SoftLanding, Totals, Usd,
 };
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -336,7 +336,9 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
             } else {
                 random.usize(1..300)
             };
-            let started = runtime.run(Request::new("go ".repeat(words)).run_id("run"));
+            // An application's runs may be later turns, which need a summary or room.
+            let request = generate::request(run * (seed % 2)).part(Part::text("go ".repeat(words)));
+            let started = runtime.run(request.run_id("run"));
             let (canceller, soon) = (
                 started.canceller(),
                 Duration::from_millis(random.u64(..8000)),

@@ -2,15 +2,16 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use handoff::Usd;
 use handoff::config::{FileError, TopologyFile};
 use handoff::store::GroupBy;
 
+use crate::filter::FilterFlags;
 use crate::init::Starter;
-use crate::values::{address, group_by, json_object, moment, pair, share};
+use crate::values::{Tolerance, address, group_by, json_object, pair, share, tolerance};
 
 /// Runs teams of LLM agents that stay on the graph and within their limits.
 #[derive(Parser)]
@@ -96,14 +97,24 @@ pub enum Command {
     /// Go on with a run that was killed, failed, stopped or paused. Nothing finished is repeated
     Resume {
         #[command(flatten)]
-        stored: StoredFile,
-        #[command(flatten)]
-        overrides: Overrides,
-        #[command(flatten)]
-        vars: VarFlags,
-        #[command(flatten)]
-        output: OutputFlags,
+        run: GoOnArguments,
+        /// What to do if the file no longer matches what the run has done, in place of its `on_change`
+        #[arg(long, value_enum, value_name = "HOW", ignore_case = true)]
+        on_change: Option<How>,
     },
+    /// Make a new run from a visit of a stored one, with another file, model or limits. What is kept costs nothing
+    Fork {
+        #[command(flatten)]
+        run: GoOnArguments,
+        /// The first visit to make anew, counted from 1 as `show` does
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        at: u32,
+        /// The fork's id, in place of a new one
+        #[arg(long, value_name = "ID")]
+        run_id: Option<String>,
+    },
+    /// List the stored runs that would go another way under a file. No tool runs
+    Compare(CompareArguments),
     /// Run a stored run again from its record, with no provider, key or tool, and name the first difference
     Replay {
         #[command(flatten)]
@@ -296,6 +307,53 @@ pub struct WorkerArguments {
     pub drain: Duration,
 }
 
+/// A stored run, and what replaces its settings from here on.
+#[derive(Args)]
+pub struct GoOnArguments {
+    #[command(flatten)]
+    pub stored: StoredFile,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    #[command(flatten)]
+    pub vars: VarFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum How {
+    /// Change nothing, and name the difference
+    Refuse,
+    /// Keep what has happened, and go on under the file as it is now
+    Continue,
+    /// Finish under the run's own copy of the file
+    Pinned,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "--max-cost, --max-tokens and --max-calls cap all that is asked anew, together. With none of them, \
+    the cap is 1000 calls. Without --topology, the runs are those of the file's name."
+)]
+pub struct CompareArguments {
+    #[command(flatten)]
+    pub setup: Setup,
+    #[command(flatten)]
+    pub filter: FilterFlags,
+    /// Only the latest so many runs
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u64>,
+    /// Exit with status 1 if more runs would move: a number, or a share such as 2%
+    #[arg(long, value_name = "N", value_parser = tolerance)]
+    pub max_changed: Option<Tolerance>,
+    /// Write the runs that would move to this file, as a page
+    #[arg(long, value_name = "OUT")]
+    pub html: Option<PathBuf>,
+    /// The most runs at a time
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=2000))]
+    pub concurrency: u16,
+}
+
 #[derive(Args)]
 pub struct StoredFile {
     /// The run's id
@@ -352,33 +410,14 @@ pub struct RunsArguments {
     /// What to do with the runs that match
     #[arg(value_enum, ignore_case = true, default_value_t = Action::List)]
     pub action: Action,
-    /// Only runs that stand so
-    #[arg(long, value_enum, ignore_case = true)]
-    pub status: Option<State>,
-    /// Only runs in which this agent had control
-    #[arg(long, value_name = "NAME")]
-    pub agent: Vec<String>,
-    /// Only this owner's runs
-    #[arg(long, value_name = "NAME")]
-    pub owner: Option<String>,
-    /// Only the turns of this session
-    #[arg(long, value_name = "NAME")]
-    pub session: Option<String>,
-    /// Only runs of the topology of this name
-    #[arg(long, value_name = "NAME")]
-    pub topology: Option<String>,
-    /// Only runs with this label
-    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
-    pub label: Vec<(String, String)>,
-    /// Only runs that started since then: today, yesterday, a time ago such as 2h, a date, or a date and a time
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
-    pub since: Option<SystemTime>,
-    /// Only runs that started before then
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
-    pub before: Option<SystemTime>,
-    /// The most runs to list
-    #[arg(long, value_name = "N", default_value_t = 20)]
-    pub limit: u32,
+    #[command(flatten)]
+    pub filter: FilterFlags,
+    /// The most runs to list. The default is 20, and with --cases all
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
+    /// Write each request with the agent that its entry chose, as cases for `eval`: to this file, or else to stdout
+    #[arg(long, value_name = "OUT", num_args = 0..=1, conflicts_with_all = ["follow", "sort"])]
+    pub cases: Option<Option<PathBuf>>,
     /// List oldest first, and then add a line whenever a run starts or its status changes
     #[arg(long, short)]
     pub follow: bool,
@@ -482,17 +521,6 @@ pub enum Action {
     Prune,
     /// Erase all content of --owner, or of their runs with one --label, and keep the totals
     Erase,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum State {
-    Queued,
-    Running,
-    Interrupted,
-    Paused,
-    Stopped,
-    Failed,
-    Completed,
 }
 
 /// A file, and what replaces its settings.

@@ -2,10 +2,12 @@
 
 use handoff::store::{Filter, RunSummary};
 use handoff::{Decision, Pending, SetupError};
+use handoff_inspect::shell_word;
 use serde_json::{Value, json};
 
 use crate::arguments::{
-    AnswerArguments, DecisionArguments, Global, Overrides, ReplyFlags, StoredFile, VarFlags,
+    AnswerArguments, DecisionArguments, Global, GoOnArguments, Overrides, ReplyFlags, StoredFile,
+    VarFlags,
 };
 use crate::stored::login;
 use crate::terminal::{inert, local_time, note, out, table};
@@ -128,15 +130,13 @@ async fn reply(
         .map(|item| inert(&format!("{item}\n  {decision}")));
     if flags.resume {
         lines.for_each(|line| note(&line));
-        let stored = StoredFile { run, file: None };
-        return run::resume(
-            stored,
-            Overrides::default(),
-            VarFlags::default(),
-            flags.output,
-            global,
-        )
-        .await;
+        let arguments = GoOnArguments {
+            stored: StoredFile { run, file: None },
+            overrides: Overrides::default(),
+            vars: VarFlags::default(),
+            output: flags.output,
+        };
+        return run::resume(arguments, None, global).await;
     }
 
     if global.json {
@@ -147,7 +147,7 @@ async fn reply(
     if global.cluster {
         crate::cluster::wake(&run, global).await?;
     } else {
-        note(&format!("to go on: handoff resume {run}"));
+        note(&format!("to go on: handoff resume {}", shell_word(&run)));
     }
     Ok(Exit::Completed)
 }

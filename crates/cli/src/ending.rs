@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use handoff::{Pending, Report, Scope, Status, Stop, StopDetail, StopKind};
+use handoff_inspect::shell_word;
 use serde_json::Value;
 
 use crate::arguments::{Global, OutputFlags};
@@ -69,7 +70,7 @@ pub fn print(report: &Report, shown_final: bool, flags: &OutputFlags, global: &G
 pub fn advise(report: &Report, global: &Global) {
     let run = format!(
         "{}{}",
-        report.run_id(),
+        shell_word(report.run_id()),
         if global.cluster && report.stop().is_some() {
             " --cluster"
         } else {

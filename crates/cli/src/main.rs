@@ -9,10 +9,12 @@ mod chat;
 mod check;
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;
+mod compare;
 mod costs;
 mod decisions;
 mod ending;
 mod eval;
+mod filter;
 mod graph;
 mod init;
 mod input;
@@ -137,14 +139,9 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Run(arguments) => return block_on(run::run(arguments, global)),
         Command::Chat(arguments) => return block_on(chat::chat(arguments, global)),
         Command::Batch(arguments) => return block_on(batch::batch(arguments, global)),
-        Command::Resume {
-            stored,
-            overrides,
-            vars,
-            output,
-        } => {
-            return block_on(run::resume(stored, overrides, vars, output, global));
-        }
+        Command::Resume { run, on_change } => return block_on(run::resume(run, on_change, global)),
+        Command::Fork { run, at, run_id } => return block_on(run::fork(run, at, run_id, global)),
+        Command::Compare(arguments) => return block_on(compare::compare(arguments, global)),
         Command::Replay { stored, output } => return block_on(run::replay(stored, output, global)),
         Command::Serve(arguments) => return block_on(serve::serve(arguments, global)),
         Command::Worker(arguments) => return block_on(cluster::worker(arguments, global)),

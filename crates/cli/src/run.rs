@@ -1,12 +1,13 @@
-//! `handoff run`, `resume` and `replay`.
+//! `handoff run`, `resume`, `fork` and `replay`.
 
 use std::io::IsTerminal;
 
 use handoff::config::TopologyFile;
 use handoff::store::{Store, StoreError, StoreErrorKind};
-use handoff::{Event, Request, Resume, SetupError};
+use handoff::{Event, Fork, OnChange, Request, Resume, SetupError};
+use handoff_inspect::shell_word;
 
-use crate::arguments::{Global, OutputFlags, Overrides, RunArguments, StoredFile, VarFlags};
+use crate::arguments::{Global, GoOnArguments, How, OutputFlags, RunArguments, StoredFile};
 use crate::live::Live;
 use crate::runner::Runner;
 use crate::terminal::note;
@@ -71,21 +72,74 @@ pub async fn with_earlier_caps(
 }
 
 pub async fn resume(
-    stored: StoredFile,
-    overrides: Overrides,
-    vars: VarFlags,
-    output: OutputFlags,
+    arguments: GoOnArguments,
+    on_change: Option<How>,
     global: &Global,
 ) -> Result<Exit, Refusal> {
+    let GoOnArguments {
+        stored,
+        overrides,
+        vars,
+        output,
+    } = arguments;
     let store = global.lasting_store().await?;
     let run = store.run(&stored.run, None).await?;
     if let Some(report) = run.report().filter(|report| report.stop().is_none()) {
-        return Ok(ending::print(report, false, &output, global));
+        let exit = ending::print(report, false, &output, global);
+        if overrides.model.is_some() || stored.file.is_some() {
+            note(&format!(
+                "this run has completed, so that is its old answer. For a new one: `handoff fork {} --at N` with the \
+                 same flags, where `handoff show` numbers the visits",
+                shell_word(&stored.run)
+            ));
+        }
+        return Ok(exit);
     }
-    let file = overrides.apply(TopologyFile::of_run(&run, stored.file.as_deref())?);
-    let mut runner = Runner::start(file, store, output, global).await?;
-    let resume = vars.set_on(Resume::new(&stored.run), Resume::var);
+
+    // The file as it is now may not even be sound. A cluster needs it all the same, to find its workers.
+    let file = match on_change {
+        Some(How::Pinned) if !global.cluster => TopologyFile::stored_with(&run)?,
+        _ => TopologyFile::of_run(&run, stored.file.as_deref())?,
+    };
+    let mut runner = Runner::start(overrides.apply(file), store, output, global).await?;
+
+    let mut resume = vars.set_on(Resume::new(&stored.run), Resume::var);
+    if let Some(how) = on_change {
+        resume = resume.on_change(match how {
+            How::Refuse => OnChange::Refuse,
+            How::Continue => OnChange::Continue,
+            How::Pinned => OnChange::Pinned,
+        });
+    }
     let exit = runner.turn(runner.runtime.resume(resume)).await;
+    Ok(runner.finish(exit).await)
+}
+
+pub async fn fork(
+    arguments: GoOnArguments,
+    at: u32,
+    run_id: Option<String>,
+    global: &Global,
+) -> Result<Exit, Refusal> {
+    let GoOnArguments {
+        stored,
+        overrides,
+        vars,
+        output,
+    } = arguments;
+    let store = global.lasting_store().await?;
+    let original = store.run(&stored.run, None).await?;
+    let file = TopologyFile::of_run(&original, stored.file.as_deref())?;
+    let mut runner = Runner::start(overrides.apply(file), store, output, global).await?;
+
+    let mut fork = Fork::new(
+        vars.set_on(Resume::new(&stored.run), Resume::var),
+        at as usize,
+    );
+    if let Some(id) = &run_id {
+        fork = fork.run_id(id);
+    }
+    let exit = runner.turn(runner.runtime.fork(fork)).await;
     Ok(runner.finish(exit).await)
 }
 

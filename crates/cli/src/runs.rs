@@ -1,61 +1,27 @@
 //! `handoff runs`: many stored runs.
 
+use std::path::Path;
+
 use handoff::SetupError;
+use handoff::inspect::Cases;
 use handoff::store::{Filter, RunStatus, RunSummary, Store, StoreErrorKind};
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
-use crate::arguments::{Action, Global, Order, RunsArguments, State};
+use crate::arguments::{Action, Global, Order, RunsArguments};
 use crate::terminal::{self, counted, local_time, money, note, out, out_if_read, table};
-use crate::{Refusal, costs, process};
+use crate::{Refusal, costs, input, process};
 
 const COST_COLUMN: usize = 4;
+const DEFAULT_LIMIT: u32 = 20;
 
 impl RunsArguments {
-    fn filter(&self) -> Filter {
-        let state = self.status.map(|state| match state {
-            State::Queued => RunStatus::Queued,
-            State::Running => RunStatus::Running,
-            State::Interrupted => RunStatus::Interrupted,
-            State::Paused => RunStatus::Paused,
-            State::Stopped => RunStatus::Stopped,
-            State::Failed => RunStatus::Failed,
-            State::Completed => RunStatus::Completed,
-        });
-
-        let mut filter = Filter::new();
-        if let Some(state) = state {
-            filter = filter.status(state);
-        }
-        for (name, value) in &self.label {
-            filter = filter.label(name, value);
-        }
-        for agent in &self.agent {
-            filter = filter.agent(agent);
-        }
-        if let Some(owner) = &self.owner {
-            filter = filter.owner(owner);
-        }
-        if let Some(session) = &self.session {
-            filter = filter.session(session);
-        }
-        if let Some(topology) = &self.topology {
-            filter = filter.topology(topology);
-        }
-        if let Some(since) = self.since {
-            filter = filter.since(since);
-        }
-        if let Some(before) = self.before {
-            filter = filter.before(before);
-        }
-        filter
-    }
-
     /// Fails on a flag that belongs to another action. `erase --dry-run` must not erase.
     fn check_flags(&self) -> Result<(), SetupError> {
         let flags = [
             (self.follow, "--follow", Action::List, "runs"),
             (self.sort.is_some(), "--sort", Action::List, "runs"),
+            (self.cases.is_some(), "--cases", Action::List, "runs"),
             (self.by.is_some(), "--by", Action::Cost, "runs cost"),
             (self.dry_run, "--dry-run", Action::Prune, "runs prune"),
         ];
@@ -70,43 +36,28 @@ impl RunsArguments {
             None => Ok(()),
         }
     }
-
-    /// The owner to erase, if no more was given than that and one label.
-    fn only_owner(&self) -> Option<&str> {
-        let has_more = self.status.is_some()
-            || self.session.is_some()
-            || self.topology.is_some()
-            || self.since.is_some();
-        let has_more =
-            has_more || self.before.is_some() || !self.agent.is_empty() || self.label.len() > 1;
-        self.owner
-            .as_deref()
-            .filter(|owner| !has_more && !owner.is_empty())
-    }
 }
 
 pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refusal> {
     arguments.check_flags()?;
     let store = global.lasting_store().await?;
-    let filter = arguments.filter();
+    let filter = arguments.filter.filter();
+    if let Some(path) = &arguments.cases {
+        return cases(&store, &filter, arguments.limit, path.as_deref()).await;
+    }
+    let limit = arguments.limit.unwrap_or(DEFAULT_LIMIT);
     if arguments.follow {
-        return follow(&store, &filter, arguments.limit, global).await;
+        return follow(&store, &filter, limit, global).await;
     }
 
     let (json, words) = match arguments.action {
         Action::List => {
             let (runs, which) = match arguments.sort.unwrap_or(Order::Started) {
-                Order::Started => (store.runs(&filter, arguments.limit).await?, "latest"),
-                Order::Cost => (
-                    store.dearest_runs(&filter, arguments.limit).await?,
-                    "dearest",
-                ),
+                Order::Started => (store.runs(&filter, limit).await?, "latest"),
+                Order::Cost => (store.dearest_runs(&filter, limit).await?, "dearest"),
             };
-            if runs.len() == arguments.limit as usize {
-                note(&format!(
-                    "the {which} {}; --limit shows more",
-                    arguments.limit
-                ));
+            if runs.len() == limit as usize {
+                note(&format!("the {which} {limit}; --limit shows more"));
             }
             (
                 json!({"runs": runs}),
@@ -139,7 +90,7 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
                     "add `--before 30d`, or `--before 0s` for all",
                 )
             };
-            arguments.before.ok_or_else(no_time)?;
+            arguments.filter.before.ok_or_else(no_time)?;
             let (pruned, verb) = if arguments.dry_run {
                 (store.prunable(&filter).await?, "would prune")
             } else {
@@ -157,8 +108,8 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
                     "give --owner, which is `anonymous` for a server with no tokens, and no other filter but one --label",
                 )
             };
-            let owner = arguments.only_owner().ok_or_else(no_owner)?;
-            let erased = match arguments.label.first() {
+            let owner = arguments.filter.only_owner().ok_or_else(no_owner)?;
+            let erased = match arguments.filter.label.first() {
                 Some((name, value)) => store.erase_labelled(owner, name, value).await?,
                 None => store.erase(owner).await?,
             };
@@ -173,6 +124,40 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
     };
     out(&if global.json { json.to_string() } else { words });
     store.close().await;
+    Ok(())
+}
+
+async fn cases(
+    store: &Store,
+    filter: &Filter,
+    limit: Option<u32>,
+    path: Option<&Path>,
+) -> Result<(), Refusal> {
+    let cases = Cases::of_runs(
+        store,
+        filter,
+        limit.map_or(usize::MAX, |limit| limit as usize),
+    )
+    .await;
+    store.close().await;
+
+    let cases = cases?;
+    if cases.count() == 0 {
+        let message = "no run that matches is a first turn whose entry had a choice to make";
+        return Err(SetupError::new(
+            message,
+            "widen the filters; `handoff runs` lists what they match",
+        )
+        .into());
+    }
+    let count = counted(cases.count() as u64, "case");
+    match path.filter(|path| *path != "-") {
+        Some(path) => {
+            input::write_privately(path, &cases.to_json_lines())?;
+            note(&format!("wrote {count} to {}", path.display()));
+        }
+        None => out(cases.to_json_lines().trim_end()),
+    }
     Ok(())
 }
 

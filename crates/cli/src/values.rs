@@ -20,6 +20,31 @@ pub fn share(text: &str) -> Result<f64, &'static str> {
         .ok_or("give 0 to 1, or a percentage with its sign")
 }
 
+/// How many of some runs may differ.
+#[derive(Clone, Copy)]
+pub enum Tolerance {
+    Runs(u64),
+    Share(f64),
+}
+
+impl Tolerance {
+    pub fn allows(self, runs: u64, of: u64) -> bool {
+        match self {
+            Self::Runs(most) => runs <= most,
+            Self::Share(most) => runs == 0 || runs as f64 / of as f64 <= most,
+        }
+    }
+}
+
+pub fn tolerance(text: &str) -> Result<Tolerance, &'static str> {
+    match text.trim().parse() {
+        Ok(runs) => Ok(Tolerance::Runs(runs)),
+        Err(_) => share(text)
+            .map(Tolerance::Share)
+            .or(Err("give a number of runs, or a share such as 2% or 0.02")),
+    }
+}
+
 /// A port alone is on loopback.
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text

@@ -56,6 +56,7 @@ pub(crate) fn agent(
         .maybe(node.unsure_below, Agent::unsure_below)
         .maybe(node.shortlist.map(|edges| edges as usize), Agent::shortlist)
         .maybe(node.examples, Agent::examples)
+        .maybe(node.history.map(Into::into), Agent::history)
         .maybe(node.on_overflow.map(Into::into), Agent::on_overflow)
         .maybe(node.must_handoff.filter(|&must| must), |agent, _| {
             agent.must_handoff()

@@ -166,6 +166,7 @@ pub(crate) fn refuse_foreign_keys(name: &str, node: &Node, problems: &mut Vec<Pr
         "autonomous",
         &[
             ("a2a", node.a2a.is_some()),
+            ("history", node.history.is_some()),
             ("on_overflow", node.on_overflow.is_some()),
         ],
     );

@@ -18,7 +18,7 @@ pub(crate) struct Case {
 /// Requests, each with the agent that should get it, or none.
 #[derive(Debug, Clone)]
 pub struct Cases {
-    source: String,
+    pub(crate) source: String,
     pub(crate) list: Vec<Case>,
 }
 

@@ -1,19 +1,24 @@
-//! Routing measured, descriptions checked, topologies drawn, and stored runs as a tree or a page.
+//! Routing measured, changes tried on stored runs, descriptions checked, topologies drawn, and stored runs as a tree or a page.
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
 mod cases;
+mod compare;
+mod comparison;
 mod eval;
 mod layout;
 mod lines;
 mod lint;
 mod page;
 mod score;
+mod stored_cases;
 mod svg;
 mod tree;
 mod words;
 
 pub use cases::Cases;
+pub use compare::Compare;
+pub use comparison::Comparison;
 pub use eval::Eval;
 pub use lint::{Doubt, doubts, doubts_by_meaning};
 pub use page::run_html;
@@ -22,6 +27,7 @@ pub use svg::topology_svg;
 pub use tree::run_tree;
 #[doc(hidden)]
 pub use {
+    handoff_runtime::internal::shared::shell_word,
     lines::{MAX_FAULTS, json_lines, refuse_lines},
     words::brief,
 };

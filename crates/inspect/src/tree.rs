@@ -1,5 +1,7 @@
 //! A stored run as an indented tree.
 
+use std::sync::Arc;
+
 use handoff_runtime::ChosenBy;
 use handoff_runtime::timeline::{Act, ActKind, TimelineVisit};
 use handoff_store::{StoredRun, timeline_of};
@@ -7,6 +9,7 @@ use handoff_store::{StoredRun, timeline_of};
 use crate::words::{self, brief};
 
 const MAX_CHARACTERS: usize = 100;
+const MAX_OFFERS: usize = 8;
 
 /// A run as lines of text: each agent that had control, how it came to, and what it did. Long texts are cut.
 pub fn run_tree(run: &StoredRun) -> String {
@@ -21,6 +24,7 @@ pub fn run_tree(run: &StoredRun) -> String {
         ),
         format!("{}, {time}", words::usage(&summary.usage())),
     ];
+    lines.extend(lineage(run));
     if summary.is_erased() {
         lines.push(format!(
             "path: {}\nIts content has been erased.",
@@ -32,9 +36,16 @@ pub fn run_tree(run: &StoredRun) -> String {
         "request: {}\n",
         brief(&timeline.input, 2 * MAX_CHARACTERS)
     ));
+    let prelude = timeline.prelude.iter();
+    lines.extend(prelude.map(|act| format!("earlier turns, summarised: {}", line(act))));
     for (number, visit) in (1..).zip(&timeline.visits) {
         let indent = "│  ".repeat(visit.level);
         lines.push(format!("{indent}{number}. {}", heading(visit)));
+        lines.extend(
+            on_offer(visit)
+                .into_iter()
+                .map(|offer| format!("{indent}│  {offer}")),
+        );
         lines.extend(
             visit
                 .acts
@@ -59,6 +70,51 @@ pub fn run_tree(run: &StoredRun) -> String {
             .map(|item| format!("pending {}: {item}", item.id())),
     );
     lines.join("\n").trim_end().into()
+}
+
+/// The versions of its topology, and its links to other runs.
+fn lineage(run: &StoredRun) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(version) = run.summary().topology_version() {
+        let earlier = timeline_of(run).earlier_versions.iter().flatten();
+        let earlier: Vec<&str> = earlier
+            .map(String::as_str)
+            .filter(|earlier| *earlier != version)
+            .collect();
+        lines.push(match &*earlier {
+            [] => format!("version {version}"),
+            earlier => format!("version {version}, after {}", earlier.join(", ")),
+        });
+    }
+    if let Some((original, at)) = run.summary().forked_from() {
+        lines.push(format!("forked from run {original} at visit {at}"));
+    }
+    if !run.forks().is_empty() {
+        lines.push(format!("forks: {}", run.forks().join(", ")));
+    }
+    lines
+}
+
+/// The descriptions among which the visit's agent was chosen, with its own first.
+fn on_offer(visit: &TimelineVisit) -> Vec<String> {
+    let mut offered: Vec<_> = visit.offered.iter().collect();
+    offered.sort_by_key(|(agent, _)| **agent != visit.agent);
+
+    let described = |(agent, description): &(&Arc<str>, &Arc<str>)| {
+        format!(
+            "on offer: {}: {}",
+            brief(agent, MAX_CHARACTERS),
+            brief(description, 2 * MAX_CHARACTERS)
+        )
+    };
+    let mut lines: Vec<String> = offered.iter().take(MAX_OFFERS).map(described).collect();
+    if offered.len() > MAX_OFFERS {
+        lines.push(format!(
+            "on offer: {} more, which --html and --json give",
+            offered.len() - MAX_OFFERS
+        ));
+    }
+    lines
 }
 
 fn heading(visit: &TimelineVisit) -> String {

@@ -37,7 +37,7 @@ pub mod internal;
 #[doc(hidden)]
 pub use journal::timeline;
 
-pub use api::request::{Request, Resume};
+pub use api::request::{Fork, Request, Resume};
 pub use api::run::{Detached, Events, Run};
 pub use api::runtime::{Runtime, RuntimeBuilder};
 pub use api::testing;
@@ -54,10 +54,12 @@ pub use base::tokens::Tokens;
 pub use base::usage::Usage;
 pub use budget::limits::{Limits, OnDepth, SoftLanding};
 pub use budget::{Balance, Pool, PoolBuilder, Window};
+pub use conversation::history::History;
 pub use conversation::policy::ContextPolicy;
-pub use conversation::transcript::{Entry, History};
+pub use conversation::transcript::Entry;
+pub use conversation::window::{HistoryLimit, Older};
 pub use journal::backend::{StoreError, StoreErrorKind};
-pub use journal::{EdgeUse, RunStatus, RunSummary};
+pub use journal::{EdgeUse, OnChange, RunStatus, RunSummary};
 pub use model::embedder::{Embedder, Embeddings};
 pub use model::{
     Citation, Draft, FallbackOn, Finish, Message, Model, ModelConfig, ModelError, ModelErrorKind,

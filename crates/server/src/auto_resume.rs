@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use handoff_runtime::Resume;
-use handoff_runtime::internal::server::{DrivenBy, origin_of, resumed_by};
+use handoff_runtime::internal::server::{DrivenBy, origin_of, outlives_changes, resumed_by};
 use handoff_store::{Filter, StoredRun, timeline_of};
 use tokio::time::sleep;
 
@@ -74,5 +74,12 @@ fn has_news(run: &StoredRun) -> bool {
 /// A run that began from another file, or with a cap of its own from a flag, would lose that here.
 fn is_teams(run: &StoredRun, team: &Team) -> bool {
     let was_served = run.summary().label(FRONT).is_some();
-    was_served || timeline_of(run).origin.as_ref() == origin_of(&team.server.runtime)
+    let runtime = &team.server.runtime;
+    was_served
+        || match (&timeline_of(run).origin, origin_of(runtime)) {
+            (Some(then), Some(now)) if outlives_changes(runtime) => {
+                then["path"] == now["path"] && then["overrides"] == now["overrides"]
+            }
+            (then, now) => then.as_ref() == now,
+        }
 }

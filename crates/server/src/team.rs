@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_runtime::internal::server::outline_of;
+use handoff_runtime::internal::server::{FRONT_LABEL, outline_of};
 use handoff_runtime::internal::shared::TARGET;
 use handoff_runtime::{Canceller, DraftOutcome, Event, Report, Request, Run};
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ use crate::slots::Slots;
 use crate::{Server, upkeep};
 
 /// The label that says which front a run came through.
-pub(crate) const FRONT: &str = "front";
+pub(crate) const FRONT: &str = FRONT_LABEL;
 
 /// Who is calling, and where the call stands in a chain of services.
 #[derive(Clone)]

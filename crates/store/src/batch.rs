@@ -107,13 +107,15 @@ async fn amend(sql: &mut Sql, database: &Database, change: &Change) -> Result<()
     let Some((source, request)) = &change.write.amended else {
         return Ok(());
     };
-    content::keep_source(sql, database, source).await?;
+    if let Some(source) = source {
+        content::keep_source(sql, database, source).await?;
+    }
     statement(
-        "UPDATE handoff_runs SET source = $2, request = $3, status = 'running', ending = '', changed = {now} \
-         WHERE id = $1",
+        "UPDATE handoff_runs SET source = CASE $2 WHEN '' THEN source ELSE $2 END, request = $3, status = 'running', \
+         ending = '', changed = {now} WHERE id = $1",
     )
     .text(&change.tenure.run)
-    .text(&source.id)
+    .text(source.as_ref().map_or("", |source| &source.id))
     .text(request)
     .execute(sql)
     .await?;
@@ -125,12 +127,22 @@ async fn keep_content(sql: &mut Sql, entries: &[Entry<'_>]) -> Result<(), Fault>
     let mut tags = Vec::new();
     for entry in entries {
         let Change { filing, write, .. } = entry.change;
-        contents.push((&*filing.scope, &write.content));
+        contents.push((filing.pieces(), &write.content));
+        let history = write
+            .ending
+            .as_ref()
+            .and_then(|ending| ending.history.as_ref());
+        if let Some(content) = history.and_then(|history| history.new_era.as_ref()) {
+            contents.push((content::pieces_of(&filing.scope, entry.run()), content));
+        }
         for agent in &write.agents {
             tags.push((entry.run(), content::agent_tag(agent), filing.started));
         }
     }
-    content::keep(sql, &contents).await?;
+    let contents = contents
+        .iter()
+        .map(|(filed_under, content)| (&**filed_under, *content));
+    content::keep(sql, &Vec::from_iter(contents)).await?;
     content::tag(sql, tags).await
 }
 
@@ -175,7 +187,13 @@ async fn end(sql: &mut Sql, entries: &[Entry<'_>]) -> Result<(), Fault> {
         if let Some(ending) = &entry.change.write.ending {
             endings.push((entry.run(), ending, json(&ending.summary)));
             if let Some(history) = &ending.history {
-                histories.push([&entry.change.filing.scope, entry.run(), history]);
+                let filing = &entry.change.filing;
+                let era = if history.new_era.is_some() {
+                    entry.run()
+                } else {
+                    &filing.era
+                };
+                histories.push([&filing.scope, entry.run(), &history.text, era]);
             }
         }
     }
@@ -198,10 +216,10 @@ async fn end(sql: &mut Sql, entries: &[Entry<'_>]) -> Result<(), Fault> {
     .await?;
 
     statement(
-        "UPDATE handoff_sessions SET history = given.history FROM {given} \
+        "UPDATE handoff_sessions SET history = given.history, era = given.era FROM {given} \
          WHERE handoff_sessions.scope = given.scope AND handoff_sessions.run = given.run",
     )
-    .given(["scope", "run", "history"], histories)
+    .given(["scope", "run", "history", "era"], histories)
     .execute(sql)
     .await?;
     Ok(())

@@ -15,9 +15,23 @@ use crate::{json, parse};
 
 /// What a run's writes are filed under.
 pub(crate) struct Filing {
-    /// Whose pieces it uses: its session's, or its own.
+    /// Its session's, or its own.
     pub scope: String,
+    /// The latest turn before it that shortened the session's history, if any did.
+    pub era: String,
     pub started: i64,
+}
+
+impl Filing {
+    /// What its pieces are filed under.
+    pub(crate) fn pieces(&self) -> String {
+        pieces_of(&self.scope, &self.era)
+    }
+}
+
+/// A scope is a JSON list, so no two pairs give the same.
+pub(crate) fn pieces_of(scope: &str, era: &str) -> String {
+    format!("{scope}{era}")
 }
 
 /// PostgreSQL takes no NUL. No stored name has a control character, so this one is simply not found.
@@ -31,6 +45,11 @@ pub(crate) fn agent_tag(agent: &str) -> String {
 
 pub(crate) fn label_tag(name: &str, value: &str) -> String {
     json(&[name, value])
+}
+
+/// That of the runs which were forked from this one.
+pub(crate) fn fork_tag(original: &str) -> String {
+    json(&serde_json::json!({"fork_of": original}))
 }
 
 /// Each is a run, its tag, and when the run started.
@@ -69,7 +88,7 @@ pub(crate) async fn keep_source(
     Ok(())
 }
 
-/// Each is a scope, and what is new in it.
+/// Each is what some pieces are filed under, and those that are new there.
 pub(crate) async fn keep(sql: &mut Sql, contents: &[(&str, &Content)]) -> Result<(), Fault> {
     let mut pieces = Vec::new();
     for &(scope, content) in contents {
@@ -153,16 +172,27 @@ pub(crate) async fn head(
     run: &str,
     owner: Option<&str>,
 ) -> Result<(Filing, RunData), Fault> {
-    type Head = (String, i64, String, String, String, String, String, String);
+    type Head = (
+        String,
+        String,
+        i64,
+        String,
+        String,
+        String,
+        String,
+        String,
+        String,
+    );
 
     let read = format!(
-        "SELECT scope, started, {}, summary, source, request, history, ending FROM handoff_runs r \
+        "SELECT scope, era, started, {}, summary, source, request, history, ending FROM handoff_runs r \
          WHERE id = $1 AND ($2 = '' OR owner = $2)",
         status_expression()
     );
     let [id, owner] = [run, owner.unwrap_or_default()].map(findable);
     let found: Option<Head> = statement(read).text(&id).text(&owner).optional(sql).await?;
-    let Some((scope, started, status, summary, source, request, history, ending)) = found else {
+    let Some((scope, era, started, status, summary, source, request, history, ending)) = found
+    else {
         return not_found(database, run);
     };
 
@@ -177,7 +207,14 @@ pub(crate) async fn head(
         decisions: Vec::new(),
         content: Content::default(),
     };
-    Ok((Filing { scope, started }, data))
+    Ok((
+        Filing {
+            scope,
+            era,
+            started,
+        },
+        data,
+    ))
 }
 
 pub(crate) fn unless_erased(data: RunData) -> Result<RunData, StoreError> {
@@ -232,22 +269,32 @@ impl Record {
 }
 
 /// Rows come before pieces, so that a run under way has every piece that its rows name.
-pub(crate) async fn record_of(sql: &mut Sql, run: &str, scope: &str) -> Result<Record, Fault> {
+pub(crate) async fn record_of(sql: &mut Sql, run: &str, filing: &Filing) -> Result<Record, Fault> {
     let decisions = "SELECT item, body FROM handoff_decisions WHERE run = $1";
-    let pieces = "SELECT id, body FROM handoff_pieces WHERE scope = $1 AND body <> ''";
-    let blobs = "SELECT id, body FROM handoff_blobs \
-        WHERE id IN (SELECT id FROM handoff_pieces WHERE scope = $1 AND body = '')";
-
     let Rows { rows, last_write } = rows_after(sql, run, None).await?;
     Ok(Record {
         rows,
         last_write: last_write.unwrap_or(0),
         decisions: statement(decisions).text(run).all(sql).await?,
-        content: Content {
-            pieces: statement(pieces).text(scope).all(sql).await?,
-            blobs: statement(blobs).text(scope).all(sql).await?,
-        },
+        content: content_of(sql, &filing.pieces()).await?,
     })
+}
+
+pub(crate) async fn content_of(sql: &mut Sql, filed_under: &str) -> Result<Content, Fault> {
+    let pieces = "SELECT id, body FROM handoff_pieces WHERE scope = $1 AND body <> ''";
+    let blobs = "SELECT id, body FROM handoff_blobs \
+        WHERE id IN (SELECT id FROM handoff_pieces WHERE scope = $1 AND body = '')";
+    Ok(Content {
+        pieces: statement(pieces).text(filed_under).all(sql).await?,
+        blobs: statement(blobs).text(filed_under).all(sql).await?,
+    })
+}
+
+/// The ids of the runs that were forked from this one, oldest first.
+pub(crate) async fn forks_of(sql: &mut Sql, run: &str) -> Result<Vec<String>, Fault> {
+    let tag = fork_tag(run);
+    let select = statement("SELECT run FROM handoff_tags WHERE tag = $1 ORDER BY started, run");
+    Ok(select.text(&tag).texts(sql).await?)
 }
 
 /// A whole run, with the text of its source.
@@ -258,7 +305,7 @@ pub(crate) async fn read(
     owner: Option<&str>,
 ) -> Result<(Filing, RunData), Fault> {
     let (filing, mut data) = head(sql, database, run, owner).await?;
-    record_of(sql, run, &filing.scope).await?.fill(&mut data);
+    record_of(sql, run, &filing).await?.fill(&mut data);
 
     let source = statement("SELECT body FROM handoff_sources WHERE id = $1").text(&data.source);
     (data.source,) = source.one(sql).await?;

@@ -241,7 +241,7 @@ impl Keeper {
             let record = transact!(database, Read, |sql| content::record_of(
                 sql,
                 &self.tenure.run,
-                &filing.scope
+                &filing
             ))?;
             self.writes = record.last_write;
             record.fill(&mut data);

@@ -51,6 +51,8 @@ use self::fault::Fault;
 pub use self::follow::Changes;
 use self::follow::RunFollower;
 pub use self::listing::Filter;
+#[doc(hidden)]
+pub use self::listing::{Pages, count_of};
 pub use self::pools::{PoolBalance, PoolChange, RecordedChange};
 #[doc(hidden)]
 pub use self::recovery::{interrupted, is_anothers};
@@ -85,6 +87,11 @@ impl StoredRun {
     /// The report with which it last ended. A run that is running or interrupted has none.
     pub fn report(&self) -> Option<&Report> {
         self.0.report.as_ref()
+    }
+
+    /// The ids of the runs that were forked from it, oldest first.
+    pub fn forks(&self) -> &[String] {
+        &self.0.forks
     }
 
     /// What still awaits a decision or an answer.
@@ -131,7 +138,9 @@ impl Store {
 
     /// One run. With an `owner`, it is found only if it is theirs.
     pub async fn run(&self, run_id: &str, owner: Option<&str>) -> Result<StoredRun, StoreError> {
-        Timeline::of(self.data_of(run_id, owner).await?).map(StoredRun)
+        let mut timeline = Timeline::of(self.data_of(run_id, owner).await?)?;
+        timeline.forks = transact!(self.0, Read, |sql| content::forks_of(sql, run_id))?;
+        Ok(StoredRun(timeline))
     }
 
     async fn data_of(&self, run_id: &str, owner: Option<&str>) -> Result<RunData, StoreError> {

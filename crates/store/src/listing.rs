@@ -261,8 +261,14 @@ async fn summaries(sql: &mut Sql, filter: &Filter, limit: u32) -> Result<Vec<Run
         .collect()
 }
 
+/// How many runs match.
+pub async fn count_of(store: &Store, filter: &Filter) -> Result<u64, StoreError> {
+    let (count,): (i64,) = transact!(store.0, Read, |sql| filter.count_where("true").one(sql))?;
+    Ok(count.unsigned_abs())
+}
+
 /// All the runs that match, newest first and a page at a time.
-pub(crate) struct Pages<'a> {
+pub struct Pages<'a> {
     store: &'a Store,
     remaining: Filter,
     /// A page begins in the millisecond in which the last one ended, so it has these runs again.
@@ -270,7 +276,8 @@ pub(crate) struct Pages<'a> {
 }
 
 impl<'a> Pages<'a> {
-    pub(crate) fn of(store: &'a Store, filter: &Filter) -> Self {
+    /// None has been read yet.
+    pub fn of(store: &'a Store, filter: &Filter) -> Self {
         Self {
             store,
             remaining: filter.clone(),
@@ -278,7 +285,8 @@ impl<'a> Pages<'a> {
         }
     }
 
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<RunSummary>>, StoreError> {
+    /// Nothing after the last.
+    pub async fn next(&mut self) -> Result<Option<Vec<RunSummary>>, StoreError> {
         let limit = PAGE + self.given.len() as u32;
         let mut page = transact!(self.store.0, Read, |sql| summaries(
             sql,

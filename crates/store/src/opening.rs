@@ -1,11 +1,12 @@
 //! The transaction that creates or finds a run, and takes its lease and its session's turn.
 //!
-//! It reads no content, so that it is as short for a long session as for a new one.
+//! It reads no content, so that it is as short for a long session as for a new one, unless the turn before was cut short.
 
 use handoff_runtime::StoreError;
 use handoff_runtime::StoreErrorKind::{Busy, Refused};
 use handoff_runtime::internal::store::{
-    Content, DrivenBy, NewRun, Opening, RunData, session_busy, store_error, summary_fields,
+    Content, DrivenBy, Kept, NewRun, Opening, RunData, history_after_cut_turn, session_busy,
+    store_error, summary_fields,
 };
 
 use crate::content::{self, Filing};
@@ -47,7 +48,8 @@ impl Opener<'_> {
     async fn create(&self, sql: &mut Sql, new: &NewRun) -> Result<Option<Opened>, Fault> {
         let summary = &new.summary;
         let owner = summary.owner().unwrap_or_default();
-        let filing = Filing {
+        let mut filing = Filing {
+            era: String::new(),
             scope: match summary.session() {
                 Some(session) => json(&[owner, session]),
                 None => json(&[self.run]),
@@ -81,15 +83,19 @@ impl Opener<'_> {
         }
 
         let history = match summary.session() {
-            Some(session) => self.take_turn(sql, &filing.scope, session).await?,
+            Some(session) => self.take_turn(sql, &mut filing, session).await?,
             None => String::new(),
         };
         content::keep_source(sql, self.database, &new.source).await?;
-        content::keep(sql, &[(&filing.scope, &new.content)]).await?;
+        content::keep(sql, &[(&filing.pieces(), &new.content)]).await?;
         let labels = summary_fields(summary).labels.iter();
         let tags =
             labels.map(|(name, value)| (self.run, content::label_tag(name, value), filing.started));
         content::tag(sql, tags.collect()).await?;
+
+        if let Some((original, _)) = summary.forked_from() {
+            return self.keep_past(sql, original, &new.kept).await.map(Some);
+        }
 
         let data = RunData {
             is_new: true,
@@ -109,11 +115,51 @@ impl Opener<'_> {
         }))
     }
 
-    /// Makes the new run its session's latest turn, and gives the history that it starts from.
-    async fn take_turn(&self, sql: &mut Sql, scope: &str, session: &str) -> Result<String, Fault> {
-        let lock = "INSERT INTO handoff_sessions VALUES ($1, '', '') \
-            ON CONFLICT (scope) DO UPDATE SET run = handoff_sessions.run RETURNING run, history";
-        let (latest, history): (String, String) = statement(lock).text(scope).one(sql).await?;
+    /// Gives a new fork its past, with which it opens as any stored run does.
+    async fn keep_past(&self, sql: &mut Sql, original: &str, kept: &Kept) -> Result<Opened, Fault> {
+        let rows = kept.rows.iter().map(|(step, body)| [self.run, step, body]);
+        statement(
+            "INSERT INTO handoff_steps (run, step, body) SELECT run, step, body FROM {given}",
+        )
+        .given(["run", "step", "body"], rows)
+        .execute(sql)
+        .await?;
+        let decisions = kept
+            .decisions
+            .iter()
+            .map(|(item, body)| [self.run, item, body]);
+        statement("INSERT INTO handoff_decisions SELECT run, item, body FROM {given}")
+            .given(["run", "item", "body"], decisions)
+            .execute(sql)
+            .await?;
+
+        let (filing, data) = content::head(sql, self.database, self.run, None).await?;
+        let agents = kept.agents.iter().map(|agent| content::agent_tag(agent));
+        let tags = agents.chain([content::fork_tag(original)]);
+        content::tag(
+            sql,
+            tags.map(|tag| (self.run, tag, filing.started)).collect(),
+        )
+        .await?;
+        Ok(Opened {
+            filing,
+            data,
+            is_cancel_requested: false,
+        })
+    }
+
+    /// Makes the new run its session's latest turn, in that session's era, and gives the history that it starts from.
+    async fn take_turn(
+        &self,
+        sql: &mut Sql,
+        filing: &mut Filing,
+        session: &str,
+    ) -> Result<String, Fault> {
+        let lock = "INSERT INTO handoff_sessions VALUES ($1, '', '', '') \
+            ON CONFLICT (scope) DO UPDATE SET run = handoff_sessions.run RETURNING run, history, era";
+        let (latest, mut history, era): (String, String, String) =
+            statement(lock).text(&filing.scope).one(sql).await?;
+        filing.era = era;
 
         let under_way = || {
             let message = format!(
@@ -137,18 +183,40 @@ impl Opener<'_> {
                 return Err(session_busy(Refused, message).into());
             }
             give_up(sql, &latest, &turn.lease).await?;
+            if turn.status != "completed" {
+                history = self.with_cut_turn(sql, filing, history, &latest).await?;
+            }
         }
 
-        statement("UPDATE handoff_sessions SET run = $2 WHERE scope = $1")
-            .text(scope)
-            .text(self.run)
-            .execute(sql)
-            .await?;
-        statement("UPDATE handoff_runs SET history = $2 WHERE id = $1")
+        statement("UPDATE handoff_sessions SET run = $2, history = $3 WHERE scope = $1")
+            .text(&filing.scope)
             .text(self.run)
             .text(&history)
             .execute(sql)
             .await?;
+        statement("UPDATE handoff_runs SET history = $2, era = $3 WHERE id = $1")
+            .text(self.run)
+            .text(&history)
+            .text(&filing.era)
+            .execute(sql)
+            .await?;
+        Ok(history)
+    }
+
+    /// The session's history with what the tools of this turn did, which did not complete.
+    async fn with_cut_turn(
+        &self,
+        sql: &mut Sql,
+        filing: &Filing,
+        history: String,
+        turn: &str,
+    ) -> Result<String, Fault> {
+        let (_, turn) = content::read(sql, self.database, turn, None).await?;
+        let of_history = content::content_of(sql, &filing.pieces()).await?;
+        let Some((history, new)) = history_after_cut_turn(&history, turn, of_history)? else {
+            return Ok(history);
+        };
+        content::keep(sql, &[(&filing.pieces(), &new)]).await?;
         Ok(history)
     }
 

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use fastrand::Rng;
 use handoff::model::{Message, ModelRequest, Reply, ToolCall};
 use handoff::{
-    Action, Agent, BoxError, ChatChain, Context, ContextPolicy, Edge, Expert, Experts, Guardrail,
-    Hook, Limits, Loop, OnError, OnMax, Orchestrator, Parallel, Phase, Sequential, Step,
-    ToolOutput, ToolSpec, Topology, Usd, caller_tool, tool,
+    Action, Agent, BoxError, ChatChain, Context, ContextPolicy, Edge, Entry, Expert, Experts,
+    Guardrail, HistoryLimit, Hook, Limits, Loop, OnError, OnMax, OnOverflow, Orchestrator,
+    Parallel, Phase, Request, Sequential, Step, ToolOutput, ToolSpec, Topology, Usd, caller_tool,
+    tool,
 };
 use serde_json::{Map, Value};
 
@@ -20,6 +21,10 @@ pub struct Generated {
 
 /// With this as a dependency, tools take no time and note their idempotency keys in it.
 pub type ToolRuns = std::sync::Arc<parking_lot::Mutex<Vec<String>>>;
+
+/// With this as a dependency, no outcome rests on a step's key, and `look` notes the `order` among its arguments.
+#[derive(Clone, Default)]
+pub struct Steady(pub std::sync::Arc<parking_lot::Mutex<Vec<u64>>>);
 
 /// What a generated topology may hold.
 #[derive(Clone, Copy)]
@@ -45,6 +50,82 @@ pub const EVERYTHING: Features = Features {
 
 /// Children and fixed edges only ever point to a later node, so that neither forms a cycle.
 pub fn topology(random: &mut Rng, features: Features) -> Generated {
+    edited(random, features, &mut Edits::none())
+}
+
+/// What a deploy changes of a generated topology. It draws on numbers of its own, so all else stays as it was.
+pub struct Edits {
+    random: Option<Rng>,
+    /// Only words change, and conditions that always hold are added.
+    is_harmless: bool,
+}
+
+impl Edits {
+    pub fn none() -> Self {
+        Self {
+            random: None,
+            is_harmless: true,
+        }
+    }
+
+    pub fn harmless(seed: u64) -> Self {
+        Self {
+            random: Some(Rng::with_seed(seed)),
+            is_harmless: true,
+        }
+    }
+
+    pub fn any(seed: u64) -> Self {
+        Self {
+            random: Some(Rng::with_seed(seed)),
+            is_harmless: false,
+        }
+    }
+
+    fn one_in(&mut self, count: u8) -> bool {
+        self.random
+            .as_mut()
+            .is_some_and(|random| random.u8(..count) == 0)
+    }
+
+    fn harms(&mut self, one_in: u8) -> bool {
+        !self.is_harmless && self.one_in(one_in)
+    }
+
+    fn node(&mut self, mut node: Agent, is_composite: bool) -> Agent {
+        if !is_composite && self.one_in(2) {
+            node = node.instructions_template("Work at depth {{ depth }}.");
+        } else if !is_composite && self.one_in(2) {
+            node = node.instructions("Work hard.");
+        }
+        if self.one_in(4) {
+            node = node.input_guard(async |_, _| Ok(()));
+        }
+        if self.harms(8) {
+            node = node.output_template("Reworded.");
+        }
+        node
+    }
+
+    fn edge(&mut self, mut edge: Edge) -> Edge {
+        if self.one_in(3) {
+            edge = edge.description("Does other things.");
+        }
+        if self.harms(5) {
+            edge = edge.when_template(if self.one_in(2) {
+                "{{ true }}"
+            } else {
+                "{{ false }}"
+            });
+        }
+        if self.harms(10) {
+            edge = edge.approval();
+        }
+        edge
+    }
+}
+
+pub fn edited(random: &mut Rng, features: Features, edits: &mut Edits) -> Generated {
     let (count, mut edges, mut agents) = (random.usize(1..8), HashSet::new(), Vec::new());
     for at in 0..count {
         let name = format!("n{at}");
@@ -61,6 +142,7 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
             agent(&name)
         };
         let mut can_hand_off = false;
+        let mut still_can_hand_off = false;
         let mut delegates = Vec::new();
         for target in
             (if features.cycles { 0 } else { at + 1 }..count).map(|other| format!("n{other}"))
@@ -75,23 +157,36 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
                 } else {
                     edge
                 };
+                if edits.harms(4) {
+                    continue;
+                }
+                still_can_hand_off |= !returns;
+                let edge = edits.edge(edge);
                 node = node.handoff(if returns { edge.returns() } else { edge });
                 edges.insert((name.clone(), target));
             }
         }
         if let Some(target) = later.last().filter(|_| random.u8(..3) == 0) {
-            node = node.then(edge(random, target));
-            edges.insert((name.clone(), target.clone()));
+            let edge = edge(random, target);
+            if !edits.harms(4) {
+                node = node.then(edits.edge(edge));
+                edges.insert((name.clone(), target.clone()));
+            }
         }
-        if can_hand_off && random.u8(..5) == 0 {
+        if can_hand_off && random.u8(..5) == 0 && still_can_hand_off {
             node = node.must_handoff();
         }
         if features.tools && !is_composite && random.bool() {
             let look = tool(
                 "look",
                 "Looks.",
-                move |context, _: Map<String, Value>| async move {
+                move |context, arguments: Map<String, Value>| async move {
                     let key = context.idempotency_key();
+                    if let Ok(Steady(orders)) = context.dep() {
+                        orders
+                            .lock()
+                            .extend(arguments.get("order").and_then(Value::as_u64));
+                    }
                     match context.dep::<ToolRuns>() {
                         Ok(runs) => runs.lock().push(key.clone()),
                         Err(_) => {
@@ -101,7 +196,7 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
                             .await
                         }
                     }
-                    if key.ends_with('7') {
+                    if key.ends_with('7') && context.dep::<Steady>().is_err() {
                         Err("it broke".into())
                     } else {
                         Ok("seen")
@@ -113,11 +208,14 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
             } else {
                 look
             };
-            node = node.tool(look.hosted(Some(3)));
+            if !edits.harms(5) {
+                node = node.tool(look.hosted(Some(3)));
+            }
         }
         if features.application && !is_composite {
             node = with_application(random, node, delegates, features);
         }
+        node = edits.node(node, is_composite);
         agents.push(if random.u8(..6) == 0 {
             node.limits((features.limits)(random))
         } else {
@@ -138,6 +236,7 @@ pub fn topology(random: &mut Rng, features: Features) -> Generated {
         if random.bool() {
             builder = builder.output_guardrail(screen());
         }
+        builder = builder.history(HistoryLimit::new(400));
         builder = builder.merge_state("count", |before: u64, so_far: u64, new: u64| {
             so_far + new - before
         });
@@ -219,6 +318,8 @@ fn with_application(
     match random.u8(..6) {
         0 | 1 => node.hook(Counting),
         2 => node.set("count", "{{ state.count + 1 }}"),
+        4 => node.history(HistoryLimit::new(100)),
+        5 => node.on_overflow(OnOverflow::Summarize),
         3 if features.stored => node.tool(caller_tool(ToolSpec::new(
             "phone",
             "Rings.",
@@ -305,6 +406,9 @@ fn edge(random: &mut Rng, to: &str) -> Edge {
     match random.u8(..10) {
         0 => edge.max(random.u32(..3)),
         1 => edge.when(|context| {
+            if context.dep::<Steady>().is_ok() {
+                return context.depth() != 2;
+            }
             context
                 .idempotency_key()
                 .ends_with(['1', '2', '3', '5', '8'])
@@ -411,4 +515,15 @@ pub fn mostly_behave(random: &mut Rng, request: &ModelRequest) -> Reply {
         Some(tool) => Reply::new("").with_calls([ToolCall::new("1", tool.name(), "{}")]),
         None => Reply::new("fine"),
     }
+}
+
+/// A request that follows more turns than an application's `history` has room for, or for a third of all numbers, none.
+pub fn request(number: u64) -> Request {
+    let turn = |at: u64| {
+        [
+            Entry::user(format!("question {at} ").repeat(12)),
+            Entry::agent("n0", "answer ".repeat(12)),
+        ]
+    };
+    Request::new("go").history((0..number % 3 * 6).flat_map(turn).collect())
 }

@@ -251,8 +251,18 @@ where
 
 /// A tool that gives its arguments back, and all those that it has had.
 pub fn echoing(name: &str, properties: Value) -> (ToolConfig, Arc<parking_lot::Mutex<Vec<Value>>>) {
-    struct Echo(ToolSpec, Arc<parking_lot::Mutex<Vec<Value>>>);
-    impl handoff::Tool for Echo {
+    let required = Vec::from_iter(properties.as_object().unwrap().keys());
+    let schema = serde_json::json!({"properties": properties, "required": required, "additionalProperties": false});
+    let had: Arc<parking_lot::Mutex<Vec<Value>>> = Arc::default();
+    let list = had.clone();
+    let note = move |arguments: &Value| list.lock().push(arguments.clone());
+    (noting(ToolSpec::new(name, "Echoes.", schema), note), had)
+}
+
+/// A tool of this spec, which tells `note` of its arguments.
+pub fn noting(spec: ToolSpec, note: impl Fn(&Value) + Send + Sync + 'static) -> ToolConfig {
+    struct Noting<F>(ToolSpec, F);
+    impl<F: Fn(&Value) + Send + Sync + 'static> handoff::Tool for Noting<F> {
         fn spec(&self) -> ToolSpec {
             self.0.clone()
         }
@@ -262,20 +272,11 @@ pub fn echoing(name: &str, properties: Value) -> (ToolConfig, Arc<parking_lot::M
             _: handoff::Context,
             arguments: Value,
         ) -> Result<handoff::ToolOutput, handoff::BoxError> {
-            self.1.lock().push(arguments.clone());
+            self.1(&arguments);
             Ok(handoff::ToolOutput::text(arguments.to_string()))
         }
     }
-    let required = Vec::from_iter(properties.as_object().unwrap().keys());
-    let schema = serde_json::json!({"properties": properties, "required": required, "additionalProperties": false});
-    let had = Arc::default();
-    (
-        ToolConfig::new(Echo(
-            ToolSpec::new(name, "Echoes.", schema),
-            Arc::clone(&had),
-        )),
-        had,
-    )
+    ToolConfig::new(Noting(spec, note))
 }
 
 /// Each agent that has no script answers with the last that it was told, or fails if that has `BAD` in it.

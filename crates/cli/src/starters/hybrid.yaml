@@ -4,6 +4,7 @@ name: hybrid
 models:
   default: {model: "local:HuggingFaceTB/SmolLM2-360M-Instruct", max_output_tokens: 512}
 limits: {cost: 0.50, time: 5m}
+on_change: continue # A paused or stopped run goes on after you edit this file.
 agents:
   triage:
     router: embedding

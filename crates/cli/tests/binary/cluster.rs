@@ -30,6 +30,7 @@ mod components {
 
     use super::*;
     use crate::budgets::{POOLED_PAIR, Provider, hang_up_on};
+    use crate::deploys::{REFUNDS, edited};
     use crate::postgres::OwnPostgres;
     use crate::scene::{Ended, free_port, send, until};
     use crate::serve::{a2a, message};
@@ -68,6 +69,59 @@ mod components {
 
     async fn calls(scene: &Scene, count: usize) {
         until(async || (scene.model.received().len() >= count).then_some(())).await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "components: needs Temporal and PostgreSQL"]
+    async fn a_deploy_needs_no_old_worker() {
+        for (how, answer) in [("continue", "New words."), ("pinned", "Old words.")] {
+            let scene = clustered(&format!("on_change: {how}{REFUNDS}"))
+                .await
+                .0
+                .on_postgres()
+                .await;
+            let old = worker(&scene, "team.yaml", "5").await;
+            for run in ["woken", "resumed"] {
+                scene
+                    .run(&[
+                        "run",
+                        "team.yaml",
+                        "billing: refund",
+                        "--run-id",
+                        run,
+                        "--cluster",
+                    ])
+                    .await
+                    .exits(4);
+            }
+            send("TERM", &old).await;
+            Ended::of(old).await;
+
+            scene.set_team(&edited(how));
+            let _new = worker(&scene, "team.yaml", "5").await;
+            scene.run(&["approve", "woken", "--cluster"]).await.exits(0);
+            let woken = until(async || {
+                let run = scene.run(&["show", "woken", "--json"]).await.json();
+                (run["status"] == "completed").then_some(run)
+            });
+            assert_eq!(woken.await["report"]["output"], answer);
+
+            let resumed = scene
+                .run(&["approve", "resumed", "--resume", "--cluster"])
+                .await
+                .exits(0);
+            assert_eq!(resumed.stdout.trim(), answer);
+            let fork = scene
+                .run(&["fork", "resumed", "--at", "2", "--cluster", "--json"])
+                .await
+                .exits(4)
+                .json();
+            assert_eq!(fork["pending"][0]["kind"], "rerun");
+            assert_eq!(
+                std::fs::read_to_string(scene.path("refunds.txt")).unwrap(),
+                "old\nold\n"
+            );
+        }
     }
 
     #[tokio::test(flavor = "multi_thread")]

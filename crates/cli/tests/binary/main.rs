@@ -9,6 +9,7 @@ mod cluster;
 mod collector;
 mod commands;
 mod components;
+mod deploys;
 mod first_files;
 #[allow(dead_code, reason = "the library's tests use the rest")]
 #[path = "../../../../tests/library/support/mock.rs"]

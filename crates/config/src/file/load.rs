@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use handoff_graph::{Place, Problem, place, problem_place};
 use handoff_runtime::internal::config::{absent_model, draft_topology, review};
-use handoff_runtime::{Limits, Runtime, RuntimeBuilder, SetupError, Topology};
+use handoff_runtime::{Limits, Runtime, RuntimeBuilder, SetupError, Topology, TopologyBuilder};
 use serde_json::Value;
 
 use super::{Loaded, TopologyFile};
@@ -140,6 +140,7 @@ impl TopologyFile {
             .agents(agents)
             .maybe(file.name.as_deref(), |builder, name| builder.name(name))
             .maybe(file.entry, |builder, entry| builder.entry(entry))
+            .maybe(file.history.map(Into::into), TopologyBuilder::history)
             .maybe(file.next_turn, |builder, next| {
                 builder.next_turn(next.into())
             });
@@ -174,6 +175,7 @@ impl TopologyFile {
         let topology = draft_topology(declared, problems)?;
         let mut builder = Runtime::builder(topology.clone())
             .limits(limits)
+            .maybe(file.on_change.map(Into::into), RuntimeBuilder::on_change)
             .maybe(self.store.clone(), RuntimeBuilder::store);
         if purpose == ModelsFor::Nothing {
             return Some((topology, builder, pools));

@@ -1,6 +1,7 @@
 //! Reading a topology file, and building from it.
 
 mod load;
+mod stored;
 
 use std::fmt;
 use std::io::Read;
@@ -12,9 +13,8 @@ use handoff_runtime::internal::config::remember;
 use handoff_runtime::{
     Forecast, ModelConfig, Run, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd,
 };
-use handoff_store::{Store, StoredRun, timeline_of};
+use handoff_store::Store;
 use indexmap::IndexMap;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::diagnostic::{Diagnostic, FileError, Finding, locate};
@@ -140,37 +140,6 @@ impl TopologyFile {
         })
     }
 
-    /// The file that a stored run started from, with whatever replaced its settings then.
-    ///
-    /// It is read as it is now, from `path` if one is given. If it is gone, or a file of its
-    /// instructions is, the run's own copy stands in.
-    pub fn of_run(run: &StoredRun, path: Option<&Path>) -> Result<Self, FileError> {
-        let Some(Origin {
-            path: first,
-            copy,
-            overrides,
-            listings,
-        }) = origin_of(run)
-        else {
-            let message = format!(
-                "run `{}` was built in Rust, and has no file",
-                run.summary().run_id()
-            );
-            let help = "resume or replay it from that program";
-            return Self::read(path.ok_or_else(|| whole_file(Path::new(""), message, help))?);
-        };
-        let mut file = match path {
-            None if !first.exists() => Self::parse(first, &format!("{copy:#}"))?,
-            _ => Self::read(path.unwrap_or(&first))?,
-        };
-        file.prompts.recover_from(&copy);
-        Ok(Self {
-            overrides,
-            listings,
-            ..file
-        })
-    }
-
     /// The text of a topology file for another tool's: an AgentSmithy file, or agents as Mistral's API lists them.
     ///
     /// There is a warning for each thing that does not carry over, and the text begins with the same as comments.
@@ -245,22 +214,6 @@ impl TopologyFile {
         self
     }
 
-    /// Keeps the caps that replaced the file's when this run was last driven, where it has been given none itself.
-    pub fn caps_of(mut self, run: &StoredRun) -> Self {
-        if let Some(Origin {
-            overrides: earlier, ..
-        }) = origin_of(run)
-        {
-            let own = &mut self.overrides;
-            own.depth = own.depth.or(earlier.depth);
-            own.cost = own.cost.or(earlier.cost);
-            own.tokens = own.tokens.or(earlier.tokens);
-            own.calls = own.calls.or(earlier.calls);
-            own.time = own.time.or(earlier.time);
-        }
-        self
-    }
-
     /// A length of time as a file gives it: `90s`, `5m`, or a number of seconds.
     pub fn parse_duration(text: &str) -> Result<Duration, SetupError> {
         parse_duration(text)
@@ -325,7 +278,7 @@ impl TopologyFile {
             ));
         }
         self.load(ModelsFor::Running, &listed, |_, builder| {
-            remember(builder, self.origin(&listed)).build()
+            remember(self.with_earlier_versions(builder), self.origin(&listed)).build()
         })
     }
 
@@ -372,11 +325,6 @@ impl TopologyFile {
             .filter(|folder| !folder.as_os_str().is_empty())
             .unwrap_or(Path::new("."))
     }
-}
-
-/// Nothing for a run that was built in Rust.
-fn origin_of(run: &StoredRun) -> Option<Origin> {
-    Origin::deserialize(timeline_of(run).origin.as_ref()?).ok()
 }
 
 fn too_large(path: &Path) -> FileError {

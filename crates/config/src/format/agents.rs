@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Approval, ContextPolicy, Guard, Inherit, Kind, Limits, OnError, OnMax, OnOverflow, OneOrMore,
-    Quantity, Router, ToolEntry,
+    Approval, ContextPolicy, Guard, History, Inherit, Kind, Limits, OnError, OnMax, OnOverflow,
+    OneOrMore, Quantity, Router, ToolEntry,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -43,7 +43,9 @@ pub(crate) struct Node {
     pub instructions_file: Option<String>,
     /// A file with its system message, as a template.
     pub instructions_template_file: Option<String>,
-    /// What it does when the conversation outgrows its model.
+    /// The size within which it is shown a conversation, in place of the team's.
+    pub history: Option<History>,
+    /// What it does when the conversation outgrows its model, or its next call does not fit a cap.
     pub on_overflow: Option<OnOverflow>,
     /// It only routes, and never answers.
     pub must_handoff: Option<bool>,

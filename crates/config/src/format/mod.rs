@@ -125,6 +125,10 @@ pub(crate) struct File {
     pub vars: IndexMap<String, Var>,
     /// Agents that check each request, and each answer.
     pub guardrails: Option<Guardrails>,
+    /// The size within which a conversation is kept.
+    pub history: Option<History>,
+    /// What a resume does when this file no longer matches what its run has done. The default is `refuse`.
+    pub on_change: Option<OnChange>,
     /// MCP servers, by name.
     #[serde(default)]
     pub mcp_servers: IndexMap<String, McpServer>,
@@ -144,6 +148,21 @@ pub(crate) struct Var {
     pub default: Option<Value>,
     /// Whether a server's caller may set it, in its request's `metadata`.
     pub from_caller: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct History {
+    /// A turn that would begin with more than this, at four bytes a token, keeps only the latest third.
+    pub max_tokens: u32,
+    /// What becomes of the rest. The default is `summarize`.
+    pub older: Option<Older>,
+}
+
+impl From<History> for handoff_runtime::HistoryLimit {
+    fn from(history: History) -> Self {
+        Self::new(history.max_tokens).older(history.older.map(Into::into).unwrap_or_default())
+    }
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -353,6 +372,8 @@ words! {
     Per as Window: { Hour, Day, Month }
     Inherit as Inherit: { Model, Tools, Skills }
     OnOverflow as OnOverflow: { Fail, DropOldest, Summarize }
+    Older as Older: { Summarize, Drop }
+    OnChange as OnChange: { Refuse, Continue, Pinned }
     Router as Router: { Model, Embedding, Shortlist }
     OnError as OnError: { Fail, Continue }
     OnMax as OnMax: { Stop, Continue }

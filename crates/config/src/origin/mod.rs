@@ -25,6 +25,17 @@ pub(crate) struct Overrides {
     pub time: Option<Duration>,
 }
 
+impl Overrides {
+    /// Takes each cap that it lacks.
+    pub(crate) fn take_caps_of(&mut self, earlier: &Self) {
+        self.depth = self.depth.or(earlier.depth);
+        self.cost = self.cost.or(earlier.cost);
+        self.tokens = self.tokens.or(earlier.tokens);
+        self.calls = self.calls.or(earlier.calls);
+        self.time = self.time.or(earlier.time);
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub path: PathBuf,

@@ -14,7 +14,7 @@ use crate::effects::{HANG_UP_GRACE, close_out};
 use crate::journal::backend::{Backend, Detail, News};
 use crate::journal::live::{LiveVisits, in_step_order};
 use crate::journal::timeline::Timeline;
-use crate::journal::{Intent, RunStatus};
+use crate::journal::{Intent, OnChange, RunStatus};
 use crate::observe::{self, Telemetry};
 use crate::report::event::Event;
 use crate::report::{Report, RunError};
@@ -113,6 +113,7 @@ async fn submit(
     if launch.intent == Intent::Run {
         launch.check_request()?;
     }
+    launch.check_id_of_fork()?;
     // A submitter's own caps may be tighter than its workers', as with flags, so they travel with the request.
     if launch.plan.origin.is_some() {
         let own = Limits {
@@ -132,7 +133,11 @@ async fn submit(
         stored.release().await;
         return Ok(Submitted::Ended(report.clone()));
     }
-    stored.queue().await?;
+    // The worker must find the topology that the run has had, if it is to meet a change.
+    if launch.on_change() != OnChange::Refuse && stored.has_record() {
+        stored.pin(None);
+    }
+    stored.queue(launch.request.submission.on_change).await?;
 
     let occasion = match launch.intent {
         Intent::Join => Occasion::Joined,
@@ -142,7 +147,7 @@ async fn submit(
     let dispatch = Dispatch {
         run: launch.id.to_string(),
         started: stored.summary().started(),
-        fingerprint: launch.plan.fingerprint(),
+        fingerprint: launch.plan.queue_name(),
         traceparent,
         occasion,
     };

@@ -4,22 +4,18 @@
 
 use tokio::time::Instant;
 
+use super::change::meet_change;
 use super::dispatch::dispatch;
 use super::ending::{Ending, RunStart};
 use super::launch::Launch;
 use super::replay::replay;
-use crate::base::stop::{Scope, Stop};
-use crate::conversation::Conversation;
-use crate::effects::{Effects, Mode, RunSetup, StoredRun, account_of};
-use crate::flow::{Beginning, Branch, run_sub_call};
-use crate::journal::{Intent, Submission};
-use crate::observe::{self, Telemetry};
-use crate::plan::Plan;
+use super::start::Start;
+use crate::base::stop::Stop;
+use crate::effects::{Mode, StoredRun};
+use crate::flow::{Beginning, Branch};
+use crate::journal::Intent;
 use crate::report::event::Event;
 use crate::report::{Report, RunError};
-use crate::team::context::RunFacts;
-use crate::team::topology::NextTurn;
-use crate::team::vars::with_defaults;
 
 /// Takes a run as far as it will go, and gives its ending.
 ///
@@ -39,8 +35,11 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
 
     // A refused run gets its branch too, since that gives it a span, events and a report.
     let plan = launch.plan.clone();
-    let beginning = beginning_of(&plan, &launch.request.submission);
-    let (mut branch, pool_refusal) = first_branch(&plan, launch, beginning, stored.as_ref());
+    let Start {
+        mut branch,
+        beginning,
+        pool_refusal,
+    } = Start::of_drive(&plan, *launch, stored.as_ref());
     let _guard = branch.effects.run_guard();
     let start = RunStart::of(&branch, beginning, started);
     branch.effects.telemetry.emit(|| Event::Started {
@@ -49,6 +48,8 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
     });
 
     let ending = match (refusal.or(pool_refusal), &stored) {
+        // Or else it would be left as if its process had died.
+        (Some(stop), Some(stored)) if stored.is_new_fork() => Ending::Driven(Err(stop)),
         (Some(stop), _) => Ending::Refused(stop),
         (None, None) => Ending::Driven(branch.run(beginning).await),
         (None, Some(stored)) if branch.effects.mode() == Mode::Replaying => {
@@ -75,6 +76,9 @@ async fn admit(launch: &mut Launch) -> Readiness {
     if let Err(stop) = launch.bind_models() {
         return Readiness::Refused(None, stop);
     }
+    if let Err(stop) = launch.check_id_of_fork() {
+        return Readiness::Refused(None, stop);
+    }
     if launch.intent == Intent::Run {
         if let Err(stop) = launch
             .check_has_models()
@@ -99,102 +103,25 @@ async fn admit(launch: &mut Launch) -> Readiness {
     }
 
     let checked = match launch.intent {
-        Intent::Resume => launch
-            .check_has_models()
-            .and_then(|()| launch.check_request()),
+        Intent::Resume | Intent::Fork => {
+            // The agent at which it started may be gone, and that matters only if the run has yet to pass it.
+            launch.has_begun = stored.has_record();
+            launch
+                .check_has_models()
+                .and_then(|()| launch.check_request())
+        }
         // It may have turned out to be a stored run's request, sent again.
         Intent::Run => launch.check_has_models(),
-        Intent::Replay | Intent::Join => Ok(()),
+        Intent::Replay | Intent::Compare | Intent::Join => return Readiness::Ready(Some(stored)),
+    };
+    let checked = match checked {
+        Ok(()) if stored.has_record() => meet_change(launch, &stored).await,
+        checked => checked,
     };
     match checked {
         Ok(()) => Readiness::Ready(Some(stored)),
         Err(stop) => Readiness::Refused(Some(stored), stop),
     }
-}
-
-/// The agent that the request names, or else the one that was active in the last turn, or else the entry.
-fn beginning_of(plan: &Plan, request: &Submission) -> Beginning {
-    let graph = plan.graph();
-    let find = |name: Option<&str>| graph.find(name?);
-
-    let active = match plan.topology.next_turn() {
-        NextTurn::Active => find(request.history.active_agent.as_deref()),
-        NextTurn::Entry => None,
-    };
-    let named = find(request.start_at.as_deref());
-    let node = named.or(active).unwrap_or(graph.entry());
-    Beginning {
-        node,
-        was_handed_to: active == Some(node),
-        keeps_payload: !request.is_of_first_release,
-    }
-}
-
-/// The branch that the run starts on, and the stop of a pool that will not take the request, if there is one.
-fn first_branch<'p>(
-    plan: &'p Plan,
-    launch: Box<Launch>,
-    beginning: Beginning,
-    stored: Option<&StoredRun>,
-) -> (Branch<'p>, Option<Stop>) {
-    let parent_span = launch.parent_span();
-    let mode = match launch.intent {
-        Intent::Replay => Mode::Replaying,
-        _ if launch.request.is_probe => Mode::Probing,
-        _ => Mode::Live,
-    };
-    let request = launch.request.submission;
-
-    let limits = plan.limits_with(&request.limits);
-    let mut deps = plan.deps.clone();
-    deps.extend(launch.request.deps);
-    let facts = RunFacts {
-        id: launch.id,
-        topology: plan.topology.clone(),
-        vars: with_defaults(plan.topology.vars(), request.vars),
-        deps,
-        owner: request.owner,
-        session: request.session,
-        labels: request.labels,
-        is_of_first_release: request.is_of_first_release,
-        account: account_of(Scope::Run, &limits),
-    };
-
-    // A resume goes on in the trace of the first drive, unless its request names another.
-    let span = observe::run_span(&parent_span, &facts);
-    let first_trace = match mode {
-        Mode::Replaying => None,
-        _ => stored.and_then(StoredRun::traceparent),
-    };
-    if let Some(traceparent) = launch.request.traceparent.as_deref().or(first_trace) {
-        observe::continue_trace(&span, traceparent);
-    }
-
-    let (pools, refusal) = match limits.pool_accounts(facts.owner.as_ref()) {
-        Ok(pools) => (pools, None),
-        Err(stop) => (Vec::new(), Some(stop)),
-    };
-
-    let is_session = facts.session.is_some();
-    let state = plan.topology.state().at_start(&request.history.state);
-    let conversation = Conversation::new(request.history.entries, request.parts, state, is_session);
-    let effects = Effects::of_run(RunSetup {
-        plan: launch.plan,
-        facts,
-        start: beginning.node,
-        mode,
-        limits,
-        pools,
-        stored,
-        canceller: launch.cancel,
-        meters: request.history.meters,
-        telemetry: Telemetry::new(span, launch.events),
-        run_sub_call,
-    });
-    (
-        Branch::first(plan, effects, conversation, request.depth),
-        refusal,
-    )
 }
 
 /// Runs over the record alone. That finds any change, and puts all spend back on the books, before more is spent.

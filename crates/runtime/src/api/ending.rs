@@ -7,20 +7,20 @@ use tokio::time::Instant;
 
 use crate::base::Name;
 use crate::base::amount::Totals;
-use crate::base::stop::Stop;
+use crate::base::stop::{Stop, StopKind};
+use crate::conversation::cut_short::{Deed, Telling, note_of};
+use crate::conversation::history::History;
 use crate::conversation::outputs::Output;
-use crate::conversation::transcript::History;
-use crate::effects::{Mode, StoredRun};
+use crate::effects::{Mode, StoredRun, account_for_past};
 use crate::flow::{Beginning, Branch};
 use crate::observe::{self, Measurement};
 use crate::report::{Path, Report, ReportFields, RunError, Status};
+use crate::team::guardrail::Side;
 use crate::team::topology::NextTurn;
 
 /// What the report needs to know of how the run began.
 pub(super) struct RunStart {
     node: NodeId,
-    /// How many entries are of earlier turns.
-    earlier_entries: usize,
     pub trace_id: Option<String>,
     time: Instant,
 }
@@ -29,7 +29,6 @@ impl RunStart {
     pub(super) fn of(branch: &Branch<'_>, beginning: Beginning, time: Instant) -> Self {
         Self {
             node: beginning.node,
-            earlier_entries: branch.conversation.entries.len() - 1,
             trace_id: observe::trace_id(branch.effects.telemetry.span()),
             time,
         }
@@ -51,6 +50,9 @@ impl Ending {
         stored: Option<&StoredRun>,
     ) -> Result<Report, RunError> {
         let was_driven = matches!(self, Self::Driven(_));
+        if !matches!(self, Self::Refused(_)) {
+            account_for_past(&branch.effects, &mut branch.tally);
+        }
         let result = match self {
             Self::Driven(result) | Self::Replayed(result) => result,
             Self::Refused(stop) => Err(stop),
@@ -82,8 +84,8 @@ fn report_of(
         Ok(None) => (None, Some(Arc::default()), None),
         Err(stop) => (stop.agent().map(Name::from), None, Some(stop)),
     };
+    let turn = turn_of(branch, stop.as_ref(), start);
     let tally = std::mem::take(&mut branch.tally);
-    let entries = branch.conversation.entries.split_off(start.earlier_entries);
     let outputs = &branch.conversation.outputs;
     let texts = outputs
         .own
@@ -111,11 +113,33 @@ fn report_of(
             .as_ref()
             .map_or(Vec::new(), |stop| stop.pending().to_vec()),
         stop,
-        turn: History::of(entries, active_agent(branch, start))
-            .with_meters(branch.effects.meters())
-            .with_state(branch.conversation.state.clone()),
+        turn,
         priced: Totals(branch.effects.spent()).cost(),
     }))
+}
+
+/// What the turn adds to its conversation.
+fn turn_of(branch: &mut Branch<'_>, stop: Option<&Stop>, start: &RunStart) -> History {
+    let active_agent = active_agent(branch, start);
+    let conversation = &mut branch.conversation;
+    let entries = conversation.entries.split_off(conversation.earlier_entries);
+
+    let mut turn = History::of(entries, active_agent)
+        .with_meters(branch.effects.meters())
+        .with_state(conversation.state.clone());
+    turn.shortening = conversation.shortening.take().map(|shortening| *shortening);
+    turn.windows
+        .extend(conversation.outputs.windows.iter().cloned());
+
+    if stop.is_some_and(|stop| stop.kind() != StopKind::Approval) {
+        let telling = match branch.plan.topology.guardrails().on(Side::Output) {
+            [] => Telling::Whole,
+            _ => Telling::NamesOnly,
+        };
+        let deeds = branch.tally.rounds_with_tools.iter().flat_map(Deed::all_in);
+        turn.cut_short = note_of(&Vec::from_iter(deeds), telling);
+    }
+    turn
 }
 
 /// The agent that the next turn starts at, unless that is the entry.

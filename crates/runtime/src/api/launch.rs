@@ -8,6 +8,7 @@ use tracing::Span;
 
 use super::dispatch::Dispatcher;
 use super::request::Request;
+use super::versions::Versions;
 use crate::base::canceller::Canceller;
 use crate::base::content::Part;
 use crate::base::error::SetupError;
@@ -15,7 +16,7 @@ use crate::base::stop::{Stop, StopDetail, StopKind, cancelled};
 use crate::base::{Name, TARGET};
 use crate::conversation::state::State;
 use crate::effects::StoredRun;
-use crate::journal::Intent;
+use crate::journal::{Intent, OnChange};
 use crate::model::Endpoint;
 use crate::plan::Plan;
 use crate::report::event::Event;
@@ -27,7 +28,10 @@ const MAX_NAME_BYTES: usize = 512;
 pub(super) struct Launch {
     pub plan: Arc<Plan>,
     pub dispatcher: Option<Arc<dyn Dispatcher>>,
+    pub versions: Arc<Versions>,
     pub request: Request,
+    /// It is a stored run that has done something.
+    pub has_begun: bool,
     pub intent: Intent,
     pub id: Name,
     pub cancel: Canceller,
@@ -46,6 +50,13 @@ impl Launch {
         }
     }
 
+    pub(super) fn on_change(&self) -> OnChange {
+        self.request
+            .submission
+            .on_change
+            .unwrap_or(self.plan.on_change)
+    }
+
     /// Opens the run in the store, and makes the request what the store has for it.
     pub(super) async fn open(&mut self) -> Result<StoredRun, Stop> {
         let Some(storage) = &self.plan.storage else {
@@ -53,6 +64,7 @@ impl Launch {
             return Err(Stop::new(StopKind::Invalid, message));
         };
         let submission = &mut self.request.submission;
+        submission.version = Some(self.plan.fingerprint().into());
         let opening = StoredRun::open(
             storage,
             &self.id,
@@ -128,6 +140,17 @@ impl Launch {
         }
     }
 
+    /// All else of a fork's request is its original's, and is checked once that is read.
+    pub(super) fn check_id_of_fork(&self) -> Result<(), Stop> {
+        if self.intent != Intent::Fork || can_be_stored(&self.id) {
+            return Ok(());
+        }
+        let message = format!(
+            "the fork's id cannot be stored; give it 1 to {MAX_NAME_BYTES} bytes with no control character"
+        );
+        Err(Stop::new(StopKind::Invalid, message))
+    }
+
     /// Its default would stand in for the variable that was meant, unnoticed.
     fn warn_of_misspelt_vars(&self) {
         let declared = self.plan.topology.vars();
@@ -152,6 +175,7 @@ impl Launch {
         }
 
         if let Some(name) = &request.start_at
+            && !self.has_begun
             && plan.graph().find(name).is_none()
         {
             let message = format!("the request starts at `{name}`, which is not an agent");

@@ -1,5 +1,7 @@
 //! What an application holds: a runtime, a request and a run.
 
+mod change;
+pub(crate) mod compare;
 pub(crate) mod dispatch;
 mod drive;
 mod ending;
@@ -8,4 +10,6 @@ mod replay;
 pub(crate) mod request;
 pub(crate) mod run;
 pub(crate) mod runtime;
+mod start;
 pub mod testing;
+pub(crate) mod versions;

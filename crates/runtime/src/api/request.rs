@@ -10,9 +10,9 @@ use serde_json::Value;
 use crate::base::Name;
 use crate::base::content::Part;
 use crate::budget::limits::Limits;
-use crate::conversation::transcript::History;
-use crate::journal::Submission;
+use crate::conversation::history::History;
 use crate::journal::backend::DrivenBy;
+use crate::journal::{ForkPoint, OnChange, Submission};
 use crate::model::ModelConfig;
 use crate::plan::DEFAULT_ALIAS;
 use crate::team::context::Deps;
@@ -172,7 +172,13 @@ impl Resume {
         Self(self.0.alias(alias, model))
     }
 
-    /// Sets a variable for this resume and later ones. If that changes what the run has done so far, it is refused.
+    /// What to do if the topology has changed, in place of what the runtime says. A pin holds for later resumes too.
+    pub fn on_change(mut self, on_change: OnChange) -> Self {
+        self.0.submission.on_change = Some(on_change);
+        self
+    }
+
+    /// Sets a variable for this resume and later ones. If that changes what the run has done so far, [`OnChange`] applies.
     pub fn var(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         Self(self.0.var(name, value))
     }
@@ -193,6 +199,27 @@ impl Resume {
     /// [`Pool::set_caps`](crate::Pool::set_caps).
     pub fn limits(self, limits: Limits) -> Self {
         Self(self.0.limits(limits))
+    }
+}
+
+/// A new run that has a stored one's past, up to some visit.
+#[derive(Debug, Clone)]
+pub struct Fork(pub(super) Request);
+
+impl Fork {
+    /// It keeps the visits before the `at`th, counted from 1 as in [`Report::path`](crate::Report::path).
+    ///
+    /// What a [`Resume`] sets, such as limits, variables or a model, is set for the fork.
+    pub fn new(run: impl Into<Resume>, at: usize) -> Self {
+        let mut request = run.into().0;
+        let run_id = request.run_id.take().as_deref().unwrap_or_default().into();
+        request.submission.fork_point = Some(ForkPoint { run_id, at });
+        Self(request)
+    }
+
+    /// Replaces its id, which is a new UUID by default. The same fork under the same id goes on with that run.
+    pub fn run_id(self, id: &str) -> Self {
+        Self(self.0.run_id(id))
     }
 }
 

@@ -47,7 +47,9 @@ impl Run {
         let launch = Launch {
             plan: runtime.plan,
             dispatcher: runtime.dispatcher,
+            versions: runtime.versions,
             request,
+            has_begun: false,
             id: id.clone(),
             cancel: cancel.clone(),
             events: None,

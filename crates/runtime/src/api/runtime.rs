@@ -9,14 +9,15 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::dispatch::Dispatcher;
-use super::request::{Request, Resume};
+use super::request::{Fork, Request, Resume};
 use super::run::Run;
+use super::versions::{Rebuild, Versions};
 use crate::base::TARGET;
 use crate::base::error::SetupError;
 use crate::budget::limits::Limits;
 use crate::effects::warm_indexes;
-use crate::journal::Intent;
 use crate::journal::backend::Backend;
+use crate::journal::{Intent, OnChange};
 use crate::model::embedder::{Embedder, Embeddings};
 use crate::model::{Endpoint, ModelConfig, ModelError, ModelErrorKind, absent_model};
 use crate::plan::forecast::Forecast;
@@ -31,12 +32,14 @@ pub struct Runtime {
     pub(super) plan: Arc<Plan>,
     /// With one, workers drive its runs.
     pub(super) dispatcher: Option<Arc<dyn Dispatcher>>,
+    pub(super) versions: Arc<Versions>,
 }
 
 /// The models, embedder, limits, store and dependencies of a [`Runtime`].
 #[derive(Clone)]
 pub struct RuntimeBuilder {
     settings: Settings,
+    versions: Versions,
 }
 
 impl Runtime {
@@ -52,15 +55,20 @@ impl Runtime {
             hooks: Vec::new(),
             store: None,
             origin: None,
+            on_change: OnChange::default(),
         };
-        RuntimeBuilder { settings }
+        RuntimeBuilder {
+            settings,
+            versions: Versions::default(),
+        }
     }
 
     /// A runtime that drives its runs itself.
-    fn of(plan: Plan) -> Self {
+    fn of(plan: Plan, versions: Versions) -> Self {
         Self {
             plan: Arc::new(plan),
             dispatcher: None,
+            versions: Arc::new(versions),
         }
     }
 
@@ -72,9 +80,17 @@ impl Runtime {
     /// Goes on with a stored run, without repeating a finished call or tool. A completed run just gives its report.
     ///
     /// It waits up to ten seconds for another process to let go of the run. If what has already happened would no longer
-    /// happen with this topology, it ends as [`StopKind::Diverged`](crate::StopKind) and changes nothing.
+    /// happen with this topology, [`RuntimeBuilder::on_change`] says what follows.
     pub fn resume(&self, run: impl Into<Resume>) -> Run {
         Run::new(self.clone(), run.into().0, Intent::Resume)
+    }
+
+    /// A new run that keeps a stored one's first visits, for free, and goes on under this runtime's topology and models.
+    ///
+    /// It joins no session, and no approval carries over. It pauses before a tool that the original has called, unless
+    /// that is repeatable.
+    pub fn fork(&self, fork: Fork) -> Run {
+        Run::new(self.clone(), fork.0, Intent::Fork)
     }
 
     /// Its topology.
@@ -105,18 +121,16 @@ impl Runtime {
     ///
     /// Without this they are killed when the last clone of the runtime is dropped.
     pub async fn shut_down(&self) {
-        let tools = self
-            .plan
-            .graph()
-            .nodes()
-            .flat_map(|(_, node)| {
-                node.data
-                    .tools
-                    .iter()
-                    .chain(node.data.action().map(|action| &action.tool))
-            })
-            .chain(self.plan.topology.skills());
-        futures::future::join_all(tools.map(|tool| tool.tool.shut_down())).await;
+        let earlier = self.versions.all().await;
+        let tools = earlier.iter().chain([&self.plan]).flat_map(|plan| {
+            let of_nodes = plan.graph().nodes().flat_map(|(_, node)| {
+                let of_action = node.data.action().map(|action| &action.tool);
+                node.data.tools.iter().chain(of_action)
+            });
+            of_nodes.chain(plan.topology.skills())
+        });
+        let tools: Vec<_> = tools.collect();
+        futures::future::join_all(tools.iter().map(|tool| tool.tool.shut_down())).await;
     }
 }
 
@@ -168,6 +182,20 @@ impl RuntimeBuilder {
         self
     }
 
+    /// What a resume does when this topology no longer matches what its run has done. By default it is refused.
+    ///
+    /// With any other choice, a cluster's workers take the runs of every version of a topology of this name.
+    pub fn on_change(mut self, on_change: OnChange) -> Self {
+        self.settings.on_change = on_change;
+        self
+    }
+
+    /// Keeps a runtime of an earlier version of the topology, under which the runs that are pinned to that finish.
+    pub fn earlier_version(mut self, runtime: Runtime) -> Self {
+        self.versions.given.push(runtime.plan);
+        self
+    }
+
     /// Runs a stored run again from its record alone: no model, key or tool is needed or used, and nothing is written.
     ///
     /// It ends as the run did, or as [`StopKind::Diverged`](crate::StopKind) at the first difference.
@@ -183,7 +211,7 @@ impl RuntimeBuilder {
             models.entry(alias.into()).or_insert_with(absent_model);
         }
 
-        let runtime = Runtime::of(Plan::new(self.settings, &mut Vec::new()));
+        let runtime = Runtime::of(Plan::new(self.settings, &mut Vec::new()), self.versions);
         Run::new(runtime, Resume::new(run_id).0, Intent::Replay)
     }
 
@@ -212,7 +240,7 @@ impl RuntimeBuilder {
                 tracing::warn!(target: TARGET, "{warning}");
             }
         }
-        Ok(Runtime::of(plan))
+        Ok(Runtime::of(plan, self.versions))
     }
 }
 
@@ -227,6 +255,7 @@ pub fn dispatching(
     Ok(Runtime {
         plan: Arc::new(plan),
         dispatcher: Some(Arc::new(dispatcher)),
+        versions: Arc::default(),
     })
 }
 
@@ -249,7 +278,7 @@ pub fn topology_of(builder: &RuntimeBuilder) -> &Topology {
 
 /// What a worker must share with a run's submitter.
 pub fn fingerprint(runtime: &Runtime) -> String {
-    runtime.plan.fingerprint()
+    runtime.plan.queue_name()
 }
 
 /// What it remembers of the file that it was built from, with the flags that replaced any of its settings.
@@ -271,6 +300,17 @@ pub fn store_of(runtime: &Runtime) -> Option<&dyn std::any::Any> {
 pub fn remember(mut builder: RuntimeBuilder, origin: Value) -> RuntimeBuilder {
     builder.settings.origin = Some(Arc::new(origin));
     builder
+}
+
+/// Lets the runtime build an earlier version from what a pinned run remembers.
+pub fn rebuild_with(mut builder: RuntimeBuilder, rebuild: Rebuild) -> RuntimeBuilder {
+    builder.versions.rebuild = Some(rebuild);
+    builder
+}
+
+/// Whether it goes on with the runs of other versions of its topology.
+pub fn outlives_changes(runtime: &Runtime) -> bool {
+    runtime.plan.on_change != OnChange::Refuse
 }
 
 /// Adds what `build` would find, and with `keys` missing keys too, each with its place.

@@ -21,7 +21,7 @@ pub enum PendingKind {
     Tool,
     /// A handoff or a delegation.
     Handoff,
-    /// Calling a tool again, when nobody knows whether its last call took effect.
+    /// Calling a tool again, when nobody knows whether its last call took effect, or in a fork of a run that called it.
     Rerun,
     /// The user's answer to the `question` among its arguments.
     Question,
@@ -44,6 +44,9 @@ pub struct Pending {
     pub(crate) agent: Name,
     pub(crate) name: String,
     pub(crate) arguments: Value,
+    /// In a fork, the run that has called the tool already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) called_in: Option<Name>,
 }
 
 impl Pending {
@@ -100,10 +103,16 @@ impl fmt::Display for Pending {
                 write!(f, "`{agent}` asks: {}", self.question().unwrap_or_default())
             }
             PendingKind::Call => write!(f, "`{agent}` wants the result of `{name}`{with}"),
-            PendingKind::Rerun => write!(
-                f,
-                "`{agent}` called `{name}`{with}, and nobody knows whether that took effect; approving calls it again"
-            ),
+            PendingKind::Rerun => match &self.called_in {
+                Some(run) => write!(
+                    f,
+                    "`{agent}` wants to call `{name}`{with}, which run `{run}` has called already; approving calls it again"
+                ),
+                None => write!(
+                    f,
+                    "`{agent}` called `{name}`{with}, and nobody knows whether that took effect; approving calls it again"
+                ),
+            },
         }
     }
 }

@@ -153,6 +153,11 @@ pub fn cut(text: &str, bytes: usize) -> std::borrow::Cow<'_, str> {
     .into()
 }
 
+/// `text` as one word of a command that a person is told to type.
+pub fn shell_word(text: &str) -> std::borrow::Cow<'_, str> {
+    shlex::try_quote(text).unwrap_or(text.into())
+}
+
 /// The bytes that `text` takes inside a JSON string. A token is at least one of them.
 pub(crate) fn weight(text: &str) -> u64 {
     let escapes = text.bytes().map(|byte| match byte {

@@ -26,6 +26,35 @@ impl Key {
         }
     }
 
+    /// The step that a row of this branch, or of any branch under it, is at or under.
+    pub(crate) fn step_of(&self, row: &str) -> Option<Self> {
+        let rest = row.strip_prefix(&*self.branch)?;
+        let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;
+        Some(self.at_step(digits.parse().ok()?))
+    }
+
+    /// The step that a row is at, in its own branch.
+    pub(crate) fn of_row(row: &str) -> Self {
+        let start = Self {
+            branch: branch_of(row).into(),
+            step: 0,
+        };
+        start.step_of(row).unwrap_or(start)
+    }
+
+    /// Its number in its branch.
+    pub(crate) fn step(&self) -> u32 {
+        self.step
+    }
+
+    /// Another step of the same branch, for reading a record.
+    pub(crate) fn at_step(&self, step: u32) -> Self {
+        Self {
+            branch: self.branch.clone(),
+            step,
+        }
+    }
+
     /// The keys of a branch that starts here, for the child at `position` in the given pass.
     pub(crate) fn branch(&self, position: usize, pass: u32) -> Self {
         Self {
@@ -112,10 +141,26 @@ impl Key {
         }
     }
 
-    /// The row that says how the tool was defined when that question was asked.
-    pub(crate) fn definition(&self, attempt: Option<u32>) -> String {
-        self.question(attempt) + "?"
+    /// The row of that question when it is asked anew, after this many changes of topology.
+    pub(crate) fn question_anew(&self, attempt: Option<u32>, generation: u32) -> String {
+        self.question(attempt)
+            .replace('?', &format!("~{generation}?"))
     }
+}
+
+/// The row that says how the tool was defined when the question of this row was asked.
+pub(crate) fn definition_of(question: &str) -> String {
+    format!("{question}?")
+}
+
+/// What the keys of the guardrails on a request, an answer and a question are named.
+pub(crate) const OF_REQUEST: &str = "request";
+pub(crate) const OF_ANSWER: &str = "output";
+pub(crate) const OF_QUESTION: &str = "question";
+
+pub(crate) fn is_in_guardrail(row: &str) -> bool {
+    let mut words = row.split([BEFORE, AFTER, '/']);
+    words.any(|word| [OF_REQUEST, OF_ANSWER, OF_QUESTION].contains(&word))
 }
 
 impl fmt::Display for Key {

@@ -1,5 +1,7 @@
 //! The transcript, and how it reads to each agent. Pure.
 
+pub(crate) mod cut_short;
+pub(crate) mod history;
 pub(crate) mod meter;
 pub(crate) mod outputs;
 pub(crate) mod policy;
@@ -8,14 +10,18 @@ pub(crate) mod state;
 pub(crate) mod summary;
 pub(crate) mod transcript;
 pub(crate) mod view;
+pub(crate) mod window;
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use self::outputs::{Output, Outputs};
-use self::state::State;
+use self::state::{Changes, State};
 use self::transcript::{Body, Entry};
+use self::window::{AgentWindow, Shortening};
 use crate::base::Name;
 use crate::base::content::{Media, Part, joined};
 
@@ -32,7 +38,28 @@ pub(crate) struct Conversation {
     pub state: State,
     /// The run is a turn of a session, or follows earlier turns.
     pub has_other_turns: bool,
+    /// On a run's first branch, how many of the entries are of earlier turns.
+    pub earlier_entries: usize,
+    /// What this turn has made of those.
+    pub shortening: Option<Box<Shortening>>,
     narrowing: Option<Narrowing>,
+    /// Nothing in a run with no store.
+    unmarked: Option<Box<Unmarked>>,
+}
+
+/// What a branch has gained from one mark in its record to the next.
+#[derive(Default)]
+pub(crate) struct Gains {
+    pub entries: Vec<Entry>,
+    pub state: Changes,
+    pub outputs: Outputs,
+}
+
+/// How the branch stood at its latest mark, and the outputs since.
+struct Unmarked {
+    entries: usize,
+    state: State,
+    outputs: Outputs,
 }
 
 /// One item of a map's list.
@@ -58,6 +85,7 @@ impl Conversation {
     ) -> Self {
         let has_other_turns = is_session || !entries.is_empty();
         let input = joined(&request);
+        let earlier_entries = entries.len();
         entries.push(Entry::new(Body::User { parts: request }));
         Self {
             entries,
@@ -67,8 +95,22 @@ impl Conversation {
             outputs: Arc::default(),
             state,
             has_other_turns,
+            earlier_entries,
+            shortening: None,
             narrowing: None,
+            unmarked: None,
         }
+    }
+
+    /// With the windows that earlier turns have left to agents.
+    pub(crate) fn with_windows(mut self, windows: BTreeMap<Name, AgentWindow>) -> Self {
+        if !windows.is_empty() {
+            self.outputs = Outputs::over(Arc::new(Outputs {
+                windows: windows.into_iter().collect(),
+                ..Outputs::default()
+            }));
+        }
+        self
     }
 
     /// The conversation of a branch under this one. It has these entries, and can read this one's outputs.
@@ -81,7 +123,10 @@ impl Conversation {
             outputs: Outputs::over(self.outputs.clone()),
             state: self.state.clone(),
             has_other_turns: self.has_other_turns,
+            earlier_entries: self.earlier_entries,
+            shortening: None,
             narrowing: None,
+            unmarked: None,
         }
     }
 
@@ -100,22 +145,50 @@ impl Conversation {
         }
     }
 
+    /// Those of these entries that are within the agent's own `history`.
+    pub(crate) fn within_window<'a>(&self, agent: &str, entries: &'a [Entry]) -> Cow<'a, [Entry]> {
+        if !self.has_other_turns {
+            return entries.into();
+        }
+        match self.outputs.window_of(agent) {
+            Some(window) => window.view_of(entries),
+            None => entries.into(),
+        }
+    }
+
+    /// Puts `lead` in the place of the first entries, which are of earlier turns.
+    pub(crate) fn shorten(&mut self, dropped: usize, lead: Vec<Entry>) {
+        let kept = self.earlier_entries - dropped;
+        self.earlier_entries = lead.len() + kept;
+        self.entries.splice(..dropped, lead.iter().cloned());
+        self.shortening = Some(Box::new(Shortening { lead, kept }));
+    }
+
+    fn change_outputs(&mut self, change: impl Fn(&mut Outputs)) {
+        change(Arc::make_mut(&mut self.outputs));
+        if let Some(unmarked) = &mut self.unmarked {
+            change(&mut unmarked.outputs);
+        }
+    }
+
     pub(crate) fn keep_output(&mut self, name: Name, output: Output) {
-        Arc::make_mut(&mut self.outputs).own.insert(name, output);
+        self.change_outputs(|outputs| _ = outputs.own.insert(name.clone(), output.clone()));
     }
 
     /// Keeps a delegate's answer beside any others that it gives.
     pub(crate) fn keep_delegated(&mut self, name: Name, output: Output) {
-        Arc::make_mut(&mut self.outputs)
-            .delegated
-            .push((name, output));
+        self.change_outputs(|outputs| outputs.delegated.push((name.clone(), output.clone())));
     }
 
     /// Keeps artefacts by name. `None` marks one that was removed.
     pub(crate) fn keep_files(&mut self, files: Vec<(Name, Option<Media>)>) {
         if !files.is_empty() {
-            Arc::make_mut(&mut self.outputs).files.extend(files);
+            self.change_outputs(|outputs| outputs.files.extend(files.iter().cloned()));
         }
+    }
+
+    pub(crate) fn keep_window(&mut self, agent: Name, window: AgentWindow) {
+        self.change_outputs(|outputs| outputs.windows.push((agent.clone(), window.clone())));
     }
 
     /// The payload of the latest handoff to this agent.
@@ -138,6 +211,36 @@ impl Conversation {
 
     /// Takes over what a branch under this one has made.
     pub(crate) fn absorb(&mut self, made: &Outputs) {
-        Arc::make_mut(&mut self.outputs).absorb(made);
+        self.change_outputs(|outputs| outputs.absorb(made));
+    }
+
+    /// Keeps track of all that it gains from here on, and of how its state differs from this one.
+    pub(crate) fn track_gains(&mut self, state: State) {
+        self.unmarked = Some(Box::new(Unmarked {
+            entries: self.entries.len(),
+            state,
+            outputs: Outputs::default(),
+        }));
+    }
+
+    /// What it has gained since this was last asked.
+    pub(crate) fn take_gains(&mut self) -> Gains {
+        let Some(since) = self.unmarked.take() else {
+            return Gains::default();
+        };
+        self.track_gains(self.state.clone());
+        Gains {
+            entries: self.entries.iter().skip(since.entries).cloned().collect(),
+            state: self.state.changes_since(&since.state),
+            outputs: since.outputs,
+        }
+    }
+
+    /// Adds gains that are on record.
+    pub(crate) fn regain(&mut self, gains: Gains) {
+        self.entries.extend(gains.entries);
+        self.state = self.state.with(&gains.state);
+        self.absorb(&gains.outputs);
+        self.track_gains(self.state.clone());
     }
 }

@@ -1,4 +1,5 @@
-//! The answers given and the artefacts made so far, by name. A branch adds its own over those of the branch that started it.
+//! The answers, artefacts and agents' summaries made so far, by name. A branch adds its own over those of the branch
+//! that started it.
 
 use std::sync::Arc;
 
@@ -6,6 +7,7 @@ use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
+use super::window::AgentWindow;
 use crate::base::Name;
 use crate::base::content::Media;
 
@@ -52,6 +54,8 @@ pub(crate) struct Outputs {
     pub delegated: Vec<(Name, Output)>,
     /// `None` marks an artefact that was removed.
     pub files: IndexMap<Name, Option<Media>>,
+    /// Of each agent's, the latest holds.
+    pub windows: Vec<(Name, AgentWindow)>,
     pub outer: Option<Arc<Outputs>>,
 }
 
@@ -98,6 +102,12 @@ impl Outputs {
         latest.into_values().flatten().cloned().collect()
     }
 
+    pub(crate) fn window_of(&self, agent: &str) -> Option<&AgentWindow> {
+        let mut latest_first = self.layers().flat_map(|layer| layer.windows.iter().rev());
+        let (_, window) = latest_first.find(|(name, _)| **name == *agent)?;
+        Some(window)
+    }
+
     /// Adds what another branch has made.
     pub(crate) fn absorb(&mut self, other: &Self) {
         self.own.extend(
@@ -107,6 +117,7 @@ impl Outputs {
                 .map(|(name, output)| (name.clone(), output.clone())),
         );
         self.delegated.extend_from_slice(&other.delegated);
+        self.windows.extend_from_slice(&other.windows);
         self.files.extend(
             other
                 .files

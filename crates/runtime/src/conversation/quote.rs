@@ -23,7 +23,7 @@ impl Rendered {
         let parts: Vec<Part> = match body {
             Body::User { parts } => parts.iter().filter_map(users_part).collect(),
             Body::Note { text } => vec![Part::Text(text.clone())],
-            Body::Trim { .. } => Vec::new(),
+            Body::Trim { .. } | Body::Cut { .. } => Vec::new(),
             Body::Round { agent, round } => {
                 let mut said = round.text.trim().to_owned();
                 for tool in round.tools.iter().filter(|tool| !tool.control) {

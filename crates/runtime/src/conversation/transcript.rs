@@ -8,12 +8,8 @@ use serde_json::Value;
 
 use crate::base::Name;
 use crate::base::content::{Part, joined};
-use crate::conversation::meter::Meters;
 use crate::conversation::quote::Rendered;
-use crate::conversation::state::State;
 use crate::model::Round;
-
-const FORMAT_VERSION: u32 = 2;
 
 /// One thing that happened in a conversation: a user's message, an agent's round, or a handoff. Cloning shares it.
 #[derive(Clone)]
@@ -57,6 +53,11 @@ pub(crate) enum Body {
         keep: usize,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         summary: Option<Arc<str>>,
+    },
+    /// From here on, `agent` sees at most this many bytes of each result before.
+    Cut {
+        agent: Name,
+        bytes: usize,
     },
     /// The runtime's own words, which every agent that is shown them reads as they are.
     Note {
@@ -164,7 +165,7 @@ impl Entry {
                     .chain(notes)
                     .collect()
             }
-            Body::Trim { .. } => Vec::new(),
+            Body::Trim { .. } | Body::Cut { .. } => Vec::new(),
             Body::Note { text } => vec![text.to_string()],
         };
         lines.join("\n").trim().into()
@@ -189,7 +190,7 @@ impl Entry {
             Body::User { parts } => joined(parts),
             Body::Round { round, .. } => round.text.clone(),
             Body::Handoff { reason, .. } => reason.clone().unwrap_or_default(),
-            Body::Trim { .. } | Body::Note { .. } => Arc::default(),
+            Body::Trim { .. } | Body::Cut { .. } | Body::Note { .. } => Arc::default(),
         }
     }
 
@@ -233,94 +234,5 @@ impl Serialize for Entry {
 impl<'de> Deserialize<'de> for Entry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Body::deserialize(deserializer).map(Self::new)
-    }
-}
-
-/// Entries of a conversation, its state, and the agent that speaks next. An application stores it between turns.
-///
-/// Its serde form carries a version, and every later release reads it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct History {
-    version: Version,
-    #[serde(default)]
-    pub(crate) active_agent: Option<Name>,
-    pub(crate) entries: Vec<Entry>,
-    #[serde(default, skip_serializing_if = "State::is_empty")]
-    pub(crate) state: State,
-    /// Not in its serde form, which an end user may be able to edit: a false count would let a call pass its hold.
-    #[serde(skip)]
-    pub(crate) meters: Meters,
-}
-
-impl History {
-    /// A conversation that has not begun.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    pub(crate) fn of(entries: Vec<Entry>, active_agent: Option<Name>) -> Self {
-        Self {
-            version: Version,
-            active_agent,
-            entries,
-            state: State::default(),
-            meters: Meters::default(),
-        }
-    }
-
-    pub(crate) fn with_meters(self, meters: Meters) -> Self {
-        Self { meters, ..self }
-    }
-
-    pub(crate) fn with_state(self, state: State) -> Self {
-        Self { state, ..self }
-    }
-
-    /// Adds a later turn, as [`Report::turn`](crate::Report::turn) gives it, and takes its state.
-    pub fn append(&mut self, turn: &History) {
-        self.entries.extend_from_slice(&turn.entries);
-        self.active_agent.clone_from(&turn.active_agent);
-        self.meters.clone_from(&turn.meters);
-        if !turn.state.is_empty() {
-            self.state.clone_from(&turn.state);
-        }
-    }
-
-    /// The entries, oldest first.
-    pub fn entries(&self) -> &[Entry] {
-        &self.entries
-    }
-
-    /// The agent that the next turn starts at, if not the entry.
-    pub fn active_agent(&self) -> Option<&str> {
-        self.active_agent.as_deref()
-    }
-}
-
-impl FromIterator<Entry> for History {
-    fn from_iter<I: IntoIterator<Item = Entry>>(entries: I) -> Self {
-        Self::of(entries.into_iter().collect(), None)
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "u32", into = "u32")]
-struct Version;
-
-impl From<Version> for u32 {
-    fn from(_: Version) -> Self {
-        FORMAT_VERSION
-    }
-}
-
-impl TryFrom<u32> for Version {
-    type Error = String;
-
-    fn try_from(version: u32) -> Result<Self, String> {
-        (1..=FORMAT_VERSION).contains(&version).then_some(Self).ok_or_else(|| {
-            format!(
-                "this history has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade Handoff"
-            )
-        })
     }
 }

@@ -7,8 +7,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::Value;
 
 use crate::base::Name;
-use crate::base::content::ENVELOPE_BYTES;
-use crate::base::content::{Part, weight};
+use crate::base::content::{ENVELOPE_BYTES, Part, cut, weight};
 use crate::conversation::quote::quote;
 use crate::conversation::transcript::{Body, Entry};
 use crate::model::{Message, Round};
@@ -64,7 +63,15 @@ impl View {
                     keep,
                     summary,
                 } if trimmed == agent => trim(&mut shown, *keep, summary.as_deref()),
-                Body::Trim { .. } => {}
+                Body::Cut {
+                    agent: reader,
+                    bytes,
+                } if reader == agent => {
+                    for earlier in &mut shown {
+                        cut_results(earlier, *bytes);
+                    }
+                }
+                Body::Trim { .. } | Body::Cut { .. } => {}
                 _ => shown.push(entry.clone()),
             }
         }
@@ -285,4 +292,22 @@ fn trim(shown: &mut Vec<Entry>, keep: usize, summary: Option<&str>) {
         .map(|at| shown[at].clone());
     let lead = summary.map_or_else(|| EARLIER_LEFT_OUT.clone(), summary_entry);
     shown.splice(..dropped, std::iter::once(lead).chain(request));
+}
+
+/// Cuts each of a round's results to size, with a mark that says so.
+fn cut_results(entry: &mut Entry, bytes: usize) {
+    let Body::Round { agent, round } = entry.body() else {
+        return;
+    };
+    if round.tools.iter().all(|tool| tool.result.len() <= bytes) {
+        return;
+    }
+    let mut round = Round::clone(round);
+    for tool in &mut round.tools {
+        tool.result = cut(&tool.result, bytes).into();
+    }
+    *entry = Entry::new(Body::Round {
+        agent: agent.clone(),
+        round: Arc::new(round),
+    });
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::Effects;
-use crate::base::key::Key;
+use super::{Effects, StepKind};
+use crate::base::key::{Key, OF_ANSWER, OF_QUESTION, OF_REQUEST};
 use crate::base::stop::Stop;
 use crate::journal::{Record, RecordKind};
 use crate::team::context::Context;
@@ -26,17 +26,31 @@ pub(crate) struct GuardrailKeys(Key);
 
 impl GuardrailKeys {
     pub(crate) fn of_request() -> Self {
-        Self(Key::default().after("request"))
+        Self(Key::default().after(OF_REQUEST))
     }
 
     /// Those of the answer with which this branch has ended.
     pub(crate) fn of_answer(effects: &Effects) -> Self {
-        Self(effects.latest_key.after("output"))
+        let own = effects.latest_key.after(OF_ANSWER);
+        let Some(journal) = effects.journal().filter(|_| effects.has_past()) else {
+            return Self(own);
+        };
+        if !effects.is_comparing() {
+            // The answer may be another by now, so no verdict of the past stands.
+            return Self(own.at_step(journal.generation()));
+        }
+        let past = journal.past_in(&Key::default());
+        let mut rows = past.iter().rev().map(|(row, _)| row);
+        let recorded = rows.find_map(|row| {
+            let keys = Key::default().step_of(row)?.after(OF_ANSWER);
+            keys.step_of(row)
+        });
+        Self(recorded.unwrap_or(own))
     }
 
     /// Those of the question that the call with this context asks.
     pub(crate) fn of_question(call: &Context) -> Self {
-        Self(call.key.before("question"))
+        Self(call.key.before(OF_QUESTION))
     }
 
     pub(crate) fn key_of(&self, position: usize) -> BranchKey {
@@ -49,7 +63,7 @@ pub(crate) struct Children(Key);
 
 impl Children {
     pub(crate) fn begin(parent: &mut Effects) -> Self {
-        Self(parent.take_key())
+        Self(parent.take_key_for(|| StepKind::Children))
     }
 
     /// `pass` counts from 1 in a loop, and is 0 in a sequence.
@@ -69,7 +83,7 @@ pub(crate) struct Siblings {
 impl Siblings {
     pub(crate) fn begin(parent: &mut Effects) -> Self {
         Self {
-            key: parent.take_key(),
+            key: parent.take_key_for(|| StepKind::Children),
             cancel: parent.cancel.child_token(),
             abandoned: HashSet::new(),
         }
@@ -82,7 +96,7 @@ impl Siblings {
     /// Whether an earlier drive started this child.
     pub(crate) fn was_entered(&self, parent: &Effects, position: usize) -> bool {
         let journal = parent.journal();
-        journal.is_some_and(|journal| journal.has_entered(&self.key_of(position).0))
+        journal.is_some_and(|journal| journal.rows().has_entered(&self.key_of(position).0))
     }
 
     /// Fails if the parallel only follows the record, and the child never began, as when a sibling failed first.

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::sub_calls::{SubCallEnd, SubCalls};
-use super::{Effects, recorded_as};
+use super::{Effects, Mode, recorded_as};
 use crate::base::error::BoxError;
 use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind};
@@ -101,8 +101,12 @@ impl CodeStep {
     {
         let kind = RecordKind::Setting(point);
         let parent = effects.telemetry.span();
-        if let Some(Record::Decided { outcome, state, .. }) =
-            effects.recall(|| key.to_string(), kind)?
+        // In a comparison the request may be another, and no model may get it past its hooks.
+        let is_anew = effects.mode == Mode::Comparing
+            && [code::BEFORE_MODEL, code::AFTER_MODEL].contains(&point);
+        if !is_anew
+            && let Some(Record::Decided { outcome, state, .. }) =
+                effects.recall(|| key.to_string(), kind)?
         {
             self.follow_sub_calls(effects, &key, parent).await?;
             self.take_changes(state);
@@ -147,11 +151,13 @@ impl CodeStep {
         locals: Locals<'_>,
     ) -> Result<(), Stop> {
         let kind = RecordKind::Setting(code::SET);
-        if let Some(Record::Decided { state, .. }) = effects.recall(|| key.to_string(), kind)? {
+        if !effects.is_comparing()
+            && let Some(Record::Decided { state, .. }) = effects.recall(|| key.to_string(), kind)?
+        {
             self.take_changes(state);
             return Ok(());
         }
-        effects.check_may_act(kind)?;
+        effects.check_may_work_out(kind)?;
 
         let state = sets.applied(&self.context, locals)?;
         effects.note(Duration::ZERO, || {

@@ -6,6 +6,7 @@ use handoff_graph::EdgeId;
 use serde_json::Value;
 
 use super::Effects;
+use super::change::count_use_once;
 use super::question::{Consent, Question};
 use crate::base::approval::{Decision, PendingKind};
 use crate::base::key::Key;
@@ -59,6 +60,7 @@ impl Effects {
             name: &graph.node(edge.to).name,
             arguments,
             definition: None,
+            called_in: None,
             schema: transfer.map(|spec| Arc::new(spec.parameters().clone())),
         };
         let approval = match question.ask(self, || needs_approval)? {
@@ -81,7 +83,9 @@ impl Effects {
     ) -> Result<bool, Stop> {
         match &edge.data.rules.approval {
             None => Ok(false),
-            Some(_) if self.is_probing() => Ok(false),
+            Some(_) if self.is_probing() || self.is_comparing() => Ok(false),
+            // A delegate that has begun goes on, whatever rule its edge has got since.
+            Some(_) if self.has_past_in(&context.key.only_branch()) => Ok(false),
             Some(rule @ Approval::Closure(_)) => {
                 let key = context.key.approval_test();
                 let test = async { Ok(rule.is_needed(context, arguments)) };
@@ -89,6 +93,17 @@ impl Effects {
             }
             Some(rule) => Ok(rule.is_needed(context, arguments)),
         }
+    }
+
+    /// Whether the call with this context was put to a person under an earlier topology.
+    pub(crate) fn was_asked_in_past(&self, call: &Context) -> bool {
+        self.is_past(|| call.key.question(None))
+    }
+
+    /// Whether the branch of these keys had begun before the run's latest change of topology.
+    pub(super) fn has_past_in(&self, keys: &Key) -> bool {
+        self.journal()
+            .is_some_and(|journal| !journal.past_in(keys).is_empty())
     }
 
     /// Counts a use of the edge, and says whether one was left.
@@ -102,8 +117,10 @@ impl Effects {
         };
         let was_left = self.decide(key, "max", take).await?;
 
-        // In such a mode the outcome was recalled, so nothing has been counted yet.
-        if was_left && self.mode.restores_books() {
+        // Where the outcome was recalled, nothing has been counted yet.
+        if was_left && self.is_past(|| key.to_string()) {
+            count_use_once(self, &key.to_string(), id);
+        } else if was_left && self.mode.restores_books() {
             *self.run.edge_uses.lock().entry(id).or_default() += 1;
         }
         Ok(was_left)

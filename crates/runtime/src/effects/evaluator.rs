@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::model_call::{ModelCall, ask_with_hooks};
-use super::{CodeStep, Effects, Invocation, Prompt};
+use super::{CodeStep, Effects, Invocation, PastSteps, Prompt, StepKind};
 use crate::base::Name;
 use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind};
@@ -39,9 +39,16 @@ pub(crate) struct Evaluator<'a> {
 }
 
 impl Evaluator<'_> {
-    /// Takes the step of a call: of a tool, of a remote agent or along an edge. Its key is in the context.
-    pub(crate) fn step_for_call(mut self) -> Context {
-        self.take_step()
+    /// Takes the step of the next call in a model's reply. Its key is in the context.
+    pub(crate) fn step_in_reply(self) -> Context {
+        let key = self.effects.take_claimed_key(PastSteps::claim_call);
+        self.context_at(key)
+    }
+
+    /// The same for a call that no model made: of the tool, or along the edge to the agent, of this name.
+    pub(crate) fn step_for_call(self, name: &str) -> Context {
+        let key = self.effects.take_key_for(|| StepKind::Named(name.into()));
+        self.context_at(key)
     }
 
     /// A model's complete reply, through the agent's hooks.
@@ -51,7 +58,8 @@ impl Evaluator<'_> {
         prompt: &mut Prompt,
     ) -> Result<Box<Reply>, Stop> {
         if plan.hooks_of(&self.effects.agent).is_empty() {
-            return ModelCall::begin(plan, self.effects, self.tally)
+            let key = self.effects.take_key_for(|| prompt.step_kind());
+            return ModelCall::at(plan, self.effects, self.tally, key)
                 .ask(prompt)
                 .await;
         }
@@ -260,7 +268,7 @@ impl Evaluator<'_> {
         let has_gone_on = || {
             self.effects
                 .record()
-                .is_some_and(|journal| journal.has_gone_past(latest))
+                .is_some_and(|journal| journal.rows().has_gone_past(latest))
         };
         (self.effects.is_recorded(|| key.to_string()) || !has_gone_on()).then_some(key)
     }
@@ -339,7 +347,7 @@ impl Evaluator<'_> {
             let parent = self.effects.telemetry.span();
             let span = observe::tool_span(parent, agent, &call, Some(&name), None);
             let context = Context {
-                key: self.effects.take_key(),
+                key: self.effects.take_key_for(|| StepKind::Named(name.clone())),
                 state: self.conversation.state.clone(),
                 ..context.clone()
             };

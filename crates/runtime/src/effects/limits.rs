@@ -124,6 +124,11 @@ impl Effects {
         self.limits.budgets.short_of(needs.smallest(), calls, share)
     }
 
+    /// Whether the budgets have room for this many calls like `prompt`, with short replies.
+    pub(crate) fn has_room_for(&self, prompt: &mut Prompt, calls: u64) -> bool {
+        self.short_of(prompt, calls, f64::INFINITY).is_none()
+    }
+
     /// Puts a node's own limits in force, if it has any that do not hold already.
     pub(crate) fn enter_limits(&mut self, id: NodeId) -> Result<Option<OuterLimits>, Stop> {
         let node = self.run.plan.graph().node(id);
@@ -134,14 +139,7 @@ impl Effects {
             return Ok(None);
         }
 
-        let new_books = || AgentBooks {
-            account: account_of(Scope::Agent(node.name.clone()), own),
-            time_used: Duration::ZERO,
-        };
-        let mut agents = self.run.agents.lock();
-        let books = agents.entry(id).or_insert_with(new_books).clone();
-        drop(agents);
-
+        let books = self.books_of(id, own);
         let pools = own.pool_accounts(self.run.facts.owner.as_ref())?;
         let inner = self.limits.and(&node.name, own, books, pools);
         Ok(Some(OuterLimits {
@@ -150,6 +148,26 @@ impl Effects {
             entered_at: Instant::now(),
             entered_after: self.latest_key.clone(),
         }))
+    }
+
+    fn books_of(&self, id: NodeId, own: &Limits) -> AgentBooks {
+        let name = &self.run.plan.graph().node(id).name;
+        let new_books = || AgentBooks {
+            account: account_of(Scope::Agent(name.clone()), own),
+            time_used: Duration::ZERO,
+        };
+        self.run
+            .agents
+            .lock()
+            .entry(id)
+            .or_insert_with(new_books)
+            .clone()
+    }
+
+    /// Nothing if the node has no limits of its own.
+    pub(super) fn account_of_agent(&self, id: NodeId) -> Option<Arc<Account>> {
+        let own = self.run.plan.graph().node(id).data.limits.as_deref()?;
+        Some(self.books_of(id, own).account)
     }
 
     /// Puts the outer limits back, and books the time that the agent has had.

@@ -14,6 +14,7 @@ use crate::journal::{Journal, Layout, Record};
 pub(crate) struct Lookahead<'a> {
     journal: &'a Journal,
     latest_key: &'a Key,
+    next: Key,
 }
 
 /// What an earlier drive did where a handoff's summary is due.
@@ -29,20 +30,25 @@ pub(crate) enum RecordedSummary {
 }
 
 impl<'a> Lookahead<'a> {
-    pub(super) fn new(journal: &'a Journal, latest_key: &'a Key) -> Self {
+    pub(super) fn new(journal: &'a Journal, latest_key: &'a Key, next: Key) -> Self {
         Self {
             journal,
             latest_key,
+            next,
         }
     }
 
     /// How the next call was laid out, if its reply is on record, or what its hooks made of it.
     pub(crate) fn layout(&self) -> Option<Layout> {
-        let next = self.latest_key.following();
-        if let Some(call) = self.journal.answered(&next) {
+        let next = &self.next;
+        if let Some(call) = self.journal.rows().answered(next) {
             return Some(call.layout);
         }
-        match self.journal.peek(&next.before(HOOKS).to_string())? {
+        match self
+            .journal
+            .rows()
+            .record(&next.before(HOOKS).to_string())?
+        {
             Record::Decided { outcome, .. } => Some(BeforeModel::deserialize(outcome).ok()?.layout),
             _ => None,
         }
@@ -54,12 +60,12 @@ impl<'a> Lookahead<'a> {
     }
 
     pub(crate) fn summary(&self) -> Result<RecordedSummary, Stop> {
-        let next = self.latest_key.following();
-        let summary = if let Some(call) = self.journal.answered(&next) {
+        let next = &self.next;
+        let summary = if let Some(call) = self.journal.rows().answered(next) {
             RecordedSummary::Written(self.journal.list(&call.digest.shown)?)
-        } else if !self.journal.attempts(&next).is_empty() {
+        } else if !self.journal.rows().attempts(next).is_empty() {
             RecordedSummary::Begun
-        } else if self.journal.peek(&next.to_string()).is_some() {
+        } else if self.journal.rows().record(&next.to_string()).is_some() {
             RecordedSummary::Skipped
         } else {
             RecordedSummary::Unknown

@@ -9,17 +9,26 @@
 //!
 //! So running, resuming and replaying are one loop. Where `flow` must choose as an earlier drive did, it asks
 //! [`Lookahead`].
+//!
+//! Once a run's topology has changed, `restore` takes its finished work from the `marks`, and the steps that were under
+//! way are found as `past` says.
 
+mod aside;
+mod change;
 mod children;
 mod code_step;
+mod comparison;
 mod edges;
 mod evaluator;
 mod invocation;
 mod limits;
 mod lookahead;
+mod marks;
 mod mode;
 mod model_call;
+mod past;
 mod question;
+mod restore;
 mod run;
 mod scores;
 mod stored_run;
@@ -28,27 +37,32 @@ mod sub_calls;
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
-use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::aside::Aside;
+pub(crate) use self::change::account_for_past;
 pub(crate) use self::children::{BranchKey, Children, GuardrailKeys, Siblings};
 pub(crate) use self::code_step::CodeStep;
+pub(crate) use self::comparison::Comparison;
+pub use self::comparison::InputSize;
 pub(crate) use self::edges::EdgePermit;
 pub(crate) use self::evaluator::Evaluator;
-pub(crate) use self::invocation::{INTERRUPTED, Invocation, Place, Standing};
+pub(crate) use self::invocation::{Invocation, Place, Standing};
 use self::limits::LimitsInForce;
 pub(crate) use self::limits::account_of;
 pub(crate) use self::lookahead::{Lookahead, RecordedSummary};
+pub(crate) use self::marks::{begin_visit, end_branch, end_round};
 pub(crate) use self::mode::Mode;
 pub(crate) use self::model_call::Prompt;
+use self::past::{PastSteps, StepKind};
+pub(crate) use self::restore::{RestoredTo, restore_guardrails, restore_rounds, restore_visits};
 pub(crate) use self::run::RunSetup;
 use self::run::RunState;
 pub(crate) use self::scores::{score_edges, warm_indexes};
@@ -59,12 +73,10 @@ use crate::base::Name;
 use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind, cancelled};
 pub(crate) use crate::journal::Layout;
-pub(crate) use crate::journal::code::SubCall;
+pub(crate) use crate::journal::code::{HistoryCut, Means, Room, SubCall};
 use crate::journal::{Journal, Record, RecordKind};
 use crate::observe::{self, Measurement, Telemetry};
 use crate::plan::Plan;
-use crate::report::Handoff;
-use crate::team::topology::Node;
 
 /// How long a model call in flight may go on after its caller has hung up.
 pub(crate) const HANG_UP_GRACE: Duration = Duration::from_secs(60);
@@ -75,6 +87,11 @@ pub(crate) struct Effects {
     mode: Mode,
     /// The key of the branch's latest step.
     latest_key: Key,
+    /// Nothing unless the branch had begun before the run's latest change of topology.
+    past: Option<Box<PastSteps>>,
+    /// The name of the step, or a digest of the item, that the branch is for.
+    task: Option<Name>,
+    is_visit_marked: bool,
     limits: Arc<LimitsInForce>,
     cancel: CancellationToken,
     /// The node that has control.
@@ -104,6 +121,11 @@ impl Effects {
         Self {
             run: self.run.clone(),
             mode: self.mode,
+            past: self
+                .journal()
+                .and_then(|journal| PastSteps::of(journal, &key.0)),
+            task: None,
+            is_visit_marked: false,
             latest_key: key.0,
             limits: self.limits.clone(),
             cancel: self.cancel.clone(),
@@ -124,7 +146,7 @@ impl Effects {
     /// Whether an earlier drive got into this branch.
     pub(crate) fn was_entered(&self) -> bool {
         self.journal()
-            .is_some_and(|journal| journal.has_entered(&self.latest_key))
+            .is_some_and(|journal| journal.rows().has_entered(&self.latest_key))
     }
 
     /// Makes a new branch that of a guardrail, which checks what goes to or comes from this agent.
@@ -138,53 +160,65 @@ impl Effects {
         self.is_in_guardrail
     }
 
-    /// Gives a node control, and notes that for the next write, with the handoff that led there. Gives the visit's number.
-    pub(crate) fn begin_visit(
-        &mut self,
-        node: &Node,
-        handoff: Option<&Handoff>,
-        iteration: u32,
-    ) -> Result<u32, Stop> {
-        self.agent = node.name.clone();
-        let number = self.run.visits.fetch_add(1, Ordering::Relaxed) + 1;
-        let key = self.take_key();
-
-        if let Some(Record::Visit { now, .. }) =
-            self.recall(|| key.to_string(), RecordKind::Visit)?
-        {
-            self.now = now.unwrap_or(self.now);
-            return Ok(number);
-        }
-
-        let now = self
-            .run
-            .plan
-            .topology
-            .reads_now()
-            .then(|| Timestamp::now().as_second());
-        self.now = now.unwrap_or(self.now);
-        self.note(Duration::ZERO, || {
-            let span = Some(self.telemetry.span()).filter(|_| key.is_first());
-            let traceparent = span.and_then(observe::traceparent);
-            let visit = Record::Visit {
-                handoff: handoff.cloned().map(Box::new),
-                iteration,
-                traceparent,
-                now,
-            };
-            (key.to_string(), visit)
-        });
-
-        // An agent meets a cancel or a deadline at its first call. Composites could go on starting one another.
-        if !node.data.is_agent() && self.mode.may_act() {
-            self.check_not_interrupted()?;
-        }
-        Ok(number)
+    /// Makes a new branch act for this agent, though that has no visit there.
+    pub(crate) fn act_for(&mut self, agent: &Name) {
+        self.agent = agent.clone();
     }
 
-    /// What earlier drives did at the next step, if there were any.
+    /// Says which step or item a new branch is for, so that no other takes over its past.
+    pub(crate) fn set_task(&mut self, task: impl FnOnce() -> Option<String>) {
+        if self.journal().is_some() {
+            self.task = task().map(Into::into);
+        }
+    }
+
+    /// Whether it writes marks, for which the conversation must keep track of its gains.
+    pub(crate) fn writes_marks(&self) -> bool {
+        self.journal_to_write().is_some()
+    }
+
+    /// Whether the branch had begun before the run's latest change of topology.
+    pub(crate) fn has_past(&self) -> bool {
+        self.past.is_some()
+    }
+
+    /// Whether the visit under way has had rounds restored.
+    pub(crate) fn is_mid_turn(&self) -> bool {
+        self.past.as_ref().is_some_and(|past| past.is_mid_turn)
+    }
+
+    /// Whether the visit's router had left the choice to its model, under an earlier topology.
+    pub(crate) fn was_left_to_model(&self) -> bool {
+        self.is_mid_turn() || self.must_come_to(&StepKind::Reply)
+    }
+
+    /// Whether the loop under way began another pass, under an earlier topology.
+    pub(crate) fn has_later_pass(&self) -> bool {
+        self.must_come_to(&StepKind::Children)
+    }
+
+    /// A comparison need not come to anything.
+    fn must_come_to(&self, kind: &StepKind) -> bool {
+        !self.is_comparing() && self.past.as_ref().is_some_and(|past| past.has(kind))
+    }
+
+    /// What earlier drives did at the agent's next call, if there were any.
     pub(crate) fn lookahead(&self) -> Option<Lookahead<'_>> {
-        Some(Lookahead::new(self.record()?, &self.latest_key))
+        self.lookahead_to(&StepKind::Reply)
+    }
+
+    /// The same for the next summary.
+    pub(crate) fn lookahead_to_summary(&self) -> Option<Lookahead<'_>> {
+        self.lookahead_to(&StepKind::Summary)
+    }
+
+    fn lookahead_to(&self, kind: &StepKind) -> Option<Lookahead<'_>> {
+        let journal = self.record()?;
+        let next = match &self.past {
+            Some(past) => past.next_key(kind),
+            None => self.latest_key.following(),
+        };
+        Some(Lookahead::new(journal, &self.latest_key, next))
     }
 
     /// Measures, unless an earlier drive has measured the same.
@@ -195,12 +229,36 @@ impl Effects {
     }
 
     fn take_key(&mut self) -> Key {
-        self.latest_key = self.latest_key.following();
+        self.take_claimed_key(|_| None)
+    }
+
+    /// The key of the next past step of this kind, or else a new one.
+    fn take_key_for(&mut self, kind: impl FnOnce() -> StepKind) -> Key {
+        self.take_claimed_key(|past| past.claim(&kind()))
+    }
+
+    fn take_claimed_key(&mut self, claim: impl FnOnce(&mut PastSteps) -> Option<Key>) -> Key {
+        self.latest_key = match &mut self.past {
+            Some(past) => claim(past).unwrap_or_else(|| past.new_key()),
+            None => self.latest_key.following(),
+        };
         self.latest_key.clone()
     }
 
     fn journal(&self) -> Option<&Journal> {
         self.run.journal.as_deref()
+    }
+
+    /// The journal, if this branch adds to it.
+    fn journal_to_write(&self) -> Option<&Journal> {
+        self.journal()
+            .filter(|_| self.mode.may_act() && !self.is_comparing())
+    }
+
+    /// Whether this row is from before the run's latest change of topology.
+    fn is_past(&self, row: impl FnOnce() -> String) -> bool {
+        self.journal()
+            .is_some_and(|journal| journal.generation() > 0 && journal.is_past(&row()))
     }
 
     /// The record in a row, if an earlier drive wrote one. It fails if that is the record of something else.
@@ -225,14 +283,12 @@ impl Effects {
     /// Whether an earlier drive wrote this row.
     fn is_recorded(&self, row: impl FnOnce() -> String) -> bool {
         self.record()
-            .is_some_and(|journal| journal.peek(&row()).is_some())
+            .is_some_and(|journal| journal.rows().record(&row()).is_some())
     }
 
     /// Adds a row and its record to the journal's next write, if this branch records anything.
     fn note(&self, took: Duration, entry: impl FnOnce() -> (String, Record)) {
-        if let Some(journal) = self.journal()
-            && self.mode.may_act()
-        {
+        if let Some(journal) = self.journal_to_write() {
             let (row, record) = entry();
             journal.note(row, &self.agent, took, record);
         }
@@ -240,11 +296,20 @@ impl Effects {
 
     /// Fails on a branch that may only follow the record.
     fn check_may_act(&self, kind: RecordKind<'_>) -> Result<(), Stop> {
-        if self.mode.may_act() {
+        let has_effects = matches!(kind, RecordKind::Tool(_) | RecordKind::Approval(_));
+        if self.mode.may_act() && !(has_effects && self.is_comparing()) {
             Ok(())
         } else {
             Err(Stop::unrecorded(&kind.words(&self.agent)))
         }
+    }
+
+    /// The same for what changes nothing outside the run.
+    fn check_may_work_out(&self, kind: RecordKind<'_>) -> Result<(), Stop> {
+        if self.run.mode.works_out_anew() {
+            return Ok(());
+        }
+        self.check_may_act(kind)
     }
 
     /// The recorded outcome of a setting, or else that of `work`, which must change nothing outside the run.
@@ -259,7 +324,7 @@ impl Effects {
             return recorded_as(outcome);
         }
 
-        self.check_may_act(kind)?;
+        self.check_may_work_out(kind)?;
         let started = Instant::now();
         let outcome = self.interruptible(work).await?;
         self.note(started.elapsed(), || {

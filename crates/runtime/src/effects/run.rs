@@ -1,5 +1,6 @@
 //! What all the branches of one run share, and the effects of its first branch.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
@@ -9,9 +10,10 @@ use handoff_graph::{EdgeId, NodeId};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::change::{PastBooks, book_past};
 use super::limits::{AgentBooks, LimitsInForce};
 use super::sub_calls::RunSubCall;
-use super::{BranchKey, Effects, Mode, Prompt, StoredRun};
+use super::{BranchKey, Comparison, Effects, Mode, PastSteps, Prompt, StoredRun};
 use crate::base::Name;
 use crate::base::amount::Amount;
 use crate::base::canceller::Canceller;
@@ -31,7 +33,7 @@ pub(super) struct RunState {
     pub plan: Arc<Plan>,
     pub facts: Arc<RunFacts>,
     /// The mode of its first branch. A check and an abandoned child have their own.
-    mode: Mode,
+    pub mode: Mode,
     pub journal: Option<Arc<Journal>>,
     pub run_sub_call: RunSubCall,
     /// How its caller ends it.
@@ -45,6 +47,10 @@ pub(super) struct RunState {
     pub edge_uses: Mutex<HashMap<EdgeId, u32>>,
     /// The books of each agent with limits of its own.
     pub agents: Mutex<HashMap<NodeId, AgentBooks>>,
+    pub past: PastBooks,
+    /// In a fork: each tool that a run which it comes from has called, with that run's id.
+    pub called_before: BTreeMap<String, Name>,
+    pub comparison: Option<Arc<Comparison>>,
 }
 
 /// What a run's effects start from.
@@ -62,6 +68,8 @@ pub(crate) struct RunSetup<'a> {
     pub meters: Meters,
     pub telemetry: Telemetry,
     pub run_sub_call: RunSubCall,
+    pub called_before: BTreeMap<String, Name>,
+    pub comparison: Option<Arc<Comparison>>,
 }
 
 /// Stops the run's other tasks and frees its claims on pools, also when the run's future is dropped.
@@ -110,8 +118,15 @@ impl Effects {
             visits: AtomicU32::new(0),
             edge_uses: Mutex::default(),
             agents: Mutex::default(),
+            past: PastBooks::default(),
+            called_before: setup.called_before,
+            comparison: setup.comparison,
         };
-        Self {
+        let effects = Self {
+            past: (run.journal.as_deref())
+                .and_then(|journal| PastSteps::of(journal, &Key::default())),
+            task: None,
+            is_visit_marked: false,
             run: Arc::new(run),
             mode: setup.mode,
             latest_key: Key::default(),
@@ -121,7 +136,9 @@ impl Effects {
             now: started.map_or(0, |started| started.as_second()),
             is_in_guardrail: false,
             telemetry: setup.telemetry,
-        }
+        };
+        book_past(&effects);
+        effects
     }
 
     pub(crate) fn run_guard(&self) -> RunGuard {
@@ -134,6 +151,10 @@ impl Effects {
     /// Whether the run is a test of routing, which also holds while it is checked.
     pub(crate) fn is_probing(&self) -> bool {
         self.run.mode == Mode::Probing
+    }
+
+    pub(crate) fn is_comparing(&self) -> bool {
+        self.run.mode == Mode::Comparing
     }
 
     pub(crate) fn facts(&self) -> &RunFacts {

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use handoff_graph::NodeId;
 
 use super::model_call::{ModelCall, skip_recorded_calls};
-use super::{BranchKey, Effects};
+use super::{BranchKey, Effects, StepKind};
 use crate::base::stop::{Stop, StopKind, cancelled};
+use crate::journal::RecordKind;
+use crate::journal::code::ROUTER;
 use crate::plan::{EMBEDDER_ALIAS, Plan};
 use crate::report::Tally;
 use crate::routing::cache::Cache;
@@ -27,11 +29,15 @@ pub(crate) async fn score_edges(
     // How many calls it takes depends on what is cached, so they are on a branch of their own.
     let calls_key = BranchKey(effects.take_key().only_branch());
     let mut calls = effects.fork(calls_key);
-    let key = effects.take_key();
+    let key = match can_use_past_scores(effects) {
+        true => effects.take_key_for(|| StepKind::Scores),
+        false => effects.take_key(),
+    };
     skip_recorded_calls(&mut calls, tally)?;
 
     let journal = effects.journal();
-    let is_recorded = journal.is_some_and(|journal| journal.peek(&key.to_string()).is_some());
+    let is_recorded =
+        journal.is_some_and(|journal| journal.rows().record(&key.to_string()).is_some());
     let is_due = effects.mode.may_act() && !is_recorded;
 
     let mut scorer = Scorer::new(plan, id);
@@ -43,10 +49,22 @@ pub(crate) async fn score_edges(
         });
         // Outside `decide`, which would drop a call that is interrupted before it could settle.
         let scores = scorer.score(request).await?;
-        return effects.decide(&key, "router", async { Ok(scores) }).await;
+        return effects.decide(&key, ROUTER, async { Ok(scores) }).await;
+    }
+    if !is_recorded && plan.alias(EMBEDDER_ALIAS).is_some() {
+        effects.check_may_act(RecordKind::Setting(ROUTER))?;
     }
     // The scores are on record, or else the embedder runs in this process.
-    effects.decide(&key, "router", scorer.score(request)).await
+    effects.decide(&key, ROUTER, scorer.score(request)).await
+}
+
+/// They go by the edges' order, which may be another by now.
+fn can_use_past_scores(effects: &Effects) -> bool {
+    match &effects.run.comparison {
+        Some(comparison) => !comparison.is_other_version,
+        // The visit that they led to is on record, so a wrong reading of them is found out.
+        None => effects.must_come_to(&StepKind::Visit),
+    }
 }
 
 /// Builds every index, if that costs nothing.

@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
+use crate::base::Name;
 use crate::base::canceller::Canceller;
+use crate::base::key::{Key, is_in_guardrail};
 use crate::base::stop::{Stop, StopKind};
-use crate::conversation::transcript::History;
+use crate::conversation::history::History;
 use crate::journal::backend::{Backend, DrivenBy, Opening, RunData, StoreError, Write};
 use crate::journal::timeline::Timeline;
-use crate::journal::{Intent, Journal, RunStatus, RunSummary, Storage, Submission};
+use crate::journal::{
+    Intent, Journal, OnChange, Record, Row, RunStatus, RunSummary, Storage, StoredSource,
+    Submission,
+};
 use crate::report::{Report, ReportFields, Status};
 
 pub(crate) struct StoredRun {
@@ -75,14 +80,67 @@ impl StoredRun {
         self.journal.check_matches()
     }
 
+    /// After such a pass under a new topology, fails unless all the past's work has its place.
+    pub(crate) fn check_placed(&self) -> Result<(), Stop> {
+        self.journal.check_placed()
+    }
+
+    /// Makes ready for another pass.
+    pub(crate) fn rewind(&self) {
+        self.journal.rewind();
+    }
+
+    /// What it remembers of the topology under which it was last driven.
+    pub(crate) async fn source(&self, storage: &Storage) -> Result<StoredSource, Stop> {
+        let data = storage
+            .backend
+            .read(self.summary().run_id().into(), None)
+            .await?;
+        Ok(StoredSource::parse(&data.source)?)
+    }
+
+    /// Makes all that is on record the past, which was made under `earlier`.
+    pub(crate) fn change_topology(&self, earlier: &StoredSource) {
+        self.journal.begin_generation(earlier);
+    }
+
+    /// Whether the run has changed its topology, and has done nothing under the new one.
+    pub(crate) fn is_unplaced(&self) -> bool {
+        self.journal.is_unplaced()
+    }
+
+    /// Whether it is a fork that has neither done anything nor ended.
+    pub(crate) fn is_new_fork(&self) -> bool {
+        self.summary().forked_from().is_some() && self.last_ending.is_none() && self.is_unplaced()
+    }
+
+    /// Keeps the run under the topology that it has, whose runtime has this storage, if it is at hand.
+    pub(crate) fn pin(&self, storage: Option<&Storage>) {
+        self.journal
+            .pin(storage.map(|storage| storage.source.clone()));
+    }
+
+    /// Each visit that is on record outside guardrails, with the reason that was given for it.
+    pub(crate) fn route(&self) -> Vec<(Name, Option<Arc<str>>)> {
+        let rows = self.journal.rows().in_order(&Key::default());
+        let visit = |(key, row): (&String, &Row)| match &row.event {
+            Record::Visit { handoff, .. } if !is_in_guardrail(key) => {
+                let reason = handoff.as_ref().and_then(|handoff| handoff.reason.clone());
+                Some((row.agent.clone(), reason))
+            }
+            _ => None,
+        };
+        rows.into_iter().filter_map(visit).collect()
+    }
+
     /// The stop of a replay that came to every row, and then ended otherwise than the run did.
     pub(crate) fn ends_differently(&self, difference: &str) -> Stop {
         self.journal.diverge("", difference)
     }
 
     /// Leaves the run for a worker to take.
-    pub(crate) async fn queue(&self) -> Result<(), Stop> {
-        self.journal.queue().await
+    pub(crate) async fn queue(&self, on_change: Option<OnChange>) -> Result<(), Stop> {
+        self.journal.queue(on_change).await
     }
 
     /// Leaves the run as it was found.
@@ -90,7 +148,7 @@ impl StoredRun {
         self.journal.release().await;
     }
 
-    /// Stores how the run ended. `earlier` is the conversation before this turn.
+    /// Stores how the run ended.
     ///
     /// A service's run that the store's absence has stopped gets no ending, so that it is taken up again.
     pub(crate) async fn end(&self, report: &Report) -> Result<(), Stop> {
@@ -109,9 +167,17 @@ impl StoredRun {
             history.append(report.turn());
             return Some(history);
         }
-        // The tools of a turn that is cut short have had their effects, and the state is the record of those.
-        let state = &report.0.state;
-        (!state.is_empty()).then(|| history.with_state(state.clone()))
+        // Its summaries are paid for, and its state is the record of its tools' effects. What those did is added when
+        // the next turn begins, since this one may yet be resumed.
+        let mut lasting = report.turn().clone();
+        if lasting.state.is_empty() && lasting.shortening.is_none() && lasting.windows.is_empty() {
+            return None;
+        }
+        lasting.entries.clear();
+        lasting.cut_short = None;
+        lasting.active_agent.clone_from(&history.active_agent);
+        history.append(&lasting);
+        Some(history)
     }
 }
 

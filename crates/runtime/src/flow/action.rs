@@ -91,7 +91,7 @@ async fn call_tool(
         None,
     );
 
-    let context = branch.evaluator().step_for_call();
+    let context = branch.evaluator().step_for_call(tool);
     let mut invocation = Invocation::new(&action.tool, arguments, context);
     let result = match standing_of(branch, &mut invocation, Place::Clear, &span).await {
         Ok(Standing::Malformed(why)) => {
@@ -116,6 +116,10 @@ async fn call_tool(
         }
         Err(stop) => Err(stop),
     };
+    branch
+        .tally
+        .rounds_with_tools
+        .extend(invocation.as_round(&result));
     invocation
         .step
         .hand_over(&mut branch.conversation, &mut branch.tally)?;

@@ -34,7 +34,7 @@ pub(crate) struct Branch<'p> {
     /// What it has done, for the report.
     pub tally: Tally,
     /// The state that it began with.
-    first_state: State,
+    pub(super) first_state: State,
 }
 
 /// Where a branch on a task of its own begins.

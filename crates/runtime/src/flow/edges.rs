@@ -151,17 +151,15 @@ impl Branch<'_> {
         &mut self,
         choice: Box<Choice>,
     ) -> Result<Option<Box<Choice>>, Stop> {
-        let context = self.evaluator().step_for_call();
+        let graph = self.plan.graph();
+        let target = &graph.node(graph.edge(choice.edge).to).name;
+        let context = self.evaluator().step_for_call(target);
         let no_arguments = Value::Object(serde_json::Map::new());
         match self.use_edge(choice.edge, &context, &no_arguments).await? {
             EdgePermit::Granted(approval) => return Ok(Some(choice.after(approval.as_deref()))),
             // No model asked for it, so there is no call whose result could say this.
             EdgePermit::Rejected(decision) if decision.has_reason_for_all() => {
-                let graph = self.plan.graph();
-                let effect = format!(
-                    "Not transferred to {}",
-                    graph.node(graph.edge(choice.edge).to).name
-                );
+                let effect = format!("Not transferred to {target}");
                 let words = quote(APPROVER, &decision.refusal(&effect));
                 self.conversation.entries.extend(words.map(Entry::note));
             }

@@ -61,7 +61,12 @@ pub(super) async fn check(branch: &mut Branch<'_>, checked: Checked) -> Result<(
 
         let objection = objection_of(&mut child, guardrail, &parts).await;
 
-        let finished = child.finish(Ok(None));
+        let mut finished = child.finish(Ok(None));
+        finished.tally.rounds_with_tools.clear();
+        if branch.effects.is_comparing() {
+            // A comparison is of routes, and a guardrail is on none.
+            finished.tally.path.clear();
+        }
         branch.tally.absorb(finished.tally);
         branch.merge_state(&finished.revision)?;
         let objection = objection?;

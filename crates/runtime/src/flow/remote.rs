@@ -19,12 +19,16 @@ pub(super) async fn ask_remote(
         .iter()
         .flat_map(|entry| &entry.rendered().parts)
         .collect();
-    let context = branch.evaluator().step_for_call();
+    let context = branch.evaluator().step_for_call(client.spec.name());
     let mut invocation = Invocation::new(client, serde_json::json!({"parts": parts}), context);
     let call = ToolCall::new("", client.spec.name(), "{}");
     let output = invocation
         .run(&branch.effects, &call, branch.effects.telemetry.span())
         .await;
+    branch
+        .tally
+        .rounds_with_tools
+        .extend(invocation.as_round(&output));
     invocation
         .step
         .hand_over(&mut branch.conversation, &mut branch.tally)?;

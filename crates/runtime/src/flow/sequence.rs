@@ -79,6 +79,9 @@ impl<'a, 'p> Sequence<'a, 'p> {
             let end = self.run_pass(Pass::OfLoop(rules, number)).await?;
             self.previous_pass = this_pass;
 
+            if self.branch.effects.has_later_pass() {
+                continue;
+            }
             is_done = end == PassEnd::Exited || self.until_holds(rules, number).await?;
             if is_done {
                 break;

@@ -111,7 +111,10 @@ async fn choose(
     if let Some(why) = branch.why_closed(id).await? {
         return Ok(Err(format!("the edge is closed by its `{}`", why.as_str())));
     }
-    let context = branch.evaluator().step_for_call();
+    let graph = branch.plan.graph();
+    let context = branch
+        .evaluator()
+        .step_for_call(&graph.node(graph.edge(id).to).name);
     let approval = match branch.use_edge(id, &context, arguments).await? {
         EdgePermit::Granted(approval) => approval,
         EdgePermit::Rejected(decision) => return Ok(Err(decision.refusal("not transferred"))),

@@ -1,4 +1,4 @@
-//! Summaries for `context: summary`, and making room when a conversation outgrows its model.
+//! Asking a model for a summary, and the one for `context: summary`.
 
 use std::sync::Arc;
 
@@ -8,11 +8,12 @@ use super::Branch;
 use super::hosted::keep_findings;
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::summary::{SUMMARISE, view_of};
-use crate::conversation::transcript::{Body, Entry};
-use crate::conversation::view::View;
+use crate::conversation::transcript::Entry;
 use crate::effects::{Prompt, RecordedSummary};
 use crate::plan::CORRECTIONS;
-use crate::team::topology::OnOverflow;
+
+/// Twice what a word takes as a rule, so that a summary which runs over is still not cut.
+const BYTES_A_WORD: usize = 12;
 
 /// A summary of what the sender has `seen`, for the handoff that ends the transcript. A lone request needs none.
 ///
@@ -32,7 +33,7 @@ pub(super) async fn summary_for_handoff(
     let seen = worth_telling(seen);
     let whole = worth_telling(whole);
 
-    let recorded = match branch.effects.lookahead() {
+    let recorded = match branch.effects.lookahead_to_summary() {
         Some(lookahead) => lookahead.summary()?,
         None => RecordedSummary::Unknown,
     };
@@ -42,64 +43,30 @@ pub(super) async fn summary_for_handoff(
         RecordedSummary::Written(shown) if shown == view_of(&whole).shown() => whole,
         RecordedSummary::Unknown | RecordedSummary::Begun | RecordedSummary::Written(_) => seen,
     };
-    summarise(branch, sender, &entries).await.map(Some)
-}
-
-/// Takes the older half out of the agent's view, for this turn and later ones. Gives `overflow` back if it cannot.
-pub(super) async fn make_room(
-    branch: &mut Branch<'_>,
-    id: NodeId,
-    prompt: &mut Prompt,
-    overflow: Stop,
-) -> Result<(), Stop> {
-    let node = branch.plan.graph().node(id);
-    let mut shown = prompt.view.shown().to_vec();
-    let keep = newer_half(&shown);
-    let older = &shown[..shown.len() - keep];
-
-    let request = shown.iter().rfind(|entry| entry.is_user());
-    let can_go =
-        |entry: &Entry| Some(entry) != request && !matches!(entry.body(), Body::Note { .. });
-    if node.data.on_overflow == OnOverflow::Fail || !older.iter().any(can_go) {
-        return Err(overflow);
-    }
-
-    let summary = match node.data.on_overflow {
-        OnOverflow::Summarize => summarise_what_fits(branch, id, older).await?,
-        _ => None,
+    let Some(model) = branch.plan.summarizer(sender) else {
+        return Err(branch.no_model_stop());
     };
-    let trim = Entry::new(Body::Trim {
-        agent: node.name.clone(),
-        keep,
-        summary,
-    });
-    branch.conversation.entries.push(trim.clone());
-    shown.push(trim);
-    prompt.replace_view(View::of(&node.name, &shown));
-    branch.tally.degrade(StopKind::ContextOverflow);
-    Ok(())
-}
-
-/// How many of the latest entries are within half the size of them all.
-fn newer_half(entries: &[Entry]) -> usize {
-    let weights = entries.iter().map(|entry| entry.rendered().weight);
-    let half = weights.clone().sum::<u64>() / 2;
-    let mut kept = 0;
-    let fitting = weights.rev().take_while(|weight| {
-        kept += weight;
-        kept <= half
-    });
-    fitting.count()
+    summarise(branch, prompt_for_summary(model, &entries))
+        .await
+        .map(Some)
 }
 
 /// A summary of the entries, or of their later half where the summariser's window is too short as well, and so on.
-async fn summarise_what_fits(
+///
+/// With `max_bytes`, the model is asked to keep well within that.
+pub(super) async fn summarise_what_fits(
     branch: &mut Branch<'_>,
-    id: NodeId,
+    model: usize,
     mut entries: &[Entry],
+    max_bytes: Option<usize>,
 ) -> Result<Option<Arc<str>>, Stop> {
     while !entries.is_empty() {
-        match summarise(branch, id, entries).await {
+        let mut prompt = prompt_for_summary(model, entries);
+        if let Some(bytes) = max_bytes {
+            let words = (bytes / BYTES_A_WORD).max(1);
+            prompt.view.tell(format!("Use at most {words} words."));
+        }
+        match summarise(branch, prompt).await {
             Err(stop) if stop.kind() == StopKind::ContextOverflow => {
                 entries = &entries[entries.len().div_ceil(2)..];
             }
@@ -109,18 +76,14 @@ async fn summarise_what_fits(
     Ok(None)
 }
 
-/// The agent that has control pays for it.
-async fn summarise(
-    branch: &mut Branch<'_>,
-    id: NodeId,
-    entries: &[Entry],
-) -> Result<Arc<str>, Stop> {
-    let Some(model) = branch.plan.summarizer(id) else {
-        return Err(branch.no_model_stop());
-    };
+pub(super) fn prompt_for_summary(model: usize, entries: &[Entry]) -> Prompt {
     let mut prompt = Prompt::new(model, SUMMARISE.into(), view_of(entries));
     prompt.is_aside = true;
+    prompt
+}
 
+/// The agent that has control pays for it.
+async fn summarise(branch: &mut Branch<'_>, mut prompt: Prompt) -> Result<Arc<str>, Stop> {
     for _ in 0..=CORRECTIONS {
         let plan = branch.plan;
         let mut reply = branch.evaluator().ask_model(plan, &mut prompt).await?;

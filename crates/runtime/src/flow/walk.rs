@@ -15,7 +15,9 @@ use super::action::run_action;
 use super::edges::Choice;
 use super::fan_out::{run_map, run_parallel};
 use super::guardrails::{self, Checked};
+use super::history::{shorten_conversation, shorten_view};
 use super::remote::ask_remote;
+use super::restore::{take_up_branch, take_up_turn};
 use super::sequence::Sequence;
 use super::turn::take_turn;
 use crate::base::Name;
@@ -23,7 +25,7 @@ use crate::base::content::Part;
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::outputs::Output;
 use crate::conversation::transcript::{Body, Entry};
-use crate::effects::GuardrailKeys;
+use crate::effects::{GuardrailKeys, begin_visit, end_branch, restore_guardrails};
 use crate::observe::{self, Measurement};
 use crate::report::event::DraftOutcome;
 use crate::team::guardrail::Side;
@@ -77,8 +79,12 @@ impl Branch<'_> {
         }
 
         let name = &self.plan.graph().node(beginning.node).name;
-        if guardrails::are_due(self, Side::Input) {
+        let was_checked = self.effects.has_past() && restore_guardrails(self.evaluator())?;
+        if !was_checked && guardrails::are_due(self, Side::Input) {
             Box::pin(self.check_request(name.clone())).await?;
+        }
+        if self.conversation.earlier_entries > 0 {
+            Box::pin(shorten_conversation(self, beginning)).await?;
         }
         if guardrails::are_due(self, Side::Output) {
             return Box::pin(self.checked_answer(beginning)).await;
@@ -161,6 +167,15 @@ impl Branch<'_> {
         mut arrival: Arrival,
     ) -> BoxFuture<'_, Result<Option<Output>, Stop>> {
         async move {
+            if self.effects.writes_marks() {
+                self.conversation.track_gains(self.first_state.clone());
+            }
+            if self.effects.has_past() {
+                match take_up_branch(self, arrival)? {
+                    Continue(under_way) => arrival = under_way,
+                    Break(output) => return Ok(output),
+                }
+            }
             loop {
                 let outer_limits = self.effects.enter_limits(arrival.node)?;
                 let onward = self.visit_and_leave(arrival).await;
@@ -170,7 +185,11 @@ impl Branch<'_> {
 
                 match onward? {
                     Continue(next) => arrival = next,
-                    Break(output) => return Ok(output),
+                    Break(output) => {
+                        let exits_loop = self.position.exits_loop;
+                        end_branch(self.evaluator(), output.as_ref(), exits_loop);
+                        return Ok(output);
+                    }
                 }
             }
         }
@@ -223,8 +242,7 @@ impl Branch<'_> {
         self.position.progress.visited(id);
         let shown = arrival.shown.clone();
         self.conversation.arrive(shown, arrival.payload.clone());
-        let handoff = self.tally.latest();
-        let number = self.effects.begin_visit(node, handoff, iteration)?;
+        let number = begin_visit(self.evaluator(), node, arrival.shown.as_deref())?;
 
         let model = match self.plan.nodes[id.index()].model {
             Some(model) if node.data.is_agent() && node.data.consults_model() => {
@@ -269,20 +287,27 @@ impl Branch<'_> {
     }
 
     /// What a node does while it has control.
-    async fn work(&mut self, arrival: Arrival) -> Result<Next, Stop> {
+    async fn work(&mut self, mut arrival: Arrival) -> Result<Next, Stop> {
         let id = arrival.node;
-        let settings = &self.plan.graph().node(id).data;
-
         let plan = self.plan;
-        if plan.has_hooks
-            && let Some(from) = self.tally.latest().map(|handoff| handoff.from.clone())
-        {
-            Box::pin(self.evaluator().tell_hooks_of_handoff(plan, &from)).await?;
-        }
+        let settings = &plan.graph().node(id).data;
 
-        let input = self.conversation.input.clone();
-        self.guard(&settings.input_guards, &input, "input guard")
-            .await?;
+        if self.effects.has_past() {
+            take_up_turn(self, &mut arrival)?;
+        }
+        if !self.effects.is_mid_turn() {
+            if plan.has_hooks
+                && let Some(from) = self.tally.latest().map(|handoff| handoff.from.clone())
+            {
+                Box::pin(self.evaluator().tell_hooks_of_handoff(plan, &from)).await?;
+            }
+            if self.conversation.has_other_turns {
+                Box::pin(shorten_view(self, id, arrival.shown.as_deref())).await?;
+            }
+            let input = self.conversation.input.clone();
+            self.guard(&settings.input_guards, &input, "input guard")
+                .await?;
+        }
 
         if !settings.is_agent() {
             // Boxed, to keep the future of a plain agent small.

@@ -3,7 +3,7 @@
 /// What several of them need.
 pub mod shared {
     pub use crate::base::TARGET;
-    pub use crate::base::content::cut;
+    pub use crate::base::content::{cut, shell_word};
     pub use crate::base::digest::digest;
     pub use crate::base::table::{HEADER_WITHIN, table_rows, with_plain_lines};
     pub use crate::model::legal_name;
@@ -12,7 +12,7 @@ pub mod shared {
 
 /// Building a runtime from a file, and reporting all the file's problems at once.
 pub mod config {
-    pub use crate::api::runtime::{remember, review};
+    pub use crate::api::runtime::{rebuild_with, remember, review};
     pub use crate::model::absent_model;
     pub use crate::team::template::BUILT_IN;
     pub use crate::team::tool::{arguments_of, defined_as};
@@ -21,8 +21,10 @@ pub mod config {
 
 /// Drawing a topology, and testing its routing.
 pub mod inspect {
+    pub use crate::api::compare::{Compared, Route, Verdict, compare_run};
     pub use crate::api::request::probe;
     pub use crate::api::runtime::{embed_locally, topology_of};
+    pub use crate::effects::InputSize;
     pub use crate::routing::Lexicon;
     pub use crate::routing::index::{cosine, in_words};
     pub use crate::team::topology::{choices_of, outline_of};
@@ -41,7 +43,8 @@ pub mod providers {
 /// Serving a team, and following the runs of other servers.
 pub mod server {
     pub use crate::api::request::{resumed_by, submitted_by};
-    pub use crate::api::runtime::{is_dispatching, origin_of};
+    pub use crate::api::runtime::{is_dispatching, origin_of, outlives_changes};
+    pub use crate::journal::FRONT_LABEL;
     pub use crate::journal::backend::{Backend, Detail, DrivenBy, Follower};
     pub use crate::team::topology::outline_of;
     pub use crate::team::vars::vars_from_caller;
@@ -57,12 +60,13 @@ pub mod store {
     pub use crate::budget::{Draw, balance_id, draw_of};
     pub use crate::effects::{close_out, closing_write};
     pub use crate::journal::backend::{
-        Backend, Content, Detail, DrivenBy, Errand, Finding, Follower, Hold, Lease, Ledger,
+        Backend, Content, Detail, DrivenBy, Errand, Finding, Follower, Hold, Kept, Lease, Ledger,
         NewHold, NewRun, News, Opening, RunData, Settlement, Source, StoreFuture, Write, Written,
         session_busy, store_error, with_cause,
     };
     pub use crate::journal::{
-        StoredBalance, StoredCaps, SummaryFields, add_edge_use, summary_fields, summary_of,
+        StoredBalance, StoredCaps, SummaryFields, add_edge_use, history_after_cut_turn,
+        summary_fields, summary_of,
     };
     pub use crate::model::breaker::probe_pause;
 }

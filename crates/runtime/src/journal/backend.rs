@@ -203,12 +203,21 @@ pub struct NewRun {
     /// The turns before it. A session's own takes its place.
     pub history: String,
     pub content: Content,
+    /// The past that a fork keeps.
+    pub kept: Kept,
+}
+
+#[derive(Default)]
+pub struct Kept {
+    pub rows: Vec<(String, String)>,
+    pub decisions: Vec<(String, String)>,
+    pub agents: Vec<String>,
 }
 
 /// Text under an id that is made of it, so that it is stored once however often it recurs.
 #[derive(Clone, Default)]
 pub struct Content {
-    /// Shared within a session, or else within a run.
+    /// Shared within an era of a session, or else within a run.
     pub pieces: Vec<(String, String)>,
     /// Attachments and artefacts, shared by all the runs of one owner.
     pub blobs: Vec<(String, String)>,
@@ -239,8 +248,8 @@ pub struct Write {
     pub content: Content,
     /// Agents that have had control for the first time.
     pub agents: Vec<String>,
-    /// A resumed run's source and request, where they replace the first.
-    pub amended: Option<(Arc<Source>, String)>,
+    /// A resumed run's request, which replaces the first, and its source if that does too.
+    pub amended: Option<(Option<Arc<Source>>, String)>,
     pub ledger: Option<Ledger>,
     /// It gives the lease up too.
     pub ending: Option<Box<RunEnd>>,
@@ -321,7 +330,14 @@ pub struct RunEnd {
     pub summary: RunSummary,
     pub text: String,
     /// The session's history from now on, if that changes.
-    pub history: Option<String>,
+    pub history: Option<NewHistory>,
+}
+
+pub struct NewHistory {
+    pub text: String,
+    /// All the content of a history that has been shortened. It begins a new era of its session, whose turns read no
+    /// piece of an earlier one.
+    pub new_era: Option<Content>,
 }
 
 #[derive(Default)]

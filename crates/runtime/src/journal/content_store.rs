@@ -26,6 +26,35 @@ pub(super) fn parse(text: &str) -> Result<Value, StoreError> {
     serde::Deserialize::deserialize(&mut parser).map_err(damaged)
 }
 
+/// The id under which a value is kept.
+pub(super) fn id_of(value: &impl Serialize) -> String {
+    digest(&[&json!(value).to_string()])
+}
+
+/// What of `content` these stored texts name, and what that names in turn.
+pub(super) fn named_by<'a>(texts: impl Iterator<Item = &'a str>, content: &'a Content) -> Content {
+    let by_id = |pairs: &'a [(String, String)]| -> HashMap<&str, &str> {
+        pairs.iter().map(|(id, text)| (&**id, &**text)).collect()
+    };
+    let mut pieces = by_id(&content.pieces);
+    let mut blobs = by_id(&content.blobs);
+
+    let mut named = Content::default();
+    let mut unsearched: Vec<&str> = texts.collect();
+    while let Some(text) = unsearched.pop() {
+        // An id always stands as a whole string of JSON.
+        for word in text.split('"') {
+            if let Some(piece) = pieces.remove(word) {
+                named.pieces.push((word.into(), piece.into()));
+                unsearched.push(piece);
+            } else if let Some(blob) = blobs.remove(word) {
+                named.blobs.push((word.into(), blob.into()));
+            }
+        }
+    }
+    named
+}
+
 #[derive(Default)]
 pub(crate) struct ContentStore {
     /// Keeps one owner's attachments apart from another's.
@@ -113,9 +142,19 @@ impl ContentStore {
     }
 
     pub(super) fn keep(&mut self, value: &impl Serialize) -> String {
-        let id = digest(&[&json!(value).to_string()]);
+        let id = id_of(value);
         self.keep_as(&id, value);
         id
+    }
+
+    pub(super) fn keep_entry(&mut self, entry: &Entry) -> String {
+        self.keep_as(entry.digest(), entry);
+        entry.digest().into()
+    }
+
+    /// An empty store for the same owner.
+    pub(super) fn afresh(&self) -> Self {
+        Self::new(Some(&self.owner), Content::default())
     }
 
     /// The id of the list's last link, which is empty for an empty list.

@@ -1,15 +1,18 @@
 //! The last write of a drive, which gives the lease up.
 
-use super::backend::{RunEnd, Write};
+use super::backend::{NewHistory, RunEnd, Write};
 use super::format::run::{StoredEnding, StoredHistory};
-use super::{Journal, RunStatus, RunSummary, State, SummaryFields, milliseconds};
+use super::{Journal, OnChange, RunStatus, RunSummary, State, SummaryFields, milliseconds};
 use crate::base::stop::Stop;
-use crate::conversation::transcript::History;
+use crate::conversation::history::History;
 use crate::report::Report;
 
 impl Journal {
-    /// Leaves the run for a worker to take.
-    pub(crate) async fn queue(&self) -> Result<(), Stop> {
+    /// Leaves the run for a worker to take, which is to meet any change of topology as `on_change` says.
+    pub(crate) async fn queue(&self, on_change: Option<OnChange>) -> Result<(), Stop> {
+        if let Some(amendment) = &mut self.state.lock().amendment {
+            amendment.request.on_change = on_change;
+        }
         let summary = RunSummary(SummaryFields {
             status: RunStatus::Queued,
             stop_kind: None,
@@ -57,13 +60,28 @@ impl Journal {
         let State {
             contents,
             usage_by_model,
+            version,
             ..
         } = &mut *self.state.lock();
         fields.usage_by_model.clone_from(usage_by_model);
 
+        if version.is_some() {
+            fields.topology_version.clone_from(version);
+        }
+
         let history = history.map(|history| {
-            let history = StoredHistory::of(&history, contents);
-            contents.pack(&history)
+            if report.turn().shortening.is_none() {
+                let text = StoredHistory::pack(&history, contents);
+                return NewHistory {
+                    text,
+                    new_era: None,
+                };
+            }
+            let mut of_new_era = contents.afresh();
+            NewHistory {
+                text: StoredHistory::pack(&history, &mut of_new_era),
+                new_era: Some(of_new_era.unsent),
+            }
         });
         RunEnd {
             summary: RunSummary(fields),

@@ -2,17 +2,24 @@
 //!
 //! A run that finds an effect's outcome here takes it instead of doing the work again. Before a resumed run does
 //! anything new, it is checked: it runs once over the record alone, and must come to every row.
+//!
+//! A run that goes on under another topology begins a new generation. Older rows are then its past, which is restored
+//! and no longer compared.
 
 pub(crate) mod backend;
 mod content_store;
+mod cut_turn;
 mod ending;
+mod fork;
 mod format;
 pub(crate) mod live;
 mod opening;
 mod request_digest;
+mod rows;
 pub mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -20,27 +27,40 @@ use tokio::time::Instant;
 
 use self::backend::{Lease, Ledger, Write, Written};
 use self::content_store::ContentStore;
+pub use self::cut_turn::history_after_cut_turn;
+pub use self::fork::FRONT_LABEL;
 pub use self::format::balance::{StoredBalance, StoredCaps};
 pub(crate) use self::format::code;
 pub(crate) use self::format::limits::StoredLimits;
+pub(crate) use self::format::mark::Mark;
+use self::format::mark::StoredOutput;
 pub(crate) use self::format::row::{
     AskedRow, CallRow, Layout, Record, RecordKind, RequestDigest, Row, ToolRow,
 };
+pub use self::format::run::OnChange;
+pub(crate) use self::format::source::StoredSource;
 pub use self::format::summary::{
-    EdgeUse, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields, summary_of,
+    EdgeUse, ForkPoint, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields,
+    summary_of,
 };
+use self::opening::Amendment;
 pub(crate) use self::opening::{Intent, Storage, Submission};
 pub(crate) use self::request_digest::Asked;
+pub(crate) use self::rows::Rows;
 use crate::base::Name;
 use crate::base::approval::Decision;
+use crate::base::content::shell_word;
 use crate::base::key::{self, Key};
 use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
+use crate::conversation::Gains;
+use crate::conversation::outputs::Output;
 use crate::conversation::transcript::Entry;
 
 pub(crate) struct Journal {
     /// What earlier drives wrote.
-    recorded: BTreeMap<String, Row>,
+    recorded: Rows,
+    generation: AtomicU32,
     decisions: HashMap<String, Decision>,
     /// Nothing in a replay.
     lease: Option<Box<dyn Lease>>,
@@ -60,7 +80,12 @@ struct State {
     agents: HashSet<Name>,
     /// The recorded rows that the run has not come to yet.
     unread: BTreeSet<String>,
-    divergences: Vec<(String, Stop)>,
+    /// Each with the key of its row.
+    differences: Vec<(String, String)>,
+    /// What the first write of a resume changes.
+    amendment: Option<Box<Amendment>>,
+    /// That of the topology under which this drive is.
+    version: Option<String>,
     /// Of the calls that have ended, in all drives.
     usage_by_model: BTreeMap<String, Usage>,
 }
@@ -98,11 +123,35 @@ impl Journal {
         !self.has_record() || self.state.lock().has_written
     }
 
-    /// The rows of this key's branch, and of the branches under it.
-    fn rows_in_branch<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = (&'a String, &'a Row)> {
-        self.recorded
-            .range(key.branch.to_string()..)
-            .take_while(|(row, _)| row.starts_with(&*key.branch))
+    /// What earlier drives wrote. To read a row here is not to come to it.
+    pub(crate) fn rows(&self) -> &Rows {
+        &self.recorded
+    }
+
+    /// How many changes of topology the run has crossed.
+    pub(crate) fn generation(&self) -> u32 {
+        self.generation.load(Ordering::Relaxed)
+    }
+
+    /// Whether this row was written before the run's latest change of topology.
+    pub(crate) fn is_past(&self, key: &str) -> bool {
+        let generation = self.generation();
+        generation > 0
+            && self
+                .recorded
+                .get(key)
+                .is_some_and(|row| row.generation < generation)
+    }
+
+    /// Those rows, of this key's branch and of the branches under it, in order.
+    pub(crate) fn past_in(&self, key: &Key) -> Vec<(&String, &Row)> {
+        let generation = self.generation();
+        if generation == 0 {
+            return Vec::new();
+        }
+        let mut rows = self.recorded.in_order(key);
+        rows.retain(|(_, row)| row.generation < generation);
+        rows
     }
 
     /// For how long the run has been driven, over all its drives.
@@ -110,34 +159,9 @@ impl Journal {
         self.earlier_time + self.opened_at.elapsed()
     }
 
-    /// The row at `key`, without counting it as reached.
-    pub(crate) fn peek(&self, key: &str) -> Option<&Record> {
-        self.recorded.get(key).map(|row| &row.event)
-    }
-
-    /// The numbers of the recorded attempts at a model call, in order. One that the rate limiter turned away has no row.
-    pub(crate) fn attempts(&self, key: &Key) -> Vec<u32> {
-        let prefix = format!("{key}#");
-        let rows = self.recorded.range(prefix.clone()..);
-        let suffixes = rows.map_while(|(row, _)| row.strip_prefix(&prefix));
-        let mut numbers: Vec<u32> = suffixes.filter_map(|number| number.parse().ok()).collect();
-        numbers.sort_unstable();
-        numbers
-    }
-
-    /// The recorded attempt at a model call that first drew a reply.
-    pub(crate) fn answered(&self, key: &Key) -> Option<&CallRow> {
-        self.attempts(key)
-            .into_iter()
-            .find_map(|number| match self.peek(&key.attempt(number))? {
-                Record::Call(call) if call.answer().is_some() => Some(&**call),
-                _ => None,
-            })
-    }
-
     /// Whether the visit that is at `key` went on to make another call under these instructions.
     pub(crate) fn has_later_call(&self, key: &Key, instructions: &str) -> bool {
-        let branch = self.rows_in_branch(key);
+        let branch = self.recorded.in_branch(key);
         let mut later: Vec<_> = branch.filter(|(row, _)| key.is_before(row)).collect();
         later.sort_by_cached_key(|(row, _)| key::in_order(row));
 
@@ -171,25 +195,33 @@ impl Journal {
                 &format!("the run now comes to {now}, where it came to {then}"),
             ));
         }
-        self.state.lock().unread.remove(key);
+        self.mark_read(key);
         Ok(Some(&row.event))
     }
 
-    /// Whether earlier drives got into the branch of these keys.
-    pub(crate) fn has_entered(&self, keys: &Key) -> bool {
-        self.rows_in_branch(keys).next().is_some()
+    /// Counts a row as reached.
+    pub(crate) fn mark_read(&self, key: &str) {
+        self.state.lock().unread.remove(key);
     }
 
-    /// Whether earlier drives did anything at a later step of this key's branch.
-    pub(crate) fn has_gone_past(&self, key: &Key) -> bool {
-        self.rows_in_branch(key)
-            .any(|(row, _)| key.is_passed_by(row))
+    pub(crate) fn is_unread(&self, key: &str) -> bool {
+        self.state.lock().unread.contains(key)
+    }
+
+    /// Forgets what a pass over the record has come to, for another.
+    pub(crate) fn rewind(&self) {
+        let effects = self.recorded.iter();
+        let effects = effects.filter(|(_, row)| row.kind() != RecordKind::Mark);
+        let mut state = self.state.lock();
+        state.unread = effects.map(|(key, _)| key.clone()).collect();
+        state.differences.clear();
     }
 
     /// For how long earlier drives worked on the steps after `first`, up to `last`.
     pub(crate) fn time_between(&self, first: &Key, last: &Key) -> Duration {
         let rows = self
-            .rows_in_branch(first)
+            .recorded
+            .in_branch(first)
             .filter(|(key, _)| first.leads_to(last, key))
             .map(|(_, row)| (row.at, row.at.saturating_add(row.took)));
         let span = rows.reduce(|(from, to), (start, end)| (from.min(start), to.max(end)));
@@ -202,41 +234,93 @@ impl Journal {
 
     /// The trace that the run's first drive began.
     pub(crate) fn traceparent(&self) -> Option<&str> {
-        match self.peek("1")? {
+        match self.recorded.record("1")? {
             Record::Visit { traceparent, .. } => traceparent.as_deref(),
             _ => None,
         }
     }
 
+    /// Notes a difference between the run and its record, and gives the stop for it.
     pub(crate) fn diverge(&self, key: &str, difference: &str) -> Stop {
-        let message = format!(
-            "run `{}` does not match its record: {difference}; undo that change, or start a new run",
-            self.summary.run_id()
-        );
-        let stop = Stop::new(StopKind::Diverged, message);
-        self.state
-            .lock()
-            .divergences
-            .push((key.into(), stop.clone()));
-        stop
+        let noted = (key.into(), difference.into());
+        self.state.lock().differences.push(noted);
+        self.mismatch(difference)
     }
 
-    /// Fails with the first difference that a run over the record met, or else the first row that it never came to.
-    pub(crate) fn check_matches(&self) -> Result<(), Stop> {
+    fn mismatch(&self, difference: &str) -> Stop {
+        let run = self.summary.run_id();
+        let advice = if self.lease.is_some() {
+            format!(
+                "undo that change, or type `handoff resume {} --on-change continue` to go on under the new topology, \
+                 or `--on-change pinned` to finish under the old one (in Rust, `Resume::on_change`)",
+                shell_word(run)
+            )
+        } else {
+            "undo that change, or start a new run".into()
+        };
+        let message = format!("run `{run}` does not match its record: {difference}; {advice}");
+        Stop::new(StopKind::Diverged, message)
+    }
+
+    /// The first difference that a pass over the record met, or else the first row that `matters` and that it never came to.
+    fn first_difference(&self, matters: impl Fn(&str, &Row) -> bool) -> Option<String> {
         let state = self.state.lock();
-        let divergences = state.divergences.iter();
-        if let Some((_, stop)) = divergences.min_by_key(|(key, _)| key::in_order(key)) {
-            return Err(stop.clone());
+        let differences = state.differences.iter();
+        if let Some((_, difference)) = differences.min_by_key(|(key, _)| key::in_order(key)) {
+            return Some(difference.clone());
         }
-        let first_unread = state.unread.iter().min_by_key(|key| key::in_order(key));
-        let Some(key) = first_unread.cloned() else {
+        let unread = state.unread.iter();
+        let (_, row) = unread
+            .filter_map(|key| Some((key, self.recorded.get(key)?)))
+            .filter(|(key, row)| matters(key, row))
+            .min_by_key(|(key, _)| key::in_order(key))?;
+        let missed = row.kind().words(&row.agent);
+        Some(format!("the run no longer comes to {missed}"))
+    }
+
+    /// After a pass over the record, fails unless all since the latest change of topology was found as it was.
+    pub(crate) fn check_matches(&self) -> Result<(), Stop> {
+        match self.first_difference(|_, row| row.generation == self.generation()) {
+            Some(difference) => Err(self.mismatch(&difference)),
+            None => Ok(()),
+        }
+    }
+
+    /// After such a pass under a new topology, fails if work of the past has no place in it, and so might be done again.
+    pub(crate) fn check_placed(&self) -> Result<(), Stop> {
+        let is_work = |key: &str, row: &Row| match row.kind() {
+            RecordKind::Tool(_) => true,
+            RecordKind::Visit => !key::is_in_guardrail(key),
+            _ => false,
+        };
+        let Some(difference) = self.first_difference(is_work) else {
             return Ok(());
         };
-        drop(state);
+        let run = self.summary.run_id();
+        let advice = match self.summary.forked_from() {
+            Some(_) => "undo that change, or fork at an earlier visit".into(),
+            None => format!(
+                "undo that change, or type `handoff resume {0} --on-change pinned` to finish under the old topology, \
+                 or `handoff fork {0} --at N` to start again from an earlier visit",
+                shell_word(run)
+            ),
+        };
+        let message = format!("run `{run}` has no place in this topology: {difference}; {advice}");
+        Err(Stop::new(StopKind::Diverged, message))
+    }
 
-        let row = &self.recorded[&key];
-        let missed = row.kind().words(&row.agent);
-        Err(self.diverge(&key, &format!("the run no longer comes to {missed}")))
+    pub(crate) fn keep_mark(&self, gains: Gains, answer: Option<&Output>) -> Box<Mark> {
+        let contents = &mut self.state.lock().contents;
+        let mut mark = Box::new(Mark::of(gains, contents));
+        mark.answer = answer.map(|answer| StoredOutput::of(answer, contents));
+        mark
+    }
+
+    /// What [`Self::keep_mark`] was given.
+    pub(crate) fn read_mark(&self, mark: &Mark) -> Result<(Gains, Option<Output>), Stop> {
+        let contents = &self.state.lock().contents;
+        let answer = mark.answer.as_ref().map(|answer| answer.restored(contents));
+        Ok((mark.gains(contents)?, answer.transpose()?))
     }
 
     pub(crate) fn keep_list(&self, entries: &[Entry]) -> String {
@@ -264,6 +348,7 @@ impl Journal {
             agent: agent.clone(),
             at,
             took: milliseconds(took),
+            generation: self.generation(),
             event,
         };
         (key, state.contents.pack(&row))
@@ -294,6 +379,9 @@ impl Journal {
         let written = {
             let mut state = self.state.lock();
             let mut write = std::mem::take(&mut state.unsent);
+            if let Some(amendment) = state.amendment.take() {
+                write.amended = Some((amendment.source, state.contents.pack(&amendment.request)));
+            }
             write.content = std::mem::take(&mut state.contents.unsent);
             state.has_written = true;
             complete(&mut write);

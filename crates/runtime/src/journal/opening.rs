@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,19 +10,25 @@ use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::backend::{
-    Backend, DrivenBy, Lease, NewRun, Opening, RunData, Source, StoreError, Write,
+    Backend, DrivenBy, Kept, Lease, NewRun, Opening, RunData, Source, StoreError, Write,
 };
 use super::content_store::ContentStore;
-use super::format::run::{StoredEnding, StoredHistory, StoredRequest, StoredSource};
-use super::{Journal, Row, RunSummary, State, StoredLimits, SummaryFields, add_by_model};
+use super::fork::new_fork;
+use super::format::run::{StoredEnding, StoredHistory, StoredRequest};
+use super::{
+    ForkPoint, Journal, OnChange, Record, RecordKind, Row, Rows, RunSummary, State, StoredLimits,
+    StoredSource, SummaryFields, add_by_model,
+};
 use crate::base::Name;
 use crate::base::canceller::Canceller;
 use crate::base::content::{Part, joined};
 use crate::base::digest::digest;
+use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind};
 use crate::budget::Pool;
 use crate::budget::limits::Limits;
-use crate::conversation::transcript::{Body, Entry, History};
+use crate::conversation::history::History;
+use crate::conversation::transcript::{Body, Entry};
 use crate::report::Report;
 use crate::team::topology::Topology;
 
@@ -33,7 +40,11 @@ pub(crate) enum Intent {
     /// A new run, or one of this id and the same request that is stored already.
     Run,
     Resume,
+    /// A new run from the past of another, or that fork if it is stored already.
+    Fork,
     Replay,
+    /// To take it through another topology. All its record is then the past.
+    Compare,
     /// Another process has the run of this request, or is about to.
     Join,
 }
@@ -42,8 +53,8 @@ pub(crate) enum Intent {
 #[derive(Clone)]
 pub(crate) struct Storage {
     pub backend: Arc<dyn Backend>,
-    source: Arc<Source>,
-    topology_name: String,
+    pub source: Arc<Source>,
+    pub(super) topology_name: String,
     /// Those that the runtime's own limits and its agents' name.
     pools: Vec<Pool>,
 }
@@ -56,11 +67,7 @@ impl Storage {
         limits: &Limits,
         origin: Option<&Value>,
     ) -> Self {
-        let source = StoredSource {
-            outline: topology.outline(),
-            origin: origin.cloned(),
-        };
-        let text = json!(source).to_string();
+        let text = json!(StoredSource::of(topology, origin)).to_string();
         let of_agents = topology
             .graph()
             .nodes()
@@ -94,8 +101,21 @@ pub(crate) struct Submission {
     pub own_models: BTreeSet<String>,
     /// It was stored by release 93af803, in which a payload lasted for one turn.
     pub is_of_first_release: bool,
+    /// In place of the runtime's.
+    pub on_change: Option<OnChange>,
+    pub fork_point: Option<ForkPoint>,
+    /// In a fork: each tool that a run which it comes from has called, with that run's id.
+    pub called_before: BTreeMap<String, Name>,
+    /// That of the topology to which it is submitted this time.
+    pub version: Option<String>,
     /// Who submits it this time, which is not stored.
     pub driven_by: DrivenBy,
+}
+
+/// What replaces a stored run's request, and its source.
+pub(super) struct Amendment {
+    pub request: StoredRequest,
+    pub source: Option<Arc<Source>>,
 }
 
 impl Submission {
@@ -116,12 +136,15 @@ impl Submission {
             own_models: self.own_models.clone(),
             later_vars: Map::new(),
             is_of_later_release: true,
+            generation: 0,
+            on_change: None,
+            called_before: BTreeMap::new(),
         };
-        let history = StoredHistory::of(&self.history, &mut contents);
         let input = joined(&self.parts);
         let summary = RunSummary(SummaryFields {
             run_id: id.into(),
             topology: storage.topology_name.clone(),
+            topology_version: self.version.clone(),
             owner: self.owner.as_deref().map(Into::into),
             session: self.session.as_deref().map(Into::into),
             labels: self.labels.clone(),
@@ -133,8 +156,9 @@ impl Submission {
             summary,
             source: storage.source.clone(),
             request: contents.pack(&request),
-            history: contents.pack(&history),
+            history: StoredHistory::pack(&self.history, &mut contents),
             content: contents.unsent,
+            kept: Kept::default(),
         })
     }
 
@@ -170,6 +194,8 @@ impl Submission {
         self.own_models.extend(stored.own_models.iter().cloned());
         self.depth = stored.depth;
         self.is_of_first_release = !stored.is_of_later_release;
+        self.on_change = self.on_change.or(stored.on_change);
+        self.called_before.clone_from(&stored.called_before);
         Ok(())
     }
 }
@@ -187,12 +213,19 @@ impl Journal {
     ) -> Result<(Self, Option<Report>), Stop> {
         let owner = submission.owner.as_deref().map(String::from);
         let (lease, mut data) = match intent {
-            Intent::Replay | Intent::Join => (None, storage.backend.read(id.into(), owner).await?),
-            Intent::Run | Intent::Resume => {
+            Intent::Replay | Intent::Compare | Intent::Join => {
+                (None, storage.backend.read(id.into(), owner).await?)
+            }
+            Intent::Run | Intent::Resume | Intent::Fork => {
+                let new = match intent {
+                    Intent::Run => Some(submission.as_new_run(id, storage)),
+                    Intent::Fork => Some(Box::pin(new_fork(id, submission, storage)).await?),
+                    _ => None,
+                };
                 let opening = Opening {
                     run: id.into(),
                     owner,
-                    new: (intent == Intent::Run).then(|| submission.as_new_run(id, storage)),
+                    new,
                     driven_by: submission.driven_by,
                     cancel,
                 };
@@ -202,6 +235,7 @@ impl Journal {
         };
 
         let mut journal = Self::without_record(lease, &mut data, Duration::ZERO);
+        journal.state.get_mut().version = submission.version.take();
         match journal.load(data, submission, intent, storage) {
             Ok(ending) => Ok((journal, ending)),
             Err(stop) => {
@@ -223,11 +257,14 @@ impl Journal {
             unsent: Write::default(),
             agents: HashSet::new(),
             unread: BTreeSet::new(),
-            divergences: Vec::new(),
+            differences: Vec::new(),
+            amendment: None,
+            version: None,
             usage_by_model: data.summary.0.usage_by_model.clone(),
         };
         Self {
-            recorded: BTreeMap::new(),
+            recorded: Rows::default(),
+            generation: AtomicU32::new(0),
             decisions: HashMap::new(),
             lease,
             summary: data.summary.clone(),
@@ -245,11 +282,13 @@ impl Journal {
         storage: &Storage,
     ) -> Result<Option<Report>, Stop> {
         let State {
-            contents, unsent, ..
+            contents,
+            amendment,
+            ..
         } = self.state.get_mut();
 
         if !data.is_new || submission.session.is_some() {
-            submission.history = history_of(&data.history, contents)?;
+            submission.history = StoredHistory::unpack(&data.history, contents)?;
         }
         if data.is_new {
             return Ok(None);
@@ -257,12 +296,13 @@ impl Journal {
 
         let mut stored: StoredRequest = contents.unpack(&data.request)?;
         // One who joins a run by its id alone has nothing to compare.
-        let asks_again = match intent {
-            Intent::Run => true,
-            Intent::Join => !submission.parts.is_empty(),
-            Intent::Resume | Intent::Replay => false,
+        let is_another = match intent {
+            Intent::Join if submission.parts.is_empty() => false,
+            Intent::Run | Intent::Join => !submission.is_same_as(&stored, &data.summary),
+            Intent::Fork => submission.fork_point != data.summary.0.forked_from,
+            Intent::Resume | Intent::Replay | Intent::Compare => false,
         };
-        if asks_again && !submission.is_same_as(&stored, &data.summary) {
+        if is_another {
             let message = format!(
                 "there is a run `{}` already, of another request; give this one another id",
                 data.summary.run_id()
@@ -270,13 +310,18 @@ impl Journal {
             return Err(Stop::new(StopKind::Invalid, message));
         }
 
-        if intent == Intent::Resume {
+        if matches!(intent, Intent::Resume | Intent::Fork) {
             stored.later_vars.append(&mut submission.vars);
         }
         submission.restore(&stored, &data.summary, contents, storage)?;
         stored.limits = StoredLimits::of(&submission.limits);
         stored.own_models.clone_from(&submission.own_models);
-        unsent.amended = Some((storage.source.clone(), contents.pack(&stored)));
+        stored.on_change = submission.on_change.filter(|&how| how == OnChange::Pinned);
+        *self.generation.get_mut() = stored.generation + u32::from(intent == Intent::Compare);
+        *amendment = Some(Box::new(Amendment {
+            request: stored,
+            source: Some(storage.source.clone()),
+        }));
 
         Ok(self.load_record(data)?)
     }
@@ -285,22 +330,22 @@ impl Journal {
         let state = self.state.get_mut();
         self.recorded = state.contents.unpack_each(data.rows)?;
         self.decisions = state.contents.unpack_each(data.decisions)?;
-        state.unread = self.recorded.keys().cloned().collect();
         state.usage_by_model.clear();
-        for row in self.recorded.values() {
+        for (_, row) in self.recorded.iter() {
             add_by_model(&mut state.usage_by_model, &row.event);
         }
+        self.rewind();
 
         // A drive that was cut off never stored its time, but its rows tell.
         let end_of = |row: &Row| Duration::from_millis(row.at.saturating_add(row.took));
-        let row_ends = self.recorded.values().map(end_of);
+        let row_ends = self.recorded.iter().map(|(_, row)| end_of(row));
         self.earlier_time = row_ends.fold(data.summary.time(), Duration::max);
         self.opened_at = Instant::now();
 
         let Some(ending) = data.ending else {
             return Ok(None);
         };
-        let report = StoredEnding::unpack(&ending, &state.contents)?;
+        let report = StoredEnding::unpack(&ending, &self.state.get_mut().contents)?;
         if self.lease.is_none() {
             // A replay ends where the run did, whatever has been decided since.
             for item in report.pending() {
@@ -309,11 +354,53 @@ impl Journal {
         }
         Ok(Some(report))
     }
+
+    /// The run stays under a topology that is not its runtime's. With no `source`, it keeps the one that it has.
+    pub(crate) fn pin(&self, source: Option<Arc<Source>>) {
+        let mut state = self.state.lock();
+        state.version = None;
+        if let Some(amendment) = &mut state.amendment {
+            amendment.source = source;
+        }
+    }
+
+    /// Makes all that is on record the past. `earlier` is the source of the topology that the run has had so far.
+    pub(crate) fn begin_generation(&self, earlier: &StoredSource) {
+        let generation = self.generation.fetch_add(1, Ordering::Relaxed) + 1;
+        let mut state = self.state.lock();
+        if let Some(amendment) = &mut state.amendment {
+            amendment.request.generation = generation;
+        }
+        let (key, row) = row_of_change(generation, &self.summary, earlier, &mut state.contents);
+        state.unsent.rows.push((key, row));
+    }
+
+    /// Whether the run has changed its topology, and has done nothing under the new one.
+    pub(crate) fn is_unplaced(&self) -> bool {
+        let generation = self.generation();
+        let is_new_work =
+            |row: &Row| row.generation == generation && row.kind() != RecordKind::Mark;
+        generation > 0 && !self.recorded.iter().any(|(_, row)| is_new_work(row))
+    }
 }
 
-fn history_of(text: &str, contents: &ContentStore) -> Result<History, StoreError> {
-    if text.is_empty() {
-        return Ok(History::new());
-    }
-    contents.unpack::<StoredHistory>(text)?.restored(contents)
+/// The row that begins a generation, and says what the topology was before.
+pub(super) fn row_of_change(
+    generation: u32,
+    summary: &RunSummary,
+    earlier: &StoredSource,
+    contents: &mut ContentStore,
+) -> (String, String) {
+    let row = Row {
+        agent: Name::default(),
+        at: 0,
+        took: 0,
+        generation,
+        event: Record::Changed {
+            version: summary.0.topology_version.clone(),
+            descriptions: contents.keep(&earlier.descriptions()),
+        },
+    };
+    let key = Key::default().after("change").at_step(generation);
+    (key.to_string(), contents.pack(&row))
 }

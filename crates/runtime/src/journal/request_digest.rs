@@ -1,10 +1,13 @@
 //! The digest of a model call, by which a recorded reply is known to answer the same question.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use super::content_store::id_of;
 use super::{Journal, RequestDigest};
 use crate::base::content::cut;
 use crate::base::stop::Stop;
+use crate::conversation::summary::SUMMARISE;
 use crate::conversation::transcript::Entry;
 use crate::model::ToolSpec;
 
@@ -29,6 +32,15 @@ pub(crate) struct Asked<'a> {
     pub instructions: &'a str,
     pub tools: &'a [ToolSpec],
     pub shown: &'a [Entry],
+    /// Its size, which is not compared.
+    pub bytes: u64,
+}
+
+impl RequestDigest {
+    pub(crate) fn asks_for_summary(&self) -> bool {
+        static OF_SUMMARY: LazyLock<String> = LazyLock::new(|| id_of(&SUMMARISE));
+        self.instructions == *OF_SUMMARY
+    }
 }
 
 impl Journal {
@@ -55,7 +67,7 @@ impl Journal {
         ))
     }
 
-    /// Fails, naming the difference, unless the call of row `key` asked the same.
+    /// Fails, naming the difference, unless the call of row `key` asked the same, or is past.
     pub(crate) fn compare(
         &self,
         key: &str,
@@ -63,6 +75,9 @@ impl Journal {
         then: &RequestDigest,
         asked: Asked<'_>,
     ) -> Result<(), Stop> {
+        if self.is_past(key) {
+            return Ok(());
+        }
         let now = self.digest(asked);
         let difference = if now.tools != then.tools {
             let tools_then = self.state.lock().contents.get(&then.tools)?;

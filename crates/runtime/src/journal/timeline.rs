@@ -2,27 +2,29 @@
 
 #![allow(missing_docs, reason = "the types' docs cover their fields")]
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use handoff_graph::Outline;
+use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::backend::{RunData, StoreError};
-use super::content_store::{ContentStore, damaged};
-use super::format::run::{StoredEnding, StoredRequest, StoredSource};
+use super::content_store::ContentStore;
+use super::format::run::{StoredEnding, StoredHistory, StoredRequest};
+use super::format::source::{Descriptions, StoredSource};
 use super::{CallRow, Record, Row, add_by_model, code};
 use super::{RunStatus, RunSummary};
 use crate::base::approval::{Decision, Pending, PendingKind};
 use crate::base::json::{MAX_LEVELS, is_within};
-use crate::base::key::{branch_of, in_order};
+use crate::base::key::{branch_of, in_order, is_in_guardrail};
 use crate::base::schema::Schema;
 use crate::base::stop::StopKind;
 use crate::base::usage::Usage;
 use crate::conversation::state::Changes;
 use crate::conversation::transcript::Entry;
-use crate::report::{Handoff, Path, Report, ReportFields};
+use crate::report::{ChosenBy, Handoff, Path, Report, ReportFields};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Timeline {
@@ -34,7 +36,18 @@ pub struct Timeline {
     pub origin: Option<Value>,
     pub input: String,
     pub report: Option<Report>,
+    /// It is no first turn of a conversation, or it was told where to start.
+    #[serde(skip)]
+    pub has_context: bool,
+    /// What was done outside any visit: the summary of earlier turns.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prelude: Vec<Act>,
     pub visits: Vec<TimelineVisit>,
+    /// The versions of the topologies that it had before, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_versions: Vec<Option<String>>,
+    /// The ids of the runs that were forked from it.
+    pub forks: Vec<String>,
     /// Each item that has awaited a decision, with that decision.
     pub approvals: Vec<ApprovalItem>,
 }
@@ -79,6 +92,10 @@ pub struct TimelineVisit {
     pub level: usize,
     pub iteration: u32,
     pub handoff: Option<Handoff>,
+    /// The description of each target that was on offer for that handoff.
+    pub offered: IndexMap<Arc<str>, Arc<str>>,
+    #[serde(skip)]
+    pub is_in_guardrail: bool,
     pub at_ms: u64,
     /// With the visits inside it.
     pub time_ms: u64,
@@ -131,35 +148,40 @@ pub struct Act {
 
 impl Timeline {
     pub fn of(data: RunData) -> Result<Self, StoreError> {
-        let StoredSource { outline, origin } =
-            serde_json::from_str(&data.source).map_err(damaged)?;
+        let source = StoredSource::parse(&data.source)?;
+        let descriptions = source.descriptions();
         let contents = ContentStore::new(None, data.content);
         let report = data
             .ending
             .map(|ending| StoredEnding::unpack(&ending, &contents))
             .transpose()?;
-        let input = match data.summary.is_erased() {
-            true => String::new(),
-            false => contents
-                .list(&contents.unpack::<StoredRequest>(&data.request)?.input)?
-                .iter()
-                .map(Entry::in_words)
-                .collect(),
-        };
+        let mut input = String::new();
+        let mut has_context = false;
+        if !data.summary.is_erased() {
+            let request: StoredRequest = contents.unpack(&data.request)?;
+            input.extend(contents.list(&request.input)?.iter().map(Entry::in_words));
+            has_context = request.start_at.is_some() || StoredHistory::has_turns(&data.history)?;
+        }
         let mut reader = Reader {
             timeline: Self {
                 summary: data.summary,
-                outline,
-                origin,
+                outline: source.outline,
+                origin: source.origin,
                 input,
                 report,
+                has_context,
+                prelude: Vec::new(),
                 visits: Vec::new(),
+                earlier_versions: Vec::new(),
+                forks: Vec::new(),
                 approvals: Vec::new(),
             },
             decisions: contents.unpack_each(data.decisions)?,
             open: Vec::new(),
             lists: HashMap::new(),
             in_flight: HashSet::new(),
+            descriptions: BTreeMap::from([(u32::MAX, descriptions)]),
+            generation_of_choice: HashMap::new(),
         };
         let mut rows: Vec<(String, Row)> = contents.unpack_each(data.rows)?;
         rows.sort_by_cached_key(|(key, _)| (in_order(key), key.clone()));
@@ -245,6 +267,9 @@ impl Timeline {
                 .entry(visit.agent.to_string())
                 .or_default() += visit.usage;
         }
+        for usage in self.prelude.iter().filter_map(|act| act.usage) {
+            fields.usage += usage;
+        }
         fields.count_edges(
             self.visits
                 .iter()
@@ -262,6 +287,10 @@ struct Reader {
     lists: HashMap<String, usize>,
     /// The rows that are under way if they have no outcome. Any other such row was cut off in an earlier drive.
     in_flight: HashSet<String>,
+    /// By the last generation that had them.
+    descriptions: BTreeMap<u32, Descriptions>,
+    /// That in which each agent's latest reply was given.
+    generation_of_choice: HashMap<Arc<str>, u32>,
 }
 
 /// Of keys in order, those of attempts that no other attempt and no question has followed.
@@ -292,6 +321,17 @@ fn deed_of_hooks(setting: &str, outcome: &Value) -> String {
 
 impl Reader {
     fn read(&mut self, key: &str, row: Row, contents: &ContentStore) -> Result<(), StoreError> {
+        if let Record::Changed {
+            version,
+            descriptions,
+        } = row.event
+        {
+            self.timeline.earlier_versions.push(version);
+            let before = row.generation.saturating_sub(1);
+            self.descriptions
+                .insert(before, contents.get(&descriptions)?);
+            return Ok(());
+        }
         let branch = branch_of(key);
         self.open
             .retain(|(outer, _)| branch.starts_with(outer.as_str()));
@@ -300,7 +340,12 @@ impl Reader {
         } = &row.event
         {
             self.open.pop_if(|(outer, _)| outer == branch);
+            let offered = handoff
+                .as_deref()
+                .map(|handoff| self.offered(handoff, row.generation));
             self.timeline.visits.push(TimelineVisit {
+                offered: offered.unwrap_or_default(),
+                is_in_guardrail: is_in_guardrail(key),
                 agent: row.agent.clone(),
                 level: self.open.len(),
                 iteration: *iteration,
@@ -325,9 +370,7 @@ impl Reader {
                 .time_ms
                 .max(row.at.saturating_add(row.took).saturating_sub(visit.at_ms));
         }
-        let Some(&(_, at)) = self.open.last() else {
-            return Ok(());
-        };
+        let at = self.open.last().map(|&(_, at)| at);
         let act = |kind, name: &str, detail: String, outcome: Result<String, String>| Act {
             kind,
             name: name.into(),
@@ -346,7 +389,10 @@ impl Reader {
         };
         let mut act = match row.event {
             Record::Call(call) => {
-                self.called(at, &call, contents)?;
+                self.generation_of_choice.insert(row.agent, row.generation);
+                if let Some(at) = at {
+                    self.called(at, key, &call, contents)?;
+                }
                 let calls = call.reply.iter().flat_map(|reply| reply.calls());
                 let calls: Vec<String> = calls
                     .map(|call| format!("{} {}", call.name(), call.arguments()))
@@ -369,7 +415,9 @@ impl Reader {
                 }
             }
             Record::Tool(tool) => {
-                self.charge(at, tool.usage.unwrap_or_default());
+                if let Some(at) = at {
+                    self.charge(at, tool.usage.unwrap_or_default());
+                }
                 let outcome = match tool.output {
                     Some(output) if output.is_error => Err(output.text.to_string()),
                     Some(output) => Ok(output.text.to_string()),
@@ -395,6 +443,7 @@ impl Reader {
                     None if self.timeline.summary.stop_kind() == Some(StopKind::Cancelled) => {
                         Ok("was not decided before the run was cancelled".into())
                     }
+                    None if self.has_ended_without(&pending) => Ok("is void".into()),
                     None => Ok(format!("awaits {awaited}, as item {}", pending.id())),
                 };
                 let act = act(
@@ -424,15 +473,48 @@ impl Reader {
                     ..act(ActKind::Change, &setting, String::new(), Ok(deed))
                 }
             }
-            Record::Visit { .. } | Record::Abandoned(_) => return Ok(()),
+            Record::Visit { .. }
+            | Record::Abandoned(_)
+            | Record::RoundOver(_)
+            | Record::BranchOver(_)
+            | Record::Changed { .. } => return Ok(()),
         };
         if has_no_outcome && self.in_flight.contains(key) {
             act.is_running = true;
             act.is_error = false;
             act.text.clear();
         }
-        self.timeline.visits[at].acts.push(act);
+        match at {
+            Some(at) => self.timeline.visits[at].acts.push(act),
+            None => self.timeline.prelude.push(act),
+        }
         Ok(())
+    }
+
+    /// Whether the run has changed its topology, and no longer awaits this.
+    fn has_ended_without(&self, item: &Pending) -> bool {
+        let awaits_others =
+            |report: &Report| report.pending().iter().all(|open| open.id() != item.id());
+        !self.timeline.earlier_versions.is_empty()
+            && self.timeline.report.as_ref().is_some_and(awaits_others)
+    }
+
+    /// The descriptions as they were when the handoff was chosen, which may be before the generation that took it.
+    fn offered(&self, handoff: &Handoff, taken_in: u32) -> IndexMap<Arc<str>, Arc<str>> {
+        let generation = match handoff.chosen_by {
+            ChosenBy::Fixed | ChosenBy::Code => return IndexMap::new(),
+            ChosenBy::Model | ChosenBy::Shortlist => {
+                self.generation_of_choice.get(&handoff.from).copied()
+            }
+            ChosenBy::Embedding | ChosenBy::Unsure => None,
+        };
+        let then = self
+            .descriptions
+            .range(generation.unwrap_or(taken_in)..)
+            .next();
+        let described =
+            |to: &Arc<str>| Some((to.clone(), then?.1.of_edge(&handoff.from, to)?.clone()));
+        handoff.candidates.iter().filter_map(described).collect()
     }
 
     /// Puts usage down to the visit at this position, and to the handoff that led there.
@@ -451,12 +533,13 @@ impl Reader {
     fn called(
         &mut self,
         at: usize,
+        key: &str,
         call: &CallRow,
         contents: &ContentStore,
     ) -> Result<(), StoreError> {
         self.charge(at, call.usage);
         let visit = &mut self.timeline.visits[at];
-        if visit.instructions.is_none() {
+        if visit.instructions.is_none() && !key.contains(code::HISTORY) {
             visit.instructions = Some(contents.get(&call.digest.instructions)?);
             let (link, entries) =
                 contents.tail(&call.digest.shown, |link| self.lists.contains_key(link))?;

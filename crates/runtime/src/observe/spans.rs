@@ -218,6 +218,15 @@ pub(crate) fn end_guardrail(span: &Span, has_blocked: bool) {
     span.record("handoff.guardrail.blocked", has_blocked);
 }
 
+/// Earlier turns are let go: so many entries of them.
+pub(crate) fn history_span(parent: &Span, agent: &str, dropped: usize) -> Span {
+    info_span!(
+        target: TARGET, parent: parent, "shorten history",
+        gen_ai.agent.name = agent,
+        handoff.history.dropped = dropped as i64,
+    )
+}
+
 /// The hooks at one point run. `point` is the name of their method.
 pub(crate) fn hooks_span(parent: &Span, point: &str) -> Span {
     info_span!(

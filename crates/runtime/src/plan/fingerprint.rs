@@ -1,10 +1,11 @@
-//! What makes two runtimes the same team, so that a worker takes only runs that were meant for it.
+//! What makes two runtimes the same version of a team, so that a worker takes only runs that were meant for it.
 
 use serde_json::{Value, json};
 
 use crate::base::digest::digest;
 use crate::budget::limits::Limits;
-use crate::journal::StoredLimits;
+use crate::conversation::window::HistoryLimit;
+use crate::journal::{OnChange, StoredLimits};
 use crate::plan::Plan;
 use crate::team::guardrail::{Check, Side};
 use crate::team::state::Assignments;
@@ -133,7 +134,14 @@ fn later_settings(topology: &Topology) -> Vec<Value> {
             .into_iter()
             .map(|pair| json!(pair)),
     );
+    let history = |limit: HistoryLimit| json!([limit.max_tokens, limit.older as u8]);
+    seen.extend(topology.history().map(history));
     for (_, node) in topology.graph().nodes() {
+        seen.extend(
+            node.data
+                .history
+                .map(|limit| json!([node.name, history(limit)])),
+        );
         if !node.data.sets.is_empty() {
             seen.push(json!([node.name, sets(&node.data.sets)]));
         }
@@ -163,42 +171,56 @@ fn later_settings(topology: &Topology) -> Vec<Value> {
     seen
 }
 
+/// Of a file, all but its models. Nothing unless `origin` has a copy of one.
+pub(crate) fn of_origin(origin: &Value) -> Option<String> {
+    let sections = origin["copy"].as_object()?.iter();
+    let sections = sections.filter(|(key, _)| *key != "models");
+    Some(short_digest(
+        &sections.map(|section| json!(section)).collect(),
+    ))
+}
+
+/// Of a topology built in Rust, all that can be seen of it, and its limits.
+fn of_built(plan: &Plan) -> String {
+    let graph = plan.graph();
+    let nodes = graph.nodes().map(|(id, own)| {
+        json!([
+            node(own),
+            Vec::from_iter(graph.edges_from(id).map(|(_, own)| edge(own)))
+        ])
+    });
+    let team = [
+        json!(plan.topology.name()),
+        json!(plan.topology.outline()),
+        limits(&plan.limits),
+        nodes.collect(),
+    ];
+    short_digest(
+        &team
+            .into_iter()
+            .chain(later_settings(&plan.topology))
+            .collect(),
+    )
+}
+
+fn short_digest(described: &Value) -> String {
+    digest(&[&described.to_string()])[..12].into()
+}
+
 impl Plan {
-    /// Of a file, all but its models. Of a topology built in Rust, all that can be seen of it, and its limits.
-    pub(crate) fn fingerprint(&self) -> String {
-        let described = || -> Value {
-            match self
-                .origin
-                .as_ref()
-                .and_then(|origin| origin["copy"].as_object())
-            {
-                Some(file) => file
-                    .iter()
-                    .filter(|(key, _)| *key != "models")
-                    .map(|section| json!(section))
-                    .collect(),
-                None => {
-                    let graph = self.graph();
-                    let nodes = graph.nodes().map(|(id, own)| {
-                        json!([
-                            node(own),
-                            Vec::from_iter(graph.edges_from(id).map(|(_, own)| edge(own)))
-                        ])
-                    });
-                    let team = [
-                        json!(self.topology.name()),
-                        json!(self.topology.outline()),
-                        limits(&self.limits),
-                        nodes.collect(),
-                    ];
-                    team.into_iter()
-                        .chain(later_settings(&self.topology))
-                        .collect()
-                }
-            }
-        };
-        self.fingerprint
-            .get_or_init(|| digest(&[&described().to_string()])[..12].into())
-            .clone()
+    /// The version of its topology.
+    pub(crate) fn fingerprint(&self) -> &str {
+        self.fingerprint.get_or_init(|| {
+            let of_file = self.origin.as_deref().and_then(of_origin);
+            of_file.unwrap_or_else(|| of_built(self))
+        })
+    }
+
+    /// What a worker must share with a run's submitter. If runs outlive changes, any version of the team will do.
+    pub(crate) fn queue_name(&self) -> String {
+        match self.on_change {
+            OnChange::Refuse => self.fingerprint().into(),
+            OnChange::Continue | OnChange::Pinned => short_digest(&json!(self.topology.name())),
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! A topology bound to models and limits: everything that runs share, worked out and checked once.
 
 mod check;
-mod fingerprint;
+pub(crate) mod fingerprint;
 pub(crate) mod forecast;
+pub(crate) mod history;
 mod own_models;
 
 use std::collections::HashSet;
@@ -17,8 +18,9 @@ use serde_json::Value;
 use self::own_models::Visitors;
 use crate::budget::limits::Limits;
 use crate::conversation::policy::ContextPolicy;
-use crate::journal::Storage;
+use crate::conversation::window::HistoryLimit;
 use crate::journal::backend::Backend;
+use crate::journal::{OnChange, Storage};
 use crate::model::ModelConfig;
 use crate::model::breaker::Breaker;
 use crate::model::embedder::DynEmbedder;
@@ -28,7 +30,9 @@ use crate::team::context::Deps;
 use crate::team::guardrail::Side;
 use crate::team::hook::{DynHook, Hooks};
 use crate::team::structure::{Counting, calls_from};
-use crate::team::topology::{Graph, Instructions, Node, OnOverflow, Topology, fixed, offered};
+use crate::team::topology::{
+    Graph, GraphEdge, Instructions, Kind, Node, OnOverflow, Topology, fixed, offered,
+};
 
 pub(crate) const DEFAULT_ALIAS: &str = "default";
 /// Stands for an embedder that is a service.
@@ -58,6 +62,7 @@ pub(crate) struct Settings {
     pub store: Option<Arc<dyn Backend>>,
     /// Whatever it takes to build the runtime again, such as a file.
     pub origin: Option<Arc<Value>>,
+    pub on_change: OnChange,
 }
 
 pub(crate) struct Plan {
@@ -76,7 +81,10 @@ pub(crate) struct Plan {
     pub deps: Deps,
     /// Whether any node has one.
     pub has_hooks: bool,
-    pub fingerprint: OnceLock<String>,
+    /// Within which a conversation is kept.
+    pub history: Option<HistoryLimit>,
+    pub on_change: OnChange,
+    pub fingerprint: Arc<OnceLock<String>>,
     /// It has been said that holds keep calls from running together, which is said once.
     pub has_told_of_crowding: Arc<AtomicBool>,
     visitors: Visitors,
@@ -123,6 +131,8 @@ pub(crate) struct PlannedNode {
     pub implied_calls: u64,
     /// Those of them that no agent can avoid.
     pub forced_calls: u64,
+    /// Within which it sees a conversation, if that is less than the team keeps.
+    pub history: Option<HistoryLimit>,
     /// The runtime's, and then its own.
     hooks: Hooks,
     /// What its edges are scored against, once they have been.
@@ -155,6 +165,7 @@ impl Plan {
             hooks,
             store,
             origin,
+            on_change,
         } = settings;
         let graph = topology.graph();
         let embedder = embedder.filter(|_| graph.nodes().any(|(_, node)| node.data.embeds()));
@@ -168,7 +179,9 @@ impl Plan {
 
         let implied = calls_from(graph, Counting::IMPLIED);
         let forced = calls_from(graph, Counting::FORCED);
+        let history = history::of_team(&topology);
         let nodes = graph.nodes().map(|(id, node)| PlannedNode {
+            history: history::of_agent(node, &topology, history),
             model: aliases.get_index_of(node.data.model.as_deref().unwrap_or(DEFAULT_ALIAS)),
             system: match &node.data.instructions {
                 _ if !node.data.is_agent() => CHOOSE_NEXT.into(),
@@ -214,7 +227,9 @@ impl Plan {
             storage: store.map(|store| Storage::new(store, &topology, &limits, origin.as_deref())),
             origin,
             deps,
-            fingerprint: OnceLock::new(),
+            history,
+            on_change,
+            fingerprint: Arc::default(),
             has_told_of_crowding: Arc::default(),
             visitors: Visitors::default(),
             limits,
@@ -222,6 +237,7 @@ impl Plan {
         };
         plan.link_models();
         plan.check(problems);
+        history::check(&plan.topology, problems);
         plan
     }
 
@@ -318,10 +334,31 @@ impl Plan {
                 .any(|(_, edge)| edge.data.rules.context == ContextPolicy::Summary)
     }
 
+    /// Whether anything but a model's or a router's choice decides where a run goes.
+    pub(crate) fn has_conditions(&self) -> bool {
+        let graph = self.graph();
+        let is_conditional = |(_, edge): (_, &GraphEdge)| {
+            let of_step = edge
+                .data
+                .member
+                .as_ref()
+                .and_then(|member| member.when.as_ref());
+            edge.data.rules.when.is_some() || of_step.is_some()
+        };
+        graph.nodes().any(|(id, node)| {
+            matches!(node.data.kind, Kind::Loop(_) | Kind::Map(_))
+                || graph.edges_from(id).any(is_conditional)
+        })
+    }
+
     /// Every model that these nodes can come to call.
     pub(crate) fn models_of(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<usize> {
         let landing = |limits: &Limits| self.alias(limits.soft_landing.as_ref()?.model.as_ref()?);
         let mut first: HashSet<Option<usize>> = HashSet::from([landing(&self.limits)]);
+        first.insert(
+            self.alias(SUMMARY_ALIAS)
+                .filter(|_| history::summarises(self)),
+        );
         for id in nodes {
             let settings = &self.graph().node(id).data;
             let answers = self.speaks(id) || (settings.is_agent() && !settings.must_handoff);

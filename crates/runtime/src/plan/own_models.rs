@@ -1,7 +1,7 @@
 //! The plan of a request that brings models of its own. It shares all else with its runtime's.
 
 use std::any::Any;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -94,7 +94,9 @@ impl Plan {
             origin: self.origin.clone(),
             deps: self.deps.clone(),
             has_hooks: self.has_hooks,
-            fingerprint: OnceLock::new(),
+            history: self.history,
+            on_change: self.on_change,
+            fingerprint: self.fingerprint.clone(),
             has_told_of_crowding: self.has_told_of_crowding.clone(),
             visitors: Visitors::default(),
         };

@@ -23,8 +23,8 @@ use crate::base::content::Media;
 use crate::base::money::Usd;
 use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
+use crate::conversation::history::History;
 use crate::conversation::state::State;
-use crate::conversation::transcript::History;
 use crate::model::Citation;
 
 /// How a run ended.
@@ -288,7 +288,8 @@ impl Report {
         &self.0.degraded
     }
 
-    /// The failures that a parallel, an orchestrator or a map carried on past.
+    /// The failures that a parallel, an orchestrator or a map carried on past, and the approvals that a change of
+    /// topology has made void.
     pub fn errors(&self) -> &[Stop] {
         &self.0.errors
     }

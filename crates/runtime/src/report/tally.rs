@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use crate::base::Name;
 use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
+use crate::conversation::transcript::Entry;
 use crate::model::Citation;
 use crate::report::Handoff;
 
@@ -17,6 +18,8 @@ pub(crate) struct Tally {
     pub degraded: Vec<StopKind>,
     pub errors: Vec<Stop>,
     pub citations: Vec<Citation>,
+    /// The rounds in which tools were called, for a turn that is cut short.
+    pub rounds_with_tools: Vec<Entry>,
     /// The calls of the visit that is under way, without those of branches under it.
     pub visit_usage: Usage,
     /// This branch's latest handoff, which its calls are put down to.
@@ -95,6 +98,7 @@ impl Tally {
         self.path.extend(inner.path);
         self.handoffs.extend(inner.handoffs);
         self.errors.extend(inner.errors);
+        self.rounds_with_tools.extend(inner.rounds_with_tools);
         for citation in &inner.citations {
             self.cite(citation);
         }

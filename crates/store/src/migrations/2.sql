@@ -41,3 +41,8 @@ CREATE INDEX handoff_totals_by_owner ON handoff_totals (owner);
 -- From this version on, a blob goes with its last use. An earlier one left that to the end of a prune.
 DELETE FROM handoff_blobs
 WHERE NOT EXISTS (SELECT 1 FROM handoff_pieces p WHERE p.id = handoff_blobs.id AND p.body = '');
+
+-- A session begins a new era when a turn shortens its history, and names it after that turn. Pieces are filed under the
+-- scope and the era together, so that a turn reads none from before. A session's is the era of its next turn.
+ALTER TABLE handoff_runs ADD COLUMN era TEXT NOT NULL DEFAULT '';
+ALTER TABLE handoff_sessions ADD COLUMN era TEXT NOT NULL DEFAULT '';

@@ -113,9 +113,8 @@ async fn cancel_running(database: &Database, runs: &Filter) -> Result<(), StoreE
 /// Gives the leases that it has ended.
 async fn blank(sql: &mut Sql, summaries: &[RunSummary]) -> Result<Vec<String>, Fault> {
     let runs: Vec<&str> = summaries.iter().map(RunSummary::run_id).collect();
-    let lock =
-        "SELECT scope, lease FROM handoff_runs WHERE id IN (SELECT run FROM {given}) {for update}";
-    let locked: Vec<(String, String)> = statement(lock)
+    let lock = "SELECT scope, era, lease FROM handoff_runs WHERE id IN (SELECT run FROM {given}) {for update}";
+    let locked: Vec<(String, String, String)> = statement(lock)
         .given(["run"], runs.iter().map(|run| [*run]))
         .all(sql)
         .await?;
@@ -127,7 +126,7 @@ async fn blank(sql: &mut Sql, summaries: &[RunSummary]) -> Result<Vec<String>, F
         .zip(&texts)
         .map(|(blank, text)| [&*blank.run_id, blank.status.as_str(), text]);
     statement(
-        "UPDATE handoff_runs SET status = given.status, summary = given.summary, session = '', scope = '', \
+        "UPDATE handoff_runs SET status = given.status, summary = given.summary, session = '', scope = '', era = '', \
          driver = '', lease = '', request = '', history = '', ending = '', changed = {now} \
          FROM {given} WHERE handoff_runs.id = given.run",
     )
@@ -138,10 +137,13 @@ async fn blank(sql: &mut Sql, summaries: &[RunSummary]) -> Result<Vec<String>, F
     let labels =
         "DELETE FROM handoff_tags WHERE run IN (SELECT name FROM {given}) AND tag LIKE '[%'";
     super::for_each_of(sql, labels, &runs).await?;
-    let scopes: Vec<&str> = locked.iter().map(|(scope, _)| &**scope).collect();
-    delete_content(sql, &runs, &scopes).await?;
+    let eras: Vec<[&str; 2]> = locked
+        .iter()
+        .map(|(scope, era, _)| [&**scope, &**era])
+        .collect();
+    delete_content(sql, &runs, &eras).await?;
     pools::charge_holds(sql, &runs).await?;
-    Ok(locked.into_iter().map(|(_, lease)| lease).collect())
+    Ok(locked.into_iter().map(|(.., lease)| lease).collect())
 }
 
 fn without_content(summary: &RunSummary) -> SummaryFields {

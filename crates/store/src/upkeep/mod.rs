@@ -55,7 +55,10 @@ async fn for_each_of(sql: &mut Sql, text: &str, names: &[&str]) -> Result<Vec<St
 }
 
 /// Deletes the records of runs that have just been deleted or blanked, and whatever content only they used.
-async fn delete_content(sql: &mut Sql, runs: &[&str], scopes: &[&str]) -> Result<(), Fault> {
+///
+/// `eras` has the scope and the era of each.
+async fn delete_content(sql: &mut Sql, runs: &[&str], eras: &[[&str; 2]]) -> Result<(), Fault> {
+    let scopes: &[&str] = &Vec::from_iter(eras.iter().map(|[scope, _]| *scope));
     for_each_of(
         sql,
         "DELETE FROM handoff_steps WHERE run IN (SELECT name FROM {given})",
@@ -78,22 +81,22 @@ async fn delete_content(sql: &mut Sql, runs: &[&str], scopes: &[&str]) -> Result
     let unused = for_each_of(sql, unused, scopes).await?;
     let unused: Vec<&str> = unused.iter().map(String::as_str).collect();
 
+    let ended = "DELETE FROM handoff_sessions WHERE scope IN (SELECT name FROM {given}) RETURNING scope || era";
+    let mut filed_under = for_each_of(sql, ended, &unused).await?;
+
+    let unused_eras = "SELECT DISTINCT scope || era FROM {given} WHERE NOT EXISTS \
+        (SELECT 1 FROM handoff_runs r WHERE r.scope = given.scope AND r.era = given.era AND r.request <> '') \
+        AND NOT EXISTS (SELECT 1 FROM handoff_sessions s WHERE s.scope = given.scope AND s.era = given.era)";
+    let unused_eras = statement(unused_eras).given(["scope", "era"], eras.iter().copied());
+    filed_under.extend(unused_eras.texts(sql).await?);
+    let filed_under: Vec<&str> = filed_under.iter().map(String::as_str).collect();
+
     // A test of `body` itself would have this read the index of all blobs, and not that of these scopes.
     let uses = "DELETE FROM handoff_pieces WHERE scope IN (SELECT name FROM {given}) AND length(substr(body, 1, 1)) = 0 \
         RETURNING id";
-    let blobs = for_each_of(sql, uses, &unused).await?;
-    for_each_of(
-        sql,
-        "DELETE FROM handoff_pieces WHERE scope IN (SELECT name FROM {given})",
-        &unused,
-    )
-    .await?;
-    for_each_of(
-        sql,
-        "DELETE FROM handoff_sessions WHERE scope IN (SELECT name FROM {given})",
-        &unused,
-    )
-    .await?;
+    let blobs = for_each_of(sql, uses, &filed_under).await?;
+    let pieces = "DELETE FROM handoff_pieces WHERE scope IN (SELECT name FROM {given})";
+    for_each_of(sql, pieces, &filed_under).await?;
 
     delete_unused_blobs(sql, &Vec::from_iter(blobs.iter().map(String::as_str))).await
 }

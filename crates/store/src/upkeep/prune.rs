@@ -102,14 +102,14 @@ async fn delete(sql: &mut Sql, candidates: &[Candidate]) -> Result<u64, Fault> {
     let rows = candidates
         .iter()
         .map(|run| [run.summary.run_id(), &run.lease]);
-    let deleted: Vec<(String, String)> =
-        statement("DELETE FROM handoff_runs WHERE (id, lease) IN (SELECT run, lease FROM {given}) RETURNING id, scope")
+    let deleted: Vec<(String, String, String)> =
+        statement("DELETE FROM handoff_runs WHERE (id, lease) IN (SELECT run, lease FROM {given}) RETURNING id, scope, era")
             .given(["run", "lease"], rows)
             .all(sql)
             .await?;
-    let (runs, scopes): (Vec<&str>, Vec<&str>) = deleted
+    let (runs, eras): (Vec<&str>, Vec<[&str; 2]>) = deleted
         .iter()
-        .map(|(run, scope)| (&**run, &**scope))
+        .map(|(run, scope, era)| (&**run, [&**scope, &**era]))
         .unzip();
 
     for_each_of(
@@ -118,7 +118,7 @@ async fn delete(sql: &mut Sql, candidates: &[Candidate]) -> Result<u64, Fault> {
         &runs,
     )
     .await?;
-    delete_content(sql, &runs, &scopes).await?;
+    delete_content(sql, &runs, &eras).await?;
 
     let is_deleted: HashSet<&str> = runs.iter().copied().collect();
     let summaries = candidates.iter().map(|run| &run.summary);

@@ -238,7 +238,7 @@ async fn many_runs_of_one_millisecond_are_all_added_up_and_pruned(place: Place) 
         .unwrap();
     let copies = "WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < 4500) \
         INSERT INTO handoff_runs SELECT 'copy' || n, owner, session, 'scope' || n, topology, started, status, driver, \
-        lease, source, replace(summary, 'first', 'copy' || n), request, history, ending, 0, 0 FROM handoff_runs, copies";
+        lease, source, replace(summary, 'first', 'copy' || n), request, history, ending, 0, 0, era FROM handoff_runs, copies";
     place.execute(copies).await;
     runtime.run("go").await.unwrap();
 

@@ -68,16 +68,22 @@ pub(super) fn recall<'j>(
     // The arguments with which an action has failed may be mended before its resume.
     let has_failed = call.tool.called_by == CalledBy::Action
         && row.output.as_ref().is_some_and(ToolOutput::is_error);
-    if row.arguments != arguments && !has_failed {
+    let is_past = journal.is_past(&key);
+    if row.arguments != arguments && effects.is_comparing() {
+        return Err(Stop::unrecorded(&format!(
+            "a call of `{name}` with other arguments"
+        )));
+    }
+    if row.arguments != arguments && !has_failed && !is_past {
         return Err(journal.diverge(
             &key,
             &format!("`{agent}` now calls `{name}` with other arguments"),
         ));
     }
-    if let Some(usage) = row.usage {
+    if let Some(usage) = row.usage.filter(|_| !effects.is_comparing()) {
         call.step.fees += usage;
-        if effects.mode.restores_books() {
-            effects.limits.budgets.recall(&fee::charge_of(usage));
+        if effects.mode.restores_books() && !is_past {
+            effects.limits.budgets.recall(&fee::charge_of_fee(usage));
         }
     }
     Ok(match &row.output {

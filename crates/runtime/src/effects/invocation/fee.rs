@@ -87,7 +87,7 @@ impl Fee {
         effects: &Effects,
         usage: Option<Usage>,
     ) -> Result<(), Stop> {
-        let charge = usage.map(charge_of).unwrap_or_default();
+        let charge = usage.map(charge_of_fee).unwrap_or_default();
         let mut hold = self.hold.take();
 
         if let Some(journal) = effects.journal() {
@@ -175,7 +175,7 @@ impl Fee {
     }
 }
 
-pub(super) fn charge_of(usage: Usage) -> Charge {
+pub(in crate::effects) fn charge_of_fee(usage: Usage) -> Charge {
     let used = usage.amount(Duration::ZERO);
     if usage.estimated() {
         Charge::cut_off(used)

@@ -15,21 +15,22 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use self::attempt::{RecordedAttempt, ToolResult};
+pub(super) use self::fee::charge_of_fee;
 use super::question::{Consent, Question};
 use super::{BranchKey, CodeStep, Effects};
 use crate::base::TARGET;
 use crate::base::approval::{Decision, PendingKind};
 use crate::base::stop::Stop;
+use crate::conversation::cut_short::INTERRUPTED;
 use crate::conversation::state::Changes;
+use crate::conversation::transcript::{Body, Entry};
 use crate::journal::{RecordKind, code};
-use crate::model::ToolCall;
+use crate::model::{Round, ToolCall, ToolUse};
 use crate::observe::{self, Measurement};
 use crate::team::context::Context;
 use crate::team::template::Locals;
 use crate::team::tool::{CalledBy, ToolConfig, ToolOutput, Unbound};
 
-pub(crate) const INTERRUPTED: &str =
-    "The run ended before this finished. It may or may not have taken effect.";
 const NOT_BEGUN: &str = "The run ended before this could begin.";
 const TOO_EARLY: &str =
     "Not run: this tool needs something that an earlier step has yet to establish. Do that first.";
@@ -236,6 +237,23 @@ impl<'a> Invocation<'a> {
         result.map(|result| result.output)
     }
 
+    /// The call as a round of its own, for a tool that no model has called. None is to see its arguments or its result.
+    pub(crate) fn as_round(&self, result: &Result<ToolOutput, Stop>) -> Option<Entry> {
+        let tool = ToolUse {
+            call: ToolCall::new("", self.tool.spec.name(), ""),
+            result: result.as_ref().map_or(INTERRUPTED, |_| "").into(),
+            is_error: result.as_ref().map_or(true, ToolOutput::is_error),
+            control: false,
+            parts: Box::default(),
+        };
+        self.may_have_effect.then(|| {
+            Entry::new(Body::Round {
+                agent: self.step.context.agent.clone(),
+                round: Arc::new(Round::new(Arc::default(), vec![tool])),
+            })
+        })
+    }
+
     /// What a model is told beside the result, if a person has approved the call with more than a yes.
     pub(crate) fn remark(&self) -> Option<String> {
         self.approval.as_ref()?.remark()
@@ -287,16 +305,22 @@ impl<'a> Invocation<'a> {
 
     /// Gives the call's standing if it may not go on, and takes any arguments that an approval gives.
     fn ask_approval(&mut self, effects: &Effects) -> Result<Option<Standing>, Stop> {
-        let is_needed = || match &self.tool.approval {
-            Some(rule) => {
-                !self.has_begun(effects, 1) && rule.is_needed(&self.step.context, &self.arguments)
-            }
-            None => false,
-        };
-        let decision = match self
-            .question(PendingKind::Tool, None)
-            .ask(effects, is_needed)?
+        let mut question = self.question(PendingKind::Tool, None);
+        if !self.tool.is_repeatable
+            && let Some(run) = effects.run.called_before.get(self.tool.spec.name())
         {
+            question.kind = PendingKind::Rerun;
+            question.called_in = Some(run);
+        }
+        let is_needed = || match &self.tool.approval {
+            None if question.called_in.is_none() => false,
+            _ if self.has_begun(effects, 1) => false,
+            Some(rule) if question.called_in.is_none() => {
+                rule.is_needed(&self.step.context, &self.arguments)
+            }
+            _ => true,
+        };
+        let decision = match question.ask(effects, is_needed)? {
             Consent::NotNeeded => return Ok(None),
             Consent::Refused(decision) => {
                 return Ok(Some(Standing::Rejected(decision.refusal("Not run"))));
@@ -387,6 +411,7 @@ impl<'a> Invocation<'a> {
             name: self.tool.spec.name(),
             arguments: &self.arguments,
             definition: self.tool.definition.as_deref(),
+            called_in: None,
             schema: (kind == PendingKind::Tool).then(|| self.schema_for_edit()),
         }
     }

@@ -114,12 +114,13 @@ impl<'a> Attempt<'a> {
         number: u32,
         subject: Subject<'_>,
     ) -> Self {
-        let row = effects.journal().map(|journal| AttemptRow {
+        let row = effects.journal_to_write().map(|journal| AttemptRow {
             key: key.attempt(number),
             call: Box::new(CallRow {
                 model: model.config.info.label(),
                 digest: journal.digest(subject.asked),
                 layout: subject.layout,
+                bytes: subject.asked.bytes,
                 usage: Usage::default(),
                 reply: None,
                 error: None,

@@ -41,6 +41,7 @@ impl ModelCall<'_> {
             instructions: "",
             tools: &[],
             shown: &on_record,
+            bytes: 0,
         };
 
         let subject = Subject {

@@ -9,7 +9,7 @@ use super::{ModelCall, Prompt};
 use crate::base::key::Key;
 use crate::base::stop::Stop;
 use crate::conversation::view::View;
-use crate::effects::{CodeStep, Effects, Evaluator};
+use crate::effects::{CodeStep, Effects, Evaluator, Mode};
 use crate::journal::code::{AFTER_MODEL, BEFORE_MODEL, BeforeModel, HOOKS, HookAnswer};
 use crate::model::{Finish, ModelRequest, Reply};
 use crate::report::event::DraftOutcome;
@@ -28,7 +28,7 @@ pub(in crate::effects) async fn ask_with_hooks(
 ) -> Result<Box<Reply>, Stop> {
     let plan = at.effects.plan().clone();
     let hooks = plan.hooks_of(&at.effects.agent);
-    let key = at.effects.take_key();
+    let key = at.effects.take_key_for(|| prompt.step_kind());
     prompt.streams &= hooks.iter().all(|hook| hook.lets_text_stream());
     prompt.hidden_tools.clear();
 
@@ -78,11 +78,11 @@ pub(in crate::effects) async fn ask_with_hooks(
 
 /// Whether an earlier drive, which had no hooks, got a reply to this call. It then goes on as it went.
 fn went_without_hooks(effects: &Effects, key: &Key) -> bool {
-    let Some(journal) = effects.record() else {
+    let Some(journal) = effects.record().filter(|_| effects.mode != Mode::Comparing) else {
         return false;
     };
     !effects.is_recorded(|| key.before(HOOKS).to_string())
-        && (journal.answered(key).is_some() || journal.has_gone_past(key))
+        && (journal.rows().answered(key).is_some() || journal.rows().has_gone_past(key))
 }
 
 async fn before(
@@ -123,7 +123,8 @@ async fn before(
         .ask_hooks(effects, key.clone(), BEFORE_MODEL, ask)
         .await?;
 
-    if let Some(journal) = journal.filter(|_| effects.is_recorded(|| key.to_string())) {
+    let was_recalled = effects.mode != Mode::Comparing && effects.is_recorded(|| key.to_string());
+    if let Some(journal) = journal.filter(|_| was_recalled) {
         journal.compare(&key.to_string(), agent, &record.asked, prompt.asked())?;
         if let Some(digest) = &record.changed {
             let (system, tools, shown) = journal.asked_in(digest)?;

@@ -7,6 +7,7 @@
 mod attempt;
 mod chat;
 mod clearance;
+mod compared;
 mod count;
 mod embedding;
 mod finding;
@@ -27,9 +28,9 @@ use tokio::time::{Instant, sleep};
 pub(super) use self::hooks::ask_with_hooks;
 pub(crate) use self::prompt::Prompt;
 use self::prompt::usage_of_one_pass;
-pub(super) use self::recall::skip_recorded_calls;
+pub(super) use self::recall::{charge_of_call, skip_recorded_calls};
 use self::retry::{Circumstances, Failure, Remedy, RetryPolicy};
-use super::Effects;
+use super::{Effects, Mode};
 use crate::base::amount::{Amount, Resource};
 use crate::base::content::cut;
 use crate::base::key::Key;
@@ -64,7 +65,12 @@ impl<'a> ModelCall<'a> {
     }
 
     /// The call of a step that has been taken.
-    fn at(plan: &'a Plan, effects: &'a mut Effects, tally: &'a mut Tally, key: Key) -> Self {
+    pub(super) fn at(
+        plan: &'a Plan,
+        effects: &'a mut Effects,
+        tally: &'a mut Tally,
+        key: Key,
+    ) -> Self {
         Self {
             plan,
             key,
@@ -77,7 +83,14 @@ impl<'a> ModelCall<'a> {
     }
 
     /// A complete reply. A failed or refused one is tried again, sent to a fallback, or ends in a stop.
-    pub(super) async fn ask(mut self, prompt: &mut Prompt) -> Result<Box<Reply>, Stop> {
+    pub(super) async fn ask(self, prompt: &mut Prompt) -> Result<Box<Reply>, Stop> {
+        if self.effects.mode == Mode::Comparing {
+            return Box::pin(compared::ask(self, prompt)).await;
+        }
+        self.ask_or_recall(prompt).await
+    }
+
+    async fn ask_or_recall(mut self, prompt: &mut Prompt) -> Result<Box<Reply>, Stop> {
         let mut policy = self.policy_for(prompt);
         loop {
             let model = &self.plan.models[prompt.model];

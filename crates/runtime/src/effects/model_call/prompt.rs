@@ -10,6 +10,7 @@ use crate::base::schema::Schema;
 use crate::base::tokens::Tokens;
 use crate::budget::HOSTED_TOKENS;
 use crate::conversation::view::View;
+use crate::effects::StepKind;
 use crate::journal::{Asked, Layout};
 use crate::model::{Finish, ModelConfig, ModelInfo, ModelRequest, Reply, Reuse, ToolSpec};
 use crate::plan::Plan;
@@ -116,6 +117,19 @@ impl Prompt {
         }
     }
 
+    /// A prompt like it, with another view.
+    pub(crate) fn with_view(&self, view: View) -> Box<Self> {
+        self.with(self.system.clone(), view, |_| true)
+    }
+
+    pub(in crate::effects) fn step_kind(&self) -> StepKind {
+        if self.is_aside {
+            StepKind::Summary
+        } else {
+            StepKind::Reply
+        }
+    }
+
     pub(crate) fn replace_view(&mut self, view: View) {
         self.view = view;
         self.forget_size();
@@ -150,6 +164,7 @@ impl Prompt {
             instructions: &self.system,
             tools: &self.tools,
             shown: self.view.shown(),
+            bytes: self.bytes(),
         }
     }
 

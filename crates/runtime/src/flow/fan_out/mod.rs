@@ -19,6 +19,7 @@ pub(super) use self::map::run_map;
 use self::schedule::{Schedule, after_their_needs};
 use super::Branch;
 use super::branch::{Finished, Start};
+use crate::base::digest::digest;
 use crate::base::stop::Stop;
 use crate::conversation::Item;
 use crate::conversation::outputs::Output;
@@ -225,6 +226,11 @@ impl<'a, 'p> FanOut<'a, 'p> {
         let key = self.siblings.key_of(position);
         let mut child = self.branch.fork(key, self.given.to_vec());
         child.position.calls_owed = self.branch.calls_owed_after(self.id);
+
+        child.effects.set_task(|| match self.items.get(position) {
+            Some(item) => Some(digest(&[&item.value.to_string()])),
+            None => self.children[position].1.label.as_deref().map(Into::into),
+        });
 
         let needs = &self.children[position].1.needs;
         if !needs.is_empty() {

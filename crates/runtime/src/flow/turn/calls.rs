@@ -110,7 +110,7 @@ impl<'p> Turn<'_, 'p> {
         judgement: &mut Judgement<'p>,
     ) -> Result<Verdict<'p>, Stop> {
         // Each call takes a step, whatever is decided about it and about those before it.
-        let context = self.branch.evaluator().step_for_call();
+        let context = self.branch.evaluator().step_in_reply();
         make_name_legal(call);
         let arguments = parse_arguments(call);
 
@@ -119,7 +119,14 @@ impl<'p> Turn<'_, 'p> {
             return Ok(Verdict::Refused(Fault::BadArguments, words));
         }
         let Some((spec, callee)) = known.filter(|(spec, _)| self.prompt.offers(spec)) else {
-            let words = format!("That is not available. {}", self.what_is_offered());
+            let offered = self.what_is_offered();
+            let words = match self.branch.effects.was_asked_in_past(&context) {
+                true => format!(
+                    "Not run: `{}` has been withdrawn since you called it. {offered}",
+                    call.name
+                ),
+                false => format!("That is not available. {offered}"),
+            };
             return Ok(Verdict::Refused(Fault::NotOffered, words));
         };
         let arguments = match arguments {

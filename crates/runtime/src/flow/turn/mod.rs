@@ -19,15 +19,15 @@ use self::fault::Fault;
 use super::Branch;
 use super::edges::Offer;
 use super::hosted::{keep_findings, show_artefacts};
+use super::room::{is_for_want_of_room, make_room};
 use super::router::{Ranking, Routed, route};
-use super::summary::make_room;
 use super::walk::Next;
 use crate::base::schema::Schema;
 use crate::base::stop::{Stop, StopKind};
 use crate::conversation::outputs::Output;
 use crate::conversation::transcript::Entry;
 use crate::conversation::view::View;
-use crate::effects::Prompt;
+use crate::effects::{Prompt, end_round};
 use crate::model::{Reply, Reuse};
 use crate::plan::{CORRECTIONS, system_message};
 use crate::report::Withheld;
@@ -72,7 +72,7 @@ pub(super) async fn take_turn(
     let node = branch.plan.graph().node(id);
 
     let mut ranking = Ranking::default();
-    if node.data.embeds() {
+    if node.data.embeds() && !branch.effects.was_left_to_model() {
         match Box::pin(route(branch, id)).await? {
             Routed::Chosen(choice) => return Ok(Next::Handoff(choice)),
             Routed::ToModel(ranked) => ranking = ranked,
@@ -86,13 +86,13 @@ pub(super) async fn take_turn(
     }
 
     let mut turn = Turn {
+        owes_tool_call: node.data.require_tool_call && !branch.effects.is_mid_turn(),
         prompt: first_prompt(branch, id, shown, &offer).await?,
         branch,
         id,
         node,
         offer,
         ranking,
-        owes_tool_call: node.data.require_tool_call,
         handed_back,
         to_pass_on: None,
         corrections: 0,
@@ -106,22 +106,28 @@ impl Turn<'_, '_> {
             self.lay_out_tools();
 
             let reply = match self.ask().await {
-                Err(overflow) if overflow.kind() == StopKind::ContextOverflow => {
-                    Box::pin(make_room(self.branch, self.id, &mut self.prompt, overflow)).await?;
+                Err(stop) if is_for_want_of_room(&stop) => {
+                    Box::pin(make_room(self.branch, self.id, &mut self.prompt, stop)).await?;
                     continue;
                 }
                 reply => reply?,
             };
 
-            let end = if reply.calls.is_empty() {
-                self.read_answer(&reply.text)
-            } else {
+            let has_calls = !reply.calls.is_empty();
+            let end = if has_calls {
                 self.run_calls(reply).await?
+            } else {
+                self.read_answer(&reply.text)
             };
             match end {
                 RoundEnd::TurnOver(next) => return Ok(next),
                 RoundEnd::GoesOn => self.corrections = 0,
                 RoundEnd::Faulty(fault) => self.count_correction(&fault)?,
+            }
+
+            if has_calls && self.node.data.is_agent() {
+                let exits_loop = self.branch.position.exits_loop;
+                end_round(self.branch.evaluator(), exits_loop);
             }
 
             // What the round did may have opened or closed edges.
@@ -286,7 +292,8 @@ async fn first_prompt(
     }
 
     let entries = shown.as_ref().unwrap_or(&branch.conversation.entries);
-    let mut prompt = Prompt::new(model, system, View::of(&node.name, entries));
+    let entries = branch.conversation.within_window(&node.name, entries);
+    let mut prompt = Prompt::new(model, system, View::of(&node.name, &entries));
     prompt.streams = node.data.is_agent() && node.data.output_guards.is_empty();
     prompt.reuse = likely_reuse(branch, node, offer);
     prompt.output_schema.clone_from(&node.data.output_schema);

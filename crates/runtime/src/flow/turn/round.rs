@@ -7,9 +7,10 @@ use super::calls::{Exit, Judgement, Verdict};
 use super::fault::Fault;
 use super::{RoundEnd, Turn};
 use crate::base::stop::Stop;
+use crate::conversation::cut_short::INTERRUPTED;
 use crate::conversation::outputs::Output;
 use crate::conversation::transcript::{Body, Entry};
-use crate::effects::{INTERRUPTED, Invocation};
+use crate::effects::Invocation;
 use crate::flow::walk::Next;
 use crate::model::{Reply, Round, ToolCall, ToolUse};
 use crate::report::event::DraftOutcome;
@@ -67,11 +68,15 @@ impl Turn<'_, '_> {
             1 => results.delegate_answer,
             _ => None,
         };
+        let has_tools = results.uses.iter().any(|tool| !tool.control);
         let entry = Entry::new(Body::Round {
             agent: agent.clone(),
             round: Arc::new(Round::new(reply.text.clone(), results.uses)),
         });
         self.branch.conversation.entries.push(entry.clone());
+        if has_tools {
+            self.branch.tally.rounds_with_tools.push(entry.clone());
+        }
 
         if let Some(stop) = results.stop {
             return Err(stop);

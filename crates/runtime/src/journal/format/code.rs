@@ -1,9 +1,10 @@
-//! The stored outcomes of hooks, and the beginnings of sub-calls. Each is that of a `Decided` row.
+//! The stored outcomes of hooks, the beginnings of sub-calls, and how a conversation was shortened. Each is that of a `Decided` row.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::row::{Layout, RequestDigest};
+use crate::base::stop::StopKind;
 use crate::conversation::state::Changes;
 use crate::model::Reply;
 use crate::team::tool::ToolOutput;
@@ -17,6 +18,10 @@ pub(crate) const AFTER_TOOL: &str = "after_tool";
 pub(crate) const ON_HANDOFF: &str = "on_handoff";
 pub(crate) const SUB_CALL: &str = "sub-call";
 pub(crate) const SET: &str = "set";
+pub(crate) const ROUTER: &str = "router";
+/// These two also name the keys of their rows.
+pub(crate) const HISTORY: &str = "history";
+pub(crate) const ROOM: &str = "room";
 
 /// What the keys of a step's hooks are named.
 pub(crate) const HOOKS: &str = "hooks";
@@ -53,4 +58,30 @@ pub(crate) struct SubCall {
     /// What that code had changed so far.
     #[serde(default, skip_serializing_if = "Changes::is_empty")]
     pub state: Changes,
+}
+
+/// How older turns were let go, to keep within a `history` limit.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct HistoryCut {
+    /// How many of the first entries went.
+    pub dropped: usize,
+    /// How much of the latest of those a summary was to be made from, if one was.
+    pub summarised_tokens: Option<u64>,
+    pub summary_bytes: usize,
+}
+
+/// How an agent made room for a call that did not fit.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Room {
+    pub cause: StopKind,
+    pub means: Means,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Means {
+    /// Each result was cut to this many bytes.
+    Cut(usize),
+    /// The last `keep` entries stayed, after a summary of the `summarised` before them.
+    Trim { keep: usize, summarised: usize },
 }

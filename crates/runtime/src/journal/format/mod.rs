@@ -6,6 +6,8 @@
 pub(super) mod balance;
 pub(crate) mod code;
 pub(super) mod limits;
+pub(super) mod mark;
 pub(super) mod row;
 pub(super) mod run;
+pub(super) mod source;
 pub(super) mod summary;

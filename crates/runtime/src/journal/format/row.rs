@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::mark::Mark;
 use crate::base::approval::Pending;
 use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
@@ -20,7 +21,14 @@ pub(crate) struct Row {
     /// The milliseconds for which the run had been driven when this began, and those that it took.
     pub at: u64,
     pub took: u64,
+    /// How many changes of topology the run had crossed by then. The rows from before its latest are its past.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generation: u32,
     pub event: Record,
+}
+
+pub(super) fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -34,6 +42,18 @@ pub(crate) enum Record {
         /// In seconds since 1970, if any template reads it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         now: Option<i64>,
+        /// Release 93af803 made none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        mark: Option<Box<Mark>>,
+    },
+    /// A round is over, and its turn goes on.
+    RoundOver(Box<Mark>),
+    BranchOver(Box<Mark>),
+    /// The run goes on under another topology. This is the one that it had.
+    Changed {
+        version: Option<String>,
+        /// The id of its `Descriptions`.
+        descriptions: String,
     },
     /// A closure, a hook, a router or a count gave its outcome for this setting.
     Decided {
@@ -90,6 +110,9 @@ pub(crate) struct CallRow {
     #[serde(rename = "print")]
     pub digest: RequestDigest,
     pub layout: Layout,
+    /// The size of its request, from which that of a changed one is estimated.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub bytes: u64,
     pub usage: Usage,
     pub reply: Option<Reply>,
     pub error: Option<String>,
@@ -139,6 +162,8 @@ pub(crate) enum RecordKind<'a> {
     Tool(&'a str),
     Approval(&'a str),
     Failure,
+    /// No effect: it only says where the run stood.
+    Mark,
 }
 
 impl RecordKind<'_> {
@@ -150,6 +175,7 @@ impl RecordKind<'_> {
             Self::Tool(name) => format!("a call of the tool `{name}` by `{agent}`"),
             Self::Approval(name) => format!("an approval of `{name}` for `{agent}`"),
             Self::Failure => format!("a failure inside `{agent}`"),
+            Self::Mark => format!("a mark of `{agent}`"),
         }
     }
 }
@@ -163,6 +189,9 @@ impl Row {
             Record::Tool(tool) => RecordKind::Tool(&tool.name),
             Record::Asked(asked) => RecordKind::Approval(asked.pending.name()),
             Record::Abandoned(_) => RecordKind::Failure,
+            Record::RoundOver(_) | Record::BranchOver(_) | Record::Changed { .. } => {
+                RecordKind::Mark
+            }
         }
     }
 }

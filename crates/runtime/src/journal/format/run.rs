@@ -1,28 +1,37 @@
-//! The stored form of a run's two ends: what it was asked and of which topology, and how it ended.
+//! The stored form of a run's two ends: what it was asked, and how it ended.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use handoff_graph::Outline;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::limits::StoredLimits;
+use super::row::is_zero;
 use crate::base::Name;
 use crate::base::content::Media;
 use crate::base::money::Usd;
+use crate::conversation::history::History;
 use crate::conversation::meter::{Meter, Meters};
 use crate::conversation::state::State;
-use crate::conversation::transcript::History;
+use crate::conversation::window::{AgentWindow, Shortening};
 use crate::journal::backend::StoreError;
-use crate::journal::content_store::{ContentStore, damaged};
+use crate::journal::content_store::{ContentStore, damaged, parse};
 use crate::report::{Report, ReportFields};
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct StoredSource {
-    pub outline: Outline,
-    /// Whatever it takes to build the runtime again, such as a file.
-    pub origin: Option<Value>,
+/// What a resume does when the topology no longer matches what the run has done so far.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OnChange {
+    /// It ends as [`StopKind::Diverged`](crate::StopKind), and changes nothing.
+    #[default]
+    Refuse,
+    /// What has happened stands, and the run goes on under the new topology. It is refused if it has no place there.
+    Continue,
+    /// The run finishes under the topology that it has had so far: the stored copy of its file, or a runtime from
+    /// [`RuntimeBuilder::earlier_version`](crate::RuntimeBuilder::earlier_version).
+    Pinned,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,6 +52,15 @@ pub(crate) struct StoredRequest {
     /// A run of release 93af803 lacks it, and goes on by the rules of that release.
     #[serde(default)]
     pub is_of_later_release: bool,
+    /// How many changes of topology the run has crossed. A fork counts as one.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generation: u32,
+    /// What a resume has asked for, until a worker has done it. A pin holds for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_change: Option<OnChange>,
+    /// In a fork: each tool that a run which it comes from has called, with that run's id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub called_before: BTreeMap<String, Name>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -54,6 +72,13 @@ pub(crate) struct StoredHistory {
     meters: Vec<StoredMeter>,
     #[serde(default, skip_serializing_if = "State::is_empty")]
     state: State,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    windows: BTreeMap<Name, AgentWindow>,
+    /// The id of the list that leads, and how many entries are kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    shortening: Option<(String, usize)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cut_short: Option<Arc<str>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +105,10 @@ impl StoredHistory {
             active_agent: history.active_agent.clone(),
             meters: history.meters.iter().map(stored).collect(),
             state: history.state.clone(),
+            windows: history.windows.clone(),
+            shortening: (history.shortening.as_ref())
+                .map(|shortening| (contents.keep_list(&shortening.lead), shortening.kept)),
+            cut_short: history.cut_short.clone(),
         }
     }
 
@@ -95,9 +124,34 @@ impl StoredHistory {
                 tokens: meter.tokens,
             });
         }
-        Ok(History::of(entries, self.active_agent)
+        let mut history = History::of(entries, self.active_agent)
             .with_meters(meters)
-            .with_state(self.state))
+            .with_state(self.state);
+        history.windows = self.windows;
+        history.cut_short = self.cut_short;
+        if let Some((lead, kept)) = self.shortening {
+            let lead = contents.list(&lead)?;
+            history.shortening = Some(Shortening { lead, kept });
+        }
+        Ok(history)
+    }
+
+    /// A new session has an empty text.
+    pub(crate) fn unpack(text: &str, contents: &ContentStore) -> Result<History, StoreError> {
+        if text.is_empty() {
+            return Ok(History::new());
+        }
+        contents.unpack::<Self>(text)?.restored(contents)
+    }
+
+    /// Whether the stored history has any entry. It takes none of the run's content.
+    pub(crate) fn has_turns(text: &str) -> Result<bool, StoreError> {
+        Ok(!text.is_empty() && parse(text)?["entries"] != "")
+    }
+
+    pub(crate) fn pack(history: &History, contents: &mut ContentStore) -> String {
+        let stored = Self::of(history, contents);
+        contents.pack(&stored)
     }
 }
 

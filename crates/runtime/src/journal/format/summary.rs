@@ -82,6 +82,11 @@ pub struct SummaryFields {
     pub run_id: String,
     pub status: RunStatus,
     pub topology: String,
+    /// Version 1 of the store left it out.
+    #[serde(default)]
+    pub topology_version: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forked_from: Option<ForkPoint>,
     pub owner: Option<String>,
     pub session: Option<String>,
     pub labels: BTreeMap<String, String>,
@@ -97,6 +102,13 @@ pub struct SummaryFields {
     pub usage_by_model: BTreeMap<String, Usage>,
     pub edges: Vec<EdgeUse>,
     pub erased: bool,
+}
+
+/// A visit of a stored run, from 1.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ForkPoint {
+    pub run_id: String,
+    pub at: usize,
 }
 
 /// How often an edge was taken, and what was used from there up to the next.
@@ -186,6 +198,17 @@ impl RunSummary {
     /// Its topology's name.
     pub fn topology(&self) -> &str {
         &self.0.topology
+    }
+
+    /// A digest of the topology under which it was last driven, its models aside. A run of release 93af803 has none.
+    pub fn topology_version(&self) -> Option<&str> {
+        self.0.topology_version.as_deref()
+    }
+
+    /// The run that it is a fork of, and the visit at which it leaves that, from 1.
+    pub fn forked_from(&self) -> Option<(&str, usize)> {
+        let point = self.0.forked_from.as_ref()?;
+        Some((&point.run_id, point.at))
     }
 
     /// Who it is for.

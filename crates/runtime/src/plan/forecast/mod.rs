@@ -17,8 +17,9 @@ use crate::base::tokens::Tokens;
 use crate::budget::limits::Limits;
 use crate::budget::{FRAMING_TOKENS, OUTPUT_FLOOR, Passes};
 use crate::conversation::policy::ContextPolicy;
+use crate::conversation::window::Older;
 use crate::model::breaker::{PROBE_BYTES, PROBE_OUTPUT_TOKENS};
-use crate::plan::{MAX_CALLS_A_REPLY, Plan};
+use crate::plan::{MAX_CALLS_A_REPLY, Plan, history};
 use crate::team::guardrail::Side;
 use crate::team::structure::{Counting, calls_from};
 use crate::team::topology::{Instructions, Kind, members, offered};
@@ -95,6 +96,7 @@ impl Forecast {
         assumptions.extend(dearest_probe(plan).map(|cost| {
             format!("no endpoint is down; after an outage a call may first send a probe, for at most {cost}")
         }));
+        assumptions.extend(later_turns(plan));
         Self {
             depth_cap: plan.limits.depth.unwrap_or(plan.default_depth),
             call_cap,
@@ -224,6 +226,28 @@ fn dearest_probe(plan: &Plan) -> Option<Usd> {
     let rates = models.filter_map(|model| model.config.info.dearest_rates(input));
     let costs = rates.map(|rates| rates.cost(input, PROBE_OUTPUT_TOKENS));
     costs.max().filter(|&cost| cost > Usd::ZERO)
+}
+
+/// What `history` lets a later turn add to the first.
+fn later_turns(plan: &Plan) -> Option<String> {
+    let limit = plan.history?;
+    let tokens = limit.max_tokens;
+    let carried = format!(
+        "it is a first turn; in a later one each call also reads up to about {tokens} tokens of history"
+    );
+    let summarizer = history::summarizer(plan, plan.graph().entry());
+    let Some(model) = summarizer.filter(|_| limit.older == Older::Summarize) else {
+        return Some(carried);
+    };
+    let written = limit.summary_bytes() as u64 / USUAL_BYTES_A_TOKEN;
+    let cost = plan.models[model]
+        .config
+        .info
+        .cost(&Tokens::new(tokens.into(), written));
+    let cost = cost.map_or(String::new(), |cost| format!(", for about {cost} at most"));
+    Some(format!(
+        "{carried}, and now and then one more call summarises that{cost}"
+    ))
 }
 
 /// The kinds of text in this topology that nothing bounds.

@@ -15,6 +15,7 @@ use crate::base::Name;
 use crate::base::error::BoxError;
 use crate::base::schema::{Schema, schema_of};
 use crate::budget::limits::Limits;
+use crate::conversation::window::HistoryLimit;
 use crate::team::context::Context;
 use crate::team::hook::{Hook, Hooks};
 use crate::team::state::Assignments;
@@ -47,7 +48,9 @@ pub enum WhenUnsure {
 const SHORTLIST: usize = 10;
 const UNSURE_BELOW: f32 = 0.25;
 
-/// What an agent does when the conversation outgrows its model.
+/// What an agent does when the conversation outgrows its model, or its next call does not fit a cap.
+///
+/// Unless it fails, it first cuts any one result that is more than half of what it is shown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnOverflow {
@@ -101,6 +104,7 @@ pub(crate) struct Settings {
     pub must_handoff: bool,
     pub require_tool_call: bool,
     pub on_overflow: OnOverflow,
+    pub history: Option<HistoryLimit>,
     pub output_schema: Option<Schema>,
     pub output: Option<Computed<String>>,
     pub input_guards: Vec<Guard>,
@@ -297,7 +301,13 @@ impl Agent {
         self
     }
 
-    /// What it does when the conversation outgrows its model.
+    /// Keeps what it is shown of a conversation within this size, in place of the team's.
+    pub fn history(mut self, limit: HistoryLimit) -> Self {
+        self.settings.history = Some(limit);
+        self
+    }
+
+    /// What it does when the conversation outgrows its model, or its next call does not fit a cap.
     pub fn on_overflow(mut self, on_overflow: OnOverflow) -> Self {
         self.settings.on_overflow = on_overflow;
         self

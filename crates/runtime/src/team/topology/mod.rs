@@ -38,6 +38,7 @@ use self::check::{Checker, inside_maps};
 use crate::base::Name;
 use crate::base::error::SetupError;
 use crate::conversation::state::Changes;
+use crate::conversation::window::HistoryLimit;
 use crate::model::ToolSpec;
 use crate::team::guardrail::{Guardrail, Guardrails};
 use crate::team::state::StateRules;
@@ -79,6 +80,7 @@ struct Inner {
     name: Name,
     graph: Graph,
     next_turn: NextTurn,
+    history: Option<HistoryLimit>,
     /// The names of steps and artefacts.
     labels: HashSet<Name>,
     skills: Vec<ToolConfig>,
@@ -97,6 +99,7 @@ pub struct TopologyBuilder {
     name: Option<Name>,
     entry: Option<String>,
     next_turn: NextTurn,
+    history: Option<HistoryLimit>,
     agents: Vec<Agent>,
     edges: Vec<(String, Edge)>,
     skills: Vec<ToolConfig>,
@@ -127,6 +130,14 @@ impl TopologyBuilder {
     /// Where the next turn of a conversation starts.
     pub fn next_turn(self, next_turn: NextTurn) -> Self {
         Self { next_turn, ..self }
+    }
+
+    /// Keeps a conversation within this size, for every agent that has no limit of its own.
+    pub fn history(self, limit: HistoryLimit) -> Self {
+        Self {
+            history: Some(limit),
+            ..self
+        }
     }
 
     /// Adds an agent with its edges.
@@ -237,6 +248,7 @@ impl TopologyBuilder {
             name,
             entry,
             next_turn,
+            history,
             mut agents,
             edges,
             skills,
@@ -302,6 +314,7 @@ impl TopologyBuilder {
             name,
             graph,
             next_turn,
+            history,
             labels,
             skills,
             state,
@@ -424,6 +437,10 @@ impl Topology {
 
     pub(crate) fn next_turn(&self) -> NextTurn {
         self.0.next_turn
+    }
+
+    pub(crate) fn history(&self) -> Option<HistoryLimit> {
+        self.0.history
     }
 
     pub(crate) fn state(&self) -> &StateRules {
