@@ -6,6 +6,7 @@ name: support
 models:
   default: local:HuggingFaceTB/SmolLM2-360M-Instruct
 limits: {depth: 3, cost: 0.50, time: 5m}
+on_change: continue # A paused or stopped run goes on after you edit this file.
 agents:
   triage:
     description: Sends each request to the right desk.

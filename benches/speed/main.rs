@@ -3,6 +3,7 @@
 //! Models are stand-ins that answer at once or after a set time, so the figures are Handoff's own cost.
 
 mod budgets;
+mod changes;
 mod executor;
 mod maps;
 mod measure;
@@ -24,7 +25,7 @@ fn main() {
     {
         return telemetry::child(work);
     }
-    let groups: [(&str, fn()); 13] = [
+    let groups: [(&str, fn()); 15] = [
         ("handoffs", executor::handoffs),
         ("calls", executor::tool_calls),
         ("validation", executor::validation),
@@ -38,6 +39,8 @@ fn main() {
         ("store", store::run),
         ("shared", store::shared),
         ("stored", store::many),
+        ("sessions", changes::sessions),
+        ("comparisons", changes::comparisons),
     ];
     for (name, run) in groups
         .into_iter()

@@ -6,8 +6,7 @@ use cpu_time::ProcessTime;
 use handoff::store::Store;
 use handoff::{Agent, Limits, Map, Request, Runtime, Topology, Usd};
 
-use crate::HEAP;
-use crate::measure::{Obliging, report, tokio};
+use crate::measure::{Obliging, report_with_heap, tokio};
 
 pub fn run() {
     let tokio = tokio();
@@ -30,16 +29,13 @@ pub fn run() {
             let cap = Usd::dollars(cap) + Usd::micros(120 * u64::from(items));
             let runtime = builder.limits(Limits::new().cost(cap)).build().unwrap();
 
-            HEAP.reset_peak_usage();
-            let before = HEAP.current_usage();
-            report(&format!("CPU of {items} items, {setup}"), || {
+            report_with_heap(&format!("CPU of {items} items, {setup}"), || {
                 let started = ProcessTime::now();
                 tokio
                     .block_on(runtime.run(Request::new("go").var("rows", rows.clone())))
                     .unwrap();
                 started.elapsed()
             });
-            println!("    peak heap {} KiB", (HEAP.peak_usage() - before) / 1024);
         }
     }
 }

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use handoff::model::{Draft, Model, ModelError, ModelInfo, ModelRequest, Reply, Tokens, ToolCall};
 use handoff::{Agent, Limits, Price, Runtime, RuntimeBuilder, Topology, Usd};
 
+use crate::HEAP;
+
 const SAMPLES: usize = 9;
 
 /// Prints the median and the range of a measurement, after one that warms up.
@@ -17,6 +19,14 @@ pub fn report(label: &str, mut sample: impl FnMut() -> Duration) {
         times[0],
         times[SAMPLES - 1]
     );
+}
+
+/// The same, and the most that the heap grew meanwhile.
+pub fn report_with_heap(label: &str, sample: impl FnMut() -> Duration) {
+    HEAP.reset_peak_usage();
+    let before = HEAP.current_usage();
+    report(label, sample);
+    println!("    peak heap {} KiB", (HEAP.peak_usage() - before) / 1024);
 }
 
 pub fn timed<T>(work: impl FnOnce() -> T) -> Duration {

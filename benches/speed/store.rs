@@ -8,7 +8,7 @@ use handoff::{Limits, Request, Resume, Runtime};
 
 use crate::measure::{chain_of, report, timed};
 
-async fn fill(runtime: &Runtime, runs: u32, request: impl Fn(u32) -> Request) {
+pub async fn fill(runtime: &Runtime, runs: u32, request: impl Fn(u32) -> Request) {
     let runs = futures::stream::iter(0..runs).map(|at| runtime.run(request(at)).detach());
     runs.buffer_unordered(64)
         .for_each(async |ending| drop(ending.unwrap()))

@@ -142,7 +142,7 @@ async fn an_approved_refund_goes_ahead_once_and_under_its_own_key_after_any_ordi
             vec![
                 triage(),
                 desk.billing()
-                    .instructions_template("At depth {{ depth }}."),
+                    .instructions_template("In pass {{ iteration }}."),
             ]
         },
         |desk| {

@@ -121,7 +121,7 @@ async fn a_changed_description_lists_the_runs_that_move_and_asks_only_for_the_de
             "was triage -> tech, now triage -> billing",
             "now: ",
             "invoice login",
-            "+32 tokens, +$0.000096",
+            "+34 tokens, +$0.000102",
         ],
         &[],
     );

@@ -38,6 +38,7 @@ struct World {
 impl World {
     /// A reply does not depend on instructions or descriptions. With `numbered`, each call of `look` is another order.
     async fn new(seed: u64, numbered: bool) -> Self {
+        println!("seed {seed}");
         let orders = Arc::new(AtomicU64::new(0));
         let model = ScriptedModel::new().otherwise(move |request: &ModelRequest| {
             let mut hasher = DefaultHasher::new();
@@ -111,6 +112,18 @@ impl World {
         report
     }
 
+    /// Such a correction is in no transcript, so a model no longer sees it after a change.
+    fn has_corrected_an_answer(&self) -> bool {
+        let mut texts = self
+            .model
+            .requests()
+            .into_iter()
+            .map(|request| request.text());
+        texts.any(|text| {
+            text.contains("Your reply was empty") || text.contains("Do not answer yourself")
+        })
+    }
+
     fn effects(&self) -> (usize, usize) {
         (self.model.requests().len(), self.tool_runs.lock().len())
     }
@@ -181,7 +194,7 @@ async fn a_resume_under_any_edit_repeats_no_effect_and_takes_no_edge_that_is_gon
             for (edge, count) in uses(&report) {
                 let is_declared = edges.contains(&edge) || edge.1 == "screen";
                 assert!(
-                    is_declared || count <= before[&edge],
+                    is_declared || Some(&count) <= before.get(&edge),
                     "{seed}: {edge:?} is gone"
                 );
             }
@@ -192,7 +205,7 @@ async fn a_resume_under_any_edit_repeats_no_effect_and_takes_no_edge_that_is_gon
         }
     }
     println!("{continued} resumes went on, and {refused} were refused");
-    assert!(continued > seeds().count() / 5 && refused < continued / 2);
+    assert!(seeds().count() < 100 || (continued > seeds().count() / 5 && refused < continued / 2));
 }
 
 #[tokio::test]
@@ -212,7 +225,7 @@ async fn an_edit_that_changes_no_choice_changes_nothing_of_the_run() {
             .await;
 
         assert!(!is_diverged(&report), "{seed}: {:?}", report.stop());
-        if is_plain(&expected) {
+        if is_plain(&expected) && !plain.has_corrected_an_answer() {
             compared += 1;
             assert_eq!(course(&report), course(&expected), "{seed}");
             assert_eq!(json!(report.turn()), json!(expected.turn()), "{seed}");

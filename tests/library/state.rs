@@ -365,7 +365,7 @@ fn check_finds_a_name_that_is_not_declared_and_leaves_an_agent_its_own() {
 }
 
 #[tokio::test]
-async fn a_turn_that_is_cut_short_passes_its_state_on_and_not_its_words() {
+async fn a_turn_that_is_cut_short_after_a_tool_passes_on_its_state_and_its_request() {
     let model = naming().on("a", [say("Hello."), call("add", json!({"item": "tea"}))]);
     let (builder, _) = stored(team([agent("a").tool(add())]), model.clone()).await;
     let runtime = builder.build().unwrap();
@@ -381,8 +381,8 @@ async fn a_turn_that_is_cut_short_passes_its_state_on_and_not_its_words() {
     assert_eq!(third.state::<Value>("cart").unwrap(), json!(["tea"]));
     assert_has(
         model.requests().pop().unwrap().text(),
-        &["FIRST", "THIRD"],
-        &["SECOND"],
+        &["FIRST", "SECOND", "THIRD"],
+        &[],
     );
 }
 

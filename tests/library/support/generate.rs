@@ -94,7 +94,7 @@ impl Edits {
 
     fn node(&mut self, mut node: Agent, is_composite: bool) -> Agent {
         if !is_composite && self.one_in(2) {
-            node = node.instructions_template("Work at depth {{ depth }}.");
+            node = node.instructions_template("Work in pass {{ iteration }}.");
         } else if !is_composite && self.one_in(2) {
             node = node.instructions("Work hard.");
         }

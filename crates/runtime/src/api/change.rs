@@ -19,8 +19,7 @@ pub(super) async fn meet_change(launch: &mut Launch, stored: &StoredRun) -> Resu
         OnChange::Refuse => {}
         OnChange::Pinned => pin(launch, stored, &storage).await?,
         OnChange::Continue => {
-            pass_over_record(launch, stored, Mode::Checking).await;
-            if stored.check_matches().is_err() {
+            if has_changed(launch, stored, &storage).await? {
                 stored.change_topology(&stored.source(&storage).await?);
             }
         }
@@ -31,6 +30,16 @@ pub(super) async fn meet_change(launch: &mut Launch, stored: &StoredRun) -> Resu
     }
     stored.rewind();
     Ok(())
+}
+
+/// A version does not cover code, such as a closure's, so a run of the same version is checked against its record.
+async fn has_changed(launch: &Launch, stored: &StoredRun, storage: &Storage) -> Result<bool, Stop> {
+    let version = version_of(stored, storage).await?;
+    if version.is_some_and(|version| version != launch.plan.fingerprint()) {
+        return Ok(true);
+    }
+    pass_over_record(launch, stored, Mode::Checking).await;
+    Ok(stored.check_matches().is_err())
 }
 
 /// A silent pass with books of its own. What it finds is in the journal.

@@ -15,7 +15,7 @@ use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
 use crate::budget::Pool;
 use crate::budget::limits::Limits;
-use crate::effects::{Comparison, InputSize, Mode, StoredRun};
+use crate::effects::{Comparison, InputSize, Mode, Original, StoredRun};
 use crate::journal::Intent;
 use crate::observe::{self, Telemetry};
 use crate::report::Tally;
@@ -81,12 +81,15 @@ pub async fn compare_run(runtime: &Runtime, run_id: &str, pool: &Pool) -> Result
     )
     .await?;
 
-    let is_other_version =
-        version_of(&stored, storage).await?.as_deref() != Some(plan.fingerprint());
-    let comparison = Arc::new(Comparison::new(
-        is_other_version,
-        !submission.own_models.is_empty(),
-    ));
+    let version = version_of(&stored, storage).await?;
+    let has_completed = stored
+        .last_ending()
+        .is_some_and(|report| report.stop().is_none());
+    let comparison = Arc::new(Comparison::new(Original {
+        is_of_other_version: version.as_deref() != Some(plan.fingerprint()),
+        had_own_models: !submission.own_models.is_empty(),
+        has_completed,
+    }));
     let pass = Pass {
         id: run_id.into(),
         limits: Limits {
@@ -112,10 +115,8 @@ pub async fn compare_run(runtime: &Runtime, run_id: &str, pool: &Pool) -> Result
 
     let found = comparison.found();
     let (before, after) = routes(&stored, &branch.tally, stop.as_ref());
-    let has_ended = stored
-        .last_ending()
-        .is_some_and(|report| report.stop().is_none())
-        || before.stop.is_some();
+    let stop_before = stored.last_ending().and_then(|report| report.stop());
+    let has_ended = has_completed || before.stop.is_some();
     let verdict = match stop {
         Some(stop) if !stop.waits() && after.stop.is_none() && !found.has_other_visit => {
             Verdict::Failed(stop)
@@ -134,6 +135,10 @@ pub async fn compare_run(runtime: &Runtime, run_id: &str, pool: &Pool) -> Result
             Verdict::Same
         }
         Some(stop) if stop.waits() => Verdict::Undecided(stop),
+        // How far its siblings got before a stop ended them is a matter of timing.
+        Some(stop) if stop_before.is_some_and(|then| then.message() == stop.message()) => {
+            Verdict::Same
+        }
         _ if before.path == after.path && before.stop == after.stop => Verdict::Same,
         _ => Verdict::Moved,
     };

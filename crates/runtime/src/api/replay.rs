@@ -29,10 +29,13 @@ pub(super) async fn replay(
     };
 
     let difference = match (result, then.stop()) {
-        (Err(now), Some(then)) if now.kind() == then.kind() => return Err(now),
         // What ended the run there, such as a cap or a provider's failure, is not in its rows.
         (Err(now), Some(stop)) if now.waits() => {
             return Err(stop.clone().with_pending(then.pending()));
+        }
+        // What a sub-call awaits is known only to code that runs.
+        (Err(now), Some(stop)) if now.kind() == stop.kind() => {
+            return Err(now.with_pending(then.pending()));
         }
         (Err(now), _) if now.is_unrecorded() => now.to_string(),
         (Err(now), _) => format!("the run now ends as `{}` ({now})", now.kind()),

@@ -106,7 +106,10 @@ impl Siblings {
         position: usize,
         child: &str,
     ) -> Result<(), Stop> {
-        if parent.mode.may_act() || self.was_entered(parent, position) {
+        // Of a run that did not complete, a comparison cannot tell a new child from one whose time had not come.
+        let comparison = parent.run.comparison.as_ref();
+        let may_be_new = comparison.is_none_or(|comparison| comparison.original.has_completed);
+        if (parent.mode.may_act() && may_be_new) || self.was_entered(parent, position) {
             return Ok(());
         }
         Err(Stop::unrecorded(&RecordKind::Visit.words(child)))
@@ -127,6 +130,7 @@ impl Siblings {
             return None;
         };
         child.follow_record_only();
+        child.was_abandoned_in_past |= parent.is_past(|| self.failure_row(position));
         self.abandoned.insert(position);
         Some(failure.clone())
     }

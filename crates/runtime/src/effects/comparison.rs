@@ -7,11 +7,17 @@ use crate::base::tokens::Tokens;
 use crate::model::ModelInfo;
 
 pub(crate) struct Comparison {
-    /// The topology is not the one that the run had.
-    pub(super) is_other_version: bool,
-    /// The run had models of its own, which no topology names.
-    pub(super) had_own_models: bool,
+    pub(super) original: Original,
     found: Mutex<Found>,
+}
+
+/// What is known of the stored run beforehand.
+pub(crate) struct Original {
+    /// Its topology is not the one that is compared.
+    pub is_of_other_version: bool,
+    /// It had models of its own, which no topology names.
+    pub had_own_models: bool,
+    pub has_completed: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -42,10 +48,9 @@ impl InputSize {
 }
 
 impl Comparison {
-    pub(crate) fn new(is_other_version: bool, had_own_models: bool) -> Self {
+    pub(crate) fn new(original: Original) -> Self {
         Self {
-            is_other_version,
-            had_own_models,
+            original,
             found: Mutex::default(),
         }
     }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use handoff_graph::EdgeId;
 use serde_json::Value;
 
-use super::Effects;
 use super::change::count_use_once;
 use super::question::{Consent, Question};
+use super::{Effects, StepKind};
 use crate::base::approval::{Decision, PendingKind};
 use crate::base::key::Key;
 use crate::base::stop::Stop;
 use crate::conversation::transcript::Entry;
+use crate::journal::code::MAX;
 use crate::team::approval::Approval;
 use crate::team::context::Context;
 use crate::team::topology::{GraphEdge, Rules};
@@ -28,12 +29,18 @@ pub(crate) enum EdgePermit {
 impl Effects {
     /// Whether an edge has had `max` uses. Concurrent branches share the count, so the answer is recorded.
     pub(crate) async fn is_used_up(&mut self, id: EdgeId, max: u32) -> Result<bool, Stop> {
-        let key = self.take_key();
+        // They may have raced for it, so a comparison counts anew only where the `max` can have changed.
+        let key = match &self.run.comparison {
+            Some(comparison) if !comparison.original.is_of_other_version => {
+                self.take_key_for(|| StepKind::Max)
+            }
+            _ => self.take_key(),
+        };
         let count = async {
             let uses = self.run.edge_uses.lock().get(&id).copied();
             Ok(uses.unwrap_or(0) >= max)
         };
-        self.decide(&key, "max", count).await
+        self.decide(&key, MAX, count).await
     }
 
     /// Takes one use of an edge, at the step of `context`. It pauses while an approval is missing.
@@ -85,7 +92,7 @@ impl Effects {
             None => Ok(false),
             Some(_) if self.is_probing() || self.is_comparing() => Ok(false),
             // A delegate that has begun goes on, whatever rule its edge has got since.
-            Some(_) if self.has_past_in(&context.key.only_branch()) => Ok(false),
+            Some(_) if self.was_delegated_in_past(context) => Ok(false),
             Some(rule @ Approval::Closure(_)) => {
                 let key = context.key.approval_test();
                 let test = async { Ok(rule.is_needed(context, arguments)) };
@@ -98,6 +105,11 @@ impl Effects {
     /// Whether the call with this context was put to a person under an earlier topology.
     pub(crate) fn was_asked_in_past(&self, call: &Context) -> bool {
         self.is_past(|| call.key.question(None))
+    }
+
+    /// Whether the delegate of that call had begun then.
+    pub(crate) fn was_delegated_in_past(&self, call: &Context) -> bool {
+        self.has_past_in(&call.key.only_branch())
     }
 
     /// Whether the branch of these keys had begun before the run's latest change of topology.
@@ -115,7 +127,7 @@ impl Effects {
             *uses += u32::from(is_left);
             Ok(is_left)
         };
-        let was_left = self.decide(key, "max", take).await?;
+        let was_left = self.decide(key, MAX, take).await?;
 
         // Where the outcome was recalled, nothing has been counted yet.
         if was_left && self.is_past(|| key.to_string()) {

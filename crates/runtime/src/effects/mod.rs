@@ -50,8 +50,8 @@ pub(crate) use self::aside::Aside;
 pub(crate) use self::change::account_for_past;
 pub(crate) use self::children::{BranchKey, Children, GuardrailKeys, Siblings};
 pub(crate) use self::code_step::CodeStep;
-pub(crate) use self::comparison::Comparison;
 pub use self::comparison::InputSize;
+pub(crate) use self::comparison::{Comparison, Original};
 pub(crate) use self::edges::EdgePermit;
 pub(crate) use self::evaluator::Evaluator;
 pub(crate) use self::invocation::{Invocation, Place, Standing};
@@ -92,6 +92,8 @@ pub(crate) struct Effects {
     /// The name of the step, or a digest of the item, that the branch is for.
     task: Option<Name>,
     is_visit_marked: bool,
+    /// It is, or is under, a child that was abandoned before the latest change of topology, and so records nothing more.
+    was_abandoned_in_past: bool,
     limits: Arc<LimitsInForce>,
     cancel: CancellationToken,
     /// The node that has control.
@@ -126,6 +128,7 @@ impl Effects {
                 .and_then(|journal| PastSteps::of(journal, &key.0)),
             task: None,
             is_visit_marked: false,
+            was_abandoned_in_past: self.was_abandoned_in_past,
             latest_key: key.0,
             limits: self.limits.clone(),
             cancel: self.cancel.clone(),
@@ -207,9 +210,15 @@ impl Effects {
         self.lookahead_to(&StepKind::Reply)
     }
 
-    /// The same for the next summary.
-    pub(crate) fn lookahead_to_summary(&self) -> Option<Lookahead<'_>> {
-        self.lookahead_to(&StepKind::Summary)
+    /// What they did where a handoff's summary is due.
+    pub(crate) fn recorded_summary(&self) -> Result<RecordedSummary, Stop> {
+        if self.must_come_to(&StepKind::Visit) && !self.must_come_to(&StepKind::Summary) {
+            return Ok(RecordedSummary::Skipped);
+        }
+        match self.lookahead_to(&StepKind::Summary) {
+            Some(lookahead) => lookahead.summary(),
+            None => Ok(RecordedSummary::Unknown),
+        }
     }
 
     fn lookahead_to(&self, kind: &StepKind) -> Option<Lookahead<'_>> {
@@ -306,7 +315,7 @@ impl Effects {
 
     /// The same for what changes nothing outside the run.
     fn check_may_work_out(&self, kind: RecordKind<'_>) -> Result<(), Stop> {
-        if self.run.mode.works_out_anew() {
+        if self.run.mode.works_out_anew() || self.was_abandoned_in_past {
             return Ok(());
         }
         self.check_may_act(kind)

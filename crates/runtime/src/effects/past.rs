@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use serde::Deserialize;
 
 use crate::base::key::Key;
-use crate::journal::code::{BeforeModel, HOOKS, ROOM, ROUTER};
+use crate::journal::code::{BeforeModel, HOOKS, MAX, ROOM, ROUTER};
 use crate::journal::{Journal, Record, Row};
 
 /// What a step is for.
@@ -23,6 +23,8 @@ pub(super) enum StepKind {
     Named(String),
     Children,
     Scores,
+    /// Whether an edge was used up.
+    Max,
 }
 
 struct PastStep {
@@ -109,11 +111,12 @@ impl PastSteps {
 
     pub(super) fn claim(&mut self, kind: &StepKind) -> Option<Key> {
         self.leave_reply();
-        let at = self.position_of(kind)?;
-        let step = self.unclaimed.remove(at)?;
-        if step.kind == StepKind::Visit {
-            self.unclaimed.drain(..at);
+        if *kind == StepKind::Visit {
+            // What the last visit has left unclaimed is no other's.
+            let left = self.position_of(kind).unwrap_or(self.unclaimed.len());
+            self.unclaimed.drain(..left);
         }
+        let step = self.unclaimed.remove(self.position_of(kind)?)?;
         self.reply = Some((step.key.clone(), step.calls));
         Some(step.key)
     }
@@ -184,7 +187,10 @@ impl PastStep {
         if rows.iter().any(is_childs_work) {
             return step(StepKind::Children, 0);
         }
-        None
+        match journal.rows().record(&key.to_string())? {
+            Record::Decided { setting, .. } if setting == MAX => step(StepKind::Max, 0),
+            _ => None,
+        }
     }
 }
 

@@ -127,6 +127,7 @@ impl Effects {
                 .and_then(|journal| PastSteps::of(journal, &Key::default())),
             task: None,
             is_visit_marked: false,
+            was_abandoned_in_past: false,
             run: Arc::new(run),
             mode: setup.mode,
             latest_key: Key::default(),

@@ -61,7 +61,7 @@ pub(crate) async fn score_edges(
 /// They go by the edges' order, which may be another by now.
 fn can_use_past_scores(effects: &Effects) -> bool {
     match &effects.run.comparison {
-        Some(comparison) => !comparison.is_other_version,
+        Some(comparison) => !comparison.original.is_of_other_version,
         // The visit that they led to is on record, so a wrong reading of them is found out.
         None => effects.must_come_to(&StepKind::Visit),
     }

@@ -33,11 +33,7 @@ pub(super) async fn summary_for_handoff(
     let seen = worth_telling(seen);
     let whole = worth_telling(whole);
 
-    let recorded = match branch.effects.lookahead_to_summary() {
-        Some(lookahead) => lookahead.summary()?,
-        None => RecordedSummary::Unknown,
-    };
-    let entries = match recorded {
+    let entries = match branch.effects.recorded_summary()? {
         RecordedSummary::Skipped => return Ok(None),
         RecordedSummary::Unknown if seen.len() <= 1 => return Ok(None),
         RecordedSummary::Written(shown) if shown == view_of(&whole).shown() => whole,

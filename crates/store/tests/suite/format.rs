@@ -2,9 +2,9 @@
 
 use handoff_runtime::testing::{ScriptedModel, say, transfer_with};
 use handoff_runtime::{
-    Agent, Caps, Decision, Edge, Limits, ModelError, ModelErrorKind, OnError, Orchestrator,
-    Parallel, Part, Pool, Request, Resume, Runtime, Step, StopKind, StoreErrorKind, Topology,
-    Window, tool,
+    Agent, Caps, Decision, Edge, Fork, HistoryLimit, Limits, ModelError, ModelErrorKind, OnChange,
+    OnError, Orchestrator, Parallel, Part, Pool, Request, Resume, Runtime, RuntimeBuilder, Step,
+    StopKind, StoreErrorKind, Topology, Window, tool,
 };
 use handoff_store::{Filter, GroupBy, PoolChange, Store};
 use serde_json::json;
@@ -39,6 +39,62 @@ fn team() -> [Agent; 3] {
             .handoff(Edge::to("panel").returns()),
         agent("panel").runs(panel),
     ]
+}
+
+/// A second team, from version 2 on, which forgets and is edited. It too must stay as it is.
+fn desk(instructions: &str, store: &Store) -> RuntimeBuilder {
+    let pay = Count::default().tool("pay", 0).approval();
+    let desk = agent("desk").instructions(instructions).tool(pay);
+    let topology = Topology::builder()
+        .agents([agent("door").then("desk"), desk])
+        .history(HistoryLimit::new(60));
+    Runtime::builder(topology.build().unwrap())
+        .store(store.clone())
+        .on_change(OnChange::Continue)
+}
+
+/// Leaves a run that has made a summary, has crossed a change and is approved again, and a fork of it.
+async fn write_a_changed_run(store: &Store) {
+    let pay = || calls(&[("pay", "{}")]);
+    let model = naming()
+        .on("door", [say("In."), say("A summary.")])
+        .on("desk", [say("word ".repeat(60)), pay(), pay()]);
+    let runtime = |instructions| {
+        desk(instructions, store)
+            .model(model.clone())
+            .build()
+            .unwrap()
+    };
+    let turn = |text| Request::new(text).owner("cy").session("long");
+    let approve = || store.decide("changed", None, Decision::approve("bo"));
+
+    runtime("Old.").run(turn("First.")).await.unwrap();
+    runtime("Old.")
+        .run(turn("Second.").run_id("changed"))
+        .await
+        .unwrap_err();
+    approve().await.unwrap();
+    runtime("New.").resume("changed").await.unwrap_err();
+    approve().await.unwrap();
+    runtime("New.")
+        .fork(Fork::new("changed", 2).run_id("fork"))
+        .await
+        .unwrap();
+}
+
+async fn the_changed_run_goes_on(store: &Store) {
+    let (builder, model) = (desk("New.", store), naming());
+    assert_eq!(
+        builder.clone().replay("fork").await.unwrap().output(),
+        "desk"
+    );
+
+    let runtime = builder.model(model.clone()).build().unwrap();
+    assert_eq!(runtime.resume("changed").await.unwrap().usage().calls(), 5);
+    let [request] = &model.requests()[..] else {
+        panic!("more than one call")
+    };
+    assert_says(request.text(), "A summary.");
 }
 
 fn pool() -> Pool {
@@ -101,6 +157,7 @@ async fn write_the_fixture() {
     store.prune(&Filter::new().owner("bo")).await.unwrap();
     let change = PoolChange::set_caps(Caps::new().calls(50), "bo").because("Less.");
     store.change_pool("team", change).await.unwrap();
+    write_a_changed_run(&store).await;
     store.close().await;
 }
 
@@ -109,6 +166,45 @@ async fn a_store_of_version_1_opens_whole_replays_and_resumes() {
     let place = Place::sqlite();
     std::fs::copy(VERSION_1, &place.address).unwrap();
     opens_whole_replays_and_resumes(place).await;
+}
+
+#[tokio::test]
+async fn a_run_of_version_1_goes_on_and_is_forked_under_another_topology() {
+    let place = Place::sqlite();
+    std::fs::copy(VERSION_1, &place.address).unwrap();
+    let (store, model) = (place.open().await, naming());
+    let [front, billing, panel] = team();
+    let edited = [
+        front.instructions("New."),
+        billing.instructions("New."),
+        panel,
+    ];
+    let builder = builder(edited).model(model.clone()).store(store.clone());
+    let runtime = builder.clone().build().unwrap();
+
+    assert_eq!(
+        runtime.resume("paused").await.unwrap_err().kind(),
+        StopKind::Diverged
+    );
+    let continued = runtime
+        .resume(Resume::new("paused").on_change(OnChange::Continue))
+        .await
+        .unwrap();
+    assert_eq!((continued.usage().calls(), model.requests().len()), (2, 1));
+    assert_says(
+        model.requests()[0].text(),
+        "1234\nrefund\n{\"usd\":80}\ndone",
+    );
+
+    let fork = runtime.fork(Fork::new("done", 2)).await.unwrap();
+    assert_eq!(
+        (fork.path().to_string(), fork.usage().calls()),
+        ("front -> billing".into(), 1)
+    );
+    for report in [continued, fork] {
+        let replayed = builder.clone().replay(report.run_id()).await.unwrap();
+        assert_eq!(replayed.path(), report.path());
+    }
 }
 
 #[tokio::test]
@@ -135,6 +231,7 @@ async fn a_store_of_version_2_opens_whole_replays_and_resumes() {
         1
     );
 
+    the_changed_run_goes_on(&store).await;
     opens_whole_replays_and_resumes(place).await;
 }
 

@@ -9,9 +9,9 @@ use handoff_runtime::internal::tools::remote;
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
 use handoff_runtime::{
     Action, Agent, ChatChain, Context, ContextPolicy, Decision, Edge, Embedder, Embeddings, Expert,
-    Experts, Guardrail, Hook, Loop, ModelConfig, ModelError, ModelErrorKind, ModelInfo, OnError,
-    OnMax, OnOverflow, Orchestrator, Parallel, Phase, Price, Request, Router, Runtime, Sequential,
-    Step, ToolConfig, Topology, TopologyBuilder, ask_user, tool,
+    Experts, Guardrail, HistoryLimit, Hook, Loop, ModelConfig, ModelError, ModelErrorKind,
+    ModelInfo, OnError, OnMax, OnOverflow, Orchestrator, Parallel, Phase, Price, Request, Router,
+    Runtime, Sequential, Step, ToolConfig, Topology, TopologyBuilder, ask_user, tool,
 };
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
@@ -302,4 +302,15 @@ async fn of_maps_and_actions() {
     let agents =
         vec![agent("each").runs(each.input_template("{{ item }} {{ skill('check').ok }}"))];
     insta::assert_snapshot!(keys(agents, naming(), &seen, 1).await);
+}
+
+#[tokio::test]
+async fn of_a_history_that_is_shortened() {
+    let reader = agent("reader").history(HistoryLimit::new(20));
+    let team = Topology::builder()
+        .agents([agent("writer").then("reader"), reader])
+        .history(HistoryLimit::new(100));
+    let long = || say("word ".repeat(50));
+    let model = naming().on("writer", [long(), long(), long()]);
+    insta::assert_snapshot!(keys_of(team, model, &Seen::default(), 3).await);
 }

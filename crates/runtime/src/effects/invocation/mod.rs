@@ -172,15 +172,13 @@ impl<'a> Invocation<'a> {
         let following = self.following_only(effects);
         let effects = following.as_deref().unwrap_or(effects);
 
-        if let Some(standing) = self.ask_approval(effects)? {
-            return Ok(standing);
-        }
-        if let Some(kind) = self.tool.awaits {
-            return self.ask_for_result(effects, kind);
-        }
-
         let mut state = None;
-        let standing = self.by_attempts(effects, place, &mut state);
+        let standing = match (self.ask_approval(effects).transpose(), self.tool.awaits) {
+            // It may have sub-calls on record all the same, in a fork that began among them.
+            (Some(standing), _) => standing,
+            (None, Some(kind)) => return self.ask_for_result(effects, kind),
+            (None, None) => self.by_attempts(effects, place, &mut state),
+        };
         if effects.record().is_some() && !matches!(standing, Ok(Standing::Due(_))) {
             let key = self.step.context.key.inside_tool();
             Box::pin(self.step.follow_sub_calls(effects, &key, span)).await?;

@@ -23,7 +23,9 @@ pub(super) async fn ask(mut call: ModelCall<'_>, prompt: &mut Prompt) -> Result<
             return call.ask_or_recall(prompt).await;
         }
         // A new guardrail or summary is on the way to what is on record. Any other call is off it.
-        if !comparison.is_other_version || !(call.effects.is_in_guardrail || prompt.is_aside) {
+        if !comparison.original.is_of_other_version
+            || !(call.effects.is_in_guardrail || prompt.is_aside)
+        {
             return Err(Stop::unrecorded(
                 &RecordKind::Call.words(&call.effects.agent),
             ));
@@ -94,7 +96,7 @@ fn is_unchanged(
     comparison: &Comparison,
 ) -> bool {
     let mut models = call.plan.with_fallbacks(Some(prompt.model));
-    let has_same_model = comparison.had_own_models
+    let has_same_model = comparison.original.had_own_models
         || then.layout.is_cheaper
         || models.any(|model| call.plan.models[model].config.info.label() == then.model);
     has_same_model && journal.digest(prompt.asked()) == then.digest

@@ -235,7 +235,11 @@ impl<'p> Turn<'_, 'p> {
         if let Some(refusal) = self.refuse_repeat(&call.spec, fingerprint) {
             return Ok(refusal);
         }
-        if let Some(refusal) = self.refuse_circle(id) {
+        // What was new at the time is not restored with the past.
+        if let Some(refusal) = self.refuse_circle(id)
+            && !self.branch.effects.was_delegated_in_past(&call.context)
+            && !self.branch.effects.was_asked_in_past(&call.context)
+        {
             return Ok(refusal);
         }
 

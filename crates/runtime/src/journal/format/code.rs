@@ -19,6 +19,7 @@ pub(crate) const ON_HANDOFF: &str = "on_handoff";
 pub(crate) const SUB_CALL: &str = "sub-call";
 pub(crate) const SET: &str = "set";
 pub(crate) const ROUTER: &str = "router";
+pub(crate) const MAX: &str = "max";
 /// These two also name the keys of their rows.
 pub(crate) const HISTORY: &str = "history";
 pub(crate) const ROOM: &str = "room";
