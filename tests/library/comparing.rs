@@ -248,3 +248,32 @@ async fn stored_routes_are_cases_that_their_own_topology_gets_right() {
         1.0
     );
 }
+
+#[tokio::test]
+async fn a_run_whose_tool_is_gone_is_undecided() {
+    let look = crate::support::doing("look", async |_, _| Ok("Seen."));
+    let traffic = Traffic::through(team([agent("a").tool(look)])).await;
+    let (found, asked) = traffic.compare(team([agent("a")])).await;
+    assert_eq!((found.undecided(), asked.len()), (4, 0));
+    assert_has(found.to_string(), &["`a` without `look`"], &[]);
+}
+
+#[tokio::test]
+async fn a_new_history_limit_shows_in_the_input_and_an_agents_pool_is_not_drawn_on() {
+    let desk = |limits| [agent("a").handoff("b").limits(limits), agent("b")];
+    let traffic = Traffic::through(team(desk(handoff::Limits::new()))).await;
+    let runtime = traffic.runtime(team(desk(handoff::Limits::new())));
+    for text in ["word ".repeat(200), "weather".into()] {
+        runtime.run(Request::new(text).session("s")).await.unwrap();
+    }
+
+    let empty = handoff::Pool::new("empty", Caps::new().calls(0));
+    let limit = handoff::HistoryLimit::new(50).older(handoff::Older::Drop);
+    let changed = Topology::builder()
+        .agents(desk(handoff::Limits::new().pool(&empty)))
+        .history(limit);
+    let (found, asked) = traffic.compare(changed.build().unwrap()).await;
+
+    assert_eq!((found.errors(), asked.len()), (0, 1), "{found}");
+    assert_has(found.to_string(), &["over all runs: -1"], &[]);
+}

@@ -171,3 +171,23 @@ async fn a_fork_that_cannot_be_made_says_why() {
         &[],
     );
 }
+
+#[tokio::test]
+async fn a_fork_of_a_turn_knows_its_session_and_is_erased_with_it() {
+    let topology = team([agent("a").output_template("In {{ session }}.")]);
+    let (builder, store) = stored(topology, naming()).await;
+    let runtime = builder.build().unwrap();
+    let turn = |text| Request::new(text).owner("acme").session("s");
+    runtime
+        .run(turn("SECRET").label("user", "17"))
+        .await
+        .unwrap();
+    runtime.run(turn("More.").run_id("r")).await.unwrap();
+
+    let fork = runtime.fork(Fork::new("r", 1).run_id("f")).await.unwrap();
+    assert_eq!(fork.output(), "In s.");
+    runtime.fork(Fork::new("f", 1).run_id("g")).await.unwrap();
+
+    assert_eq!(store.erase_labelled("acme", "user", "17").await.unwrap(), 4);
+    assert!(store.run("g", None).await.unwrap().summary().is_erased());
+}

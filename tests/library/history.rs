@@ -471,8 +471,83 @@ async fn row_49_an_applications_history_tells_of_a_delegates_tool_in_a_turn_that
     let expected = [
         "Refund me.",
         "cut short",
-        r#"refund({"usd":5}) succeeded: refund R-17"#,
+        r#"refund({"usd":5}) succeeded"#,
         "Try again.",
     ];
-    assert_has(model.requests_of("a")[1].text(), &expected, &[]);
+    assert_has(model.requests_of("a")[1].text(), &expected, &["R-17"]);
+}
+
+#[tokio::test]
+async fn row_49_an_edge_that_narrows_lets_through_which_tools_ran_and_no_more() {
+    let book = doing("book", async |_, _| Ok("seat 7A"));
+    let narrow = Edge::to("b").context(handoff::ContextPolicy::Input);
+    let model = ScriptedModel::new()
+        .on("a", [transfer("b"), transfer("b")])
+        .on(
+            "b",
+            [
+                call("book", json!({"to": "Oslo"})),
+                Reply::new("It is booked."),
+            ],
+        );
+    let topology = Topology::builder().agents([agent("a").handoff(narrow), agent("b").tool(book)]);
+    let runtime = stored(topology.build().unwrap(), model.clone())
+        .await
+        .0
+        .build()
+        .unwrap();
+
+    let first = Request::new("Book it.")
+        .session("s")
+        .limits(Limits::new().calls(2));
+    runtime.run(first).await.unwrap_err();
+    runtime
+        .run(Request::new("Again.").session("s"))
+        .await
+        .unwrap();
+
+    assert_has(model.requests_of("a")[1].text(), &["Oslo", "seat 7A"], &[]);
+    assert_has(
+        model.requests_of("b")[1].text(),
+        &["book succeeded", "Again."],
+        &["Oslo", "7A"],
+    );
+}
+
+#[tokio::test]
+async fn a_result_behind_a_blocked_answer_stays_out_though_the_turn_is_then_cancelled() {
+    let look = doing("look", async |_, _| Ok("SECRET"));
+    let screen = handoff::Guardrail::new(async |_, text| match text.contains("SECRET") {
+        true => Err("No.".into()),
+        false => Ok(()),
+    });
+    let model = ScriptedModel::new().on(
+        "a",
+        [
+            call("look", json!({})),
+            Reply::new("SECRET"),
+            Reply::new("Fine."),
+        ],
+    );
+    let topology = Topology::builder()
+        .agent(agent("a").tool(look))
+        .output_guardrail(screen);
+    let (builder, store) = stored(topology.build().unwrap(), model.clone()).await;
+    let runtime = builder.build().unwrap();
+
+    runtime
+        .run(Request::new("Look.").session("s").run_id("r"))
+        .await
+        .unwrap_err();
+    store.cancel("r").await.unwrap();
+    runtime
+        .run(Request::new("Again.").session("s"))
+        .await
+        .unwrap();
+
+    assert_has(
+        model.requests()[2].text(),
+        &["look({}) succeeded"],
+        &["SECRET"],
+    );
 }

@@ -70,6 +70,9 @@ fn exit_of(found: &Comparison, max_changed: Option<Tolerance>) -> Exit {
             counted(changed, "run")
         ));
         Exit::Failed
+    } else if max_changed.is_some() && found.run_count() == 0 {
+        terminal::error("--max-changed has no run to go by");
+        Exit::Failed
     } else if found.is_stopped() {
         note("to compare the rest, raise --max-calls or --max-cost, or narrow the filters");
         Exit::Stopped

@@ -40,7 +40,7 @@ impl Compare {
         Self { filter, ..self }
     }
 
-    /// Only the latest so many.
+    /// Only the latest so many that can be compared.
     pub fn limit(self, runs: u64) -> Self {
         Self {
             limit: runs,
@@ -76,10 +76,15 @@ impl Compare {
         let mut done = 0;
 
         let mut pages = Pages::of(&store, &self.filter);
-        while done < self.limit
+        let mut room = self.limit;
+        while room > 0
             && let Some(mut page) = pages.next().await?
         {
-            page.truncate((self.limit - done).try_into().unwrap_or(usize::MAX));
+            page.retain(|run| {
+                let has_room = room > 0;
+                room -= u64::from(has_room && is_comparable(run));
+                has_room
+            });
             let (runtime, pool) = (&self.runtime, &pool);
             let compare = |run: RunSummary| async move {
                 let found = match is_comparable(&run) {

@@ -75,7 +75,7 @@ impl InputChange {
             (&mut self.after, more.after),
         ] {
             sum.tokens = sum.tokens.saturating_add(more.tokens);
-            sum.cost = sum.cost + more.cost;
+            sum.cost += more.cost;
         }
     }
 

@@ -95,6 +95,11 @@ impl Filter {
         }
     }
 
+    pub(crate) fn forks_of(mut self, run: &str) -> Self {
+        self.tags.push(content::fork_tag(run));
+        self
+    }
+
     pub(crate) fn asks_for_paused(&self) -> bool {
         self.status == Some(RunStatus::Paused)
     }

@@ -71,7 +71,8 @@ async fn the_file_or_the_flag_says_how_a_run_meets_a_change() {
 #[tokio::test]
 async fn an_approval_does_not_hold_for_a_tool_that_now_does_something_else() {
     let scene = approved().await;
-    scene.set_team(&edited("continue").replace("echo old", "echo new"));
+    let team = edited("continue").replace("echo old", "echo new");
+    scene.set_team(&team.replace(", approval: true", ""));
     assert_has(
         scene.run(&["resume", "r"]).await.exits(4).stderr,
         &["is void", "pending"],
@@ -230,6 +231,9 @@ async fn compare_is_a_gate_and_stored_routes_are_cases() {
         &["3 of 4 runs", "was triage -> tech, now triage -> billing"],
         &[],
     );
+    compare(&["--max-changed", "2", "--owner", "nobody"])
+        .await
+        .exits(1);
     compare(&["--max-calls", "1"]).await.exits(3);
     assert_eq!(refunds(&scene), "");
 }

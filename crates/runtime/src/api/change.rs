@@ -18,6 +18,7 @@ pub(super) async fn meet_change(launch: &mut Launch, stored: &StoredRun) -> Resu
     match launch.on_change() {
         OnChange::Refuse => {}
         OnChange::Pinned => pin(launch, stored, &storage).await?,
+        OnChange::Continue if !stored.has_record() => {}
         OnChange::Continue => {
             if has_changed(launch, stored, &storage).await? {
                 stored.change_topology(&stored.source(&storage).await?);
@@ -82,12 +83,12 @@ async fn pin(launch: &mut Launch, stored: &StoredRun, storage: &Storage) -> Resu
         return Ok(());
     }
 
-    let earlier = match launch.versions.find(&version).await {
+    let earlier = match launch.versions.find(&version) {
         Some(plan) => Ok(plan),
         None => {
             launch
                 .versions
-                .build(&version, stored.source(storage).await?.origin)
+                .build(stored.source(storage).await?.origin)
                 .await
         }
     };

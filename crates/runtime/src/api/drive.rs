@@ -115,7 +115,10 @@ async fn admit(launch: &mut Launch) -> Readiness {
         Intent::Replay | Intent::Compare | Intent::Join => return Readiness::Ready(Some(stored)),
     };
     let checked = match checked {
-        Ok(()) if stored.has_record() => meet_change(launch, &stored).await,
+        // A queued run may be pinned before it has begun.
+        Ok(()) if stored.has_record() || launch.intent == Intent::Resume => {
+            meet_change(launch, &stored).await
+        }
         checked => checked,
     };
     match checked {

@@ -136,8 +136,15 @@ fn turn_of(branch: &mut Branch<'_>, stop: Option<&Stop>, start: &RunStart) -> Hi
             [] => Telling::Whole,
             _ => Telling::NamesOnly,
         };
-        let deeds = branch.tally.rounds_with_tools.iter().flat_map(Deed::all_in);
-        turn.cut_short = note_of(&Vec::from_iter(deeds), telling);
+        let mut deeds = Vec::new();
+        for round in &branch.tally.rounds_with_tools {
+            let of_round = Deed::all_in(round).into_iter();
+            match turn.entries.contains(round) {
+                true => deeds.extend(of_round),
+                false => deeds.extend(of_round.map(Deed::without_result)),
+            }
+        }
+        turn.cut_short = note_of(&deeds, telling);
     }
     turn
 }

@@ -88,7 +88,7 @@ impl<'p> Start<'p> {
             vars: with_defaults(plan.topology.vars(), request.vars),
             deps,
             owner: request.owner,
-            session: request.session,
+            session: request.session.or(request.original_session),
             labels: request.labels,
             is_of_first_release: request.is_of_first_release,
             account: account_of(Scope::Run, &pass.limits),

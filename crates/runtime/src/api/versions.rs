@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::runtime::Runtime;
+use crate::base::digest::digest;
 use crate::plan::Plan;
 
 /// How many that were built again are kept. Each may have servers of its own running.
@@ -20,32 +21,26 @@ pub type Rebuild = Arc<dyn Fn(Value) -> BoxFuture<'static, Result<Runtime, Strin
 pub(super) struct Versions {
     pub given: Vec<Arc<Plan>>,
     pub rebuild: Option<Rebuild>,
-    /// By version, oldest first.
+    /// By the digest of what each was built from, which has its models and flags too. Oldest first.
     rebuilt: Arc<Mutex<IndexMap<String, Arc<Plan>>>>,
 }
 
 impl Versions {
-    /// The plan of this version, if it was given or has been built again.
-    pub(super) async fn find(&self, version: &str) -> Option<Arc<Plan>> {
+    /// The plan of this version, if it was given.
+    pub(super) fn find(&self, version: &str) -> Option<Arc<Plan>> {
         let mut given = self.given.iter();
-        match given.find(|plan| plan.fingerprint() == version) {
-            Some(plan) => Some(plan.clone()),
-            None => self.rebuilt.lock().await.get(version).cloned(),
-        }
+        given.find(|plan| plan.fingerprint() == version).cloned()
     }
 
-    /// Builds it from a run's copy of its file. It fails with the end of a sentence on why it cannot.
-    pub(super) async fn build(
-        &self,
-        version: &str,
-        origin: Option<Value>,
-    ) -> Result<Arc<Plan>, String> {
+    /// Builds one from a run's copy of its file. It fails with the end of a sentence on why it cannot.
+    pub(super) async fn build(&self, origin: Option<Value>) -> Result<Arc<Plan>, String> {
         let (Some(rebuild), Some(origin)) = (&self.rebuild, origin) else {
             return Err("which this program does not have; give it that with `RuntimeBuilder::earlier_version`".into());
         };
+        let id = digest(&[&origin.to_string()]);
         // Held while it builds, so that many runs of one version start its servers once.
         let mut rebuilt = self.rebuilt.lock().await;
-        if let Some(plan) = rebuilt.get(version) {
+        if let Some(plan) = rebuilt.get(&id) {
             return Ok(plan.clone());
         }
         let runtime = rebuild(origin).await;
@@ -55,7 +50,7 @@ impl Versions {
         if rebuilt.len() == MAX_REBUILT {
             rebuilt.shift_remove_index(0);
         }
-        rebuilt.insert(version.into(), runtime.plan.clone());
+        rebuilt.insert(id, runtime.plan.clone());
         Ok(runtime.plan)
     }
 

@@ -238,6 +238,12 @@ impl Stop {
         self.0.is_unrecorded || self.0.kind == StopKind::Approval
     }
 
+    /// Whether something was said that a provider or a guard would not take, and that would only stop a later turn too.
+    pub(crate) fn has_turned_away(&self) -> bool {
+        matches!(self.kind(), StopKind::Refusal | StopKind::Guard)
+            || self.detail() == Some(StopDetail::Rejected)
+    }
+
     pub(crate) fn pending(&self) -> &[Pending] {
         &self.0.pending
     }

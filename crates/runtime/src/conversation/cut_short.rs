@@ -39,7 +39,7 @@ pub(crate) enum Telling {
     Whole,
     /// A result may be what a provider or a guard turned away.
     WithoutResults,
-    /// The note goes to a caller, and no guardrail has seen it.
+    /// The note goes to a caller with no guardrail having seen it, or along an edge that narrows.
     NamesOnly,
 }
 
@@ -58,6 +58,14 @@ impl Deed {
             end: DeedEnd::of(tool.is_error, &tool.result),
         });
         deeds.collect()
+    }
+
+    /// As one of a delegate or a child, whose results stay in its own branch.
+    pub(crate) fn without_result(self) -> Self {
+        Self {
+            result: Arc::default(),
+            ..self
+        }
     }
 
     fn in_words(&self, telling: Telling) -> String {
@@ -96,10 +104,27 @@ impl DeedEnd {
 }
 
 /// Nothing if no tool was called.
-pub(crate) fn note_of(deeds: &[Deed], telling: Telling) -> Option<Arc<str>> {
-    if deeds.is_empty() {
+pub(crate) fn note_of(deeds: &[Deed], telling: Telling) -> Option<Entry> {
+    (!deeds.is_empty()).then(|| {
+        Entry::new(Body::CutShort {
+            text: in_words(deeds, telling),
+            brief: in_words(deeds, Telling::NamesOnly),
+        })
+    })
+}
+
+/// If the entry is such a note, what any agent may be told of it.
+pub(crate) fn in_brief(entry: &Entry) -> Option<Entry> {
+    let Body::CutShort { brief, .. } = entry.body() else {
         return None;
-    }
+    };
+    Some(Entry::new(Body::CutShort {
+        text: brief.clone(),
+        brief: brief.clone(),
+    }))
+}
+
+fn in_words(deeds: &[Deed], telling: Telling) -> Arc<str> {
     let (earlier, latest) = deeds.split_at(deeds.len().saturating_sub(MAX_DEEDS));
 
     let mut note = LEAD.to_owned();
@@ -118,5 +143,5 @@ pub(crate) fn note_of(deeds: &[Deed], telling: Telling) -> Option<Arc<str>> {
         let quoted = quote(&deed.agent, &deed.in_words(telling));
         let _ = write!(note, "\n{}", quoted.unwrap_or_default());
     }
-    Some(note.into())
+    note.into()
 }

@@ -1,7 +1,6 @@
 //! What passes from one turn of a conversation to the next.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +30,7 @@ pub struct History {
     pub(crate) shortening: Option<Shortening>,
     /// Of one turn that has no answer: what later turns are told of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) cut_short: Option<Arc<str>>,
+    pub(crate) cut_short: Option<Entry>,
     /// Not in its serde form, which an end user may be able to edit: a false count would let a call pass its hold.
     #[serde(skip)]
     pub(crate) meters: Meters,
@@ -67,7 +66,7 @@ impl History {
             shortening.apply(&mut self.entries);
         }
         self.entries.extend_from_slice(&turn.entries);
-        self.entries.extend(turn.cut_short.clone().map(Entry::note));
+        self.entries.extend(turn.cut_short.clone());
 
         let new_turns = turn.entries.iter().filter(|entry| entry.is_user()).count();
         self.windows.extend(turn.windows.clone());

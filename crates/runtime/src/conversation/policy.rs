@@ -1,5 +1,6 @@
 //! How much of a conversation goes with a handoff.
 
+use super::cut_short::in_brief;
 use super::transcript::{Body, Entry};
 use super::view::summary_entry;
 
@@ -88,5 +89,8 @@ pub(crate) fn narrowed(
         }
         ContextPolicy::Summary => [summary.map(summary_entry), request, handoff],
     };
-    kept.into_iter().flatten().collect()
+    // Whoever has the tools must know what the last turn did with them.
+    let before_request = allowed[..request_at.unwrap_or(0)].last();
+    let cut_short = before_request.and_then(in_brief);
+    std::iter::once(cut_short).chain(kept).flatten().collect()
 }

@@ -22,7 +22,7 @@ impl Rendered {
     pub(crate) fn of(body: &Body) -> Self {
         let parts: Vec<Part> = match body {
             Body::User { parts } => parts.iter().filter_map(users_part).collect(),
-            Body::Note { text } => vec![Part::Text(text.clone())],
+            Body::Note { text } | Body::CutShort { text, .. } => vec![Part::Text(text.clone())],
             Body::Trim { .. } | Body::Cut { .. } => Vec::new(),
             Body::Round { agent, round } => {
                 let mut said = round.text.trim().to_owned();

@@ -63,6 +63,12 @@ pub(crate) enum Body {
     Note {
         text: Arc<str>,
     },
+    /// A note of what the tools of a turn with no answer did.
+    CutShort {
+        text: Arc<str>,
+        /// With no argument and no result, so that it can pass an edge which keeps those from its target.
+        brief: Arc<str>,
+    },
 }
 
 impl Entry {
@@ -166,7 +172,7 @@ impl Entry {
                     .collect()
             }
             Body::Trim { .. } | Body::Cut { .. } => Vec::new(),
-            Body::Note { text } => vec![text.to_string()],
+            Body::Note { text } | Body::CutShort { text, .. } => vec![text.to_string()],
         };
         lines.join("\n").trim().into()
     }
@@ -190,7 +196,9 @@ impl Entry {
             Body::User { parts } => joined(parts),
             Body::Round { round, .. } => round.text.clone(),
             Body::Handoff { reason, .. } => reason.clone().unwrap_or_default(),
-            Body::Trim { .. } | Body::Cut { .. } | Body::Note { .. } => Arc::default(),
+            Body::Trim { .. } | Body::Cut { .. } | Body::Note { .. } | Body::CutShort { .. } => {
+                Arc::default()
+            }
         }
     }
 

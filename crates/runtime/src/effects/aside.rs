@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{BranchKey, Effects, Mode, recorded_as};
+use super::{BranchKey, Effects, recorded_as};
 use crate::base::Name;
 use crate::base::key::Key;
 use crate::base::stop::Stop;
@@ -57,10 +57,14 @@ impl Aside {
 
     /// Whether the choice is yet to be made. It is not if an earlier drive went on without it.
     pub(crate) fn is_open(&self, effects: &Effects) -> bool {
+        if let Some(comparison) = &effects.run.comparison {
+            // Room is made for want of a budget or a window, and a comparison has neither of the run's.
+            return self.setting == HISTORY && comparison.original.is_of_other_version;
+        }
         let has_gone_on = effects
             .record()
             .is_some_and(|journal| journal.rows().has_gone_past(&self.step));
-        effects.mode.may_act() && effects.mode != Mode::Comparing && !has_gone_on
+        effects.mode.may_act() && !has_gone_on
     }
 
     pub(crate) fn record(&self, effects: &Effects, choice: &impl Serialize) {

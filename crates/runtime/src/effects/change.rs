@@ -154,7 +154,7 @@ pub(crate) fn account_for_past(effects: &Effects, tally: &mut Tally) {
     void.sort_by(|a, b| a.id().cmp(b.id()));
     for item in void {
         let message = format!(
-            "item {}, the request of `{}` for `{}`, is void with any approval of it: the topology has changed, and that is gone or is no longer the same",
+            "item {}, the request of `{}` for `{}`, is void with any approval or answer: the topology has changed, and that is gone or is no longer the same",
             item.id(),
             item.agent(),
             item.name()

@@ -43,7 +43,7 @@ pub struct InputSize {
 impl InputSize {
     fn add(&mut self, tokens: u64, model: &ModelInfo) {
         self.tokens = self.tokens.saturating_add(tokens);
-        self.cost = self.cost + model.cost(&Tokens::new(tokens, 0)).unwrap_or_default();
+        self.cost += model.cost(&Tokens::new(tokens, 0)).unwrap_or_default();
     }
 }
 

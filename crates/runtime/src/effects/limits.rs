@@ -140,7 +140,10 @@ impl Effects {
         }
 
         let books = self.books_of(id, own);
-        let pools = own.pool_accounts(self.run.facts.owner.as_ref())?;
+        let pools = match self.run.comparison {
+            Some(_) => Vec::new(),
+            None => own.pool_accounts(self.run.facts.owner.as_ref())?,
+        };
         let inner = self.limits.and(&node.name, own, books, pools);
         Ok(Some(OuterLimits {
             limits: std::mem::replace(&mut self.limits, Arc::new(inner)),

@@ -58,7 +58,8 @@ impl Question<'_> {
         }
         change::void(effects, then);
         let anew = || self.key.question_anew(self.attempt, journal.generation());
-        self.ask_at(anew, effects, is_needed)
+        // Even where the rule is gone: the person may have meant to reject it, or have given other arguments.
+        self.ask_at(anew, effects, || true)
     }
 
     /// As it was last put under an earlier topology, with its row.

@@ -208,13 +208,17 @@ pub async fn close_out(store: &dyn Backend, run: &str, stop: Stop) -> Result<Rep
 /// The write that ends a run with this stop, and the run's report then. For one that has completed, it is empty.
 pub fn closing_write(mut data: RunData, stop: Stop) -> Result<(Write, Report), StoreError> {
     let timeline = Timeline::of(data.clone())?;
-    let so_far = match &timeline.report {
+    let mut so_far = match &timeline.report {
         Some(report) if report.status() == Status::Completed => {
             return Ok((Write::default(), report.clone()));
         }
         Some(report) => ReportFields::clone(&report.0),
         None => timeline.partial_report(),
     };
+    // The session's next turn must still learn of it.
+    so_far
+        .errors
+        .extend(so_far.stop.take().filter(Stop::has_turned_away));
     let report = Report(Arc::new(ReportFields {
         status: Status::of(Some(&stop)),
         stop: Some(stop),

@@ -15,7 +15,7 @@ use super::format::run::{StoredEnding, StoredHistory, StoredRequest};
 use super::{Record, Row, Rows};
 use crate::base::approval::{Decision, PendingKind};
 use crate::base::key::{Key, is_in_guardrail};
-use crate::base::stop::{Stop, StopDetail, StopKind};
+use crate::base::stop::{Stop, StopDetail};
 use crate::conversation::cut_short::{Deed, DeedEnd, Telling, note_of};
 use crate::conversation::history::History;
 use crate::conversation::state::Changes;
@@ -40,7 +40,8 @@ pub fn history_after_cut_turn(
     let stop = ending.as_ref().and_then(|report| report.stop());
 
     let mut added = History::new();
-    let telling = if stop.is_some_and(was_turned_away) {
+    let errors = ending.iter().flat_map(|report| report.errors());
+    let telling = if errors.chain(stop).any(Stop::has_turned_away) {
         Telling::WithoutResults
     } else {
         Telling::Whole
@@ -67,12 +68,6 @@ pub fn history_after_cut_turn(
 
     let text = StoredHistory::pack(&history, &mut contents);
     Ok(Some((text, contents.unsent)))
-}
-
-/// Whether something that was said would only stop the next turn too.
-fn was_turned_away(stop: &Stop) -> bool {
-    matches!(stop.kind(), StopKind::Refusal | StopKind::Guard)
-        || stop.detail() == Some(StopDetail::Rejected)
 }
 
 fn changes_in(rows: &Rows) -> Changes {
@@ -121,7 +116,11 @@ fn deeds_in(rows: &Rows, decisions: &HashMap<String, Decision>) -> Vec<Deed> {
         };
         let call = calls.get(&step).filter(|call| call.name() == tool);
         let shown = call.and_then(|_| as_shown(output.as_ref()?, &step, rows));
-        deeds.push(deed(row, tool, call, output.as_ref(), shown));
+        let deed = deed(row, tool, call, output.as_ref(), shown);
+        deeds.push(match step.branch.is_empty() {
+            true => deed,
+            false => deed.without_result(),
+        });
     }
     deeds
 }

@@ -36,6 +36,9 @@ pub(super) async fn new_fork(
     let mut request: StoredRequest = contents.unpack(&original.request)?;
     request.generation += 1;
     request.on_change = None;
+    if let Some(session) = original.summary.session() {
+        request.original_session = Some(session.into());
+    }
     for (_, row) in rows.iter() {
         if let Record::Tool(tool) = &row.event {
             let run = point.run_id.as_str().into();

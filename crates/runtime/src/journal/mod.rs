@@ -297,15 +297,18 @@ impl Journal {
             return Ok(());
         };
         let run = self.summary.run_id();
-        let advice = match self.summary.forked_from() {
-            Some(_) => "undo that change, or fork at an earlier visit".into(),
+        let message = match self.summary.forked_from() {
+            Some((original, _)) => format!(
+                "the fork of run `{original}` has no place in this topology: {difference}; \
+                 undo that change, or fork at an earlier visit"
+            ),
             None => format!(
-                "undo that change, or type `handoff resume {0} --on-change pinned` to finish under the old topology, \
+                "run `{run}` has no place in this topology: {difference}; \
+                 undo that change, or type `handoff resume {0} --on-change pinned` to finish under the old topology, \
                  or `handoff fork {0} --at N` to start again from an earlier visit",
                 shell_word(run)
             ),
         };
-        let message = format!("run `{run}` has no place in this topology: {difference}; {advice}");
         Err(Stop::new(StopKind::Diverged, message))
     }
 

@@ -106,6 +106,7 @@ pub(crate) struct Submission {
     pub fork_point: Option<ForkPoint>,
     /// In a fork: each tool that a run which it comes from has called, with that run's id.
     pub called_before: BTreeMap<String, Name>,
+    pub original_session: Option<Name>,
     /// That of the topology to which it is submitted this time.
     pub version: Option<String>,
     /// Who submits it this time, which is not stored.
@@ -139,6 +140,7 @@ impl Submission {
             generation: 0,
             on_change: None,
             called_before: BTreeMap::new(),
+            original_session: None,
         };
         let input = joined(&self.parts);
         let summary = RunSummary(SummaryFields {
@@ -196,6 +198,7 @@ impl Submission {
         self.is_of_first_release = !stored.is_of_later_release;
         self.on_change = self.on_change.or(stored.on_change);
         self.called_before.clone_from(&stored.called_before);
+        self.original_session.clone_from(&stored.original_session);
         Ok(())
     }
 }

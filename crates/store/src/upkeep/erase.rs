@@ -35,8 +35,11 @@ pub(super) async fn erase(
         let select = || own.select_where("r.session", "r.session <> ''", u32::MAX);
         let sessions = BTreeSet::from_iter(transact!(database, Read, |sql| select().texts(sql))?);
         for session in sessions {
-            erased += erase_runs(store, Filter::new().owner(owner).session(&session)).await?;
+            let turns = Filter::new().owner(owner).session(&session);
+            erased += erase_forks(store, &turns).await?;
+            erased += erase_runs(store, turns).await?;
         }
+        erased += erase_forks(store, &own).await?;
     }
     erased += erase_runs(store, own).await?;
 
@@ -58,6 +61,27 @@ pub(super) async fn erase(
              the store; close that program, and erase again"
         );
         return Err(store_error(StoreErrorKind::Unavailable, message));
+    }
+    Ok(erased)
+}
+
+/// A fork has a copy of its original's conversation, whatever its own labels are. So has a fork of that.
+async fn erase_forks(store: &Store, originals: &Filter) -> Result<u64, StoreError> {
+    let database = &store.0;
+    let select = || originals.select("r.id", u32::MAX);
+    let mut unsearched = transact!(database, Read, |sql| select().texts(sql))?;
+    let mut forked = Vec::new();
+    while let Some(run) = unsearched.pop() {
+        let forks = transact!(database, Read, |sql| content::forks_of(sql, &run))?;
+        if !forks.is_empty() {
+            forked.push(run);
+            unsearched.extend(forks);
+        }
+    }
+
+    let mut erased = 0;
+    for run in forked {
+        erased += erase_runs(store, Filter::new().forks_of(&run)).await?;
     }
     Ok(erased)
 }

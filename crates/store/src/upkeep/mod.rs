@@ -37,7 +37,8 @@ impl Store {
 
     /// As [`Store::erase`], for the owner's runs that have this label, such as those of one `user`.
     ///
-    /// A session in which any turn has the label is erased whole, since its later turns have read that one.
+    /// A session in which any turn has the label is erased whole, since its later turns have read that one. So are
+    /// the forks of all these runs.
     pub async fn erase_labelled(
         &self,
         owner: &str,

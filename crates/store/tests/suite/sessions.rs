@@ -174,7 +174,7 @@ async fn row_49_the_next_turn_sees_what_the_tools_of_a_cut_turn_did(place: Place
             for words in [
                 "Refund me.",
                 "cut short",
-                r#"refund({"usd":80}) succeeded: done"#,
+                r#"refund({"usd":80}) succeeded"#,
                 "Try again.",
             ] {
                 assert_eq!(shown.matches(words).count(), 1, "{how}: {words} in {shown}");
@@ -184,7 +184,8 @@ async fn row_49_the_next_turn_sees_what_the_tools_of_a_cut_turn_did(place: Place
                 matches!(how, "drop" | "death"),
                 "{how}"
             );
-            assert!(!shown.contains("mail"), "{how}");
+            // A delegate's results stay with it, as they do in a turn that completes.
+            assert!(!shown.contains("mail") && !shown.contains("done"), "{how}");
         }
     }
 }

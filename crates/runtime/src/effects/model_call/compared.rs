@@ -42,6 +42,12 @@ pub(super) async fn ask(mut call: ModelCall<'_>, prompt: &mut Prompt) -> Result<
     if is_unchanged(&call, prompt, then, journal, comparison) {
         return call.ask_or_recall(prompt).await;
     }
+    if let Some(tool) = missing_tool(&call, prompt, then, journal) {
+        let agent = &call.effects.agent;
+        return Err(Stop::unrecorded(&format!(
+            "a turn of `{agent}` without `{tool}`"
+        )));
+    }
     let info = &call.plan.models[prompt.model].config.info;
     let before = then.answer().map_or(0, input_of);
     if !is_decision(&call, prompt) {
@@ -79,9 +85,26 @@ pub(super) async fn ask(mut call: ModelCall<'_>, prompt: &mut Prompt) -> Result<
 
 async fn ask_anew(call: &mut ModelCall<'_>, prompt: &mut Prompt) -> Result<Box<Reply>, Stop> {
     let key = call.key.after("anew");
-    ModelCall::at(call.plan, call.effects, call.tally, key)
-        .ask_or_recall(prompt)
-        .await
+    // They are offered as any other tool is, so that no provider runs them.
+    let hostable = std::mem::take(&mut prompt.hostable);
+    let anew = ModelCall::at(call.plan, call.effects, call.tally, key);
+    let reply = anew.ask_or_recall(prompt).await;
+    prompt.hostable = hostable;
+    reply
+}
+
+/// A tool that ran for the recorded reply, and that the agent no longer has.
+fn missing_tool<'j>(
+    call: &ModelCall<'_>,
+    prompt: &Prompt,
+    then: &'j CallRow,
+    journal: &Journal,
+) -> Option<&'j str> {
+    let steps = (call.key.step() + 1..).map(|step| call.key.at_step(step));
+    let calls = steps.zip(&then.answer()?.calls);
+    let has_run = calls.filter(|(key, _)| journal.is_past(&key.attempt(1)));
+    let mut names = has_run.map(|(_, made)| made.name());
+    names.find(|name| prompt.tools().iter().all(|tool| tool.name() != *name))
 }
 
 fn input_of(reply: &Reply) -> u64 {

@@ -14,6 +14,7 @@ use crate::base::money::Usd;
 use crate::conversation::history::History;
 use crate::conversation::meter::{Meter, Meters};
 use crate::conversation::state::State;
+use crate::conversation::transcript::Entry;
 use crate::conversation::window::{AgentWindow, Shortening};
 use crate::journal::backend::StoreError;
 use crate::journal::content_store::{ContentStore, damaged, parse};
@@ -61,6 +62,9 @@ pub(crate) struct StoredRequest {
     /// In a fork: each tool that a run which it comes from has called, with that run's id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub called_before: BTreeMap<String, Name>,
+    /// In a fork: its original's session, which templates and tools still see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original_session: Option<Name>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -78,7 +82,7 @@ pub(crate) struct StoredHistory {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     shortening: Option<(String, usize)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    cut_short: Option<Arc<str>>,
+    cut_short: Option<Entry>,
 }
 
 #[derive(Serialize, Deserialize)]
