@@ -17,7 +17,7 @@ use crate::totals::Traits;
 use crate::{Costs, GroupBy, Store, content, costs};
 
 /// How many runs are read at a time, where all that match are wanted.
-const PAGE: u32 = 2000;
+const PAGE: u32 = 500;
 
 /// Which runs are meant. Everything that is set must hold.
 #[derive(Debug, Clone, Default)]
