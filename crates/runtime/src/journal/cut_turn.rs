@@ -41,16 +41,16 @@ pub fn history_after_cut_turn(
 
     let mut added = History::new();
     let errors = ending.iter().flat_map(|report| report.errors());
-    let telling = if errors.chain(stop).any(Stop::has_turned_away) {
-        Telling::WithoutResults
-    } else {
-        Telling::Whole
+    let refusal = errors.chain(stop).find(|stop| stop.has_turned_away());
+    let telling = match refusal {
+        Some(_) => Telling::WithoutResults,
+        None => Telling::Whole,
     };
     added.cut_short = note_of(&deeds_in(&rows, &decisions), telling);
     if added.cut_short.is_none() {
         return Ok(None);
     }
-    let was_answer = stop.and_then(Stop::detail) == Some(StopDetail::OutputBlocked);
+    let was_answer = refusal.and_then(Stop::detail) == Some(StopDetail::OutputBlocked);
     if telling == Telling::Whole || was_answer {
         let request: StoredRequest = of_turn.unpack(&turn.request)?;
         added.entries = of_turn.list(&request.input)?;
