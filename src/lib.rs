@@ -226,6 +226,7 @@ pub mod tools {
 #[cfg(feature = "providers")]
 pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
     match handoff_providers::split_spec(spec)? {
+        (handoff_runtime::internal::shared::BORROWED, hint) => Ok(ModelConfig::borrowed(hint)),
         #[cfg(feature = "local")]
         (provider, model) if handoff_providers::is_local(provider) => {
             Ok(local::LocalModel::new(model)?.into())

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use handoff_graph::{Place, Problem, place};
-pub(crate) use handoff_tools::{McpServer, McpTools, as_listed, listing_of};
+pub(crate) use handoff_tools::{McpServer, McpTools, as_earlier, as_listed, listing_of};
 
 use crate::format;
 use crate::limits::{Maybe, duration};

@@ -25,6 +25,7 @@ pub(crate) fn server(
 
 pub(crate) enum McpServer {}
 
+#[derive(Clone)]
 pub(crate) enum McpTools {}
 
 impl McpServer {
@@ -34,6 +35,10 @@ impl McpServer {
 }
 
 impl McpTools {
+    pub(crate) async fn changed(&self) -> Option<Self> {
+        match *self {}
+    }
+
     pub(crate) fn all(&self) -> Vec<ToolConfig> {
         match *self {}
     }
@@ -49,6 +54,10 @@ impl McpTools {
 
 pub(crate) fn as_listed(server: McpServer, _listing: Value) -> Result<McpTools, SetupError> {
     match server {}
+}
+
+pub(crate) fn as_earlier(tools: &McpTools, _listing: &Value) -> Option<McpTools> {
+    match *tools {}
 }
 
 pub(crate) fn listing_of(tools: &McpTools) -> &Value {

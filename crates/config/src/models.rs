@@ -4,6 +4,7 @@ use std::path::Path;
 
 use handoff_graph::{Place, Problem};
 use handoff_providers::{HttpEmbedder, HttpModel, is_local, split_spec};
+use handoff_runtime::internal::shared::BORROWED;
 use handoff_runtime::{ModelConfig, Price, RuntimeBuilder, SetupError};
 
 use crate::format::{self, Quantity};
@@ -38,6 +39,7 @@ impl<'a> Models<'a> {
         let (provider, name) = named(&model, here, problems)?;
         let timeout = duration(model.timeout.as_ref(), here.at("timeout"), problems);
         let config = match self.local(provider, name) {
+            _ if provider.eq_ignore_ascii_case(BORROWED) => ModelConfig::borrowed(name),
             Some(_) if model.base_url.is_some() => {
                 problems.push(here.at("base_url").error(
                     "a `local` model runs in this process, and has no address",
@@ -155,6 +157,7 @@ fn named<'m>(
 ) -> Option<(&'m str, &'m str)> {
     match &model.provider {
         Some(provider) => Some((provider, &model.model)),
+        None if model.model.trim().eq_ignore_ascii_case(BORROWED) => Some((BORROWED, "any")),
         None => placed(split_spec(&model.model), &here.at("model"), problems),
     }
 }

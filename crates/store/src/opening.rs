@@ -83,7 +83,10 @@ impl Opener<'_> {
         }
 
         let history = match summary.session() {
-            Some(session) => self.take_turn(sql, &mut filing, session).await?,
+            Some(session) => {
+                self.take_turn(sql, &mut filing, session, &new.history)
+                    .await?
+            }
             None => String::new(),
         };
         content::keep_source(sql, self.database, &new.source).await?;
@@ -149,16 +152,22 @@ impl Opener<'_> {
     }
 
     /// Makes the new run its session's latest turn, in that session's era, and gives the history that it starts from.
+    ///
+    /// A new session begins with the history that the request has, which as a rule is empty.
     async fn take_turn(
         &self,
         sql: &mut Sql,
         filing: &mut Filing,
         session: &str,
+        first_history: &str,
     ) -> Result<String, Fault> {
-        let lock = "INSERT INTO handoff_sessions VALUES ($1, '', '', '') \
+        let lock = "INSERT INTO handoff_sessions VALUES ($1, '', $2, '') \
             ON CONFLICT (scope) DO UPDATE SET run = handoff_sessions.run RETURNING run, history, era";
-        let (latest, mut history, era): (String, String, String) =
-            statement(lock).text(&filing.scope).one(sql).await?;
+        let (latest, mut history, era): (String, String, String) = statement(lock)
+            .text(&filing.scope)
+            .text(first_history)
+            .one(sql)
+            .await?;
         filing.era = era;
 
         let under_way = || {

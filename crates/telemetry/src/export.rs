@@ -54,6 +54,7 @@ macro_rules! exporter {
                 $exporter::builder()
                     .with_http()
                     .with_protocol(protocol)
+                    .with_timeout($signal.timeout())
                     .with_http_client(http_client($signal)?)
                     .build()
                     .map_err(failed)
@@ -68,14 +69,8 @@ pub(crate) fn providers(service: &str, tally: &Arc<Tally>) -> Result<Providers, 
         return Ok((None, None));
     }
     let build = || {
-        let is_named = var("OTEL_SERVICE_NAME").is_some()
-            || var("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|given| given.contains("service.name="));
-        let resource = if is_named {
-            Resource::builder()
-        } else {
-            Resource::builder().with_service_name(service.to_owned())
-        }
-        .build();
+        let service = settings::service_name().unwrap_or_else(|| service.to_owned());
+        let resource = Resource::builder().with_service_name(service).build();
         let traces = traces.map(|wire| {
             Ok(tracer_provider(
                 exporter!(SpanExporter, Signal::Traces, wire)?,
@@ -131,7 +126,13 @@ fn tracer_provider(
 }
 
 fn http_client(signal: Signal) -> Result<reqwest::blocking::Client, SetupError> {
-    let builder = reqwest::blocking::Client::builder().timeout(signal.timeout());
+    let mut builder = reqwest::blocking::Client::builder().timeout(signal.timeout());
+    if let Some(pems) = signal.identity()? {
+        let identity = reqwest::Identity::from_pem(&pems.join(&b'\n'));
+        builder = builder.identity(
+            identity.map_err(|_| failed("the client certificate or its key is not PEM"))?,
+        );
+    }
     let builder = match signal.certificate()? {
         Some(pem) => {
             builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem).map_err(failed)?)
@@ -152,11 +153,11 @@ mod grpc {
     use std::sync::OnceLock;
 
     use handoff_runtime::SetupError;
-    use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig};
+    use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, Identity};
     use opentelemetry_otlp::{WithExportConfig, WithTonicConfig};
     use tokio::runtime::{Builder, Runtime};
 
-    use crate::settings::Signal;
+    use crate::settings::{Signal, Wire};
 
     /// The channel gets a runtime of its own, so that it still works while the application's shuts down.
     pub(super) fn runtime() -> Result<&'static Runtime, SetupError> {
@@ -177,16 +178,22 @@ mod grpc {
         signal: Signal,
     ) -> Result<B, SetupError> {
         let builder = builder.with_timeout(signal.timeout());
-        Ok(match signal.certificate()? {
-            Some(pem) => builder
-                .with_tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))),
-            None if signal
-                .otlp("ENDPOINT")
-                .is_some_and(|endpoint| endpoint.starts_with("https://")) =>
-            {
-                builder.with_tls_config(ClientTlsConfig::new().with_native_roots())
-            }
-            None => builder,
-        })
+        let authority = signal.certificate()?;
+        let identity = signal.identity()?;
+        let Some(endpoint) = signal.endpoint(Wire::Grpc) else {
+            return Ok(builder);
+        };
+        if endpoint.starts_with("http://") {
+            return Ok(builder.with_endpoint(endpoint));
+        }
+
+        let mut tls = match authority {
+            Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        if let Some([certificate, key]) = identity {
+            tls = tls.identity(Identity::from_pem(certificate, key));
+        }
+        Ok(builder.with_endpoint(endpoint).with_tls_config(tls))
     }
 }

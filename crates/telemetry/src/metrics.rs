@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handoff_runtime::internal::telemetry::Measurement;
+use handoff_runtime::internal::telemetry::{McpRequest, Measurement};
 use handoff_runtime::{Totals, Usage};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Gauge, Histogram, Meter};
@@ -12,6 +12,9 @@ pub(crate) struct Instruments {
     first_text: Histogram<f64>,
     agent_time: Histogram<f64>,
     tool_time: Histogram<f64>,
+    http_time: Histogram<f64>,
+    mcp_served_time: Histogram<f64>,
+    mcp_sent_time: Histogram<f64>,
     /// Input, output, cache read, cache write, reasoning.
     tokens: [Counter<u64>; 5],
     /// Input and output of one call.
@@ -35,6 +38,13 @@ fn with_error<const N: usize>(
         .into_iter()
         .chain(error.map(|kind| KeyValue::new("error.type", kind)))
         .collect()
+}
+
+fn record_mcp(histogram: &Histogram<f64>, request: &McpRequest<'_>) {
+    let method = KeyValue::new("mcp.method.name", request.method);
+    let mut attributes = with_error([method], request.error);
+    attributes.extend(request.tool.map(|tool| text("gen_ai.tool.name", tool)));
+    histogram.record(request.time.as_secs_f64(), &attributes);
 }
 
 impl Instruments {
@@ -67,6 +77,9 @@ impl Instruments {
             first_text: seconds("gen_ai.client.inference.time_to_first_chunk"),
             agent_time: seconds("gen_ai.invoke_agent.duration"),
             tool_time: seconds("gen_ai.execute_tool.duration"),
+            http_time: seconds("http.server.request.duration"),
+            mcp_served_time: seconds("mcp.server.operation.duration"),
+            mcp_sent_time: seconds("mcp.client.operation.duration"),
             tokens: tokens.map(|kind| {
                 meter
                     .u64_counter(format!("gen_ai.client.inference.usage.{kind}"))
@@ -126,6 +139,25 @@ impl Instruments {
                 time.as_secs_f64(),
                 &with_error([text("gen_ai.tool.name", name)], error),
             ),
+            Measurement::Http {
+                method,
+                route,
+                status,
+                time,
+            } => {
+                let mut request = vec![
+                    text("http.request.method", method),
+                    KeyValue::new("http.response.status_code", i64::from(status)),
+                    KeyValue::new("url.scheme", "http"),
+                ];
+                request.extend(route.map(|route| text("http.route", route)));
+                if status >= 500 {
+                    request.push(KeyValue::new("error.type", status.to_string()));
+                }
+                self.http_time.record(time.as_secs_f64(), &request);
+            }
+            Measurement::McpServed(ref request) => record_mcp(&self.mcp_served_time, request),
+            Measurement::McpSent(ref request) => record_mcp(&self.mcp_sent_time, request),
             Measurement::Handoff {
                 from,
                 to,

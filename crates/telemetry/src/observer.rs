@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use handoff_runtime::internal::telemetry::{Measurement, Observer, observe_with};
+use handoff_runtime::internal::telemetry::{
+    Measurement, Observer, Recipient, TraceHeaders, observe_with,
+};
+use opentelemetry::Context;
 use opentelemetry::metrics::Meter;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{TraceContextExt, Tracer, TracerProvider};
@@ -15,6 +18,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::metrics::Instruments;
+use crate::settings::Propagation;
 use crate::{SCOPE, settings};
 
 /// Their spans and events are of the export itself, or would drown a run's.
@@ -51,27 +55,15 @@ where
 }
 
 pub(crate) fn install(meter: Option<Meter>) {
-    let propagators =
-        settings::propagators().into_iter().filter_map(|name| -> Option<Box<dyn TextMapPropagator + Send + Sync>> {
-            match name.as_str() {
-                "tracecontext" => return Some(Box::new(TraceContextPropagator::new())),
-                "baggage" => return Some(Box::new(BaggagePropagator::new())),
-                "none" => {}
-                other => settings::warn(&format!(
-                    "OTEL_PROPAGATORS names `{other}`, and only `tracecontext` and `baggage` are supported"
-                )),
-            }
-            None
-        });
     observe_with(Bridge {
-        propagators: propagators.collect(),
+        propagation: Propagation::from_environment(),
         content_bytes: settings::content_bytes(),
         instruments: meter.as_ref().map(Instruments::new),
     });
 }
 
 struct Bridge {
-    propagators: Vec<Box<dyn TextMapPropagator + Send + Sync>>,
+    propagation: Propagation,
     content_bytes: Option<usize>,
     instruments: Option<Instruments>,
 }
@@ -85,24 +77,38 @@ impl Observer for Bridge {
             .then(|| span.span_context().trace_id().to_string())
     }
 
-    fn headers(&self, span: &Span, set: &mut dyn FnMut(&str, String)) {
-        let (context, mut headers) = (span.context(), HashMap::new());
-        self.propagators
-            .iter()
-            .for_each(|propagator| propagator.inject_context(&context, &mut headers));
-        headers
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-            .for_each(|(name, value)| set(&name, value));
+    fn headers(&self, span: &Span, to: Recipient, set: &mut dyn FnMut(&str, String)) {
+        let context = span.context();
+        let mut headers = HashMap::new();
+        if self.propagation.sends_trace {
+            TraceContextPropagator::new().inject_context(&context, &mut headers);
+        }
+        if self.propagation.baggage_to.contains(&to) {
+            BaggagePropagator::new().inject_context(&context, &mut headers);
+        }
+        for (name, value) in headers {
+            if !value.is_empty() {
+                set(&name, value);
+            }
+        }
     }
 
-    fn continue_trace(&self, span: &Span, traceparent: &str) {
-        let headers = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
-        let context = TraceContextPropagator::new()
-            .extract_with_context(&opentelemetry::Context::new(), &headers);
+    fn continue_trace(&self, span: &Span, headers: &TraceHeaders) {
+        let named = [
+            ("traceparent", &headers.parent),
+            ("tracestate", &headers.state),
+            ("baggage", &headers.baggage),
+        ];
+        let given = named
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value.clone()?)));
+        let given: HashMap<String, String> = given.collect();
+
+        let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &given);
         if context.span().span_context().is_valid() {
             // It fails only for a span that is not exported.
-            let _ = span.set_parent(context);
+            let _ =
+                span.set_parent(BaggagePropagator::new().extract_with_context(&context, &given));
         }
     }
 

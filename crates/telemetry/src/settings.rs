@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use handoff_runtime::SetupError;
+use handoff_runtime::internal::telemetry::Recipient;
 
 const CONTENT_BYTES: usize = 16 * 1024;
+/// The exporters need some timeout, so none is a year.
+const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Signal {
@@ -65,56 +68,89 @@ impl Signal {
                 false
             }
         };
-        if is_on
-            && self.otlp("ENDPOINT").is_some_and(|endpoint| {
-                !endpoint.starts_with("http://") && !endpoint.starts_with("https://")
-            })
-        {
+        if !is_on {
+            return Ok(None);
+        }
+
+        let protocol = self
+            .otlp("PROTOCOL")
+            .map(|protocol| protocol.to_lowercase());
+        let wire = match protocol.as_deref() {
+            None | Some("http/protobuf") => Wire::Protobuf,
+            Some("http/json") => Wire::Json,
+            Some("grpc") => Wire::Grpc,
+            Some(other) => {
+                return Err(SetupError::new(
+                    format!("the OTLP protocol `{other}` is unknown"),
+                    "use http/protobuf, http/json or grpc",
+                ));
+            }
+        };
+        let is_address =
+            |endpoint: String| endpoint.starts_with("http://") || endpoint.starts_with("https://");
+        if !self.endpoint(wire).is_none_or(is_address) {
             return Err(SetupError::new(
                 "the OTLP endpoint is not an http or https address",
                 "set OTEL_EXPORTER_OTLP_ENDPOINT like http://localhost:4318",
             ));
         }
-        Ok(
-            match self
-                .otlp("PROTOCOL")
-                .map(|protocol| protocol.to_lowercase())
-                .as_deref()
-            {
-                _ if !is_on => None,
-                None | Some("http/protobuf") => Some(Wire::Protobuf),
-                Some("http/json") => Some(Wire::Json),
-                Some("grpc") => Some(Wire::Grpc),
-                Some(other) => {
-                    return Err(SetupError::new(
-                        format!("the OTLP protocol `{other}` is unknown"),
-                        "use http/protobuf, http/json or grpc",
-                    ));
-                }
-            },
-        )
+        Ok(Some(wire))
     }
 
+    /// That of gRPC may lack its scheme, and is then secure unless it is said not to be, or is on this machine.
+    pub(crate) fn endpoint(self, wire: Wire) -> Option<String> {
+        let endpoint = self.otlp("ENDPOINT")?;
+        if wire != Wire::Grpc || endpoint.contains("://") {
+            return Some(endpoint);
+        }
+        let is_local = ["localhost:", "127.0.0.1:", "[::1]:"]
+            .iter()
+            .any(|host| endpoint.starts_with(host));
+        let is_insecure = match self.otlp("INSECURE") {
+            Some(said) => said.eq_ignore_ascii_case("true"),
+            None => {
+                is_local && self.otlp("CERTIFICATE").is_none() && self.otlp("CLIENT_KEY").is_none()
+            }
+        };
+        let scheme = if is_insecure { "http" } else { "https" };
+        Some(format!("{scheme}://{endpoint}"))
+    }
+
+    /// A setting of 0 means no limit.
     pub(crate) fn timeout(self) -> Duration {
         let batch = number("OTEL_BSP_EXPORT_TIMEOUT").filter(|_| self == Self::Traces);
-        let own = self
-            .otlp("TIMEOUT")
-            .and_then(|millis| millis.parse().ok())
-            .unwrap_or(10_000);
-        Duration::from_millis(batch.map_or(own, |batch| batch.min(own)))
+        let own = self.otlp("TIMEOUT").and_then(|millis| millis.parse().ok());
+        let limits = batch.into_iter().chain([own.unwrap_or(10_000)]);
+        let shortest = limits.filter(|&millis| millis > 0).min();
+        shortest.map_or(NO_TIMEOUT, Duration::from_millis)
     }
 
     /// The PEM of the authority that the collector's certificate is checked against.
     pub(crate) fn certificate(self) -> Result<Option<Vec<u8>>, SetupError> {
-        let read = |path: String| {
-            std::fs::read(&path).map_err(|error| {
-                SetupError::new(
-                    format!("cannot read {path}: {error}"),
-                    "check OTEL_EXPORTER_OTLP_CERTIFICATE",
-                )
-            })
-        };
-        self.otlp("CERTIFICATE").map(read).transpose()
+        self.file("CERTIFICATE")
+    }
+
+    /// The PEMs of the certificate that the collector is shown, and of its key.
+    pub(crate) fn identity(self) -> Result<Option<[Vec<u8>; 2]>, SetupError> {
+        match (self.file("CLIENT_CERTIFICATE")?, self.file("CLIENT_KEY")?) {
+            (Some(certificate), Some(key)) => Ok(Some([certificate, key])),
+            (None, None) => Ok(None),
+            _ => Err(SetupError::new(
+                "the OTLP exporter has only one of a client certificate and its key",
+                "set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY",
+            )),
+        }
+    }
+
+    /// The error never quotes the variable, into which a key itself may have been pasted.
+    fn file(self, setting: &str) -> Result<Option<Vec<u8>>, SetupError> {
+        let read = self.otlp(setting).map(std::fs::read).transpose();
+        read.map_err(|error| {
+            SetupError::new(
+                format!("cannot read the file of OTEL_EXPORTER_OTLP_{setting}: {error}"),
+                "give the path of a PEM file",
+            )
+        })
     }
 }
 
@@ -140,11 +176,48 @@ pub(crate) fn content_bytes() -> Option<usize> {
     is_on.then(|| attribute_limit().unwrap_or(CONTENT_BYTES))
 }
 
-/// The names of the propagators. Baggage goes to a provider only on request, since it is another company.
-pub(crate) fn propagators() -> Vec<String> {
-    word("OTEL_PROPAGATORS")
-        .unwrap_or("tracecontext".into())
-        .split(',')
-        .map(|name| name.trim().to_owned())
-        .collect()
+/// Which headers go out with a call.
+pub(crate) struct Propagation {
+    pub sends_trace: bool,
+    pub baggage_to: &'static [Recipient],
+}
+
+impl Propagation {
+    /// Baggage goes to a provider only on request, since that is another company.
+    pub(crate) fn from_environment() -> Self {
+        let Some(names) = word("OTEL_PROPAGATORS") else {
+            return Self {
+                sends_trace: true,
+                baggage_to: &[Recipient::Peer],
+            };
+        };
+        let mut propagation = Self {
+            sends_trace: false,
+            baggage_to: &[],
+        };
+        for name in names.split(',').map(str::trim) {
+            match name {
+                "tracecontext" => propagation.sends_trace = true,
+                "baggage" => propagation.baggage_to = &[Recipient::Peer, Recipient::Outsider],
+                "none" => {}
+                other => warn(&format!(
+                    "OTEL_PROPAGATORS names `{other}`, and only `tracecontext` and `baggage` are supported"
+                )),
+            }
+        }
+        propagation
+    }
+}
+
+/// The name that the variables give the service, if they do.
+pub(crate) fn service_name() -> Option<String> {
+    let among_attributes = || {
+        let attributes = var("OTEL_RESOURCE_ATTRIBUTES")?;
+        let mut pairs = attributes
+            .split(',')
+            .filter_map(|pair| pair.split_once('='));
+        let (_, name) = pairs.rfind(|(key, _)| key.trim() == "service.name")?;
+        Some(name.trim().to_owned()).filter(|name| !name.is_empty())
+    };
+    var("OTEL_SERVICE_NAME").or_else(among_attributes)
 }

@@ -107,3 +107,29 @@ fn type_of(response: &Response) -> String {
         .and_then(|value| value.to_str().ok());
     header.unwrap_or("text/plain").to_ascii_lowercase()
 }
+
+/// Whether the response is a stream of server-sent events.
+#[cfg(any(feature = "a2a", feature = "mcp"))]
+pub(crate) fn is_event_stream(response: &Response) -> bool {
+    type_of(response).starts_with("text/event-stream")
+}
+
+/// Its events. The stream fails once it has had more than `most` bytes.
+#[cfg(any(feature = "a2a", feature = "mcp"))]
+pub(crate) fn events(
+    response: Response,
+    most: usize,
+) -> futures::stream::BoxStream<'static, Result<sse_stream::Sse, sse_stream::Error>> {
+    use futures::StreamExt;
+
+    let mut bytes = 0;
+    let pieces = response.bytes_stream().map(move |piece| {
+        let piece = piece.map_err(|error| std::io::Error::other(root_cause(error)))?;
+        bytes += piece.len();
+        if bytes > most {
+            return Err(std::io::Error::other("the answer is too large"));
+        }
+        Ok(piece)
+    });
+    sse_stream::SseStream::from_bytes_stream(pieces).boxed()
+}

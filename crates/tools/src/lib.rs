@@ -36,10 +36,10 @@ pub use web::Web;
 pub use arguments::{nullable, parameters};
 #[cfg(feature = "mcp")]
 #[doc(hidden)]
-pub use mcp::{as_listed, listing_of};
+pub use mcp::{as_earlier, as_listed, listing_of};
 #[cfg(feature = "a2a")]
 #[doc(hidden)]
-pub use remote::DEPTH_HEADER;
+pub use remote::{DEPTH_HEADER, v03 as a2a_v03};
 #[doc(hidden)]
 pub use secrets::{is_secret_name, is_secret_parameter};
 

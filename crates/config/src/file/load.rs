@@ -128,7 +128,10 @@ impl TopologyFile {
             (listed, copy),
             problems,
         );
-        let pools = pools(file.pools, problems);
+        let pools = self
+            .pools
+            .clone()
+            .unwrap_or_else(|| pools(file.pools, problems));
         let agents: Vec<_> = file
             .agents
             .into_iter()

@@ -1,6 +1,7 @@
 //! Reading a topology file, and building from it.
 
 mod load;
+mod relisting;
 mod stored;
 
 use std::fmt;
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use handoff_graph::{Place, place};
-use handoff_runtime::internal::config::remember;
+use handoff_runtime::internal::config::{relist_with, remember};
 use handoff_runtime::{
     Forecast, ModelConfig, Run, Runtime, RuntimeBuilder, SetupError, ToolConfig, Topology, Usd,
 };
@@ -17,6 +18,7 @@ use handoff_store::Store;
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use self::relisting::Relisting;
 use crate::diagnostic::{Diagnostic, FileError, Finding, locate};
 use crate::expand::ModelsFor;
 use crate::import::import;
@@ -42,6 +44,8 @@ pub struct TopologyFile {
     store: Option<Store>,
     /// What its MCP servers listed for the run that it was found by.
     listings: IndexMap<String, Value>,
+    /// Those of a runtime that has been built from it, in place of new ones.
+    pools: Option<Pools>,
 }
 
 /// What a file gave, with its warnings and notes.
@@ -137,6 +141,7 @@ impl TopologyFile {
             overrides: Overrides::default(),
             store: None,
             listings: IndexMap::new(),
+            pools: None,
         })
     }
 
@@ -260,8 +265,9 @@ impl TopologyFile {
         let servers = file
             .map(|file| wanted_servers(&file, self.folder()))
             .unwrap_or_default();
+        let mut checked = self.clone();
         if !servers.is_empty() {
-            self.load(ModelsFor::Running, &listed, |_, _| Ok(()))?;
+            checked.pools = Some(self.load(ModelsFor::Running, &listed, |_, _| Ok(()))?.pools);
         }
         let connecting = servers
             .into_iter()
@@ -277,7 +283,10 @@ impl TopologyFile {
                 self.located(problems.into_iter().map(Finding::from).collect()),
             ));
         }
-        self.load(ModelsFor::Running, &listed, |_, builder| {
+        checked.load(ModelsFor::Running, &listed, |_, mut builder| {
+            if !listed.is_empty() {
+                builder = relist_with(builder, Relisting::new(checked.clone(), listed.clone()));
+            }
             remember(self.with_earlier_versions(builder), self.origin(&listed)).build()
         })
     }

@@ -198,7 +198,7 @@ pub(crate) enum ModelEntry {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Model {
-    /// One of openai, openai-chat, anthropic, gemini, mistral, azure, bedrock, vertex, ollama and local.
+    /// One of openai, openai-chat, anthropic, gemini, mistral, azure, bedrock, vertex, ollama, local and borrowed.
     pub provider: Option<String>,
     /// The provider's name for the model, or with no `provider`, `provider:model`.
     pub model: String,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use handoff_http::{LazyClient, innermost, root_cause};
 use handoff_runtime::internal::providers::{after_work, with_output_room};
-use handoff_runtime::internal::shared::trace_headers;
+use handoff_runtime::internal::shared::{Recipient, trace_headers};
 use handoff_runtime::{Finish, ModelError, ModelErrorKind, Reply};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, SERVER};
 use reqwest::{Client, Method, Proxy, Request, Response, StatusCode, Url};
@@ -265,7 +265,7 @@ impl Transport {
         if let Some((name, value)) = header {
             add(name, value.into());
         }
-        trace_headers(add);
+        trace_headers(Recipient::Outsider, add);
 
         // The builder turns a user and a password in the address into a header. It would copy ours one by one.
         let mut request = self

@@ -75,11 +75,8 @@ pub(super) async fn dispatch(
 ) -> Result<Report, RunError> {
     let topology = launch.plan.topology.name();
     let span = observe::submit_span(&launch.parent_span(), topology, &launch.id);
-    let callers_trace = launch.request.traceparent.clone();
-    if let Some(traceparent) = &callers_trace {
-        observe::continue_trace(&span, traceparent);
-    }
-    let traceparent = observe::traceparent(&span).or(callers_trace);
+    launch.request.trace.continue_in(&span);
+    let traceparent = observe::traceparent(&span).or(launch.request.trace.parent.clone());
 
     let report = match submit(&mut launch, dispatcher, store, traceparent).await {
         Ok(Submitted::ToWorker(ticket)) => {

@@ -73,6 +73,9 @@ enum Readiness {
 
 /// Checks the request and opens the run. A new request is checked before it is stored, and a stored one once it is read.
 async fn admit(launch: &mut Launch) -> Readiness {
+    if let Some(renewal) = launch.versions.renewal.clone() {
+        renewal.choose_plan(launch).await;
+    }
     if let Err(stop) = launch.bind_models() {
         return Readiness::Refused(None, stop);
     }

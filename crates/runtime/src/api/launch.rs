@@ -20,6 +20,7 @@ use crate::journal::{Intent, OnChange};
 use crate::model::Endpoint;
 use crate::plan::Plan;
 use crate::report::event::Event;
+use crate::team::answer::answer_schema_fault;
 use crate::team::vars::faults_of;
 
 /// The longest id, owner, session or label of a stored run.
@@ -120,11 +121,18 @@ impl Launch {
             .iter()
             .find(|model| model.is_used && matches!(model.config.endpoint, Endpoint::Absent))
         {
-            format!(
-                "the alias `{}` takes its model from each request, and this one brings none; give it one with \
-                 `Request::model` or `Request::alias`",
-                model.alias
-            )
+            let alias = &model.alias;
+            if model.config.is_borrowed() {
+                format!(
+                    "the model `{alias}` is borrowed from an MCP client, and this request comes from none; \
+                     call the team through `handoff serve`, with a client that allows sampling, or give it another model"
+                )
+            } else {
+                format!(
+                    "the alias `{alias}` takes its model from each request, and this one brings none; give it one with \
+                     `Request::model` or `Request::alias`"
+                )
+            }
         } else {
             return Ok(());
         };
@@ -193,11 +201,19 @@ impl Launch {
                 .map(|fault| here.error(fault, "give it the type of its default")),
         );
 
+        if let Some(fault) = request.answer.schema.as_ref().and_then(answer_schema_fault) {
+            let message = format!("the request's `output_schema` cannot be used: {fault}");
+            problems.push(here.error(message, "give a JSON Schema"));
+        }
+
         if request.session.is_some() {
             if plan.storage.is_none() {
                 let message = "the request names a session, and there is no store to keep it in";
                 problems.push(here.error(message, "add a store"));
-            } else if self.intent == Intent::Run && !request.history.entries.is_empty() {
+            } else if self.intent == Intent::Run
+                && !request.history.entries.is_empty()
+                && !request.seeds_session
+            {
                 let message = "the request has both a session and a history";
                 problems.push(here.error(message, "give one of them"));
             }

@@ -14,6 +14,7 @@ use crate::conversation::history::History;
 use crate::journal::backend::DrivenBy;
 use crate::journal::{ForkPoint, OnChange, Submission};
 use crate::model::ModelConfig;
+use crate::observe::TraceHeaders;
 use crate::plan::DEFAULT_ALIAS;
 use crate::team::context::Deps;
 
@@ -24,7 +25,7 @@ pub struct Request {
     pub(super) run_id: Option<Name>,
     pub(super) deps: Deps,
     pub(super) models: IndexMap<String, ModelConfig>,
-    pub(super) traceparent: Option<String>,
+    pub(super) trace: TraceHeaders,
     pub(super) is_probe: bool,
 }
 
@@ -104,11 +105,24 @@ impl Request {
     }
 
     /// Continues another service's trace, from its W3C `traceparent` header.
-    pub fn traceparent(self, header: &str) -> Self {
-        Self {
-            traceparent: Some(header.into()),
-            ..self
-        }
+    pub fn traceparent(mut self, header: &str) -> Self {
+        self.trace.parent = Some(header.into());
+        self
+    }
+
+    /// Has the answer be JSON that meets this schema, whichever agent gives it.
+    ///
+    /// An answer that no model wrote to this schema, such as a template's, is restated in one more call.
+    pub fn output_schema(mut self, schema: Value) -> Self {
+        self.submission.answer.schema = Some(schema);
+        self
+    }
+
+    /// Caps each model call that may write the answer. Text that is cut there is still the answer, and
+    /// [`Report::degraded`](crate::Report::degraded) has [`StopKind::Length`](crate::StopKind).
+    pub fn max_output_tokens(mut self, tokens: u64) -> Self {
+        self.submission.answer.max_tokens = Some(tokens.max(1));
+        self
     }
 
     /// Starts at the depth that a calling service had reached, so that services cannot pass a request round for ever.
@@ -134,6 +148,36 @@ pub fn probe(request: Request) -> Request {
         is_probe: true,
         ..request
     }
+}
+
+/// The same request, whose answer is restated in this schema if it can be, and else stands as it is.
+pub fn preferring_schema(request: Request, schema: Value) -> Request {
+    let mut request = request.output_schema(schema);
+    request.submission.answer.is_schema_optional = true;
+    request
+}
+
+/// The same request as a turn of this session. Its history counts only if the session is new.
+pub fn seeding_session(request: Request, session: &str) -> Request {
+    let mut request = request.session(session);
+    request.submission.seeds_session = true;
+    request
+}
+
+/// The same request, with the id that its caller knows it by.
+pub fn with_message_id(mut request: Request, id: &str) -> Request {
+    request.submission.message_id = Some(id.into());
+    request
+}
+
+/// The same request, in its caller's trace.
+pub fn in_trace(request: Request, trace: TraceHeaders) -> Request {
+    Request { trace, ..request }
+}
+
+/// The same resume, in its caller's trace.
+pub fn resumed_in_trace(resume: Resume, trace: TraceHeaders) -> Resume {
+    Resume(in_trace(resume.0, trace))
 }
 
 /// The same request, from one who is not its caller.

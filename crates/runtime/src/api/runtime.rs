@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::dispatch::Dispatcher;
+use super::renewal::{Relister, Renewal};
 use super::request::{Fork, Request, Resume};
 use super::run::Run;
 use super::versions::{Rebuild, Versions};
@@ -40,6 +41,7 @@ pub struct Runtime {
 pub struct RuntimeBuilder {
     settings: Settings,
     versions: Versions,
+    relister: Option<Arc<dyn Relister>>,
 }
 
 impl Runtime {
@@ -60,6 +62,7 @@ impl Runtime {
         RuntimeBuilder {
             settings,
             versions: Versions::default(),
+            relister: None,
         }
     }
 
@@ -228,7 +231,12 @@ impl RuntimeBuilder {
     /// Fails, with every problem at once, on a missing model, key or price, or a model that cannot do its agent's work.
     ///
     /// It logs a warning for each setting that a provider is known to refuse.
-    pub fn build(self) -> Result<Runtime, SetupError> {
+    pub fn build(mut self) -> Result<Runtime, SetupError> {
+        let renewal = self
+            .relister
+            .map(|relister| Renewal::new(relister, self.settings.clone()));
+        self.versions.renewal = renewal.map(Arc::new);
+
         let mut problems = Vec::new();
         let mut plan = Plan::new(self.settings, &mut problems);
         plan.unready(&mut problems);
@@ -319,6 +327,12 @@ pub fn review(builder: &RuntimeBuilder, keys: bool, problems: &mut Vec<Problem>)
     if keys {
         plan.unready(problems);
     }
+}
+
+/// Has the runtime follow changes to its servers' lists of tools.
+pub fn relist_with(mut builder: RuntimeBuilder, relister: impl Relister) -> RuntimeBuilder {
+    builder.relister = Some(Arc::new(relister));
+    builder
 }
 
 impl fmt::Debug for Runtime {

@@ -6,6 +6,8 @@ use super::launch::Launch;
 use super::request::Request;
 use crate::base::Name;
 use crate::base::canceller::Canceller;
+use crate::base::content::joined;
+use crate::base::schema::Schema;
 use crate::base::stop::{Scope, Stop};
 use crate::budget::limits::Limits;
 use crate::conversation::Conversation;
@@ -52,7 +54,8 @@ impl<'p> Start<'p> {
         let first_trace = stored
             .and_then(StoredRun::traceparent)
             .filter(|_| mode != Mode::Replaying);
-        let callers_trace = launch.request.traceparent.take();
+        let mut trace = std::mem::take(&mut launch.request.trace);
+        trace.parent = trace.parent.or(first_trace.map(String::from));
 
         let pass = Pass {
             id: launch.id,
@@ -65,10 +68,8 @@ impl<'p> Start<'p> {
         };
         Self::of(plan, pass, |facts| {
             let span = observe::run_span(&parent_span, facts);
-            if let Some(traceparent) = callers_trace.as_deref().or(first_trace) {
-                observe::continue_trace(&span, traceparent);
-            }
-            Telemetry::new(span, launch.events)
+            trace.continue_in(&span);
+            Telemetry::new(span, launch.events).of_run(facts)
         })
     }
 
@@ -90,6 +91,9 @@ impl<'p> Start<'p> {
             owner: request.owner,
             session: request.session.or(request.original_session),
             labels: request.labels,
+            answer_schema: request.answer.schema.clone().map(Schema::new),
+            answer: request.answer,
+            is_stored: pass.stored.is_some(),
             is_of_first_release: request.is_of_first_release,
             account: account_of(Scope::Run, &pass.limits),
         };
@@ -97,6 +101,9 @@ impl<'p> Start<'p> {
             Ok(pools) => (pools, None),
             Err(stop) => (Vec::new(), Some(stop)),
         };
+
+        let telemetry = telemetry(&facts);
+        observe::record_input(telemetry.span(), || joined(&request.parts));
 
         let history = request.history;
         let state = plan.topology.state().at_start(&history.state);
@@ -108,7 +115,7 @@ impl<'p> Start<'p> {
         );
         let effects = Effects::of_run(RunSetup {
             plan: plan.clone(),
-            telemetry: telemetry(&facts),
+            telemetry,
             facts,
             start: beginning.node,
             mode: pass.mode,

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use super::renewal::Renewal;
 use super::runtime::Runtime;
 use crate::base::digest::digest;
 use crate::plan::Plan;
@@ -21,6 +22,7 @@ pub type Rebuild = Arc<dyn Fn(Value) -> BoxFuture<'static, Result<Runtime, Strin
 pub(super) struct Versions {
     pub given: Vec<Arc<Plan>>,
     pub rebuild: Option<Rebuild>,
+    pub renewal: Option<Arc<Renewal>>,
     /// By the digest of what each was built from, which has its models and flags too. Oldest first.
     rebuilt: Arc<Mutex<IndexMap<String, Arc<Plan>>>>,
 }

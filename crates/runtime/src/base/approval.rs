@@ -34,6 +34,16 @@ impl PendingKind {
     pub fn wants_answer(self) -> bool {
         matches!(self, Self::Question | Self::Call)
     }
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Handoff => "handoff",
+            Self::Rerun => "rerun",
+            Self::Question => "question",
+            Self::Call => "call",
+        }
+    }
 }
 
 /// Something that a paused run awaits a decision on.

@@ -19,6 +19,13 @@ impl BranchKey {
     pub(crate) fn of_delegate(call: &Context) -> Self {
         Self(call.key.only_branch())
     }
+
+    /// That in which the answer that this branch has ended with is restated. Each generation may have another.
+    pub(crate) fn of_restatement(effects: &Effects) -> Self {
+        let generation = effects.journal().map_or(0, |journal| journal.generation());
+        let key = effects.latest_key.after("restate").at_step(generation);
+        Self(key.only_branch())
+    }
 }
 
 /// Where the guardrails on one text run. Each is a branch, and none takes a step.

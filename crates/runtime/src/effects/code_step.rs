@@ -120,7 +120,7 @@ impl CodeStep {
             return Err(stop);
         }
 
-        let span = observe::hooks_span(parent, point);
+        let span = observe::hooks_span(&effects.telemetry, point);
         let failed = |error: BoxError| {
             observe::mark_failed(&span, "hook_error", "a hook failed");
             let message = format!("a `{point}` hook of `{}` failed: {error}", effects.agent);

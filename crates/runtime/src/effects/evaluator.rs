@@ -293,6 +293,7 @@ impl Evaluator<'_> {
             depth: self.depth,
             state: self.conversation.state.clone(),
             scratch: None,
+            answered: Vec::new(),
         }
     }
 
@@ -344,8 +345,8 @@ impl Evaluator<'_> {
             }
 
             let call = ToolCall::new("", &name, arguments.to_string());
-            let parent = self.effects.telemetry.span();
-            let span = observe::tool_span(parent, agent, &call, Some(&name), None);
+            let within = &self.effects.telemetry;
+            let span = observe::tool_span(within, agent, &call, Some(&name), None);
             let context = Context {
                 key: self.effects.take_key_for(|| StepKind::Named(name.clone())),
                 state: self.conversation.state.clone(),

@@ -12,6 +12,7 @@ use crate::base::approval::{Decision, Pending, PendingKind};
 use crate::base::key::{Key, definition_of};
 use crate::base::stop::Stop;
 use crate::journal::{AskedRow, Journal, Record, RecordKind};
+use crate::observe;
 
 /// A question's id is this many bytes of the digest of its row.
 const ID_BYTES: usize = 5;
@@ -54,7 +55,7 @@ impl Question<'_> {
         };
         journal.mark_read(&row);
         if self.still_stands(&row, then, effects, journal) {
-            return consent_to(then.clone(), journal);
+            return consent_to(then.clone(), effects, journal);
         }
         change::void(effects, then);
         let anew = || self.key.question_anew(self.attempt, journal.generation());
@@ -116,6 +117,7 @@ impl Question<'_> {
         let row = row();
         let pending = self.pending(&row, effects);
         let Some(journal) = effects.journal() else {
+            observe::note_question(&effects.telemetry, &pending, None);
             return Err(Stop::awaiting(pending));
         };
         match recorded {
@@ -139,7 +141,7 @@ impl Question<'_> {
             }
         }
         self.pin_definition(&row, effects, journal)?;
-        consent_to(pending, journal)
+        consent_to(pending, effects, journal)
     }
 
     fn pending(&self, row: &str, effects: &Effects) -> Pending {
@@ -183,8 +185,10 @@ impl Question<'_> {
     }
 }
 
-fn consent_to(pending: Pending, journal: &Journal) -> Result<Consent, Stop> {
-    match journal.decision(pending.id()) {
+fn consent_to(pending: Pending, effects: &Effects, journal: &Journal) -> Result<Consent, Stop> {
+    let decision = journal.decision(pending.id());
+    observe::note_question(&effects.telemetry, &pending, decision);
+    match decision {
         Some(decision) if decision.is_approved() => Ok(Consent::Given(decision.clone())),
         Some(decision) => Ok(Consent::Refused(decision.clone())),
         None => Err(Stop::awaiting(pending)),

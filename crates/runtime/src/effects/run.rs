@@ -18,6 +18,7 @@ use crate::base::Name;
 use crate::base::amount::Amount;
 use crate::base::canceller::Canceller;
 use crate::base::key::Key;
+use crate::base::schema::Schema;
 use crate::base::stop::Stop;
 use crate::budget::limits::Limits;
 use crate::budget::{Account, BudgetStack};
@@ -160,6 +161,14 @@ impl Effects {
 
     pub(crate) fn facts(&self) -> &RunFacts {
         &self.run.facts
+    }
+
+    /// The schema that the request asks of its answer. A test of routes has no use for it.
+    pub(crate) fn answer_schema(&self) -> Option<Schema> {
+        if self.is_probing() || self.is_comparing() {
+            return None;
+        }
+        self.run.facts.answer_schema.clone()
     }
 
     /// What the whole run has spent.

@@ -83,13 +83,7 @@ async fn call_tool(
     let agent = branch.agent().clone();
     let tool = action.tool.spec.name();
     let call = ToolCall::new("", tool, arguments.to_string());
-    let span = observe::tool_span(
-        branch.effects.telemetry.span(),
-        &agent,
-        &call,
-        Some(tool),
-        None,
-    );
+    let span = observe::tool_span(&branch.effects.telemetry, &agent, &call, Some(tool), None);
 
     let context = branch.evaluator().step_for_call(tool);
     let mut invocation = Invocation::new(&action.tool, arguments, context);

@@ -53,7 +53,7 @@ pub(super) async fn check(branch: &mut Branch<'_>, checked: Checked) -> Result<(
         child.position = Position::first(branch.position.depth);
         child.position.is_last = false;
         let span = observe::guardrail_span(
-            branch.effects.telemetry.span(),
+            &branch.effects.telemetry,
             side.as_str(),
             guardrail.agent_name(),
         );

@@ -28,7 +28,7 @@ impl Branch<'_> {
         let remark = choice.remark.take();
         let record = self.record_of(*choice);
 
-        let span = observe::handoff_span(self.effects.telemetry.span(), &record, || Headroom {
+        let span = observe::handoff_span(&self.effects.telemetry, &record, || Headroom {
             depth_cap: self.effects.depth_cap().depth,
             context: edge.data.rules.context,
             spent: self.effects.spent(),

@@ -137,7 +137,7 @@ impl OlderTurns<'_> {
                 .as_ref()
                 .unwrap_or(name),
         );
-        let span = observe::history_span(branch.effects.telemetry.span(), name, dropped);
+        let span = observe::history_span(&branch.effects.telemetry, name, dropped);
         child.effects.telemetry.replace_span(span);
 
         let summary = self.summary(&mut child, &aside, recorded, dropped).await;

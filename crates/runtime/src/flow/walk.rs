@@ -17,6 +17,7 @@ use super::fan_out::{run_map, run_parallel};
 use super::guardrails::{self, Checked};
 use super::history::{shorten_conversation, shorten_view};
 use super::remote::ask_remote;
+use super::restate::in_schema;
 use super::restore::{take_up_branch, take_up_turn};
 use super::sequence::Sequence;
 use super::turn::take_turn;
@@ -103,6 +104,9 @@ impl Branch<'_> {
                 .filter(|_| beginning.keeps_payload);
         }
 
+        let wanted = self.effects.answer_schema();
+        self.effects.telemetry.hides_text |= wanted.is_some();
+
         match self.walk(arrival).await? {
             Some(output) if output.text.trim().is_empty() => {
                 let message = format!(
@@ -111,7 +115,11 @@ impl Branch<'_> {
                 );
                 Err(Stop::new(StopKind::Topology, message))
             }
-            output => Ok(output),
+            Some(output) => match &wanted {
+                Some(schema) => Box::pin(in_schema(self, output, schema)).await.map(Some),
+                None => Ok(Some(output)),
+            },
+            None => Ok(None),
         }
     }
 
@@ -227,6 +235,9 @@ impl Branch<'_> {
 
         let mut next = self.work(arrival).await;
 
+        if let Ok(Next::Answer(output)) = &next {
+            observe::record_output(self.effects.telemetry.span(), &output.text);
+        }
         self.end_visit(id, outer_span, started, next.as_mut().err());
         next
     }
@@ -251,7 +262,11 @@ impl Branch<'_> {
             _ => None,
         };
         let telemetry = &mut self.effects.telemetry;
-        let span = observe::agent_span(telemetry.span(), node, model, depth, iteration);
+        let span = observe::agent_span(telemetry, node, model, depth, iteration);
+        observe::record_input(&span, || {
+            let shown = arrival.shown.as_ref().unwrap_or(&self.conversation.entries);
+            observe::latest_words(shown)
+        });
         telemetry.agent_started(number, node.name.clone(), depth);
         Ok(telemetry.replace_span(span))
     }

@@ -6,13 +6,15 @@ pub mod shared {
     pub use crate::base::content::{cut, shell_word};
     pub use crate::base::digest::digest;
     pub use crate::base::table::{HEADER_WITHIN, table_rows, with_plain_lines};
-    pub use crate::model::legal_name;
-    pub use crate::observe::trace_headers;
+    pub use crate::model::mend::without_half_characters;
+    pub use crate::model::{BORROWED, legal_name};
+    pub use crate::observe::{McpRequest, Measurement, Recipient, measure, trace_headers};
 }
 
 /// Building a runtime from a file, and reporting all the file's problems at once.
 pub mod config {
-    pub use crate::api::runtime::{rebuild_with, remember, review};
+    pub use crate::api::renewal::{Relisted, Relister};
+    pub use crate::api::runtime::{rebuild_with, relist_with, remember, review};
     pub use crate::model::absent_model;
     pub use crate::team::template::BUILT_IN;
     pub use crate::team::tool::{arguments_of, defined_as};
@@ -42,10 +44,17 @@ pub mod providers {
 
 /// Serving a team, and following the runs of other servers.
 pub mod server {
-    pub use crate::api::request::{resumed_by, submitted_by};
+    pub use crate::api::borrowing::lent_models;
+    pub use crate::api::request::{
+        in_trace, preferring_schema, resumed_by, resumed_in_trace, seeding_session, submitted_by,
+        with_message_id,
+    };
     pub use crate::api::runtime::{is_dispatching, origin_of, outlives_changes};
     pub use crate::journal::FRONT_LABEL;
     pub use crate::journal::backend::{Backend, Detail, DrivenBy, Follower};
+    pub use crate::journal::timeline::history_after;
+    pub use crate::observe::{TraceHeaders, USER_LABEL, traceparent};
+    pub use crate::team::answer::answer_schema_fault;
     pub use crate::team::topology::outline_of;
     pub use crate::team::vars::vars_from_caller;
 }
@@ -73,7 +82,9 @@ pub mod store {
 
 /// The seam to OpenTelemetry.
 pub mod telemetry {
-    pub use crate::observe::{Measurement, Observer, observe_with};
+    pub use crate::observe::{
+        McpRequest, Measurement, Observer, Recipient, TraceHeaders, observe_with,
+    };
 }
 
 /// Handing runs to workers.
@@ -85,8 +96,13 @@ pub mod temporal {
     pub use crate::journal::backend::{Backend, DrivenBy};
 }
 
-/// Remote agents, and tools that give an action all of their result.
+/// Remote agents, tools that ask a person, and tools that give an action all of their result.
 pub mod tools {
+    pub use crate::flow::remote_context_name;
+    pub use crate::team::answer::{check_against, schema_fault};
+    pub use crate::team::tool::{
+        Answered, ToolQuestion, answered_in, asking, may_ask, with_guidance,
+    };
     pub use crate::team::topology::remote;
     pub use crate::team::topology::{MAX_ACTION_BYTES, is_action};
 }

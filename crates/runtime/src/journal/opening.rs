@@ -30,6 +30,7 @@ use crate::budget::limits::Limits;
 use crate::conversation::history::History;
 use crate::conversation::transcript::{Body, Entry};
 use crate::report::Report;
+use crate::team::answer::AnswerTerms;
 use crate::team::topology::Topology;
 
 const PREVIEW_CHARACTERS: usize = 120;
@@ -97,6 +98,11 @@ pub(crate) struct Submission {
     pub labels: BTreeMap<String, String>,
     pub limits: Limits,
     pub depth: u32,
+    pub answer: AnswerTerms,
+    /// What its caller knows it by.
+    pub message_id: Option<String>,
+    /// If its session has had no turn, `history` is what that begins with.
+    pub seeds_session: bool,
     /// The aliases for which it brings models of its own, now or in an earlier drive.
     pub own_models: BTreeSet<String>,
     /// It was stored by release 93af803, in which a payload lasted for one turn.
@@ -134,6 +140,8 @@ impl Submission {
             vars: self.vars.clone(),
             limits: StoredLimits::of(&self.limits),
             depth: self.depth,
+            answer: self.answer.clone(),
+            message_id: self.message_id.clone(),
             own_models: self.own_models.clone(),
             later_vars: Map::new(),
             is_of_later_release: true,
@@ -169,6 +177,7 @@ impl Submission {
         let mut contents = ContentStore::new(self.owner.as_deref(), Default::default());
         contents.keep_list(&[self.input_entry()]) == stored.input
             && self.vars == stored.vars
+            && self.answer == stored.answer
             && self.owner.as_deref() == summary.owner()
             && self.session.as_deref() == summary.session()
     }
@@ -195,6 +204,7 @@ impl Submission {
         self.limits = stored.limits.restored(&self.limits, &storage.pools)?;
         self.own_models.extend(stored.own_models.iter().cloned());
         self.depth = stored.depth;
+        self.answer.clone_from(&stored.answer);
         self.is_of_first_release = !stored.is_of_later_release;
         self.on_change = self.on_change.or(stored.on_change);
         self.called_before.clone_from(&stored.called_before);

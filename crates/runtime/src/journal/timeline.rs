@@ -22,6 +22,7 @@ use crate::base::key::{branch_of, in_order, is_in_guardrail};
 use crate::base::schema::Schema;
 use crate::base::stop::StopKind;
 use crate::base::usage::Usage;
+use crate::conversation::history::History;
 use crate::conversation::state::Changes;
 use crate::conversation::transcript::Entry;
 use crate::report::{ChosenBy, Handoff, Path, Report, ReportFields};
@@ -35,6 +36,9 @@ pub struct Timeline {
     #[serde(skip)]
     pub origin: Option<Value>,
     pub input: String,
+    /// What its caller knows its request by.
+    #[serde(skip)]
+    pub message_id: Option<String>,
     pub report: Option<Report>,
     /// It is no first turn of a conversation, or it was told where to start.
     #[serde(skip)]
@@ -146,6 +150,16 @@ pub struct Act {
     pub state: Changes,
 }
 
+/// The conversation as this run has left it.
+pub fn history_after(data: RunData) -> Result<History, StoreError> {
+    let contents = ContentStore::new(data.summary.owner(), data.content);
+    let mut history = StoredHistory::unpack(&data.history, &contents)?;
+    if let Some(ending) = data.ending {
+        history.append(StoredEnding::unpack(&ending, &contents)?.turn());
+    }
+    Ok(history)
+}
+
 impl Timeline {
     pub fn of(data: RunData) -> Result<Self, StoreError> {
         let source = StoredSource::parse(&data.source)?;
@@ -157,10 +171,12 @@ impl Timeline {
             .transpose()?;
         let mut input = String::new();
         let mut has_context = false;
+        let mut message_id = None;
         if !data.summary.is_erased() {
             let request: StoredRequest = contents.unpack(&data.request)?;
             input.extend(contents.list(&request.input)?.iter().map(Entry::in_words));
             has_context = request.start_at.is_some() || StoredHistory::has_turns(&data.history)?;
+            message_id = request.message_id;
         }
         let mut reader = Reader {
             timeline: Self {
@@ -168,6 +184,7 @@ impl Timeline {
                 outline: source.outline,
                 origin: source.origin,
                 input,
+                message_id,
                 report,
                 has_context,
                 prelude: Vec::new(),

@@ -10,6 +10,8 @@ use super::{Endpoint, Model, ModelInfo, with_own_price};
 use crate::base::price::Price;
 
 const DEFAULT_OUTPUT_TOKENS: u64 = 8192;
+/// The provider of a model that an MCP client lends.
+pub const BORROWED: &str = "borrowed";
 
 /// What sends a call to the fallback model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,6 +55,20 @@ impl ModelConfig {
     /// needs no key of its own. A request that brings none is refused.
     pub fn from_request() -> Self {
         absent_model()
+    }
+
+    /// The model of the MCP client that calls a served team, which answers by sampling. `hint` names the one that is
+    /// preferred, or is `any`. It calls no tools and costs nothing here. Any other request is refused.
+    pub fn borrowed(hint: &str) -> Self {
+        let info = ModelInfo::new(BORROWED, hint)
+            .tools(false)
+            .price(Some(Price::free()));
+        // A refusal is as a rule a person's, who should not be asked again.
+        Self::of(info, Endpoint::Absent).retries(0)
+    }
+
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.info.provider == BORROWED
     }
 
     /// The settings of an embedder's calls, if it is a service.

@@ -20,7 +20,7 @@ use std::fmt;
 
 use futures::future::BoxFuture;
 
-pub use config::{FallbackOn, ModelConfig, absent_model};
+pub use config::{BORROWED, FallbackOn, ModelConfig, absent_model};
 pub use details::{
     Adviser, CacheWrites, HostedBilling, IntendedUse, ModelDetails, ModelWarning, with_details,
     with_own_price,

@@ -1,10 +1,13 @@
 //! Prompts, answers, reasons and tool data on spans. They are recorded only on request, and cut to a size.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use tracing::Span;
 
 use super::content_bytes;
 use crate::base::content::{Part, cut};
+use crate::conversation::transcript::Entry;
 use crate::model::{Message, ModelRequest, Reply, ToolCall};
 
 pub(crate) fn record_text(span: &Span, field: &str, text: &str) {
@@ -82,4 +85,33 @@ pub(crate) fn record_reply(span: &Span, reply: &Reply) {
         1 + reply.calls.len(),
         |bytes| json!([{"role": "assistant", "parts": said(&reply.text, reply.calls.iter(), bytes), "finish_reason": super::finish_reason(reply)}]),
     );
+}
+
+/// What a run or an agent is asked. `text` is called only if content is recorded.
+pub(crate) fn record_input(span: &Span, text: impl FnOnce() -> Arc<str>) {
+    record_json(
+        span,
+        "gen_ai.input.messages",
+        1,
+        |bytes| json!([{"role": "user", "parts": [text_part(&text(), bytes)]}]),
+    );
+}
+
+/// What it answers.
+pub(crate) fn record_output(span: &Span, text: &str) {
+    record_json(
+        span,
+        "gen_ai.output.messages",
+        1,
+        |bytes| json!([{"role": "assistant", "parts": [text_part(text, bytes)], "finish_reason": "stop"}]),
+    );
+}
+
+/// The latest request among what an agent is shown, and all that it reads after that.
+pub(crate) fn latest_words(shown: &[Entry]) -> Arc<str> {
+    let latest = &shown[shown.iter().rposition(Entry::is_user).unwrap_or(0)..];
+    let parts = latest.iter().flat_map(|entry| &entry.rendered().parts);
+    Vec::from_iter(parts.filter_map(Part::as_text))
+        .join("\n")
+        .into()
 }

@@ -7,9 +7,10 @@ use std::fmt::Display;
 use tracing::field::{Empty, display};
 use tracing::{Span, info_span};
 
-use super::{content_bytes, record_text};
+use super::{Telemetry, content_bytes, record_input, record_output, record_text};
 use crate::base::TARGET;
 use crate::base::amount::{Amount, Resource};
+use crate::base::approval::{Decision, Pending};
 use crate::base::stop::{Scope, Stop, StopKind};
 use crate::base::usage::Usage;
 use crate::conversation::policy::ContextPolicy;
@@ -21,6 +22,20 @@ use crate::team::topology::{Kind, Node};
 
 /// A span's list of names stays readable, and its size bounded, in a star of hundreds.
 const MAX_LISTED: usize = 32;
+/// The label that names a request's end user.
+pub const USER_LABEL: &str = "user";
+
+/// A span under the current one of a branch, which says whose conversation it is.
+macro_rules! span_of_run {
+    ($within:expr, $name:literal, $($fields:tt)*) => {
+        info_span!(
+            target: TARGET, parent: $within.span(), $name,
+            gen_ai.conversation.id = $within.session(),
+            user.id = $within.user(),
+            $($fields)*
+        )
+    };
+}
 
 fn count(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
@@ -40,6 +55,12 @@ fn list<T: Display>(items: impl ExactSizeIterator<Item = T>, separator: &str) ->
     (!listed.is_empty()).then(|| listed.join(separator))
 }
 
+/// The end user if the request names one, and else whoever it is for.
+pub(super) fn user_of(run: &RunFacts) -> Option<&str> {
+    let named = run.labels.get(USER_LABEL).map(String::as_str);
+    named.or(run.owner.as_deref())
+}
+
 pub(crate) fn run_span(caller: &Span, run: &RunFacts) -> Span {
     let name = run.topology.name();
     info_span!(
@@ -48,6 +69,12 @@ pub(crate) fn run_span(caller: &Span, run: &RunFacts) -> Span {
         gen_ai.operation.name = "invoke_workflow",
         gen_ai.agent.name = name,
         gen_ai.conversation.id = run.session.as_deref(),
+        // Phoenix groups traces by this name alone.
+        session.id = run.session.as_deref(),
+        user.id = user_of(run),
+        gen_ai.input.messages = Empty,
+        gen_ai.output.messages = Empty,
+        gen_ai.usage.cost = Empty,
         handoff.run.id = &*run.id,
         handoff.labels = list(run.labels.iter().map(|(name, value)| format!("{name}={value}")), ","),
         handoff.path = Empty,
@@ -85,24 +112,25 @@ pub(crate) fn end_run(span: &Span, report: &Report) {
     span.record("handoff.degraded", list(report.degraded().iter(), ","));
     span.record("handoff.calls", count(report.usage().calls()));
     record_usage(span, &report.usage());
-    if let Some(stop) = report.stop() {
-        mark_stopped(span, stop);
+    match report.stop() {
+        Some(stop) => mark_stopped(span, stop),
+        None => record_output(span, report.output()),
     }
 }
 
 pub(crate) fn agent_span(
-    parent: &Span,
+    within: &Telemetry,
     node: &Node,
     model: Option<&ModelConfig>,
     depth: u32,
     iteration: u32,
 ) -> Span {
-    if parent.is_disabled() {
+    if within.span().is_disabled() {
         return Span::none();
     }
     let is_remote = matches!(node.data.kind, Kind::Remote(_));
-    info_span!(
-        target: TARGET, parent: parent, "invoke_agent",
+    span_of_run!(
+        within, "invoke_agent",
         otel.name = format!("{} {}", operation(node), node.name),
         gen_ai.operation.name = operation(node),
         gen_ai.agent.name = &*node.name,
@@ -110,10 +138,13 @@ pub(crate) fn agent_span(
         gen_ai.request.model = model.map(|model| model.info.name.as_str()),
         otel.kind = is_remote.then_some("client"),
         gen_ai.provider.name = is_remote.then_some("a2a"),
+        gen_ai.input.messages = Empty,
+        gen_ai.output.messages = Empty,
         handoff.kind = node.data.kind.word(),
         handoff.depth = i64::from(depth),
         handoff.iteration = (iteration > 0).then_some(i64::from(iteration)),
         handoff.cost_usd = Empty,
+        gen_ai.usage.cost = Empty,
         handoff.usage.estimated = Empty,
         gen_ai.usage.input_tokens = Empty,
         gen_ai.usage.output_tokens = Empty,
@@ -142,11 +173,11 @@ pub(crate) struct Headroom {
 }
 
 pub(crate) fn handoff_span(
-    parent: &Span,
+    within: &Telemetry,
     handoff: &Handoff,
     headroom: impl FnOnce() -> Headroom,
 ) -> Span {
-    if parent.is_disabled() {
+    if within.span().is_disabled() {
         return Span::none();
     }
     let Headroom {
@@ -156,9 +187,11 @@ pub(crate) fn handoff_span(
         left,
     } = headroom();
     let left = |resource| Some(left[resource]).filter(|&left| left != Amount::UNLIMITED);
-    let span = info_span!(
-        target: TARGET, parent: parent, "handoff",
+    let span = span_of_run!(
+        within, "handoff",
         otel.name = format!("handoff {} -> {}", handoff.from, handoff.to),
+        gen_ai.operation.name = "handoff",
+        gen_ai.agent.name = &*handoff.from,
         handoff.from = &*handoff.from,
         handoff.to = &*handoff.to,
         handoff.chosen_by = handoff.chosen_by.as_str(),
@@ -205,10 +238,13 @@ pub(crate) fn record_history(span: &Span, shown: &[Entry]) {
 }
 
 /// One guardrail checks a request or an answer. `agent` is nothing for a closure.
-pub(crate) fn guardrail_span(parent: &Span, side: &str, agent: Option<&str>) -> Span {
-    info_span!(
-        target: TARGET, parent: parent, "guardrail",
+pub(crate) fn guardrail_span(within: &Telemetry, side: &str, agent: Option<&str>) -> Span {
+    span_of_run!(
+        within,
+        "guardrail",
         otel.name = format!("guardrail {}", agent.unwrap_or(side)),
+        gen_ai.operation.name = "guardrail",
+        gen_ai.agent.name = agent,
         handoff.guardrail.side = side,
         handoff.guardrail.blocked = Empty,
     )
@@ -218,19 +254,51 @@ pub(crate) fn end_guardrail(span: &Span, has_blocked: bool) {
     span.record("handoff.guardrail.blocked", has_blocked);
 }
 
+/// Something is put to a person, or is found decided. The wait is in no process, so the span takes no time.
+pub(crate) fn note_question(within: &Telemetry, pending: &Pending, decision: Option<&Decision>) {
+    let outcome = match decision {
+        None => "pending",
+        Some(decision) if !decision.is_approved() => "rejected",
+        Some(_) if pending.kind().wants_answer() => "answered",
+        Some(_) => "approved",
+    };
+    let span = span_of_run!(
+        within,
+        "question",
+        otel.name = format!("question {}", pending.name()),
+        gen_ai.operation.name = "question",
+        gen_ai.agent.name = pending.agent(),
+        handoff.question.id = pending.id(),
+        handoff.question.kind = pending.kind().as_str(),
+        handoff.question.outcome = outcome,
+        gen_ai.input.messages = Empty,
+        gen_ai.output.messages = Empty,
+    );
+    record_input(&span, || pending.to_string().into());
+    if let Some(answer) = decision.and_then(Decision::text) {
+        record_output(&span, answer);
+    }
+}
+
+/// An answer is put in the schema of its request.
+pub(crate) fn restate_span(within: &Telemetry, agent: &str) -> Span {
+    span_of_run!(within, "restate answer", gen_ai.agent.name = agent)
+}
+
 /// Earlier turns are let go: so many entries of them.
-pub(crate) fn history_span(parent: &Span, agent: &str, dropped: usize) -> Span {
-    info_span!(
-        target: TARGET, parent: parent, "shorten history",
+pub(crate) fn history_span(within: &Telemetry, agent: &str, dropped: usize) -> Span {
+    span_of_run!(
+        within,
+        "shorten history",
         gen_ai.agent.name = agent,
         handoff.history.dropped = dropped as i64,
     )
 }
 
 /// The hooks at one point run. `point` is the name of their method.
-pub(crate) fn hooks_span(parent: &Span, point: &str) -> Span {
-    info_span!(
-        target: TARGET, parent: parent, "hooks",
+pub(crate) fn hooks_span(within: &Telemetry, point: &str) -> Span {
+    span_of_run!(
+        within, "hooks",
         otel.name = format!("hooks {point}"),
         error.type = Empty,
         otel.status_description = Empty,
@@ -238,23 +306,24 @@ pub(crate) fn hooks_span(parent: &Span, point: &str) -> Span {
 }
 
 /// A call waits for others' holds on this budget to be settled.
-pub(crate) fn wait_span(parent: &Span, scope: &Scope) -> Span {
-    info_span!(target: TARGET, parent: parent, "wait for budget", handoff.scope = %scope)
+pub(crate) fn wait_span(within: &Telemetry, scope: &Scope) -> Span {
+    span_of_run!(within, "wait for budget", handoff.scope = %scope)
 }
 
 /// A call waits for its endpoint to answer a probe.
-pub(crate) fn outage_span(parent: &Span, model: &ModelInfo) -> Span {
-    info_span!(
-        target: TARGET, parent: parent, "wait for endpoint",
+pub(crate) fn outage_span(within: &Telemetry, model: &ModelInfo) -> Span {
+    span_of_run!(
+        within,
+        "wait for endpoint",
         gen_ai.request.model = model.name.as_str(),
         server.address = model.server.as_ref().map(|(host, _)| host.as_str()),
     )
 }
 
 /// A provider is asked how many tokens a request is.
-pub(crate) fn count_span(parent: &Span, model: &ModelInfo) -> Span {
-    info_span!(
-        target: TARGET, parent: parent, "count_tokens",
+pub(crate) fn count_span(within: &Telemetry, model: &ModelInfo) -> Span {
+    span_of_run!(
+        within, "count_tokens",
         otel.name = format!("count_tokens {}", model.name),
         otel.kind = "client",
         gen_ai.provider.name = provider_name(&model.provider),
@@ -274,8 +343,13 @@ pub(crate) fn mark_probe(call: &Span) {
     call.record("handoff.probe", true);
 }
 
-pub(crate) fn call_span(parent: &Span, model: &ModelConfig, max_tokens: u64, attempt: u32) -> Span {
-    if parent.is_disabled() {
+pub(crate) fn call_span(
+    within: &Telemetry,
+    model: &ModelConfig,
+    max_tokens: u64,
+    attempt: u32,
+) -> Span {
+    if within.span().is_disabled() {
         return Span::none();
     }
     let info = &model.info;
@@ -283,8 +357,8 @@ pub(crate) fn call_span(parent: &Span, model: &ModelConfig, max_tokens: u64, att
         Endpoint::Embeddings(_) => "embeddings",
         Endpoint::Chat(_) | Endpoint::Absent => "chat",
     };
-    info_span!(
-        target: TARGET, parent: parent, "chat",
+    span_of_run!(
+        within, "chat",
         otel.name = format!("{operation} {}", info.name),
         otel.kind = "client",
         gen_ai.operation.name = operation,
@@ -308,6 +382,7 @@ pub(crate) fn call_span(parent: &Span, model: &ModelConfig, max_tokens: u64, att
         gen_ai.usage.cache_write.input_tokens = Empty,
         gen_ai.usage.reasoning.output_tokens = Empty,
         handoff.cost_usd = Empty,
+        gen_ai.usage.cost = Empty,
         handoff.usage.estimated = Empty,
         gen_ai.system_instructions = Empty,
         gen_ai.input.messages = Empty,
@@ -387,6 +462,7 @@ pub(crate) fn record_usage(span: &Span, usage: &Usage) {
     span.record("gen_ai.usage.input_tokens", count(usage.input_tokens()));
     span.record("gen_ai.usage.output_tokens", count(usage.output_tokens()));
     span.record("handoff.cost_usd", usage.cost().map(|cost| cost.decimal(0)));
+    span.record("gen_ai.usage.cost", usage.cost().map(|cost| cost.to_f64()));
     if usage.estimated() {
         span.record("handoff.usage.estimated", true);
     }
@@ -394,18 +470,18 @@ pub(crate) fn record_usage(span: &Span, usage: &Usage) {
 
 /// `tool` is nothing if the model made the name up, and `transfer` the target and whether control comes back.
 pub(crate) fn tool_span(
-    parent: &Span,
+    within: &Telemetry,
     agent: &str,
     call: &ToolCall,
     tool: Option<&str>,
     transfer: Option<(&str, bool)>,
 ) -> Span {
-    if parent.is_disabled() {
+    if within.span().is_disabled() {
         return Span::none();
     }
     let name = tool.unwrap_or("unknown");
-    let span = info_span!(
-        target: TARGET, parent: parent, "execute_tool",
+    let span = span_of_run!(
+        within, "execute_tool",
         otel.name = format!("execute_tool {name}"),
         gen_ai.operation.name = "execute_tool",
         gen_ai.tool.name = name,
@@ -416,6 +492,7 @@ pub(crate) fn tool_span(
         gen_ai.transfer.mode = transfer.map(|(_, returns)| if returns { "return_to_caller" } else { "pass_control" }),
         mcp.method.name = Empty,
         handoff.cost_usd = Empty,
+        gen_ai.usage.cost = Empty,
         handoff.usage.estimated = Empty,
         gen_ai.tool.call.arguments = Empty,
         gen_ai.tool.call.result = Empty,

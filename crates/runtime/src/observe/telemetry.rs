@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 use tracing::{Span, info, warn};
 
+use super::spans::user_of;
 use crate::base::key::Key;
 use crate::base::stop::StopKind;
 use crate::base::{Name, TARGET};
@@ -13,10 +14,14 @@ use crate::budget::{Crossing, Crowding};
 use crate::model::{ModelError, ModelInfo, ToolCall};
 use crate::plan::PlannedModel;
 use crate::report::event::{DraftOutcome, Event};
+use crate::team::context::RunFacts;
 
 pub(crate) struct Telemetry {
     events: Option<UnboundedSender<Event>>,
     span: Span,
+    /// What every span says of the run.
+    session: Option<Name>,
+    user: Option<Name>,
     /// The number of the visit that is under way, and its agent.
     visit: u32,
     agent: Name,
@@ -24,6 +29,8 @@ pub(crate) struct Telemetry {
     has_draft: bool,
     /// Nothing can follow what the model is writing.
     pub writes_answer: bool,
+    /// Only a call of its own can.
+    pub may_write_answer: bool,
     /// No text is shown, here or in any branch under this one, since a guardrail has yet to pass it or is writing it.
     pub hides_text: bool,
 }
@@ -33,12 +40,34 @@ impl Telemetry {
         Self {
             events,
             span,
+            session: None,
+            user: None,
             visit: 0,
             agent: Name::default(),
             has_draft: false,
             writes_answer: false,
+            may_write_answer: false,
             hides_text: false,
         }
+    }
+
+    pub(crate) fn of_run(self, run: &RunFacts) -> Self {
+        if self.span.is_disabled() {
+            return self;
+        }
+        Self {
+            session: run.session.clone(),
+            user: user_of(run).map(Name::from),
+            ..self
+        }
+    }
+
+    pub(super) fn session(&self) -> Option<&str> {
+        self.session.as_deref()
+    }
+
+    pub(super) fn user(&self) -> Option<&str> {
+        self.user.as_deref()
     }
 
     pub(crate) fn silent() -> Self {
@@ -47,6 +76,8 @@ impl Telemetry {
 
     pub(crate) fn fork(&self) -> Self {
         Self {
+            session: self.session.clone(),
+            user: self.user.clone(),
             visit: self.visit,
             agent: self.agent.clone(),
             hides_text: self.hides_text,
@@ -76,6 +107,7 @@ impl Telemetry {
         self.visit = visit;
         self.agent = agent;
         self.writes_answer = false;
+        self.may_write_answer = false;
         self.emit(|| Event::AgentStarted {
             visit,
             agent: self.agent.clone(),
@@ -100,6 +132,7 @@ impl Telemetry {
             agent: self.agent.clone(),
             text: text.into(),
             is_answer: self.writes_answer,
+            may_be_answer: self.may_write_answer,
         });
     }
 

@@ -12,10 +12,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use handoff_graph::{NodeId, Problem};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
 use self::own_models::Visitors;
+use crate::base::schema::Schema;
 use crate::budget::limits::Limits;
 use crate::conversation::policy::ContextPolicy;
 use crate::conversation::window::HistoryLimit;
@@ -141,16 +142,27 @@ pub(crate) struct PlannedNode {
     pub index_builder: tokio::sync::Mutex<()>,
 }
 
-/// `instructions`, and the shape that the answer must have.
+/// `instructions`, the shape that the answer must have, and what the makers of the agent's tools say of them.
 pub(crate) fn system_message(node: &Node, instructions: &str) -> Arc<str> {
-    match &node.data.output_schema {
-        Some(schema) => format!(
-            "{instructions}\n\nGive your final answer as JSON alone, meeting this schema: {}",
-            schema.json
-        )
-        .into(),
+    let own = match &node.data.output_schema {
+        Some(schema) => asking_for_json(instructions, schema),
         None => instructions.into(),
-    }
+    };
+    (own + &guidance_of_tools(node)).into()
+}
+
+pub(crate) fn asking_for_json(instructions: &str, schema: &Schema) -> String {
+    format!(
+        "{instructions}\n\nGive your final answer as JSON alone, meeting this schema: {}",
+        schema.json
+    )
+}
+
+/// A paragraph for each text, however many tools share it.
+pub(crate) fn guidance_of_tools(node: &Node) -> String {
+    let tools = node.data.own_tools().iter();
+    let texts = IndexSet::<&str>::from_iter(tools.filter_map(|tool| tool.guidance.as_deref()));
+    texts.into_iter().flat_map(|text| ["\n\n", text]).collect()
 }
 
 impl Plan {

@@ -50,12 +50,14 @@ pub enum Event {
     /// More of a draft. An agent with an output guard sends none until the guard has passed it.
     ///
     /// With `is_answer` no tool, edge or template can follow, so only a failed call keeps it from being the answer.
+    /// With `may_be_answer` it is new, and is the answer unless the agent goes on to call a tool or hand off.
     #[non_exhaustive]
     Text {
         visit: u32,
         agent: Arc<str>,
         text: String,
         is_answer: bool,
+        may_be_answer: bool,
     },
     /// The draft of this visit ended. Any later text starts a new one.
     #[non_exhaustive]

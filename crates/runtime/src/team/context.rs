@@ -14,11 +14,14 @@ use crate::base::amount::Totals;
 use crate::base::content::Media;
 use crate::base::error::BoxError;
 use crate::base::key::Key;
+use crate::base::schema::Schema;
 use crate::budget::Account;
 use crate::conversation::Item;
 use crate::conversation::outputs::Outputs;
 use crate::conversation::state::State;
+use crate::team::answer::AnswerTerms;
 use crate::team::scratch::Scratch;
+use crate::team::tool::Answered;
 use crate::team::topology::Topology;
 
 pub(crate) type Deps = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
@@ -48,6 +51,11 @@ pub(crate) struct RunFacts {
     pub owner: Option<Name>,
     pub session: Option<Name>,
     pub labels: BTreeMap<String, String>,
+    pub answer: AnswerTerms,
+    /// That of `answer`, compiled.
+    pub answer_schema: Option<Schema>,
+    /// Whether it can pause, and go on later.
+    pub is_stored: bool,
     /// It was stored by release 93af803, and goes on as it went: a failed skill is true, and a delegate may answer nothing.
     pub is_of_first_release: bool,
     /// The whole run's books.
@@ -74,6 +82,8 @@ pub struct Context {
     pub(crate) state: State,
     /// Only a tool or a hook has one.
     pub(crate) scratch: Option<Arc<Scratch>>,
+    /// What a person has said to the questions of this call's earlier attempts.
+    pub(crate) answered: Vec<Answered>,
 }
 
 impl Context {

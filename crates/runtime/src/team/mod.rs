@@ -1,5 +1,6 @@
 //! What users declare: agents, edges, tools, templates and patterns, and the checks on them.
 
+pub(crate) mod answer;
 pub(crate) mod approval;
 pub(crate) mod context;
 pub(crate) mod guardrail;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use handoff_runtime::BoxError;
-use handoff_runtime::internal::shared::trace_headers;
+use handoff_runtime::internal::shared::{Recipient, trace_headers};
 use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 use reqwest::header::{
     CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING,
@@ -200,7 +200,7 @@ impl Operation {
                 .to_string()
                 .parse()?,
         );
-        trace_headers(|name, value| {
+        trace_headers(Recipient::Outsider, |name, value| {
             if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.parse()) {
                 headers.insert(name, value);
             }

@@ -1,21 +1,35 @@
 //! Tools from MCP servers, over stdio or streamable HTTP.
 
+mod call;
+mod connection;
+mod form;
+mod http;
 mod link;
+mod listing;
 mod result;
+mod schema;
+mod switchboard;
+mod tool;
+mod wire;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_runtime::internal::shared::{legal_name, trace_headers};
-use handoff_runtime::{BoxError, Context, SetupError, Tool, ToolConfig, ToolOutput, ToolSpec};
-use rmcp::model::{CallToolRequestParams, RequestMetaObject};
+use handoff_runtime::internal::shared::TARGET;
+use handoff_runtime::internal::tools::with_guidance;
+use handoff_runtime::{SetupError, ToolConfig};
 use serde_json::Value;
+use tokio::time::timeout;
 
-use self::link::Link;
-use crate::Extent;
+use self::connection::Connection;
+use self::link::{Link, STARTING};
+use self::listing::Listing;
+use self::tool::McpTool;
+
+/// How long a new run waits for a list that has changed.
+const RELISTING: Duration = Duration::from_secs(5);
 
 /// How to reach an MCP server.
 #[derive(Clone)]
@@ -36,8 +50,9 @@ enum Place {
 }
 
 /// The tools of a server. Clones and runs share one connection, which is made again if it breaks.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct McpTools {
+    link: Arc<Link>,
     tools: Vec<(String, ToolConfig)>,
     listing: Value,
 }
@@ -107,15 +122,32 @@ impl McpServer {
 
     /// Starts or reaches the server and lists its tools. Fails if that takes a minute, or an allowed tool is missing.
     pub async fn connect(self) -> Result<McpTools, SetupError> {
-        let link = Link::new(self);
-        let listing = link.list().await?;
-        McpTools::of(link, listing)
+        let link = Arc::new(Link::new(self));
+        let connection = link.connection().await?;
+        let tools = McpTools::listed_on(link, &connection, STARTING).await?;
+        tools.warn();
+        Ok(tools)
+    }
+
+    fn allows(&self, tool: &str) -> bool {
+        self.allowed
+            .as_ref()
+            .is_none_or(|allowed| allowed.iter().any(|name| name == tool))
     }
 }
 
 /// The tools of an earlier [`listing_of`]. The server is not reached until one is called.
 pub fn as_listed(server: McpServer, listing: Value) -> Result<McpTools, SetupError> {
-    McpTools::of(Link::new(server), listing)
+    McpTools::of(Arc::new(Link::new(server)), listing)
+}
+
+/// The tools of an earlier listing of the same server, on the same connection, if it still has them all as they were.
+pub fn as_earlier(tools: &McpTools, listing: &Value) -> Option<McpTools> {
+    let server = &tools.link.server.name;
+    if !Listing::of(server, listing).is_within(&Listing::of(server, &tools.listing)) {
+        return None;
+    }
+    McpTools::of(tools.link.clone(), listing.clone()).ok()
 }
 
 /// What the server listed.
@@ -124,62 +156,83 @@ pub fn listing_of(tools: &McpTools) -> &Value {
 }
 
 impl McpTools {
-    fn of(link: Link, listing: Value) -> Result<Self, SetupError> {
-        let link = Arc::new(link);
-        let McpServer {
-            name: server,
-            allowed,
-            timeout,
-            ..
-        } = &link.server;
-        let listed: indexmap::IndexMap<&str, &Value> = listing
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|tool| Some((tool["name"].as_str()?, tool)))
-            .collect();
-        if let Some(missing) = allowed
-            .iter()
-            .flatten()
-            .find(|name| !listed.contains_key(name.as_str()))
-        {
-            let help = handoff_graph::suggest(missing, listed.keys().copied());
+    async fn listed_on(
+        link: Arc<Link>,
+        connection: &Connection,
+        time: Duration,
+    ) -> Result<Self, SetupError> {
+        let fault = match timeout(time, listing::read(connection, &link.secrets)).await {
+            Ok(Ok(listing)) => return Self::of(link, listing),
+            Ok(Err(error)) => error.to_string(),
+            Err(_elapsed) => format!("it took over {}", humantime::format_duration(time)),
+        };
+        Err(link.failure("list its tools", &fault))
+    }
+
+    fn of(link: Arc<Link>, listed: Value) -> Result<Self, SetupError> {
+        let server = &link.server;
+        let listing = Listing::of(&server.name, &listed);
+        let mut wanted = server.allowed.iter().flatten();
+        if let Some(missing) = wanted.find(|name| !listing.tools.contains_key(name.as_str())) {
             return Err(SetupError::new(
-                format!("the MCP server `{server}` has no tool `{missing}`"),
-                help,
+                format!("the MCP server `{}` has no tool `{missing}`", server.name),
+                handoff_graph::suggest(missing, listing.tools.keys().copied()),
             ));
         }
-        let (prefix, mut uses) = (format!("{server}_"), HashMap::<String, u32>::new());
-        listed
-            .keys()
-            .for_each(|name| *uses.entry(legal_name(&prefix, name, false)).or_default() += 1);
-        let kept = listed.into_iter().filter(|(name, _)| {
-            allowed
-                .as_ref()
-                .is_none_or(|allowed| allowed.iter().any(|kept| kept == name))
-        });
-        let tools = kept.map(|(name, tool)| {
-            let plain = legal_name(&prefix, name, false);
-            let legal = legal_name(&prefix, name, uses[&plain] > 1 && !plain.ends_with(name));
-            let spec = ToolSpec::new(
-                legal,
-                tool["description"].as_str().unwrap_or_default(),
-                tool["inputSchema"].clone(),
-            );
-            (
-                name.to_owned(),
-                ToolConfig::new(McpTool {
+
+        let guidance = listing.guidance();
+        let mut tools = Vec::new();
+        for (name, spec) in listing.specs() {
+            if let Ok(spec) = spec
+                && server.allows(name)
+            {
+                let tool = McpTool {
                     link: link.clone(),
                     name: name.into(),
                     spec,
-                })
-                .timeout(*timeout),
-            )
-        });
+                };
+                let tool = ToolConfig::new(tool).timeout(server.timeout);
+                tools.push((name.to_owned(), with_guidance(tool, guidance.clone())));
+            }
+        }
         Ok(Self {
-            tools: tools.collect(),
-            listing: listing.clone(),
+            link,
+            tools,
+            listing: listed,
         })
+    }
+
+    fn warn(&self) {
+        let server = &self.link.server;
+        for (name, tool) in Listing::of(&server.name, &self.listing).tools {
+            if server.allows(name)
+                && let Some(warning) = Listing::warning_about(tool)
+            {
+                let warning = self.link.secrets.hide(&warning);
+                tracing::warn!(target: TARGET, "the tool `{name}` of the MCP server `{}` {warning}", server.name);
+            }
+        }
+    }
+
+    /// The tools as they are now, if the server has said that they have changed, or has been restarted with others.
+    ///
+    /// A topology keeps the tools that it was built with, so build another with these. A file's runtime does that itself.
+    pub async fn changed(&self) -> Option<Self> {
+        let connection = self.link.open_connection()?;
+        if !self.link.list_changed.take() {
+            return None;
+        }
+        match Self::listed_on(self.link.clone(), &connection, RELISTING).await {
+            Ok(tools) if tools.listing == self.listing => None,
+            Ok(tools) => {
+                tools.warn();
+                Some(tools)
+            }
+            Err(error) => {
+                tracing::warn!(target: TARGET, "the earlier list of tools stands: {error}");
+                None
+            }
+        }
     }
 
     /// Every allowed tool. Each is offered as `<server>_<tool>`, made legal.
@@ -201,44 +254,11 @@ impl McpTools {
     }
 }
 
-struct McpTool {
-    link: Arc<Link>,
-    name: String,
-    spec: ToolSpec,
-}
-
-impl Tool for McpTool {
-    fn spec(&self) -> ToolSpec {
-        self.spec.clone()
-    }
-
-    async fn call(&self, context: Context, arguments: Value) -> Result<ToolOutput, BoxError> {
-        tracing::Span::current().record("mcp.method.name", "tools/call");
-        let (mut request, mut meta) = (
-            CallToolRequestParams::new(self.name.clone()),
-            RequestMetaObject::default(),
-        );
-        trace_headers(|name, value| drop(meta.0.0.insert(name.into(), value.into())));
-        (request.arguments, request.meta) = (arguments.as_object().cloned(), Some(meta));
-        let result = serde_json::to_value(self.link.call(request).await?)?;
-        Ok(result::output(
-            &result,
-            &format!(
-                "{}-{}",
-                self.spec.name(),
-                context
-                    .idempotency_key()
-                    .rsplit(':')
-                    .next()
-                    .unwrap_or_default()
-            ),
-            &self.link.secrets,
-            Extent::of(&context),
-        ))
-    }
-
-    async fn shut_down(&self) {
-        self.link.close().await;
+impl fmt::Debug for McpTools {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("McpTools")
+            .field("tools", &self.tools)
+            .finish_non_exhaustive()
     }
 }
 

@@ -53,10 +53,6 @@ impl Catalogue {
             draft.mcp_servers.insert(name.into(), keys.into());
         }
         for (name, agent) in entries(tools.and_then(|tools| tools.get("a2a"))) {
-            agent.warn(
-                "is called over A2A 1.0, and AgentSmithy's own servers speak 0.3",
-                "check that it answers, or import that team too",
-            );
             catalogue
                 .remote_agents
                 .extend(address_of(&agent).map(|url| (name.into(), (url, None))));
@@ -140,6 +136,17 @@ fn model_of(provider: &str, entry: &Field<'_>) -> Keys {
         "openai" | "ollama" if base_url.is_some() => "openai-chat",
         "openai" | "anthropic" | "bedrock" | "vertex" | "ollama" => provider,
         "google" => "gemini",
+        "borrowed" => {
+            let hint = entry.text_of("model").unwrap_or("any".into());
+            put(&mut model, "model", format!("borrowed:{hint}"));
+            put(&mut model, "temperature", entry.number_of("temperature"));
+            put(
+                &mut model,
+                "max_output_tokens",
+                entry.number_of("maxTokens"),
+            );
+            return model;
+        }
         _ => {
             entry.lose(
                 &format!("Handoff has no provider `{provider}`"),

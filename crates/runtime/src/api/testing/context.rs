@@ -81,6 +81,9 @@ impl TestContext {
             owner: submission.owner,
             session: submission.session,
             labels: submission.labels,
+            answer: submission.answer,
+            answer_schema: None,
+            is_stored: false,
             is_of_first_release: false,
             account: Account::new(Scope::Run, Caps::new()),
         };
@@ -97,6 +100,7 @@ impl TestContext {
             depth: submission.depth,
             scratch: Some(Arc::new(Scratch::outside_a_run(state.clone()))),
             state,
+            answered: Vec::new(),
         }
     }
 }

@@ -133,7 +133,7 @@ impl Fee {
                     tool.spec.name()
                 )
             },
-            |scope, _| _ = wait_span.replace(observe::wait_span(effects.telemetry.span(), scope)),
+            |scope, _| _ = wait_span.replace(observe::wait_span(&effects.telemetry, scope)),
         );
         self.hold = Some(Box::new(Box::pin(effects.interruptible(reserving)).await?));
         Ok(())

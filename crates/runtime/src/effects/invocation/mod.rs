@@ -29,9 +29,10 @@ use crate::model::{Round, ToolCall, ToolUse};
 use crate::observe::{self, Measurement};
 use crate::team::context::Context;
 use crate::team::template::Locals;
-use crate::team::tool::{CalledBy, ToolConfig, ToolOutput, Unbound};
+use crate::team::tool::{Answered, CalledBy, ToolConfig, ToolOutput, ToolQuestion, Unbound};
 
 const NOT_BEGUN: &str = "The run ended before this could begin.";
+const AWAITS_PERSON: &str = "It awaits a person.";
 const TOO_EARLY: &str =
     "Not run: this tool needs something that an earlier step has yet to establish. Do that first.";
 const NOT_MADE_AGAIN: &str =
@@ -218,6 +219,7 @@ impl<'a> Invocation<'a> {
 
         let (text, error) = match &result {
             Ok(result) => (result.output.text.clone(), result.error),
+            Err(stop) if !stop.pending().is_empty() => (AWAITS_PERSON.into(), None),
             Err(stop) if self.may_have_effect => (INTERRUPTED.into(), Some(stop.kind().as_str())),
             Err(stop) => (NOT_BEGUN.into(), Some(stop.kind().as_str())),
         };
@@ -268,7 +270,14 @@ impl<'a> Invocation<'a> {
                 return Ok(ToolOutput::text(words).failed(true).into());
             }
             Standing::Settled(output) => output.into(),
-            Standing::Due(number) => attempt::make(self, effects, number, span).await?,
+            Standing::Due(number) => {
+                let result = attempt::make(self, effects, number, span).await?;
+                if let Some(question) = &result.output.question {
+                    // Nobody can have answered it yet, so this pauses.
+                    self.ask_for_tool(effects, question, number)?;
+                }
+                result
+            }
         };
 
         // Any other failure ends the run, and its hooks will see the result of the resume.
@@ -356,6 +365,26 @@ impl<'a> Invocation<'a> {
         )))
     }
 
+    /// Puts the question with which an attempt has ended to a person, and keeps the answer for the next.
+    fn ask_for_tool(
+        &mut self,
+        effects: &Effects,
+        asked: &ToolQuestion,
+        attempt: u32,
+    ) -> Result<(), Stop> {
+        let question = Question {
+            arguments: &asked.arguments(),
+            ..self.question(PendingKind::Question, Some(attempt))
+        };
+        let answer = match question.ask(effects, || true)? {
+            Consent::Given(decision) => decision.text().map(String::from),
+            Consent::Refused(_) | Consent::NotNeeded => None,
+        };
+        let state = asked.state.clone();
+        self.step.context.answered.push(Answered { state, answer });
+        Ok(())
+    }
+
     /// Goes through the recorded attempts. `state` gets the changes of the one that ended.
     fn by_attempts<'e>(
         &mut self,
@@ -368,6 +397,16 @@ impl<'a> Invocation<'a> {
             let is_in_doubt = match attempt::recall(self, effects, number)? {
                 RecordedAttempt::NotBegun => break,
                 RecordedAttempt::CutOff => true,
+                RecordedAttempt::Ended(
+                    ToolOutput {
+                        question: Some(asked),
+                        ..
+                    },
+                    _,
+                ) => {
+                    self.ask_for_tool(effects, asked, number)?;
+                    false
+                }
                 RecordedAttempt::Ended(output, changes) => match self.tool.called_by {
                     CalledBy::Remote if output.is_error => false,
                     // It may have failed after it took effect, as by a timeout.

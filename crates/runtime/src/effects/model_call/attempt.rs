@@ -215,8 +215,8 @@ impl<'a> Attempt<'a> {
         // The store may have taken long, and nothing is sent for a caller who has gone meanwhile.
         self.effects.check_not_interrupted()?;
 
-        let parent = self.effects.telemetry.span();
-        self.span = observe::call_span(parent, &self.model.config, hold.output, self.number);
+        let within = &self.effects.telemetry;
+        self.span = observe::call_span(within, &self.model.config, hold.output, self.number);
         if self.purpose == Purpose::Probe {
             observe::mark_probe(&self.span);
         }

@@ -175,7 +175,7 @@ impl<'a> Attempt<'a> {
             terms.needs,
             || caller(effects, self.model),
             |scope, crowding| {
-                wait_span.replace(observe::wait_span(effects.telemetry.span(), scope));
+                wait_span.replace(observe::wait_span(&effects.telemetry, scope));
                 if let Some(crowding) = crowding
                     && !effects
                         .run

@@ -41,7 +41,7 @@ pub(super) async fn count(effects: &Effects, prompt: &mut Prompt) -> Result<(), 
     let config = &effects.run.plan.models[prompt.model].config;
     prompt.count_asked_at = Some(prompt.bytes());
 
-    let span = observe::count_span(effects.telemetry.span(), &config.info);
+    let span = observe::count_span(&effects.telemetry, &config.info);
     let request = prompt.lend_request(&effects.agent, config);
     let counting =
         timeout(MAX_TIME, config.endpoint.count_tokens(&request)).instrument(span.clone());

@@ -108,6 +108,10 @@ impl<'a> ModelCall<'a> {
                         self.pause(prompt, reply)?;
                         continue;
                     }
+                    Finish::Length if prompt.takes_when_cut(&reply) => {
+                        self.tally.degrade(StopKind::Length);
+                        return Ok(self.take_in(prompt, reply));
+                    }
                     Finish::Length => return Err(self.cut_at_output_cap(prompt)),
                     Finish::Refusal(words) => Failure::refusal(words),
                 },

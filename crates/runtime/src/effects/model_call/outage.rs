@@ -39,7 +39,7 @@ pub(super) async fn wait_out_outage(
     } else {
         WhenDown::WaitForNextProbe
     };
-    let _span = observe::outage_span(call.effects.telemetry.span(), &model.config.info);
+    let _span = observe::outage_span(&call.effects.telemetry, &model.config.info);
 
     let give_up_at = Breaker::patience();
     loop {

@@ -21,6 +21,8 @@ pub(crate) struct Prompt {
     pub hostable: Vec<(ToolSpec, u32)>,
     pub tool_required: bool,
     pub output_schema: Option<Schema>,
+    /// The request's cap on a reply that may be its answer.
+    pub answer_cap: Option<u64>,
     /// Its reply may be shown as it is written.
     pub streams: bool,
     pub reuse: Reuse,
@@ -57,6 +59,7 @@ impl Prompt {
             hostable: Vec::new(),
             tool_required: false,
             output_schema: None,
+            answer_cap: None,
             streams: false,
             reuse: Reuse::Nothing,
             is_aside: false,
@@ -128,6 +131,14 @@ impl Prompt {
         } else {
             StepKind::Reply
         }
+    }
+
+    /// Whether a reply that has filled its cap is the answer all the same, since the request asked for no more.
+    pub(super) fn takes_when_cut(&self, reply: &Reply) -> bool {
+        self.answer_cap.is_some()
+            && self.output_schema.is_none()
+            && reply.calls.is_empty()
+            && !reply.text.trim().is_empty()
     }
 
     pub(crate) fn replace_view(&mut self, view: View) {
@@ -250,6 +261,7 @@ impl Prompt {
             hostable: self.hostable.clone(),
             tool_required: self.tool_required && !tools.is_empty(),
             output_schema: self.output_schema.clone(),
+            answer_cap: self.answer_cap,
             streams: self.streams,
             reuse: self.reuse,
             is_aside: self.is_aside,

@@ -92,6 +92,8 @@ impl ModelCall<'_> {
             prompt.forget_prefix();
         }
         if prompt.streams && !reply.text.is_empty() {
+            // Whoever followed the earlier drive has had it.
+            self.effects.telemetry.may_write_answer = false;
             self.effects.telemetry.draft(&reply.text);
         }
         reply

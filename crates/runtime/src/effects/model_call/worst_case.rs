@@ -99,10 +99,10 @@ impl Prompt {
         })
     }
 
-    /// The output cap that the model's settings and its provider allow.
+    /// The output cap that the model's settings, its provider and the request allow.
     pub(super) fn output_cap(&self, config: &ModelConfig) -> u64 {
-        let limit = self.output_limit.unwrap_or(u64::MAX);
-        config.max_output_tokens.min(limit)
+        let limits = self.output_limit.into_iter().chain(self.answer_cap);
+        limits.fold(config.max_output_tokens, u64::min)
     }
 
     /// What the window leaves for output.

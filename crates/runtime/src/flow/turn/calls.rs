@@ -172,9 +172,9 @@ impl<'p> Turn<'_, 'p> {
             }
             _ => None,
         };
-        let parent = self.branch.effects.telemetry.span();
+        let within = &self.branch.effects.telemetry;
         let tool = known.map(|(spec, _)| spec.name());
-        observe::tool_span(parent, &self.node.name, call, tool, transfer)
+        observe::tool_span(within, &self.node.name, call, tool, transfer)
     }
 
     fn judge_tool(&mut self, tool: &'p ToolConfig, call: WellFormed<'_>) -> Verdict<'p> {

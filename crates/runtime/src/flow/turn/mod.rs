@@ -29,10 +29,10 @@ use crate::conversation::transcript::Entry;
 use crate::conversation::view::View;
 use crate::effects::{Prompt, end_round};
 use crate::model::{Reply, Reuse};
-use crate::plan::{CORRECTIONS, system_message};
+use crate::plan::{CORRECTIONS, asking_for_json, guidance_of_tools, system_message};
 use crate::report::Withheld;
 use crate::report::event::DraftOutcome;
-use crate::team::topology::{Instructions, Node};
+use crate::team::topology::{Instructions, Node, fixed};
 
 struct Turn<'b, 'p> {
     branch: &'b mut Branch<'p>,
@@ -206,12 +206,10 @@ impl Turn<'_, '_> {
             });
         }
 
-        match &settings.output_schema {
-            Some(schema) => typed(answer, schema).map_err(|why| Correction {
+        match &self.prompt.output_schema {
+            Some(schema) => typed(answer, schema).map_err(|words| Correction {
                 fault: Fault::BadOutput,
-                words: format!(
-                    "That is not the JSON that was asked for: {why}. Answer again, with JSON alone."
-                ),
+                words,
             }),
             None => Ok(answer),
         }
@@ -290,13 +288,32 @@ async fn first_prompt(
     {
         system = system_message(node, &written);
     }
+    let facts = branch.effects.facts();
+    // Release 93af803 showed a model no server's instructions.
+    if facts.is_of_first_release
+        && let Some(own) = system.strip_suffix(&guidance_of_tools(node))
+    {
+        system = own.into();
+    }
+
+    let may_answer = may_give_answer(branch, id);
+    let mut output_schema = node.data.output_schema.clone();
+    if let Some(wanted) = &facts.answer_schema
+        && may_answer
+        && output_schema.is_none()
+        && !facts.answer.is_schema_optional
+    {
+        system = asking_for_json(&system, wanted).into();
+        output_schema = Some(wanted.clone());
+    }
 
     let entries = shown.as_ref().unwrap_or(&branch.conversation.entries);
     let entries = branch.conversation.within_window(&node.name, entries);
     let mut prompt = Prompt::new(model, system, View::of(&node.name, &entries));
     prompt.streams = node.data.is_agent() && node.data.output_guards.is_empty();
     prompt.reuse = likely_reuse(branch, node, offer);
-    prompt.output_schema.clone_from(&node.data.output_schema);
+    prompt.output_schema = output_schema;
+    prompt.answer_cap = facts.answer.max_tokens.filter(|_| may_answer);
     for tool in node.data.own_tools() {
         if let Some(uses) = tool.hostable() {
             prompt.hostable.push((tool.spec.clone(), uses));
@@ -304,6 +321,17 @@ async fn first_prompt(
     }
     show_artefacts(branch, &mut prompt);
     Ok(prompt)
+}
+
+/// Whether the node's own words will be the run's answer, unless it calls something.
+fn may_give_answer(branch: &Branch<'_>, id: NodeId) -> bool {
+    let graph = branch.plan.graph();
+    let settings = &graph.node(id).data;
+    branch.position.is_last
+        && settings.is_agent()
+        && !settings.must_handoff
+        && settings.output.is_none()
+        && fixed(graph, id).is_none()
 }
 
 /// How much of this agent's requests a later call is likely to send again.
@@ -341,11 +369,14 @@ fn note_withheld(branch: &mut Branch<'_>, offer: &Offer) {
     }
 }
 
-/// The answer with its JSON, if it meets the schema, and else why it does not.
-fn typed(answer: Output, schema: &Schema) -> Result<Output, String> {
+/// The answer with its JSON, if it meets the schema, and else what its model is told.
+pub(super) fn typed(answer: Output, schema: &Schema) -> Result<Output, String> {
+    let correction = |why: String| {
+        format!("That is not the JSON that was asked for: {why}. Answer again, with JSON alone.")
+    };
     let json = unfenced(&answer.text);
-    let data: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
-    schema.check(&data)?;
+    let data: Value = serde_json::from_str(json).map_err(|error| correction(error.to_string()))?;
+    schema.check(&data).map_err(correction)?;
     Ok(Output {
         text: json.into(),
         data: Some(Arc::new(data)),

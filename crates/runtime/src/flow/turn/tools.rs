@@ -1,12 +1,11 @@
 //! Which tools and transfers the next call offers, and on which model.
 
-use super::Turn;
+use super::{Turn, may_give_answer};
 use crate::base::amount::Resource;
 use crate::base::stop::StopKind;
 use crate::effects::Layout;
 use crate::model::ToolSpec;
 use crate::report::Withheld;
-use crate::team::topology::fixed;
 
 impl Turn<'_, '_> {
     /// A call whose reply is on record is laid out as it was then, whatever the budget and the model are now.
@@ -30,11 +29,10 @@ impl Turn<'_, '_> {
         let has_tools = !self.prompt.tools().is_empty();
         self.prompt.tool_required = has_tools && (settings.must_handoff || self.owes_tool_call);
 
-        self.branch.effects.telemetry.writes_answer = self.branch.position.is_last
-            && !has_tools
-            && settings.output.is_none()
-            && settings.output_schema.is_none()
-            && fixed(self.branch.plan.graph(), self.id).is_none();
+        let may_answer = may_give_answer(self.branch, self.id) && settings.output_schema.is_none();
+        let telemetry = &mut self.branch.effects.telemetry;
+        telemetry.may_write_answer = may_answer;
+        telemetry.writes_answer = may_answer && !has_tools;
     }
 
     fn lay_out_as(&mut self, recorded: Layout) {

@@ -19,6 +19,7 @@ use crate::conversation::window::{AgentWindow, Shortening};
 use crate::journal::backend::StoreError;
 use crate::journal::content_store::{ContentStore, damaged, parse};
 use crate::report::{Report, ReportFields};
+use crate::team::answer::AnswerTerms;
 
 /// What a resume does when the topology no longer matches what the run has done so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +45,11 @@ pub(crate) struct StoredRequest {
     pub limits: StoredLimits,
     #[serde(default)]
     pub depth: u32,
+    #[serde(default, skip_serializing_if = "AnswerTerms::are_open")]
+    pub answer: AnswerTerms,
+    /// What its caller knows it by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message_id: Option<String>,
     /// The aliases for which the request brought models of its own. Neither they nor their keys are stored.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub own_models: BTreeSet<String>,

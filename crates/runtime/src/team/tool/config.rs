@@ -45,6 +45,8 @@ pub struct ToolConfig {
     pub(crate) hosted_uses: Option<u32>,
     pub(crate) is_skill: bool,
     pub(crate) definition: Option<Arc<str>>,
+    /// What its maker says of how to use it, which goes after the agent's instructions.
+    pub(crate) guidance: Option<Arc<str>>,
     pub(crate) called_by: CalledBy,
     pub(crate) approval: Option<Approval>,
     /// The run pauses for its result, with an item of this kind.
@@ -68,6 +70,7 @@ impl ToolConfig {
             hosted_uses: None,
             is_skill: false,
             definition: None,
+            guidance: None,
             called_by: CalledBy::Agent,
             binding: None,
             approval: None,
@@ -239,6 +242,11 @@ pub fn defined_as(tool: ToolConfig, definition: &str) -> ToolConfig {
         definition: Some(definition.into()),
         ..tool
     }
+}
+
+/// Adds this to the system message of each agent that has the tool.
+pub fn with_guidance(tool: ToolConfig, guidance: Option<Arc<str>>) -> ToolConfig {
+    ToolConfig { guidance, ..tool }
 }
 
 impl<T: Tool> From<T> for ToolConfig {

@@ -1,5 +1,6 @@
 //! Tools: the trait behind one, what it gives back, and the short way to make one from a function.
 
+mod asking;
 mod binding;
 mod config;
 mod elsewhere;
@@ -13,9 +14,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::asking::{Answered, ToolQuestion, answered_in, asking, may_ask};
 pub(crate) use self::binding::{Binding, Unbound};
 pub(crate) use self::config::{CalledBy, DEFAULT_RESULT_BYTES};
-pub use self::config::{ToolConfig, arguments_of, defined_as};
+pub use self::config::{ToolConfig, arguments_of, defined_as, with_guidance};
 pub use self::elsewhere::{ask_user, caller_tool};
 use crate::base::Name;
 use crate::base::content::{Media, Part, file_name};
@@ -61,6 +63,9 @@ pub struct ToolOutput {
     /// Images and documents.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) parts: Vec<Part>,
+    /// With one, this is no result yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) question: Option<Box<ToolQuestion>>,
 }
 
 impl ToolOutput {
@@ -71,6 +76,7 @@ impl ToolOutput {
             is_error: false,
             files: Vec::new(),
             parts: Vec::new(),
+            question: None,
         }
     }
 
