@@ -262,12 +262,21 @@ pub struct ServeArguments {
     /// Prune runs once they are this old, as in 30d. With the store off it is 5m
     #[arg(long, value_name = "TIME", value_parser = TopologyFile::parse_duration)]
     pub keep: Option<Duration>,
-    /// Only `handoff approve` approves, and never an A2A caller's reply
+    /// Only `handoff approve` approves, and never a caller's reply
     #[arg(long)]
     pub operator_approves: bool,
     /// Go on with a paused run as soon as it has a decision or an answer, from any process
     #[arg(long, conflicts_with = "stdio")]
     pub auto_resume: bool,
+    /// On /v1/chat/completions, keep to a request's output cap, and answer 400 to what it requires and cannot have
+    #[arg(long, conflicts_with = "stdio")]
+    pub strict: bool,
+    /// Stream the text of agents that have tools or handoffs too. Callers then see what those say on the way
+    #[arg(long, conflicts_with = "stdio")]
+    pub live_text: bool,
+    /// Tell AG-UI and MCP callers which agents are at work, and the handoffs between them
+    #[arg(long)]
+    pub show_steps: bool,
     #[command(flatten)]
     pub vars: VarFlags,
 }

@@ -15,6 +15,8 @@ use crate::{Exit, Refusal};
 /// How long a store in memory keeps a run.
 const KEPT_IN_MEMORY: Duration = Duration::from_secs(300);
 
+type Switch = fn(Server) -> Server;
+
 /// No error quotes an entry, which may be a bare token.
 fn tokens() -> Result<Vec<(String, String)>, SetupError> {
     let given = std::env::var_os("HANDOFF_TOKENS").unwrap_or_default();
@@ -43,6 +45,36 @@ fn tokens() -> Result<Vec<(String, String)>, SetupError> {
     Ok(tokens)
 }
 
+fn with_flags(server: Server, arguments: &ServeArguments) -> Server {
+    let mut server = server
+        .concurrency(arguments.concurrency)
+        .drain(arguments.drain);
+    for host in &arguments.allow_host {
+        server = server.allow_host(host);
+    }
+    for origin in &arguments.allow_origin {
+        server = server.allow_origin(origin);
+    }
+    if let Some(url) = &arguments.public_url {
+        server = server.public_url(url);
+    }
+
+    let switches: [(bool, Switch); 6] = [
+        (arguments.allow_anonymous, Server::allow_anonymous),
+        (arguments.operator_approves, Server::operator_approves),
+        (arguments.auto_resume, Server::auto_resume),
+        (arguments.strict, Server::strict),
+        (arguments.live_text, Server::live_text),
+        (arguments.show_steps, Server::show_steps),
+    ];
+    for (is_on, switch) in switches {
+        if is_on {
+            server = switch(server);
+        }
+    }
+    arguments.vars.set_on(server, Server::var)
+}
+
 pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, Refusal> {
     let (file, tokens) = (arguments.setup.read()?, tokens()?);
     let mut runner = Runner::start(
@@ -52,44 +84,17 @@ pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, R
         global,
     )
     .await?;
-    let mut server = Server::new(runner.runtime.clone())?
-        .concurrency(arguments.concurrency)
-        .drain(arguments.drain);
-    server = tokens.iter().fold(server, |server, (caller, token)| {
-        server.token(caller, token)
-    });
-    server = arguments
-        .allow_host
-        .iter()
-        .fold(server, |server, host| server.allow_host(host));
-    server = arguments
-        .allow_origin
-        .iter()
-        .fold(server, |server, origin| server.allow_origin(origin));
-    server = arguments
-        .public_url
-        .as_deref()
-        .into_iter()
-        .fold(server, Server::public_url);
-    server = arguments
+    let mut server = with_flags(Server::new(runner.runtime.clone())?, &arguments);
+    for (caller, token) in &tokens {
+        server = server.token(caller, token);
+    }
+    if let Some(age) = arguments
         .keep
         .or(global.is_store_off().then_some(KEPT_IN_MEMORY))
-        .into_iter()
-        .fold(server, Server::keep);
-    server = if arguments.allow_anonymous {
-        server.allow_anonymous()
-    } else {
-        server
-    };
-    server = if arguments.operator_approves {
-        server.operator_approves()
-    } else {
-        server
-    };
-    server = arguments.vars.set_on(server, Server::var);
-    if arguments.auto_resume {
-        server = server.auto_resume();
+    {
+        server = server.keep(age);
     }
+
     if arguments.stdio {
         server
             .serve_stdio(async { _ = runner.signals.recv().await })
@@ -102,7 +107,7 @@ pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, R
     }
     let url = format!("http://{}", listening.address());
     note(&format!(
-        "serving {} on {url}\n  A2A     {url}/\n  OpenAI  {url}/v1\n  MCP     {url}/mcp",
+        "serving {} on {url}\n  A2A     {url}/\n  OpenAI  {url}/v1\n  AG-UI   {url}/ag-ui\n  MCP     {url}/mcp",
         runner.runtime.topology().name()
     ));
     if global.json {

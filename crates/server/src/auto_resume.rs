@@ -5,11 +5,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use handoff_runtime::Resume;
-use handoff_runtime::internal::server::{DrivenBy, origin_of, outlives_changes, resumed_by};
+use handoff_runtime::internal::server::{
+    DrivenBy, FRONT_LABEL, origin_of, outlives_changes, resumed_by,
+};
 use handoff_store::{Filter, StoredRun, timeline_of};
 use tokio::time::sleep;
 
-use crate::team::{FRONT, Job, Team};
+use crate::job::Job;
+use crate::team::Team;
 use crate::upkeep::{UPKEEP, is_worth_another_try};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -73,7 +76,7 @@ fn has_news(run: &StoredRun) -> bool {
 
 /// A run that began from another file, or with a cap of its own from a flag, would lose that here.
 fn is_teams(run: &StoredRun, team: &Team) -> bool {
-    let was_served = run.summary().label(FRONT).is_some();
+    let was_served = run.summary().label(FRONT_LABEL).is_some();
     let runtime = &team.server.runtime;
     was_served
         || match (&timeline_of(run).origin, origin_of(runtime)) {

@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use handoff_runtime::{Report, StopDetail, StopKind};
+use handoff_runtime::internal::shared::TARGET;
+use handoff_runtime::{Report, StopDetail, StopKind, StoreError};
 use serde_json::{Value, json};
 
 #[derive(Clone)]
@@ -26,6 +27,18 @@ impl Failure {
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
+    }
+
+    pub(crate) fn not_json(error: serde_json::Error) -> Self {
+        Self::invalid(format!("the body is not JSON: {error}"))
+    }
+
+    /// Of a reply that a run does not await.
+    pub(crate) fn not_awaited(run_id: &str) -> Self {
+        let message = format!(
+            "that reply is not awaited: the run has had another, or has been stopped (run {run_id})"
+        );
+        Self::new(StatusCode::CONFLICT, "not_awaited", message)
     }
 
     pub(crate) fn busy() -> Self {
@@ -97,6 +110,10 @@ impl Failure {
             Kind::Invalid if is_session_busy => {
                 (400, "the conversation has a turn that is not finished")
             }
+            Kind::Invalid if stop.detail() == Some(StopDetail::ModelMissing) => (
+                400,
+                "the team uses its caller's model; call it over MCP, with a client that allows sampling",
+            ),
             Kind::Invalid => (
                 400,
                 "the request cannot be taken, as when it is empty or has an attachment that cannot be read",
@@ -163,6 +180,21 @@ impl Failure {
             set(header::WWW_AUTHENTICATE, "Bearer");
         }
         response
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        tracing::warn!(target: TARGET, "{error}");
+        let away = Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "store",
+            "the run's record is out of reach; try again shortly",
+        );
+        Self {
+            retryable: true,
+            ..away
+        }
     }
 }
 

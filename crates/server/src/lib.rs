@@ -1,45 +1,45 @@
-//! A whole team as one agent: A2A, an OpenAI-compatible API and MCP on one port.
+//! A whole team as one agent: A2A, an OpenAI-compatible API, AG-UI and MCP on one port.
+//!
+//! Each front maps its protocol onto `turns`, which starts and answers runs, and `job`, which follows them.
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
-mod a2a_card;
-mod a2a_follow;
 mod a2a_front;
-mod a2a_pause;
-mod a2a_tasks;
+mod ag_ui;
 mod auto_resume;
-mod body;
-mod chat_front;
-mod chat_request;
+mod conversation;
 mod failure;
-mod guard;
-mod listen;
-mod mcp_cancel;
-mod mcp_front;
+mod http;
+mod job;
+mod mcp;
 mod metadata;
-mod setup;
+mod openai;
+mod pause;
 mod slots;
 mod team;
+mod turns;
 mod upkeep;
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::routing::{get, post};
+use handoff_runtime::internal::server::has_approvals;
+use handoff_runtime::internal::shared::TARGET;
 use handoff_runtime::{Runtime, SetupError};
 use handoff_store::Store;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
-use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
-pub use self::listen::Listening;
-pub use self::setup::serve_setup;
+pub use self::http::Listening;
+use self::http::Mounting;
+use self::job::Shown;
+pub use self::mcp::serve_setup;
+use self::openai::Strictness;
 use self::team::Team;
 
-/// A runtime behind three fronts. Only the final answer reaches a caller, and a caller sees only its own runs.
+/// A runtime behind four fronts. By default a caller gets only the answer and what it is asked. It sees only its own runs.
 #[derive(Clone)]
 pub struct Server {
     runtime: Runtime,
@@ -56,6 +56,8 @@ pub struct Server {
     is_open: bool,
     callers_approve: bool,
     resumes_when_decided: bool,
+    strictness: Strictness,
+    shown: Shown,
 }
 
 impl Server {
@@ -81,6 +83,8 @@ impl Server {
             is_open: false,
             callers_approve: true,
             resumes_when_decided: false,
+            strictness: Strictness::Lenient,
+            shown: Shown::default(),
         })
     }
 
@@ -111,7 +115,7 @@ impl Server {
         self
     }
 
-    /// Lets pages of this origin, such as `https://app.example.com`, call it from a browser. By default none may.
+    /// Lets pages of this origin, such as `https://app.example.com`, call it from a browser. By default only its own may.
     pub fn allow_origin(mut self, origin: &str) -> Self {
         self.origins
             .push(origin.trim_end_matches('/').to_lowercase());
@@ -152,7 +156,7 @@ impl Server {
         }
     }
 
-    /// An A2A caller's reply no longer approves anything: only a decision in the store does. It still answers questions.
+    /// A caller's reply no longer approves anything: only a decision in the store does. It still answers questions.
     pub fn operator_approves(self) -> Self {
         Self {
             callers_approve: false,
@@ -170,6 +174,30 @@ impl Server {
         }
     }
 
+    /// Has `/v1/chat/completions` keep to a request's output cap, and refuse what it requires and cannot have.
+    ///
+    /// `/v1/responses` always does.
+    pub fn strict(self) -> Self {
+        Self {
+            strictness: Strictness::Strict,
+            ..self
+        }
+    }
+
+    /// Streams the text of an agent that has tools or handoffs as it is written.
+    ///
+    /// A caller then also sees what such an agent says before it calls a tool or hands off.
+    pub fn live_text(mut self) -> Self {
+        self.shown.live_text = true;
+        self
+    }
+
+    /// Tells AG-UI and MCP callers the names of the agents at work, and the handoffs between them.
+    pub fn show_steps(mut self) -> Self {
+        self.shown.steps = true;
+        self
+    }
+
     /// Binds an address. It fails if that is not loopback, unless there is a token or anonymous callers are allowed.
     pub async fn listen(self, address: SocketAddr) -> Result<Listening, SetupError> {
         if !address.ip().is_loopback() && self.tokens.is_empty() && !self.is_open {
@@ -179,6 +207,13 @@ impl Server {
                 help,
             ));
         }
+        let is_exposed = !address.ip().is_loopback() || self.public_url.is_some();
+        if is_exposed && self.callers_approve && has_approvals(self.runtime.topology()) {
+            tracing::warn!(
+                target: TARGET,
+                "callers on other machines can approve their own requests; if they must not, pass --operator-approves"
+            );
+        }
         Listening::bind(address, Team::start(self)).await
     }
 
@@ -186,7 +221,7 @@ impl Server {
     pub async fn serve_stdio(self, shutdown: impl Future<Output = ()>) -> Result<(), SetupError> {
         let team = Team::new(self);
         let served = tokio::select! {
-            served = mcp_front::over_stdio(mcp_front::TeamTool(team.clone())) => served,
+            served = mcp::over_stdio(mcp::TeamTool::of(team.clone())) => served,
             () = shutdown => Ok(()),
         };
         team.wind_down(Duration::from_secs(1)).await;
@@ -198,42 +233,7 @@ impl Server {
 ///
 /// The application then answers for the address that it listens on, for slow headers and readers, and for shutdown.
 pub fn router(server: Server) -> Router {
-    routes(&Team::start(server))
-}
-
-fn routes(team: &Arc<Team>) -> Router {
-    let origins = team
-        .server
-        .origins
-        .iter()
-        .filter_map(|origin| origin.parse().ok());
-    let cors = CorsLayer::new().allow_origin(AllowOrigin::list(origins));
-    let mcp = Router::new()
-        .route_service("/mcp", mcp_front::over_http(team.clone()))
-        .route_layer(axum::middleware::from_fn_with_state(
-            mcp_cancel::Calls::of(team.clone()),
-            mcp_cancel::watch,
-        ));
-    Router::new()
-        .route(a2a_server::WELL_KNOWN_AGENT_CARD_PATH, get(a2a_card::card))
-        .route("/v1/chat/completions", post(chat_front::complete))
-        .route("/v1/models", get(chat_front::models))
-        .route("/v1/models/{*model}", get(chat_front::model))
-        .with_state(team.clone())
-        .merge(a2a_server::jsonrpc::jsonrpc_router(Arc::new(
-            a2a_front::Handler(team.clone()),
-        )))
-        .merge(mcp)
-        .layer(axum::extract::DefaultBodyLimit::disable())
-        .route_layer(axum::middleware::from_fn_with_state(
-            team.clone(),
-            guard::guard,
-        ))
-        .layer(
-            cors.allow_headers(AllowHeaders::mirror_request())
-                .allow_methods(AllowMethods::mirror_request()),
-        )
-        .route("/healthz", get(async || "ok\n"))
+    http::routes(&Team::start(server), Mounting::InApplication)
 }
 
 impl fmt::Debug for Server {

@@ -1,14 +1,13 @@
 //! What a caller says of its request besides the words: who the end user is, and the variables that it may set.
 
 use handoff_runtime::Request;
-use handoff_runtime::internal::server::vars_from_caller;
+use handoff_runtime::internal::server::{USER_LABEL, vars_from_caller};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use crate::Server;
 use crate::failure::Failure;
 
-const USER: &str = "user";
 /// The longest label that a store takes.
 const MAX_USER_BYTES: usize = 512;
 
@@ -24,7 +23,7 @@ impl Server {
         for (name, value) in self.vars.clone().into_iter().chain(from_caller) {
             request = request.var(name, value);
         }
-        Ok(with_user(request, metadata.get(USER)))
+        Ok(with_user(request, metadata.get(USER_LABEL)))
     }
 }
 
@@ -36,12 +35,12 @@ pub(crate) fn with_user(request: Request, user: Option<&Value>) -> Request {
         {
             let digest = Sha256::digest(user);
             request.label(
-                USER,
+                USER_LABEL,
                 String::from_iter(digest.iter().map(|byte| format!("{byte:02x}"))),
             )
         }
-        Some(Value::String(user)) if !user.is_empty() => request.label(USER, user),
-        Some(Value::Number(user)) => request.label(USER, user.to_string()),
+        Some(Value::String(user)) if !user.is_empty() => request.label(USER_LABEL, user),
+        Some(Value::Number(user)) => request.label(USER_LABEL, user.to_string()),
         _ => request,
     }
 }

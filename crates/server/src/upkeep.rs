@@ -6,13 +6,14 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use handoff_runtime::Resume;
-use handoff_runtime::internal::server::{DrivenBy, is_dispatching, resumed_by};
+use handoff_runtime::internal::server::{DrivenBy, FRONT_LABEL, is_dispatching, resumed_by};
 use handoff_runtime::internal::shared::TARGET;
 use handoff_store::Filter;
 use tokio::time::sleep;
 
 use crate::auto_resume::resume_decided;
-use crate::team::{FRONT, Job, JobEnd, Team};
+use crate::job::{Job, JobEnd};
+use crate::team::{Front, Team};
 
 const RECOVER_EVERY: Duration = Duration::from_secs(3);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
@@ -40,7 +41,9 @@ pub(crate) fn start(team: &Arc<Team>) {
 async fn recover(team: Weak<Team>) {
     let mut tried: HashMap<String, Job> = HashMap::new();
     while let Some(team) = team.upgrade() {
-        let tasks = Filter::new().topology(team.name()).label(FRONT, "a2a");
+        let tasks = Filter::new()
+            .topology(team.name())
+            .label(FRONT_LABEL, Front::A2a.label());
         // If the store is away, the requests that need it say so.
         if let Ok(interrupted) = handoff_store::interrupted(&team.server.store, tasks).await {
             tried.retain(|id, job| interrupted.contains(id) && !is_worth_another_try(job));
@@ -62,7 +65,7 @@ async fn recover(team: Weak<Team>) {
 
 /// A task that cannot be resumed, as after a change of topology, is tried once.
 pub(crate) fn is_worth_another_try(job: &Job) -> bool {
-    match &job.progress.borrow().end {
+    match job.ended() {
         Some(JobEnd::Reported(report) | JobEnd::Elsewhere(report)) => {
             report.stop().is_some_and(|stop| stop.retryable())
         }

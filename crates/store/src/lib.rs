@@ -20,6 +20,7 @@ mod outages;
 mod pools;
 mod recovery;
 mod schema;
+mod served;
 mod signals;
 mod sql;
 mod takeover;
@@ -56,6 +57,8 @@ pub use self::listing::{Pages, count_of};
 pub use self::pools::{PoolBalance, PoolChange, RecordedChange};
 #[doc(hidden)]
 pub use self::recovery::{interrupted, is_anothers};
+#[doc(hidden)]
+pub use self::served::{by_last_change, last_change, latest_turn, paused_ending_in};
 use self::takeover::Cancel;
 
 /// How long closing waits for runs that were just dropped to let go, and then for the connections.

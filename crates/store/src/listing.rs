@@ -146,12 +146,13 @@ impl Filter {
 
     /// Selects `columns` of the runs `r` that match, newest first.
     pub(crate) fn select(&self, columns: &str, limit: u32) -> Statement<'_> {
-        let lead = self.lead();
-        self.statement(
-            columns,
-            lead,
-            &format!("ORDER BY {} DESC, r.id DESC LIMIT {limit}", lead.time()),
-        )
+        self.select_by(columns, self.lead().time(), limit)
+    }
+
+    /// The same, with the greatest `order` first.
+    pub(crate) fn select_by(&self, columns: &str, order: &str, limit: u32) -> Statement<'_> {
+        let tail = format!("ORDER BY {order} DESC, r.id DESC LIMIT {limit}");
+        self.statement(columns, self.lead(), &tail)
     }
 
     /// The same for those that meet `condition` too, in no order within a millisecond.

@@ -55,7 +55,7 @@ pub mod server {
     pub use crate::journal::timeline::history_after;
     pub use crate::observe::{TraceHeaders, USER_LABEL, traceparent};
     pub use crate::team::answer::answer_schema_fault;
-    pub use crate::team::topology::outline_of;
+    pub use crate::team::topology::{caller_tools, has_approvals, outline_of};
     pub use crate::team::vars::vars_from_caller;
 }
 

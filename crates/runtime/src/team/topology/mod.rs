@@ -36,6 +36,7 @@ pub use patterns::{ChatChain, Expert, Experts, Orchestrator, Phase, Step};
 
 use self::check::{Checker, inside_maps};
 use crate::base::Name;
+use crate::base::approval::PendingKind;
 use crate::base::error::SetupError;
 use crate::conversation::state::Changes;
 use crate::conversation::window::HistoryLimit;
@@ -356,6 +357,21 @@ pub fn outline_of(topology: &Topology) -> handoff_graph::Outline {
     topology.outline()
 }
 
+/// The names of the tools that a topology leaves to its caller.
+pub fn caller_tools(topology: &Topology) -> HashSet<String> {
+    let tools = topology.tools();
+    let of_caller = tools.filter(|tool| tool.awaits == Some(PendingKind::Call));
+    of_caller.map(|tool| tool.spec().name().into()).collect()
+}
+
+/// Whether any of a topology's tools or edges can need approval.
+pub fn has_approvals(topology: &Topology) -> bool {
+    let graph = topology.graph();
+    let mut edges = graph.nodes().flat_map(|(id, _)| graph.edges_from(id));
+    edges.any(|(_, edge)| edge.data.rules.approval.is_some())
+        || topology.tools().any(|tool| tool.approval.is_some())
+}
+
 impl Topology {
     /// A builder for any shape.
     pub fn builder() -> TopologyBuilder {
@@ -429,6 +445,12 @@ impl Topology {
             Some((&*node.name, awaited))
         });
         of_agents.or_else(|| Some((self.name(), of_tools(&self.0.skills)?)))
+    }
+
+    fn tools(&self) -> impl Iterator<Item = &ToolConfig> {
+        let nodes = self.0.graph.nodes();
+        let of_nodes = nodes.flat_map(|(_, node)| node.data.called_tools());
+        of_nodes.chain(&self.0.skills)
     }
 
     pub(crate) fn graph(&self) -> &Graph {

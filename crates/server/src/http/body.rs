@@ -1,15 +1,16 @@
 //! The bounds on a request's body, and on how much of a response waits in memory for its reader.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody, to_bytes};
 use axum::http::{StatusCode, header};
 use axum::response::Response;
 use futures::{StreamExt, stream};
+use handoff_runtime::internal::shared::without_half_characters;
 use tokio::time::timeout;
 
 use crate::failure::Failure;
-use crate::slots::Slot;
 
 pub(crate) const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 /// A value of two bytes takes about a hundred once it is parsed, so size alone does not bound memory.
@@ -40,7 +41,15 @@ pub(crate) async fn read(body: Body) -> Result<Bytes, Failure> {
             "the body has over 100,000 JSON values; send bulk data as one text",
         ));
     }
-    Ok(bytes)
+    Ok(match str::from_utf8(&bytes).map(without_half_characters) {
+        Ok(Cow::Owned(mended)) => mended.into(),
+        _ => bytes,
+    })
+}
+
+/// A body that has passed the guard, and so is in memory.
+pub(crate) async fn admitted_bytes(body: Body) -> Bytes {
+    to_bytes(body, usize::MAX).await.unwrap_or_default()
 }
 
 /// About how many values a JSON text holds: each item of a list or an object follows a comma or a bracket.
@@ -59,8 +68,8 @@ fn values_in(json: &[u8]) -> usize {
     values
 }
 
-/// Has a response keep its request's slot until its reader has taken it, unless it is small and whole.
-pub(crate) fn keeping(slot: Slot, mut response: Response) -> Response {
+/// Has a response keep something, such as its request's slot, until its reader has taken it, unless it is small and whole.
+pub(crate) fn keeping(kept: impl Send + 'static, mut response: Response) -> Response {
     match response.body().size_hint().exact() {
         Some(bytes) if bytes <= PIECE_BYTES as u64 => return response,
         Some(bytes) => {
@@ -72,7 +81,7 @@ pub(crate) fn keeping(slot: Slot, mut response: Response) -> Response {
     }
     response.map(|body| {
         let pieces = body.into_data_stream().flat_map(move |data| {
-            let _kept = &slot;
+            let _kept = &kept;
             stream::iter(match data {
                 Ok(data) => data
                     .chunks(PIECE_BYTES)

@@ -16,6 +16,7 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::Mounting;
 use crate::team::Team;
 
 const HEADER_TIME: Duration = Duration::from_secs(10);
@@ -64,7 +65,7 @@ impl Listening {
     /// Serves until `shutdown` comes. Then it takes no more, drains, and leaves unfinished runs to be resumed.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         let team = self.team;
-        let routes = crate::routes(&team);
+        let routes = super::routes(&team, Mounting::Alone);
         let connections = TaskTracker::new();
         let accepting = async {
             loop {

@@ -1,21 +1,23 @@
 //! Runs as A2A tasks. A task is nothing but its run, so it lasts as long as the store does.
 
 use std::collections::HashMap;
+use std::time::SystemTime;
 
 use a2a::{
     A2AError, Artifact, Message, Part, PartContent, Role, StreamResponse, Task,
     TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent,
 };
+use handoff_runtime::internal::shared::digest;
 use handoff_runtime::{Pending, Report, Request, RunStatus, RunSummary, Stop, StopKind};
 use serde_json::{Value, json};
 
-use crate::a2a_pause;
-use crate::chat_request::attachment;
+use super::pause;
+use crate::conversation::attachment;
 use crate::failure::Failure;
 
 const ANSWER: &str = "answer";
 
-pub(crate) fn request(message: &Message) -> Result<Request, A2AError> {
+pub(super) fn request(message: &Message) -> Result<Request, A2AError> {
     let part = |part: &Part| match &part.content {
         PartContent::Text(text) => Some(handoff_runtime::Part::text(text)),
         PartContent::Data(data) => Some(handoff_runtime::Part::text(data.to_string())),
@@ -70,11 +72,11 @@ fn object(value: Value) -> Option<HashMap<String, Value>> {
     serde_json::from_value(value).ok()
 }
 
-pub(crate) fn working(id: &str, context: &str) -> Task {
+pub(super) fn working(id: &str, context: &str) -> Task {
     let status = TaskStatus {
         state: TaskState::Working,
         message: None,
-        timestamp: Some(std::time::SystemTime::now().into()),
+        timestamp: Some(SystemTime::now().into()),
     };
     Task {
         id: id.into(),
@@ -87,11 +89,11 @@ pub(crate) fn working(id: &str, context: &str) -> Task {
 }
 
 /// A task with its state alone.
-pub(crate) fn brief(run: &RunSummary) -> Task {
+pub(super) fn brief(run: &RunSummary, changed: SystemTime) -> Task {
     let status = TaskStatus {
         state: state(run.status(), run.stop_kind()),
         message: None,
-        timestamp: Some((run.started() + run.time()).into()),
+        timestamp: Some(changed.into()),
     };
     Task {
         status,
@@ -100,9 +102,9 @@ pub(crate) fn brief(run: &RunSummary) -> Task {
 }
 
 /// `task` as it stands with this report. `pending` is what its caller may reply to.
-pub(crate) fn ended(mut task: Task, report: &Report, pending: &[&Pending]) -> Task {
+pub(super) fn ended(mut task: Task, report: &Report, pending: &[&Pending]) -> Task {
     task.status.state = state(report.status().into(), report.stop().map(Stop::kind));
-    let parts = match report.stop().map(Stop::kind) {
+    let message = match report.stop().map(Stop::kind) {
         None => {
             let files = report.artefacts().iter().map(|file| {
                 artifact(
@@ -119,20 +121,38 @@ pub(crate) fn ended(mut task: Task, report: &Report, pending: &[&Pending]) -> Ta
             );
             return task;
         }
-        Some(StopKind::Approval) => a2a_pause::asked(pending),
+        Some(StopKind::Approval) => asking(&task, pending),
         Some(kind) => {
             let failure = Failure::of(report);
             task.metadata = object(json!({"stop": kind, "retryable": failure.retryable}));
-            vec![Part::text(failure.message)]
+            message_of(&task, Role::Agent, "end", vec![Part::text(failure.message)])
         }
-    };
-    let message = Message {
-        task_id: Some(task.id.clone()),
-        context_id: Some(task.context_id.clone()),
-        ..Message::new(Role::Agent, parts)
     };
     task.status.message = Some(message);
     task
+}
+
+/// Its id is the same for every reader, on every server. `name` tells it from the task's other messages.
+pub(super) fn message_of(task: &Task, role: Role, name: &str, parts: Vec<Part>) -> Message {
+    Message {
+        message_id: format!("message-{}", digest(&[&task.id, name])),
+        task_id: Some(task.id.clone()),
+        context_id: Some(task.context_id.clone()),
+        ..Message::new(role, parts)
+    }
+}
+
+pub(super) fn asking(task: &Task, pending: &[&Pending]) -> Message {
+    let ids = Vec::from_iter(pending.iter().map(|item| item.id()));
+    message_of(task, Role::Agent, &ids.join(" "), pause::asked(pending))
+}
+
+/// The same task, with its history, once work on it goes on.
+pub(super) fn working_again(task: Task) -> Task {
+    Task {
+        history: task.history,
+        ..working(&task.id, &task.context_id)
+    }
 }
 
 fn update(task: &Task, artifact: Artifact, append: bool, is_last: bool) -> StreamResponse {
@@ -146,34 +166,28 @@ fn update(task: &Task, artifact: Artifact, append: bool, is_last: bool) -> Strea
     })
 }
 
-pub(crate) fn more(task: &Task, text: &str, append: bool) -> StreamResponse {
+pub(super) fn more(task: &Task, text: &str, append: bool) -> StreamResponse {
     update(task, artifact(ANSWER, Part::text(text)), append, false)
 }
 
-/// The last events of a stream that has sent `sent` of the answer. An answer that began otherwise replaces that.
-pub(crate) fn closing(mut task: Task, sent: &str) -> Vec<StreamResponse> {
+/// The last events of a drive. `rest` gives what the stream lacks of an answer, unless that replaces what it has.
+pub(super) fn closing(task: &Task, rest: impl Fn(&str) -> Option<String>) -> Vec<StreamResponse> {
     let mut events = Vec::new();
-    for mut whole in task.artifacts.take().into_iter().flatten() {
-        let rest = whole.parts[0]
-            .as_text()
-            .and_then(|text| text.strip_prefix(sent))
-            .filter(|_| !sent.is_empty())
-            .map(Part::text);
-        let append = rest.map(|rest| whole.parts = vec![rest]).is_some();
-        events.push(update(&task, whole, append, true));
+    for whole in task.artifacts.iter().flatten() {
+        events.push(match whole.parts[0].as_text().and_then(&rest) {
+            Some(rest) => update(task, artifact(ANSWER, Part::text(rest)), true, true),
+            None => update(task, whole.clone(), false, true),
+        });
     }
-    let Task {
-        id: task_id,
-        context_id,
-        status,
-        metadata,
-        ..
-    } = task;
-    events.push(StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
-        task_id,
-        context_id,
-        status,
-        metadata,
-    }));
+    events.push(status_update(task));
     events
+}
+
+pub(super) fn status_update(task: &Task) -> StreamResponse {
+    StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
+        task_id: task.id.clone(),
+        context_id: task.context_id.clone(),
+        status: task.status.clone(),
+        metadata: task.metadata.clone(),
+    })
 }

@@ -10,18 +10,18 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
 
-use crate::mcp_front::{argument, introduction, over_stdio, result, tool};
+use super::{argument, introduction, over_stdio, result, tool};
 
 const GUIDE: &str = concat!(
-    include_str!("../setup/patterns.md"),
+    include_str!("../../setup/patterns.md"),
     "\n",
-    include_str!("../setup/file.md"),
+    include_str!("../../setup/file.md"),
     "\n",
-    include_str!("../setup/workflows.md")
+    include_str!("../../setup/workflows.md")
 );
 
 macro_rules! examples {
-    ($($name:literal),+) => { &[$(($name, include_str!(concat!("../setup/examples/", $name, ".yaml")))),+] };
+    ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../setup/examples/", $name, ".yaml")))),+] };
 }
 
 const EXAMPLES: &[(&str, &str)] = examples![

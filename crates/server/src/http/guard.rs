@@ -5,19 +5,22 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use handoff_runtime::internal::server::TraceHeaders;
 use handoff_tools::DEPTH_HEADER;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::body;
+use crate::Server;
+use crate::a2a_front::CARD_PATHS;
 use crate::failure::Failure;
-use crate::team::{Caller, Team};
-use crate::{Server, body};
+use crate::team::{Caller, Front, Team};
 
 /// The owner of every run where there are no tokens.
-pub(crate) const ANONYMOUS: &str = "anonymous";
+const ANONYMOUS: &str = "anonymous";
 /// The A2A crate hands over headers alone, so the caller travels in one. Whatever a client sent in it is replaced.
 const CALLER_HEADER: &str = "handoff-caller";
 
@@ -53,28 +56,51 @@ impl Server {
             .filter(|_| scheme.eq_ignore_ascii_case("bearer"))
     }
 
+    /// Its own pages may call it, and those of an origin that the operator allows. The host has been checked.
+    fn takes_origin(&self, origin: &HeaderValue, host: Option<&str>) -> bool {
+        let authority = |url: &str| url.parse::<Uri>().ok()?.into_parts().authority;
+        let is_own = |given: Authority| {
+            let public = self.public_url.as_deref().and_then(authority);
+            host.is_some_and(|host| given == *host) || public == Some(given)
+        };
+        let given = origin.to_str().ok().filter(|origin| origin.contains("://"));
+        self.origins.iter().any(|known| known == origin)
+            || given.and_then(authority).is_some_and(is_own)
+    }
+
+    fn name_in(&self, caller_header: Option<&str>) -> &str {
+        let known = caller_header.and_then(|at| self.tokens.get(at.parse::<usize>().ok()?));
+        known.map_or(ANONYMOUS, |(name, _)| name)
+    }
+
     /// The caller of a request that has passed the guard.
-    pub(crate) fn caller<'a>(&self, header: impl Fn(&str) -> Option<&'a str>) -> Caller {
-        let known = header(CALLER_HEADER).and_then(|at| self.tokens.get(at.parse::<usize>().ok()?));
+    pub(crate) fn caller<'a>(
+        &self,
+        front: Front,
+        header: impl Fn(&str) -> Option<&'a str>,
+    ) -> Caller {
         Caller {
-            name: known.map_or(ANONYMOUS, |(name, _)| name).into(),
-            traceparent: header("traceparent").map(Into::into),
+            name: self.name_in(header(CALLER_HEADER)).into(),
+            front,
             depth: header(DEPTH_HEADER).map_or(0, |depth| depth.trim().parse().unwrap_or(u32::MAX)),
+            trace: TraceHeaders::read(header),
+            models: Vec::new(),
         }
     }
 
-    pub(crate) fn caller_of(&self, headers: &HeaderMap) -> Caller {
-        self.caller(|name| text(headers, name))
+    pub(crate) fn caller_of(&self, front: Front, headers: &HeaderMap) -> Caller {
+        self.caller(front, |name| text(headers, name))
     }
 }
 
-pub(crate) async fn guard(State(team): State<Arc<Team>>, request: Request, next: Next) -> Response {
-    let is_openai = request.uri().path().starts_with("/v1/");
+pub(super) async fn guard(State(team): State<Arc<Team>>, request: Request, next: Next) -> Response {
+    let path = request.uri().path();
+    let is_json_rpc = !path.starts_with("/v1/") && path != "/ag-ui";
     admit(&team, request, next).await.unwrap_or_else(|failure| {
-        failure.response(if is_openai {
-            failure.as_openai()
-        } else {
+        failure.response(if is_json_rpc {
             failure.as_json_rpc()
+        } else {
+            failure.as_openai()
         })
     })
 }
@@ -82,7 +108,8 @@ pub(crate) async fn guard(State(team): State<Arc<Team>>, request: Request, next:
 async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Failure> {
     let server = &team.server;
     let (mut head, body) = request.into_parts();
-    if !server.takes_host(text(&head.headers, "host").or(head.uri.host())) {
+    let host = text(&head.headers, "host").or(head.uri.authority().map(Authority::as_str));
+    if !server.takes_host(host) {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
             "host_not_allowed",
@@ -92,7 +119,7 @@ async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Fa
     if head
         .headers
         .get(header::ORIGIN)
-        .is_some_and(|origin| server.origins.iter().all(|known| known != origin))
+        .is_some_and(|origin| !server.takes_origin(origin, host))
     {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
@@ -101,7 +128,7 @@ async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Fa
         ));
     }
     head.headers.remove(CALLER_HEADER);
-    if !server.tokens.is_empty() && head.uri.path() != a2a_server::WELL_KNOWN_AGENT_CARD_PATH {
+    if !server.tokens.is_empty() && !CARD_PATHS.contains(&head.uri.path()) {
         let unknown = || {
             Failure::new(
                 StatusCode::UNAUTHORIZED,
@@ -114,8 +141,8 @@ async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Fa
             .insert(CALLER_HEADER, HeaderValue::from(caller));
     }
 
-    let caller = server.caller_of(&head.headers);
-    let slot = team.requests.take(&caller.name).ok_or_else(Failure::busy)?;
+    let caller = server.name_in(text(&head.headers, CALLER_HEADER));
+    let slot = team.requests.take(caller).ok_or_else(Failure::busy)?;
     let bytes = body::read(body).await?;
     let response = next.run(Request::from_parts(head, bytes.into())).await;
     Ok(body::keeping(slot, response))

@@ -4,17 +4,12 @@ use a2a::{Message, Part, PartContent};
 use handoff_runtime::{Decision, Pending, PendingKind};
 use serde_json::{Value, json};
 
+use crate::pause::{as_text, because, described, in_words};
+
 /// What the caller is asked of these items, which are those that it may reply to. Questions come before approvals.
-pub(crate) fn asked(pending: &[&Pending]) -> Vec<Part> {
-    let described = |item: &&Pending| format!("{} {}", item.name(), item.arguments());
+pub(super) fn asked(pending: &[&Pending]) -> Vec<Part> {
     let words = match pending.iter().find(|item| item.kind().wants_answer()) {
-        Some(item) => match item.question() {
-            Some(question) => question.into(),
-            None => format!(
-                "This needs the result of {}. Reply with it.",
-                described(item)
-            ),
-        },
+        Some(item) => in_words(item),
         None if pending.is_empty() => {
             return vec![Part::text(
                 "This awaits the operator's decision. Once that is made, reply anything to go on.",
@@ -22,7 +17,7 @@ pub(crate) fn asked(pending: &[&Pending]) -> Vec<Part> {
         }
         None => format!(
             "This needs approval: {}. Reply `approve`, or `reject` and a reason.",
-            Vec::from_iter(pending.iter().map(described)).join("; ")
+            Vec::from_iter(pending.iter().copied().map(described)).join("; ")
         ),
     };
     let listed = |item: &&Pending| json!({"item": item.id(), "kind": item.kind(), "name": item.name(), "arguments": item.arguments()});
@@ -33,7 +28,7 @@ pub(crate) fn asked(pending: &[&Pending]) -> Vec<Part> {
 }
 
 /// What a reply decides, and of which item if not of all.
-pub(crate) fn decision(
+pub(super) fn decision(
     message: &Message,
     caller: &str,
     pending: &[&Pending],
@@ -55,7 +50,7 @@ pub(crate) fn decision(
         (PartContent::Text(text), Some(question)) => {
             Some((Decision::answer(caller, text), Some(question.id().into())))
         }
-        (PartContent::Text(text), None) => Some((in_words(text.trim(), caller)?, None)),
+        (PartContent::Text(text), None) => Some((in_text(text.trim(), caller)?, None)),
         _ => None,
     };
     message.parts.iter().find_map(read)
@@ -67,10 +62,8 @@ fn is_envelope(data: &Value) -> bool {
 }
 
 fn in_data(data: &Value, caller: &str) -> Option<Decision> {
-    match &data["answer"] {
-        Value::Null => {}
-        Value::String(text) => return Some(Decision::answer(caller, text)),
-        other => return Some(Decision::answer(caller, other.to_string())),
+    if !data["answer"].is_null() {
+        return Some(Decision::answer(caller, as_text(&data["answer"])));
     }
     let decision = if data["approve"].as_bool()? {
         Decision::approve(caller)
@@ -87,7 +80,7 @@ fn in_data(data: &Value, caller: &str) -> Option<Decision> {
     ))
 }
 
-fn in_words(text: &str, caller: &str) -> Option<Decision> {
+fn in_text(text: &str, caller: &str) -> Option<Decision> {
     let (word, reason) = text
         .split_once([':', ',', '.', '!', ' ', '\n'])
         .unwrap_or((text, ""));
@@ -99,12 +92,4 @@ fn in_words(text: &str, caller: &str) -> Option<Decision> {
         _ => return None,
     };
     Some(because(decision, reason.trim()))
-}
-
-fn because(decision: Decision, reason: &str) -> Decision {
-    if reason.is_empty() {
-        decision
-    } else {
-        decision.because(reason)
-    }
 }
