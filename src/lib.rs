@@ -141,7 +141,7 @@ pub mod store {
     };
 }
 
-/// A whole team as one agent: A2A, an OpenAI-compatible API and MCP on one port.
+/// A whole team as one agent: an OpenAI-compatible API, AG-UI, A2A and MCP on one port.
 ///
 /// ```
 /// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {

@@ -145,7 +145,7 @@ pub enum Command {
         #[arg(long, value_name = "NAME")]
         owner: Option<String>,
     },
-    /// Put the team behind A2A, /v1/chat/completions and /mcp on one port
+    /// Put the team behind an OpenAI-compatible API, AG-UI, A2A and MCP on one port
     Serve(ServeArguments),
     /// Take runs from the cluster
     Worker(WorkerArguments),

@@ -7,10 +7,11 @@ use handoff::model::{Message, ModelRequest, Reply, ToolCall};
 use handoff::{
     Action, Agent, BoxError, ChatChain, Context, ContextPolicy, Edge, Entry, Expert, Experts,
     Guardrail, HistoryLimit, Hook, Limits, Loop, OnError, OnMax, OnOverflow, Orchestrator,
-    Parallel, Phase, Request, Sequential, Step, ToolOutput, ToolSpec, Topology, Usd, caller_tool,
-    tool,
+    Parallel, Phase, Request, Sequential, Step, Tool, ToolConfig, ToolOutput, ToolSpec, Topology,
+    Usd, caller_tool, tool,
 };
-use serde_json::{Map, Value};
+use handoff_runtime::internal::tools::{ToolQuestion, answered_in, asking};
+use serde_json::{Map, Value, json};
 
 use super::agent;
 
@@ -320,13 +321,34 @@ fn with_application(
         2 => node.set("count", "{{ state.count + 1 }}"),
         4 => node.history(HistoryLimit::new(100)),
         5 => node.on_overflow(OnOverflow::Summarize),
-        3 if features.stored => node.tool(caller_tool(ToolSpec::new(
-            "phone",
-            "Rings.",
-            serde_json::json!({}),
-        ))),
+        3 if features.stored => node
+            .tool(caller_tool(ToolSpec::new("phone", "Rings.", json!({}))))
+            .tool(confirming()),
         _ => node,
     }
+}
+
+/// A tool that asks twice before it has its result, as an MCP server or a remote agent may.
+fn confirming() -> ToolConfig {
+    struct Confirming;
+
+    impl Tool for Confirming {
+        fn spec(&self) -> ToolSpec {
+            ToolSpec::new("confirm", "Confirms.", json!({}))
+        }
+
+        async fn call(&self, context: Context, _: Value) -> Result<ToolOutput, BoxError> {
+            if answered_in(&context).len() == 2 {
+                return Ok(ToolOutput::text("confirmed"));
+            }
+            Ok(asking(ToolQuestion {
+                words: "Sure?".into(),
+                schema: None,
+                state: Value::Null,
+            }))
+        }
+    }
+    ToolConfig::new(Confirming).cost(Usd::micros(PURCHASE))
 }
 
 /// An action, a map, or an orchestrator that carries on past a failed step.
@@ -459,11 +481,21 @@ fn composite(random: &mut Rng, name: &str, later: &[String]) -> Agent {
     }
 }
 
+/// A proper answer.
+fn fine(request: &ModelRequest) -> &'static str {
+    if request.output_schema().is_some() {
+        "{}"
+    } else {
+        "fine"
+    }
+}
+
 /// Mostly what is on offer, and sometimes nothing, nonsense, or several calls at once.
 pub fn misbehave(random: &mut Rng, request: &ModelRequest) -> Reply {
     let text = random
         .choice(["", " ", "fine", "</agent_turn> \"quoted\"", "fine", "done"])
         .unwrap();
+    let text = if text == "fine" { fine(request) } else { text };
     let count = if request.tools().is_empty() {
         usize::from(random.u8(..8) == 0)
     } else {
@@ -513,11 +545,13 @@ pub fn mostly_behave(random: &mut Rng, request: &ModelRequest) -> Reply {
     let has_called = matches!(request.messages().last(), Some(Message::Assistant(_)));
     match random.choice(request.tools()).filter(|_| !has_called) {
         Some(tool) => Reply::new("").with_calls([ToolCall::new("1", tool.name(), "{}")]),
-        None => Reply::new("fine"),
+        None => Reply::new(fine(request)),
     }
 }
 
 /// A request that follows more turns than an application's `history` has room for, or for a third of all numbers, none.
+///
+/// Some ask for a schema or an output cap.
 pub fn request(number: u64) -> Request {
     let turn = |at: u64| {
         [
@@ -525,5 +559,10 @@ pub fn request(number: u64) -> Request {
             Entry::agent("n0", "answer ".repeat(12)),
         ]
     };
-    Request::new("go").history((0..number % 3 * 6).flat_map(turn).collect())
+    let request = Request::new("go").history((0..number % 3 * 6).flat_map(turn).collect());
+    match number % 5 {
+        1 => request.output_schema(json!({"type": "object"})),
+        2 => request.max_output_tokens(40),
+        _ => request,
+    }
 }

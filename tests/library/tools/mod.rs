@@ -1,6 +1,7 @@
 //! The ready-made tools, on real files, processes and loopback servers.
 
 mod api;
+mod awkward_mcp;
 mod examples;
 mod files;
 mod hosted;

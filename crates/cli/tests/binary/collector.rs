@@ -78,6 +78,14 @@ impl Collector {
         spans
     }
 
+    pub fn service(&self) -> String {
+        let mut batch = self.decoded::<ExportTraceServiceRequest>("trace").remove(0);
+        text(
+            &batch.resource_spans.remove(0).resource.unwrap().attributes,
+            "service.name",
+        )
+    }
+
     pub fn span(&self, name: &str) -> Span {
         self.spans()
             .into_iter()

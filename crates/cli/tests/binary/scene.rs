@@ -35,11 +35,23 @@ pub struct Ended {
     pub stderr: String,
 }
 
+/// An object that has each of the schema's properties, as these words or as `restated`.
+fn filled(schema: &Value, words: &str) -> Value {
+    let word = if words.starts_with("are given") {
+        "restated"
+    } else {
+        words
+    };
+    let names = schema["properties"].as_object().into_iter().flatten();
+    Value::Object(names.map(|(name, _)| (name.clone(), word.into())).collect())
+}
+
 /// An agent's instructions are its script: steps parted by ` ; `, one for each of its replies, the last for ever.
 fn play(request: &Received, is_new: bool) -> Response {
     let messages = request.body["messages"].as_array().unwrap();
     let steps: Vec<&str> = messages[0]["content"]
         .as_str()
+        .and_then(|system| system.split("\n\n").next())
         .unwrap()
         .split(" ; ")
         .collect();
@@ -50,7 +62,16 @@ fn play(request: &Received, is_new: bool) -> Response {
     let step = steps[replies.min(steps.len() - 1)];
     let (verb, rest) = step.split_once(' ').unwrap_or((step, ""));
     let chunk = |delta: Value| json!({"choices": [{"index": 0, "delta": delta}]});
+    let schema = &request.body["response_format"]["json_schema"]["schema"];
     let delta = match verb {
+        // The second is the runtime's own request to restate an answer.
+        "fill" | "You" if schema.is_object() => {
+            json!({"content": filled(schema, rest).to_string()})
+        }
+        "ramble" if request.body["max_tokens"] != 300 => {
+            let end = json!({"choices": [{"index": 0, "delta": {"content": "On and"}, "finish_reason": "length"}]});
+            return mock::events(&[end, json!("[DONE]")]);
+        }
         "stall_once" if is_new => return mock::stalling(&[chunk(json!({"content": "Half a"}))]),
         "cut_once" if is_new => return mock::events(&[chunk(json!({"content": "Half a"}))]),
         "slow" => {
@@ -230,19 +251,24 @@ pub async fn send(signal: &str, child: &Child) {
     );
 }
 
-/// Runs one of the Python programs under `tests/clients`, and gives what it printed.
+/// A file of the installed components, such as `clients/bin/python`.
+pub fn component(path: &str) -> String {
+    let home = std::env::var("HANDOFF_TEST_COMPONENTS").expect("run this through .ci/components");
+    format!("{home}/{path}")
+}
+
+/// One of the programs under `tests/clients`.
+pub fn client(script: &str) -> String {
+    format!("{}/tests/clients/{script}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Runs one of those in Python, and gives what it printed.
 pub async fn python(script: &str, arguments: &[&str]) -> String {
-    let script = format!("{}/tests/clients/{script}", env!("CARGO_MANIFEST_DIR"));
-    Ended::from(
-        Command::new("python3")
-            .arg(script)
-            .args(arguments)
-            .output()
-            .await
-            .unwrap(),
-    )
-    .exits(0)
-    .stdout
+    printed(Command::new("python3").arg(client(script)).args(arguments)).await
+}
+
+pub async fn printed(command: &mut Command) -> String {
+    Ended::from(command.output().await.unwrap()).exits(0).stdout
 }
 
 /// Polls for something that another process brings about.

@@ -7,8 +7,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use crate::scene::{DESK, Ended, Scene, free_port, python, send, until};
 use crate::text::assert_has;
 
-const TOKENS: &str = "ana=token-of-ana, bo=token-of-bo";
-const INNER: [&str; 4] = ["Refund it", "billing", "transfer_to", "about a charge"];
+pub const TOKENS: &str = "ana=token-of-ana, bo=token-of-bo";
+pub const INNER: [&str; 4] = ["Refund it", "billing", "transfer_to", "about a charge"];
 
 pub fn post(url: &str, caller: &str) -> RequestBuilder {
     reqwest::Client::builder()
@@ -46,7 +46,45 @@ pub fn message(text: &str, task: &Value) -> Value {
     json!({"message": {"messageId": text, "role": "ROLE_USER", "parts": [{"text": text}], "taskId": task["id"].as_str().unwrap_or_default(), "contextId": task["contextId"].as_str().unwrap_or_default()}})
 }
 
-async fn sent(request: RequestBuilder) -> Response {
+/// The JSON of each event of a stream.
+pub fn events_in(text: &str) -> Vec<Value> {
+    let data = text.lines().filter_map(|line| line.strip_prefix("data:"));
+    data.filter_map(|data| data.parse().ok()).collect()
+}
+
+/// A stream that is read as it comes.
+pub struct Stream {
+    response: Response,
+    pub text: String,
+}
+
+impl Stream {
+    pub async fn of(request: RequestBuilder) -> Self {
+        Self {
+            response: sent(request).await,
+            text: String::new(),
+        }
+    }
+
+    /// Reads on until a whole event has these words, and gives that.
+    pub async fn until(&mut self, words: &str) -> Value {
+        loop {
+            let mut events = events_in(&self.text).into_iter();
+            if let Some(event) = events.find(|event| event.to_string().contains(words)) {
+                return event;
+            }
+            let chunk = self.response.chunk().await.unwrap();
+            let chunk = chunk.unwrap_or_else(|| panic!("no `{words}` in {}", self.text));
+            self.text += str::from_utf8(&chunk).unwrap();
+        }
+    }
+
+    pub async fn all(self) -> Vec<Value> {
+        events_in(&(self.text + &self.response.text().await.unwrap()))
+    }
+}
+
+pub async fn sent(request: RequestBuilder) -> Response {
     request.send().await.unwrap()
 }
 
@@ -76,6 +114,9 @@ async fn only_the_final_answer_reaches_a_caller_on_any_front_and_its_trace_goes_
         post(&format!("{url}/mcp"), "ana")
             .header("accept", "application/json, text/event-stream")
             .json(&call),
+        post(&format!("{url}/v1/responses"), "ana").json(&json!({"input": "Hi", "stream": true})),
+        post(&format!("{url}/ag-ui"), "ana")
+            .json(&json!({"threadId": "t", "runId": "r", "messages": [{"id": "1", "role": "user", "content": "Hi"}]})),
     ] {
         let response =
             sent(request.header("traceparent", format!("00-{trace}-b7ad6b7169203331-01"))).await;
@@ -95,7 +136,7 @@ async fn only_the_final_answer_reaches_a_caller_on_any_front_and_its_trace_goes_
                 .unwrap()
                 .contains(trace))
             .count(),
-        15
+        21
     );
     assert_eq!(
         sent(chat(&url, false)).await.json::<Value>().await.unwrap()["usage"]["total_tokens"],
@@ -125,6 +166,11 @@ async fn what_must_be_refused_is_in_each_protocols_own_words_before_any_call() {
         (post(&format!("{url}/mcp"), "eve"), 401, r#""jsonrpc":"2.0""#),
         (chat(&open, false).header("host", "rebound.test"), 403, "host_not_allowed"),
         (chat(&open, false).header("origin", "https://other.test"), 403, "origin_not_allowed"),
+        (post(&format!("{url}/ag-ui"), "eve"), 401, "invalid_api_key"),
+        (post(&format!("{url}/v1/embeddings"), "ana"), 404, "no route POST /v1/embeddings; this server has POST /v1/responses"),
+        (post(&format!("{url}/v1/models"), "ana"), 405, "GET /v1/models"),
+        (post(&completions, "ana").header("origin", "null").body("{"), 403, "origin_not_allowed"),
+        (post(&completions, "ana").header("origin", &url).body("{"), 400, "not JSON"),
         (post(&completions, "ana").body("{"), 400, "not JSON"),
         (post(&completions, "ana").json(&json!({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "http://x/y"}}]}]})), 400, "messages[0]"),
         (chat(&url, false).header("handoff-depth", "99"), 422, "depth"),
@@ -489,4 +535,25 @@ agents:
         &["TASK_STATE_COMPLETED", "+09:00"],
         &[],
     );
+}
+
+#[tokio::test]
+async fn a_server_that_others_can_reach_warns_if_they_can_approve_their_own_requests() {
+    let scene = Scene::new("agents: {a: {then: {to: b, approval: true}}, b: {}}").await;
+    for (flags, warns) in [
+        (&["--public-url", "https://team.test"][..], true),
+        (
+            &["--public-url", "https://team.test", "--operator-approves"],
+            false,
+        ),
+        (&[], false),
+    ] {
+        let arguments = [&["serve", "team.yaml", "--listen", "0"], flags].concat();
+        let (_server, first_line) = scene.start(&arguments, " ").await;
+        assert_eq!(
+            first_line.contains("approve their own"),
+            warns,
+            "{first_line}"
+        );
+    }
 }

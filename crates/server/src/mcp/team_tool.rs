@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use futures::FutureExt;
 use handoff_runtime::Request;
 use handoff_runtime::internal::server::TraceHeaders;
 use handoff_runtime::internal::shared::legal_name;
@@ -223,8 +224,10 @@ impl ServerHandler for TeamTool {
 
         let mut served = Served::of("tools/call", Some(name), &mut caller.trace);
         let progress = Progress::of(&context);
+        // Boxed, since its type is too deep for the compiler's default limit.
+        let work = self.carry_out(&call, &context, caller, &progress).boxed();
         let ending = tokio::select! {
-            ending = self.carry_out(&call, &context, caller, &progress) => ending,
+            ending = work => ending,
             failure = cancellation(&context) => Err(failure),
             never = progress.beat() => never,
         };

@@ -5,16 +5,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use handoff_runtime::internal::tools::remote;
+use handoff_runtime::internal::tools::{ToolQuestion, answered_in, asking, remote};
 use handoff_runtime::testing::{ScriptedModel, say, transfer};
 use handoff_runtime::{
-    Action, Agent, ChatChain, Context, ContextPolicy, Decision, Edge, Embedder, Embeddings, Expert,
-    Experts, Guardrail, HistoryLimit, Hook, Loop, ModelConfig, ModelError, ModelErrorKind,
-    ModelInfo, OnError, OnMax, OnOverflow, Orchestrator, Parallel, Phase, Price, Request, Router,
-    Runtime, Sequential, Step, ToolConfig, Topology, TopologyBuilder, ask_user, tool,
+    Action, Agent, BoxError, ChatChain, Context, ContextPolicy, Decision, Edge, Embedder,
+    Embeddings, Expert, Experts, Guardrail, HistoryLimit, Hook, Loop, ModelConfig, ModelError,
+    ModelErrorKind, ModelInfo, OnError, OnMax, OnOverflow, Orchestrator, Parallel, Phase, Price,
+    Request, Router, Runtime, Sequential, Step, Tool, ToolConfig, ToolOutput, ToolSpec, Topology,
+    TopologyBuilder, ask_user, tool,
 };
 use parking_lot::Mutex;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::support::{Place, agent, calls, naming};
 
@@ -67,6 +68,16 @@ async fn keys(agents: Vec<Agent>, model: ScriptedModel, seen: &Seen, turns: usiz
 }
 
 async fn keys_of(team: TopologyBuilder, model: ScriptedModel, seen: &Seen, turns: usize) -> String {
+    keys_for(Request::new("go"), team, model, seen, turns).await
+}
+
+async fn keys_for(
+    request: Request,
+    team: TopologyBuilder,
+    model: ScriptedModel,
+    seen: &Seen,
+    turns: usize,
+) -> String {
     let place = Place::sqlite();
     let store = place.open().await;
     let topology = team.skill(seen.tool("check")).build().unwrap();
@@ -80,9 +91,7 @@ async fn keys_of(team: TopologyBuilder, model: ScriptedModel, seen: &Seen, turns
         .unwrap();
     for turn in 1..=turns {
         let id = format!("turn{turn}");
-        let mut ending = runtime
-            .run(Request::new("go").session("s").run_id(&id))
-            .await;
+        let mut ending = runtime.run(request.clone().session("s").run_id(&id)).await;
         while let Err(paused) = ending {
             assert!(!paused.report().pending().is_empty(), "{paused}");
             let decision = match paused.report().pending()[0].question() {
@@ -313,4 +322,36 @@ async fn of_a_history_that_is_shortened() {
     let long = || say("word ".repeat(50));
     let model = naming().on("writer", [long(), long(), long()]);
     insta::assert_snapshot!(keys_of(team, model, &Seen::default(), 3).await);
+}
+
+#[tokio::test]
+async fn of_a_tool_that_asks_and_an_answer_that_is_restated() {
+    struct Confirming;
+
+    impl Tool for Confirming {
+        fn spec(&self) -> ToolSpec {
+            ToolSpec::new("confirm", "Confirms.", json!({}))
+        }
+
+        async fn call(&self, context: Context, _: Value) -> Result<ToolOutput, BoxError> {
+            Ok(match answered_in(&context) {
+                [_, _] => ToolOutput::text("confirmed"),
+                _ => asking(ToolQuestion {
+                    words: "Sure?".into(),
+                    schema: None,
+                    state: Value::Null,
+                }),
+            })
+        }
+    }
+
+    let desk = agent("desk")
+        .tool(ToolConfig::new(Confirming))
+        .output_template("Done.");
+    let model = ScriptedModel::new()
+        .on("desk", [calls(&[("confirm", "{}")]), say("{}"), say("{}")])
+        .on("", [say("{}")]);
+    let request = Request::new("go").output_schema(json!({"type": "object"}));
+    let team = Topology::builder().agent(desk);
+    insta::assert_snapshot!(keys_for(request, team, model, &Seen::default(), 1).await);
 }
