@@ -457,11 +457,12 @@ async fn a_remote_agent_that_has_failed_is_asked_again_under_a_hook() {
         .build()
         .unwrap();
 
-    for requests in 1..=2 {
+    for drives in 1..=2 {
         assert_eq!(
             runtime.run(go()).await.unwrap_err().kind(),
             StopKind::Provider
         );
-        assert_eq!(server.received().len(), requests);
+        // The card is looked for at both its paths.
+        assert_eq!(server.received().len(), 2 * drives);
     }
 }

@@ -126,7 +126,7 @@ async fn events_serialise_and_a_report_is_read_back() {
     };
     assert_eq!(
         of_type("text"),
-        &json!({"type": "text", "visit": 2, "agent": "b", "text": "b", "is_answer": false})
+        &json!({"type": "text", "visit": 2, "agent": "b", "text": "b", "is_answer": false, "may_be_answer": false})
     );
     assert_eq!(
         (

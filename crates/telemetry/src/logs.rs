@@ -18,8 +18,9 @@ where
     S: Subscriber + for<'span> LookupSpan<'span>,
 {
     // The exporter complains of every batch that a backend turns down, as Jaeger does metrics. Lost spans are reported at exit.
+    // The MCP library quotes addresses, which may hold keys, and what fails in it is told where a call fails.
     let filter = EnvFilter::builder().parse_lossy(format!(
-        "opentelemetry=off,{}",
+        "opentelemetry=off,rmcp=off,{}",
         var("RUST_LOG").unwrap_or("warn".into())
     ));
     let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);

@@ -127,7 +127,7 @@ async fn components_a_files_next_run_has_the_tools_that_a_server_has_added() {
     );
     let store = Store::in_memory().await.unwrap();
     let file = TopologyFile::parse("team.yaml", &text).unwrap();
-    let file = file.alias("default", model.clone()).store(store);
+    let file = file.alias("default", model.clone()).store(store.clone());
     let runtime = file.build().await.unwrap().into_inner();
 
     for id in ["before", "after"] {
@@ -140,6 +140,8 @@ async fn components_a_files_next_run_has_the_tools_that_a_server_has_added() {
         [false, false, true, true]
     );
     for id in ["before", "after"] {
+        let file = TopologyFile::of_run(&store.run(id, None).await.unwrap(), None).unwrap();
+        let file = file.alias("default", model.clone()).store(store.clone());
         file.replay(id).unwrap().await.unwrap();
     }
 }

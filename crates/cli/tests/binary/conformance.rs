@@ -5,8 +5,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::scene::{Ended, Scene, client, component};
 
-/// They need what the front does not offer: resources, prompts, logging, results other than text, or another schema.
-const NOT_APPLICABLE: [&str; 17] = [
+/// They need what the front does not offer: resources, prompts, completions, logging, results other than text, or another schema.
+const NOT_APPLICABLE: [&str; 19] = [
     "logging-set-level",
     "tools-call-with-logging",
     "tools-call-image",
@@ -14,7 +14,9 @@ const NOT_APPLICABLE: [&str; 17] = [
     "tools-call-embedded-resource",
     "tools-call-mixed-content",
     "json-schema-2020-12",
-    "server-sse-polling",
+    "resources-list",
+    "prompts-list",
+    "completion-complete",
     "resources-read-text",
     "resources-read-binary",
     "resources-templates-read",
@@ -51,6 +53,7 @@ fn team() -> String {
         |fields| json!({"kind": "action", "tool": "forms.ask", "args": {"fields": fields}});
     let mut agents = json!({
         "test_simple_text": {"instructions": "say Text."},
+        "test_reconnection": {"instructions": "say Text."},
         "test_error_handling": {"instructions": "status 400"},
         "test_tool_with_progress": {"instructions": "say On.", "then": "test_simple_text"},
         "test_sampling": {"model": "lent"},

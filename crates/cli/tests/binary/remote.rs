@@ -85,7 +85,7 @@ async fn the_cards_tenant_is_sent_and_parts_stay_apart_and_files_whole() {
         .await
         .exits(0)
         .json();
-    assert_eq!(report["output"], "One\nTwo");
+    assert_eq!(report["output"], "One\nTwo\n[saved data.bin, 4 bytes]");
     assert_eq!(far.received()[1].body["params"]["tenant"], "acme");
     assert_eq!(
         std::fs::read(scene.path("artefacts/r/data.bin")).unwrap(),

@@ -158,7 +158,7 @@ async fn every_span_has_its_user_and_conversation_and_with_content_the_root_and_
 #[tokio::test]
 async fn the_services_own_name_wins_and_a_timeout_of_zero_is_none() {
     for (name, attributes, expected) in [
-        ("", "peer.service.name=x", "handoff"),
+        ("", "peer.service.name=x", "team"),
         ("", "a=b,service.name=listed", "listed"),
         ("own", "service.name=listed", "own"),
     ] {

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Effects, StepKind};
 use crate::base::key::{Key, OF_ANSWER, OF_QUESTION, OF_REQUEST};
 use crate::base::stop::Stop;
-use crate::journal::{Record, RecordKind};
+use crate::journal::{Journal, Record, RecordKind};
 use crate::team::context::Context;
 
 /// Where the keys of a new branch begin.
@@ -21,11 +21,27 @@ impl BranchKey {
     }
 
     /// That in which the answer that this branch has ended with is restated. Each generation may have another.
-    pub(crate) fn of_restatement(effects: &Effects) -> Self {
-        let generation = effects.journal().map_or(0, |journal| journal.generation());
-        let key = effects.latest_key.after("restate").at_step(generation);
-        Self(key.only_branch())
+    ///
+    /// A comparison has only one that is on record, which a guardrail may go on to read.
+    pub(crate) fn of_restatement(effects: &Effects) -> Option<Self> {
+        let key = match effects.journal() {
+            Some(journal) if effects.is_comparing() => latest_under(journal, OF_RESTATEMENT)?,
+            journal => {
+                let generation = journal.map_or(0, Journal::generation);
+                effects.latest_key.after(OF_RESTATEMENT).at_step(generation)
+            }
+        };
+        Some(Self(key.only_branch()))
     }
+}
+
+const OF_RESTATEMENT: &str = "restate";
+
+/// The latest step of the past that hangs under this word on a step of the first branch.
+fn latest_under(journal: &Journal, word: &str) -> Option<Key> {
+    let past = journal.past_in(&Key::default());
+    let mut rows = past.iter().rev().map(|(row, _)| row);
+    rows.find_map(|row| Key::default().step_of(row)?.after(word).step_of(row))
 }
 
 /// Where the guardrails on one text run. Each is a branch, and none takes a step.
@@ -46,13 +62,7 @@ impl GuardrailKeys {
             // The answer may be another by now, so no verdict of the past stands.
             return Self(own.at_step(journal.generation()));
         }
-        let past = journal.past_in(&Key::default());
-        let mut rows = past.iter().rev().map(|(row, _)| row);
-        let recorded = rows.find_map(|row| {
-            let keys = Key::default().step_of(row)?.after(OF_ANSWER);
-            keys.step_of(row)
-        });
-        Self(recorded.unwrap_or(own))
+        Self(latest_under(journal, OF_ANSWER).unwrap_or(own))
     }
 
     /// Those of the question that the call with this context asks.

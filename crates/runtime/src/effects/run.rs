@@ -165,7 +165,7 @@ impl Effects {
 
     /// The schema that the request asks of its answer. A test of routes has no use for it.
     pub(crate) fn answer_schema(&self) -> Option<Schema> {
-        if self.is_probing() || self.is_comparing() {
+        if self.is_probing() {
             return None;
         }
         self.run.facts.answer_schema.clone()

@@ -25,9 +25,13 @@ pub(super) async fn in_schema(
         return Ok(typed);
     }
 
+    let Some(key) = BranchKey::of_restatement(&branch.effects) else {
+        return Ok(answer);
+    };
+
     let mut restated = None;
     if let Some(model) = model_for(branch.plan, &answer.agent) {
-        let mut child = branch.fork(BranchKey::of_restatement(&branch.effects), Vec::new());
+        let mut child = branch.fork(key, Vec::new());
         child.effects.act_for(&answer.agent);
         let span = observe::restate_span(&branch.effects.telemetry, &answer.agent);
         child.effects.telemetry.replace_span(span);

@@ -28,12 +28,17 @@ pub const USER_LABEL: &str = "user";
 /// A span under the current one of a branch, which says whose conversation it is.
 macro_rules! span_of_run {
     ($within:expr, $name:literal, $($fields:tt)*) => {
-        info_span!(
-            target: TARGET, parent: $within.span(), $name,
-            gen_ai.conversation.id = $within.session(),
-            user.id = $within.user(),
-            $($fields)*
-        )
+        // A silent pass has no span, and a child of none would begin a trace of its own.
+        if $within.span().is_disabled() {
+            Span::none()
+        } else {
+            info_span!(
+                target: TARGET, parent: $within.span(), $name,
+                gen_ai.conversation.id = $within.session(),
+                user.id = $within.user(),
+                $($fields)*
+            )
+        }
     };
 }
 
