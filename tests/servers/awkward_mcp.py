@@ -13,7 +13,7 @@ TOOLS = [
     {"name": "task_only", "inputSchema": OBJECT, "execution": {"taskSupport": "required"}},
     *(
         {"name": name, "inputSchema": OBJECT}
-        for name in ["data", "picture", "half", "link", "grow", "ask", "freeze", "pid"]
+        for name in ["data", "picture", "half", "link", "grow", "ask", "late", "freeze", "pid"]
     ),
 ]
 
@@ -48,6 +48,15 @@ def call(name, arguments):
             send(method="notifications/tools/list_changed")
         case "ask":
             return {"content": [text(json.dumps(ask(arguments["fields"])))]}
+        case "late":
+            # It heeds no cancel, and asks once another call has come.
+            other = next(
+                message for message in map(json.loads, sys.stdin) if message.get("method") in ["ping", "tools/call"]
+            )
+            if other["method"] == "ping":
+                send(id=other["id"], result={})
+                return call(name, arguments)
+            send(id=other["id"], result={"content": [text(json.dumps(ask({})))]})
         case "freeze":
             time.sleep(600)
     return {"content": [text(str(os.getpid()))]}

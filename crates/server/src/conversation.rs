@@ -86,12 +86,13 @@ impl Item {
     }
 
     /// What it adds to the user's side. A result that no run awaits is the user's word for what a tool gave.
-    fn parts(&self, calls: &HashMap<&str, &Call>) -> Vec<Part> {
+    fn parts(&self, calls: &mut HashMap<&str, &Call>) -> Vec<Part> {
         match self {
             Self::Instructions(parts) | Self::User(parts) => parts.clone(),
             Self::Assistant(_) | Self::Call(_) => Vec::new(),
             Self::Result { call, parts } => {
-                let lead = calls.get(&**call).map(|call| {
+                // A call is quoted once, however many results name it.
+                let lead = calls.remove(&**call).map(|call| {
                     Part::text(format!("The result of {} {}:\n", call.name, call.arguments))
                 });
                 lead.into_iter().chain(parts.clone()).collect()
@@ -136,10 +137,10 @@ impl Conversation {
         let Some(results) = self.latest_results() else {
             return Ok(None);
         };
-        let Some(run) = team.find(caller, results[0].0.run).await? else {
+        let Some(run) = team.find(caller, &results[0].0.run).await? else {
             return Ok(None);
         };
-        let reply = |(ticket, text): &(Ticket<'_>, String)| {
+        let reply = |(ticket, text): &(Ticket, String)| {
             Some(answer_to(ticket.item_in(&run)?, &caller.name, text))
         };
         let replies: Option<Vec<Reply>> = results.iter().map(reply).collect();
@@ -147,7 +148,7 @@ impl Conversation {
     }
 
     /// At least one. What the user has said beside them goes with the last.
-    fn latest_results(&self) -> Option<Vec<(Ticket<'_>, String)>> {
+    fn latest_results(&self) -> Option<Vec<(Ticket, String)>> {
         let mut results = Vec::new();
         for item in self.latest() {
             if let Item::Result { call, parts } = item {
@@ -164,19 +165,19 @@ impl Conversation {
 
     /// The latest items as a request.
     pub(crate) fn request(&self) -> Request {
-        let calls = self.calls();
-        let parts = self.latest().iter().flat_map(|item| item.parts(&calls));
+        let mut calls = self.calls();
+        let parts = self.latest().iter().flat_map(|item| item.parts(&mut calls));
         parts.fold(Request::default(), Request::part)
     }
 
     /// The items before those, with the team's words as those of `agent`.
     pub(crate) fn history(&self, agent: &str) -> History {
         let earlier = &self.items[..self.items.len() - self.latest().len()];
-        let calls = self.calls();
+        let mut calls = self.calls();
         let mut entries = Vec::new();
         let mut asked = Vec::new();
         for item in earlier {
-            asked.extend(item.parts(&calls));
+            asked.extend(item.parts(&mut calls));
             if item.is_teams() && !asked.is_empty() {
                 entries.push(Entry::user_parts(std::mem::take(&mut asked)));
             }

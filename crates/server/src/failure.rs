@@ -121,7 +121,8 @@ impl Failure {
             Kind::Cancelled => (409, "the request was cancelled"),
             Kind::Store if is_session_busy => (503, "the conversation has a turn under way"),
             Kind::Store => (503, "the request could not be recorded"),
-            Kind::Provider | Kind::Length | Kind::Tool => (502, "a service behind this one failed"),
+            Kind::Length => (502, "a model's reply was longer than it may be"),
+            Kind::Provider | Kind::Tool => (502, "a service behind this one failed"),
             _ => (500, "the request failed"),
         };
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);

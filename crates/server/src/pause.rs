@@ -1,9 +1,12 @@
 //! What a paused run asks of its caller, and the names under which replies come back.
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use handoff_runtime::internal::shared::digest;
 use handoff_runtime::{Decision, Pending, PendingKind};
 use handoff_store::{StoredRun, timeline_of};
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::Server;
 use crate::turns::Reply;
@@ -97,30 +100,41 @@ pub(crate) fn as_text(value: &Value) -> String {
     }
 }
 
-/// Names one item of one run, in characters that any client takes as an id. It grants nothing.
-pub(crate) struct Ticket<'a> {
-    pub run: &'a str,
-    token: &'a str,
+/// Names one item of one run, in an id that any client and provider takes: OpenAI's has 40 characters at most.
+///
+/// It grants nothing.
+pub(crate) struct Ticket {
+    pub run: String,
+    token: String,
 }
 
-impl<'a> Ticket<'a> {
-    /// `kind` is the word that the protocol begins such an id with. Neither it nor `run` has an underscore.
+impl Ticket {
+    /// `kind` is the word that the protocol begins such an id with. `run` is a UUID, as on every front that has tickets.
     pub(crate) fn write(kind: &str, run: &str, item: &str) -> String {
-        format!("{kind}_{run}_{}", &digest(&[item])[..TICKET_DIGITS])
+        let run = URL_SAFE_NO_PAD.encode(Uuid::parse_str(run).unwrap_or_default());
+        format!("{kind}_{run}{}", token_of(item))
     }
 
-    pub(crate) fn read(id: &'a str) -> Option<Self> {
+    pub(crate) fn read(id: &str) -> Option<Self> {
         let (_kind, rest) = id.split_once('_')?;
-        let (run, token) = rest.split_once('_')?;
-        (token.len() == TICKET_DIGITS).then_some(Self { run, token })
+        let (run, token) = rest.split_at_checked(rest.len().checked_sub(TICKET_DIGITS)?)?;
+        let run = Uuid::from_slice(&URL_SAFE_NO_PAD.decode(run).ok()?).ok()?;
+        Some(Self {
+            run: run.to_string(),
+            token: token.into(),
+        })
     }
 
     /// Its item, whether that is still pending or not.
     pub(crate) fn item_in<'r>(&self, run: &'r StoredRun) -> Option<&'r Pending> {
         let mut items = timeline_of(run).approvals.iter().map(|asked| &asked.item);
-        let item = items.find(|item| digest(&[item.id()]).starts_with(self.token));
+        let item = items.find(|item| token_of(item.id()) == self.token);
         item.filter(|_| run.summary().run_id() == self.run)
     }
+}
+
+fn token_of(item: &str) -> String {
+    digest(&[item])[..TICKET_DIGITS].into()
 }
 
 pub(crate) fn answer_to(item: &Pending, caller: &str, text: &str) -> Reply {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_runtime::internal::server::{TraceHeaders, caller_tools, outline_of};
+use handoff_runtime::internal::server::{TraceHeaders, caller_tools, has_approvals, outline_of};
 use handoff_runtime::{ModelConfig, Run};
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -56,6 +56,7 @@ pub(crate) struct Team {
     pub description: String,
     /// The names of the tools that it leaves to its callers.
     pub caller_tools: HashSet<String>,
+    pub has_approvals: bool,
     pub requests: Arc<Slots>,
     runs: Arc<Slots>,
     pub draining: CancellationToken,
@@ -77,6 +78,7 @@ impl Team {
                 .unwrap_or_else(unsaid),
             entry: entry.name,
             caller_tools: caller_tools(topology),
+            has_approvals: has_approvals(topology),
             requests: Slots::new(server.concurrency, is_shared),
             runs: Slots::new(server.concurrency, is_shared),
             draining: CancellationToken::new(),

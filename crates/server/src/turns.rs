@@ -138,17 +138,21 @@ impl Team {
         }
     }
 
-    /// Stores the replies and goes on with the run. Nothing if it does not await them, or has been stopped.
+    /// Stores the replies and goes on with the run. Nothing if it does not await them, or an operator has cancelled it.
     ///
-    /// Replies that it has had already cost nothing: they come to the same run, and to its answer if it has one.
+    /// Replies that it has had already come to the same run: to its answer if it has one, and else to where it stopped.
     pub(crate) async fn answer(
         self: &Arc<Self>,
         caller: &Caller,
         run: &StoredRun,
         replies: Vec<Reply>,
     ) -> Result<Option<Job>, Failure> {
-        let status = run.summary().status();
-        if status.has_ended() && !matches!(status, RunStatus::Paused | RunStatus::Completed) {
+        let id = run.summary().run_id();
+        // The request that was sent before this one may have hung up on it.
+        if let Some(mut ending) = self.job(id).filter(|job| job.canceller.is_cancelled()) {
+            ending.end().await;
+        }
+        if handoff_store::is_cancelled(&self.server.store, id).await? {
             return Ok(None);
         }
         for reply in replies {

@@ -58,7 +58,7 @@ pub use self::pools::{PoolBalance, PoolChange, RecordedChange};
 #[doc(hidden)]
 pub use self::recovery::{interrupted, is_anothers};
 #[doc(hidden)]
-pub use self::served::{by_last_change, last_change, latest_turn, paused_ending_in};
+pub use self::served::{by_last_change, is_cancelled, last_change, latest_turn, paused_ending_in};
 use self::takeover::Cancel;
 
 /// How long closing waits for runs that were just dropped to let go, and then for the connections.

@@ -7,6 +7,7 @@ use handoff_runtime::{RunStatus, RunSummary, StoreError};
 use crate::database::transact;
 use crate::fault::Fault;
 use crate::sql::{Sql, statement};
+use crate::takeover::Cancel;
 use crate::{Filter, Store, content, json};
 
 /// Version 1 of the store kept no time of the last change.
@@ -30,6 +31,17 @@ pub async fn latest_turn(
             .optional(sql)
     })?;
     Ok(found.map(|(run,)| run))
+}
+
+/// Whether someone has cancelled a run through the store, and not merely hung up on it.
+pub async fn is_cancelled(store: &Store, run: &str) -> Result<bool, StoreError> {
+    let run = content::findable(run);
+    let found: Option<(i64,)> = transact!(store.0, Read, |sql| {
+        statement("SELECT cancel_requested FROM handoff_runs WHERE id = $1")
+            .text(&run)
+            .optional(sql)
+    })?;
+    Ok(found == Some((Cancel::AtOnce as i64,)))
 }
 
 /// When a run's status was last written.

@@ -99,7 +99,13 @@ async fn components_a_server_that_exits_on_discovery_is_greeted_the_old_way_and_
     );
 
     let tools = awkward("m").connect().await.unwrap();
-    let pid = async || once(&tools.get("pid").unwrap(), json!({})).await;
+    let pid = async || {
+        once(
+            &tools.get("pid").unwrap().timeout(Duration::from_secs(60)),
+            json!({}),
+        )
+        .await
+    };
     let before = pid().await;
     let freeze = tools
         .get("freeze")
@@ -192,4 +198,24 @@ async fn components_an_elicitation_is_a_question_that_is_asked_again_until_the_a
     let result: Value = last_results(&model.requests()[1])[0].parse().unwrap();
     assert_eq!(result, json!({"action": "accept", "content": {"seats": 3}}));
     builder().await.replay("r").await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "components: needs Python"]
+async fn components_the_question_of_a_call_that_was_given_up_goes_to_nobody_else() {
+    let tools = awkward("m").connect().await.unwrap();
+    let late = tools
+        .get("late")
+        .unwrap()
+        .timeout(Duration::from_millis(200));
+    assert_fails(&once(&late, json!({})).await, "no result within");
+
+    let model = ScriptedModel::new().on("a", [call("m_pid", json!({})), say("done")]);
+    let builder = Runtime::builder(team([agent("a").tools(tools.all())])).model(model.clone());
+    let runtime = builder
+        .store(Store::in_memory().await.unwrap())
+        .build()
+        .unwrap();
+    runtime.run("go").await.unwrap();
+    assert_has(&last_results(&model.requests()[1])[0], &["cancel"], &[]);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::openai::ASKS;
+use crate::openai::{ASKS, LOCATES};
 use crate::scene::{DESK, Scene};
 use crate::serve::{Stream, post, sent};
 use crate::text::assert_has;
@@ -108,13 +108,16 @@ async fn an_approval_is_an_interrupt_that_a_caller_lifts_unless_only_the_operato
     assert_eq!(interrupt(&still)["reason"], "handoff:operator");
 
     let id = scene.run(&["runs", "--json"]).await.json()["runs"][0]["run_id"].take();
-    let token = interrupt(&paused)["id"]
-        .as_str()
-        .unwrap()
-        .splitn(3, '_')
-        .nth(2)
-        .unwrap();
-    let guessed = json!([{"interruptId": format!("interrupt_{}_{token}", id.as_str().unwrap()), "status": "resolved", "payload": {"approved": true}}]);
+    // The item's own ticket, which the caller is never given.
+    let [own, of_item] =
+        [&waiting, &paused].map(|events| interrupt(events)["id"].as_str().unwrap());
+    let guess = format!(
+        "{}{}",
+        &own[..own.len() - 12],
+        &of_item[of_item.len() - 12..]
+    );
+    let guessed =
+        json!([{"interruptId": guess, "status": "resolved", "payload": {"approved": true}}]);
     let refused = sent(post(&format!("{url}/ag-ui"), "ana").json(&input(&[], guessed))).await;
     assert!(refused.status().is_client_error());
 
@@ -170,5 +173,47 @@ async fn text_that_broke_off_is_taken_off_the_page_and_a_failure_is_an_event() {
     assert_eq!(
         [&failed[1]["type"], &failed[1]["code"]],
         ["RUN_ERROR", "provider"]
+    );
+}
+
+#[tokio::test]
+async fn a_blocked_message_has_a_reply_so_that_its_thread_goes_on() {
+    let guardrails = r#"guardrails: {input: [{agent: screen, block: "{{ 'BAD' in output }}", message: Not here.}]}"#;
+    let scene = Scene::new(&format!("{guardrails}\nagents: {{desk: {{instructions: say Hello.}}, screen: {{instructions: echo}}}}")).await;
+    let (_server, url) = scene.serve(&[]).await;
+
+    let blocked = run(&url, input(&[("user", "BAD")], Value::Null)).await;
+    assert_has(
+        outline(&blocked).join(", "),
+        &["CONTENT Not here.", "RUN_ERROR"],
+        &[],
+    );
+    let next = run(
+        &url,
+        input(
+            &[("user", "BAD"), ("assistant", "Not here."), ("user", "Hi")],
+            Value::Null,
+        ),
+    )
+    .await;
+    assert_has(json!(next), &["Hello."], &[]);
+    assert_has(&scene.model.received().pop().unwrap().body, &[], &["BAD"]);
+}
+
+#[tokio::test]
+async fn a_message_in_place_of_a_tools_result_rejects_the_call_with_its_words() {
+    let scene = Scene::new(LOCATES).await;
+    let (_server, url) = scene.serve(&[]).await;
+    let called = run(&url, input(&[("user", "go")], Value::Null)).await;
+
+    let mut next = input(
+        &[("user", "go"), ("assistant", ""), ("user", "Never mind")],
+        Value::Null,
+    );
+    next["messages"][1]["toolCalls"] = json!([{"id": called[1]["toolCallId"]}]);
+    assert_has(
+        json!(run(&url, next).await),
+        &["rejected it", "Never mind"],
+        &[],
     );
 }

@@ -5,8 +5,9 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::scene::{Ended, Scene, client, component};
 
-/// They need what the front does not offer: resources, prompts, completions, logging, results other than text, or another schema.
-const NOT_APPLICABLE: [&str; 19] = [
+/// They need what the front does not offer: resources, prompts, completions, logging, results other than text,
+/// another schema, or streams that can be resumed.
+const NOT_APPLICABLE: [&str; 20] = [
     "logging-set-level",
     "tools-call-with-logging",
     "tools-call-image",
@@ -14,6 +15,7 @@ const NOT_APPLICABLE: [&str; 19] = [
     "tools-call-embedded-resource",
     "tools-call-mixed-content",
     "json-schema-2020-12",
+    "server-sse-polling",
     "resources-list",
     "prompts-list",
     "completion-complete",

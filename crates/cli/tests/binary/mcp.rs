@@ -113,6 +113,16 @@ async fn a_question_is_a_form_or_else_text_that_the_calling_model_can_answer() {
         "That."
     );
 
+    assert!(
+        result_of(
+            plain
+                .call(json!({"request": "Another thing.", "run": run}))
+                .await
+        )
+        .await
+        .0
+    );
+
     result_of(plain.call(json!({"request": "go", "session": "s"})).await).await;
     assert_eq!(
         result_of(

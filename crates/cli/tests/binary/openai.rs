@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::{DESK, Scene};
+use crate::scene::{DESK, Scene, until};
 use crate::serve::{Stream, TOKENS, chat, post, sent};
 use crate::text::assert_has;
 
@@ -339,21 +339,136 @@ async fn an_operator_can_have_text_sent_live_that_a_handoff_may_follow() {
 }
 
 #[tokio::test]
-async fn half_an_emoji_is_replaced_and_a_schema_that_is_its_own_definition_does_no_harm() {
+async fn half_an_emoji_is_replaced() {
     let scene = Scene::new("agents: {a: {instructions: echo}}").await;
     let (_server, url) = scene.serve(&[]).await;
 
     let cut = post(&format!("{url}/v1/chat/completions"), "ana")
         .body(r#"{"messages": [{"role": "user", "content": "Hi \ud83d"}]}"#);
     assert_has(sent(cut).await.text().await.unwrap(), &["Hi \u{fffd}"], &[]);
+}
 
-    for schema in [
-        json!({"$ref": "#"}),
-        json!({"allOf": [{"$ref": "#/$defs/a"}], "$defs": {"a": {"not": {"$ref": "#"}}}}),
+fn with_schema(schema: Value) -> Value {
+    json!({"input": "Hi", "text": {"format": {"type": "json_schema", "schema": schema}}})
+}
+
+#[tokio::test]
+async fn a_schema_cannot_make_boundless_work_of_its_references() {
+    let deep = format!("{}1{}", "[".repeat(60), "]".repeat(60));
+    let scene = Scene::new(&format!("agents: {{a: {{instructions: 'say {deep}'}}}}")).await;
+    let (_server, url) = scene.serve(&[]).await;
+    let chain = |levels: usize, width: usize| {
+        let level = |at: usize| {
+            (
+                at.to_string(),
+                json!({"anyOf": vec![json!({"$ref": format!("#/$defs/{}", at + 1)}); width]}),
+            )
+        };
+        let mut definitions = serde_json::Map::from_iter((0..levels).map(level));
+        definitions.insert(levels.to_string(), json!({"type": "string"}));
+        json!({"$ref": "#/$defs/0", "$defs": definitions})
+    };
+    let list = json!({"type": "array", "items": {"$ref": "#"}});
+
+    for (schema, status) in [
+        (chain(2000, 1), 400),
+        (chain(20, 2), 400),
+        (
+            json!({"$ref": "#name", "$defs": {"a": {"$anchor": "name"}}}),
+            400,
+        ),
+        (chain(80, 1), 422),
+        (json!({"$ref": "#"}), 422),
+        (json!({"anyOf": [list, list]}), 422),
+        (json!({"anyOf": [list, {"type": "integer"}]}), 200),
     ] {
-        let body =
-            json!({"input": "{}", "text": {"format": {"type": "json_schema", "schema": schema}}});
-        let (status, _) = ask(&url, "responses", body).await;
-        assert!(status < 500, "{schema}");
+        assert_eq!(ask(&url, "responses", with_schema(schema)).await.0, status);
+    }
+}
+
+#[tokio::test]
+async fn a_schema_is_the_callers_text_which_guardrails_read_and_no_instructions_hold() {
+    let guardrails = r#"guardrails: {input: [{agent: screen, block: "{{ 'BAD' in output }}", message: Not here.}]}"#;
+    let scene = Scene::new(&format!(
+        "{guardrails}\nagents: {{desk: {{instructions: fill x}}, screen: {{instructions: echo}}}}"
+    ))
+    .await;
+    let (_server, url) = scene.serve(&[]).await;
+
+    assert_has(
+        ask(
+            &url,
+            "responses",
+            with_schema(json!({"description": "BAD"})),
+        )
+        .await
+        .1,
+        &["Not here."],
+        &[],
+    );
+    respond(
+        &url,
+        with_schema(json!({"type": "object", "properties": {"FINE": {"type": "string"}}})),
+    )
+    .await;
+    let messages = scene.model.received().pop().unwrap().body["messages"].take();
+    assert_has(&messages, &["FINE"], &[]);
+    assert_has(&messages[0], &[], &["FINE"]);
+}
+
+#[tokio::test]
+async fn a_result_that_is_sent_again_after_a_hang_up_goes_on_with_its_run_unless_that_was_cancelled()
+ {
+    let scene = Scene::new(&LOCATES.replace("echo", "stall_once Done.")).await;
+    let (_server, url) = scene.serve(&["--live-text"]).await;
+    for (request, is_cancelled) in [("one", false), ("two", true)] {
+        let called = complete(&url, json!({"messages": [user(request)]})).await;
+        let id = called["message"]["tool_calls"][0]["id"].as_str().unwrap();
+        assert!(id.len() <= 40);
+        let result = json!({"role": "tool", "tool_call_id": id, "content": "Oslo"});
+        let body = json!({"messages": [user(request), called["message"], result], "stream": true});
+        let send = || Stream::of(post(&format!("{url}/v1/chat/completions"), "ana").json(&body));
+
+        let mut first = send().await;
+        let chunk = first.until("Half a").await;
+        let run = &chunk["id"].as_str().unwrap()["chatcmpl-".len()..];
+        if is_cancelled {
+            scene.run(&["cancel", run]).await.exits(0);
+        }
+        drop(first);
+        until(async || {
+            (scene.run(&["show", run, "--json"]).await.json()["status"] == "stopped").then_some(())
+        })
+        .await;
+
+        let again = json!(send().await.all().await).to_string();
+        assert_eq!(
+            again.contains(run) && again.contains("Done."),
+            !is_cancelled,
+            "{again}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_is_sent_again_while_it_awaits_approval_comes_to_its_run() {
+    let scene = Scene::new("next_turn: entry\nagents: {a: {instructions: say Fine., then: {to: b, approval: \"{{ input == 'pay' }}\"}}, b: {instructions: say Paid.}}").await;
+    let (_server, url) = scene.serve(&[]).await;
+    let first = respond(&url, json!({"input": "Hi"})).await;
+
+    for body in [
+        json!({"input": "pay"}),
+        json!({"input": "pay", "previous_response_id": first["id"]}),
+    ] {
+        let refused = ask(&url, "responses", body.clone()).await;
+        assert_eq!(
+            (refused.0, &ask(&url, "responses", body.clone()).await),
+            (409, &refused)
+        );
+
+        let message = refused.1["error"]["message"].as_str().unwrap();
+        let run = message.trim_end_matches(')').rsplit(' ').next().unwrap();
+        scene.run(&["approve", run]).await.exits(0);
+        assert_eq!(text_of(&respond(&url, body).await), "Paid.");
     }
 }

@@ -163,6 +163,13 @@ pub(crate) fn is_in_guardrail(row: &str) -> bool {
     words.any(|word| [OF_REQUEST, OF_ANSWER, OF_QUESTION].contains(&word))
 }
 
+/// What the branch that restates a run's answer hangs under.
+pub(crate) const OF_RESTATEMENT: &str = "restate";
+
+pub(crate) fn is_in_restatement(row: &str) -> bool {
+    row.split([AFTER, '/']).any(|word| word == OF_RESTATEMENT)
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.branch, self.step)

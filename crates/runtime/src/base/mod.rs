@@ -10,6 +10,7 @@ pub(crate) mod json;
 pub(crate) mod key;
 pub(crate) mod money;
 pub(crate) mod price;
+pub(crate) mod references;
 pub(crate) mod schema;
 pub(crate) mod shortfall;
 pub(crate) mod spend;

@@ -8,6 +8,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use crate::base::content::cut;
+use crate::base::references::is_affordable;
 
 /// A compiled schema. One that does not compile is kept, so that a topology can report it with its other problems.
 #[derive(Clone)]
@@ -15,6 +16,7 @@ pub(crate) struct Schema {
     pub json: Arc<Value>,
     /// Its size as text.
     pub bytes: u64,
+    has_references: bool,
     validator: Arc<Result<jsonschema::Validator, String>>,
 }
 
@@ -24,8 +26,10 @@ impl Schema {
             .with_retriever(NoRetrieval)
             .build(&json)
             .map_err(|error| cut(&error.to_string(), 400).into_owned());
+        let text = json.to_string();
         Self {
-            bytes: json.to_string().len() as u64,
+            bytes: text.len() as u64,
+            has_references: text.contains("\"$ref\""),
             json: Arc::new(json),
             validator: Arc::new(validator),
         }
@@ -47,6 +51,9 @@ impl Schema {
     /// What a model must change for `value` to fit.
     pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
         let validator = self.validator.as_ref().as_ref().map_err(Clone::clone)?;
+        if self.has_references && !is_affordable(&self.json, value) {
+            return Err("it is too large or too deep to be checked against its schema".into());
+        }
         if validator.is_valid(value) {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::{Effects, StepKind};
-use crate::base::key::{Key, OF_ANSWER, OF_QUESTION, OF_REQUEST};
+use crate::base::key::{Key, OF_ANSWER, OF_QUESTION, OF_REQUEST, OF_RESTATEMENT};
 use crate::base::stop::Stop;
 use crate::journal::{Journal, Record, RecordKind};
 use crate::team::context::Context;
@@ -34,8 +34,6 @@ impl BranchKey {
         Some(Self(key.only_branch()))
     }
 }
-
-const OF_RESTATEMENT: &str = "restate";
 
 /// The latest step of the past that hangs under this word on a step of the first branch.
 fn latest_under(journal: &Journal, word: &str) -> Option<Key> {

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use serde::Deserialize;
 
-use crate::base::key::Key;
+use crate::base::key::{Key, is_in_restatement};
 use crate::journal::code::{BeforeModel, HOOKS, MAX, ROOM, ROUTER};
 use crate::journal::{Journal, Record, Row};
 
@@ -18,6 +18,7 @@ pub(super) enum StepKind {
     Visit,
     /// An agent's call, which has had its reply or has made the agent make room.
     Reply,
+    /// A summary, or another call aside from the conversation.
     Summary,
     /// A call that no model made: of the tool, or along the edge to the agent, of this name.
     Named(String),
@@ -153,7 +154,7 @@ impl PastStep {
 
         if let Some(reply) = journal.rows().reply(&key, journal.generation()) {
             let calls = u32::try_from(reply.calls.len()).unwrap_or(u32::MAX);
-            return match is_summary(&key, journal) {
+            return match is_summary(&key, journal) || is_in_restatement(&key.to_string()) {
                 true => step(StepKind::Summary, 0),
                 false => step(StepKind::Reply, calls),
             };

@@ -80,9 +80,9 @@ async fn restate(
     let shown = [
         Entry::user(format!("The request:\n{}", branch.conversation.input)),
         Entry::user(format!("The answer:\n{}", answer.text)),
+        Entry::user(asking_for_json(schema)),
     ];
-    let system = asking_for_json(RESTATE, schema);
-    let mut prompt = Prompt::new(model, system.into(), View::of(&answer.agent, &shown));
+    let mut prompt = Prompt::new(model, RESTATE.into(), View::of(&answer.agent, &shown));
     prompt.is_aside = true;
     prompt.output_schema = Some(schema.clone());
     prompt.answer_cap = branch.effects.facts().answer.max_tokens;

@@ -28,6 +28,7 @@ use crate::conversation::outputs::Output;
 use crate::conversation::transcript::{Body, Entry};
 use crate::effects::{GuardrailKeys, begin_visit, end_branch, restore_guardrails};
 use crate::observe::{self, Measurement};
+use crate::plan::asking_for_json;
 use crate::report::event::DraftOutcome;
 use crate::team::guardrail::Side;
 use crate::team::topology::{Guard, Kind, fixed, offered};
@@ -127,11 +128,15 @@ impl Branch<'_> {
         let Some(Body::User { parts }) = self.conversation.entries.last().map(Entry::body) else {
             return Ok(());
         };
+        let mut parts = parts.clone();
+        // A model reads the request's schema too.
+        let schema = self.effects.facts().answer_schema.as_ref();
+        parts.extend(schema.map(|schema| Part::text(asking_for_json(schema))));
         let request = Checked {
             side: Side::Input,
             keys: GuardrailKeys::of_request(),
             agent,
-            parts: parts.clone(),
+            parts,
         };
         let verdict = guardrails::check(self, request).await;
         // A caller may add even this turn to its history, where no guardrail would look at the request again.

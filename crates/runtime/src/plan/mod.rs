@@ -145,15 +145,15 @@ pub(crate) struct PlannedNode {
 /// `instructions`, the shape that the answer must have, and what the makers of the agent's tools say of them.
 pub(crate) fn system_message(node: &Node, instructions: &str) -> Arc<str> {
     let own = match &node.data.output_schema {
-        Some(schema) => asking_for_json(instructions, schema),
+        Some(schema) => format!("{instructions}\n\n{}", asking_for_json(schema)),
         None => instructions.into(),
     };
     (own + &guidance_of_tools(node)).into()
 }
 
-pub(crate) fn asking_for_json(instructions: &str, schema: &Schema) -> String {
+pub(crate) fn asking_for_json(schema: &Schema) -> String {
     format!(
-        "{instructions}\n\nGive your final answer as JSON alone, meeting this schema: {}",
+        "Give your final answer as JSON alone, meeting this schema: {}",
         schema.json
     )
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::json::{MAX_LEVELS, is_within};
+use crate::base::references::fault_of_references;
 use crate::base::schema::Schema;
 
 const MAX_SCHEMA_BYTES: usize = 128 * 1024;
@@ -36,7 +37,9 @@ pub fn answer_schema_fault(schema: &Value) -> Option<String> {
     if is_within(schema, MAX_LEVELS) && schema.to_string().len() > MAX_SCHEMA_BYTES {
         return Some("it is over 128 KiB".into());
     }
-    schema_fault(schema)
+    fault_of_references(schema)
+        .map(String::from)
+        .or_else(|| schema_fault(schema))
 }
 
 /// What must change for a value to meet a schema.

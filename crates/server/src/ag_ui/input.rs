@@ -75,6 +75,14 @@ impl Input {
             .is_some_and(|said| said.ends_with(question))
     }
 
+    pub(super) fn has_call(&self, id: &str) -> bool {
+        let calls = self
+            .messages
+            .iter()
+            .filter_map(|message| message["toolCalls"].as_array());
+        calls.flatten().any(|call| call["id"] == id)
+    }
+
     /// The page's context stands before the last message.
     pub(super) fn conversation(&self) -> Result<Conversation, Failure> {
         let mut items = Vec::new();

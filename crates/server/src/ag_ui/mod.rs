@@ -10,12 +10,13 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::Response;
 use futures::{StreamExt, stream};
-use handoff_runtime::Decision;
 use handoff_runtime::internal::server::seeding_session;
+use handoff_runtime::{Decision, Pending};
 use handoff_store::StoredRun;
 
 use self::input::{Input, Resumption};
 use self::writer::{OPERATOR, Writer};
+use crate::conversation::Call;
 use crate::failure::Failure;
 use crate::http::{data_event, event_stream};
 use crate::job::{Follower, Job};
@@ -85,13 +86,23 @@ async fn course(team: &Arc<Team>, caller: &Caller, input: &Input) -> Result<Cour
         let words = conversation
             .latest_words()
             .filter(|words| !words.is_empty());
-        let reply = match (team.server.next_ask(run.pending()), words) {
+        let replies = match (team.server.next_ask(run.pending()), words) {
             (Ask::Question(item), Some(words)) if input.has_been_asked(&in_words(item)) => {
-                answer_to(item, &caller.name, &words)
+                vec![answer_to(item, &caller.name, &words)]
+            }
+            // The user has written in place of the results.
+            (Ask::Calls(items), Some(words))
+                if input.has_call(&Call::of(run.summary().run_id(), items[0]).id) =>
+            {
+                let rejection = |item: &&Pending| Reply {
+                    item: item.id().into(),
+                    decision: Decision::reject(&caller.name).because(&words),
+                };
+                items.iter().map(rejection).collect()
             }
             _ => return Ok(Course::StillPaused(run)),
         };
-        return resume(team, caller, run, vec![reply]).await;
+        return resume(team, caller, run, replies).await;
     }
 
     if !conversation.awaits_team() {
@@ -131,11 +142,11 @@ async fn resumptions(
     };
     let unknown = || Failure::invalid("`resume` names an interrupt that this thread does not have");
     let ticket = Ticket::read(&first.interrupt_id).ok_or_else(unknown)?;
-    let run = team.find(caller, ticket.run).await?;
+    let run = team.find(caller, &ticket.run).await?;
     let run = run.filter(|run| run.summary().session() == Some(&input.thread_id));
     let run = run.ok_or_else(unknown)?;
 
-    let operators = Ticket::write("interrupt", ticket.run, OPERATOR);
+    let operators = Ticket::write("interrupt", &ticket.run, OPERATOR);
     let mut replies = Vec::new();
     for resumption in resumptions
         .iter()

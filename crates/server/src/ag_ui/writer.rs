@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use handoff_runtime::Pending;
 use handoff_store::{StoredRun, timeline_of};
 use serde_json::{Value, json};
@@ -157,13 +158,7 @@ impl Writer {
         } in calls
         {
             // A front end that has the call already would add the arguments to those that it has.
-            let mut known = self
-                .input
-                .messages
-                .iter()
-                .filter_map(|message| message["toolCalls"].as_array())
-                .flatten();
-            if !known.any(|known| known["id"] == id) {
+            if !self.input.has_call(&id) {
                 self.events.extend([
                     json!({"type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": name, "parentMessageId": parent}),
                     json!({"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": arguments}),
@@ -260,6 +255,11 @@ impl Writer {
     }
 
     fn fail(&mut self, failure: &Failure) {
+        // A message that was turned away must have a reply, or it would be sent again with each later one.
+        if failure.status == StatusCode::BAD_REQUEST {
+            self.close_message();
+            self.write(&failure.message);
+        }
         self.end_with(
             json!({"type": "RUN_ERROR", "message": failure.message, "code": failure.code}),
         );

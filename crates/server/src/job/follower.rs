@@ -1,5 +1,7 @@
 //! One caller's place in a job's log.
 
+use std::sync::atomic::Ordering;
+
 use super::{Job, JobEnd, Log, Step, Update};
 
 pub(crate) enum News {
@@ -45,8 +47,9 @@ impl Follower {
         }
     }
 
-    /// Dropping it hangs up on the run.
+    /// Dropping the last of these hangs up on the run.
     pub(crate) fn attending(job: Job) -> Self {
+        job.attendees.fetch_add(1, Ordering::Relaxed);
         let mut follower = Self::watching(job);
         follower.hangs_up = true;
         follower
@@ -114,7 +117,8 @@ impl Place {
 
 impl Drop for Follower {
     fn drop(&mut self) {
-        if self.hangs_up && self.job.ended().is_none() {
+        let was_last = self.hangs_up && self.job.attendees.fetch_sub(1, Ordering::Relaxed) == 1;
+        if was_last && self.job.ended().is_none() {
             self.job.canceller.hang_up();
         }
     }

@@ -4,6 +4,7 @@ mod follower;
 mod relay;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use handoff_runtime::{Canceller, Report, Run, StopKind};
 use tokio::sync::watch;
@@ -75,6 +76,8 @@ pub(crate) struct Job {
     pub id: String,
     pub canceller: Canceller,
     log: watch::Receiver<Log>,
+    /// How many callers wait for it, as when a client has sent its request again.
+    attendees: Arc<AtomicUsize>,
 }
 
 impl Job {
@@ -84,6 +87,7 @@ impl Job {
             id: run.id().into(),
             canceller: run.canceller(),
             log,
+            attendees: Arc::default(),
         };
         (job, Relay::new(sender, shown))
     }

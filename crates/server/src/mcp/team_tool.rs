@@ -5,9 +5,9 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use futures::FutureExt;
-use handoff_runtime::Request;
 use handoff_runtime::internal::server::TraceHeaders;
 use handoff_runtime::internal::shared::legal_name;
+use handoff_runtime::{Request, RunStatus};
 use handoff_store::StoredRun;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, InputRequiredResult, ListToolsResult,
@@ -86,7 +86,7 @@ impl TeamTool {
             Some(state) => {
                 let (run, ticket) = self.run_in(state, &caller).await?;
                 let item = ticket.item_in(&run).ok_or_else(stale)?;
-                match answer_form(&self.team, &caller, ticket.run, item, given).await? {
+                match answer_form(&self.team, &caller, &ticket.run, item, given).await? {
                     Some(job) => job,
                     None => return in_text(&self.team, run.report().ok_or_else(stale)?),
                 }
@@ -96,13 +96,9 @@ impl TeamTool {
         exchange.finish(&client, progress, &self.parked).await
     }
 
-    async fn run_in<'a>(
-        &self,
-        state: &'a str,
-        caller: &Caller,
-    ) -> Result<(StoredRun, Ticket<'a>), Failure> {
+    async fn run_in(&self, state: &str, caller: &Caller) -> Result<(StoredRun, Ticket), Failure> {
         let ticket = Ticket::read(state).ok_or_else(stale)?;
-        let run = self.team.find(caller, ticket.run).await?;
+        let run = self.team.find(caller, &ticket.run).await?;
         Ok((run.ok_or_else(stale)?, ticket))
     }
 
@@ -124,12 +120,14 @@ impl TeamTool {
         }
         if let Some(session) = session
             && let Some(run) = self.team.paused_in(caller, session).await?
-            && matches!(
-                self.team.server.next_ask(run.pending()),
-                Ask::Question(_) | Ask::Calls(_)
-            )
         {
-            return self.go_on(&run, text, caller).await;
+            return match self.team.server.next_ask(run.pending()) {
+                Ask::Question(_) | Ask::Calls(_) => self.go_on(&run, text, caller).await,
+                Ask::Approvals(_) | Ask::Operator => Err(Failure::invalid(format!(
+                    "this session's last request has paused for an approval; first go on with it, by giving \"run\": \"{}\"",
+                    run.summary().run_id()
+                ))),
+            };
         }
 
         let mut request = self.team.server.with_metadata(Request::new(text), meta)?;
@@ -144,11 +142,24 @@ impl TeamTool {
         let replies = match self.team.server.next_ask(run.pending()) {
             Ask::Question(item) => vec![answer_to(item, &caller.name, text)],
             Ask::Calls(items) => vec![answer_to(items[0], &caller.name, text)],
+            Ask::Operator if is_past(run, text) => {
+                return Err(Failure::invalid(
+                    "that `run` awaits no reply; leave it out for a new request",
+                ));
+            }
             Ask::Approvals(_) | Ask::Operator => Vec::new(),
         };
         let job = self.team.answer(caller, run, replies).await?;
         job.ok_or_else(|| Failure::not_awaited(run.summary().run_id()))
     }
+}
+
+/// Whether a run is over, and `text` is neither its last reply again nor a call for what an approval has led to.
+fn is_past(run: &StoredRun, text: &str) -> bool {
+    let last = run.decisions().last().map(|(_, decision)| decision.text());
+    run.summary().status() != RunStatus::Paused
+        && !matches!(last, Some(None))
+        && last != Some(Some(text))
 }
 
 fn stale() -> Failure {

@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::content::{self, text};
-use super::drive::{Asked, Asker, Keeping};
+use super::drive::{Asked, Asker, Session};
 use super::terms::Terms;
 use super::turn::{Ending, Piece, Tokens, Turn};
 use crate::conversation::{Call, Conversation, Item};
@@ -38,7 +38,7 @@ pub(crate) async fn complete(
 
     let drive = match asked.give_results().await? {
         Some(drive) => drive,
-        None => asked.take_whole(Keeping::Alone).await?,
+        None => asked.take_whole(Session::None).await?,
     };
     let completion = Completion {
         id: format!("chatcmpl-{}", drive.follower.job.id),

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use handoff_runtime::internal::server::seeding_session;
-use handoff_runtime::{Request, Usage};
+use handoff_runtime::{History, Request, Usage};
 use handoff_store::StoredRun;
 use serde_json::{Map, Value, json};
 
-use super::recognise::{Beginning, answers_in, questioner};
+use super::recognise::{Beginning, answers_in, awaiting_approval, questioner};
 use super::terms::Terms;
 use crate::conversation::Conversation;
 use crate::failure::Failure;
@@ -25,11 +25,12 @@ pub(super) struct Drive {
     pub earlier_usage: Usage,
 }
 
-/// Whether a later request can name a new run's response, to go on from it.
-#[derive(Clone, Copy)]
-pub(super) enum Keeping {
-    Alone,
-    AsSession,
+/// The session that a new run is a turn of.
+pub(super) enum Session<'a> {
+    None,
+    /// One that begins with the request's history, and is named after the run.
+    New,
+    Named(&'a str),
 }
 
 /// A request in either dialect.
@@ -67,31 +68,30 @@ impl Asked {
     }
 
     /// Takes a whole conversation. If it answers a run's question, that run goes on.
-    pub(super) async fn take_whole(&self, keeping: Keeping) -> Result<Drive, Failure> {
-        let asker = json!([self.asker.metadata, self.asker.names]).to_string();
-        let beginnings = Beginning::all_of(&self.conversation, &asker);
+    pub(super) async fn take_whole(&self, session: Session<'_>) -> Result<Drive, Failure> {
+        let beginnings = self.beginnings(None);
         let asking = questioner(&self.team, &self.caller, &self.conversation, &beginnings).await?;
         if let Some((run, reply)) = asking
             && let Some(drive) = self.answer(&run, vec![reply]).await?
         {
             return Ok(drive);
         }
+        self.begin(
+            &beginnings,
+            self.conversation.history(&self.team.entry),
+            session,
+        )
+        .await
+    }
 
-        let request = self
-            .request()?
-            .history(self.conversation.history(&self.team.entry));
-        let Some(whole) = beginnings.last() else {
-            return self.begin(request);
-        };
-        let (request, id) = whole.mark(request);
-        self.begin(match keeping {
-            Keeping::Alone => request,
-            Keeping::AsSession => seeding_session(request, &id),
-        })
+    /// `previous` is the run that the conversation goes on from.
+    pub(super) fn beginnings(&self, previous: Option<&str>) -> Vec<Beginning> {
+        let asker = json!([self.asker.metadata, self.asker.names, previous]).to_string();
+        Beginning::all_of(&self.conversation, &asker)
     }
 
     /// The conversation's latest items, with all else that is asked.
-    pub(super) fn request(&self) -> Result<Request, Failure> {
+    fn request(&self) -> Result<Request, Failure> {
         let request = self.terms.set_on(self.conversation.request());
         let request = self
             .team
@@ -101,7 +101,28 @@ impl Asked {
         Ok(names.fold(request, |request, name| with_user(request, Some(name))))
     }
 
-    pub(super) fn begin(&self, request: Request) -> Result<Drive, Failure> {
+    /// Begins a run, unless the same request has begun one that awaits an approval.
+    pub(super) async fn begin(
+        &self,
+        beginnings: &[Beginning],
+        history: History,
+        session: Session<'_>,
+    ) -> Result<Drive, Failure> {
+        let whole = beginnings
+            .last()
+            .ok_or_else(|| Failure::invalid("there is no message"))?;
+        if let Some(run) = awaiting_approval(&self.team, &self.caller, whole).await?
+            && let Some(drive) = self.answer(&run, Vec::new()).await?
+        {
+            return Ok(drive);
+        }
+
+        let (request, id) = whole.mark(self.request()?.history(history));
+        let request = match session {
+            Session::None => request,
+            Session::New => seeding_session(request, &id),
+            Session::Named(name) => request.session(name),
+        };
         Ok(Drive {
             follower: Follower::attending(self.team.begin(&self.caller, request)?),
             answers: 0,

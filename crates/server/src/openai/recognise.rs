@@ -1,4 +1,4 @@
-//! Finding the run that has asked a question, when the answer comes from a client that sends only the conversation.
+//! Finding a paused run by its conversation, which is all that some clients send: with an answer, or just again.
 //!
 //! A run keeps the digest of the conversation that began it, and its id ends in 32 bits of that, by which it is found.
 
@@ -117,6 +117,33 @@ pub(super) async fn questioner(
         if is_this_one && said.trim_end().ends_with(question.trim_end()) {
             let reply = answer_to(item, &caller.name, &words);
             return Ok(Some((run, reply)));
+        }
+    }
+    Ok(None)
+}
+
+/// The run that this very request began, if it has paused for an approval.
+///
+/// Some clients send a request again on a 409, and each try would leave one more thing to approve.
+pub(super) async fn awaiting_approval(
+    team: &Team,
+    caller: &Caller,
+    whole: &Beginning,
+) -> Result<Option<StoredRun>, Failure> {
+    if !team.has_approvals {
+        return Ok(None);
+    }
+    for id in
+        handoff_store::paused_ending_in(&team.server.store, team.runs_of(caller), &[whole.ending()])
+            .await?
+    {
+        let is_this_one = |run: &StoredRun| {
+            let mut asked = timeline_of(run).approvals.iter();
+            timeline_of(run).message_id.as_ref() == Some(&whole.digest)
+                && asked.all(|asked| !asked.item.kind().wants_answer())
+        };
+        if let Some(run) = team.find(caller, &id).await?.filter(is_this_one) {
+            return Ok(Some(run));
         }
     }
     Ok(None)

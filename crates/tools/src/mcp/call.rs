@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -48,27 +49,44 @@ pub(super) struct Asked {
 struct OpenCall {
     response: AbortOnDropHandle<Result<CallToolResponse, ServiceError>>,
     questions: UnboundedReceiver<Elicitation>,
+    _doubt: Doubt,
 }
 
-/// Has the connection doubted, unless its request is answered.
-struct Doubt(Option<Arc<Connection>>);
+/// Has the connection doubted, unless its request is answered. It does so at once, before another call can begin.
+struct Doubt {
+    connection: Arc<Connection>,
+    is_answered: Arc<AtomicBool>,
+}
 
 impl Drop for Doubt {
     fn drop(&mut self) {
-        if let Some(connection) = &self.0 {
-            connection.doubt();
+        if !self.is_answered.load(Ordering::Relaxed) {
+            self.connection.doubt();
         }
     }
 }
 
 impl OpenCall {
-    fn send(connection: Arc<Connection>, request: CallToolRequestParams) -> Self {
-        let (in_flight, questions) = connection.switchboard.connect();
+    fn send(
+        connection: Arc<Connection>,
+        request: CallToolRequestParams,
+        context: &Context,
+    ) -> Self {
+        let conversation = match context.session() {
+            Some(session) => json!([context.owner(), session]).to_string(),
+            None => context.run_id().into(),
+        };
+        let (in_flight, questions) = connection.switchboard.connect(conversation);
+        let is_answered = Arc::<AtomicBool>::default();
+        let doubt = Doubt {
+            connection: connection.clone(),
+            is_answered: is_answered.clone(),
+        };
+
         let response = tokio::spawn(async move {
-            let mut doubt = Doubt(Some(connection.clone()));
             let response = connection.peer().call_tool_once(request).await;
             if matches!(response, Ok(_) | Err(ServiceError::McpError(_))) {
-                doubt.0 = None;
+                is_answered.store(true, Ordering::Relaxed);
                 in_flight.answered();
             }
             response
@@ -76,6 +94,7 @@ impl OpenCall {
         Self {
             response: AbortOnDropHandle::new(response),
             questions,
+            _doubt: doubt,
         }
     }
 }
@@ -179,7 +198,7 @@ impl<'a> Attempt<'a> {
             {
                 return Ok(end);
             }
-            let call = OpenCall::send(self.link.connection().await?, request.clone());
+            let call = OpenCall::send(self.link.connection().await?, request.clone(), self.context);
             match self.follow(call, None).await? {
                 CallEnd::Result(result) if result["resultType"] == "input_required" => {
                     round = Some(result)

@@ -5,12 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use handoff_runtime::internal::shared::TARGET;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 
 use super::form::Form;
+
+/// A server need not heed a cancel, so a call that is given up is taken to go on there for this long.
+const LINGERING: Duration = Duration::from_secs(300);
 
 /// A question, and the way back for the protocol's response to it.
 pub(super) struct Elicitation {
@@ -27,11 +32,19 @@ struct Board {
     calls: BTreeMap<u64, Line>,
     /// The questions that have yet to find their call.
     unplaced: usize,
-    /// How many calls have been given up. One of those may be the one that asks.
-    given_up: u64,
+    /// When each conversation last gave up a call, which may be the one that asks.
+    given_up: BTreeMap<String, Instant>,
+}
+
+impl Board {
+    fn may_be_of_another(&self, conversation: &str) -> bool {
+        let mut given_up = self.given_up.iter();
+        given_up.any(|(other, at)| other != conversation && at.elapsed() < LINGERING)
+    }
 }
 
 struct Line {
+    conversation: String,
     questions: mpsc::UnboundedSender<Elicitation>,
     /// It has a question that awaits its answer.
     is_busy: bool,
@@ -48,7 +61,11 @@ pub(super) struct InFlight {
 struct Undo<'a, F: Fn(&mut Board)>(&'a Switchboard, F);
 
 impl Switchboard {
-    pub(super) fn connect(self: &Arc<Self>) -> (InFlight, mpsc::UnboundedReceiver<Elicitation>) {
+    /// Calls of one `conversation` are the same person's.
+    pub(super) fn connect(
+        self: &Arc<Self>,
+        conversation: String,
+    ) -> (InFlight, mpsc::UnboundedReceiver<Elicitation>) {
         let (questions, receiver) = mpsc::unbounded_channel();
         let mut number = 0;
         self.0.send_modify(|board| {
@@ -57,6 +74,7 @@ impl Switchboard {
             board.calls.insert(
                 number,
                 Line {
+                    conversation,
                     questions,
                     is_busy: false,
                 },
@@ -96,17 +114,14 @@ impl Switchboard {
         let _undo = Undo(self, |board: &mut Board| board.unplaced -= 1);
 
         let mut changes = self.0.subscribe();
-        let (first_later_call, given_up) = {
-            let board = changes.borrow();
-            (board.next_number, board.given_up)
-        };
+        let first_later_call = changes.borrow().next_number;
         loop {
             {
                 let board = changes.borrow_and_update();
                 let earlier = board.calls.range(..first_later_call);
                 let suspects = Vec::from_iter(earlier.filter(|(_, line)| !line.is_busy));
                 match suspects[..] {
-                    _ if board.given_up != given_up => return None,
+                    [(_, line)] if board.may_be_of_another(&line.conversation) => return None,
                     [(&only, _)] => return Some(only),
                     // They may all be waiting for answers.
                     _ if suspects.len() <= board.unplaced => return None,
@@ -127,8 +142,12 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         self.switchboard.0.send_modify(|board| {
-            board.calls.remove(&self.number);
-            board.given_up += u64::from(!self.is_answered);
+            if let Some(line) = board.calls.remove(&self.number)
+                && !self.is_answered
+            {
+                board.given_up.retain(|_, at| at.elapsed() < LINGERING);
+                board.given_up.insert(line.conversation, Instant::now());
+            }
         });
     }
 }

@@ -297,22 +297,21 @@ async fn first_prompt(
     }
 
     let may_answer = may_give_answer(branch, id);
-    let mut output_schema = node.data.output_schema.clone();
-    if let Some(wanted) = &facts.answer_schema
-        && may_answer
-        && output_schema.is_none()
-        && !facts.answer.is_schema_optional
-    {
-        system = asking_for_json(&system, wanted).into();
-        output_schema = Some(wanted.clone());
-    }
-
     let entries = shown.as_ref().unwrap_or(&branch.conversation.entries);
     let entries = branch.conversation.within_window(&node.name, entries);
     let mut prompt = Prompt::new(model, system, View::of(&node.name, &entries));
     prompt.streams = node.data.is_agent() && node.data.output_guards.is_empty();
     prompt.reuse = likely_reuse(branch, node, offer);
-    prompt.output_schema = output_schema;
+    prompt.output_schema.clone_from(&node.data.output_schema);
+    if let Some(wanted) = &facts.answer_schema
+        && may_answer
+        && prompt.output_schema.is_none()
+        && !facts.answer.is_schema_optional
+    {
+        // It is the caller's text, so it stays out of the instructions.
+        prompt.view.tell(asking_for_json(wanted));
+        prompt.output_schema = Some(wanted.clone());
+    }
     prompt.answer_cap = facts.answer.max_tokens.filter(|_| may_answer);
     for tool in node.data.own_tools() {
         if let Some(uses) = tool.hostable() {

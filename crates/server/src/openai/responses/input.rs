@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::previous::ResponseId;
 use crate::conversation::{Call, Conversation, Item};
 use crate::failure::Failure;
+use crate::http::MAX_BODY_BYTES;
 use crate::openai::content::{self, text};
 use crate::pause::{Ask, Ticket};
 use crate::team::{Caller, Team};
@@ -56,6 +57,7 @@ async fn read(input: &[Value], team: &Team, caller: &Caller) -> Result<Vec<Item>
 
     let mut items = Vec::new();
     let mut last_resolved = None;
+    let mut bytes = 0;
     for (at, item) in input.iter().enumerate() {
         let place = format!("input[{at}]");
         if !is_reference(item) {
@@ -69,17 +71,37 @@ async fn read(input: &[Value], team: &Team, caller: &Caller) -> Result<Vec<Item>
         if response.is_some() && response == last_resolved {
             continue;
         }
-        let run = match id.split('_').nth(1) {
-            Some(run) => team.find(caller, run).await?,
+        let ticket = Ticket::read(id);
+        let run_id = response.as_ref().map(|response| &response.run);
+        let run = match run_id.or(ticket.as_ref().map(|ticket| &ticket.run)) {
+            Some(run_id) => team.find(caller, run_id).await?,
             None => None,
         };
         let run = run.ok_or_else(|| unknown_reference(&place))?;
-        items.extend(match &response {
+        let resolved = match &response {
             Some(response) => {
                 said_in(response, &run, team).map(|said| Item::Assistant(said.into()))
             }
-            None => called_in(id, &run).map(Item::Call),
-        });
+            None => ticket
+                .and_then(|ticket| called_in(&ticket, &run))
+                .map(Item::Call),
+        };
+
+        bytes += match &resolved {
+            Some(
+                Item::Assistant(text)
+                | Item::Call(Call {
+                    arguments: text, ..
+                }),
+            ) => text.len(),
+            _ => 0,
+        };
+        if bytes > MAX_BODY_BYTES {
+            return Err(Failure::invalid(
+                "the items that `input` refers to are over 8 MiB; send fewer",
+            ));
+        }
+        items.extend(resolved);
         last_resolved = response;
     }
     Ok(items)
@@ -129,7 +151,7 @@ fn said_in<'a>(response: &ResponseId, run: &'a StoredRun, team: &Team) -> Option
     }
 }
 
-fn called_in(id: &str, run: &StoredRun) -> Option<Call> {
-    let item = Ticket::read(id)?.item_in(run)?;
+fn called_in(ticket: &Ticket, run: &StoredRun) -> Option<Call> {
+    let item = ticket.item_in(run)?;
     Some(Call::of(run.summary().run_id(), item))
 }

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use self::previous::ResponseId;
 use self::writer::Writer;
-use super::drive::{Asked, Asker, Drive, Keeping};
+use super::drive::{Asked, Asker, Drive, Session};
 use super::terms::{Strictness, Terms};
 use super::turn::Turn;
 use crate::failure::Failure;
@@ -71,8 +71,8 @@ async fn drive(asked: &Asked, body: &Value) -> Result<Drive, Failure> {
         return Ok(drive);
     }
     match &body["previous_response_id"] {
-        Value::Null if body["store"] == false => asked.take_whole(Keeping::Alone).await,
-        Value::Null => asked.take_whole(Keeping::AsSession).await,
+        Value::Null if body["store"] == false => asked.take_whole(Session::None).await,
+        Value::Null => asked.take_whole(Session::New).await,
         id => previous::go_on_from(id.as_str().unwrap_or_default(), asked).await,
     }
 }

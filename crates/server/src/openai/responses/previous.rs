@@ -1,14 +1,13 @@
 //! Going on from an earlier response.
 
 use axum::http::StatusCode;
-use handoff_runtime::internal::server::{Backend, history_after, seeding_session};
-use handoff_runtime::{Pending, RunStatus};
+use handoff_runtime::internal::server::{Backend, history_after};
+use handoff_runtime::{History, Pending, RunStatus};
 use handoff_store::StoredRun;
-use uuid::Uuid;
 
 use crate::conversation::Call;
 use crate::failure::Failure;
-use crate::openai::drive::{Asked, Drive};
+use crate::openai::drive::{Asked, Drive, Session};
 use crate::openai::recognise::answers_in;
 use crate::pause::{Ask, answer_to};
 
@@ -108,15 +107,16 @@ fn lacks_output(run: &StoredRun, item: &Pending) -> Failure {
 async fn next_turn(asked: &Asked, run: &StoredRun) -> Result<Drive, Failure> {
     let store = &asked.team.server.store;
     let run_id = run.summary().run_id();
-    let request = asked.request()?;
+    let beginnings = asked.beginnings(Some(run_id));
     if let Some(session) = run.summary().session() {
         let latest = handoff_store::latest_turn(store, &asked.caller.name, session).await?;
         if latest.as_deref() == Some(run_id) {
-            return asked.begin(request.session(session));
+            return asked
+                .begin(&beginnings, History::new(), Session::Named(session))
+                .await;
         }
     }
 
     let history = history_after(store.read(run_id.into(), None).await?)?;
-    let id = Uuid::now_v7().to_string();
-    asked.begin(seeding_session(request.history(history).run_id(&id), &id))
+    asked.begin(&beginnings, history, Session::New).await
 }
