@@ -28,7 +28,7 @@ struct Named {
 }
 
 enum Answered {
-    Task(Task),
+    Task(Box<Task>),
     Events(Box<Followed>),
 }
 
@@ -56,7 +56,7 @@ pub(super) async fn take_own(
     let id = call["id"].take();
     let caller = service.team.server.caller_of(Front::A2a, &head.headers);
     match answer(&service, caller, &method, call["params"].take()).await {
-        Ok(Answered::Task(task)) => response(&id, Ok(StreamResponse::Task(task))),
+        Ok(Answered::Task(task)) => response(&id, Ok(StreamResponse::Task(*task))),
         Ok(Answered::Events(followed)) => {
             let events = followed.into_events(Until::Rest);
             event_stream(events.map(move |event| data_event(envelope(&id, Ok(event)))))
@@ -77,10 +77,15 @@ async fn answer(
             .ok_or_else(|| A2AError::invalid_params("give the task's `id`"))
     };
     Ok(match method {
-        SEND => Answered::Task(service.send(caller, sending(params)?).await?),
+        SEND => Answered::Task(service.send(caller, sending(params)?).await?.into()),
         STREAM => Answered::Events(service.stream(caller, sending(params)?).await?.into()),
-        GET => Answered::Task(service.get(caller, id()?, history_length(&params)).await?),
-        CANCEL => Answered::Task(service.cancel(caller, id()?).await?),
+        GET => Answered::Task(
+            service
+                .get(caller, id()?, history_length(&params))
+                .await?
+                .into(),
+        ),
+        CANCEL => Answered::Task(service.cancel(caller, id()?).await?.into()),
         RESUBSCRIBE => Answered::Events(service.subscribe(caller, id()?).await?.into()),
         EXTENDED_CARD => return Err(A2AError::extended_card_not_configured()),
         _ if method.starts_with(PUSH_CONFIGS) => {
