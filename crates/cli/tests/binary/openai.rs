@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::scene::{DESK, Scene, until};
-use crate::serve::{Stream, TOKENS, chat, post, sent};
+use crate::serve::{Stream, TOKENS, a2a, chat, message, post, sent};
 use crate::text::assert_has;
 
 pub const ASKS: &str = r#"agents: {a: {instructions: 'call ask_user {"question": "Which?"} ; echo', tools: [ask_user]}}"#;
@@ -471,4 +471,36 @@ async fn a_request_that_is_sent_again_while_it_awaits_approval_comes_to_its_run(
         scene.run(&["approve", run]).await.exits(0);
         assert_eq!(text_of(&respond(&url, body).await), "Paid.");
     }
+}
+
+#[tokio::test]
+#[ignore = "components: needs PostgreSQL"]
+async fn components_a_conversation_goes_on_across_servers_that_share_postgresql() {
+    let scene = Scene::new(ASKS).await.on_postgres().await;
+    let (_one, one) = scene.serve(&[]).await;
+    let (_other, other) = scene.serve(&[]).await;
+
+    let question = respond(&one, json!({"input": "go"})).await;
+    let answer = respond(
+        &other,
+        json!({"input": [user("go"), question["output"][0], user("This.")]}),
+    )
+    .await;
+    assert_eq!(
+        (text_of(&answer), scene.model.received().len()),
+        ("This.", 2)
+    );
+    respond(
+        &one,
+        json!({"input": "More.", "previous_response_id": answer["id"]}),
+    )
+    .await;
+    assert_has(last_shown(&scene), &["This.", "More."], &[]);
+
+    let task = a2a(&one, "ana", "SendMessage", message("go", &Value::Null)).await;
+    let listed = a2a(&other, "ana", "ListTasks", json!({})).await;
+    assert_eq!(
+        listed["tasks"][0]["status"]["timestamp"],
+        task["status"]["timestamp"]
+    );
 }

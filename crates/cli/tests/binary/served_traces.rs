@@ -142,6 +142,8 @@ async fn every_span_has_its_user_and_conversation_and_with_content_the_root_and_
     for (span, key, words) in [
         ("invoke_workflow team", "gen_ai.input.messages", "REQUEST"),
         ("invoke_workflow team", "gen_ai.output.messages", "Done."),
+        ("invoke_workflow team", "input.value", "REQUEST"),
+        ("invoke_workflow team", "output.value", "Done."),
         ("invoke_agent a", "gen_ai.input.messages", "REQUEST"),
         ("invoke_agent b", "gen_ai.output.messages", "Done."),
         ("question ask_user", "handoff.question.outcome", "answered"),

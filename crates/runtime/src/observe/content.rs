@@ -1,5 +1,6 @@
 //! Prompts, answers, reasons and tool data on spans. They are recorded only on request, and cut to a size.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -88,13 +89,19 @@ pub(crate) fn record_reply(span: &Span, reply: &Reply) {
 }
 
 /// What a run or an agent is asked. `text` is called only if content is recorded.
+///
+/// It is given as plain text too, which is all that Phoenix lists of a trace.
 pub(crate) fn record_input(span: &Span, text: impl FnOnce() -> Arc<str>) {
+    let text = LazyCell::new(text);
     record_json(
         span,
         "gen_ai.input.messages",
         1,
-        |bytes| json!([{"role": "user", "parts": [text_part(&text(), bytes)]}]),
+        |bytes| json!([{"role": "user", "parts": [text_part(&text, bytes)]}]),
     );
+    if content_bytes(span).is_some() {
+        record_text(span, "input.value", &text);
+    }
 }
 
 /// What it answers.
@@ -105,6 +112,7 @@ pub(crate) fn record_output(span: &Span, text: &str) {
         1,
         |bytes| json!([{"role": "assistant", "parts": [text_part(text, bytes)], "finish_reason": "stop"}]),
     );
+    record_text(span, "output.value", text);
 }
 
 /// The latest request among what an agent is shown, and all that it reads after that.

@@ -79,6 +79,8 @@ pub(crate) fn run_span(caller: &Span, run: &RunFacts) -> Span {
         user.id = user_of(run),
         gen_ai.input.messages = Empty,
         gen_ai.output.messages = Empty,
+        input.value = Empty,
+        output.value = Empty,
         gen_ai.usage.cost = Empty,
         handoff.run.id = &*run.id,
         handoff.labels = list(run.labels.iter().map(|(name, value)| format!("{name}={value}")), ","),
@@ -145,6 +147,8 @@ pub(crate) fn agent_span(
         gen_ai.provider.name = is_remote.then_some("a2a"),
         gen_ai.input.messages = Empty,
         gen_ai.output.messages = Empty,
+        input.value = Empty,
+        output.value = Empty,
         handoff.kind = node.data.kind.word(),
         handoff.depth = i64::from(depth),
         handoff.iteration = (iteration > 0).then_some(i64::from(iteration)),
@@ -278,6 +282,8 @@ pub(crate) fn note_question(within: &Telemetry, pending: &Pending, decision: Opt
         handoff.question.outcome = outcome,
         gen_ai.input.messages = Empty,
         gen_ai.output.messages = Empty,
+        input.value = Empty,
+        output.value = Empty,
     );
     record_input(&span, || pending.to_string().into());
     if let Some(answer) = decision.and_then(Decision::text) {
