@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use handoff_runtime::{Entry, History, Part, Pending, Request};
 use handoff_store::StoredRun;
+use serde_json::Value;
 
 use crate::failure::Failure;
 use crate::pause::{Ticket, answer_to};
@@ -51,6 +52,11 @@ pub(crate) fn text_of<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Option<S
     Some(texts?.join("\n"))
 }
 
+/// Empty where it is missing.
+pub(crate) fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
 /// A call of a tool that the caller runs.
 pub(crate) struct Call {
     pub id: String,
@@ -64,6 +70,15 @@ impl Call {
             id: Ticket::write("call", run_id, item.id()),
             name: item.name().into(),
             arguments: item.arguments().to_string(),
+        }
+    }
+
+    /// From the form that chat completions and AG-UI share.
+    pub(crate) fn read(call: &Value) -> Self {
+        Self {
+            id: text(&call["id"]),
+            name: text(&call["function"]["name"]),
+            arguments: text(&call["function"]["arguments"]),
         }
     }
 }
@@ -101,7 +116,6 @@ impl Item {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Conversation {
     pub items: Vec<Item>,
 }
@@ -111,6 +125,11 @@ impl Conversation {
     pub(crate) fn latest(&self) -> &[Item] {
         let last_of_team = self.items.iter().rposition(Item::is_teams);
         &self.items[last_of_team.map_or(0, |at| at + 1)..]
+    }
+
+    /// All that comes before that.
+    pub(crate) fn earlier(&self) -> &[Item] {
+        &self.items[..self.items.len() - self.latest().len()]
     }
 
     /// Whether it ends with something for the team to answer.
@@ -172,11 +191,10 @@ impl Conversation {
 
     /// The items before those, with the team's words as those of `agent`.
     pub(crate) fn history(&self, agent: &str) -> History {
-        let earlier = &self.items[..self.items.len() - self.latest().len()];
         let mut calls = self.calls();
         let mut entries = Vec::new();
         let mut asked = Vec::new();
-        for item in earlier {
+        for item in self.earlier() {
             asked.extend(item.parts(&mut calls));
             if item.is_teams() && !asked.is_empty() {
                 entries.push(Entry::user_parts(std::mem::take(&mut asked)));

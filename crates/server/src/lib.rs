@@ -25,7 +25,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::Router;
-use handoff_runtime::internal::server::has_approvals;
 use handoff_runtime::internal::shared::TARGET;
 use handoff_runtime::{Runtime, SetupError};
 use handoff_store::Store;
@@ -208,13 +207,14 @@ impl Server {
             ));
         }
         let is_exposed = !address.ip().is_loopback() || self.public_url.is_some();
-        if is_exposed && self.callers_approve && has_approvals(self.runtime.topology()) {
+        let team = Team::start(self);
+        if is_exposed && team.server.callers_approve && team.has_approvals {
             tracing::warn!(
                 target: TARGET,
                 "callers on other machines can approve their own requests; if they must not, pass --operator-approves"
             );
         }
-        Listening::bind(address, Team::start(self)).await
+        Listening::bind(address, team).await
     }
 
     /// Serves the team as one MCP tool on stdin and stdout, until stdin closes or `shutdown` comes.

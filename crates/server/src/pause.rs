@@ -74,17 +74,17 @@ pub(crate) fn approval_form() -> Value {
 
 /// Nothing if the form says neither yes nor no.
 pub(crate) fn decision_in(form: &Value, caller: &str) -> Option<Decision> {
-    let decision = match form["approved"].as_bool()? {
-        true => Decision::approve(caller),
-        false => Decision::reject(caller),
-    };
-    Some(because(
-        decision,
-        form["reason"].as_str().unwrap_or_default(),
-    ))
+    let reason = form["reason"].as_str().unwrap_or_default();
+    Some(decided(caller, form["approved"].as_bool()?, reason))
 }
 
-pub(crate) fn because(decision: Decision, reason: &str) -> Decision {
+/// An empty reason is none.
+pub(crate) fn decided(caller: &str, is_approved: bool, reason: &str) -> Decision {
+    let decision = if is_approved {
+        Decision::approve(caller)
+    } else {
+        Decision::reject(caller)
+    };
     if reason.is_empty() {
         decision
     } else {

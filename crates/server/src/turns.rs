@@ -164,4 +164,15 @@ impl Team {
         }
         self.resume(caller, run).map(Some)
     }
+
+    /// The same, for replies that can mean nothing else.
+    pub(crate) async fn answer_or_refuse(
+        self: &Arc<Self>,
+        caller: &Caller,
+        run: &StoredRun,
+        replies: Vec<Reply>,
+    ) -> Result<Job, Failure> {
+        let job = self.answer(caller, run, replies).await?;
+        job.ok_or_else(|| Failure::not_awaited(run.summary().run_id()))
+    }
 }

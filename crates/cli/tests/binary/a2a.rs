@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::openai::ASKS;
-use crate::scene::{Scene, until};
+use crate::scene::{ASKS, Scene, until};
 use crate::serve::{Stream, TOKENS, a2a, message, post, rpc, sent};
 use crate::text::assert_has;
 

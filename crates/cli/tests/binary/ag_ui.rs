@@ -2,12 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::openai::{ASKS, LOCATES};
-use crate::scene::{DESK, Scene};
+use crate::openai::LOCATES;
+use crate::scene::{ASKS, DESK, NEEDS_APPROVAL, Scene};
 use crate::serve::{Stream, post, sent};
 use crate::text::assert_has;
-
-const NEEDS_APPROVAL: &str = "agents: {a: {instructions: say Fine., then: {to: b, approval: true}}, b: {instructions: say Done.}}";
 
 fn input(messages: &[(&str, &str)], resume: Value) -> Value {
     let messages = messages

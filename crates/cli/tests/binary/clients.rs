@@ -1,10 +1,9 @@
 //! Other people's clients and servers, at their defaults.
 
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
-use crate::scene::{Scene, client, component, free_port, printed, python, until};
+use crate::scene::{Scene, client, component, first_line, free_port, printed, python, until};
 use crate::serve::{TOKENS, post, sent};
 use crate::text::assert_has;
 
@@ -95,13 +94,6 @@ async fn components_a_client_of_a2a_0_3_sends_streams_answers_and_cancels() {
     assert_eq!(heard(frameworks(), "a2a_v03.py", &[]).await, expected);
 }
 
-/// Waits for its first line.
-async fn listening(mut server: Child) -> Child {
-    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
-    lines.next_line().await.unwrap().unwrap();
-    server
-}
-
 #[tokio::test]
 #[ignore = "components: needs a2a-sdk 0.3"]
 async fn components_an_agent_of_a2a_0_3_is_a_node_that_can_ask() {
@@ -111,11 +103,11 @@ async fn components_an_agent_of_a2a_0_3_is_a_node_that_can_ask() {
             "agents: {{far: {{a2a: 'http://127.0.0.1:{port}'}}}}"
         ))
         .await;
-        let peer = scene.spawn_program(
+        let mut peer = scene.spawn_program(
             &component("clients/bin/python"),
             &[&client("peer_v03.py"), &port, streams],
         );
-        let _peer = listening(peer).await;
+        first_line(&mut peer).await;
 
         let paused = scene
             .run(&["run", "team.yaml", "go", "--run-id", "r", "--json"])

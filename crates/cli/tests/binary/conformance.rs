@@ -1,9 +1,8 @@
 //! The MCP project's own suite, against the front and against the client.
 
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::scene::{Ended, Scene, client, component};
+use crate::scene::{Ended, Scene, client, component, first_line};
 
 /// They need what the front does not offer: resources, prompts, completions, logging, results other than text,
 /// another schema, or streams that can be resumed.
@@ -87,8 +86,7 @@ async fn components_the_front_passes_every_scenario_of_the_mcp_suite_that_applie
     let scene = Scene::new(&team()).await;
     let (_server, url) = scene.serve(&[]).await;
     let mut relay = scene.spawn_program("node", &[&client("renaming.mjs"), &url]);
-    let mut lines = BufReader::new(relay.stdout.take().unwrap()).lines();
-    let relayed = lines.next_line().await.unwrap().unwrap();
+    let relayed = first_line(&mut relay).await;
 
     // The suite fails for one of these that passes, too.
     scene.write(

@@ -3,12 +3,9 @@
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
-use crate::openai::ASKS;
-use crate::scene::{DESK, Scene};
+use crate::scene::{ASKS, DESK, NEEDS_APPROVAL, Scene};
 use crate::serve::{Stream, chat, post, sent};
 use crate::text::assert_has;
-
-const NEEDS_APPROVAL: &str = "agents: {a: {instructions: say Fine., then: {to: b, approval: true}}, b: {instructions: say Done.}}";
 
 /// A client of the protocol's versions before 2026.
 struct Client {

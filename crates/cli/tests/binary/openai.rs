@@ -2,11 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::{DESK, Scene, until};
+use crate::scene::{ASKS, DESK, Scene, until};
 use crate::serve::{Stream, TOKENS, a2a, chat, message, post, sent};
 use crate::text::assert_has;
 
-pub const ASKS: &str = r#"agents: {a: {instructions: 'call ask_user {"question": "Which?"} ; echo', tools: [ask_user]}}"#;
 pub const LOCATES: &str = "
 skills: {locate: {caller: true, description: Finds the user.}}
 agents: {a: {instructions: 'call locate ; echo', skills: [locate]}}";

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::{Scene, until};
+use crate::scene::{ASKS, Scene, until};
 use crate::serve::{a2a, chat, message};
 use crate::text::assert_has;
 
@@ -18,8 +18,6 @@ agents:
     skills: [order, refund]
     set: {turns: "{{ state.turns + 1 }}"}
 "#;
-
-const ASKS: &str = r#"agents: {a: {instructions: 'call ask_user {"question": "Which?"} ; echo', tools: [ask_user]}}"#;
 
 #[tokio::test]
 async fn a_question_a_callers_tool_and_an_edited_approval_each_go_on_in_one_command() {

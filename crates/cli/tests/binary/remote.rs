@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::mock::{self, Mock};
-use crate::openai::ASKS;
-use crate::scene::Scene;
+use crate::scene::{ASKS, Scene};
 use crate::text::assert_has;
 
 fn calling(url: &str) -> String {

@@ -23,6 +23,10 @@ agents:
   writer: {instructions: say You are refunded.}
 ";
 
+pub const ASKS: &str = r#"agents: {a: {instructions: 'call ask_user {"question": "Which?"} ; echo', tools: [ask_user]}}"#;
+
+pub const NEEDS_APPROVAL: &str = "agents: {a: {instructions: say Fine., then: {to: b, approval: true}}, b: {instructions: say Done.}}";
+
 pub struct Scene {
     pub model: Mock,
     folder: tempfile::TempDir,
@@ -269,6 +273,12 @@ pub async fn python(script: &str, arguments: &[&str]) -> String {
 
 pub async fn printed(command: &mut Command) -> String {
     Ended::from(command.output().await.unwrap()).exits(0).stdout
+}
+
+/// Waits for the first line that a program prints, as a server does once it listens.
+pub async fn first_line(program: &mut Child) -> String {
+    let mut lines = BufReader::new(program.stdout.take().unwrap()).lines();
+    lines.next_line().await.unwrap().unwrap()
 }
 
 /// Polls for something that another process brings about.

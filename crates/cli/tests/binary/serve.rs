@@ -2,9 +2,9 @@
 
 use reqwest::{RequestBuilder, Response};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::scene::{DESK, Ended, Scene, free_port, python, send, until};
+use crate::scene::{DESK, Ended, Scene, client, first_line, free_port, python, send, until};
 use crate::text::assert_has;
 
 pub const TOKENS: &str = "ana=token-of-ana, bo=token-of-bo";
@@ -431,7 +431,7 @@ async fn components_the_official_clients_drive_every_front_streamed_and_not() {
 async fn components_the_team_and_the_setup_helper_answer_over_stdio() {
     let (scene, binary) = (Scene::new(DESK).await, env!("CARGO_BIN_EXE_handoff"));
     let over_stdio = async |calls: Value, arguments: &[&str]| {
-        let script = format!("{}/tests/clients/stdio.py", env!("CARGO_MANIFEST_DIR"));
+        let script = client("stdio.py");
         Ended::of(scene.spawn_program(
             "python3",
             &[&[&*script, &calls.to_string(), binary], arguments].concat(),
@@ -492,20 +492,8 @@ async fn components_a_topology_hands_off_to_an_agent_served_by_the_python_sdk() 
             &["the remote agent `far` failed: its card"],
             &[],
         );
-        let mut peer = scene.spawn_program(
-            "python3",
-            &[
-                &format!("{}/tests/clients/peer.py", env!("CARGO_MANIFEST_DIR")),
-                &port,
-                streams,
-            ],
-        );
-        BufReader::new(peer.stdout.take().unwrap())
-            .lines()
-            .next_line()
-            .await
-            .unwrap()
-            .unwrap();
+        let mut peer = scene.spawn_program("python3", &[&client("peer.py"), &port, streams]);
+        first_line(&mut peer).await;
         let report = scene.run(&["resume", "r", "--json"]).await.exits(0).json();
         assert_eq!(
             report["output"],
@@ -549,11 +537,7 @@ async fn a_server_that_others_can_reach_warns_if_they_can_approve_their_own_requ
         (&[], false),
     ] {
         let arguments = [&["serve", "team.yaml", "--listen", "0"], flags].concat();
-        let (_server, first_line) = scene.start(&arguments, " ").await;
-        assert_eq!(
-            first_line.contains("approve their own"),
-            warns,
-            "{first_line}"
-        );
+        let (_server, said) = scene.start(&arguments, " ").await;
+        assert_eq!(said.contains("approve their own"), warns, "{said}");
     }
 }

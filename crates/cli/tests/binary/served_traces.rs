@@ -6,8 +6,7 @@ use serde_json::json;
 
 use crate::collector::{Collector, attribute, hex, text};
 use crate::mock::{self, Mock};
-use crate::openai::ASKS;
-use crate::scene::{DESK, Ended, send};
+use crate::scene::{ASKS, DESK, Ended, send};
 use crate::serve::{TOKENS, post, sent};
 use crate::text::assert_has;
 
@@ -199,7 +198,7 @@ async fn a_client_certificate_that_cannot_be_used_is_refused() {
 #[ignore = "components: needs OpenSSL, and the build with every feature"]
 async fn components_a_collector_that_wants_a_client_certificate_is_shown_it_and_grpc_needs_no_scheme()
  {
-    use tokio::io::{AsyncBufReadExt, BufReader};
+    use crate::scene::{client, first_line};
 
     let (scene, collector) = Collector::of(DESK).await;
     let grpc = scene.with("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
@@ -215,18 +214,9 @@ async fn components_a_collector_that_wants_a_client_certificate_is_shown_it_and_
         let alpn = if protocol == "grpc" { "h2" } else { "http/1.1" };
         let mut gate = scene.spawn_program(
             "python3",
-            &[
-                &crate::scene::client("mutual_tls.py"),
-                &collector.0.url,
-                alpn,
-            ],
+            &[&client("mutual_tls.py"), &collector.0.url, alpn],
         );
-        let address = BufReader::new(gate.stdout.take().unwrap())
-            .lines()
-            .next_line()
-            .await
-            .unwrap()
-            .unwrap();
+        let address = first_line(&mut gate).await;
         let scene = scene
             .with("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
             .with("OTEL_EXPORTER_OTLP_ENDPOINT", &address)

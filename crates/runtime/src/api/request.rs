@@ -112,7 +112,7 @@ impl Request {
 
     /// Has the answer be JSON that meets this schema, whichever agent gives it.
     ///
-    /// An answer that no model wrote to this schema, such as a template's, is restated in one more call.
+    /// An answer that no model wrote to this schema, such as a template's, is restated, in up to three more calls.
     pub fn output_schema(mut self, schema: Value) -> Self {
         self.submission.answer.schema = Some(schema);
         self

@@ -1,6 +1,5 @@
 //! Prompts, answers, reasons and tool data on spans. They are recorded only on request, and cut to a size.
 
-use std::cell::LazyCell;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -92,16 +91,17 @@ pub(crate) fn record_reply(span: &Span, reply: &Reply) {
 ///
 /// It is given as plain text too, which is all that Phoenix lists of a trace.
 pub(crate) fn record_input(span: &Span, text: impl FnOnce() -> Arc<str>) {
-    let text = LazyCell::new(text);
+    if content_bytes(span).is_none() {
+        return;
+    }
+    let text = text();
     record_json(
         span,
         "gen_ai.input.messages",
         1,
         |bytes| json!([{"role": "user", "parts": [text_part(&text, bytes)]}]),
     );
-    if content_bytes(span).is_some() {
-        record_text(span, "input.value", &text);
-    }
+    record_text(span, "input.value", &text);
 }
 
 /// What it answers.

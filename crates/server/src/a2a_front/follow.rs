@@ -71,14 +71,9 @@ impl Followed {
         let Source::Job(follower) = &self.source else {
             return self.task.clone();
         };
-        match follower.job.ended() {
-            Some(JobEnd::Reported(report)) if !is_left_interrupted(&report) => {
-                self.service.ended(self.task.clone(), &report)
-            }
-            Some(JobEnd::Elsewhere(report)) if has_lost_its_turn(&report) => {
-                self.service.ended(self.task.clone(), &report)
-            }
-            _ => self.task.clone(),
+        match follower.job.ended().as_ref().and_then(last_word) {
+            Some(report) => self.service.ended(self.task.clone(), report),
+            None => self.task.clone(),
         }
     }
 
@@ -202,14 +197,12 @@ impl Followed {
 
     /// The task once this process is done with its run.
     async fn after(&self, end: JobEnd) -> Option<Task> {
-        let report = match end {
-            JobEnd::Reported(report) if is_left_interrupted(&report) => return None,
-            JobEnd::Reported(report) => report,
-            JobEnd::Elsewhere(report) if has_lost_its_turn(&report) => report,
-            JobEnd::Elsewhere(_) => return self.rest_in_store().await,
-            JobEnd::CutOff => return None,
+        let report = match (last_word(&end), &end) {
+            (Some(report), _) => report,
+            (None, JobEnd::Elsewhere(_)) => return self.rest_in_store().await,
+            (None, _) => return None,
         };
-        let mut task = self.service.ended(self.task.clone(), &report);
+        let mut task = self.service.ended(self.task.clone(), report);
         if let Ok(Some(changed)) = self.service.last_change(&task.id).await {
             task.status.timestamp = Some(changed.into());
         }
@@ -243,6 +236,15 @@ impl Followed {
             Some(task)
         };
         team.draining.run_until_cancelled(following).await?
+    }
+}
+
+/// The report of a job, unless its task goes on in another drive.
+fn last_word(end: &JobEnd) -> Option<&Report> {
+    match end {
+        JobEnd::Reported(report) if !is_left_interrupted(report) => Some(report),
+        JobEnd::Elsewhere(report) if has_lost_its_turn(report) => Some(report),
+        _ => None,
     }
 }
 

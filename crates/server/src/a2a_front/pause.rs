@@ -4,7 +4,7 @@ use a2a::{Message, Part, PartContent};
 use handoff_runtime::{Decision, Pending, PendingKind};
 use serde_json::{Value, json};
 
-use crate::pause::{as_text, because, described, in_words};
+use crate::pause::{as_text, decided, described, in_words};
 
 /// What the caller is asked of these items, which are those that it may reply to. Questions come before approvals.
 pub(super) fn asked(pending: &[&Pending]) -> Vec<Part> {
@@ -65,19 +65,13 @@ fn in_data(data: &Value, caller: &str) -> Option<Decision> {
     if !data["answer"].is_null() {
         return Some(Decision::answer(caller, as_text(&data["answer"])));
     }
-    let decision = if data["approve"].as_bool()? {
-        Decision::approve(caller)
-    } else {
-        Decision::reject(caller)
-    };
+    let is_approved = data["approve"].as_bool()?;
     // Only an operator may edit a call, and a yes to other arguments is no yes to these.
-    if decision.is_approved() && !data["arguments"].is_null() {
+    if is_approved && !data["arguments"].is_null() {
         return None;
     }
-    Some(because(
-        decision,
-        data["reason"].as_str().unwrap_or_default(),
-    ))
+    let reason = data["reason"].as_str().unwrap_or_default();
+    Some(decided(caller, is_approved, reason))
 }
 
 fn in_text(text: &str, caller: &str) -> Option<Decision> {
@@ -86,10 +80,10 @@ fn in_text(text: &str, caller: &str) -> Option<Decision> {
         .unwrap_or((text, ""));
     // "Yes, but only half" is no approval of what was asked.
     let is_plain = reason.trim().is_empty() || text[word.len()..].starts_with(':');
-    let decision = match &*word.to_lowercase() {
-        "yes" | "approve" | "approved" if is_plain => Decision::approve(caller),
-        "no" | "reject" | "rejected" => Decision::reject(caller),
+    let is_approved = match &*word.to_lowercase() {
+        "yes" | "approve" | "approved" if is_plain => true,
+        "no" | "reject" | "rejected" => false,
         _ => return None,
     };
-    Some(because(decision, reason.trim()))
+    Some(decided(caller, is_approved, reason.trim()))
 }

@@ -4,7 +4,7 @@ use handoff_runtime::Part;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::conversation::{Call, Conversation, Item, encoded_attachment, inline_attachment};
+use crate::conversation::{Call, Conversation, Item, encoded_attachment, inline_attachment, text};
 use crate::failure::Failure;
 
 /// The protocol's `RunAgentInput`. Its `tools` and `state` are not read.
@@ -111,7 +111,6 @@ impl Context {
 }
 
 fn items_of(message: &Value) -> Option<Vec<Item>> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let content = &message["content"];
     let item = match message["role"].as_str()? {
         "user" => Item::User(parts(content)?),
@@ -128,17 +127,8 @@ fn items_of(message: &Value) -> Option<Vec<Item>> {
         "assistant" => {
             let said = content.as_str().filter(|said| !said.is_empty());
             let said = said.map(|said| Item::Assistant(said.into()));
-            let calls = message["toolCalls"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|call| {
-                    Item::Call(Call {
-                        id: text(&call["id"]),
-                        name: text(&call["function"]["name"]),
-                        arguments: text(&call["function"]["arguments"]),
-                    })
-                });
+            let calls = message["toolCalls"].as_array().into_iter().flatten();
+            let calls = calls.map(Call::read).map(Item::Call);
             return Some(said.into_iter().chain(calls).collect());
         }
         // Reasoning and activity are the page's own.

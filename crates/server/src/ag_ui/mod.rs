@@ -73,7 +73,8 @@ pub(crate) async fn run(
 
 async fn course(team: &Arc<Team>, caller: &Caller, input: &Input) -> Result<Course, Failure> {
     if let Some((run, replies)) = resumptions(team, caller, input).await? {
-        return resume(team, caller, run, replies).await;
+        let job = team.answer_or_refuse(caller, &run, replies).await?;
+        return Ok(Course::Resumed(job, run));
     }
     let conversation = input.conversation()?;
     if let Some((run, replies)) = conversation.results(team, caller).await?
@@ -102,7 +103,8 @@ async fn course(team: &Arc<Team>, caller: &Caller, input: &Input) -> Result<Cour
             }
             _ => return Ok(Course::StillPaused(run)),
         };
-        return resume(team, caller, run, replies).await;
+        let job = team.answer_or_refuse(caller, &run, replies).await?;
+        return Ok(Course::Resumed(job, run));
     }
 
     if !conversation.awaits_team() {
@@ -116,18 +118,6 @@ async fn course(team: &Arc<Team>, caller: &Caller, input: &Input) -> Result<Cour
     let request = team.server.with_metadata(request, &input.metadata())?;
     let job = team.begin(caller, seeding_session(request, &input.thread_id))?;
     Ok(Course::New(job))
-}
-
-async fn resume(
-    team: &Arc<Team>,
-    caller: &Caller,
-    run: StoredRun,
-    replies: Vec<Reply>,
-) -> Result<Course, Failure> {
-    match team.answer(caller, &run, replies).await? {
-        Some(job) => Ok(Course::Resumed(job, run)),
-        None => Err(Failure::not_awaited(run.summary().run_id())),
-    }
 }
 
 /// The run whose interrupts the input resolves, and the replies to it.

@@ -53,7 +53,7 @@ impl Client {
         }
         match http_call(context) {
             Some(call) => Self {
-                abilities: call.abilities,
+                abilities: call.abilities(),
                 line: Some(Line::Http(call.clone())),
             },
             None => Self {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use handoff_runtime::Report;
 use handoff_runtime::internal::server::lent_models;
-use handoff_runtime::{Pending, Report};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
@@ -111,10 +111,17 @@ impl Exchange {
                 .run_until_cancelled(line.ask(request))
                 .await;
             let result = result.and_then(Result::ok).unwrap_or_default();
-            match answer_form(&self.team, &self.caller, report.run_id(), item, &result).await? {
-                Some(job) => self.follower = Follower::attending(job),
-                None => return in_text(&self.team, &report),
-            }
+            let Some(reply) = person::reply_in(&result, item, &self.caller.name) else {
+                return in_text(&self.team, &report);
+            };
+
+            let run = self.team.find(&self.caller, report.run_id()).await?;
+            let run = run.ok_or_else(|| Failure::not_awaited(report.run_id()))?;
+            let job = self
+                .team
+                .answer_or_refuse(&self.caller, &run, vec![reply])
+                .await?;
+            self.follower = Follower::attending(job);
         }
     }
 
@@ -135,23 +142,6 @@ impl Exchange {
             }
         }
     }
-}
-
-/// Goes on with a run by what a person has filled in. Nothing if they have put the form away.
-pub(super) async fn answer_form(
-    team: &Arc<Team>,
-    caller: &Caller,
-    run_id: &str,
-    item: &Pending,
-    result: &Value,
-) -> Result<Option<Job>, Failure> {
-    let Some(reply) = person::reply_in(result, item, &caller.name) else {
-        return Ok(None);
-    };
-    let not_awaited = || Failure::not_awaited(run_id);
-    let run = team.find(caller, run_id).await?.ok_or_else(not_awaited)?;
-    let job = team.answer(caller, &run, vec![reply]).await?;
-    job.ok_or_else(not_awaited).map(Some)
 }
 
 /// A pause, for the model at the client to read. It may pass a question on, but no approval is left to it.

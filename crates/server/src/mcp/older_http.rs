@@ -36,7 +36,6 @@ pub(super) struct Calls {
 pub(super) struct Call {
     client: Client,
     id: Value,
-    pub abilities: Abilities,
     pub cancel: CancellationToken,
     /// Into the call's stream of events.
     requests: mpsc::UnboundedSender<Value>,
@@ -77,6 +76,10 @@ impl Client {
 }
 
 impl Call {
+    pub(super) fn abilities(&self) -> Abilities {
+        self.client.abilities()
+    }
+
     pub(super) async fn ask(&self, mut request: Value) -> Result<Value, String> {
         let id = Uuid::now_v7().to_string();
         request["jsonrpc"] = "2.0".into();
@@ -107,7 +110,6 @@ impl Calls {
 
     fn add(&self, client: Client, id: Value, requests: mpsc::UnboundedSender<Value>) -> Arc<Call> {
         let call = Arc::new(Call {
-            abilities: client.abilities(),
             client,
             id,
             cancel: CancellationToken::new(),

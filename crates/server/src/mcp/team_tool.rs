@@ -18,7 +18,8 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Map, Value, json};
 
 use super::client::{Client, http_call};
-use super::exchange::{Ending, Exchange, Loan, Parked, answer_form, in_text};
+use super::exchange::{Ending, Exchange, Loan, Parked, in_text};
+use super::person;
 use super::progress::Progress;
 use super::traced::Served;
 use super::{argument, introduction, result, tool};
@@ -86,10 +87,12 @@ impl TeamTool {
             Some(state) => {
                 let (run, ticket) = self.run_in(state, &caller).await?;
                 let item = ticket.item_in(&run).ok_or_else(stale)?;
-                match answer_form(&self.team, &caller, &ticket.run, item, given).await? {
-                    Some(job) => job,
-                    None => return in_text(&self.team, run.report().ok_or_else(stale)?),
-                }
+                let Some(reply) = person::reply_in(given, item, &caller.name) else {
+                    return in_text(&self.team, run.report().ok_or_else(stale)?);
+                };
+                self.team
+                    .answer_or_refuse(&caller, &run, vec![reply])
+                    .await?
             }
         };
         let exchange = Exchange::new(self.team.clone(), caller, loan, job);
@@ -149,8 +152,7 @@ impl TeamTool {
             }
             Ask::Approvals(_) | Ask::Operator => Vec::new(),
         };
-        let job = self.team.answer(caller, run, replies).await?;
-        job.ok_or_else(|| Failure::not_awaited(run.summary().run_id()))
+        self.team.answer_or_refuse(caller, run, replies).await
     }
 }
 

@@ -10,11 +10,11 @@ use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::content::{self, text};
+use super::content;
 use super::drive::{Asked, Asker, Session};
 use super::terms::Terms;
 use super::turn::{Ending, Piece, Tokens, Turn};
-use crate::conversation::{Call, Conversation, Item};
+use crate::conversation::{Call, Conversation, Item, text};
 use crate::failure::Failure;
 use crate::http::{data_event, event_stream};
 use crate::team::{Front, Team};
@@ -81,13 +81,7 @@ fn conversation(messages: &Value) -> Result<Conversation, Failure> {
             Item::Assistant(said) if said.is_empty() && !calls.is_empty() => {}
             item => items.push(item),
         }
-        items.extend(calls.iter().map(|call| {
-            Item::Call(Call {
-                id: text(&call["id"]),
-                name: text(&call["function"]["name"]),
-                arguments: text(&call["function"]["arguments"]),
-            })
-        }));
+        items.extend(calls.iter().map(Call::read).map(Item::Call));
     }
 
     let conversation = Conversation { items };

@@ -44,8 +44,3 @@ pub(super) fn message(message: &Value, place: &str) -> Result<Item, Failure> {
         _ => Err(Failure::invalid(format!("{place} has no known `role`"))),
     }
 }
-
-/// Empty where it is missing.
-pub(super) fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().into()
-}

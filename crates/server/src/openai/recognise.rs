@@ -86,7 +86,7 @@ pub(super) async fn questioner(
     conversation: &Conversation,
     beginnings: &[Beginning],
 ) -> Result<Option<(StoredRun, Reply)>, Failure> {
-    let before = &conversation.items[..conversation.items.len() - conversation.latest().len()];
+    let before = conversation.earlier();
     let (Some(Item::Assistant(said)), Some(words)) = (before.last(), conversation.latest_words())
     else {
         return Ok(None);

@@ -6,10 +6,10 @@ use handoff_store::StoredRun;
 use serde_json::Value;
 
 use super::previous::ResponseId;
-use crate::conversation::{Call, Conversation, Item};
+use crate::conversation::{Call, Conversation, Item, text};
 use crate::failure::Failure;
 use crate::http::MAX_BODY_BYTES;
-use crate::openai::content::{self, text};
+use crate::openai::content;
 use crate::pause::{Ask, Ticket};
 use crate::team::{Caller, Team};
 
