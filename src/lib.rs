@@ -135,9 +135,12 @@ pub mod config {
 /// ```
 #[cfg(feature = "sqlite")]
 pub mod store {
-    pub use handoff_runtime::{EdgeUse, RunStatus, RunSummary, StoreError, StoreErrorKind};
+    pub use handoff_runtime::{
+        Correction, EdgeUse, RunStatus, RunSummary, StoreError, StoreErrorKind,
+    };
     pub use handoff_store::{
-        Changes, Costs, Filter, GroupBy, PoolBalance, PoolChange, RecordedChange, Store, StoredRun,
+        Changes, Costs, Filter, GroupBy, LearnedRouter, PoolBalance, PoolChange, RecordedChange,
+        Store, StoredRun,
     };
 }
 
@@ -176,7 +179,7 @@ pub mod cluster {
     pub use handoff_temporal::{Cluster, Worker};
 }
 
-/// Routing measured, descriptions checked, topologies drawn, and stored runs as a tree or a page.
+/// Routing measured and learned, descriptions checked, topologies drawn, and stored runs as a tree or a page.
 ///
 /// ```
 /// # async fn example(runtime: handoff::Runtime, builder: handoff::RuntimeBuilder) -> Result<(), handoff::BoxError> {
@@ -191,8 +194,8 @@ pub mod cluster {
 #[cfg(feature = "inspect")]
 pub mod inspect {
     pub use handoff_inspect::{
-        Cases, Compare, Comparison, Doubt, Eval, Evaluation, doubts, doubts_by_meaning, run_html,
-        run_tree, topology_svg,
+        Cases, Compare, Comparison, Doubt, Eval, Evaluation, Learn, LearnError, Learning, doubts,
+        doubts_by_meaning, run_html, run_tree, topology_svg,
     };
 }
 

@@ -68,6 +68,12 @@ pub enum Command {
     },
     /// Measure how often the entry agent chooses the right agent
     Eval(EvalArguments),
+    /// Train the learned routers from the model's stored decisions, from corrections and from cases
+    Learn(LearnArguments),
+    /// Record where a stored run should have gone. The next `learn` takes that over the model's decisions
+    Correct(CorrectArguments),
+    /// List the learned routers, with what they have saved and how their audits stand
+    Routers,
     /// Draw a topology
     Graph {
         /// The topology file
@@ -262,6 +268,9 @@ pub struct ServeArguments {
     /// Prune runs once they are this old, as in 30d. With the store off it is 5m
     #[arg(long, value_name = "TIME", value_parser = TopologyFile::parse_duration)]
     pub keep: Option<Duration>,
+    /// Train the learned routers at the start, and then this often, as in 1h
+    #[arg(long, value_name = "TIME", value_parser = TopologyFile::parse_duration)]
+    pub learn_every: Option<Duration>,
     /// Only `handoff approve` approves, and never a caller's reply
     #[arg(long)]
     pub operator_approves: bool,
@@ -302,6 +311,35 @@ pub struct EvalArguments {
     pub concurrency: u16,
     #[command(flatten)]
     pub vars: VarFlags,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "--max-cost, --max-tokens and --max-calls cap an embedder that is a service."
+)]
+pub struct LearnArguments {
+    #[command(flatten)]
+    pub setup: Setup,
+    /// JSON Lines or CSV with `input` and `expect`. They replace the cases that were given last, which otherwise stay
+    pub cases: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct CorrectArguments {
+    /// The run's id
+    pub run: String,
+    /// The agent that should have got the request. Name the one that chose if it should have answered itself
+    #[arg(long, value_name = "AGENT")]
+    pub to: String,
+    /// The agent whose choice was wrong. The default is the first that has a handoff to --to
+    #[arg(long, value_name = "AGENT")]
+    pub from: Option<String>,
+    /// Why
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// Who says so. The default is your login name
+    #[arg(long, value_name = "NAME")]
+    pub by: Option<String>,
 }
 
 #[derive(Args)]

@@ -3,6 +3,8 @@
 use handoff::inspect::{Cases, Eval};
 use handoff::store::Store;
 use handoff::{Limits, Pool, Request, SetupError};
+use handoff_inspect::has_learned_router;
+use handoff_store::teaching::copy_routers;
 
 use crate::arguments::{EvalArguments, Global, OutputFlags};
 use crate::batch::progress_bar;
@@ -39,6 +41,12 @@ pub async fn eval(arguments: EvalArguments, global: &Global) -> Result<Exit, Ref
         global,
     )
     .await?;
+    if has_learned_router(&runner.runtime)
+        && let Some(store) = global.existing_store().await?
+    {
+        copy_routers(&store, &runner.store, runner.runtime.topology().name()).await?;
+        store.close().await;
+    }
     if let Err(exit) = runner.warm_up().await {
         return Ok(runner.finish(exit).await);
     }

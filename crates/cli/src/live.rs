@@ -180,6 +180,7 @@ fn why(handoff: &Handoff) -> String {
             .map(|(name, score)| format!("{name} {score:.2}"))
             .collect::<Vec<_>>()
             .join(", "),
+        ChosenBy::Learned => "learned".into(),
         _ => brief(handoff.reason().unwrap_or_default(), MAX_CHARACTERS),
     };
     let words = [kind, &cause]

@@ -18,6 +18,7 @@ mod filter;
 mod graph;
 mod init;
 mod input;
+mod learn;
 mod live;
 mod pools;
 mod process;
@@ -147,6 +148,9 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Worker(arguments) => return block_on(cluster::worker(arguments, global)),
         Command::Setup => block_on(serve::setup())?,
         Command::Eval(arguments) => return block_on(eval::eval(arguments, global)),
+        Command::Learn(arguments) => return block_on(learn::learn(arguments, global)),
+        Command::Correct(arguments) => block_on(learn::correct(arguments, global))?,
+        Command::Routers => block_on(learn::routers(global))?,
         Command::Check {
             setup,
             text_bytes,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use handoff::SetupError;
 use handoff::server::Server;
+use handoff_inspect::has_learned_router;
 use serde_json::json;
 
 use crate::arguments::{Global, OutputFlags, ServeArguments};
@@ -93,6 +94,13 @@ pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, R
         .or(global.is_store_off().then_some(KEPT_IN_MEMORY))
     {
         server = server.keep(age);
+    }
+    if let Some(time) = arguments.learn_every {
+        if !has_learned_router(&runner.runtime) {
+            let message = "--learn-every would do nothing, since the team has no learned router";
+            return Err(SetupError::new(message, "give an agent `router: learned`").into());
+        }
+        server = server.learn_every(time);
     }
 
     if arguments.stdio {

@@ -55,6 +55,7 @@ pub(crate) fn agent(
         )
         .maybe(node.unsure_below, Agent::unsure_below)
         .maybe(node.shortlist.map(|edges| edges as usize), Agent::shortlist)
+        .maybe(node.agreement, Agent::agreement)
         .maybe(node.examples, Agent::examples)
         .maybe(node.history.map(Into::into), Agent::history)
         .maybe(node.on_overflow.map(Into::into), Agent::on_overflow)

@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use handoff_runtime::internal::inspect::{choices_of, outline_of, probe};
+use handoff_runtime::internal::inspect::{
+    Guess, as_trial, choices_of, guesses_in, outline_of, probe,
+};
 use handoff_runtime::{
     ChosenBy, Handoff, Report, Request, Runtime, Scope, SetupError, StopKind, Usage,
 };
@@ -27,6 +29,8 @@ pub(crate) struct Trial {
     pub got: Result<Option<String>, String>,
     /// Whether the expected agent was on offer, where a shortlist was made.
     pub was_offered: Option<bool>,
+    /// That of the learned router which had the expected agent among its best, or else of the first.
+    pub guess: Option<Guess>,
     pub is_stopped: bool,
     pub usage: Usage,
     pub time: Duration,
@@ -120,15 +124,14 @@ impl Eval {
             return Trial {
                 got,
                 was_offered: None,
+                guess: None,
                 is_stopped: true,
                 usage: Usage::default(),
                 time: Duration::ZERO,
             };
         }
         let (request, started) = (
-            self.request
-                .clone()
-                .part(handoff_runtime::Part::text(&case.input)),
+            as_trial(self.request.clone()).part(handoff_runtime::Part::text(&case.input)),
             Instant::now(),
         );
         let run = self.runtime.run(if self.is_whole_path {
@@ -165,6 +168,12 @@ impl Eval {
             .clone()
             .next()
             .filter(|handoff| handoff.chosen_by() == ChosenBy::Shortlist);
+        let guesses = guesses_in(&report);
+        let is_about_expected = |guess: &&Guess| {
+            let mut targets = guess.scores.iter().map(|(target, _)| &**target);
+            expect.is_some_and(|expect| targets.any(|target| target == expect))
+        };
+        let guess = guesses.iter().find(is_about_expected).or(guesses.first());
         Trial {
             got: stop.filter(|_| !is_right).map_or_else(
                 || Ok(choice.and_then(target)),
@@ -173,6 +182,7 @@ impl Eval {
             was_offered: shortlisted
                 .zip(expect)
                 .map(|(handoff, expect)| handoff.candidates().any(|name| name == expect)),
+            guess: guess.cloned(),
             is_stopped: stop.is_some_and(|stop| stop.kind().is_limit()),
             usage: report.usage(),
             time: started.elapsed(),

@@ -1,12 +1,14 @@
-//! Routing measured, changes tried on stored runs, descriptions checked, topologies drawn, and stored runs as a tree or a page.
+//! Routing measured and learned, changes tried on stored runs, descriptions checked, topologies drawn, and stored runs as a tree or a page.
 //!
 //! This crate is internal to Handoff and has no stable interface; depend on `handoff-rs` instead.
 
 mod cases;
 mod compare;
 mod comparison;
+mod coverage;
 mod eval;
 mod layout;
+mod learn;
 mod lines;
 mod lint;
 mod page;
@@ -20,6 +22,7 @@ pub use cases::Cases;
 pub use compare::Compare;
 pub use comparison::Comparison;
 pub use eval::Eval;
+pub use learn::{Learn, LearnError, Learning};
 pub use lint::{Doubt, doubts, doubts_by_meaning};
 pub use page::run_html;
 pub use score::Evaluation;
@@ -28,6 +31,7 @@ pub use tree::run_tree;
 #[doc(hidden)]
 pub use {
     handoff_runtime::internal::shared::shell_word,
+    learn::has_learned_router,
     lines::{MAX_FAULTS, json_lines, refuse_lines},
     words::brief,
 };

@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
+use handoff_learn::Lexicon;
 use handoff_runtime::internal::inspect::{
-    Lexicon, choices_of, cosine, embed_locally, in_words, topology_of,
+    choices_of, cosine, embed_locally, in_words, topology_of,
 };
 use handoff_runtime::{RuntimeBuilder, SetupError, Topology};
 use serde::Serialize;

@@ -33,12 +33,17 @@ pub fn run_html(run: &StoredRun) -> String {
         .pending()
         .map(|item| (item.id(), item.to_string()))
         .collect();
+    let guesses = timeline.visits.iter().map(|visit| visit.learned.as_ref());
+    let guesses: Vec<_> = guesses
+        .map(|guess| guess.map(ToString::to_string))
+        .collect();
+    let corrections: Vec<_> = run.corrections().iter().map(ToString::to_string).collect();
     let (json, drawing) = (
         serde_json::json!(timeline),
         Value::from_safe_string(path_svg(timeline)),
     );
     render(
         include_str!("run.html"),
-        context! { run => Serde(&json), pending => Serde(&pending), drawing },
+        context! { run => Serde(&json), pending => Serde(&pending), guesses => Serde(&guesses), corrections, drawing },
     )
 }

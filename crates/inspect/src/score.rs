@@ -9,6 +9,7 @@ use minijinja::value::Serde;
 use serde::Serialize;
 
 use crate::cases::Case;
+use crate::coverage::Coverage;
 use crate::eval::Trial;
 use crate::words::{self, brief};
 
@@ -29,6 +30,9 @@ pub struct Evaluation {
     /// Over the cases that expect an agent.
     accuracy_in_scope: Option<f64>,
     shortlist_recall: Option<f64>,
+    /// Nothing unless a case came to a learned router.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    learned: Option<Coverage>,
     recall: Vec<Recall>,
     confusion: Vec<Cell>,
     confused: Vec<Confused>,
@@ -81,7 +85,7 @@ struct Unheard {
     message: String,
 }
 
-fn share(outcomes: impl Iterator<Item = bool>) -> Option<f64> {
+pub(crate) fn share(outcomes: impl Iterator<Item = bool>) -> Option<f64> {
     let (right, all) = outcomes.fold((0_u32, 0_u32), |(right, all), is_right| {
         (right + u32::from(is_right), all + 1)
     });
@@ -180,6 +184,8 @@ impl Evaluation {
         };
         let is_right = |(case, got): (&Case, &Option<String>)| case.expect == *got;
         let accuracy = share(heard.clone().map(is_right)).unwrap_or(0.0);
+        let guessed = tried.clone();
+        let guessed = guessed.filter_map(|(case, trial)| Some((case, trial.guess.as_ref()?)));
         Self {
             cases: times.len(),
             correct: heard.clone().filter(|&heard| is_right(heard)).count(),
@@ -191,6 +197,7 @@ impl Evaluation {
                     .map(is_right),
             ),
             shortlist_recall: share(tried.clone().filter_map(|(_, trial)| trial.was_offered)),
+            learned: Coverage::of(&Vec::from_iter(guessed)),
             recall: recall.collect(),
             confused: confused.collect(),
             usage: tried.clone().map(|(_, trial)| trial.usage).sum(),
@@ -272,6 +279,7 @@ impl Evaluation {
                 .map(|share| format!("{} of the cases that expect an agent", percent(share))),
             self.shortlist_recall
                 .map(|share| format!("the expected agent was on {} of shortlists", percent(share))),
+            self.learned.as_ref().map(Coverage::headline),
             Some(format!(
                 "{}; median {:.0} ms, 95% within {:.0} ms",
                 words::usage(&self.usage),
@@ -300,7 +308,11 @@ impl fmt::Display for Evaluation {
             .filter(|recall| recall.cases > 0)
             .collect();
         rows.sort_by(|a, b| (a.correct * b.cases).cmp(&(b.correct * a.cases)));
-        write!(f, "{}\n\nrecall  cases  agent", self.headline().join("\n"))?;
+        f.write_str(&self.headline().join("\n"))?;
+        if let Some(learned) = &self.learned {
+            learned.fmt(f)?;
+        }
+        f.write_str("\n\nrecall  cases  agent")?;
         for Recall {
             agent,
             recall,

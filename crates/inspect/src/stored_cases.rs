@@ -7,7 +7,8 @@ use handoff_store::{Filter, Pages, Store, timeline_of};
 use crate::cases::{Case, Cases};
 
 impl Cases {
-    /// The requests of the latest runs that match, at most `limit`, each with the agent that its entry chose.
+    /// The requests of the latest runs that match, at most `limit`, each with the agent that its entry chose, or
+    /// should have chosen by a correction.
     ///
     /// It leaves out forks, later turns of a conversation, and runs that ended before their entry had chosen.
     pub async fn of_runs(store: &Store, filter: &Filter, limit: usize) -> Result<Self, StoreError> {
@@ -53,7 +54,13 @@ fn case_of(run: &Timeline, line: u64) -> Option<Case> {
             && !matches!(handoff.chosen_by(), ChosenBy::Fixed | ChosenBy::Code)
     });
 
+    let mut corrections = run.corrections.iter();
+    let correction = corrections.find(|correction| correction.from() == Some(&entry.agent));
+
     let expect = match chosen {
+        _ if let Some(correction) = correction => {
+            Some(correction.to().to_owned()).filter(|to| **to != *entry.agent)
+        }
         // Its edge for when it is unsure is a router's way of choosing no agent.
         Some(handoff) if handoff.chosen_by() == ChosenBy::Unsure => None,
         Some(handoff) => Some(handoff.to().into()),

@@ -46,6 +46,18 @@ pub fn run_tree(run: &StoredRun) -> String {
                 .into_iter()
                 .map(|offer| format!("{indent}│  {offer}")),
         );
+        if let Some(guess) = &visit.learned {
+            lines.push(format!(
+                "{indent}│  {}",
+                brief(&guess.to_string(), 3 * MAX_CHARACTERS)
+            ));
+            if !guess.nearest.is_empty() {
+                lines.push(format!(
+                    "{indent}│  most like the runs {}",
+                    guess.nearest.join(", ")
+                ));
+            }
+        }
         lines.extend(
             visit
                 .acts
@@ -69,6 +81,8 @@ pub fn run_tree(run: &StoredRun) -> String {
         run.pending()
             .map(|item| format!("pending {}: {item}", item.id())),
     );
+    let corrected = |correction| format!("corrected: {correction}");
+    lines.extend(run.corrections().iter().map(corrected));
     lines.join("\n").trim_end().into()
 }
 
@@ -124,6 +138,7 @@ fn heading(visit: &TimelineVisit) -> String {
             (ChosenBy::Fixed, _) => "after",
             (ChosenBy::Code, _) => "a sub-call of",
             (_, true) => "delegated by",
+            (ChosenBy::Learned, _) => "chosen by the learned router of",
             _ => "chosen by",
         };
         let (rivals, reason) = (handoff.candidates().count(), handoff.reason());

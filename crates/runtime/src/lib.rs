@@ -59,7 +59,7 @@ pub use conversation::policy::ContextPolicy;
 pub use conversation::transcript::Entry;
 pub use conversation::window::{HistoryLimit, Older};
 pub use journal::backend::{StoreError, StoreErrorKind};
-pub use journal::{EdgeUse, OnChange, RunStatus, RunSummary};
+pub use journal::{Correction, EdgeUse, OnChange, RunStatus, RunSummary};
 pub use model::embedder::{Embedder, Embeddings};
 pub use model::{
     Citation, Draft, FallbackOn, Finish, Message, Model, ModelConfig, ModelError, ModelErrorKind,

@@ -52,6 +52,7 @@ pub struct Server {
     concurrency: usize,
     drain: Duration,
     keep: Option<Duration>,
+    learn_every: Option<Duration>,
     is_open: bool,
     callers_approve: bool,
     resumes_when_decided: bool,
@@ -79,6 +80,7 @@ impl Server {
             concurrency: 2000,
             drain: Duration::from_secs(25),
             keep: None,
+            learn_every: None,
             is_open: false,
             callers_approve: true,
             resumes_when_decided: false,
@@ -151,6 +153,16 @@ impl Server {
     pub fn keep(self, age: Duration) -> Self {
         Self {
             keep: Some(age),
+            ..self
+        }
+    }
+
+    /// Has the team's learned routers learn when it starts, and then this often, but at most once a second.
+    ///
+    /// A server skips its turn if another has just done so, and a failure is logged.
+    pub fn learn_every(self, time: Duration) -> Self {
+        Self {
+            learn_every: Some(time.max(Duration::from_secs(1))),
             ..self
         }
     }

@@ -1,14 +1,15 @@
 //! What a server does unasked: it takes up A2A tasks whose process has died, goes on with runs that have been
-//! decided, and prunes old runs.
+//! decided, prunes old runs, and teaches its routers.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use handoff_runtime::Resume;
+use handoff_inspect::{Learn, LearnError};
 use handoff_runtime::internal::server::{DrivenBy, FRONT_LABEL, is_dispatching, resumed_by};
 use handoff_runtime::internal::shared::TARGET;
-use handoff_store::Filter;
+use handoff_runtime::{Resume, Runtime};
+use handoff_store::{Filter, Store};
 use tokio::time::sleep;
 
 use crate::auto_resume::resume_decided;
@@ -35,6 +36,10 @@ pub(crate) fn start(team: &Arc<Team>) {
     if let Some(age) = team.server.keep {
         let pruning = prune(Arc::downgrade(team), age);
         tokio::spawn(draining.clone().run_until_cancelled_owned(pruning));
+    }
+    if let Some(every) = team.server.learn_every {
+        let learning = learn(Arc::downgrade(team), every);
+        tokio::spawn(draining.clone().run_until_cancelled_owned(learning));
     }
 }
 
@@ -84,4 +89,29 @@ async fn prune(team: Weak<Team>, age: Duration) {
         drop(team);
         sleep(PRUNE_EVERY).await;
     }
+}
+
+async fn learn(team: Weak<Team>, every: Duration) {
+    while let Some(team) = team.upgrade() {
+        let runtime = team.server.runtime.clone();
+        let store = team.server.store.clone();
+        drop(team);
+        if let Err(error) = learn_if_due(&runtime, &store, every).await {
+            tracing::warn!(target: TARGET, "the routers have not learned: {error}");
+        }
+        sleep(every).await;
+    }
+}
+
+async fn learn_if_due(runtime: &Runtime, store: &Store, every: Duration) -> Result<(), LearnError> {
+    let mut routers = store.routers().await?;
+    routers.retain(|router| router.topology() == runtime.topology().name());
+    let ages = routers
+        .iter()
+        .map(|router| router.learned().elapsed().unwrap_or_default());
+    // Half, so that this server's own last version never counts as new.
+    if ages.min().is_none_or(|age| age > every / 2) {
+        Learn::new(runtime).run().await?;
+    }
+    Ok(())
 }

@@ -14,6 +14,7 @@ use indexmap::IndexMap;
 use crate::commit::Change;
 use crate::database::Database;
 use crate::fault::Fault;
+use crate::routers::routings;
 use crate::sql::{Sql, statement};
 use crate::{content, json, outages, pools};
 
@@ -66,6 +67,7 @@ pub(crate) async fn apply(
     }
     keep_content(sql, &entries).await?;
     keep_rows(sql, &entries).await?;
+    routings::keep(sql, &entries).await?;
     end(sql, &entries).await?;
     pools::apply(sql, &mut entries).await?;
     outages::free_unused(sql, &turns_to_probe, &entries).await?;

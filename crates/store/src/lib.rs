@@ -19,6 +19,7 @@ mod opening;
 mod outages;
 mod pools;
 mod recovery;
+mod routers;
 mod schema;
 mod served;
 mod signals;
@@ -33,12 +34,13 @@ use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use handoff_runtime::internal::store::{
-    Backend, Detail, Follower, Lease, Opening, RunData, StoreFuture, cancelled, close_out,
-    store_error,
+    Backend, Detail, Follower, Lease, Opening, RouterId, RunData, StoreFuture, StoredRouter,
+    cancelled, close_out, store_error,
 };
 use handoff_runtime::timeline::Timeline;
 use handoff_runtime::{
-    Decision, Pending, Report, RunError, RunStatus, RunSummary, Runtime, StoreError, StoreErrorKind,
+    Correction, Decision, Pending, Report, RunError, RunStatus, RunSummary, Runtime, StoreError,
+    StoreErrorKind,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -57,9 +59,21 @@ pub use self::listing::{Pages, count_of};
 pub use self::pools::{PoolBalance, PoolChange, RecordedChange};
 #[doc(hidden)]
 pub use self::recovery::{interrupted, is_anothers};
+pub use self::routers::LearnedRouter;
+use self::routers::{corrections, versions};
 #[doc(hidden)]
 pub use self::served::{by_last_change, is_cancelled, last_change, latest_turn, paused_ending_in};
 use self::takeover::Cancel;
+
+/// What it takes to teach a router, and to try one.
+#[doc(hidden)]
+pub mod teaching {
+    pub use crate::routers::corrections::corrections_of;
+    pub use crate::routers::lessons::{record_of_run, teaching_runs};
+    pub use crate::routers::versions::{
+        Draft, Published, copy_routers, latest_version, off_thread, publish,
+    };
+}
 
 /// How long closing waits for runs that were just dropped to let go, and then for the connections.
 const CLOSE_TIME: Duration = Duration::from_secs(2);
@@ -95,6 +109,11 @@ impl StoredRun {
     /// The ids of the runs that were forked from it, oldest first.
     pub fn forks(&self) -> &[String] {
         &self.0.forks
+    }
+
+    /// Where people say that it should have gone.
+    pub fn corrections(&self) -> &[Correction] {
+        &self.0.corrections
     }
 
     /// What still awaits a decision or an answer.
@@ -143,6 +162,7 @@ impl Store {
     pub async fn run(&self, run_id: &str, owner: Option<&str>) -> Result<StoredRun, StoreError> {
         let mut timeline = Timeline::of(self.data_of(run_id, owner).await?)?;
         timeline.forks = transact!(self.0, Read, |sql| content::forks_of(sql, run_id))?;
+        timeline.corrections = transact!(self.0, Read, |sql| corrections::of_run(sql, run_id))?;
         Ok(StoredRun(timeline))
     }
 
@@ -263,6 +283,11 @@ impl Backend for Store {
 
     fn request_hang_up(&self, run: String) -> StoreFuture<()> {
         self.clone().mark(run, Cancel::HangUp).boxed()
+    }
+
+    fn router(&self, id: RouterId, known: u32) -> StoreFuture<Option<StoredRouter>> {
+        let store = self.clone();
+        async move { versions::latest_version(&store, &id, known).await }.boxed()
     }
 }
 

@@ -21,6 +21,7 @@ pub(crate) struct Instruments {
     call_tokens: [Histogram<u64>; 2],
     cost: Counter<f64>,
     handoffs: Counter<u64>,
+    rulings: Counter<u64>,
     stops: Counter<u64>,
     pool_spent: Gauge<f64>,
     pool_left: Gauge<f64>,
@@ -91,6 +92,10 @@ impl Instruments {
             handoffs: meter
                 .u64_counter("handoff.handoffs")
                 .with_unit("{handoff}")
+                .build(),
+            rulings: meter
+                .u64_counter("handoff.learned.rulings")
+                .with_unit("{request}")
                 .build(),
             stops: meter
                 .u64_counter("handoff.stops")
@@ -169,6 +174,15 @@ impl Instruments {
                         text("handoff.from", from),
                         text("handoff.to", to),
                         KeyValue::new("handoff.chosen_by", chosen_by),
+                    ],
+                );
+            }
+            Measurement::Ruling { agent, ruling } => {
+                self.rulings.add(
+                    1,
+                    &[
+                        text("gen_ai.agent.name", agent),
+                        KeyValue::new("handoff.learned.ruling", ruling),
                     ],
                 );
             }

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures::FutureExt;
 use handoff_runtime::internal::store::{
-    Backend, Detail, DrivenBy, Follower, Lease, Opening, RunData, StoreFuture, Write, Written,
+    Backend, Detail, DrivenBy, Follower, Lease, Opening, RouterId, RunData, StoreFuture,
+    StoredRouter, Write, Written,
 };
 use handoff_store::Store;
 use tokio::sync::Notify;
@@ -70,6 +71,10 @@ impl Backend for Dying {
 
     fn request_cancel(&self, run: String) -> StoreFuture<()> {
         self.store.request_cancel(run)
+    }
+
+    fn router(&self, id: RouterId, known: u32) -> StoreFuture<Option<StoredRouter>> {
+        self.store.router(id, known)
     }
 }
 

@@ -63,6 +63,8 @@ pub(crate) struct Node {
     pub unsure_below: Option<f32>,
     /// How many of the best edges the model is offered. The default is 10.
     pub shortlist: Option<u32>,
+    /// How often `router: learned` must agree with the model. The default is 0.98, and 0 never calls the model.
+    pub agreement: Option<f64>,
     /// Requests that belong to this agent, which routers that score edges learn from.
     pub examples: Option<Vec<String>>,
     /// The children of a sequential, a parallel or a loop.

@@ -374,7 +374,7 @@ words! {
     OnOverflow as OnOverflow: { Fail, DropOldest, Summarize }
     Older as Older: { Summarize, Drop }
     OnChange as OnChange: { Refuse, Continue, Pinned }
-    Router as Router: { Model, Embedding, Shortlist }
+    Router as Router: { Model, Embedding, Shortlist, Learned }
     OnError as OnError: { Fail, Continue }
     OnMax as OnMax: { Stop, Continue }
     ContextPolicy as ContextPolicy: { Full, Last, Input, Summary }

@@ -107,6 +107,7 @@ fn report_of(
         usage_by_agent: tally.by_agent,
         degraded: tally.degraded,
         errors: tally.errors,
+        guesses: tally.guesses,
         citations: tally.citations,
         artefacts: outputs.artefacts(),
         pending: stop

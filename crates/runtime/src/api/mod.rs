@@ -7,6 +7,7 @@ pub(crate) mod dispatch;
 mod drive;
 mod ending;
 mod launch;
+pub(crate) mod learner;
 pub(crate) mod renewal;
 mod replay;
 pub(crate) mod request;

@@ -150,6 +150,12 @@ pub fn probe(request: Request) -> Request {
     }
 }
 
+/// The same request as a case of an evaluation. A learned router neither learns from it nor checks itself on it.
+pub fn as_trial(mut request: Request) -> Request {
+    request.submission.is_trial = true;
+    request
+}
+
 /// The same request, whose answer is restated in this schema if it can be, and else stands as it is.
 pub fn preferring_schema(request: Request, schema: Value) -> Request {
     let mut request = request.output_schema(schema);

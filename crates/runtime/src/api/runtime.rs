@@ -16,7 +16,7 @@ use super::versions::{Rebuild, Versions};
 use crate::base::TARGET;
 use crate::base::error::SetupError;
 use crate::budget::limits::Limits;
-use crate::effects::warm_indexes;
+use crate::effects::warm_routers;
 use crate::journal::backend::Backend;
 use crate::journal::{Intent, OnChange};
 use crate::model::embedder::{Embedder, Embeddings};
@@ -108,7 +108,7 @@ impl Runtime {
         }
         if let Some(embedder) = &self.plan.embedder {
             embedder.warm_up().await?;
-            warm_indexes(&self.plan)
+            warm_routers(&self.plan)
                 .await
                 .map_err(|stop| ModelError::new(ModelErrorKind::Rejected, stop.message()))?;
         }

@@ -94,6 +94,7 @@ impl<'p> Start<'p> {
             answer_schema: request.answer.schema.clone().map(Schema::new),
             answer: request.answer,
             is_stored: pass.stored.is_some(),
+            is_trial: request.is_trial,
             is_of_first_release: request.is_of_first_release,
             account: account_of(Scope::Run, &pass.limits),
         };

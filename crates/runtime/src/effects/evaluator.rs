@@ -39,6 +39,17 @@ pub(crate) struct Evaluator<'a> {
 }
 
 impl Evaluator<'_> {
+    /// Lends it for one effect.
+    pub(super) fn again(&mut self) -> Evaluator<'_> {
+        Evaluator {
+            effects: self.effects,
+            conversation: self.conversation,
+            tally: self.tally,
+            depth: self.depth,
+            iteration: self.iteration,
+        }
+    }
+
     /// Takes the step of the next call in a model's reply. Its key is in the context.
     pub(crate) fn step_in_reply(self) -> Context {
         let key = self.effects.take_claimed_key(PastSteps::claim_call);
@@ -91,8 +102,11 @@ impl Evaluator<'_> {
     }
 
     /// The request's text as the agent's hooks let it go to an embedding service, if the embedder is one.
-    pub(crate) async fn text_for_embedder(self, plan: &Plan) -> Result<Arc<str>, Stop> {
-        let text = self.conversation.input.clone();
+    pub(crate) async fn text_for_embedder(
+        self,
+        plan: &Plan,
+        text: Arc<str>,
+    ) -> Result<Arc<str>, Stop> {
         let hooks = plan.hooks_of(&self.effects.agent);
         if hooks.is_empty() || plan.alias(EMBEDDER_ALIAS).is_none() {
             return Ok(text);

@@ -38,6 +38,7 @@ pub(crate) fn begin_visit(
     let number = effects.run.visits.fetch_add(1, Ordering::Relaxed) + 1;
     let key = effects.take_key_for(|| StepKind::Visit);
     change::meet_visit(effects, &key)?;
+    effects.visit_key = key.clone();
 
     if let Some(Record::Visit { now, mark, .. }) =
         effects.recall(|| key.to_string(), RecordKind::Visit)?

@@ -20,7 +20,9 @@ mod code_step;
 mod comparison;
 mod edges;
 mod evaluator;
+mod guess;
 mod invocation;
+mod learned;
 mod limits;
 mod lookahead;
 mod marks;
@@ -33,6 +35,7 @@ mod run;
 mod scores;
 mod stored_run;
 mod sub_calls;
+mod vectors;
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
@@ -54,7 +57,9 @@ pub use self::comparison::InputSize;
 pub(crate) use self::comparison::{Comparison, Original};
 pub(crate) use self::edges::EdgePermit;
 pub(crate) use self::evaluator::Evaluator;
+pub(crate) use self::guess::{Question, guess, note_outcome};
 pub(crate) use self::invocation::{Invocation, Place, Standing};
+pub(crate) use self::learned::id_of_router;
 use self::limits::LimitsInForce;
 pub(crate) use self::limits::account_of;
 pub(crate) use self::lookahead::{Lookahead, RecordedSummary};
@@ -65,10 +70,11 @@ use self::past::{PastSteps, StepKind};
 pub(crate) use self::restore::{RestoredTo, restore_guardrails, restore_rounds, restore_visits};
 pub(crate) use self::run::RunSetup;
 use self::run::RunState;
-pub(crate) use self::scores::{score_edges, warm_indexes};
+pub(crate) use self::scores::{score_edges, warm_routers};
 pub(crate) use self::stored_run::StoredRun;
 pub use self::stored_run::{close_out, closing_write};
 pub(crate) use self::sub_calls::SubCallEnd;
+pub(crate) use self::vectors::{Embedding, off_thread};
 use crate::base::Name;
 use crate::base::key::Key;
 use crate::base::stop::{Stop, StopKind, cancelled};
@@ -87,6 +93,8 @@ pub(crate) struct Effects {
     mode: Mode,
     /// The key of the branch's latest step.
     latest_key: Key,
+    /// That of the visit under way.
+    visit_key: Key,
     /// Nothing unless the branch had begun before the run's latest change of topology.
     past: Option<Box<PastSteps>>,
     /// The name of the step, or a digest of the item, that the branch is for.
@@ -129,6 +137,7 @@ impl Effects {
             task: None,
             is_visit_marked: false,
             was_abandoned_in_past: self.was_abandoned_in_past,
+            visit_key: key.0.clone(),
             latest_key: key.0,
             limits: self.limits.clone(),
             cancel: self.cancel.clone(),

@@ -132,6 +132,7 @@ impl Effects {
             run: Arc::new(run),
             mode: setup.mode,
             latest_key: Key::default(),
+            visit_key: Key::default(),
             limits: Arc::new(limits),
             cancel,
             agent: Name::default(),

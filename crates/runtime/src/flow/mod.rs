@@ -13,6 +13,7 @@ mod guardrails;
 mod handoff;
 mod history;
 mod hosted;
+mod learned;
 mod position;
 mod progress;
 mod remote;

@@ -32,7 +32,8 @@ pub(super) async fn route(branch: &mut Branch<'_>, id: NodeId) -> Result<Routed,
         return Ok(Routed::ToModel(Ranking::default()));
     }
     let plan = branch.plan;
-    let request = branch.evaluator().text_for_embedder(plan).await?;
+    let input = branch.conversation.input.clone();
+    let request = branch.evaluator().text_for_embedder(plan, input).await?;
     let scores = score_edges(plan, id, request, &mut branch.effects, &mut branch.tally).await?;
     let ranking = Ranking::of(&offer, scores);
 

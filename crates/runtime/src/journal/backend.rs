@@ -130,6 +130,51 @@ pub trait Backend: std::any::Any + Send + Sync {
     fn request_hang_up(&self, run: String) -> StoreFuture<()> {
         self.request_cancel(run)
     }
+
+    /// The latest version of a learned router, if it has one. Its text is left out if it is the version `known`.
+    fn router(&self, _id: RouterId, _known: u32) -> StoreFuture<Option<StoredRouter>> {
+        Box::pin(async { Ok(None) })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RouterId {
+    pub topology: String,
+    pub agent: String,
+}
+
+pub struct StoredRouter {
+    pub version: u32,
+    pub text: Option<String>,
+    /// The latest, newest first.
+    pub audits: Vec<Audit>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Audit {
+    pub has_agreed: bool,
+    /// When its run started, in milliseconds since 1970.
+    pub started: i64,
+}
+
+/// What came of one request to a learned router.
+pub struct Routing {
+    /// The key of its guess.
+    pub step: String,
+    pub router: RouterId,
+    pub version: u32,
+    pub outcome: RoutingOutcome,
+    /// What the model's choice cost, if it made one and has a price.
+    pub nanodollars: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RoutingOutcome {
+    Decided,
+    Abstained,
+    /// It could have decided, and the model chose the same.
+    Agreed,
+    Disagreed,
 }
 
 pub struct Opening {
@@ -248,6 +293,8 @@ pub struct Write {
     pub content: Content,
     /// Agents that have had control for the first time.
     pub agents: Vec<String>,
+    /// One that is there already stays as it is.
+    pub routings: Vec<Routing>,
     /// A resumed run's request, which replaces the first, and its source if that does too.
     pub amended: Option<(Option<Arc<Source>>, String)>,
     pub ledger: Option<Ledger>,

@@ -7,6 +7,7 @@
 //! and no longer compared.
 
 pub(crate) mod backend;
+pub(crate) mod choices;
 mod content_store;
 mod cut_turn;
 mod ending;
@@ -25,12 +26,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::backend::{Lease, Ledger, Write, Written};
+use self::backend::{Lease, Ledger, Routing, Write, Written};
 use self::content_store::ContentStore;
 pub use self::cut_turn::history_after_cut_turn;
 pub use self::fork::FRONT_LABEL;
 pub use self::format::balance::{StoredBalance, StoredCaps};
 pub(crate) use self::format::code;
+pub use self::format::correction::Correction;
 pub(crate) use self::format::limits::StoredLimits;
 pub(crate) use self::format::mark::Mark;
 use self::format::mark::StoredOutput;
@@ -362,6 +364,11 @@ impl Journal {
         add_by_model(&mut self.state.lock().usage_by_model, &event);
         let row = self.row(key, agent, took, event);
         self.state.lock().unsent.rows.push(row);
+    }
+
+    /// Adds it to the next write.
+    pub(crate) fn note_routing(&self, routing: Routing) {
+        self.state.lock().unsent.routings.push(routing);
     }
 
     /// Writes all that has been noted, and `ledger` with it.

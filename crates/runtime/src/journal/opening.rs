@@ -101,6 +101,8 @@ pub(crate) struct Submission {
     pub answer: AnswerTerms,
     /// What its caller knows it by.
     pub message_id: Option<String>,
+    /// It is a case of an evaluation.
+    pub is_trial: bool,
     /// If its session has had no turn, `history` is what that begins with.
     pub seeds_session: bool,
     /// The aliases for which it brings models of its own, now or in an earlier drive.
@@ -142,6 +144,7 @@ impl Submission {
             depth: self.depth,
             answer: self.answer.clone(),
             message_id: self.message_id.clone(),
+            is_trial: self.is_trial,
             own_models: self.own_models.clone(),
             later_vars: Map::new(),
             is_of_later_release: true,
@@ -204,6 +207,7 @@ impl Submission {
         self.limits = stored.limits.restored(&self.limits, &storage.pools)?;
         self.own_models.extend(stored.own_models.iter().cloned());
         self.depth = stored.depth;
+        self.is_trial = stored.is_trial;
         self.answer.clone_from(&stored.answer);
         self.is_of_first_release = !stored.is_of_later_release;
         self.on_change = self.on_change.or(stored.on_change);

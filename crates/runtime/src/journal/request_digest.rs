@@ -12,7 +12,7 @@ use crate::conversation::transcript::Entry;
 use crate::model::ToolSpec;
 
 /// Each tool's name, with its target if it is a transfer, and a digest of what the model is told of it.
-type Tools = BTreeMap<String, (Option<String>, String)>;
+pub(super) type Tools = BTreeMap<String, (Option<String>, String)>;
 
 fn listed(tools: &[ToolSpec]) -> Tools {
     tools

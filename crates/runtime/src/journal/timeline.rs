@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use handoff_graph::Outline;
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::backend::{RunData, StoreError};
@@ -15,7 +15,7 @@ use super::content_store::ContentStore;
 use super::format::run::{StoredEnding, StoredHistory, StoredRequest};
 use super::format::source::{Descriptions, StoredSource};
 use super::{CallRow, Record, Row, add_by_model, code};
-use super::{RunStatus, RunSummary};
+use super::{Correction, RunStatus, RunSummary};
 use crate::base::approval::{Decision, Pending, PendingKind};
 use crate::base::json::{MAX_LEVELS, is_within};
 use crate::base::key::{branch_of, in_order, is_in_guardrail};
@@ -25,7 +25,7 @@ use crate::base::usage::Usage;
 use crate::conversation::history::History;
 use crate::conversation::state::Changes;
 use crate::conversation::transcript::Entry;
-use crate::report::{ChosenBy, Handoff, Path, Report, ReportFields};
+use crate::report::{ChosenBy, Guess, Handoff, Path, Report, ReportFields};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Timeline {
@@ -52,6 +52,9 @@ pub struct Timeline {
     pub earlier_versions: Vec<Option<String>>,
     /// The ids of the runs that were forked from it.
     pub forks: Vec<String>,
+    /// Where people say that it should have gone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub corrections: Vec<Correction>,
     /// Each item that has awaited a decision, with that decision.
     pub approvals: Vec<ApprovalItem>,
 }
@@ -98,6 +101,9 @@ pub struct TimelineVisit {
     pub handoff: Option<Handoff>,
     /// The description of each target that was on offer for that handoff.
     pub offered: IndexMap<Arc<str>, Arc<str>>,
+    /// What its own learned router made of the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learned: Option<Guess>,
     #[serde(skip)]
     pub is_in_guardrail: bool,
     pub at_ms: u64,
@@ -191,6 +197,7 @@ impl Timeline {
                 visits: Vec::new(),
                 earlier_versions: Vec::new(),
                 forks: Vec::new(),
+                corrections: Vec::new(),
                 approvals: Vec::new(),
             },
             decisions: contents.unpack_each(data.decisions)?,
@@ -362,6 +369,7 @@ impl Reader {
                 .map(|handoff| self.offered(handoff, row.generation));
             self.timeline.visits.push(TimelineVisit {
                 offered: offered.unwrap_or_default(),
+                learned: None,
                 is_in_guardrail: is_in_guardrail(key),
                 agent: row.agent.clone(),
                 level: self.open.len(),
@@ -481,6 +489,9 @@ impl Reader {
                 outcome,
                 state,
             } => {
+                if let Some(at) = at.filter(|_| setting == code::LEARNED) {
+                    self.timeline.visits[at].learned = Guess::deserialize(&outcome).ok();
+                }
                 let deed = deed_of_hooks(&setting, &outcome);
                 if deed.is_empty() && state.is_empty() {
                     return Ok(());
@@ -523,7 +534,7 @@ impl Reader {
             ChosenBy::Model | ChosenBy::Shortlist => {
                 self.generation_of_choice.get(&handoff.from).copied()
             }
-            ChosenBy::Embedding | ChosenBy::Unsure => None,
+            ChosenBy::Embedding | ChosenBy::Unsure | ChosenBy::Learned => None,
         };
         let then = self
             .descriptions
@@ -556,7 +567,8 @@ impl Reader {
     ) -> Result<(), StoreError> {
         self.charge(at, call.usage);
         let visit = &mut self.timeline.visits[at];
-        if visit.instructions.is_none() && !key.contains(code::HISTORY) {
+        let is_aside = key.contains(code::HISTORY) || key.contains(code::LEARNED);
+        if visit.instructions.is_none() && !is_aside {
             visit.instructions = Some(contents.get(&call.digest.instructions)?);
             let (link, entries) =
                 contents.tail(&call.digest.shown, |link| self.lists.contains_key(link))?;

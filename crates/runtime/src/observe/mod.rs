@@ -122,6 +122,11 @@ pub enum Measurement<'a> {
         to: &'a str,
         chosen_by: &'static str,
     },
+    /// One request to a learned router.
+    Ruling {
+        agent: &'a str,
+        ruling: &'static str,
+    },
     /// One run that ended without an answer.
     Stop(&'a Stop),
     /// A pool's balance after a call, and which of cost, tokens, calls and time it caps. Keyed balances are left out, since there is no bound on keys.

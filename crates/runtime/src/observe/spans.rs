@@ -16,7 +16,7 @@ use crate::base::usage::Usage;
 use crate::conversation::policy::ContextPolicy;
 use crate::conversation::transcript::Entry;
 use crate::model::{Endpoint, Finish, ModelConfig, ModelInfo, Reply, ToolCall};
-use crate::report::{Handoff, Report};
+use crate::report::{Guess, Handoff, Report};
 use crate::team::context::RunFacts;
 use crate::team::topology::{Kind, Node};
 
@@ -229,6 +229,41 @@ pub(crate) fn handoff_span(
         record_text(&span, "handoff.reason", reason);
     }
     span
+}
+
+pub(crate) fn learning_span(caller: &Span, topology: &str, agent: &str) -> Span {
+    info_span!(
+        target: TARGET, parent: caller, "learn",
+        otel.name = format!("learn {agent}"),
+        gen_ai.operation.name = "learn",
+        gen_ai.workflow.name = topology,
+        gen_ai.agent.name = agent,
+    )
+}
+
+pub(crate) fn guess_span(within: &Telemetry, agent: &str) -> Span {
+    span_of_run!(
+        within,
+        "route",
+        otel.name = format!("route {agent}"),
+        gen_ai.operation.name = "route",
+        gen_ai.agent.name = agent,
+        handoff.learned.ruling = Empty,
+        handoff.learned.version = Empty,
+        handoff.learned.best = Empty,
+        handoff.learned.confidence = Empty,
+        handoff.learned.nearest = Empty,
+    )
+}
+
+pub(crate) fn record_guess(span: &Span, guess: &Guess) {
+    if !span.is_disabled() {
+        span.record("handoff.learned.ruling", guess.ruling.as_str());
+        span.record("handoff.learned.version", count(guess.version));
+        span.record("handoff.learned.best", guess.to.as_deref());
+        span.record("handoff.learned.confidence", guess.confidence);
+        span.record("handoff.learned.nearest", list(guess.nearest.iter(), ", "));
+    }
 }
 
 pub(crate) fn record_history(span: &Span, shown: &[Entry]) {

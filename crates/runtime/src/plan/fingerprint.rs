@@ -142,6 +142,8 @@ fn later_settings(topology: &Topology) -> Vec<Value> {
                 .history
                 .map(|limit| json!([node.name, history(limit)])),
         );
+        let agreement = node.data.agreement;
+        seen.extend(agreement.map(|agreement| json!([node.name, agreement])));
         if !node.data.sets.is_empty() {
             seen.push(json!([node.name, sets(&node.data.sets)]));
         }

@@ -27,12 +27,14 @@ use crate::model::breaker::Breaker;
 use crate::model::embedder::DynEmbedder;
 use crate::model::rate_limiter::RateLimiter;
 use crate::routing::index::Index;
+use crate::routing::learned::LearnedRouter;
+use crate::routing::menu::Menu;
 use crate::team::context::Deps;
 use crate::team::guardrail::Side;
 use crate::team::hook::{DynHook, Hooks};
 use crate::team::structure::{Counting, calls_from};
 use crate::team::topology::{
-    Graph, GraphEdge, Instructions, Kind, Node, OnOverflow, Topology, fixed, offered,
+    Graph, GraphEdge, Instructions, Kind, Node, OnOverflow, Router, Topology, fixed, offered,
 };
 
 pub(crate) const DEFAULT_ALIAS: &str = "default";
@@ -140,6 +142,7 @@ pub(crate) struct PlannedNode {
     pub index: OnceLock<Arc<Index>>,
     /// The run that is building that index has this.
     pub index_builder: tokio::sync::Mutex<()>,
+    pub learned: Option<Box<LearnedRouter>>,
 }
 
 /// `instructions`, the shape that the answer must have, and what the makers of the agent's tools say of them.
@@ -149,6 +152,17 @@ pub(crate) fn system_message(node: &Node, instructions: &str) -> Arc<str> {
         None => instructions.into(),
     };
     (own + &guidance_of_tools(node)).into()
+}
+
+fn planned_system(node: &Node) -> Arc<str> {
+    match &node.data.instructions {
+        _ if !node.data.is_agent() => CHOOSE_NEXT.into(),
+        Some(Instructions::Plain(text)) => system_message(node, text),
+        _ => system_message(
+            node,
+            format!("You are {}. {}", node.name, node.description).trim_end(),
+        ),
+    }
 }
 
 pub(crate) fn asking_for_json(schema: &Schema) -> String {
@@ -192,22 +206,25 @@ impl Plan {
         let implied = calls_from(graph, Counting::IMPLIED);
         let forced = calls_from(graph, Counting::FORCED);
         let history = history::of_team(&topology);
-        let nodes = graph.nodes().map(|(id, node)| PlannedNode {
-            history: history::of_agent(node, &topology, history),
-            model: aliases.get_index_of(node.data.model.as_deref().unwrap_or(DEFAULT_ALIAS)),
-            system: match &node.data.instructions {
-                _ if !node.data.is_agent() => CHOOSE_NEXT.into(),
-                Some(Instructions::Plain(text)) => system_message(node, text),
-                _ => system_message(
-                    node,
-                    format!("You are {}. {}", node.name, node.description).trim_end(),
-                ),
-            },
-            implied_calls: implied[id.index()],
-            forced_calls: forced[id.index()],
-            hooks: [&hooks[..], &node.data.hooks].concat(),
-            index: OnceLock::new(),
-            index_builder: tokio::sync::Mutex::default(),
+        let nodes = graph.nodes().map(|(id, node)| {
+            let system = planned_system(node);
+            let hooks = [&hooks[..], &node.data.hooks].concat();
+            let learned = (node.data.router == Router::Learned).then(|| LearnedRouter {
+                menu: Menu::of(graph, id, &system, !hooks.is_empty()),
+                agreement: node.data.agreement(),
+                known: tokio::sync::Mutex::default(),
+            });
+            PlannedNode {
+                history: history::of_agent(node, &topology, history),
+                model: aliases.get_index_of(node.data.model.as_deref().unwrap_or(DEFAULT_ALIAS)),
+                system,
+                implied_calls: implied[id.index()],
+                forced_calls: forced[id.index()],
+                hooks,
+                index: OnceLock::new(),
+                index_builder: tokio::sync::Mutex::default(),
+                learned: learned.map(Box::new),
+            }
         });
         let nodes: Arc<[PlannedNode]> = nodes.collect();
         let of_guardrails = topology

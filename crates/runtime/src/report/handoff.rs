@@ -26,6 +26,8 @@ pub enum ChosenBy {
     Fixed,
     /// A tool or a hook of the source, as a sub-call.
     Code,
+    /// The learned router.
+    Learned,
 }
 
 impl ChosenBy {
@@ -38,6 +40,7 @@ impl ChosenBy {
             Self::Unsure => "unsure",
             Self::Fixed => "fixed",
             Self::Code => "code",
+            Self::Learned => "learned",
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod error;
 pub(crate) mod event;
+mod guess;
 mod handoff;
 mod tally;
 
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::error::RunError;
+pub use self::guess::{Guess, Ruling};
 pub use self::handoff::{ChosenBy, Handoff, Withheld};
 pub(crate) use self::tally::Tally;
 use crate::base::Name;
@@ -128,6 +130,13 @@ pub(crate) struct ReportFields {
     pub turn: History,
     #[serde(skip)]
     pub priced: Usd,
+    #[serde(skip)]
+    pub guesses: Vec<Guess>,
+}
+
+/// What each learned router made of its request, in a report that has not been stored.
+pub fn guesses_in(report: &Report) -> &[Guess] {
+    &report.0.guesses
 }
 
 impl ReportFields {
@@ -148,6 +157,7 @@ impl ReportFields {
             usage_by_agent: IndexMap::default(),
             degraded: Vec::new(),
             errors: Vec::new(),
+            guesses: Vec::new(),
             citations: Vec::new(),
             artefacts: Vec::new(),
             pending: Vec::new(),

@@ -8,12 +8,13 @@ use crate::base::stop::{Stop, StopKind};
 use crate::base::usage::Usage;
 use crate::conversation::transcript::Entry;
 use crate::model::Citation;
-use crate::report::Handoff;
+use crate::report::{Guess, Handoff};
 
 #[derive(Default)]
 pub(crate) struct Tally {
     pub path: Vec<Name>,
     pub handoffs: Vec<Handoff>,
+    pub guesses: Vec<Guess>,
     pub by_agent: IndexMap<Name, Usage, RandomState>,
     pub degraded: Vec<StopKind>,
     pub errors: Vec<Stop>,
@@ -97,6 +98,7 @@ impl Tally {
         self.charge_leg(inner.before_first_leg);
         self.path.extend(inner.path);
         self.handoffs.extend(inner.handoffs);
+        self.guesses.extend(inner.guesses);
         self.errors.extend(inner.errors);
         self.rounds_with_tools.extend(inner.rounds_with_tools);
         for citation in &inner.citations {

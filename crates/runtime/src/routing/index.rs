@@ -5,10 +5,10 @@
 use std::collections::HashMap;
 
 use handoff_graph::NodeId;
+use handoff_learn::Lexicon;
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-use super::Lexicon;
 use crate::team::topology::{Graph, offered};
 
 const MAX_CLAUSES: usize = 32;
@@ -16,10 +16,10 @@ const MAX_CLAUSES: usize = 32;
 /// The texts that say what belongs along one edge.
 pub(crate) struct Profile {
     /// The target's name, in words, and the description.
-    whole: String,
+    pub whole: String,
     /// A description often lists several things, and a request is about one of them.
-    clauses: Vec<String>,
-    examples: Vec<String>,
+    pub clauses: Vec<String>,
+    pub examples: Vec<String>,
 }
 
 /// `PDFTool` and `card_fee` as the words that they are made of.

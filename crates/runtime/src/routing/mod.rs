@@ -1,7 +1,9 @@
-//! Ranking an agent's edges for a request without a chat model: by meaning, through an embedder, and by spelling.
+//! Ranking an agent's edges for a request without a chat model: by their descriptions and examples, or by what has been
+//! learned of them.
 
 pub(crate) mod cache;
 pub(crate) mod index;
-mod lexicon;
-
-pub use self::lexicon::Lexicon;
+pub(crate) mod learned;
+pub(crate) mod lessons;
+pub(crate) mod menu;
+pub(crate) mod request;

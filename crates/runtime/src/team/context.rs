@@ -56,6 +56,8 @@ pub(crate) struct RunFacts {
     pub answer_schema: Option<Schema>,
     /// Whether it can pause, and go on later.
     pub is_stored: bool,
+    /// It is a case of an evaluation, which neither audits a router nor counts for one.
+    pub is_trial: bool,
     /// It was stored by release 93af803, and goes on as it went: a failed skill is true, and a delegate may answer nothing.
     pub is_of_first_release: bool,
     /// The whole run's books.

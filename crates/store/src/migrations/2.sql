@@ -46,3 +46,40 @@ WHERE NOT EXISTS (SELECT 1 FROM handoff_pieces p WHERE p.id = handoff_blobs.id A
 -- scope and the era together, so that a turn reads none from before. A session's is the era of its next turn.
 ALTER TABLE handoff_runs ADD COLUMN era TEXT NOT NULL DEFAULT '';
 ALTER TABLE handoff_sessions ADD COLUMN era TEXT NOT NULL DEFAULT '';
+
+-- Each version of a learned router. Only the latest keeps its `body`, which holds users' requests.
+-- Its audits count from the version `watched_from` on, which is an earlier one if it only forgot an owner.
+CREATE TABLE handoff_routers (
+    topology TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    version BIGINT NOT NULL,
+    watched_from BIGINT NOT NULL,
+    learned BIGINT NOT NULL,
+    summary TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (topology, agent, version)
+);
+
+-- What came of each request to a learned router. `cost` is that of the model's choice, in nanodollars.
+CREATE TABLE handoff_routings (
+    run TEXT NOT NULL,
+    step TEXT NOT NULL,
+    topology TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    version BIGINT NOT NULL,
+    outcome TEXT NOT NULL,
+    started BIGINT NOT NULL,
+    cost BIGINT,
+    PRIMARY KEY (run, step)
+);
+CREATE INDEX handoff_routings_by_outcome ON handoff_routings (topology, agent, outcome, cost);
+CREATE INDEX handoff_audits ON handoff_routings (topology, agent, started) WHERE outcome IN ('agreed', 'disagreed');
+
+CREATE TABLE handoff_corrections (
+    run TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    topology TEXT NOT NULL,
+    made BIGINT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (run, agent)
+);

@@ -11,6 +11,7 @@ use super::pace::Pace;
 use super::{delete_content, log, summaries_with_totals};
 use crate::database::{Database, transact};
 use crate::fault::Fault;
+use crate::routers::versions;
 use crate::sql::{Sql, statement};
 use crate::takeover::{Cancel, request_cancel};
 use crate::{Filter, Store, content, json, pools, totals};
@@ -53,6 +54,8 @@ pub(super) async fn erase(
         ))?;
         pace.rest(started).await;
     }
+
+    versions::forget(store, &owner).await?;
 
     if !log::empty(database, READER_PATIENCE).await? {
         let name = &database.name;

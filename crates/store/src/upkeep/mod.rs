@@ -27,6 +27,7 @@ impl Store {
     }
 
     /// Erases the requests, replies, attachments, labels and sessions of an owner's runs, and says how many runs.
+    /// Each learned router that had any of their requests is fitted anew without them.
     ///
     /// Each run keeps its owner, path and totals. One that had not ended is cancelled, and can write no more.
     ///
@@ -60,18 +61,10 @@ async fn for_each_of(sql: &mut Sql, text: &str, names: &[&str]) -> Result<Vec<St
 /// `eras` has the scope and the era of each.
 async fn delete_content(sql: &mut Sql, runs: &[&str], eras: &[[&str; 2]]) -> Result<(), Fault> {
     let scopes: &[&str] = &Vec::from_iter(eras.iter().map(|[scope, _]| *scope));
-    for_each_of(
-        sql,
-        "DELETE FROM handoff_steps WHERE run IN (SELECT name FROM {given})",
-        runs,
-    )
-    .await?;
-    for_each_of(
-        sql,
-        "DELETE FROM handoff_decisions WHERE run IN (SELECT name FROM {given})",
-        runs,
-    )
-    .await?;
+    for table in ["handoff_steps", "handoff_decisions", "handoff_corrections"] {
+        let delete = format!("DELETE FROM {table} WHERE run IN (SELECT name FROM {{given}})");
+        for_each_of(sql, &delete, runs).await?;
+    }
 
     // A new turn locks its session too. So it is either seen here, or finds the session gone.
     let lock =

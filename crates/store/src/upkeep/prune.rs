@@ -112,12 +112,10 @@ async fn delete(sql: &mut Sql, candidates: &[Candidate]) -> Result<u64, Fault> {
         .map(|(run, scope, era)| (&**run, [&**scope, &**era]))
         .unzip();
 
-    for_each_of(
-        sql,
-        "DELETE FROM handoff_tags WHERE run IN (SELECT name FROM {given})",
-        &runs,
-    )
-    .await?;
+    for table in ["handoff_tags", "handoff_routings"] {
+        let delete = format!("DELETE FROM {table} WHERE run IN (SELECT name FROM {{given}})");
+        for_each_of(sql, &delete, &runs).await?;
+    }
     delete_content(sql, &runs, &eras).await?;
 
     let is_deleted: HashSet<&str> = runs.iter().copied().collect();

@@ -73,6 +73,7 @@ impl TestContext {
         } = self.request;
         let state = State::from(self.state);
         let run = RunFacts {
+            is_trial: false,
             id: run_id.unwrap_or_else(|| "test".into()),
             topology: Topology::linear([Agent::new("agent", "")])
                 .expect("one plain agent is a valid topology"),

@@ -19,6 +19,7 @@ use self::fault::Fault;
 use super::Branch;
 use super::edges::Offer;
 use super::hosted::{keep_findings, show_artefacts};
+use super::learned::{self, Guessed, Watch};
 use super::room::{is_for_want_of_room, make_room};
 use super::router::{Ranking, Routed, route};
 use super::walk::Next;
@@ -41,6 +42,8 @@ struct Turn<'b, 'p> {
     prompt: Prompt,
     offer: Offer,
     ranking: Ranking,
+    /// What a learned router guessed, until the model has chosen.
+    watch: Option<Box<Watch<'p>>>,
     /// The agent must call a tool before it answers, and has not yet.
     owes_tool_call: bool,
     /// The answer that came back with control. It stands if the agent's first reply is empty.
@@ -69,17 +72,29 @@ pub(super) async fn take_turn(
     shown: Option<Vec<Entry>>,
     handed_back: Option<Output>,
 ) -> Result<Next, Stop> {
-    let node = branch.plan.graph().node(id);
+    let plan = branch.plan;
+    let node = plan.graph().node(id);
 
     let mut ranking = Ranking::default();
-    if node.data.embeds() && !branch.effects.was_left_to_model() {
-        match Box::pin(route(branch, id)).await? {
+    let mut standing_offer = None;
+    let mut watch = None;
+    match &plan.nodes[id.index()].learned {
+        _ if !node.data.embeds() || branch.effects.was_left_to_model() => {}
+        Some(router) => match Box::pin(learned::route(branch, id, router, shown.as_deref())).await?
+        {
+            Guessed::Chosen(choice) => return Ok(Next::Handoff(choice)),
+            Guessed::ToModel(offer, guess) => (standing_offer, watch) = (Some(offer), guess),
+        },
+        None => match Box::pin(route(branch, id)).await? {
             Routed::Chosen(choice) => return Ok(Next::Handoff(choice)),
             Routed::ToModel(ranked) => ranking = ranked,
-        }
+        },
     }
 
-    let offer = offer_to_model(branch, id, &ranking).await?;
+    let offer = match standing_offer {
+        Some(offer) => worth_a_call(branch, id, offer)?,
+        None => offer_to_model(branch, id, &ranking).await?,
+    };
     if !node.data.is_agent() && !offer.has_open_edge() {
         note_withheld(branch, &offer);
         return Ok(Next::Silence);
@@ -93,6 +108,7 @@ pub(super) async fn take_turn(
         node,
         offer,
         ranking,
+        watch,
         handed_back,
         to_pass_on: None,
         corrections: 0,
@@ -119,6 +135,9 @@ impl Turn<'_, '_> {
             } else {
                 self.read_answer(&reply.text)
             };
+            if self.watch.is_some() {
+                Box::pin(self.end_watch(&end)).await;
+            }
             match end {
                 RoundEnd::TurnOver(next) => return Ok(next),
                 RoundEnd::GoesOn => self.corrections = 0,
@@ -132,6 +151,17 @@ impl Turn<'_, '_> {
 
             // What the round did may have opened or closed edges.
             self.offer = offer_to_model(self.branch, self.id, &self.ranking).await?;
+        }
+    }
+
+    async fn end_watch(&mut self, end: &RoundEnd) {
+        let next = match end {
+            RoundEnd::TurnOver(next) => Some(next),
+            RoundEnd::GoesOn => None,
+            RoundEnd::Faulty(_) => return,
+        };
+        if let Some(watch) = self.watch.take() {
+            watch.end(self.branch, next).await;
         }
     }
 
@@ -233,15 +263,20 @@ struct Correction {
     words: String,
 }
 
-/// The edges that the model is offered now. An agent that must hand off and cannot is not worth a call.
+/// The edges that the model is offered now.
 async fn offer_to_model(
     branch: &mut Branch<'_>,
     id: NodeId,
     ranking: &Ranking,
 ) -> Result<Offer, Stop> {
+    let offer = ranking.narrow(branch.offer(id).await?);
+    worth_a_call(branch, id, offer)
+}
+
+/// Fails for an agent that must hand off and cannot.
+fn worth_a_call(branch: &Branch<'_>, id: NodeId, offer: Offer) -> Result<Offer, Stop> {
     let graph = branch.plan.graph();
     let node = graph.node(id);
-    let offer = ranking.narrow(branch.offer(id).await?);
 
     let can_hand_off = offer
         .open(graph)

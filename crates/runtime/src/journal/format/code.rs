@@ -1,4 +1,4 @@
-//! The stored outcomes of hooks, the beginnings of sub-calls, and how a conversation was shortened. Each is that of a `Decided` row.
+//! The stored outcomes of hooks and learned routers, the beginnings of sub-calls, and how a conversation was shortened. Each is that of a `Decided` row.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -7,6 +7,7 @@ use super::row::{Layout, RequestDigest};
 use crate::base::stop::StopKind;
 use crate::conversation::state::Changes;
 use crate::model::Reply;
+use crate::report::Guess;
 use crate::team::tool::ToolOutput;
 
 /// The settings that those rows are named by.
@@ -20,7 +21,8 @@ pub(crate) const SUB_CALL: &str = "sub-call";
 pub(crate) const SET: &str = "set";
 pub(crate) const ROUTER: &str = "router";
 pub(crate) const MAX: &str = "max";
-/// These two also name the keys of their rows.
+/// These three also name the keys of their rows.
+pub(crate) const LEARNED: &str = "learned";
 pub(crate) const HISTORY: &str = "history";
 pub(crate) const ROOM: &str = "room";
 
@@ -49,6 +51,17 @@ pub(crate) struct BeforeTool {
     /// Other arguments.
     pub changed: Option<Value>,
     pub answered: Option<HookAnswer<ToolOutput>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Guessed {
+    #[serde(flatten)]
+    pub guess: Guess,
+    /// A digest of all that the agent's model chose by then.
+    pub menu: String,
+    /// What was decided on, where no model was shown it. A correction teaches with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
 }
 
 /// All that it takes to follow a sub-call's record without the code that made it.

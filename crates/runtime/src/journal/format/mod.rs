@@ -5,6 +5,7 @@
 
 pub(super) mod balance;
 pub(crate) mod code;
+pub(super) mod correction;
 pub(super) mod limits;
 pub(super) mod mark;
 pub(super) mod row;

@@ -50,6 +50,9 @@ pub(crate) struct StoredRequest {
     /// What its caller knows it by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message_id: Option<String>,
+    /// It is a case of an evaluation, which teaches no router.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub is_trial: bool,
     /// The aliases for which the request brought models of its own. Neither they nor their keys are stored.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub own_models: BTreeSet<String>,

@@ -22,6 +22,9 @@ pub(super) fn call_tokens(text_bytes: impl IntoIterator<Item = u64>) -> u64 {
 
 /// The most tokens in each call that builds a router's index, if none of it is cached.
 pub(super) fn index_calls(plan: &Plan, id: NodeId) -> Vec<u64> {
+    if !plan.graph().node(id).data.indexes() {
+        return Vec::new();
+    }
     let texts = index::texts(&index::profiles(plan.graph(), id));
     let tokens_of = |batch: &[String]| call_tokens(batch.iter().map(|text| weight(text)));
     texts.chunks(BATCH_TEXTS).map(tokens_of).collect()

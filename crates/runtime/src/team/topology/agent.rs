@@ -33,6 +33,8 @@ pub enum Router {
     Embedding,
     /// The agent's model, among the few edges that the embedder finds nearest.
     Shortlist,
+    /// What has been learned from the model's stored decisions, where that meets [`Agent::agreement`], and else the model.
+    Learned,
 }
 
 /// What [`Router::Embedding`] does instead of guessing.
@@ -47,6 +49,7 @@ pub enum WhenUnsure {
 
 const SHORTLIST: usize = 10;
 const UNSURE_BELOW: f32 = 0.25;
+const AGREEMENT: f64 = 0.98;
 
 /// What an agent does when the conversation outgrows its model, or its next call does not fit a cap.
 ///
@@ -100,6 +103,7 @@ pub(crate) struct Settings {
     pub when_unsure: Option<WhenUnsure>,
     pub unsure_below: Option<f32>,
     pub shortlist: Option<usize>,
+    pub agreement: Option<f64>,
     pub examples: Vec<String>,
     pub must_handoff: bool,
     pub require_tool_call: bool,
@@ -124,9 +128,22 @@ impl Settings {
         self.router != Router::Model
     }
 
+    /// Whether a run may have to embed its descriptions and examples. Those of a learned router are embedded as it learns.
+    pub(crate) fn indexes(&self) -> bool {
+        self.embeds() && !(self.router == Router::Learned && self.consults_model())
+    }
+
     /// Whether its model has a say in which edge is taken.
     pub(crate) fn consults_model(&self) -> bool {
-        self.router != Router::Embedding || self.when_unsure == Some(WhenUnsure::Model)
+        match self.router {
+            Router::Model | Router::Shortlist => true,
+            Router::Embedding => self.when_unsure == Some(WhenUnsure::Model),
+            Router::Learned => self.agreement() > 0.0,
+        }
+    }
+
+    pub(crate) fn agreement(&self) -> f64 {
+        self.agreement.unwrap_or(AGREEMENT)
     }
 
     /// The most edges that its model is offered.
@@ -286,6 +303,14 @@ impl Agent {
     /// How many of the best edges its model is offered: 10 by default with [`Router::Shortlist`], and all when unsure.
     pub fn shortlist(mut self, edges: usize) -> Self {
         self.settings.shortlist = Some(edges);
+        self
+    }
+
+    /// How often [`Router::Learned`] must agree with the model where it decides alone: 0.98 by default, and under 1.
+    ///
+    /// With 0 it decides every request, from the start.
+    pub fn agreement(mut self, share: f64) -> Self {
+        self.settings.agreement = Some(share);
         self
     }
 

@@ -8,7 +8,7 @@ use super::check_templates::Sets;
 use super::map::MAX_ITEMS;
 use super::{
     FanShape, Graph, GraphEdge, Instructions, Kind, MapRules, Node, Router, WhenUnsure, members,
-    offered,
+    needs_no_model, offered,
 };
 use crate::base::Name;
 use crate::team::guardrail::{Check, Guardrails, Side};
@@ -222,6 +222,9 @@ impl Checker<'_> {
             );
         }
         self.scoring(id, node);
+        if settings.router == Router::Learned {
+            self.learning(id, node);
+        }
         if settings.router == Router::Embedding {
             if !can_hand_off {
                 self.refuse(
@@ -246,6 +249,37 @@ impl Checker<'_> {
         }
     }
 
+    fn learning(&mut self, id: NodeId, node: &Node) {
+        let settings = &node.data;
+        let edges = offered(self.graph, id).filter(|(_, edge)| !edge.data.rules.is_for_code);
+        let (plain, for_model): (Vec<_>, Vec<_>) =
+            edges.partition(|(_, edge)| needs_no_model(edge));
+        let needs_model = !for_model.is_empty() || !settings.own_tools().is_empty();
+
+        if !(0.0..1.0).contains(&settings.agreement()) {
+            self.refuse(
+                node,
+                "agreement",
+                "has an `agreement` that could not be measured",
+                "give a share from 0 to under 1, as in 0.98",
+            );
+        } else if plain.is_empty() {
+            self.refuse(
+                node,
+                "router",
+                "has a learned router, and no handoff that it could take",
+                "add `handoffs` that neither return nor have a payload, or remove `router`",
+            );
+        } else if needs_model && !settings.consults_model() {
+            self.refuse(
+                node,
+                "agreement",
+                "never asks its model, and so cannot call a tool, delegate or fill a payload",
+                "give an `agreement` above 0",
+            );
+        }
+    }
+
     fn scoring(&mut self, id: NodeId, node: &Node) {
         let (settings, graph) = (&node.data, self.graph);
         let idle = [
@@ -261,8 +295,13 @@ impl Checker<'_> {
             ),
             (
                 "shortlist",
-                settings.shortlist.is_some() && !(settings.embeds() && settings.consults_model()),
+                settings.shortlist.is_some() && !(settings.indexes() && settings.consults_model()),
                 "set `router: shortlist`",
+            ),
+            (
+                "agreement",
+                settings.agreement.is_some() && settings.router != Router::Learned,
+                "set `router: learned`",
             ),
         ];
         for (key, _, help) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {

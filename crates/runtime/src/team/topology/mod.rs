@@ -530,6 +530,12 @@ pub(crate) fn offered(
         .filter(|(_, edge)| edge.kind.is_offered())
 }
 
+/// Whether a router can take this edge: it is a handoff, and has no payload for a model to fill.
+pub(crate) fn needs_no_model(edge: &GraphEdge) -> bool {
+    let rules = &edge.data.rules;
+    edge.kind == EdgeKind::Chosen && rules.payload.is_none() && !rules.is_for_code
+}
+
 /// A node's fixed edge, which is always its last.
 pub(crate) fn fixed(graph: &Graph, id: NodeId) -> Option<(EdgeId, &GraphEdge)> {
     graph

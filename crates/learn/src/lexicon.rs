@@ -1,6 +1,6 @@
-//! Likeness by spelling: the cosine of TF-IDF weights over runs of three to five letters, which needs no stemmer.
+//! Likeness by spelling: the cosine of TF-IDF weights over runs of up to five letters, which needs no stemmer.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// A request's start says what it is about, and reading all of a long one would only cost time.
 const MAX_CHARACTERS: usize = 4000;
@@ -11,11 +11,12 @@ type Gram = [char; 5];
 #[derive(Debug)]
 pub struct Lexicon {
     documents: usize,
+    shortest_run: usize,
     /// The documents that have each run, with its weight in them.
     postings: HashMap<Gram, Vec<(usize, f32)>>,
 }
 
-fn grams(text: &str) -> Vec<(Gram, f32)> {
+fn grams(text: &str, shortest_run: usize) -> Vec<(Gram, f32)> {
     let mut grams = Vec::new();
     for word in text
         .to_lowercase()
@@ -23,7 +24,7 @@ fn grams(text: &str) -> Vec<(Gram, f32)> {
         .filter(|word| !word.is_empty())
     {
         let letters: Vec<char> = format!(" {word} ").chars().collect();
-        let runs = (3..=5).flat_map(|length| letters.windows(length));
+        let runs = (shortest_run..=5).flat_map(|length| letters.windows(length));
         grams.extend(
             runs.map(|run| -> Gram {
                 std::array::from_fn(|at| run.get(at).copied().unwrap_or('\0'))
@@ -53,17 +54,22 @@ fn weigh(grams: &mut [(Gram, f32)], documents: usize, found_in: impl Fn(&Gram) -
 }
 
 impl Lexicon {
-    /// A run counts for less the more documents have it.
+    /// A run counts for less the more documents have it. The shortest is of three letters.
     pub fn new(documents: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self::with_runs_from(3, documents)
+    }
+
+    pub(crate) fn with_runs_from(
+        shortest_run: usize,
+        documents: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
         let all: Vec<_> = documents
             .into_iter()
-            .map(|document| grams(document.as_ref()))
+            .map(|document| grams(document.as_ref(), shortest_run))
             .collect();
-        let (mut found_in, documents, mut postings) = (
-            HashMap::<Gram, usize>::new(),
-            all.len(),
-            HashMap::<_, Vec<_>>::new(),
-        );
+        let documents = all.len();
+        let mut found_in = HashMap::<Gram, usize>::default();
+        let mut postings = HashMap::<Gram, Vec<_>>::default();
         all.iter()
             .flatten()
             .for_each(|(gram, _)| *found_in.entry(*gram).or_default() += 1);
@@ -75,16 +81,16 @@ impl Lexicon {
         }
         Self {
             documents,
+            shortest_run,
             postings,
         }
     }
 
     /// How like each document a text is, from 0 to 1.
     pub fn likeness(&self, text: &str) -> Vec<f32> {
-        let (mut grams, mut scores) = (
-            grams(&text[..text.floor_char_boundary(MAX_CHARACTERS)]),
-            vec![0.0; self.documents],
-        );
+        let start = &text[..text.floor_char_boundary(MAX_CHARACTERS)];
+        let mut grams = grams(start, self.shortest_run);
+        let mut scores = vec![0.0; self.documents];
         weigh(&mut grams, self.documents, |gram| {
             self.postings.get(gram).map_or(0, Vec::len)
         });

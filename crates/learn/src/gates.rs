@@ -1,0 +1,243 @@
+//! How sure a classifier must be, and how like its examples a request, for it to agree with its teacher as often as asked.
+
+use foldhash::HashMap;
+
+use crate::classifier::{Classifier, Reading};
+use crate::lesson::{Situation, Teacher};
+use crate::watch::{AUDIT_ONE_IN, is_too_many};
+
+/// The fewest trials that earn any trust, however little is asked.
+const MIN_TRIALS: usize = 20;
+/// The share of the requests that it got right which count as too unlike the rest.
+const UNLIKE_SHARE: f64 = 0.05;
+/// That of a request to itself, but for rounding.
+const SAME: f32 = 0.99;
+const FOLDS: usize = 10;
+
+/// The bars that a reading must clear, in each situation that has earned any trust.
+pub struct Gates(HashMap<Situation, Gate>);
+
+/// Why a reading is not to be trusted.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Refusal {
+    /// Too few trials were in this situation, or too many of them were wrong.
+    NoEvidence,
+    /// The request is unlike the examples.
+    Unlike,
+    /// Its margin is too small, or a correction nearby says otherwise.
+    Unsure,
+}
+
+#[derive(Clone, Copy)]
+struct Gate {
+    least_margin: f32,
+    least_likeness: f32,
+}
+
+/// One trial, with all that is needed to count it.
+#[derive(Clone, Copy)]
+struct Point<'a> {
+    situation: &'a Situation,
+    margin: f32,
+    likeness: Option<f32>,
+    /// Its best class is an edge that was open.
+    is_decidable: bool,
+    is_right: bool,
+    /// How many requests it stands for.
+    weight: f64,
+    is_of_largest_owner: bool,
+}
+
+impl Gates {
+    /// `agreement` is from 0 to 1.
+    pub fn of(classifier: &Classifier, agreement: f64) -> Self {
+        Self::from_points(points_of(classifier), agreement)
+    }
+
+    fn from_points<'a>(points: impl IntoIterator<Item = Point<'a>>, agreement: f64) -> Self {
+        let mut by_situation = HashMap::<&Situation, Vec<Point>>::default();
+        for point in points.into_iter().filter(|point| point.is_decidable) {
+            by_situation.entry(point.situation).or_default().push(point);
+        }
+        let gates = by_situation.into_iter().filter_map(|(situation, points)| {
+            Some((situation.clone(), Gate::of(points, agreement)?))
+        });
+        Self(gates.collect())
+    }
+
+    /// Whether a reading may be acted on.
+    pub fn admit(&self, reading: &Reading<'_>, situation: &Situation) -> Result<(), Refusal> {
+        if reading.is_corrected {
+            return Ok(());
+        }
+        let gate = self.0.get(situation).ok_or(Refusal::NoEvidence)?;
+        gate.admit(reading.margin, Some(reading.likeness))?;
+
+        let mut corrections = reading.corrections();
+        if corrections.any(|correction| correction.to.as_deref() != reading.to) {
+            return Err(Refusal::Unsure);
+        }
+        Ok(())
+    }
+}
+
+impl Gate {
+    fn of(mut points: Vec<Point>, agreement: f64) -> Option<Self> {
+        let least_likeness = least_likeness(&points);
+        points.retain(|point| is_like(point.likeness, least_likeness));
+        points.sort_by(|a, b| b.margin.total_cmp(&a.margin));
+        Some(Self {
+            least_margin: least_margin(&points, agreement)?,
+            least_likeness,
+        })
+    }
+
+    fn admit(self, margin: f32, likeness: Option<f32>) -> Result<(), Refusal> {
+        if !is_like(likeness, self.least_likeness) {
+            Err(Refusal::Unlike)
+        } else if margin < self.least_margin {
+            Err(Refusal::Unsure)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn is_like(likeness: Option<f32>, least: f32) -> bool {
+    likeness.is_none_or(|likeness| likeness >= least)
+}
+
+fn least_likeness(points: &[Point]) -> f32 {
+    let right = points.iter().filter(|point| point.is_right);
+    let mut novel: Vec<(f32, f64)> = right
+        .filter_map(|point| Some((point.likeness?, point.weight)))
+        .collect();
+    novel.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+
+    let mut to_pass = UNLIKE_SHARE * novel.iter().map(|(_, weight)| weight).sum::<f64>();
+    for (likeness, weight) in novel {
+        to_pass -= weight;
+        if to_pass <= 0.0 {
+            return likeness.min(SAME);
+        }
+    }
+    SAME
+}
+
+/// The lowest at which those above it agree often enough. `points` are by falling margin.
+fn least_margin(points: &[Point], agreement: f64) -> Option<f32> {
+    let mut least = None;
+    let mut requests = 0.0;
+    let mut expected_misses = 0.0;
+    let mut of_others = 0;
+    let mut misses_of_others = 0;
+
+    for (at, (point, risk)) in points.iter().zip(risks(points)).enumerate() {
+        requests += point.weight;
+        expected_misses += point.weight * risk;
+        if !point.is_of_largest_owner {
+            of_others += 1;
+            misses_of_others += usize::from(!point.is_right);
+        }
+        let is_tied = (points.get(at + 1)).is_some_and(|next| next.margin == point.margin);
+        if is_tied || at + 1 < MIN_TRIALS {
+            continue;
+        }
+
+        // The next request is counted as a miss, so that little evidence earns little trust.
+        let trials = (at + 1) as f64;
+        let rate = (trials * expected_misses / requests + 1.0) / (trials + 1.0);
+        // One owner's many requests must not hide that it is wrong for everybody else.
+        if rate <= 1.0 - agreement && !is_too_many(misses_of_others, of_others, agreement) {
+            least = Some(point.margin);
+        }
+    }
+    least
+}
+
+/// The chance of a miss at each point, which can only rise as the margin falls: an isotonic regression.
+///
+/// An audit stands for many requests, so to count its own miss that often would make the gate jump.
+fn risks(points: &[Point]) -> Vec<f64> {
+    struct Stretch {
+        misses: usize,
+        points: usize,
+    }
+
+    let mut stretches: Vec<Stretch> = Vec::new();
+    for point in points {
+        let mut own = Stretch {
+            misses: usize::from(!point.is_right),
+            points: 1,
+        };
+        while let Some(riskier) =
+            stretches.pop_if(|last| last.misses * own.points >= own.misses * last.points)
+        {
+            own.misses += riskier.misses;
+            own.points += riskier.points;
+        }
+        stretches.push(own);
+    }
+    let risks = |of: Stretch| std::iter::repeat_n(of.misses as f64 / of.points as f64, of.points);
+    stretches.into_iter().flat_map(risks).collect()
+}
+
+fn points_of(classifier: &Classifier) -> Vec<Point<'_>> {
+    let mut by_owner = HashMap::<Option<&str>, usize>::default();
+    for lesson in &classifier.lessons {
+        if lesson.teacher.is_model() {
+            *by_owner.entry(lesson.owner.as_deref()).or_default() += 1;
+        }
+    }
+    let largest = by_owner
+        .into_iter()
+        .max_by_key(|&(owner, count)| (count, owner));
+    let largest = largest.map(|(owner, _)| owner);
+
+    let points = classifier.trials.iter().map(|trial| {
+        let lesson = &classifier.lessons[trial.lesson];
+        let to = classifier.targets.get(trial.class);
+        Point {
+            situation: &lesson.situation,
+            margin: trial.margin,
+            likeness: trial.likeness,
+            is_decidable: to.is_some_and(|to| !lesson.situation.closed.contains(to)),
+            is_right: to == lesson.to.as_ref(),
+            weight: match lesson.teacher {
+                Teacher::Audit => AUDIT_ONE_IN.into(),
+                _ => 1.0,
+            },
+            is_of_largest_owner: lesson.teacher.is_model()
+                && Some(lesson.owner.as_deref()) == largest,
+        }
+    });
+    points.collect()
+}
+
+/// The share of requests that it would decide, and the share of those on which it would agree.
+///
+/// Each trial is put to gates that were set without it. With an `agreement` of 0 there are none.
+pub(crate) fn measure(classifier: &Classifier, agreement: f64) -> (f64, Option<f64>) {
+    let points = points_of(classifier);
+    let mut decided = Vec::new();
+    for fold in 0..FOLDS {
+        let (held_out, rest): (Vec<_>, Vec<_>) =
+            (points.iter().enumerate()).partition(|(at, _)| at % FOLDS == fold);
+        let gates = Gates::from_points(rest.into_iter().map(|(_, point)| *point), agreement);
+        let is_admitted = |point: &Point| {
+            let gate = gates.0.get(point.situation).filter(|_| point.is_decidable);
+            gate.is_some_and(|gate| gate.admit(point.margin, point.likeness).is_ok())
+        };
+        let held_out = held_out.into_iter().map(|(_, point)| *point);
+        decided.extend(held_out.filter(|point| agreement == 0.0 || is_admitted(point)));
+    }
+
+    let requests = |points: &[Point]| points.iter().fold(0.0, |sum, point| sum + point.weight);
+    if decided.is_empty() {
+        return (f64::from(agreement == 0.0), None);
+    }
+    let all_decided = requests(&decided);
+    decided.retain(|point| point.is_right && point.is_decidable);
+    let agreed = requests(&decided) / all_decided;
+    (all_decided / requests(&points), Some(agreed))
+}

@@ -1,0 +1,232 @@
+//! Putting a request to a learned router, and noting what came of it.
+//!
+//! A guess hangs on the key of its visit, so a run in which the router abstains has the keys that it would have without.
+
+use std::sync::Arc;
+
+use handoff_graph::NodeId;
+use handoff_learn::{AUDIT_ONE_IN, Situation, WATCHED_AUDITS, plain};
+use sha2::{Digest, Sha256};
+use tokio::time::Instant;
+
+use super::learned::{Standing, id_of_router, standing_of};
+use super::model_call::skip_recorded_calls;
+use super::vectors::{Embedding, off_thread};
+use super::{BranchKey, Effects, Evaluator, recorded_as};
+use crate::base::TARGET;
+use crate::base::amount::narrow;
+use crate::base::key::Key;
+use crate::base::money::Usd;
+use crate::base::stop::{Stop, StopKind};
+use crate::journal::backend::{Routing, RoutingOutcome};
+use crate::journal::code::{Guessed, LEARNED};
+use crate::journal::{Record, RecordKind};
+use crate::observe::{self, Measurement};
+use crate::plan::{EMBEDDER_ALIAS, Plan};
+use crate::report::{Guess, Ruling, Tally};
+use crate::routing::learned::{LearnedRouter, WhenSure};
+use crate::routing::request::ShortRequest;
+
+/// What a router is asked.
+pub(crate) struct Question<'a> {
+    pub id: NodeId,
+    pub router: &'a LearnedRouter,
+    /// Nothing if the conversation is more than that.
+    pub request: Option<ShortRequest>,
+    /// The targets whose edges are closed, in the order of their names.
+    pub closed: Vec<String>,
+}
+
+/// Nothing if an earlier drive, which had no such router, went on from here.
+pub(crate) async fn guess(
+    mut at: Evaluator<'_>,
+    plan: &Plan,
+    question: Question<'_>,
+) -> Result<Option<Guess>, Stop> {
+    let router = question.router;
+    let key = at.effects.visit_key.after(LEARNED);
+    let recalled = recall(at.effects, &key, router)?;
+    if recalled.is_none() && router.agreement > 0.0 && went_without(at.effects) {
+        return Ok(None);
+    }
+
+    let text = match &question.request {
+        Some(request) => Some(Arc::from(&*request.text)),
+        None => (router.agreement == 0.0).then(|| at.conversation.input.clone()),
+    };
+    let text = match text {
+        Some(text) => Some(plain(&at.again().text_for_embedder(plan, text).await?)),
+        None => None,
+    };
+
+    let span = observe::guess_span(&at.effects.telemetry, &router.menu.agent);
+    // How many calls it takes depends on what is cached, so they are on a branch of their own.
+    let mut calls = at.effects.fork(BranchKey(key.only_branch()));
+    calls.telemetry.replace_span(span.clone());
+    skip_recorded_calls(&mut calls, at.tally)?;
+
+    let guess = match recalled {
+        Some(guess) => guess,
+        None => guess_anew(at.effects, &mut calls, at.tally, &key, question, text).await?,
+    };
+    observe::record_guess(&span, &guess);
+    at.tally.guesses.push(guess.clone());
+    Ok(Some(guess))
+}
+
+fn recall(effects: &Effects, key: &Key, router: &LearnedRouter) -> Result<Option<Guess>, Stop> {
+    let recorded = effects.recall(|| key.to_string(), RecordKind::Setting(LEARNED))?;
+    let Some(Record::Decided { outcome, .. }) = recorded else {
+        return Ok(None);
+    };
+    let Guessed { guess, menu, .. } = recorded_as(outcome)?;
+    let is_what_is_compared = effects.is_comparing() && menu != router.menu.digest;
+    Ok((!is_what_is_compared).then_some(guess))
+}
+
+fn went_without(effects: &Effects) -> bool {
+    if let Some(comparison) = &effects.run.comparison {
+        return !comparison.original.is_of_other_version;
+    }
+    let record = effects.record();
+    record.is_some_and(|journal| journal.rows().has_gone_past(&effects.latest_key))
+}
+
+async fn guess_anew(
+    effects: &Effects,
+    calls: &mut Effects,
+    tally: &mut Tally,
+    key: &Key,
+    question: Question<'_>,
+    text: Option<String>,
+) -> Result<Guess, Stop> {
+    let plan = effects.plan();
+    let Question {
+        id,
+        router,
+        request,
+        closed,
+    } = question;
+    let is_paid = plan.alias(EMBEDDER_ALIAS).is_some();
+    // A pass that only places the past must not settle what the live one will.
+    effects.check_may_act(RecordKind::Setting(LEARNED))?;
+
+    let started = Instant::now();
+    let is_short = request.is_some();
+    let situation = Situation {
+        after: request.map_or(Vec::new(), |request| request.after),
+        closed,
+    };
+    let embedding = Embedding::paid_by(plan, id, calls, tally);
+    let work = rule(effects, key, router, embedding, text.clone(), situation);
+    let outcome = match is_paid {
+        // A call that is dropped could not settle, so it meets an interruption by itself.
+        true => work.await,
+        false => effects.interruptible(work).await,
+    };
+    let guess = match outcome {
+        Err(stop) if stop.kind() == StopKind::Provider && router.agreement > 0.0 => {
+            tracing::warn!(target: TARGET, "{}; its model chooses", stop.message());
+            Guess::blank(Ruling::Failed, 0)
+        }
+        outcome => outcome?,
+    };
+
+    effects.note(started.elapsed(), || {
+        let guessed = Guessed {
+            request: text.filter(|_| is_short && guess.ruling == Ruling::Decided),
+            menu: router.menu.digest.clone(),
+            guess: guess.clone(),
+        };
+        (key.to_string(), Record::decided(LEARNED, &guessed))
+    });
+    if !effects.is_comparing() {
+        observe::measure(|take| {
+            take(Measurement::Ruling {
+                agent: &router.menu.agent,
+                ruling: guess.ruling.as_str(),
+            });
+        });
+    }
+    Ok(guess)
+}
+
+async fn rule(
+    effects: &Effects,
+    key: &Key,
+    router: &LearnedRouter,
+    mut embedding: Embedding<'_>,
+    text: Option<String>,
+    situation: Situation,
+) -> Result<Guess, Stop> {
+    let Some(text) = text else {
+        return Ok(Guess::blank(Ruling::OtherConversation, 0));
+    };
+    let (judge, has_fallen) = match standing_of(router, &mut embedding).await? {
+        Standing::Ready { judge, has_fallen } => (judge, has_fallen),
+        Standing::Idle { why, version } => return Ok(Guess::blank(why, version)),
+    };
+    let when_sure = if !is_traffic(effects) {
+        WhenSure::Decide
+    } else if has_fallen {
+        WhenSure::StepBack
+    } else if is_drawn_for_audit(&effects.facts().id, key) {
+        WhenSure::Audit
+    } else {
+        WhenSure::Decide
+    };
+
+    let vector = embedding.of_request(&text).await?;
+    let guess = off_thread(move || judge.guess(&text, &vector, &situation, when_sure)).await?;
+    guess.ok_or_else(|| {
+        embedding.failed("its vectors differ in length from those that were learned")
+    })
+}
+
+fn is_traffic(effects: &Effects) -> bool {
+    !effects.facts().is_trial && !effects.is_comparing()
+}
+
+/// By the run's id, so that a test which gives its runs ids comes out the same each time.
+fn is_drawn_for_audit(run: &str, key: &Key) -> bool {
+    let hash = Sha256::digest(format!("{run} {key}"));
+    u32::from(hash[0]) % AUDIT_ONE_IN == 0
+}
+
+/// Counts a request once its route is chosen. `chosen` is the model's handoff if it made one, and `cost` that of asking it.
+pub(crate) async fn note_outcome(
+    effects: &Effects,
+    router: &LearnedRouter,
+    guess: &Guess,
+    chosen: Option<&str>,
+    cost: Option<Usd>,
+) {
+    let Some(journal) = effects.journal_to_write().filter(|_| is_traffic(effects)) else {
+        return;
+    };
+    let outcome = match guess.ruling {
+        Ruling::Decided => RoutingOutcome::Decided,
+        Ruling::Audited | Ruling::SteppedBack if guess.to.as_deref() == chosen => {
+            RoutingOutcome::Agreed
+        }
+        Ruling::Audited | Ruling::SteppedBack => RoutingOutcome::Disagreed,
+        _ => RoutingOutcome::Abstained,
+    };
+    journal.note_routing(Routing {
+        step: effects.visit_key.to_string(),
+        router: id_of_router(effects.plan(), router),
+        version: guess.version,
+        outcome,
+        nanodollars: cost.map(|cost| narrow(cost.0 / 1000)),
+    });
+
+    // This process need not wait to hear of its own audit from the store.
+    let is_audit = matches!(outcome, RoutingOutcome::Agreed | RoutingOutcome::Disagreed);
+    if is_audit && journal.has_caught_up() {
+        let mut known = router.known.lock().await;
+        if known.version == guess.version {
+            known.audits.push_front(outcome == RoutingOutcome::Agreed);
+            known.audits.truncate(WATCHED_AUDITS);
+        }
+    }
+}
