@@ -244,5 +244,5 @@ pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"), include_str!("../docs/budgets.md"))]
 #[doc = concat!(include_str!("../docs/clouds.md"), include_str!("../docs/applications.md"), include_str!("../docs/workflows.md"))]
 #[cfg_attr(feature = "sqlite", doc = include_str!("../docs/pools.md"))]
-#[cfg_attr(feature = "inspect", doc = include_str!("../docs/changes.md"))]
+#[cfg_attr(feature = "inspect", doc = concat!(include_str!("../docs/changes.md"), include_str!("../docs/learning.md")))]
 struct Manual;

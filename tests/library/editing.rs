@@ -18,6 +18,7 @@ use handoff::{
 use serde_json::{Value, json};
 
 use crate::support::generate::{self, Edits, Features, Steady, ToolRuns, mostly_behave};
+use crate::support::topics::Bag;
 use crate::support::{assert_replays, report_of, tool_names};
 
 fn seeds() -> std::ops::Range<u64> {
@@ -31,6 +32,7 @@ struct World {
     features: Features,
     store: Store,
     model: ScriptedModel,
+    embedder: Bag,
     tool_runs: ToolRuns,
     orders: Steady,
 }
@@ -61,10 +63,16 @@ impl World {
                 cycles: numbered,
                 stored: true,
                 application: seed % 2 == 1,
+                // One that decides alone goes by descriptions, so no edit of those would be harmless.
+                agreement: if numbered { 0.0 } else { 0.9 },
                 limits: |_| Limits::new().depth(6),
             },
             store: Store::in_memory().await.unwrap(),
             model,
+            embedder: Bag {
+                is_paid: seed % 4 == 1,
+                ..Bag::default()
+            },
             tool_runs: ToolRuns::default(),
             orders: Steady::default(),
         }
@@ -74,6 +82,7 @@ impl World {
         let generated = generate::edited(&mut Rng::with_seed(self.seed), self.features, &mut edits);
         let builder = Runtime::builder(generated.topology)
             .model(self.model.clone())
+            .embedder(self.embedder.clone())
             .store(self.store.clone())
             .limits(Limits::new().depth(8).calls(80))
             .on_change(OnChange::Continue)
@@ -125,7 +134,11 @@ impl World {
     }
 
     fn effects(&self) -> (usize, usize) {
-        (self.model.requests().len(), self.tool_runs.lock().len())
+        let paid_embeddings = self.embedder.calls.lock().len() * usize::from(self.embedder.is_paid);
+        (
+            self.model.requests().len() + paid_embeddings,
+            self.tool_runs.lock().len(),
+        )
     }
 }
 

@@ -29,6 +29,9 @@ mod hooks;
 mod hosted;
 mod import;
 mod layers;
+mod learned;
+#[cfg(feature = "local")]
+mod learned_on_data;
 mod maps;
 mod outages;
 mod own_models;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use handoff::inspect::{Cases, Learn};
 use handoff::model::{ModelError, ModelErrorKind, ModelRequest};
 use handoff::store::Store;
 use handoff::testing::ScriptedModel;
@@ -20,12 +21,13 @@ use serde_json::{Value, json};
 
 use crate::support::dying::Dying;
 use crate::support::generate::{self, Features, ToolRuns, misbehave, mostly_behave};
+use crate::support::topics::Bag;
 use crate::support::{report_of, tool_names};
 
 /// A run with more writes than this is cut off at a sample of them.
 const CUTS: u32 = 10;
 
-/// Seeds from here on also make state, hooks, guardrails, sub-calls, paid tools, questions, maps and actions.
+/// Seeds from here on also make state, hooks, guardrails, sub-calls, paid tools, questions, maps, actions and routers.
 const APPLICATIONS: u64 = 2_000_000;
 
 /// One topology with its models and tools, as every process that drives one run of it finds them.
@@ -34,6 +36,7 @@ struct World {
     topology: Topology,
     primary: ScriptedModel,
     spare: ScriptedModel,
+    embedder: Bag,
     tool_runs: ToolRuns,
 }
 
@@ -51,6 +54,7 @@ impl World {
             cycles: true,
             stored: true,
             application: seed >= APPLICATIONS,
+            agreement: 0.0,
             limits: |_| Limits::new().depth(6),
         };
         let topology = generate::topology(&mut Rng::with_seed(seed), features).topology;
@@ -83,6 +87,10 @@ impl World {
             topology,
             primary,
             spare: ScriptedModel::new().otherwise(reply),
+            embedder: Bag {
+                is_paid: seed.is_multiple_of(2),
+                ..Bag::default()
+            },
             tool_runs: ToolRuns::default(),
         }
     }
@@ -104,6 +112,7 @@ impl World {
                     .fallback_on(triggers),
             )
             .alias("spare", self.spare.clone())
+            .embedder(self.embedder.clone())
             .limits(Limits::new().depth(8).calls(self.max_calls).pool(&pool))
             .dep(self.tool_runs.clone())
     }
@@ -164,6 +173,24 @@ async fn assert_replays(world: &World, store: &Store, id: &str, report: &Report)
     assert_eq!(world.calls(), calls, "{id}");
 }
 
+/// Has each learned router that can trust that the request belongs to one agent.
+async fn teach(runtime: &Runtime) {
+    for target in (0..8).rev() {
+        let cases = Cases::parse(
+            "cases",
+            &format!("input,expect\n{}", format!("go,n{target}\n").repeat(20)),
+        );
+        if Learn::new(runtime)
+            .cases(cases.unwrap())
+            .run()
+            .await
+            .is_ok()
+        {
+            return;
+        }
+    }
+}
+
 /// Gives the number of cuts that were tried.
 async fn check(
     seed: u64,
@@ -172,6 +199,7 @@ async fn check(
 ) -> usize {
     let store = Store::in_memory().await.unwrap();
     let (whole, counting) = (World::new(seed, faults), Dying::new(&store, u32::MAX, true));
+    teach(&whole.builder().store(store.clone()).build().unwrap()).await;
     let id = format!("{seed}");
     let (expected, _) = finish(
         &whole.builder().store(counting.clone()).build().unwrap(),
@@ -222,7 +250,16 @@ async fn check(
             "{id}: {:?}",
             report.stop()
         );
-        if !may_have_raced(&expected) && !may_have_raced(&report) || expected.path().len() == 1 {
+        let is_comparable =
+            !may_have_raced(&expected) && !may_have_raced(&report) || expected.path().len() == 1;
+        // Which runs are audited goes by their ids.
+        let has_audits = store
+            .routers()
+            .await
+            .unwrap()
+            .iter()
+            .any(|router| router.audits() > 0);
+        if is_comparable && !has_audits {
             assert_eq!(course(&report), course(&expected), "{id}");
         }
         let runs = world.tool_runs.lock().clone();

@@ -10,8 +10,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::future::join_all;
 use handoff::model::{
-    Draft, Finish, Message, Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, Reply,
-    Tokens,
+    Draft, Embedder, Embeddings, Finish, Message, Model, ModelError, ModelErrorKind, ModelInfo,
+    ModelRequest, Reply, Tokens,
 };
 use handoff::{
     Caps, Limits, ModelConfig, Part, Pool, Price, Report, Runtime, SoftLanding, Totals, Usd,
@@ -188,6 +188,38 @@ impl Model for Provider {
     }
 }
 
+/// A service that bills a millionth of a dollar for every byte.
+struct Embedding {
+    bills: Arc<Mutex<HashMap<u64, Bill>>>,
+    run: u64,
+}
+
+impl Embedder for Embedding {
+    async fn embed(&self, texts: &[String]) -> Result<Embeddings, ModelError> {
+        let tokens = texts.concat().len() as u64;
+        let billed = Bill {
+            micros: tokens,
+            tokens,
+            calls: 1,
+        };
+        self.bills
+            .lock()
+            .entry(self.run)
+            .and_modify(|bill| *bill = bill.plus(billed));
+
+        sleep(Duration::from_millis(300)).await;
+        let vectors = texts.iter().map(|text| vec![1.0, text.len() as f32]);
+        Ok(Embeddings::new(vectors.collect()).with_tokens(Some(tokens)))
+    }
+
+    fn service(&self) -> Option<ModelInfo> {
+        Some(
+            ModelInfo::new("simulated", "embedder")
+                .price(Some(Price::new(Usd::dollars(1), Usd::ZERO))),
+        )
+    }
+}
+
 /// It adds each call of the paid tool to the run's bill.
 fn vendor(bills: Arc<Mutex<HashMap<u64, Bill>>>, run: u64) -> Vendor {
     Vendor(Box::new(move || {
@@ -253,6 +285,7 @@ const FEATURES: Features = Features {
     cycles: true,
     stored: false,
     application: false,
+    agreement: 0.0,
     limits: |random| limits(caps(random, 1)),
 };
 
@@ -325,6 +358,10 @@ async fn simulate(seed: u64, admission: bool) -> Result<(u64, u64), String> {
         let runtime = Runtime::builder(topology.clone())
             .model(primary)
             .alias("spare", provider(outage_begins..outage_begins))
+            .embedder(Embedding {
+                bills: bills.clone(),
+                run,
+            })
             .dep(vendor(bills.clone(), run))
             .limits(limits)
             .build()
@@ -460,6 +497,7 @@ fn no_run_within_its_terms_exceeds_the_forecast() {
             cycles: seed % 2 == 0,
             stored: false,
             application: false,
+            agreement: 0.0,
             limits: |_| Limits::new(),
         };
         let topology = generate::topology(&mut random, features).topology;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::examples::{Examples, Vectors, by_text, class_of, correction_in, unit, votes};
 use crate::lesson::{Lesson, Teacher};
+use crate::owners::MainOwner;
 use crate::packed::Packed;
 use crate::ridge::Ridge;
 use crate::trials::{Trial, Unseen, lead_in, trials_of};
@@ -23,6 +24,7 @@ pub struct Classifier {
     pub(crate) lessons: Vec<Lesson>,
     pub(crate) trials: Vec<Trial>,
     pub(crate) examples: Examples,
+    pub(crate) main_owner: MainOwner,
     coefficients: DMatrix<f32>,
     /// A column of unit length for each class.
     centres: DMatrix<f32>,
@@ -51,6 +53,8 @@ pub struct Reading<'a> {
     pub scores: Vec<(&'a str, f32)>,
     /// The lessons that are most like it, nearest first, each of another text.
     pub nearest: Vec<&'a Lesson>,
+    /// Where one owner has taught most, the nearest evidence from anyone else, each with its likeness.
+    pub(crate) of_others: Vec<(&'a Lesson, f32)>,
     /// A person has said where this very request belongs, and `to` is their word.
     pub is_corrected: bool,
 }
@@ -105,6 +109,7 @@ impl Classifier {
             trials.extend(trials_of(own, &unseen, &lessons, &targets));
         }
         Some(Self {
+            main_owner: MainOwner::of(&lessons),
             targets,
             lessons,
             trials,
@@ -135,29 +140,39 @@ impl Classifier {
         let targets = self.targets.iter().map(String::as_str);
         let mut scores: Vec<_> = targets.zip(scores.iter().copied()).collect();
         scores.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+
+        let mut nearest_first = Vec::from_iter(0..likeness.len());
+        nearest_first.sort_by(|&a, &b| likeness[b].total_cmp(&likeness[a]));
+        let nearest = nearest_first
+            .iter()
+            .filter_map(|&at| self.telling_lesson(at));
+        let of_others = nearest_first.iter().filter_map(|&at| {
+            let lesson = self
+                .lessons_of(at)
+                .find(|lesson| self.main_owner.outnumbers(lesson))?;
+            Some((lesson, likeness[at]))
+        });
         Some(Reading {
             to: self.targets.get(best).map(String::as_str),
             margin,
             likeness: likeness.max(),
             scores,
-            nearest: self.nearest(&likeness),
+            nearest: nearest.take(NEAREST).collect(),
+            of_others: of_others.take(NEAREST).collect(),
             is_corrected: correction.is_some(),
         })
     }
 
-    fn nearest(&self, likeness: &DVector<f32>) -> Vec<&Lesson> {
-        let mut order = Vec::from_iter(0..likeness.len());
-        order.sort_by(|&a, &b| likeness[b].total_cmp(&likeness[a]));
+    fn lessons_of(&self, example: usize) -> impl Iterator<Item = &Lesson> {
+        let own = self.examples.lessons[example].iter();
+        own.map(|&at| &self.lessons[at])
+    }
 
-        let telling_lesson = |at: usize| {
-            let mut own = self.examples.lessons[at]
-                .iter()
-                .map(|&at| &self.lessons[at]);
-            let of_run = own.clone().find(|lesson| lesson.run.is_some());
-            correction_in(own.clone()).or(of_run).or(own.next())
-        };
-        let nearest = order.into_iter().take(NEAREST);
-        nearest.filter_map(telling_lesson).collect()
+    /// The one of an example's lessons that says most to a person.
+    fn telling_lesson(&self, example: usize) -> Option<&Lesson> {
+        correction_in(self.lessons_of(example))
+            .or_else(|| self.lessons_of(example).find(|lesson| lesson.run.is_some()))
+            .or_else(|| self.lessons_of(example).next())
     }
 
     /// Those that it was fitted to.
@@ -206,6 +221,7 @@ impl StoredClassifier {
         let labels = labels_of(&examples, &self.lessons, &self.targets);
         Some(Classifier {
             centres: centres_of(&(&examples.vectors * labels)),
+            main_owner: MainOwner::of(&self.lessons),
             targets: self.targets,
             lessons: self.lessons,
             trials: self.trials,

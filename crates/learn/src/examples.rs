@@ -1,7 +1,7 @@
 //! Lessons gathered by their text, and how like a request each of those is.
 //!
 //! The constants here and in `ridge` and `classifier` are one setting for every team. They were chosen together, by
-//! leaving out each example in turn, with `benches/learned_settings.py`. Stored classifiers depend on them.
+//! leaving out each example of the manual's three sets in turn. Stored classifiers depend on them.
 
 use std::collections::HashMap;
 

@@ -3,15 +3,15 @@
 use foldhash::HashMap;
 
 use crate::classifier::{Classifier, Reading};
-use crate::lesson::{Situation, Teacher};
+use crate::lesson::{Lesson, Situation, Teacher};
 use crate::watch::{AUDIT_ONE_IN, is_too_many};
 
 /// The fewest trials that earn any trust, however little is asked.
 const MIN_TRIALS: usize = 20;
 /// The share of the requests that it got right which count as too unlike the rest.
 const UNLIKE_SHARE: f64 = 0.05;
-/// That of a request to itself, but for rounding.
-const SAME: f32 = 0.99;
+/// No request that is this like an example is too unlike, however uniform the traffic has been.
+const LIKE_ENOUGH: f32 = 0.6;
 const FOLDS: usize = 10;
 
 /// The bars that a reading must clear, in each situation that has earned any trust.
@@ -24,7 +24,7 @@ pub enum Refusal {
     NoEvidence,
     /// The request is unlike the examples.
     Unlike,
-    /// Its margin is too small, or a correction nearby says otherwise.
+    /// Its margin is too small, or a correction or the lesser owners say otherwise of such requests.
     Unsure,
 }
 
@@ -45,7 +45,7 @@ struct Point<'a> {
     is_right: bool,
     /// How many requests it stands for.
     weight: f64,
-    is_of_largest_owner: bool,
+    is_of_main_owner: bool,
 }
 
 impl Gates {
@@ -73,8 +73,14 @@ impl Gates {
         let gate = self.0.get(situation).ok_or(Refusal::NoEvidence)?;
         gate.admit(reading.margin, Some(reading.likeness))?;
 
-        let mut corrections = reading.corrections();
-        if corrections.any(|correction| correction.to.as_deref() != reading.to) {
+        let agrees = |lesson: &Lesson| lesson.to.as_deref() == reading.to;
+        let like = reading
+            .of_others
+            .iter()
+            .filter(|(_, likeness)| *likeness >= gate.least_likeness);
+        let of_others: Vec<&Lesson> = like.map(|(lesson, _)| *lesson).collect();
+        let do_others_object = !of_others.is_empty() && !of_others.into_iter().any(agrees);
+        if do_others_object || !reading.corrections().all(agrees) {
             return Err(Refusal::Unsure);
         }
         Ok(())
@@ -118,10 +124,10 @@ fn least_likeness(points: &[Point]) -> f32 {
     for (likeness, weight) in novel {
         to_pass -= weight;
         if to_pass <= 0.0 {
-            return likeness.min(SAME);
+            return likeness.min(LIKE_ENOUGH);
         }
     }
-    SAME
+    LIKE_ENOUGH
 }
 
 /// The lowest at which those above it agree often enough. `points` are by falling margin.
@@ -135,7 +141,7 @@ fn least_margin(points: &[Point], agreement: f64) -> Option<f32> {
     for (at, (point, risk)) in points.iter().zip(risks(points)).enumerate() {
         requests += point.weight;
         expected_misses += point.weight * risk;
-        if !point.is_of_largest_owner {
+        if !point.is_of_main_owner {
             of_others += 1;
             misses_of_others += usize::from(!point.is_right);
         }
@@ -183,17 +189,6 @@ fn risks(points: &[Point]) -> Vec<f64> {
 }
 
 fn points_of(classifier: &Classifier) -> Vec<Point<'_>> {
-    let mut by_owner = HashMap::<Option<&str>, usize>::default();
-    for lesson in &classifier.lessons {
-        if lesson.teacher.is_model() {
-            *by_owner.entry(lesson.owner.as_deref()).or_default() += 1;
-        }
-    }
-    let largest = by_owner
-        .into_iter()
-        .max_by_key(|&(owner, count)| (count, owner));
-    let largest = largest.map(|(owner, _)| owner);
-
     let points = classifier.trials.iter().map(|trial| {
         let lesson = &classifier.lessons[trial.lesson];
         let to = classifier.targets.get(trial.class);
@@ -207,8 +202,7 @@ fn points_of(classifier: &Classifier) -> Vec<Point<'_>> {
                 Teacher::Audit => AUDIT_ONE_IN.into(),
                 _ => 1.0,
             },
-            is_of_largest_owner: lesson.teacher.is_model()
-                && Some(lesson.owner.as_deref()) == largest,
+            is_of_main_owner: classifier.main_owner.has_taught(lesson),
         }
     });
     points.collect()

@@ -10,6 +10,7 @@ mod examples;
 mod gates;
 mod lesson;
 mod lexicon;
+mod owners;
 mod packed;
 mod ridge;
 mod trained;

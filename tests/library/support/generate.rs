@@ -7,8 +7,8 @@ use handoff::model::{Message, ModelRequest, Reply, ToolCall};
 use handoff::{
     Action, Agent, BoxError, ChatChain, Context, ContextPolicy, Edge, Entry, Expert, Experts,
     Guardrail, HistoryLimit, Hook, Limits, Loop, OnError, OnMax, OnOverflow, Orchestrator,
-    Parallel, Phase, Request, Sequential, Step, Tool, ToolConfig, ToolOutput, ToolSpec, Topology,
-    Usd, caller_tool, tool,
+    Parallel, Phase, Request, Router, Sequential, Step, Tool, ToolConfig, ToolOutput, ToolSpec,
+    Topology, Usd, caller_tool, tool,
 };
 use handoff_runtime::internal::tools::{ToolQuestion, answered_in, asking};
 use serde_json::{Map, Value, json};
@@ -34,9 +34,12 @@ pub struct Features {
     pub cycles: bool,
     /// Some tools and edges need approval, for which a store is needed.
     pub stored: bool,
-    /// Tools cost money, set state and make sub-calls, and the team has guardrails, hooks, maps and actions.
+    /// Tools cost money, set state and make sub-calls, and the team has guardrails, hooks, maps, actions and learned
+    /// routers.
     /// With a store, agents ask.
     pub application: bool,
+    /// The agreement of an application's learned routers that have no need of their model. The others have 0.9.
+    pub agreement: f64,
     /// The limits of some of the agents.
     pub limits: fn(&mut Rng) -> Limits,
 }
@@ -46,6 +49,7 @@ pub const EVERYTHING: Features = Features {
     cycles: true,
     stored: false,
     application: false,
+    agreement: 0.0,
     limits: |random| Limits::new().calls(random.u64(1..20)),
 };
 
@@ -177,7 +181,13 @@ pub fn edited(random: &mut Rng, features: Features, edits: &mut Edits) -> Genera
         if can_hand_off && random.u8(..5) == 0 && still_can_hand_off {
             node = node.must_handoff();
         }
-        if features.tools && !is_composite && random.bool() {
+        let is_learned = features.application && can_hand_off && random.u8(..3) == 0;
+        let only_routes = is_learned && delegates.is_empty() && random.bool();
+        if is_learned && still_can_hand_off {
+            let agreement = if only_routes { features.agreement } else { 0.9 };
+            node = node.router(Router::Learned).agreement(agreement);
+        }
+        if features.tools && !is_composite && !only_routes && random.bool() {
             let look = tool(
                 "look",
                 "Looks.",
@@ -213,7 +223,7 @@ pub fn edited(random: &mut Rng, features: Features, edits: &mut Edits) -> Genera
                 node = node.tool(look.hosted(Some(3)));
             }
         }
-        if features.application && !is_composite {
+        if features.application && !is_composite && !only_routes {
             node = with_application(random, node, delegates, features);
         }
         node = edits.node(node, is_composite);

@@ -9,6 +9,7 @@ pub mod mock;
 pub mod odd;
 pub mod recorder;
 mod text;
+pub mod topics;
 pub mod wire;
 
 use std::collections::HashSet;

@@ -15,6 +15,7 @@ mod components;
 mod conformance;
 mod deploys;
 mod first_files;
+mod learned;
 mod mcp;
 #[allow(dead_code, reason = "the library's tests use the rest")]
 #[path = "../../../../tests/library/support/mock.rs"]

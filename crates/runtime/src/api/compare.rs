@@ -82,11 +82,12 @@ pub async fn compare_run(runtime: &Runtime, run_id: &str, pool: &Pool) -> Result
     .await?;
 
     let version = version_of(&stored, storage).await?;
+    let is_of_other_version = version.as_deref() != Some(plan.fingerprint());
     let has_completed = stored
         .last_ending()
         .is_some_and(|report| report.stop().is_none());
     let comparison = Arc::new(Comparison::new(Original {
-        is_of_other_version: version.as_deref() != Some(plan.fingerprint()),
+        is_of_other_version,
         had_own_models: !submission.own_models.is_empty(),
         has_completed,
     }));
@@ -117,6 +118,12 @@ pub async fn compare_run(runtime: &Runtime, run_id: &str, pool: &Pool) -> Result
     let (before, after) = routes(&stored, &branch.tally, stop.as_ref());
     let stop_before = stored.last_ending().and_then(|report| report.stop());
     let has_ended = has_completed || before.stop.is_some();
+    let is_same_stop = |then: &Stop, now: &Stop| {
+        let is_same_cap = then.kind() == StopKind::Depth
+            && now.kind() == StopKind::Depth
+            && then.scope() == now.scope();
+        then.message() == now.message() || (is_same_cap && !is_of_other_version)
+    };
     let verdict = match stop {
         Some(stop) if !stop.waits() && after.stop.is_none() && !found.has_other_visit => {
             Verdict::Failed(stop)
@@ -135,10 +142,8 @@ pub async fn compare_run(runtime: &Runtime, run_id: &str, pool: &Pool) -> Result
             Verdict::Same
         }
         Some(stop) if stop.waits() => Verdict::Undecided(stop),
-        // How far its siblings got before a stop ended them is a matter of timing.
-        Some(stop) if stop_before.is_some_and(|then| then.message() == stop.message()) => {
-            Verdict::Same
-        }
+        // Which branch stopped first, and how far its siblings had got, is a matter of timing.
+        Some(stop) if stop_before.is_some_and(|then| is_same_stop(then, &stop)) => Verdict::Same,
         _ if before.path == after.path && before.stop == after.stop => Verdict::Same,
         _ => Verdict::Moved,
     };

@@ -46,8 +46,15 @@ pub(crate) async fn guess(
     let router = question.router;
     let key = at.effects.visit_key.after(LEARNED);
     let recalled = recall(at.effects, &key, router)?;
-    if recalled.is_none() && router.agreement > 0.0 && went_without(at.effects) {
-        return Ok(None);
+    if recalled.is_none() {
+        if router.agreement > 0.0 && went_without(at.effects) {
+            return Ok(None);
+        }
+        let comparison = at.effects.run.comparison.as_ref();
+        if comparison.is_some_and(|comparison| !comparison.original.is_of_other_version) {
+            let guess = RecordKind::Setting(LEARNED).words(&router.menu.agent);
+            return Err(Stop::unrecorded(&guess));
+        }
     }
 
     let text = match &question.request {
@@ -80,8 +87,21 @@ fn recall(effects: &Effects, key: &Key, router: &LearnedRouter) -> Result<Option
         return Ok(None);
     };
     let Guessed { guess, menu, .. } = recorded_as(outcome)?;
-    let is_what_is_compared = effects.is_comparing() && menu != router.menu.digest;
+    // One that never asks its model goes by the examples too, which are no part of its menu.
+    let is_what_is_compared = effects.run.comparison.as_ref().is_some_and(|comparison| {
+        menu != router.menu.digest
+            || (router.agreement == 0.0 && comparison.original.is_of_other_version)
+    });
     Ok((!is_what_is_compared).then_some(guess))
+}
+
+/// Whether it is on record that a learned router decided in the visit under way.
+pub(super) fn was_decided(effects: &Effects) -> bool {
+    let key = effects.visit_key.after(LEARNED);
+    let outcome = effects
+        .record()
+        .and_then(|journal| journal.rows().outcome(&key));
+    outcome.is_some_and(|outcome| outcome["ruling"] == Ruling::Decided.as_str())
 }
 
 fn went_without(effects: &Effects) -> bool {

@@ -10,7 +10,11 @@ use handoff_store::{Filter, GroupBy, PoolChange, Store};
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Executor, Row};
 
+use crate::routers::{is_learned, runtime_on, trained};
 use crate::support::{Count, Place, agent, assert_says, builder, calls, naming};
+use crate::topics::{Teacher, about};
+use handoff_inspect::Learn;
+use handoff_runtime::Correction;
 
 on_both!(
     a_newer_store_is_refused,
@@ -97,6 +101,17 @@ async fn the_changed_run_goes_on(store: &Store) {
     assert_says(request.text(), "A summary.");
 }
 
+async fn the_router_decides_and_learns_on(store: &Store) {
+    let runtime = runtime_on(store, &Teacher::new());
+    let request = || Request::new(about("crash", 1));
+    let report = runtime.run(request().run_id("r")).await.unwrap();
+    assert_eq!((is_learned(&report), report.agent()), (true, Some("tech")));
+
+    let learning = Learn::new(&runtime).run().await.unwrap();
+    assert_eq!(learning.routers()[0].calls_saved(), 2);
+    assert_eq!(runtime.run(request()).await.unwrap().agent(), Some("post"));
+}
+
 fn pool() -> Pool {
     Pool::new("team", Caps::new().calls(100))
 }
@@ -158,6 +173,16 @@ async fn write_the_fixture() {
     let change = PoolChange::set_caps(Caps::new().calls(50), "bo").because("Less.");
     store.change_pool("team", change).await.unwrap();
     write_a_changed_run(&store).await;
+
+    let learned = trained(&store, &Teacher::new()).await;
+    learned
+        .run(Request::new(about("crash", 1)).run_id("learned"))
+        .await
+        .unwrap();
+    store
+        .correct("learned", Correction::new("post", "bo"))
+        .await
+        .unwrap();
     store.close().await;
 }
 
@@ -232,6 +257,7 @@ async fn a_store_of_version_2_opens_whole_replays_and_resumes() {
     );
 
     the_changed_run_goes_on(&store).await;
+    the_router_decides_and_learns_on(&store).await;
     opens_whole_replays_and_resumes(place).await;
 }
 

@@ -265,6 +265,25 @@ async fn of_composites() {
     insta::assert_snapshot!(keys(agents, model, &seen, 1).await);
 }
 
+#[tokio::test]
+async fn of_learned_routers() {
+    let seen = Seen::default();
+    let open = |to: &str| Edge::to(to).when(seen.giving("when", true));
+    let agents = vec![
+        agent("asking")
+            .router(Router::Learned)
+            .handoff(open("alone")),
+        agent("alone")
+            .router(Router::Learned)
+            .agreement(0.0)
+            .handoff(open("desk"))
+            .hook(Idle),
+        agent("desk"),
+    ];
+    let model = naming().on("asking", [transfer("alone")]);
+    insta::assert_snapshot!(keys(agents, model, &seen, 1).await);
+}
+
 struct Idle;
 
 impl Hook for Idle {}

@@ -39,7 +39,11 @@ mod managed_pools;
 mod pools;
 mod released_faults;
 mod resume;
+mod routers;
 mod sessions;
 mod slow;
 mod support;
+#[path = "../../../../tests/library/support/topics.rs"]
+#[allow(dead_code, reason = "the library's tests use the rest")]
+mod topics;
 mod upkeep;

@@ -102,6 +102,7 @@ impl Place {
     pub async fn content(&self) -> String {
         let read = "SELECT body FROM handoff_steps UNION ALL SELECT scope || body FROM handoff_pieces \
             UNION ALL SELECT body FROM handoff_blobs UNION ALL SELECT body FROM handoff_decisions \
+            UNION ALL SELECT summary || body FROM handoff_routers UNION ALL SELECT body FROM handoff_corrections \
             UNION ALL SELECT tag FROM handoff_tags UNION ALL SELECT scope FROM handoff_sessions \
             UNION ALL SELECT session || summary || request || history || ending FROM handoff_runs";
         sqlx::query_scalar::<_, String>(read)

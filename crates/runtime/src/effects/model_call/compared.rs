@@ -6,6 +6,7 @@ use super::{ModelCall, Prompt};
 use crate::base::amount::narrow;
 use crate::base::stop::Stop;
 use crate::effects::Comparison;
+use crate::effects::guess::was_decided;
 use crate::journal::code::ROOM;
 use crate::journal::{CallRow, Journal, RecordKind};
 use crate::model::{Reply, ToolCall};
@@ -22,10 +23,11 @@ pub(super) async fn ask(mut call: ModelCall<'_>, prompt: &mut Prompt) -> Result<
         if journal.is_past(&call.key.after(ROOM).to_string()) {
             return call.ask_or_recall(prompt).await;
         }
-        // A new guardrail or summary is on the way to what is on record. Any other call is off it.
-        if !comparison.original.is_of_other_version
-            || !(call.effects.is_in_guardrail || prompt.is_aside)
-        {
+        // A new guardrail or summary is on the way to what is on record, and so is a choice that a learned router had
+        // made. Any other call is off it.
+        let is_on_the_way =
+            call.effects.is_in_guardrail || prompt.is_aside || was_decided(call.effects);
+        if !comparison.original.is_of_other_version || !is_on_the_way {
             return Err(Stop::unrecorded(
                 &RecordKind::Call.words(&call.effects.agent),
             ));
