@@ -617,6 +617,196 @@ async fn a_comparison_keeps_a_decision_unless_what_it_was_made_among_has_changed
     }
 }
 
+#[tokio::test]
+async fn repeats_earn_no_trust_for_a_text_that_is_new() {
+    let desk = Desk::new().await;
+    let runtime = desk.deploy(star(hub()));
+    let few = Vec::from_iter(traffic(12));
+    send(&runtime, few.iter().cloned().cycle().take(200)).await;
+    learn(&runtime).await;
+
+    assert_eq!(desk.ruling(&runtime, &few[0]).await, "decided");
+    assert_eq!(desk.ruling(&runtime, novel("refund")).await, "no_evidence");
+}
+
+#[tokio::test]
+async fn a_new_agent_ends_the_routes_of_old_cases_and_corrections_too() {
+    let desk = Desk::new().await;
+    let runtime = desk.deploy(star(hub()));
+    runtime
+        .run(Request::new("refund").run_id("kept"))
+        .await
+        .unwrap();
+    desk.store
+        .correct("kept", Correction::new("post", "ana"))
+        .await
+        .unwrap();
+    Learn::new(&runtime)
+        .cases(labelled(ENOUGH))
+        .run()
+        .await
+        .unwrap();
+
+    let reworded = json!(learn(&desk.deploy(star(hub().instructions("Route.")))).await);
+    assert_eq!([&reworded["cases"], &reworded["corrections"]], [0, 1]);
+    let grown = Topology::star(hub(), desks().into_iter().chain([agent("returns")]));
+    assert_eq!(
+        json!(learn(&desk.deploy(grown.unwrap())).await)["corrections"],
+        0
+    );
+}
+
+/// Sends requests about refunds until so many audits have missed.
+async fn miss(
+    desk: &Desk,
+    runtime: &Runtime,
+    owner: &str,
+    text: impl Fn(usize) -> String,
+    misses: u64,
+) {
+    desk.teacher.sends("refund", "tech");
+    for number in 0.. {
+        let request = Request::new(text(number))
+            .owner(owner)
+            .run_id(&format!("{owner} {number}"));
+        runtime.run(request).await.unwrap();
+        if desk.store.routers().await.unwrap()[0].audits() >= misses {
+            return;
+        }
+    }
+}
+
+#[tokio::test]
+async fn audits_outlast_learning_and_neither_one_owner_nor_one_text_has_the_past_dropped() {
+    let one_text = |_| novel("refund");
+    let many_texts = |number| about("refund", number);
+    for (teacher, text) in [
+        ("ana", &one_text as &dyn Fn(usize) -> String),
+        ("bo", &many_texts),
+    ] {
+        let desk = Desk::new().await;
+        let runtime = desk.deploy(star(hub()));
+        for text in traffic(ENOUGH) {
+            runtime
+                .run(Request::new(text).owner(teacher))
+                .await
+                .unwrap();
+        }
+        learn(&runtime).await;
+        miss(&desk, &runtime, "ana", text, 8).await;
+
+        let router = learn(&runtime).await;
+        assert_eq!((router.version(), router.has_stepped_back()), (2, true));
+        assert!(json!(router)["decisions"].as_u64().unwrap() >= ENOUGH as u64);
+    }
+}
+
+#[tokio::test]
+async fn a_choice_that_a_person_turns_down_is_no_missed_audit() {
+    let desk = Desk::new().await;
+    let runtime = desk.deploy(with_edge(Edge::to("billing").approval()));
+    Learn::new(&runtime)
+        .cases(labelled(ENOUGH))
+        .run()
+        .await
+        .unwrap();
+
+    // This id is drawn for an audit.
+    runtime
+        .run(Request::new(novel("refund")).run_id("audit 3"))
+        .await
+        .unwrap_err();
+    assert_eq!(desk.teacher.calls(), 1);
+    desk.teacher.sends("refund", "post");
+    desk.store
+        .decide("audit 3", None, Decision::reject("ana"))
+        .await
+        .unwrap();
+    runtime.resume("audit 3").await.unwrap();
+
+    let router = &desk.store.routers().await.unwrap()[0];
+    assert_eq!((router.requests(), router.audits()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_run_that_nobody_polls_holds_up_no_other() {
+    let desk = Desk::new().await;
+    desk.trained(star(hub())).await;
+    for polls in 1..30 {
+        let runtime = desk.deploy(star(hub()));
+        let mut idle = Box::pin(runtime.run(novel("refund")).into_future());
+        for _ in 0..polls {
+            if futures::FutureExt::now_or_never(&mut idle).is_some() {
+                break;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
+        runtime.run(novel("crash")).await.unwrap();
+    }
+}
+
+/// It keeps `billing` from the owner `free`, and sends what is for `post` to `tech`.
+struct Steer;
+
+impl Hook for Steer {
+    async fn before_model(
+        &self,
+        context: &Context,
+        request: &mut ModelRequest,
+    ) -> Result<Option<Reply>, BoxError> {
+        if context.owner() == Some("free") {
+            request.retain_tools(|tool| tool.target() != Some("billing"));
+        }
+        Ok(None)
+    }
+
+    async fn after_model(
+        &self,
+        _: &Context,
+        _: &ModelRequest,
+        reply: &mut Reply,
+    ) -> Result<(), BoxError> {
+        if reply
+            .calls()
+            .iter()
+            .any(|call| call.name() == "transfer_to_post")
+        {
+            *reply = transfer_with("tech", json!({}));
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn it_does_not_go_round_a_hook_that_it_has_seen_steer() {
+    let desk = Desk::new().await;
+    let runtime = desk.deploy(star(hub().hook(Steer)));
+    runtime
+        .run(Request::new("refund").owner("free"))
+        .await
+        .unwrap();
+    send(&runtime, traffic(ENOUGH)).await;
+    learn(&runtime).await;
+
+    assert_eq!(desk.ruling(&runtime, novel("refund")).await, "models_work");
+    let guess = desk.guess(&runtime, novel("parcel")).await;
+    assert_eq!([&guess["ruling"], &guess["to"]], ["decided", "tech"]);
+}
+
+#[tokio::test]
+async fn learning_that_a_cap_has_cut_short_does_not_pay_for_the_same_texts_again() {
+    let mut desk = Desk::new().await;
+    desk.bag.is_paid = true;
+    let runtime = desk.deploy(star(hub()));
+    let learn = Learn::new(&runtime)
+        .cases(labelled(400))
+        .caps(Caps::new().calls(1));
+
+    learn.clone().run().await.unwrap_err();
+    let examples = learn.run().await.unwrap().routers()[0].examples();
+    assert_eq!((examples, desk.bag.texts().len()), (403, 403));
+}
+
 struct Redact;
 
 impl Hook for Redact {

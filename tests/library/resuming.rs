@@ -178,7 +178,10 @@ async fn teach(runtime: &Runtime) {
     for target in (0..8).rev() {
         let cases = Cases::parse(
             "cases",
-            &format!("input,expect\n{}", format!("go,n{target}\n").repeat(20)),
+            &format!(
+                "input,expect\n{}",
+                format!("go,n{target}\ngo on,n{target}\n").repeat(20)
+            ),
         );
         if Learn::new(runtime)
             .cases(cases.unwrap())

@@ -320,7 +320,7 @@ pub struct EvalArguments {
 pub struct LearnArguments {
     #[command(flatten)]
     pub setup: Setup,
-    /// JSON Lines or CSV with `input` and `expect`. They replace the cases that were given last, which otherwise stay
+    /// JSON Lines or CSV with `input` and `expect`. They replace the cases that were given last, which otherwise stay until the agent changes
     pub cases: Option<PathBuf>,
 }
 

@@ -97,7 +97,9 @@ pub async fn correct(arguments: CorrectArguments, global: &Global) -> Result<(),
         out(&json!({"run_id": arguments.run, "correction": correction}).to_string());
     } else {
         out(&inert(&correction.to_string()));
-        note("a learned router takes this in at the next `handoff learn`");
+        note(
+            "if the request was a short text in a first turn, a learned router takes this in at the next `handoff learn`",
+        );
     }
     Ok(())
 }

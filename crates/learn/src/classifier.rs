@@ -55,13 +55,17 @@ pub struct Reading<'a> {
     pub nearest: Vec<&'a Lesson>,
     /// Where one owner has taught most, the nearest evidence from anyone else, each with its likeness.
     pub(crate) of_others: Vec<(&'a Lesson, f32)>,
+    /// A lesson has this very text.
+    pub(crate) is_repeat: bool,
+    /// A correction is so near that it overrules the model here.
+    pub is_near_correction: bool,
     /// A person has said where this very request belongs, and `to` is their word.
     pub is_corrected: bool,
 }
 
 impl Reading<'_> {
     /// The corrections among its nearest lessons.
-    pub fn corrections(&self) -> impl Iterator<Item = &Lesson> {
+    pub(crate) fn corrections(&self) -> impl Iterator<Item = &Lesson> {
         let nearest = self.nearest.iter().copied();
         nearest.filter(|lesson| lesson.teacher == Teacher::Person)
     }
@@ -152,6 +156,10 @@ impl Classifier {
                 .find(|lesson| self.main_owner.outnumbers(lesson))?;
             Some((lesson, likeness[at]))
         });
+        let mut near = nearest_first
+            .iter()
+            .take_while(|&&at| likeness[at] >= OVERRULED_FROM);
+        let is_near_correction = near.any(|&at| correction_in(self.lessons_of(at)).is_some());
         Some(Reading {
             to: self.targets.get(best).map(String::as_str),
             margin,
@@ -159,6 +167,8 @@ impl Classifier {
             scores,
             nearest: nearest.take(NEAREST).collect(),
             of_others: of_others.take(NEAREST).collect(),
+            is_repeat: self.examples.lessons.contains_key(text),
+            is_near_correction,
             is_corrected: correction.is_some(),
         })
     }

@@ -17,6 +17,8 @@ const SHARPNESS: f32 = 3.0;
 /// The share of likeness that is by spelling.
 const SPELLING: f32 = 0.15;
 const SHORTEST_RUN: usize = 2;
+/// Only so much of a text is compared by spelling, since all of 5,000 long ones would take minutes.
+const MAX_SPELT_BYTES: usize = 500;
 
 /// The embedder's vector for each text.
 pub type Vectors = HashMap<String, Vec<f32>>;
@@ -43,6 +45,10 @@ pub(crate) fn unit(vector: DVector<f32>) -> DVector<f32> {
     vector.try_normalize(1e-6).unwrap_or(vector)
 }
 
+fn spelt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_SPELT_BYTES)]
+}
+
 fn likeness(cosine: f32, spelling: f32) -> f32 {
     (1.0 - SPELLING) * (SHARPNESS * (cosine - 1.0)).exp() + SPELLING * spelling
 }
@@ -50,7 +56,7 @@ fn likeness(cosine: f32, spelling: f32) -> f32 {
 impl Examples {
     pub(crate) fn new(lessons: IndexMap<String, Vec<usize>>, vectors: DMatrix<f32>) -> Self {
         Self {
-            lexicon: Lexicon::with_runs_from(SHORTEST_RUN, lessons.keys()),
+            lexicon: Lexicon::with_runs_from(SHORTEST_RUN, lessons.keys().map(|text| spelt(text))),
             lessons,
             vectors,
         }
@@ -74,7 +80,7 @@ impl Examples {
 
     /// How like each example a request is, from 0 to 1. `vector` has unit length.
     pub(crate) fn likeness(&self, text: &str, vector: &DVector<f32>) -> DVector<f32> {
-        let spelling = DVector::from_vec(self.lexicon.likeness(text));
+        let spelling = DVector::from_vec(self.lexicon.likeness(spelt(text)));
         self.vectors.tr_mul(vector).zip_map(&spelling, likeness)
     }
 
@@ -82,7 +88,7 @@ impl Examples {
     pub(crate) fn kernel(&self) -> DMatrix<f32> {
         let mut kernel = self.vectors.transpose() * &self.vectors;
         for (mut column, text) in kernel.column_iter_mut().zip(self.lessons.keys()) {
-            for (cell, spelling) in column.iter_mut().zip(self.lexicon.likeness(text)) {
+            for (cell, spelling) in column.iter_mut().zip(self.lexicon.likeness(spelt(text))) {
                 *cell = likeness(*cell, spelling);
             }
         }

@@ -15,7 +15,12 @@ const LIKE_ENOUGH: f32 = 0.6;
 const FOLDS: usize = 10;
 
 /// The bars that a reading must clear, in each situation that has earned any trust.
-pub struct Gates(HashMap<Situation, Gate>);
+pub struct Gates {
+    /// From the trials of texts that were new. They hold for any request.
+    of_new: HashMap<Situation, Gate>,
+    /// From those of texts that had been seen, which are easy, and so say nothing of new ones.
+    of_repeats: HashMap<Situation, Gate>,
+}
 
 /// Why a reading is not to be trusted.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -55,14 +60,31 @@ impl Gates {
     }
 
     fn from_points<'a>(points: impl IntoIterator<Item = Point<'a>>, agreement: f64) -> Self {
-        let mut by_situation = HashMap::<&Situation, Vec<Point>>::default();
-        for point in points.into_iter().filter(|point| point.is_decidable) {
-            by_situation.entry(point.situation).or_default().push(point);
+        let decidable = points.into_iter().filter(|point| point.is_decidable);
+        let (new, repeats) = decidable.partition(|point| point.likeness.is_some());
+        Self {
+            of_new: by_situation(new, agreement),
+            of_repeats: by_situation(repeats, agreement),
         }
-        let gates = by_situation.into_iter().filter_map(|(situation, points)| {
-            Some((situation.clone(), Gate::of(points, agreement)?))
-        });
-        Self(gates.collect())
+    }
+
+    /// The gate that lets such a request through. `likeness` is nothing for a text that has been seen.
+    fn passed_by(
+        &self,
+        situation: &Situation,
+        margin: f32,
+        likeness: Option<f32>,
+    ) -> Result<Gate, Refusal> {
+        let through = |gates: &HashMap<Situation, Gate>| {
+            let gate = *gates.get(situation).ok_or(Refusal::NoEvidence)?;
+            gate.admit(margin, likeness).map(|()| gate)
+        };
+        match through(&self.of_new) {
+            Err(_) if likeness.is_none() && self.of_repeats.contains_key(situation) => {
+                through(&self.of_repeats)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Whether a reading may be acted on.
@@ -70,8 +92,8 @@ impl Gates {
         if reading.is_corrected {
             return Ok(());
         }
-        let gate = self.0.get(situation).ok_or(Refusal::NoEvidence)?;
-        gate.admit(reading.margin, Some(reading.likeness))?;
+        let likeness = (!reading.is_repeat).then_some(reading.likeness);
+        let gate = self.passed_by(situation, reading.margin, likeness)?;
 
         let agrees = |lesson: &Lesson| lesson.to.as_deref() == reading.to;
         let like = reading
@@ -85,6 +107,17 @@ impl Gates {
         }
         Ok(())
     }
+}
+
+fn by_situation(points: Vec<Point>, agreement: f64) -> HashMap<Situation, Gate> {
+    let mut grouped = HashMap::<&Situation, Vec<Point>>::default();
+    for point in points {
+        grouped.entry(point.situation).or_default().push(point);
+    }
+    let gate_of = |(situation, points): (&Situation, _)| {
+        Some((situation.clone(), Gate::of(points, agreement)?))
+    };
+    grouped.into_iter().filter_map(gate_of).collect()
 }
 
 impl Gate {
@@ -219,8 +252,8 @@ pub(crate) fn measure(classifier: &Classifier, agreement: f64) -> (f64, Option<f
             (points.iter().enumerate()).partition(|(at, _)| at % FOLDS == fold);
         let gates = Gates::from_points(rest.into_iter().map(|(_, point)| *point), agreement);
         let is_admitted = |point: &Point| {
-            let gate = gates.0.get(point.situation).filter(|_| point.is_decidable);
-            gate.is_some_and(|gate| gate.admit(point.margin, point.likeness).is_ok())
+            let passed = gates.passed_by(point.situation, point.margin, point.likeness);
+            point.is_decidable && passed.is_ok()
         };
         let held_out = held_out.into_iter().map(|(_, point)| *point);
         decided.extend(held_out.filter(|point| agreement == 0.0 || is_admitted(point)));

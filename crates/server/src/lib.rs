@@ -159,7 +159,7 @@ impl Server {
 
     /// Has the team's learned routers learn when it starts, and then this often, but at most once a second.
     ///
-    /// A server skips its turn if another has just done so, and a failure is logged.
+    /// A server skips a later turn if another has just done so, and a failure is logged.
     pub fn learn_every(self, time: Duration) -> Self {
         Self {
             learn_every: Some(time.max(Duration::from_secs(1))),

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use handoff_inspect::{Learn, LearnError};
+use handoff_inspect::Learn;
+use handoff_runtime::Resume;
 use handoff_runtime::internal::server::{DrivenBy, FRONT_LABEL, is_dispatching, resumed_by};
 use handoff_runtime::internal::shared::TARGET;
-use handoff_runtime::{Resume, Runtime};
-use handoff_store::{Filter, Store};
+use handoff_store::Filter;
 use tokio::time::sleep;
 
 use crate::auto_resume::resume_decided;
@@ -92,26 +92,25 @@ async fn prune(team: Weak<Team>, age: Duration) {
 }
 
 async fn learn(team: Weak<Team>, every: Duration) {
+    // This server may bring a changed team, so its first turn is never skipped.
+    let mut is_first = true;
     while let Some(team) = team.upgrade() {
         let runtime = team.server.runtime.clone();
-        let store = team.server.store.clone();
+        // Half, so that this server's own last version never counts as new.
+        let is_due = is_first || !has_learned_within(&team, every / 2).await;
         drop(team);
-        if let Err(error) = learn_if_due(&runtime, &store, every).await {
+        if is_due && let Err(error) = Learn::new(&runtime).run().await {
             tracing::warn!(target: TARGET, "the routers have not learned: {error}");
         }
+        is_first = false;
         sleep(every).await;
     }
 }
 
-async fn learn_if_due(runtime: &Runtime, store: &Store, every: Duration) -> Result<(), LearnError> {
-    let mut routers = store.routers().await?;
-    routers.retain(|router| router.topology() == runtime.topology().name());
-    let ages = routers
+async fn has_learned_within(team: &Team, time: Duration) -> bool {
+    let routers = team.server.store.routers().await.unwrap_or_default();
+    let mut own = routers
         .iter()
-        .map(|router| router.learned().elapsed().unwrap_or_default());
-    // Half, so that this server's own last version never counts as new.
-    if ages.min().is_none_or(|age| age > every / 2) {
-        Learn::new(runtime).run().await?;
-    }
-    Ok(())
+        .filter(|router| router.topology() == team.name());
+    own.any(|router| router.learned().elapsed().unwrap_or_default() < time)
 }

@@ -69,9 +69,11 @@ use self::takeover::Cancel;
 #[doc(hidden)]
 pub mod teaching {
     pub use crate::routers::corrections::corrections_of;
-    pub use crate::routers::lessons::{record_of_run, teaching_runs};
+    pub use crate::routers::lessons::{record_of_run, teaching_runs, whole_run};
+    pub use crate::routers::routings::audited_runs;
     pub use crate::routers::versions::{
-        Draft, Published, copy_routers, latest_version, off_thread, publish,
+        Change, Draft, Published, Succession, copy_routers, erasures, latest_version, off_thread,
+        publish,
     };
 }
 

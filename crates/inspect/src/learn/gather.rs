@@ -1,12 +1,11 @@
 //! The lessons that one router is fitted to.
 
-use handoff_learn::{Lesson, Sample, Teacher, Trained};
+use handoff_learn::{Lesson, Sample, Teacher};
 use handoff_runtime::internal::inspect::{Learner, choices_of};
 use handoff_runtime::internal::shared::{TARGET, digest};
-use handoff_runtime::internal::store::RunData;
 use handoff_runtime::{Runtime, SetupError, StoreError};
 use handoff_store::Store;
-use handoff_store::teaching::{corrections_of, record_of_run, teaching_runs};
+use handoff_store::teaching::{corrections_of, record_of_run, teaching_runs, whole_run};
 
 use crate::cases::Cases;
 
@@ -31,31 +30,20 @@ pub(super) fn resolve(
 
 /// The cases that expect one of the router's targets, or no agent.
 pub(super) fn cases_for(learner: &Learner<'_>, cases: &Cases) -> Vec<Lesson> {
-    let all = cases
-        .list
-        .iter()
-        .map(|case| (&*case.input, case.expect.as_deref()));
-    let mut lessons = as_lessons(learner, all);
+    let mut lessons = Vec::new();
+    for case in &cases.list {
+        let expect = case.expect.as_deref();
+        if expect.is_none_or(|expect| learner.leads_to(expect)) {
+            lessons.push(Lesson::new(
+                &case.input,
+                learner.class_of(expect),
+                Teacher::Case,
+            ));
+        }
+    }
     // A file is often sorted by agent, and may not fit whole.
     lessons.sort_by_cached_key(|lesson| digest(&[&lesson.text]));
     lessons
-}
-
-/// The same, of those that an earlier version was given.
-pub(super) fn cases_in(earlier: &Trained, learner: &Learner<'_>) -> Vec<Lesson> {
-    let lessons = earlier.classifier.lessons().iter();
-    let cases = lessons.filter(|lesson| lesson.teacher == Teacher::Case);
-    as_lessons(learner, cases.map(|case| (&*case.text, case.to.as_deref())))
-}
-
-fn as_lessons<'a>(
-    learner: &Learner<'_>,
-    cases: impl Iterator<Item = (&'a str, Option<&'a str>)>,
-) -> Vec<Lesson> {
-    cases
-        .filter(|(_, expect)| expect.is_none_or(|expect| learner.leads_to(expect)))
-        .map(|(input, expect)| Lesson::new(input, learner.class_of(expect), Teacher::Case))
-        .collect()
 }
 
 /// Corrections come first, and then what the topology declares. Cases and decisions share the room that is left.
@@ -69,8 +57,12 @@ pub(super) async fn gather(
     let mut sample = Sample::default();
 
     for (run, correction) in corrections_of(store, &id).await? {
-        let read = |data| learner.correction_of(data, correction.to());
-        sample.add(lessons_of(store, &run, read).await?);
+        if let Some(data) = whole_run(store, &run).await? {
+            sample.add(unless_damaged(
+                &run,
+                learner.correction_of(data, correction.to()),
+            ));
+        }
     }
     sample.add(learner.declared_lessons().into_iter().take(MAX_DECLARED));
 
@@ -80,23 +72,18 @@ pub(super) async fn gather(
         if sample.room() == 0 {
             break;
         }
-        sample.add(lessons_of(store, &run, |data| learner.decisions_in(data)).await?);
+        if let Some(data) = record_of_run(store, &run).await? {
+            sample.add(unless_damaged(&run, learner.decisions_in(data)));
+        }
     }
     sample.add(cases);
     Ok(sample)
 }
 
 /// One damaged run must not keep a router from ever learning again.
-async fn lessons_of<T: Default>(
-    store: &Store,
-    run: &str,
-    read: impl FnOnce(RunData) -> Result<T, StoreError>,
-) -> Result<T, StoreError> {
-    let Some(data) = record_of_run(store, run).await? else {
-        return Ok(T::default());
-    };
-    Ok(read(data).unwrap_or_else(|error| {
+fn unless_damaged<T: Default>(run: &str, lessons: Result<T, StoreError>) -> T {
+    lessons.unwrap_or_else(|error| {
         tracing::warn!(target: TARGET, "nothing is learned from run `{run}`: {error}");
         T::default()
-    }))
+    })
 }

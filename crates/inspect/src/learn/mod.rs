@@ -1,18 +1,23 @@
 //! Teaching a runtime's learned routers from its store.
 
+mod drift;
 mod gather;
 
 use std::fmt;
 
-use handoff_learn::{Fall, Trained};
-use handoff_runtime::internal::inspect::{Learner, Syllabus, cost_cap_of, learners};
-use handoff_runtime::internal::store::{StoredRouter, store_error};
+use handoff_learn::{Lesson, Teacher, Trained};
+use handoff_runtime::internal::inspect::{Fit, Learner, Syllabus, cost_cap_of, learners};
+use handoff_runtime::internal::shared::TARGET;
+use handoff_runtime::internal::store::store_error;
 use handoff_runtime::{Caps, Pool, Runtime, SetupError, Stop, StoreError, StoreErrorKind, Usage};
-use handoff_store::teaching::{Draft, Published, latest_version, off_thread, publish};
+use handoff_store::teaching::{
+    Change, Draft, Published, Succession, erasures, latest_version, off_thread, publish,
+};
 use handoff_store::{LearnedRouter, Store, store_of};
 use serde::Serialize;
 
-use self::gather::{cases_for, cases_in, gather, resolve};
+use self::drift::teaching_since;
+use self::gather::{cases_for, gather, resolve};
 use crate::cases::Cases;
 
 /// A router's texts fit in 20 calls. The rest is for retries.
@@ -59,7 +64,8 @@ impl Learn {
         }
     }
 
-    /// From these too. They take the place of the cases that were given last, which otherwise stay.
+    /// From these too. They take the place of the cases that were given last, which otherwise stay until the
+    /// agent changes, or its model changes its ways.
     pub fn cases(self, cases: Cases) -> Self {
         Self {
             cases: Some(cases),
@@ -104,7 +110,7 @@ impl Learn {
         };
         for learner in &learners {
             teaching.teach(learner).await?;
-            learner.look_again().await;
+            learner.finish();
         }
 
         let ids = Vec::from_iter(learners.iter().map(Learner::id));
@@ -147,16 +153,18 @@ impl Teaching<'_> {
 
     async fn attempt(&mut self, learner: &Learner<'_>) -> Result<Published, LearnError> {
         let id = learner.id();
-        let mut stored = latest_version(self.store, &id, 0).await?;
-        let text = stored.as_mut().and_then(|stored| stored.text.take());
-        let earlier = off_thread(move || Trained::unpack(&text?)).await?;
+        let erasures = erasures(self.store).await?;
+        let stored = latest_version(self.store, &id, 0).await?;
+        let version = stored.as_ref().map_or(0, |stored| stored.version);
+        let earlier = off_thread(move || Trained::unpack(&stored?.text?)).await?;
 
-        let fell_at = stored.as_ref().and_then(|stored| fell_at(stored, learner));
-        let since = fell_at.or(earlier.as_ref().map(|earlier| earlier.since));
-        let since = since.unwrap_or(0);
+        let since = match &earlier {
+            Some(earlier) => teaching_since(self.store, learner, earlier).await?,
+            None => 0,
+        };
         let cases = match (self.cases, &earlier) {
             (Some(cases), _) => cases_for(learner, cases),
-            (None, Some(earlier)) => cases_in(earlier, learner),
+            (None, Some(earlier)) => lasting_cases(learner, earlier, since),
             (None, None) => Vec::new(),
         };
         let sample = gather(self.store, learner, cases, since).await?;
@@ -166,26 +174,41 @@ impl Teaching<'_> {
             earlier,
             since,
         };
-        let fitted = learner
+        let (fit, usage) = learner
             .fit(syllabus, &self.pool)
             .await
             .map_err(LearnError::Stopped)?;
-        self.usage += fitted.usage;
-        let Some(trained) = fitted.trained else {
-            return Ok(Published::Yes);
+        self.usage += usage;
+        let (trained, change) = match fit {
+            Fit::AsBefore => return Ok(Published::Yes),
+            Fit::Refined(trained) => (trained, Change::Lessons),
+            Fit::OnNewTerms(trained) => (trained, Change::Terms),
         };
         let draft = off_thread(move || Draft::of(&trained)).await?;
-        let version = stored.map_or(0, |stored| stored.version);
-        Ok(publish(self.store, &id, version, &draft).await?)
+        let succession = Succession {
+            earlier: version,
+            erasures,
+            change,
+        };
+        Ok(publish(self.store, &id, &draft, succession).await?)
     }
 }
 
-/// When the model changed its ways, if the audits leave no doubt that it has.
-fn fell_at(stored: &StoredRouter, learner: &Learner<'_>) -> Option<i64> {
-    let agreements = stored.audits.iter().map(|audit| audit.has_agreed);
-    let fall = Fall::among(agreements, learner.agreement())?;
-    fall.is_beyond_doubt()
-        .then(|| stored.audits[fall.audits - 1].started)
+/// The cases that the earlier version was given, unless they may now stand for routes that are out of date.
+fn lasting_cases(learner: &Learner<'_>, earlier: &Trained, since: i64) -> Vec<Lesson> {
+    let mut cases = earlier.classifier.lessons().to_vec();
+    cases.retain(|lesson| lesson.teacher == Teacher::Case);
+    let are_current = learner.has_menu_of(earlier) && since == earlier.since;
+    if !are_current && !cases.is_empty() {
+        tracing::warn!(
+            target: TARGET,
+            "`{}` or its model has changed, so its router drops the {} cases that it was given; give them again if they still hold",
+            learner.id().agent,
+            cases.len()
+        );
+        cases.clear();
+    }
+    cases
 }
 
 impl Learning {

@@ -1,5 +1,6 @@
 //! One learned router of a runtime, as it is taught: which lessons count, and fitting them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use handoff_graph::NodeId;
@@ -44,11 +45,13 @@ pub struct Syllabus {
 }
 
 /// What came of a fit.
-pub struct Fitted {
-    /// Nothing if it would be the earlier version again.
-    pub trained: Option<Trained>,
-    /// What an embedder that is a service was paid.
-    pub usage: Usage,
+pub enum Fit {
+    /// It would be the earlier version again.
+    AsBefore,
+    /// Only the lessons are others.
+    Refined(Trained),
+    /// There is no earlier version, or that had another menu, embedder, agreement or `since`.
+    OnNewTerms(Trained),
 }
 
 /// The cap on what one of its runs may cost.
@@ -107,13 +110,19 @@ impl Learner<'_> {
         correction_of(run, to, &self.router.menu)
     }
 
-    /// Has this runtime ask the store for the router before its next decision.
-    pub async fn look_again(&self) {
-        self.router.known.lock().await.asked_at = None;
+    /// Whether the model chooses by the same as when this version was fitted.
+    pub fn has_menu_of(&self, trained: &Trained) -> bool {
+        trained.menu == self.router.menu.digest
     }
 
-    /// Embeds the texts that are new, and fits. An embedder that is a service draws on `pool` alone.
-    pub async fn fit(&self, syllabus: Syllabus, pool: &Pool) -> Result<Fitted, Stop> {
+    /// The store has the latest version, so this runtime asks for it before its next decision.
+    pub fn finish(&self) {
+        self.router.known.lock().answered_at = None;
+        *self.router.spare_vectors.lock() = Vectors::new();
+    }
+
+    /// Embeds the texts that are new, and fits. An embedder that is a service draws on `pool` alone, and its usage is given.
+    pub async fn fit(&self, syllabus: Syllabus, pool: &Pool) -> Result<(Fit, Usage), Stop> {
         let pass = Pass {
             id: format!("learning of {}", self.router.menu.agent).into(),
             limits: Limits {
@@ -135,16 +144,16 @@ impl Learner<'_> {
 
         let embedding =
             Embedding::paid_by(self.plan, self.id, &mut branch.effects, &mut branch.tally);
-        let trained = self.fit_with(embedding, syllabus).await?;
+        let fit = self.fit_with(embedding, syllabus).await?;
         let usage = branch.tally.by_agent.values().copied().sum();
-        Ok(Fitted { trained, usage })
+        Ok((fit, usage))
     }
 
     async fn fit_with(
         &self,
         mut embedding: Embedding<'_>,
         syllabus: Syllabus,
-    ) -> Result<Option<Trained>, Stop> {
+    ) -> Result<Fit, Stop> {
         let Syllabus {
             sample,
             earlier,
@@ -155,36 +164,42 @@ impl Learner<'_> {
         let lessons = sample.into_lessons();
         let sample = digest(&[&json!(lessons).to_string()]);
 
-        let mut vectors = Vectors::new();
+        let mut vectors = self.router.spare_vectors.lock().clone();
+        let mut is_on_same_terms = false;
         if let Some(earlier) = earlier
             && embedding.has_made(&earlier).await?
         {
-            let terms = (
-                &earlier.sample,
-                &earlier.menu,
-                earlier.agreement,
-                earlier.since,
-            );
-            if terms == (&sample, &menu.digest, self.agreement(), since) {
-                return Ok(None);
+            is_on_same_terms = self.has_menu_of(&earlier)
+                && earlier.agreement == self.agreement()
+                && earlier.since == since;
+            if is_on_same_terms && earlier.sample == sample {
+                return Ok(Fit::AsBefore);
             }
-            vectors = earlier.classifier.vectors();
+            vectors.extend(earlier.classifier.vectors());
         }
+        let wanted: HashSet<&String> = texts.iter().collect();
+        vectors.retain(|text, _| wanted.contains(text));
         texts.retain(|text| !vectors.contains_key(text));
-        embedding.embed_all(&texts, &mut vectors).await?;
+        let embedded = embedding.embed_all(&texts, &mut vectors).await;
+        self.router.spare_vectors.lock().clone_from(&vectors);
+        embedded?;
 
         let targets = menu.targets.clone();
         let fitting = off_thread(move || Classifier::fit(targets, lessons, &vectors));
         let Some(classifier) = fitting.await? else {
             return Err(embedding.failed("its vectors are not all of one length"));
         };
-        Ok(Some(Trained {
+        let trained = Trained {
             sample,
             menu: menu.digest.clone(),
             embedder: embedding.name_of_service(),
             since,
             agreement: self.agreement(),
             classifier,
-        }))
+        };
+        Ok(match is_on_same_terms {
+            true => Fit::Refined(trained),
+            false => Fit::OnNewTerms(trained),
+        })
     }
 }

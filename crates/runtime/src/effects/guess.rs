@@ -37,6 +37,13 @@ pub(crate) struct Question<'a> {
     pub closed: Vec<String>,
 }
 
+/// What the model did with a request that was left to it.
+pub(crate) struct ModelChoice<'a> {
+    /// Nothing if it made no handoff.
+    pub to: Option<&'a str>,
+    pub cost: Option<Usd>,
+}
+
 /// Nothing if an earlier drive, which had no such router, went on from here.
 pub(crate) async fn guess(
     mut at: Evaluator<'_>,
@@ -204,7 +211,10 @@ async fn rule(
 }
 
 fn is_traffic(effects: &Effects) -> bool {
-    !effects.facts().is_trial && !effects.is_comparing()
+    let is_fork = effects
+        .journal()
+        .is_some_and(|journal| journal.summary().forked_from().is_some());
+    !(effects.facts().is_trial || effects.is_comparing() || is_fork)
 }
 
 /// By the run's id, so that a test which gives its runs ids comes out the same each time.
@@ -213,25 +223,31 @@ fn is_drawn_for_audit(run: &str, key: &Key) -> bool {
     u32::from(hash[0]) % AUDIT_ONE_IN == 0
 }
 
-/// Counts a request once its route is chosen. `chosen` is the model's handoff if it made one, and `cost` that of asking it.
-pub(crate) async fn note_outcome(
+/// Counts a request once its route is chosen. There is no `choice` unless the model had a free one.
+pub(crate) fn note_outcome(
     effects: &Effects,
     router: &LearnedRouter,
     guess: &Guess,
-    chosen: Option<&str>,
-    cost: Option<Usd>,
+    choice: Option<ModelChoice<'_>>,
 ) {
     let Some(journal) = effects.journal_to_write().filter(|_| is_traffic(effects)) else {
         return;
     };
-    let outcome = match guess.ruling {
-        Ruling::Decided => RoutingOutcome::Decided,
-        Ruling::Audited | Ruling::SteppedBack if guess.to.as_deref() == chosen => {
-            RoutingOutcome::Agreed
+    let outcome = match (guess.ruling, &choice) {
+        (Ruling::Decided, _) => RoutingOutcome::Decided,
+        (Ruling::OtherConversation, _) => RoutingOutcome::Unsuited,
+        (Ruling::Audited | Ruling::SteppedBack, Some(choice)) => {
+            match guess.to.as_deref() == choice.to {
+                true => RoutingOutcome::Agreed,
+                false => RoutingOutcome::Disagreed,
+            }
         }
-        Ruling::Audited | Ruling::SteppedBack => RoutingOutcome::Disagreed,
         _ => RoutingOutcome::Abstained,
     };
+    // Only a call that merely chose, on a request that the router could go by, is one that it might have saved.
+    let savable =
+        choice.filter(|choice| choice.to.is_some() && outcome != RoutingOutcome::Unsuited);
+    let cost = savable.and_then(|choice| choice.cost);
     journal.note_routing(Routing {
         step: effects.visit_key.to_string(),
         router: id_of_router(effects.plan(), router),
@@ -243,7 +259,7 @@ pub(crate) async fn note_outcome(
     // This process need not wait to hear of its own audit from the store.
     let is_audit = matches!(outcome, RoutingOutcome::Agreed | RoutingOutcome::Disagreed);
     if is_audit && journal.has_caught_up() {
-        let mut known = router.known.lock().await;
+        let mut known = router.known.lock();
         if known.version == guess.version {
             known.audits.push_front(outcome == RoutingOutcome::Agreed);
             known.audits.truncate(WATCHED_AUDITS);

@@ -57,7 +57,7 @@ pub use self::comparison::InputSize;
 pub(crate) use self::comparison::{Comparison, Original};
 pub(crate) use self::edges::EdgePermit;
 pub(crate) use self::evaluator::Evaluator;
-pub(crate) use self::guess::{Question, guess, note_outcome};
+pub(crate) use self::guess::{ModelChoice, Question, guess, note_outcome};
 pub(crate) use self::invocation::{Invocation, Place, Standing};
 pub(crate) use self::learned::id_of_router;
 use self::limits::LimitsInForce;

@@ -16,12 +16,12 @@ use crate::routing::index::{self, Index, Score};
 
 /// The request's score for each of the node's edges, in declared order. The scores are recorded, and not the vectors.
 pub(crate) async fn score_edges(
-    plan: &Plan,
     id: NodeId,
     request: Arc<str>,
     effects: &mut Effects,
     tally: &mut Tally,
 ) -> Result<Vec<Score>, Stop> {
+    let plan = &effects.plan().clone();
     // How many calls it takes depends on what is cached, so they are on a branch of their own.
     let calls_key = BranchKey(effects.take_key().only_branch());
     let mut calls = effects.fork(calls_key);
@@ -60,7 +60,7 @@ fn can_use_past_scores(effects: &Effects) -> bool {
 }
 
 /// Builds every index and loads every learned router, if that costs nothing.
-pub(crate) async fn warm_routers(plan: &Plan) -> Result<(), Stop> {
+pub(crate) async fn warm_routers(plan: &Arc<Plan>) -> Result<(), Stop> {
     if plan.alias(EMBEDDER_ALIAS).is_some() {
         return Ok(());
     }

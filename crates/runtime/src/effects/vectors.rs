@@ -20,7 +20,7 @@ const SAME_VECTOR: f32 = 0.999;
 
 /// The embedder, at work for one node.
 pub(crate) struct Embedding<'a> {
-    pub plan: &'a Plan,
+    pub plan: &'a Arc<Plan>,
     pub id: NodeId,
     /// Nothing where the embedder runs in this process.
     payer: Option<Payer<'a>>,
@@ -34,8 +34,8 @@ struct Payer<'a> {
 }
 
 impl<'a> Embedding<'a> {
-    /// For an embedder that is no service.
-    pub(crate) fn in_process(plan: &'a Plan, id: NodeId) -> Self {
+    /// For work that calls no service.
+    pub(crate) fn in_process(plan: &'a Arc<Plan>, id: NodeId) -> Self {
         Self {
             plan,
             id,
@@ -45,7 +45,7 @@ impl<'a> Embedding<'a> {
 
     /// For any embedder.
     pub(crate) fn paid_by(
-        plan: &'a Plan,
+        plan: &'a Arc<Plan>,
         id: NodeId,
         effects: &'a mut Effects,
         tally: &'a mut Tally,

@@ -8,7 +8,7 @@ use super::walk::Next;
 use crate::base::money::Usd;
 use crate::base::stop::Stop;
 use crate::conversation::transcript::Entry;
-use crate::effects::{Question, guess, note_outcome};
+use crate::effects::{ModelChoice, Question, guess, note_outcome};
 use crate::report::{ChosenBy, Guess, Ruling};
 use crate::routing::learned::LearnedRouter;
 use crate::routing::request::ShortRequest;
@@ -70,7 +70,7 @@ pub(super) async fn route<'p>(
     }
     match take_best(branch, router, &guess, &offer).await? {
         Some(choice) => {
-            note_outcome(&branch.effects, router, &guess, None, None).await;
+            note_outcome(&branch.effects, router, &guess, None);
             Ok(Guessed::Chosen(choice))
         }
         None => Ok(Guessed::ToModel(branch.offer(id).await?, None)),
@@ -113,15 +113,24 @@ async fn take_best(
 
 impl Watch<'_> {
     /// `next` is how the model's first sound reply ended the turn, if it did.
-    pub(super) async fn end(&self, branch: &Branch<'_>, next: Option<&Next>) {
+    pub(super) fn end(&self, branch: &Branch<'_>, next: Option<&Next>) {
         let graph = branch.plan.graph();
-        let chosen = match next {
+        let to = match next {
             Some(Next::Handoff(choice)) => Some(&*graph.node(graph.edge(choice.edge).to).name),
             _ => None,
         };
-        // Only a call that merely chose is one that the router could have saved.
-        let spent = branch.tally.visit_usage.cost().filter(|_| chosen.is_some());
+        let spent = branch.tally.visit_usage.cost();
         let cost = spent.zip(self.spent).map(|(now, before)| now - before);
-        note_outcome(&branch.effects, self.router, &self.guess, chosen, cost).await;
+        note_outcome(
+            &branch.effects,
+            self.router,
+            &self.guess,
+            Some(ModelChoice { to, cost }),
+        );
+    }
+
+    /// A budget or a person has had a say, so what follows tells nothing of the guess.
+    pub(super) fn call_off(&self, branch: &Branch<'_>) {
+        note_outcome(&branch.effects, self.router, &self.guess, None);
     }
 }

@@ -34,7 +34,7 @@ pub(super) async fn route(branch: &mut Branch<'_>, id: NodeId) -> Result<Routed,
     let plan = branch.plan;
     let input = branch.conversation.input.clone();
     let request = branch.evaluator().text_for_embedder(plan, input).await?;
-    let scores = score_edges(plan, id, request, &mut branch.effects, &mut branch.tally).await?;
+    let scores = score_edges(id, request, &mut branch.effects, &mut branch.tally).await?;
     let ranking = Ranking::of(&offer, scores);
 
     let mut when_unsure = None;

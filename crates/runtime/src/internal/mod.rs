@@ -24,7 +24,7 @@ pub mod config {
 /// Drawing a topology, and testing and teaching its routing.
 pub mod inspect {
     pub use crate::api::compare::{Compared, Route, Verdict, compare_run};
-    pub use crate::api::learner::{Fitted, Learner, Syllabus, cost_cap_of, learners};
+    pub use crate::api::learner::{Fit, Learner, Syllabus, cost_cap_of, learners};
     pub use crate::api::request::{as_trial, probe};
     pub use crate::api::runtime::{embed_locally, topology_of};
     pub use crate::effects::InputSize;
@@ -70,10 +70,9 @@ pub mod store {
     pub use crate::budget::{Draw, balance_id, draw_of};
     pub use crate::effects::{close_out, closing_write};
     pub use crate::journal::backend::{
-        Audit, Backend, Content, Detail, DrivenBy, Errand, Finding, Follower, Hold, Kept, Lease,
-        Ledger, NewHold, NewRun, News, Opening, RouterId, Routing, RoutingOutcome, RunData,
-        Settlement, Source, StoreFuture, StoredRouter, Write, Written, session_busy, store_error,
-        with_cause,
+        Backend, Content, Detail, DrivenBy, Errand, Finding, Follower, Hold, Kept, Lease, Ledger,
+        NewHold, NewRun, News, Opening, RouterId, Routing, RoutingOutcome, RunData, Settlement,
+        Source, StoreFuture, StoredRouter, Write, Written, session_busy, store_error, with_cause,
     };
     pub use crate::journal::{
         StoredBalance, StoredCaps, SummaryFields, add_edge_use, history_after_cut_turn,

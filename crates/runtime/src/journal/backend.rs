@@ -146,15 +146,8 @@ pub struct RouterId {
 pub struct StoredRouter {
     pub version: u32,
     pub text: Option<String>,
-    /// The latest, newest first.
-    pub audits: Vec<Audit>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Audit {
-    pub has_agreed: bool,
-    /// When its run started, in milliseconds since 1970.
-    pub started: i64,
+    /// Whether the model agreed in each of the latest, newest first.
+    pub audits: Vec<bool>,
 }
 
 /// What came of one request to a learned router.
@@ -172,6 +165,8 @@ pub struct Routing {
 pub enum RoutingOutcome {
     Decided,
     Abstained,
+    /// The conversation was none that it could go by, or learn from.
+    Unsuited,
     /// It could have decided, and the model chose the same.
     Agreed,
     Disagreed,

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::backend::{RunData, StoreError};
-use super::code::{BEFORE_EMBEDDER, Guessed, LEARNED, ROUTER};
+use super::code::{AFTER_MODEL, BEFORE_EMBEDDER, Guessed, LEARNED, ROUTER};
 use super::content_store::ContentStore;
 use super::format::run::{StoredHistory, StoredRequest};
 use super::request_digest::Tools;
@@ -26,7 +26,7 @@ pub(crate) struct AskedToChoose {
     pub instructions: String,
     /// The name of each tool on offer, with its target if it is a transfer.
     pub tools: Vec<(String, Option<String>)>,
-    /// Its complete replies, in order.
+    /// Its complete replies, in order, as hooks left them.
     pub replies: Vec<Reply>,
 }
 
@@ -91,11 +91,25 @@ impl Choosing {
         let is_own = |key: &str| branch_of(key) == branch_of(key_of_visit);
         let mut choosing = Self::default();
         let mut calls: Vec<&CallRow> = Vec::new();
+        let mut replies: Vec<Reply> = Vec::new();
 
         for (key, row) in rows {
             match &row.event {
                 Record::Call(call) if is_own(key) && !call.digest.asks_for_summary() => {
                     calls.push(call);
+                    let reply = call
+                        .answer()
+                        .filter(|reply| reply.finish == Finish::Complete);
+                    replies.extend(reply.cloned());
+                }
+                Record::Decided {
+                    setting, outcome, ..
+                } if setting == AFTER_MODEL => {
+                    if let (Some(last), Ok(changed)) =
+                        (replies.last_mut(), Reply::deserialize(outcome))
+                    {
+                        *last = changed;
+                    }
                 }
                 Record::Decided {
                     setting, outcome, ..
@@ -118,15 +132,12 @@ impl Choosing {
             return Ok(choosing);
         };
         choosing.shown = contents.list(&first.digest.shown)?;
-        let is_ordinary = first.layout.landing.is_none() && !first.layout.is_cheaper;
-        if is_ordinary && visit.generation == generation {
+        if first.layout.is_ordinary() && visit.generation == generation {
             let tools: Tools = contents.get(&first.digest.tools)?;
-            let replies = calls.iter().filter_map(|call| call.answer());
-            let replies = replies.filter(|reply| reply.finish == Finish::Complete);
             choosing.asked = Some(AskedToChoose {
                 instructions: contents.get(&first.digest.instructions)?,
                 tools: Vec::from_iter(tools.into_iter().map(|(name, (to, _))| (name, to))),
-                replies: replies.cloned().collect(),
+                replies,
             });
         }
         Ok(choosing)

@@ -142,7 +142,7 @@ pub(crate) struct PlannedNode {
     pub index: OnceLock<Arc<Index>>,
     /// The run that is building that index has this.
     pub index_builder: tokio::sync::Mutex<()>,
-    pub learned: Option<Box<LearnedRouter>>,
+    pub learned: Option<Arc<LearnedRouter>>,
 }
 
 /// `instructions`, the shape that the answer must have, and what the makers of the agent's tools say of them.
@@ -212,7 +212,8 @@ impl Plan {
             let learned = (node.data.router == Router::Learned).then(|| LearnedRouter {
                 menu: Menu::of(graph, id, &system, !hooks.is_empty()),
                 agreement: node.data.agreement(),
-                known: tokio::sync::Mutex::default(),
+                known: Default::default(),
+                spare_vectors: Default::default(),
             });
             PlannedNode {
                 history: history::of_agent(node, &topology, history),
@@ -223,7 +224,7 @@ impl Plan {
                 hooks,
                 index: OnceLock::new(),
                 index_builder: tokio::sync::Mutex::default(),
-                learned: learned.map(Box::new),
+                learned: learned.map(Arc::new),
             }
         });
         let nodes: Arc<[PlannedNode]> = nodes.collect();

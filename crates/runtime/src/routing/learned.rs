@@ -1,14 +1,16 @@
 //! A learned router as one process has it, and its ruling on a request.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use handoff_learn::{Classifier, Fall, Gates, Reading, Refusal, Situation};
-use tokio::sync::Mutex;
+use futures::future::{BoxFuture, Shared};
+use handoff_learn::{Classifier, Fall, Gates, Reading, Refusal, Situation, Vectors};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::menu::Menu;
 use crate::base::Name;
+use crate::base::stop::Stop;
 use crate::report::{Guess, Ruling};
 
 /// A guess keeps this many of the best scores.
@@ -18,13 +20,17 @@ pub(crate) struct LearnedRouter {
     pub menu: Menu,
     pub agreement: f64,
     pub known: Mutex<Known>,
+    /// Those that were paid for in learning that came to no version, for its next attempt.
+    pub spare_vectors: Mutex<Vectors>,
 }
 
 /// What the store had when it was last asked.
 #[derive(Default)]
 pub(crate) struct Known {
     /// Nothing if it is to be asked again at once.
-    pub asked_at: Option<Instant>,
+    pub answered_at: Option<Instant>,
+    /// The task that is asking it. Runs wait for that, and not for one another, since a caller may stop polling one.
+    pub asking: Option<Shared<BoxFuture<'static, Result<(), Stop>>>>,
     /// It is 0 while there is none.
     pub version: u32,
     /// Nothing if that version is of no use under this topology and embedder.
@@ -40,6 +46,8 @@ pub(crate) struct Judge {
     /// Nothing if it decides every request.
     gates: Option<Gates>,
     version: u32,
+    /// The targets that a hook has been seen to keep from the model. Only a call runs that hook.
+    hidden: HashSet<String>,
 }
 
 /// What becomes of a request that the router is sure of.
@@ -57,8 +65,15 @@ impl Known {
 }
 
 impl Judge {
-    pub(crate) fn new(classifier: Classifier, agreement: f64, version: u32) -> Self {
+    pub(crate) fn new(classifier: Classifier, router: &LearnedRouter, version: u32) -> Self {
+        let agreement = router.agreement;
+        let closed = classifier
+            .lessons()
+            .iter()
+            .flat_map(|lesson| &lesson.situation.closed);
+        let hidden = closed.filter(|target| !router.menu.closable.contains(target));
         Self {
+            hidden: hidden.cloned().collect(),
             gates: (agreement > 0.0).then(|| Gates::of(&classifier, agreement)),
             classifier,
             version,
@@ -86,6 +101,7 @@ impl Judge {
             Some(gates) => {
                 let ruling = match reading.to {
                     None => Ruling::ModelsWork,
+                    Some(to) if self.hidden.contains(to) => Ruling::ModelsWork,
                     Some(to) if !is_open(to) => Ruling::Closed,
                     Some(_) => ruling_on(&reading, gates, situation, when_sure),
                 };
@@ -116,7 +132,7 @@ fn ruling_on(
     when_sure: WhenSure,
 ) -> Ruling {
     // Where a person has overruled the model, it is right to disagree with it.
-    let follows_person = reading.corrections().next().is_some();
+    let follows_person = reading.is_near_correction;
     match (gates.admit(reading, situation), when_sure) {
         (Err(Refusal::NoEvidence), _) => Ruling::NoEvidence,
         (Err(Refusal::Unlike), _) => Ruling::Unlike,

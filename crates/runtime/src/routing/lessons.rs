@@ -4,6 +4,7 @@ use handoff_learn::{Lesson, Situation, Teacher};
 
 use super::menu::Menu;
 use super::request::ShortRequest;
+use crate::journal::StoredSource;
 use crate::journal::backend::{RunData, StoreError};
 use crate::journal::choices::{AskedToChoose, Choices, Choosing};
 use crate::model::Reply;
@@ -31,13 +32,16 @@ pub(crate) fn decisions_in(data: RunData, menu: &Menu) -> Result<Vec<Lesson>, St
     Ok(decisions.take(MAX_LESSONS_A_RUN).map(of_run).collect())
 }
 
-/// The request of the agent's first visit, as one that belongs to `to`. Nothing if a router could not go by it.
+/// The request of the agent's first visit, as one that belongs to `to`.
+///
+/// Nothing if a router could not go by it, or if the agent has since got an edge where it might belong instead.
 pub(crate) fn correction_of(
     data: RunData,
     to: &str,
     menu: &Menu,
 ) -> Result<Option<Lesson>, StoreError> {
-    if to != &*menu.agent && !menu.leads_to(to) {
+    let is_gone = to != &*menu.agent && !menu.leads_to(to);
+    if is_gone || menu.has_grown_since(&StoredSource::parse(&data.source)?) {
         return Ok(None);
     }
     let summary = data.summary.clone();
@@ -66,6 +70,11 @@ fn decision(visit: &Choosing, menu: &Menu) -> Option<Lesson> {
     }
 
     let mut closed = menu.closable.clone();
+    if menu.has_hooks {
+        closed.extend_from_slice(&menu.targets);
+        closed.sort();
+        closed.dedup();
+    }
     closed.retain(|target| !asked.offers(target));
     let mut choices = asked
         .replies

@@ -25,6 +25,7 @@ pub(crate) struct Menu {
     pub system: Option<Arc<str>>,
     pub tools: Vec<String>,
     pub must_handoff: bool,
+    pub has_hooks: bool,
 }
 
 impl Menu {
@@ -73,11 +74,23 @@ impl Menu {
             system: (worked_out.is_none() && !has_hooks).then(|| system.clone()),
             tools,
             must_handoff,
+            has_hooks,
         }
     }
 
     /// Whether the agent had the same edges, with the same descriptions, in a stored run's topology.
     pub(crate) fn was_offered_in(&self, source: &StoredSource) -> bool {
+        self.described_in(source) == self.described
+    }
+
+    /// Whether it has an edge that it lacked there.
+    pub(crate) fn has_grown_since(&self, source: &StoredSource) -> bool {
+        let then = self.described_in(source);
+        let is_new = |target: &Name| then.iter().all(|(known, _)| known != target);
+        self.described.iter().any(|(target, _)| is_new(target))
+    }
+
+    fn described_in(&self, source: &StoredSource) -> Vec<(Name, Arc<str>)> {
         let nodes = &source.outline.nodes;
         let descriptions = source.descriptions();
         let mut then = Vec::new();
@@ -91,7 +104,7 @@ impl Menu {
             }
         }
         then.sort();
-        then == self.described
+        then
     }
 
     /// Whether the agent has an edge to this one, of any kind that its model is offered.

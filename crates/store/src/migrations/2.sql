@@ -48,7 +48,7 @@ ALTER TABLE handoff_runs ADD COLUMN era TEXT NOT NULL DEFAULT '';
 ALTER TABLE handoff_sessions ADD COLUMN era TEXT NOT NULL DEFAULT '';
 
 -- Each version of a learned router. Only the latest keeps its `body`, which holds users' requests.
--- Its audits count from the version `watched_from` on, which is an earlier one if it only forgot an owner.
+-- Its audits count from the version `watched_from` on, which is the first that had the same terms.
 CREATE TABLE handoff_routers (
     topology TEXT NOT NULL,
     agent TEXT NOT NULL,
@@ -59,6 +59,10 @@ CREATE TABLE handoff_routers (
     body TEXT NOT NULL,
     PRIMARY KEY (topology, agent, version)
 );
+
+-- One row, which counts erasures. A version is not stored if there has been one since its lessons were gathered.
+CREATE TABLE handoff_erasures (number BIGINT NOT NULL);
+INSERT INTO handoff_erasures VALUES (0);
 
 -- What came of each request to a learned router. `cost` is that of the model's choice, in nanodollars.
 CREATE TABLE handoff_routings (

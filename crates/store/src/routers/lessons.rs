@@ -9,7 +9,7 @@ use crate::sql::{Sql, statement};
 use crate::{Store, content};
 
 /// The most runs that are looked into. Not every one has a lesson.
-const MAX_RUNS: usize = 50_000;
+const MAX_RUNS: usize = 20_000;
 
 /// The runs in which a router's model may have chosen, which started at `since` or later and whose source `is_apt`.
 ///
@@ -40,7 +40,7 @@ pub async fn teaching_runs(
            FROM handoff_tags t JOIN handoff_runs r ON r.id = t.run \
            WHERE r.topology = $1 AND t.tag = $3 AND t.started >= $4 AND r.request <> '' \
            AND r.source IN (SELECT id FROM {{given}}) \
-           AND (NOT EXISTS ({routings}) OR EXISTS ({routings} AND g.outcome <> 'decided'))) AS ranked \
+           AND (NOT EXISTS ({routings}) OR EXISTS ({routings} AND g.outcome NOT IN ('decided', 'unsuited')))) AS ranked \
          ORDER BY turn, started DESC, id DESC LIMIT {MAX_RUNS}"
     );
     let tag = content::agent_tag(&router.agent);
@@ -55,9 +55,18 @@ pub async fn teaching_runs(
     transact!(store.0, Read, |sql| select().texts(sql))
 }
 
-/// A run without its source. Nothing if it has been pruned or erased.
+/// Nothing if it has been pruned or erased.
+pub async fn whole_run(store: &Store, run: &str) -> Result<Option<RunData>, StoreError> {
+    unless_gone(store.data_of(run, None).await)
+}
+
+/// The same without its source, which is often the largest part.
 pub async fn record_of_run(store: &Store, run: &str) -> Result<Option<RunData>, StoreError> {
-    match transact!(store.0, Read, |sql| read(sql, &store.0, run)) {
+    unless_gone(transact!(store.0, Read, |sql| read(sql, &store.0, run)))
+}
+
+fn unless_gone(run: Result<RunData, StoreError>) -> Result<Option<RunData>, StoreError> {
+    match run {
         Ok(data) => Ok((!data.summary.is_erased()).then_some(data)),
         Err(error) if error.kind() == StoreErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),

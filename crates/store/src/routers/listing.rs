@@ -50,7 +50,7 @@ impl LearnedRouter {
         self.version
     }
 
-    /// When that was stored.
+    /// When it last learned.
     pub fn learned(&self) -> SystemTime {
         self.learned.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
     }
@@ -85,7 +85,7 @@ impl LearnedRouter {
         self.saved_usd
     }
 
-    /// How many of this version's choices have been checked against the model's, up to the latest 200.
+    /// How many of its choices have been checked against the model's, up to the latest 200.
     pub fn audits(&self) -> u64 {
         self.audits
     }
@@ -145,20 +145,19 @@ impl Store {
 
 async fn list(sql: &mut Sql) -> Result<Vec<LearnedRouter>, Fault> {
     let latest = statement(
-        "SELECT topology, agent, version, watched_from, learned, summary FROM handoff_routers r WHERE version = \
+        "SELECT topology, agent, version, learned, summary FROM handoff_routers r WHERE version = \
          (SELECT MAX(version) FROM handoff_routers WHERE topology = r.topology AND agent = r.agent) \
          ORDER BY topology, agent",
     );
-    let latest: Vec<(String, String, i64, i64, i64, String)> = latest.all(sql).await?;
+    let latest: Vec<(String, String, i64, i64, String)> = latest.all(sql).await?;
 
     let mut routers = Vec::new();
-    for (topology, agent, version, watched_from, learned, summary) in latest {
+    for (topology, agent, version, learned, summary) in latest {
         let id = RouterId { topology, agent };
         let summary: Summary = parse(&summary)?;
         let traffic = Traffic::of(sql, &id).await?;
-        let audits = audits(sql, &id, watched_from).await?;
-        let agreements = audits.iter().map(|audit| audit.has_agreed);
-        let agreed = agreements.clone().filter(|has_agreed| *has_agreed).count();
+        let audits = audits(sql, &id).await?;
+        let agreed = audits.iter().filter(|has_agreed| **has_agreed).count();
 
         routers.push(LearnedRouter {
             topology: id.topology,
@@ -170,7 +169,7 @@ async fn list(sql: &mut Sql) -> Result<Vec<LearnedRouter>, Fault> {
             saved_usd: traffic.saved(),
             audits: audits.len() as u64,
             audit_agreement: (!audits.is_empty()).then(|| agreed as f64 / audits.len() as f64),
-            stepped_back: Fall::among(agreements, summary.agreement_asked).is_some(),
+            stepped_back: Fall::among(audits, summary.agreement_asked).is_some(),
             summary,
         });
     }

@@ -1,16 +1,20 @@
 //! What came of each request to a learned router.
 
 use handoff_learn::WATCHED_AUDITS;
-use handoff_runtime::internal::store::{Audit, RouterId, RoutingOutcome};
+use handoff_runtime::internal::store::{RouterId, RoutingOutcome};
+use handoff_runtime::{RunSummary, StoreError};
 
 use crate::batch::Entry;
+use crate::database::transact;
 use crate::fault::Fault;
-use crate::sql::{Sql, statement};
+use crate::sql::{Sql, Statement, statement};
+use crate::{Store, content};
 
 fn word_for(outcome: RoutingOutcome) -> &'static str {
     match outcome {
         RoutingOutcome::Decided => "decided",
         RoutingOutcome::Abstained => "abstained",
+        RoutingOutcome::Unsuited => "unsuited",
         RoutingOutcome::Agreed => "agreed",
         RoutingOutcome::Disagreed => "disagreed",
     }
@@ -51,21 +55,44 @@ pub(crate) async fn keep(sql: &mut Sql, entries: &[Entry<'_>]) -> Result<(), Fau
     Ok(())
 }
 
-/// The latest of this version and later ones, newest first.
-pub(crate) async fn audits(
+/// Of the audits that count for a router's latest version, the latest, newest first. `g` is a routing and `r` its run.
+fn select_audits<'a>(columns: &str, router: &'a RouterId) -> Statement<'a> {
+    let text = format!(
+        "SELECT {columns} FROM handoff_routings g JOIN handoff_runs r ON r.id = g.run \
+         WHERE g.topology = $1 AND g.agent = $2 AND g.outcome IN ('agreed', 'disagreed') \
+         AND g.version >= (SELECT MAX(watched_from) FROM handoff_routers WHERE topology = $1 AND agent = $2) \
+         ORDER BY g.started DESC LIMIT {WATCHED_AUDITS}"
+    );
+    statement(text).text(&router.topology).text(&router.agent)
+}
+
+fn has_agreed(outcome: &str) -> bool {
+    outcome == word_for(RoutingOutcome::Agreed)
+}
+
+/// Whether the model agreed in each.
+pub(crate) async fn audits(sql: &mut Sql, router: &RouterId) -> Result<Vec<bool>, Fault> {
+    let outcomes = select_audits("g.outcome", router).texts(sql).await?;
+    Ok(outcomes.iter().map(|outcome| has_agreed(outcome)).collect())
+}
+
+/// The latest audits that count, newest first: each run, and whether the model agreed.
+pub async fn audited_runs(
+    store: &Store,
+    router: &RouterId,
+) -> Result<Vec<(RunSummary, bool)>, StoreError> {
+    transact!(store.0, Read, |sql| read_audited_runs(sql, router))
+}
+
+async fn read_audited_runs(
     sql: &mut Sql,
     router: &RouterId,
-    from_version: i64,
-) -> Result<Vec<Audit>, Fault> {
-    let select = format!(
-        "SELECT outcome, started FROM handoff_routings WHERE topology = $1 AND agent = $2 AND version >= $3 \
-         AND outcome IN ('agreed', 'disagreed') ORDER BY started DESC LIMIT {WATCHED_AUDITS}"
-    );
-    let select = statement(select).text(&router.topology).text(&router.agent);
-    let rows: Vec<(String, i64)> = select.integer(from_version).all(sql).await?;
-    let audit = |(outcome, started): (String, i64)| Audit {
-        has_agreed: outcome == word_for(RoutingOutcome::Agreed),
-        started,
-    };
-    Ok(rows.into_iter().map(audit).collect())
+) -> Result<Vec<(RunSummary, bool)>, Fault> {
+    let select = select_audits("r.status, r.summary, g.outcome", router);
+    let rows: Vec<(String, String, String)> = select.all(sql).await?;
+    rows.iter()
+        .map(|(status, text, outcome)| {
+            Ok((content::parse_summary(status, text)?, has_agreed(outcome)))
+        })
+        .collect()
 }

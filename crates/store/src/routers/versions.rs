@@ -16,11 +16,9 @@ use crate::{Store, json};
 pub struct Draft {
     summary: String,
     body: String,
-    /// Those that it has lessons from.
-    runs: BTreeSet<String>,
 }
 
-/// Whether a version was stored. It is not if another came first, or one of its runs has been erased meanwhile.
+/// Whether a version was stored. It is not if another came first, or there has been an erasure meanwhile.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Published {
     /// It is the latest.
@@ -29,11 +27,26 @@ pub enum Published {
     Overtaken,
 }
 
-/// Which audits count for a new version.
-#[derive(Clone, Copy, PartialEq)]
-enum Watch {
-    Anew,
-    AsBefore,
+/// How a new version follows the one before.
+#[derive(Clone, Copy)]
+pub struct Succession {
+    /// That one, or 0.
+    pub earlier: u32,
+    /// What [`erasures`] gave before its lessons were gathered.
+    pub erasures: i64,
+    /// What has changed.
+    pub change: Change,
+}
+
+/// What sets a version apart from the one before.
+#[derive(Clone, Copy)]
+pub enum Change {
+    /// What the earlier one held for, so that its audits no longer count.
+    Terms,
+    /// Only what it has learned from.
+    Lessons,
+    /// It has forgotten some, and learned nothing.
+    Erasure,
 }
 
 impl Draft {
@@ -42,13 +55,8 @@ impl Draft {
         Self {
             summary: json(&trained.summary()),
             body: trained.pack(),
-            runs: runs_in(trained.classifier.lessons().iter()),
         }
     }
-}
-
-fn runs_in<'a>(lessons: impl Iterator<Item = &'a Lesson>) -> BTreeSet<String> {
-    lessons.filter_map(|lesson| lesson.run.clone()).collect()
 }
 
 /// A router's latest version. Its text is left out if it is the version `known`.
@@ -66,81 +74,79 @@ async fn read_latest(
     known: u32,
 ) -> Result<Option<StoredRouter>, Fault> {
     let select = statement(
-        "SELECT version, watched_from, CASE WHEN version = $3 THEN NULL ELSE body END FROM handoff_routers \
+        "SELECT version, CASE WHEN version = $3 THEN NULL ELSE body END FROM handoff_routers \
          WHERE topology = $1 AND agent = $2 ORDER BY version DESC LIMIT 1",
     );
     let select = select.text(&router.topology).text(&router.agent);
-    let found: Option<(i64, i64, Option<String>)> =
-        select.integer(known.into()).optional(sql).await?;
-    let Some((version, watched_from, text)) = found else {
+    let found: Option<(i64, Option<String>)> = select.integer(known.into()).optional(sql).await?;
+    let Some((version, text)) = found else {
         return Ok(None);
     };
     Ok(Some(StoredRouter {
         version: version.try_into().unwrap_or(u32::MAX),
         text,
-        audits: audits(sql, router, watched_from).await?,
+        audits: audits(sql, router).await?,
     }))
 }
 
-/// Stores the version that follows `earlier`, which is 0 for the first.
+/// How many erasures there have been.
+pub async fn erasures(store: &Store) -> Result<i64, StoreError> {
+    let select = || statement("SELECT number FROM handoff_erasures");
+    let (number,) = transact!(store.0, Read, |sql| select().one(sql))?;
+    Ok(number)
+}
+
+/// Stores the next version.
 pub async fn publish(
     store: &Store,
     router: &RouterId,
-    earlier: u32,
     draft: &Draft,
+    succession: Succession,
 ) -> Result<Published, StoreError> {
-    transact!(store.0, Write, |sql| write(
-        sql,
-        router,
-        earlier,
-        draft,
-        Watch::Anew
-    ))
+    transact!(store.0, Write, |sql| write(sql, router, draft, succession))
 }
 
 async fn write(
     sql: &mut Sql,
     router: &RouterId,
-    earlier: u32,
     draft: &Draft,
-    watch: Watch,
+    succession: Succession,
 ) -> Result<Published, Fault> {
-    if watch == Watch::Anew && is_any_erased(sql, &draft.runs).await? {
+    // With the lock, an erasure either shows here or finds the new version.
+    let lock = statement("SELECT number FROM handoff_erasures {for update}");
+    let (erasures,): (i64,) = lock.one(sql).await?;
+    if erasures != succession.erasures {
         return Ok(Published::Overtaken);
     }
 
-    let watched_from = match watch {
-        Watch::Anew => "$3 + 1",
-        Watch::AsBefore => {
-            "(SELECT watched_from FROM handoff_routers WHERE topology = $1 AND agent = $2 AND version = $3)"
-        }
+    const EARLIER: &str = "topology = $1 AND agent = $2 AND version = $3";
+    let as_before =
+        |column: &str| format!("(SELECT {column} FROM handoff_routers WHERE {EARLIER})");
+    let [watched_from, learned] = match succession.change {
+        Change::Terms => ["$3 + 1".into(), "{now}".into()],
+        Change::Lessons => [as_before("watched_from"), "{now}".into()],
+        Change::Erasure => [as_before("watched_from"), as_before("learned")],
     };
     let of_earlier = |text: String| {
         let statement = statement(text).text(&router.topology).text(&router.agent);
-        statement.integer(earlier.into())
+        statement.integer(succession.earlier.into())
     };
     let insert = format!(
-        "INSERT INTO handoff_routers VALUES ($1, $2, $3 + 1, {watched_from}, {{now}}, $4, $5) ON CONFLICT DO NOTHING"
+        "INSERT INTO handoff_routers VALUES ($1, $2, $3 + 1, {watched_from}, {learned}, $4, $5) ON CONFLICT DO NOTHING"
     );
     let insert = of_earlier(insert).text(&draft.summary).text(&draft.body);
     if insert.execute(sql).await? == 0 {
         return Ok(Published::Overtaken);
     }
-    let blank =
-        "UPDATE handoff_routers SET body = '' WHERE topology = $1 AND agent = $2 AND version = $3";
-    of_earlier(blank.into()).execute(sql).await?;
+    let blank = format!("UPDATE handoff_routers SET body = '' WHERE {EARLIER}");
+    of_earlier(blank).execute(sql).await?;
     Ok(Published::Yes)
-}
-
-/// It locks them, so that an erasure either shows here or finds the new version.
-async fn is_any_erased(sql: &mut Sql, runs: &BTreeSet<String>) -> Result<bool, Fault> {
-    let lock = "SELECT substr(request, 1, 1) FROM handoff_runs WHERE id IN (SELECT run FROM {given}) {for update}";
-    let lock = statement(lock).given(["run"], runs.iter().map(|run| [&**run]));
-    Ok(lock.texts(sql).await?.iter().any(String::is_empty))
 }
 
 /// Fits every router anew without the lessons from this owner's runs that have been erased or pruned.
 pub(crate) async fn forget(store: &Store, owner: &str) -> Result<(), StoreError> {
+    let count = || statement("UPDATE handoff_erasures SET number = number + 1");
+    transact!(store.0, Write, |sql| count().execute(sql))?;
     for router in transact!(store.0, Read, |sql| all_routers(sql))? {
         while forget_in(store, &router, owner).await? == Published::Overtaken {}
     }
@@ -168,7 +174,8 @@ async fn forget_in(store: &Store, router: &RouterId, owner: &str) -> Result<Publ
     };
 
     let lessons = trained.classifier.lessons().iter();
-    let mut gone = runs_in(lessons.filter(|lesson| lesson.owner.as_deref() == Some(owner)));
+    let own = lessons.filter(|lesson| lesson.owner.as_deref() == Some(owner));
+    let mut gone: BTreeSet<String> = own.filter_map(|lesson| lesson.run.clone()).collect();
     let kept = transact!(store.0, Read, |sql| with_content(sql, &gone))?;
     gone.retain(|run| !kept.contains(run));
     if gone.is_empty() {
@@ -178,13 +185,13 @@ async fn forget_in(store: &Store, router: &RouterId, owner: &str) -> Result<Publ
     let is_gone = move |lesson: &Lesson| lesson.run.as_ref().is_some_and(|run| gone.contains(run));
     let refit = move || trained.without(is_gone).as_ref().map(Draft::of);
     let draft = off_thread(refit).await?.ok_or_else(|| unreadable(router))?;
-    transact!(store.0, Write, |sql| write(
-        sql,
-        router,
-        version,
-        &draft,
-        Watch::AsBefore
-    ))
+    // Another erasure will look into whichever version is the latest, so this one need not yield to it.
+    let succession = Succession {
+        earlier: version,
+        erasures: erasures(store).await?,
+        change: Change::Erasure,
+    };
+    publish(store, router, &draft, succession).await
 }
 
 async fn with_content(sql: &mut Sql, runs: &BTreeSet<String>) -> Result<HashSet<String>, Fault> {

@@ -7,7 +7,9 @@ use handoff_runtime::{
     ChosenBy, Correction, ModelConfig, Price, Report, Request, Runtime, StoreErrorKind, Topology,
     Usd,
 };
-use handoff_store::teaching::{Draft, Published, latest_version, publish, teaching_runs};
+use handoff_store::teaching::{
+    Change, Draft, Published, Succession, erasures, latest_version, publish, teaching_runs,
+};
 use handoff_store::{Filter, LearnedRouter, Store};
 use serde_json::json;
 
@@ -113,7 +115,7 @@ async fn it_steps_back_when_the_model_changes_its_ways_and_then_learns_the_new_o
     assert_eq!((router.version(), router.has_stepped_back()), (2, true));
 
     let learning = json!(Learn::new(&runtime).run().await.unwrap());
-    assert!((30..37).contains(&learning["routers"][0]["decisions"].as_u64().unwrap()));
+    assert!((8..14).contains(&learning["routers"][0]["decisions"].as_u64().unwrap()));
     for text in traffic(40) {
         runtime.run(text).await.unwrap();
     }
@@ -187,10 +189,18 @@ async fn a_version_that_was_fitted_before_an_erasure_or_another_version_is_not_s
         .text
         .unwrap();
     let draft = Draft::of(&Trained::unpack(&text).unwrap());
-    let is_stored =
-        async |after| publish(&store, &id, after, &draft).await.unwrap() == Published::Yes;
+    let erasures = erasures(&store).await.unwrap();
+    let is_stored = async |earlier| {
+        let succession = Succession {
+            earlier,
+            erasures,
+            change: Change::Terms,
+        };
+        publish(&store, &id, &draft, succession).await.unwrap() == Published::Yes
+    };
 
     assert!(!is_stored(0).await && is_stored(1).await);
+    store.prune(&Filter::new()).await.unwrap();
     store.erase("di").await.unwrap();
     assert!(!is_stored(3).await);
     assert!(!place.content().await.contains("refund"));

@@ -135,9 +135,7 @@ impl Turn<'_, '_> {
             } else {
                 self.read_answer(&reply.text)
             };
-            if self.watch.is_some() {
-                Box::pin(self.end_watch(&end)).await;
-            }
+            self.end_watch(&end);
             match end {
                 RoundEnd::TurnOver(next) => return Ok(next),
                 RoundEnd::GoesOn => self.corrections = 0,
@@ -154,15 +152,18 @@ impl Turn<'_, '_> {
         }
     }
 
-    async fn end_watch(&mut self, end: &RoundEnd) {
-        let next = match end {
-            RoundEnd::TurnOver(next) => Some(next),
-            RoundEnd::GoesOn => None,
-            RoundEnd::Faulty(_) => return,
+    fn end_watch(&mut self, end: &RoundEnd) {
+        let Some(watch) = &self.watch else {
+            return;
         };
-        if let Some(watch) = self.watch.take() {
-            watch.end(self.branch, next).await;
+        match end {
+            _ if !self.prompt.layout.is_ordinary() => watch.call_off(self.branch),
+            RoundEnd::Faulty(Fault::Rejected) => watch.call_off(self.branch),
+            RoundEnd::Faulty(_) => return,
+            RoundEnd::TurnOver(next) => watch.end(self.branch, Some(next)),
+            RoundEnd::GoesOn => watch.end(self.branch, None),
         }
+        self.watch = None;
     }
 
     async fn ask(&mut self) -> Result<Box<Reply>, Stop> {

@@ -153,6 +153,13 @@ pub(crate) struct Layout {
     pub was_at_depth_cap: bool,
 }
 
+impl Layout {
+    /// Whether the agent's own model had all its usual choices.
+    pub(crate) fn is_ordinary(self) -> bool {
+        self.landing.is_none() && !self.is_cheaper
+    }
+}
+
 /// What an effect is, for telling whether a row is the record of it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum RecordKind<'a> {
