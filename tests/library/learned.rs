@@ -1,7 +1,9 @@
 //! The learned router: what it learns from, when it decides, and when it asks. The store's suite has what it keeps.
 
 use handoff::inspect::{Cases, Compare, Eval, Learn, LearnError, run_html, run_tree};
-use handoff::model::{Embedder, Embeddings, ModelError, ModelErrorKind, ModelRequest, Reply};
+use handoff::model::{
+    Draft, Embedder, Embeddings, Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, Reply,
+};
 use handoff::store::{Correction, Filter, LearnedRouter, Store};
 use handoff::testing::{ScriptedModel, say, transfer_with};
 use handoff::{
@@ -529,6 +531,36 @@ async fn with_an_agreement_of_0_it_needs_no_model_no_store_and_no_learning() {
 }
 
 #[tokio::test]
+async fn with_an_agreement_of_0_a_word_that_it_should_answer_sends_nothing_astray() {
+    let desk = Desk::new().await;
+    let runtime = desk.deploy(star(hub().agreement(0.0)));
+    runtime
+        .run(Request::new("Shipping.").run_id("kept"))
+        .await
+        .unwrap();
+    desk.store
+        .correct("kept", Correction::new("hub", "ana"))
+        .await
+        .unwrap();
+
+    assert_eq!(json!(learn(&runtime).await)["corrections"], 0);
+    assert_eq!(desk.guess(&runtime, "Shipping.").await["to"], "post");
+}
+
+#[tokio::test]
+async fn it_reports_no_coverage_while_it_would_decide_nothing() {
+    let desk = Desk::new().await;
+    let runtime = desk.deploy(star(hub()));
+    // Without the one that is wrong, which some folds are, the rest would be evidence enough.
+    let right = traffic(80).zip(["billing", "tech", "post", ""].into_iter().cycle());
+    let rows = right.chain([("refund refund".into(), "tech")]);
+    let learning = Learn::new(&runtime).cases(cases(rows)).run().await.unwrap();
+
+    assert_eq!(desk.ruling(&runtime, novel("crash")).await, "no_evidence");
+    assert_eq!(learning.routers()[0].coverage(), 0.0);
+}
+
+#[tokio::test]
 async fn cases_stay_until_others_take_their_place() {
     let desk = Desk::new().await;
     let runtime = desk.deploy(star(hub()));
@@ -569,6 +601,7 @@ async fn an_evaluation_shows_coverage_against_accuracy_and_neither_teaches_nor_a
             [0.75, 1.0, 1.0]
         );
         assert_eq!(learned["curve"][4]["coverage"], 0.5);
+        assert_eq!(learned["seen"], ENOUGH);
         assert_has(
             &found,
             &[
@@ -581,6 +614,22 @@ async fn an_evaluation_shows_coverage_against_accuracy_and_neither_teaches_nor_a
     }
     assert_eq!(desk.teacher.calls(), calls + 2 * ENOUGH / 4);
     assert_eq!(json!([learn(&runtime).await]), before);
+}
+
+struct Renamed(ScriptedModel);
+
+impl Model for Renamed {
+    fn info(&self) -> ModelInfo {
+        ModelInfo::new("test", "newer")
+    }
+
+    async fn call(
+        &self,
+        request: &ModelRequest,
+        draft: &mut Draft<'_>,
+    ) -> Result<Reply, ModelError> {
+        self.0.call(request, draft).await
+    }
 }
 
 #[tokio::test]
@@ -615,6 +664,15 @@ async fn a_comparison_keeps_a_decision_unless_what_it_was_made_among_has_changed
             "{found}"
         );
     }
+
+    let newer = desk
+        .builder(star(hub()))
+        .model(Renamed(desk.teacher.model.clone()));
+    let found = Compare::new(&newer.build().unwrap())
+        .run(|_, _| ())
+        .await
+        .unwrap();
+    assert_eq!(found.changed().len(), 1, "{found}");
 }
 
 #[tokio::test]

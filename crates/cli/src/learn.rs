@@ -24,6 +24,7 @@ pub async fn learn(arguments: LearnArguments, global: &Global) -> Result<Exit, R
         None => None,
     };
     let store = global.lasting_store().await?;
+    let before = store.routers().await?;
     let mut runner = Runner::start(file, store, OutputFlags::default(), global).await?;
 
     let mut learn = Learn::new(&runner.runtime);
@@ -51,6 +52,14 @@ pub async fn learn(arguments: LearnArguments, global: &Global) -> Result<Exit, R
     }
     for router in learning.routers() {
         out(&inert(&router.to_string()));
+        let is_same = |then: &LearnedRouter| {
+            then.topology() == router.topology()
+                && then.agent() == router.agent()
+                && then.version() == router.version()
+        };
+        if before.iter().any(is_same) {
+            note("  there was nothing new to learn");
+        }
     }
     let usage = learning.usage();
     if usage.calls() > 0 {
@@ -114,7 +123,7 @@ pub async fn routers(global: &Global) -> Result<(), Refusal> {
         out(&json!({"routers": routers}).to_string());
     } else if routers.is_empty() {
         note(
-            "no router has learned anything; give an agent `router: learned`, and run `handoff learn FILE`",
+            "no router has learned anything yet; `handoff learn FILE` trains those of agents with `router: learned`",
         );
     } else {
         let header = [

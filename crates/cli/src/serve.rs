@@ -78,6 +78,10 @@ fn with_flags(server: Server, arguments: &ServeArguments) -> Server {
 
 pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, Refusal> {
     let (file, tokens) = (arguments.setup.read()?, tokens()?);
+    if arguments.learn_every.is_some() && global.is_store_off() {
+        let message = "--learn-every needs a store to learn from, and that is off";
+        return Err(SetupError::new(message, "name one with --store").into());
+    }
     let mut runner = Runner::start(
         file,
         global.any_store().await?,

@@ -20,6 +20,8 @@ pub(crate) struct Coverage {
     /// The share of the cases that expect no agent which it left to the model.
     out_of_scope_to_model: Option<f64>,
     curve: Vec<Point>,
+    /// How many of the cases it has learned from.
+    seen: usize,
     /// Its commonest ground for leaving a case to the model.
     #[serde(skip)]
     commonest: Option<Ruling>,
@@ -55,6 +57,7 @@ impl Coverage {
             accuracy: share(decided.map(is_right)),
             out_of_scope_to_model: share(out_of_scope.map(|one| !is_decided(one))),
             curve: curve_of(guessed),
+            seen: guessed.iter().filter(|(_, guess)| guess.is_repeat).count(),
             commonest: commonest_abstention(guessed),
         })
     }
@@ -69,6 +72,12 @@ impl Coverage {
         }
         if let Some(ruling) = self.commonest {
             line += &format!("; otherwise it mostly {ruling}");
+        }
+        if self.seen > 0 {
+            line += &format!(
+                "; it has learned from {} of these cases, which flatters it",
+                self.seen
+            );
         }
         line
     }

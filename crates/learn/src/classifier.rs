@@ -56,7 +56,7 @@ pub struct Reading<'a> {
     /// Where one owner has taught most, the nearest evidence from anyone else, each with its likeness.
     pub(crate) of_others: Vec<(&'a Lesson, f32)>,
     /// A lesson has this very text.
-    pub(crate) is_repeat: bool,
+    pub is_repeat: bool,
     /// A correction is so near that it overrules the model here.
     pub is_near_correction: bool,
     /// A person has said where this very request belongs, and `to` is their word.

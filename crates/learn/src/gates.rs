@@ -246,6 +246,11 @@ fn points_of(classifier: &Classifier) -> Vec<Point<'_>> {
 /// Each trial is put to gates that were set without it. With an `agreement` of 0 there are none.
 pub(crate) fn measure(classifier: &Classifier, agreement: f64) -> (f64, Option<f64>) {
     let points = points_of(classifier);
+    let in_use = Gates::from_points(points.iter().copied(), agreement);
+    if agreement > 0.0 && in_use.of_new.is_empty() && in_use.of_repeats.is_empty() {
+        return (0.0, None);
+    }
+
     let mut decided = Vec::new();
     for fold in 0..FOLDS {
         let (held_out, rest): (Vec<_>, Vec<_>) =

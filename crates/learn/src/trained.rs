@@ -99,3 +99,53 @@ impl Trained {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::examples::Vectors;
+
+    fn trained() -> Trained {
+        let lessons = [("up", "a"), ("down", "b")]
+            .map(|(text, to)| Lesson::new(text, Some(to), Teacher::Case));
+        let vectors = Vectors::from([
+            ("up".into(), vec![1.0, 0.0]),
+            ("down".into(), vec![0.0, 2.0]),
+        ]);
+        Trained {
+            sample: String::new(),
+            menu: String::new(),
+            embedder: None,
+            since: 0,
+            agreement: 0.9,
+            classifier: Classifier::fit(vec!["a".into(), "b".into()], lessons.into(), &vectors)
+                .unwrap(),
+        }
+    }
+
+    #[test]
+    fn a_stored_version_reads_a_request_as_it_did_before() {
+        let before = trained();
+        let after = Trained::unpack(&before.pack()).unwrap();
+        let [before, after] =
+            [&before, &after].map(|trained| trained.classifier.read("upper", &[0.9, 0.2]).unwrap());
+        assert_eq!((after.to, &after.scores), (Some("a"), &before.scores));
+    }
+
+    #[test]
+    fn one_whose_parts_do_not_fit_together_is_refused() {
+        let text = trained().pack();
+        for (sound, damaged) in [
+            (r#""rows":2"#, r#""rows":3"#),
+            (r#""lesson":1"#, r#""lesson":9"#),
+            (r#""targets":["a","b"]"#, r#""targets":["a"]"#),
+            (r#""text":"down""#, r#""text":"up""#),
+            (r#""numbers":""#, r#""numbers":"!"#),
+        ] {
+            assert!(
+                Trained::unpack(&text.replacen(sound, damaged, 1)).is_none(),
+                "{damaged}"
+            );
+        }
+    }
+}

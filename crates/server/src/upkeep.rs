@@ -9,7 +9,7 @@ use handoff_inspect::Learn;
 use handoff_runtime::Resume;
 use handoff_runtime::internal::server::{DrivenBy, FRONT_LABEL, is_dispatching, resumed_by};
 use handoff_runtime::internal::shared::TARGET;
-use handoff_store::Filter;
+use handoff_store::{Filter, LearnedRouter};
 use tokio::time::sleep;
 
 use crate::auto_resume::resume_decided;
@@ -99,8 +99,13 @@ async fn learn(team: Weak<Team>, every: Duration) {
         // Half, so that this server's own last version never counts as new.
         let is_due = is_first || !has_learned_within(&team, every / 2).await;
         drop(team);
-        if is_due && let Err(error) = Learn::new(&runtime).run().await {
-            tracing::warn!(target: TARGET, "the routers have not learned: {error}");
+        if is_due {
+            match Learn::new(&runtime).run().await {
+                Ok(learning) => learning.routers().iter().for_each(log_router),
+                Err(error) => {
+                    tracing::warn!(target: TARGET, "the routers have not learned: {error}")
+                }
+            }
         }
         is_first = false;
         sleep(every).await;
@@ -113,4 +118,15 @@ async fn has_learned_within(team: &Team, time: Duration) -> bool {
         .iter()
         .filter(|router| router.topology() == team.name());
     own.any(|router| router.learned().elapsed().unwrap_or_default() < time)
+}
+
+fn log_router(router: &LearnedRouter) {
+    tracing::info!(
+        target: TARGET,
+        agent = router.agent(),
+        version = router.version(),
+        coverage = router.coverage(),
+        agreement = router.agreement(),
+        "a router has learned"
+    );
 }

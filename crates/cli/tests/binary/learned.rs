@@ -149,6 +149,17 @@ async fn a_server_learns_on_a_schedule() {
     }
     until(async || (!needs_call("tech: case 11").await).then_some(())).await;
 
+    let storeless = scene
+        .run(&[
+            "serve",
+            "team.yaml",
+            "--learn-every",
+            "1h",
+            "--store",
+            "off",
+        ])
+        .await;
+    assert_has(storeless.exits(2).stderr, &["needs a store"], &[]);
     scene.set_team("agents: {a: {}}");
     let idle = scene
         .run(&["serve", "team.yaml", "--learn-every", "1h"])

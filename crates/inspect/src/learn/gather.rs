@@ -54,19 +54,21 @@ pub(super) async fn gather(
     since: i64,
 ) -> Result<Sample, StoreError> {
     let id = learner.id();
-    let mut sample = Sample::default();
-
+    let mut corrections = Vec::new();
     for (run, correction) in corrections_of(store, &id).await? {
         if let Some(data) = whole_run(store, &run).await? {
-            sample.add(unless_damaged(
+            corrections.extend(unless_damaged(
                 &run,
                 learner.correction_of(data, correction.to()),
             ));
         }
     }
+
+    let mut sample = Sample::default();
+    sample.add(that_it_can_follow(learner, corrections, "corrections"));
     sample.add(learner.declared_lessons().into_iter().take(MAX_DECLARED));
 
-    let mut cases = cases.into_iter();
+    let mut cases = that_it_can_follow(learner, cases, "cases").into_iter();
     sample.add(cases.by_ref().take(sample.room() / 2));
     for run in teaching_runs(store, &id, since, |source| learner.learns_from(source)).await? {
         if sample.room() == 0 {
@@ -78,6 +80,23 @@ pub(super) async fn gather(
     }
     sample.add(cases);
     Ok(sample)
+}
+
+/// A router that never asks its model must choose an edge, whatever people say.
+fn that_it_can_follow(learner: &Learner<'_>, mut lessons: Vec<Lesson>, kind: &str) -> Vec<Lesson> {
+    let given = lessons.len();
+    if learner.agreement() == 0.0 {
+        lessons.retain(|lesson| lesson.to.is_some());
+    }
+    if lessons.len() < given {
+        tracing::warn!(
+            target: TARGET,
+            "`{}` has `agreement: 0` and never answers, so the {kind} that name no other agent ({}) are left out",
+            learner.id().agent,
+            given - lessons.len()
+        );
+    }
+    lessons
 }
 
 /// One damaged run must not keep a router from ever learning again.

@@ -82,7 +82,7 @@ impl Learn {
         }
     }
 
-    /// It takes up to ten seconds of one core for each router, beyond embedding the texts that are new.
+    /// It takes up to half a minute of one core for each router, beyond embedding the texts that are new.
     pub async fn run(mut self) -> Result<Learning, LearnError> {
         let topology = self.runtime.topology().name();
         let learners = learners(&self.runtime);
@@ -162,11 +162,11 @@ impl Teaching<'_> {
             Some(earlier) => teaching_since(self.store, learner, earlier).await?,
             None => 0,
         };
-        let cases = match (self.cases, &earlier) {
-            (Some(cases), _) => cases_for(learner, cases),
-            (None, Some(earlier)) => lasting_cases(learner, earlier, since),
-            (None, None) => Vec::new(),
-        };
+        let lasting = earlier
+            .as_ref()
+            .map(|earlier| lasting_cases(learner, earlier, since));
+        let cases = self.cases.map(|cases| cases_for(learner, cases));
+        let cases = cases.or(lasting).unwrap_or_default();
         let sample = gather(self.store, learner, cases, since).await?;
 
         let syllabus = Syllabus {
@@ -194,21 +194,25 @@ impl Teaching<'_> {
     }
 }
 
-/// The cases that the earlier version was given, unless they may now stand for routes that are out of date.
+/// The cases that the earlier version was given, unless its routes are out of date, which is logged.
 fn lasting_cases(learner: &Learner<'_>, earlier: &Trained, since: i64) -> Vec<Lesson> {
-    let mut cases = earlier.classifier.lessons().to_vec();
-    cases.retain(|lesson| lesson.teacher == Teacher::Case);
-    let are_current = learner.has_menu_of(earlier) && since == earlier.since;
-    if !are_current && !cases.is_empty() {
-        tracing::warn!(
-            target: TARGET,
-            "`{}` or its model has changed, so its router drops the {} cases that it was given; give them again if they still hold",
-            learner.id().agent,
-            cases.len()
-        );
-        cases.clear();
-    }
-    cases
+    let agent = learner.id().agent;
+    let cause = if !learner.has_menu_of(earlier) {
+        format!("the edges, descriptions, instructions or tools of `{agent}` have changed")
+    } else if since != earlier.since {
+        format!("the audits of `{agent}` show that its model now chooses otherwise")
+    } else {
+        let lessons = earlier.classifier.lessons().iter();
+        return lessons
+            .filter(|lesson| lesson.teacher == Teacher::Case)
+            .cloned()
+            .collect();
+    };
+    tracing::warn!(
+        target: TARGET,
+        "{cause}, so its router starts anew, without the earlier decisions and any cases that are not given again"
+    );
+    Vec::new()
 }
 
 impl Learning {

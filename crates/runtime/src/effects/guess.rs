@@ -44,7 +44,15 @@ pub(crate) struct ModelChoice<'a> {
     pub cost: Option<Usd>,
 }
 
-/// Nothing if an earlier drive, which had no such router, went on from here.
+/// Where a guess is to come from.
+enum Source {
+    Record(Guess),
+    Router,
+    /// The model is asked as if there were no router.
+    Nowhere,
+}
+
+/// Nothing if the visit must go as it would with no router.
 pub(crate) async fn guess(
     mut at: Evaluator<'_>,
     plan: &Plan,
@@ -52,17 +60,11 @@ pub(crate) async fn guess(
 ) -> Result<Option<Guess>, Stop> {
     let router = question.router;
     let key = at.effects.visit_key.after(LEARNED);
-    let recalled = recall(at.effects, &key, router)?;
-    if recalled.is_none() {
-        if router.agreement > 0.0 && went_without(at.effects) {
-            return Ok(None);
-        }
-        let comparison = at.effects.run.comparison.as_ref();
-        if comparison.is_some_and(|comparison| !comparison.original.is_of_other_version) {
-            let guess = RecordKind::Setting(LEARNED).words(&router.menu.agent);
-            return Err(Stop::unrecorded(&guess));
-        }
-    }
+    let recalled = match source_of(at.effects, &key, &question)? {
+        Source::Record(guess) => Some(guess),
+        Source::Router => None,
+        Source::Nowhere => return Ok(None),
+    };
 
     let text = match &question.request {
         Some(request) => Some(Arc::from(&*request.text)),
@@ -88,18 +90,47 @@ pub(crate) async fn guess(
     Ok(Some(guess))
 }
 
-fn recall(effects: &Effects, key: &Key, router: &LearnedRouter) -> Result<Option<Guess>, Stop> {
-    let recorded = effects.recall(|| key.to_string(), RecordKind::Setting(LEARNED))?;
-    let Some(Record::Decided { outcome, .. }) = recorded else {
-        return Ok(None);
+fn source_of(effects: &Effects, key: &Key, question: &Question<'_>) -> Result<Source, Stop> {
+    let router = question.router;
+    let kind = RecordKind::Setting(LEARNED);
+    let recorded: Option<Guessed> = match effects.recall(|| key.to_string(), kind)? {
+        Some(Record::Decided { outcome, .. }) => Some(recorded_as(outcome)?),
+        _ => None,
     };
-    let Guessed { guess, menu, .. } = recorded_as(outcome)?;
-    // One that never asks its model goes by the examples too, which are no part of its menu.
-    let is_what_is_compared = effects.run.comparison.as_ref().is_some_and(|comparison| {
-        menu != router.menu.digest
-            || (router.agreement == 0.0 && comparison.original.is_of_other_version)
-    });
-    Ok((!is_what_is_compared).then_some(guess))
+    let has_model = router.agreement > 0.0;
+
+    let Some(comparison) = &effects.run.comparison else {
+        // An earlier drive may have had no such router.
+        let record = effects.record();
+        let has_gone_on =
+            || record.is_some_and(|journal| journal.rows().has_gone_past(&effects.latest_key));
+        return Ok(match recorded {
+            Some(then) => Source::Record(then.guess),
+            None if has_model && has_gone_on() => Source::Nowhere,
+            None => Source::Router,
+        });
+    };
+
+    let is_edited = comparison.original.is_of_other_version;
+    let model = model_of(effects.plan(), question.id);
+    Ok(match recorded {
+        // The router would come to follow the new model.
+        Some(then) if has_model && then.model != model && !comparison.original.had_own_models => {
+            Source::Nowhere
+        }
+        Some(then) if then.menu != router.menu.digest => Source::Router,
+        // It goes by the examples too, which are no part of its menu.
+        Some(_) if is_edited && !has_model => Source::Router,
+        Some(then) => Source::Record(then.guess),
+        None if is_edited => Source::Router,
+        None if has_model => Source::Nowhere,
+        None => return Err(Stop::unrecorded(&kind.words(&router.menu.agent))),
+    })
+}
+
+fn model_of(plan: &Plan, id: NodeId) -> Option<String> {
+    let model = plan.nodes[id.index()].model?;
+    Some(plan.models[model].config.info.label())
 }
 
 /// Whether it is on record that a learned router decided in the visit under way.
@@ -109,14 +140,6 @@ pub(super) fn was_decided(effects: &Effects) -> bool {
         .record()
         .and_then(|journal| journal.rows().outcome(&key));
     outcome.is_some_and(|outcome| outcome["ruling"] == Ruling::Decided.as_str())
-}
-
-fn went_without(effects: &Effects) -> bool {
-    if let Some(comparison) = &effects.run.comparison {
-        return !comparison.original.is_of_other_version;
-    }
-    let record = effects.record();
-    record.is_some_and(|journal| journal.rows().has_gone_past(&effects.latest_key))
 }
 
 async fn guess_anew(
@@ -163,6 +186,7 @@ async fn guess_anew(
         let guessed = Guessed {
             request: text.filter(|_| is_short && guess.ruling == Ruling::Decided),
             menu: router.menu.digest.clone(),
+            model: model_of(plan, id),
             guess: guess.clone(),
         };
         (key.to_string(), Record::decided(LEARNED, &guessed))

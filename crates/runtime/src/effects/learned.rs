@@ -146,7 +146,7 @@ async fn judge_of(
     };
     tracing::warn!(
         target: TARGET,
-        "version {version} of the learned router of `{}` {cause}, and is not used; run `handoff learn`",
+        "version {version} of the learned router of `{}` {cause}, and is not used; it must learn anew, with `handoff learn`",
         router.menu.agent
     );
     Ok(None)

@@ -21,6 +21,8 @@ pub struct Guess {
     pub scores: Vec<(Name, f32)>,
     /// The runs of the examples that are most like the request.
     pub nearest: Vec<String>,
+    /// It has learned from this very text.
+    pub is_repeat: bool,
 }
 
 /// Whether a learned router decides, or else why the model does.
@@ -51,6 +53,7 @@ impl Guess {
             confidence: None,
             scores: Vec::new(),
             nearest: Vec::new(),
+            is_repeat: false,
         }
     }
 }
@@ -84,7 +87,7 @@ impl fmt::Display for Ruling {
             Self::Untrained => "having learned nothing yet",
             Self::Outdated => "since the agent, its edges or the embedder have changed",
             Self::OtherConversation => "since there is more to go by than one short text",
-            Self::NoEvidence => "having too little evidence in such conversations",
+            Self::NoEvidence => "having too little evidence",
             Self::Unlike => "since the request is unlike those it knows",
             Self::Unsure => "being unsure",
             Self::ModelsWork => "which has more to do than choose",

@@ -113,6 +113,7 @@ impl Judge {
         Some(Guess {
             ruling,
             version: self.version,
+            is_repeat: reading.is_repeat,
             to,
             confidence: Some(if is_best {
                 reading.margin.min(1.0)

@@ -67,10 +67,8 @@ fn check<'a>(run: &'a Timeline, correction: &Correction) -> Result<&'a str, Stri
         .find(|agent| targets_of(run, agent).contains(&to));
     sender.or(agents.find(|agent| *agent == to)).ok_or_else(|| {
         let targets = choosers.iter().flat_map(|agent| targets_of(run, agent));
-        format!(
-            "run `{run_id}` could not have gone to `{to}`; {}",
-            suggest(to, targets)
-        )
+        let help = suggest(to, targets);
+        format!("run `{run_id}` could not have gone to `{to}` (an agent that is new is taught with a file of cases); {help}")
     })
 }
 

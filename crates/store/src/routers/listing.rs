@@ -113,7 +113,7 @@ impl fmt::Display for LearnedRouter {
         } = self.summary;
         writeln!(
             f,
-            "{}, version {}: {examples} examples (decisions: {decisions}, corrections: {corrections}, cases: {cases})",
+            "{}, version {}: {examples} texts, from the topology and from decisions: {decisions}, corrections: {corrections}, cases: {cases}",
             self.agent, self.version
         )?;
 
@@ -122,7 +122,7 @@ impl fmt::Display for LearnedRouter {
         match self.summary.agreement {
             Some(agreement) => write!(
                 f,
-                "  of requests that it was not fitted to, it decides {coverage:.1}%, and agrees on {:.1}% of those",
+                "  of requests that it was not fitted to, it decides {coverage:.1}%, and agrees on {:.2}% of those, for {asked:.1}% asked",
                 100.0 * agreement
             ),
             None if asked == 0.0 => {

@@ -216,10 +216,7 @@ async fn a_correction_must_fit_its_run_and_goes_with_it(place: Place) {
     let to = |agent: &str| Correction::new(agent, "bo");
 
     for (correction, words) in [
-        (
-            to("teck"),
-            "run `r` could not have gone to `teck`; did you mean `tech`?",
-        ),
+        (to("teck"), "file of cases); did you mean `tech`?"),
         (
             to("tech").of_choice_by("billing"),
             "`billing` made no choice in run `r`",

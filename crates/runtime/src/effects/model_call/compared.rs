@@ -25,9 +25,9 @@ pub(super) async fn ask(mut call: ModelCall<'_>, prompt: &mut Prompt) -> Result<
         }
         // A new guardrail or summary is on the way to what is on record, and so is a choice that a learned router had
         // made. Any other call is off it.
-        let is_on_the_way =
-            call.effects.is_in_guardrail || prompt.is_aside || was_decided(call.effects);
-        if !comparison.original.is_of_other_version || !is_on_the_way {
+        let is_new_aside = comparison.original.is_of_other_version
+            && (call.effects.is_in_guardrail || prompt.is_aside);
+        if !is_new_aside && !was_decided(call.effects) {
             return Err(Stop::unrecorded(
                 &RecordKind::Call.words(&call.effects.agent),
             ));

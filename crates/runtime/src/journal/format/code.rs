@@ -59,6 +59,8 @@ pub(crate) struct Guessed {
     pub guess: Guess,
     /// A digest of all that the agent's model chose by then.
     pub menu: String,
+    /// The label of the agent's model.
+    pub model: Option<String>,
     /// What was decided on, where no model was shown it. A correction teaches with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,

@@ -260,7 +260,7 @@ impl Checker<'_> {
             self.refuse(
                 node,
                 "agreement",
-                "has an `agreement` that could not be measured",
+                "has an `agreement` that is out of range",
                 "give a share from 0 to under 1, as in 0.98",
             );
         } else if plain.is_empty() {
