@@ -216,6 +216,22 @@ impl Store {
         decisions::pending(self, filter).await
     }
 
+    /// Records the right route for a run, in place of any earlier word on the same choice, and gives it as it is stored.
+    ///
+    /// It fails unless an agent of the run had a handoff to that target. It goes with the run, in a prune or an erasure.
+    pub async fn correct(
+        &self,
+        run_id: &str,
+        correction: Correction,
+    ) -> Result<Correction, StoreError> {
+        corrections::correct(self, run_id, correction).await
+    }
+
+    /// Every router that has learned anything, by topology and agent.
+    pub async fn routers(&self) -> Result<Vec<LearnedRouter>, StoreError> {
+        transact!(self.0, Read, |sql| routers::listing::list(sql))
+    }
+
     /// Ends a run as cancelled, whichever process drives it, and frees its session. Only a resume takes it up again.
     ///
     /// From the moment of asking, the run begins no call and no tool. It then waits up to ten seconds for the run's

@@ -14,22 +14,17 @@ use crate::{Store, json, parse};
 const MAX_TEACHING: usize = 1000;
 const MAX_REASON_BYTES: usize = 4000;
 
-impl Store {
-    /// Records the right route for a run, in place of any earlier word on the same choice, and gives it as it is stored.
-    ///
-    /// It fails unless an agent of the run had a handoff to that target. It goes with the run, in a prune or an erasure.
-    pub async fn correct(
-        &self,
-        run_id: &str,
-        correction: Correction,
-    ) -> Result<Correction, StoreError> {
-        let run = self.run(run_id, None).await?;
-        let from = check(&run.0, &correction)
-            .map_err(|message| store_error(StoreErrorKind::Refused, message))?;
-        let correction = correction.of_choice_by(from);
-        transact!(self.0, Write, |sql| record(sql, run_id, from, &correction))?;
-        Ok(correction)
-    }
+pub(crate) async fn correct(
+    store: &Store,
+    run_id: &str,
+    correction: Correction,
+) -> Result<Correction, StoreError> {
+    let run = store.run(run_id, None).await?;
+    let from = check(&run.0, &correction)
+        .map_err(|message| store_error(StoreErrorKind::Refused, message))?;
+    let correction = correction.of_choice_by(from);
+    transact!(store.0, Write, |sql| record(sql, run_id, from, &correction))?;
+    Ok(correction)
 }
 
 /// The agent whose choice is meant, or else why the correction cannot stand.

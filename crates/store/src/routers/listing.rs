@@ -4,16 +4,15 @@ use std::fmt;
 use std::time::SystemTime;
 
 use handoff_learn::{Fall, Summary};
+use handoff_runtime::Usd;
 use handoff_runtime::internal::store::RouterId;
-use handoff_runtime::{StoreError, Usd};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::routings::audits;
-use crate::database::transact;
 use crate::fault::Fault;
+use crate::parse;
 use crate::sql::{Sql, statement};
-use crate::{Store, parse};
 
 /// A learned router's latest version, and what the router has done in the runs that are stored.
 ///
@@ -136,14 +135,7 @@ impl fmt::Display for LearnedRouter {
     }
 }
 
-impl Store {
-    /// Every router that has learned anything, by topology and agent.
-    pub async fn routers(&self) -> Result<Vec<LearnedRouter>, StoreError> {
-        transact!(self.0, Read, |sql| list(sql))
-    }
-}
-
-async fn list(sql: &mut Sql) -> Result<Vec<LearnedRouter>, Fault> {
+pub(crate) async fn list(sql: &mut Sql) -> Result<Vec<LearnedRouter>, Fault> {
     let latest = statement(
         "SELECT topology, agent, version, learned, summary FROM handoff_routers r WHERE version = \
          (SELECT MAX(version) FROM handoff_routers WHERE topology = r.topology AND agent = r.agent) \

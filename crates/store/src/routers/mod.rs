@@ -2,7 +2,7 @@
 
 pub(crate) mod corrections;
 pub(crate) mod lessons;
-mod listing;
+pub(crate) mod listing;
 pub(crate) mod routings;
 pub(crate) mod versions;
 
