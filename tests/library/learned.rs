@@ -52,6 +52,16 @@ impl Desk {
         runtime
     }
 
+    async fn taught_by_cases(&self, topology: Topology) -> Runtime {
+        let runtime = self.deploy(topology);
+        Learn::new(&runtime)
+            .cases(labelled(ENOUGH))
+            .run()
+            .await
+            .unwrap();
+        runtime
+    }
+
     /// What the router made of a request. Its run's id is one that is not drawn for an audit.
     async fn guess(&self, runtime: &Runtime, request: impl Into<Request>) -> Value {
         let request = request.into();
@@ -360,12 +370,7 @@ async fn another_embedder_is_noticed_and_a_new_order_or_example_changes_nothing(
 async fn a_resume_a_replay_and_a_fork_keep_a_decision_whatever_is_learned_since() {
     let desk = Desk::new().await;
     let topology = with_edge(Edge::to("billing").approval());
-    let runtime = desk.deploy(topology.clone());
-    Learn::new(&runtime)
-        .cases(labelled(ENOUGH))
-        .run()
-        .await
-        .unwrap();
+    let runtime = desk.taught_by_cases(topology.clone()).await;
     runtime
         .run(Request::new(novel("refund")).run_id("kept"))
         .await
@@ -395,12 +400,9 @@ async fn a_resume_a_replay_and_a_fork_keep_a_decision_whatever_is_learned_since(
 #[tokio::test]
 async fn the_model_chooses_when_a_person_turns_the_routers_choice_down() {
     let desk = Desk::new().await;
-    let runtime = desk.deploy(with_edge(Edge::to("billing").approval()));
-    Learn::new(&runtime)
-        .cases(labelled(ENOUGH))
-        .run()
-        .await
-        .unwrap();
+    let runtime = desk
+        .taught_by_cases(with_edge(Edge::to("billing").approval()))
+        .await;
     runtime
         .run(Request::new(novel("refund")).run_id("kept"))
         .await
@@ -635,12 +637,7 @@ impl Model for Renamed {
 #[tokio::test]
 async fn a_comparison_keeps_a_decision_unless_what_it_was_made_among_has_changed() {
     let desk = Desk::new().await;
-    let runtime = desk.deploy(star(hub()));
-    Learn::new(&runtime)
-        .cases(labelled(ENOUGH))
-        .run()
-        .await
-        .unwrap();
+    let runtime = desk.taught_by_cases(star(hub())).await;
     runtime
         .run(Request::new(novel("refund")).run_id("kept"))
         .await
@@ -762,12 +759,9 @@ async fn audits_outlast_learning_and_neither_one_owner_nor_one_text_has_the_past
 #[tokio::test]
 async fn a_choice_that_a_person_turns_down_is_no_missed_audit() {
     let desk = Desk::new().await;
-    let runtime = desk.deploy(with_edge(Edge::to("billing").approval()));
-    Learn::new(&runtime)
-        .cases(labelled(ENOUGH))
-        .run()
-        .await
-        .unwrap();
+    let runtime = desk
+        .taught_by_cases(with_edge(Edge::to("billing").approval()))
+        .await;
 
     // This id is drawn for an audit.
     runtime

@@ -297,8 +297,8 @@ pub(crate) async fn forks_of(sql: &mut Sql, run: &str) -> Result<Vec<String>, Fa
     Ok(select.text(&tag).texts(sql).await?)
 }
 
-/// A whole run, with the text of its source.
-pub(crate) async fn read(
+/// A whole run, but with only the id of its source.
+pub(crate) async fn read_without_source(
     sql: &mut Sql,
     database: &Database,
     run: &str,
@@ -306,7 +306,17 @@ pub(crate) async fn read(
 ) -> Result<(Filing, RunData), Fault> {
     let (filing, mut data) = head(sql, database, run, owner).await?;
     record_of(sql, run, &filing).await?.fill(&mut data);
+    Ok((filing, data))
+}
 
+/// A whole run, with the text of its source.
+pub(crate) async fn read(
+    sql: &mut Sql,
+    database: &Database,
+    run: &str,
+    owner: Option<&str>,
+) -> Result<(Filing, RunData), Fault> {
+    let (filing, mut data) = read_without_source(sql, database, run, owner).await?;
     let source = statement("SELECT body FROM handoff_sources WHERE id = $1").text(&data.source);
     (data.source,) = source.one(sql).await?;
     Ok((filing, data))

@@ -163,8 +163,10 @@ impl Store {
     /// One run. With an `owner`, it is found only if it is theirs.
     pub async fn run(&self, run_id: &str, owner: Option<&str>) -> Result<StoredRun, StoreError> {
         let mut timeline = Timeline::of(self.data_of(run_id, owner).await?)?;
-        timeline.forks = transact!(self.0, Read, |sql| content::forks_of(sql, run_id))?;
-        timeline.corrections = transact!(self.0, Read, |sql| corrections::of_run(sql, run_id))?;
+        (timeline.forks, timeline.corrections) = transact!(self.0, Read, |sql| async {
+            let forks = content::forks_of(sql, run_id).await?;
+            Ok::<_, Fault>((forks, corrections::of_run(sql, run_id).await?))
+        })?;
         Ok(StoredRun(timeline))
     }
 

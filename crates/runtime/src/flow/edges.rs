@@ -168,6 +168,19 @@ impl Branch<'_> {
         Ok(None)
     }
 
+    /// The same for a router's choice, with the scores that it went by. It fails if the run is going round in circles.
+    pub(super) async fn use_edge_by_router(
+        &mut self,
+        mut choice: Box<Choice>,
+        scores: IndexMap<Name, f32>,
+    ) -> Result<Option<Box<Choice>>, Stop> {
+        if !self.position.progress.try_take(choice.edge) {
+            return Err(self.circling_stop(self.plan.graph().edge(choice.edge).to));
+        }
+        choice.scores = scores;
+        self.use_edge_without_model(choice).await
+    }
+
     pub(super) fn is_at_depth_cap(&self) -> bool {
         self.position.depth >= self.effects.depth_cap().depth
     }

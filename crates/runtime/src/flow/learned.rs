@@ -96,15 +96,12 @@ async fn take_best(
     for (target, _) in guess.scores.iter().take(tries) {
         // A guess from before a change of topology may name an edge that has gone.
         let mut open = offer.open(graph).filter(|(_, edge)| needs_no_model(edge));
-        let Some((id, edge)) = open.find(|(_, edge)| graph.node(edge.to).name == *target) else {
+        let Some((id, _)) = open.find(|(_, edge)| graph.node(edge.to).name == *target) else {
             continue;
         };
-        if !branch.position.progress.try_take(id) {
-            return Err(branch.circling_stop(edge.to));
-        }
         let choice = Choice::new(id, ChosenBy::Learned, offer.clone());
-        if let Some(mut choice) = branch.use_edge_without_model(choice).await? {
-            choice.scores = guess.scores.iter().cloned().collect();
+        let scores = guess.scores.iter().cloned().collect();
+        if let Some(choice) = branch.use_edge_by_router(choice, scores).await? {
             return Ok(Some(choice));
         }
     }

@@ -53,17 +53,14 @@ pub(super) async fn route(branch: &mut Branch<'_>, id: NodeId) -> Result<Routed,
     best_first.sort_by_key(|&edge| !is_default(edge));
 
     for edge in best_first {
-        if !branch.position.progress.try_take(edge) {
-            return Err(branch.circling_stop(graph.edge(edge).to));
-        }
         let chosen_by = if is_default(edge) {
             ChosenBy::Unsure
         } else {
             ChosenBy::Embedding
         };
         let choice = Choice::new(edge, chosen_by, offer.clone());
-        if let Some(mut choice) = branch.use_edge_without_model(choice).await? {
-            choice.scores = ranking.scores(graph);
+        let scores = ranking.scores(graph);
+        if let Some(choice) = branch.use_edge_by_router(choice, scores).await? {
             return Ok(Routed::Chosen(choice));
         }
     }

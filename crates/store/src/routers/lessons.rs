@@ -3,9 +3,8 @@
 use handoff_runtime::internal::store::{RouterId, RunData};
 use handoff_runtime::{StoreError, StoreErrorKind};
 
-use crate::database::{Database, transact};
-use crate::fault::Fault;
-use crate::sql::{Sql, statement};
+use crate::database::transact;
+use crate::sql::statement;
 use crate::{Store, content};
 
 /// The most runs that are looked into. Not every one has a lesson.
@@ -62,7 +61,11 @@ pub async fn whole_run(store: &Store, run: &str) -> Result<Option<RunData>, Stor
 
 /// The same without its source, which is often the largest part.
 pub async fn record_of_run(store: &Store, run: &str) -> Result<Option<RunData>, StoreError> {
-    unless_gone(transact!(store.0, Read, |sql| read(sql, &store.0, run)))
+    let database = &store.0;
+    let found = transact!(database, Read, |sql| content::read_without_source(
+        sql, database, run, None
+    ));
+    unless_gone(found.map(|(_, data)| data))
 }
 
 fn unless_gone(run: Result<RunData, StoreError>) -> Result<Option<RunData>, StoreError> {
@@ -71,10 +74,4 @@ fn unless_gone(run: Result<RunData, StoreError>) -> Result<Option<RunData>, Stor
         Err(error) if error.kind() == StoreErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }
-}
-
-async fn read(sql: &mut Sql, database: &Database, run: &str) -> Result<RunData, Fault> {
-    let (filing, mut data) = content::head(sql, database, run, None).await?;
-    content::record_of(sql, run, &filing).await?.fill(&mut data);
-    Ok(data)
 }
