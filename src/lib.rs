@@ -37,7 +37,7 @@
 //! | test it | [`testing`] |
 //!
 //! The features `providers` and `telemetry` are on by default. The others are `tools`, `store`, `config`, `inspect`,
-//! `server`, `local`, `cluster` and `grpc`, and `azure`, `bedrock` and `vertex` for those clouds' own credentials.
+//! `server`, `console`, `local`, `cluster` and `grpc`, and `azure`, `bedrock` and `vertex` for those clouds' own credentials.
 //! `sqlite`, `config-core`, `tools-core`, `mcp` and `a2a` are parts of those, for a lighter build.
 
 pub use handoff_graph::{Analysis, Problem, Severity, Shape};
@@ -159,6 +159,21 @@ pub mod server {
     pub use handoff_server::{Listening, Server, serve_setup};
 }
 
+/// Web pages over a store, for whoever runs the team.
+///
+/// ```
+/// # async fn example(runtime: handoff::Runtime, store: handoff::store::Store) -> Result<(), handoff::BoxError> {
+/// let console = handoff::console::Console::new(store).runtime(runtime);
+/// let listening = console.listen("127.0.0.1:8090".parse()?).await?;
+/// listening.run(async { _ = tokio::signal::ctrl_c().await }).await;
+/// # Ok(())
+/// # }
+/// ```
+#[cfg(feature = "console")]
+pub mod console {
+    pub use handoff_console::Console;
+}
+
 /// For an application with an `axum` 0.8 server of its own.
 ///
 /// ```
@@ -170,6 +185,8 @@ pub mod server {
 /// ```
 #[cfg(feature = "server")]
 pub mod axum08 {
+    #[cfg(feature = "console")]
+    pub use handoff_console::console_router;
     pub use handoff_server::router;
 }
 
@@ -245,4 +262,5 @@ pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
 #[doc = concat!(include_str!("../docs/clouds.md"), include_str!("../docs/applications.md"), include_str!("../docs/workflows.md"))]
 #[cfg_attr(feature = "sqlite", doc = include_str!("../docs/pools.md"))]
 #[cfg_attr(feature = "inspect", doc = concat!(include_str!("../docs/changes.md"), include_str!("../docs/learning.md")))]
+#[cfg_attr(feature = "console", doc = include_str!("../docs/console.md"))]
 struct Manual;

@@ -2,4 +2,13 @@ import js from "@eslint/js";
 
 const globals = { Buffer: "readonly", console: "readonly", process: "readonly" };
 
-export default [js.configs.recommended, { languageOptions: { globals } }];
+const ofBrowsers = [
+  ...["document", "history", "location", "performance", "fetch", "setTimeout"],
+  ...["DOMParser", "Element", "FormData", "URL", "URLSearchParams"],
+];
+
+export default [
+  js.configs.recommended,
+  { languageOptions: { globals } },
+  { files: ["**/assets/*.js"], languageOptions: { globals: Object.fromEntries(ofBrowsers.map((name) => [name, "readonly"])) } },
+];

@@ -9,6 +9,7 @@ use handoff::Usd;
 use handoff::config::{FileError, TopologyFile};
 use handoff::store::GroupBy;
 
+use crate::console::ConsoleArguments;
 use crate::filter::FilterFlags;
 use crate::init::Starter;
 use crate::values::{Tolerance, address, group_by, json_object, pair, share, tolerance};
@@ -153,6 +154,8 @@ pub enum Command {
     },
     /// Put the team behind an OpenAI-compatible API, AG-UI, A2A and MCP on one port
     Serve(ServeArguments),
+    /// Serve web pages for whoever runs the team: runs, approvals, budgets and routing
+    Console(ConsoleArguments),
     /// Take runs from the cluster
     Worker(WorkerArguments),
     /// Serve the schema, a guide, examples and a checker over MCP, for a coding agent that writes a file

@@ -4,10 +4,10 @@ use std::io::IsTerminal;
 
 use handoff::store::StoreErrorKind;
 use handoff::{Decision, Pending, PendingKind, Report};
+use handoff_console::login;
 
 use crate::arguments::Global;
 use crate::runner::Runner;
-use crate::stored::login;
 use crate::terminal::{self, BOLD, say};
 use crate::values::json_object;
 

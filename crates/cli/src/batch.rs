@@ -8,6 +8,7 @@ use futures::StreamExt;
 use handoff::config::TopologyFile;
 use handoff::store::{Filter, PoolBalance, PoolChange, Store};
 use handoff::{Canceller, Caps, Limits, Pool, Report, Request, Scope, SetupError, StopKind};
+use handoff_console::login;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -16,7 +17,6 @@ use crate::arguments::{BatchArguments, Global};
 use crate::batch_file::{self, Line};
 use crate::run::with_earlier_caps;
 use crate::runner::Runner;
-use crate::stored::login;
 use crate::terminal::{self, counted, note, out};
 use crate::{Exit, Refusal, artefacts, ending};
 

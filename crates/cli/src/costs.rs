@@ -2,12 +2,9 @@
 
 use handoff::Usage;
 use handoff::store::{Costs, GroupBy};
-use serde_json::json;
+use handoff_inspect::spend_csv;
 
 use crate::terminal::{counted, grouped, money, table};
-
-/// A spreadsheet keeps so many digits of a number.
-const SPREADSHEET_DIGITS: usize = 15;
 
 fn row(name: String, count: u64, usage: Usage) -> Vec<String> {
     vec![
@@ -67,51 +64,8 @@ pub fn in_groups(costs: &Costs, by: &GroupBy) -> String {
     section(heading(by), "calls", groups.chain([total(costs)]))
 }
 
-/// It has no row for the total, so that a column can be summed.
 pub fn as_csv(costs: &Costs, by: &GroupBy) -> String {
-    let head = [
-        &as_text(heading(by)),
-        "calls",
-        "input_tokens",
-        "output_tokens",
-        "cost_usd",
-        "estimated",
-    ];
-    let rows = costs.groups().map(|(key, usage)| {
-        [
-            as_text(key.unwrap_or_default()),
-            usage.calls().to_string(),
-            usage.input_tokens().to_string(),
-            usage.output_tokens().to_string(),
-            json!(usage.cost()).as_str().unwrap_or_default().into(),
-            usage.estimated().to_string(),
-        ]
-    });
-
-    // A spreadsheet that splits at semicolons would otherwise find a formula in the middle of a cell.
-    let mut csv = csv::WriterBuilder::new()
-        .quote_style(csv::QuoteStyle::NonNumeric)
-        .from_writer(Vec::new());
-    for row in std::iter::once(head.map(String::from)).chain(rows) {
-        // Writing to memory does not fail.
-        let _ = csv.write_record(row);
-    }
-    String::from_utf8_lossy(&csv.into_inner().unwrap_or_default())
-        .trim_end()
-        .into()
-}
-
-/// A spreadsheet runs a cell that starts like a formula, and rewrites `007` as a number, unless an apostrophe comes first.
-fn as_text(cell: &str) -> String {
-    let is_formula = cell
-        .trim_start()
-        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    let would_be_rewritten = cell.parse::<f64>().is_ok_and(|number| {
-        number.is_finite() && (number.to_string() != cell || cell.len() > SPREADSHEET_DIGITS)
-    });
-    if is_formula || would_be_rewritten {
-        format!("'{cell}")
-    } else {
-        cell.into()
-    }
+    let groups = costs.groups();
+    let groups = groups.map(|(key, usage)| (key.unwrap_or_default(), usage.into()));
+    spend_csv(heading(by), groups).trim_end().into()
 }

@@ -2,6 +2,7 @@
 
 use handoff::store::{Filter, RunSummary};
 use handoff::{Decision, Pending, SetupError};
+use handoff_console::login;
 use handoff_inspect::shell_word;
 use serde_json::{Value, json};
 
@@ -9,7 +10,6 @@ use crate::arguments::{
     AnswerArguments, DecisionArguments, Global, GoOnArguments, Overrides, ReplyFlags, StoredFile,
     VarFlags,
 };
-use crate::stored::login;
 use crate::terminal::{inert, local_time, note, out, table};
 use crate::{Exit, Refusal, input, run};
 

@@ -4,8 +4,9 @@ use std::time::SystemTime;
 
 use clap::{Args, ValueEnum};
 use handoff::store::{Filter, RunStatus};
+use handoff_config::parse_moment;
 
-use crate::values::{moment, pair};
+use crate::values::pair;
 
 #[derive(Args)]
 pub struct FilterFlags {
@@ -28,10 +29,10 @@ pub struct FilterFlags {
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     pub label: Vec<(String, String)>,
     /// Only runs that started since then: today, yesterday, a time ago such as 2h, a date, or a date and a time
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_moment)]
     pub since: Option<SystemTime>,
     /// Only runs that started before then
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_moment)]
     pub before: Option<SystemTime>,
 }
 

@@ -3,11 +3,11 @@
 use handoff::inspect::{Cases, Learn, LearnError};
 use handoff::store::{Correction, LearnedRouter};
 use handoff::{Caps, SetupError};
+use handoff_console::login;
 use serde_json::json;
 
 use crate::arguments::{CorrectArguments, Global, LearnArguments, OutputFlags};
 use crate::runner::Runner;
-use crate::stored::login;
 use crate::terminal::{self, counted, grouped, inert, local_time, money, note, out, table};
 use crate::{Exit, Refusal, input};
 

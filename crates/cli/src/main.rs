@@ -10,6 +10,7 @@ mod check;
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;
 mod compare;
+mod console;
 mod costs;
 mod decisions;
 mod ending;
@@ -28,6 +29,7 @@ mod runs;
 mod serve;
 mod stored;
 mod terminal;
+mod tokens;
 mod values;
 
 use clap::{CommandFactory, Parser};
@@ -145,6 +147,7 @@ fn execute(command: Command, global: &Global) -> Result<Exit, Refusal> {
         Command::Compare(arguments) => return block_on(compare::compare(arguments, global)),
         Command::Replay { stored, output } => return block_on(run::replay(stored, output, global)),
         Command::Serve(arguments) => return block_on(serve::serve(arguments, global)),
+        Command::Console(arguments) => block_on(console::console(arguments, global))?,
         Command::Worker(arguments) => return block_on(cluster::worker(arguments, global)),
         Command::Setup => block_on(serve::setup())?,
         Command::Eval(arguments) => return block_on(eval::eval(arguments, global)),

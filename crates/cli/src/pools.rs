@@ -2,11 +2,11 @@
 
 use handoff::store::{PoolBalance, PoolChange, RecordedChange, Store};
 use handoff::{Balance, Caps};
+use handoff_console::login;
 use serde_json::{Value, json};
 
 use crate::Refusal;
 use crate::arguments::{CapFlags, ChangeFlags, Global, PoolsAction};
-use crate::stored::login;
 use crate::terminal::{inert, labelled, local_time, note, out, table};
 
 /// What a command prints, as JSON and in words.

@@ -11,40 +11,13 @@ use serde_json::json;
 use crate::arguments::{Global, OutputFlags, ServeArguments};
 use crate::runner::Runner;
 use crate::terminal::{note, out};
+use crate::tokens::{OF_CALLERS, tokens};
 use crate::{Exit, Refusal};
 
 /// How long a store in memory keeps a run.
 const KEPT_IN_MEMORY: Duration = Duration::from_secs(300);
 
 type Switch = fn(Server) -> Server;
-
-/// No error quotes an entry, which may be a bare token.
-fn tokens() -> Result<Vec<(String, String)>, SetupError> {
-    let given = std::env::var_os("HANDOFF_TOKENS").unwrap_or_default();
-    let mut tokens: Vec<(String, String)> = Vec::new();
-    for (number, entry) in (1..)
-        .zip(given.to_string_lossy().split([',', '\n']))
-        .filter(|(_, entry)| !entry.trim().is_empty())
-    {
-        let refuse = |fault| {
-            SetupError::new(
-                format!("entry {number} of HANDOFF_TOKENS {fault}"),
-                "write it like ana=TOKEN,bo=OTHER",
-            )
-        };
-        let (caller, token) = entry
-            .split_once('=')
-            .map(|(caller, token)| (caller.trim(), token.trim()))
-            .unwrap_or_default();
-        if caller.is_empty() || token.trim_matches('=').is_empty() {
-            return Err(refuse("is not caller=token"));
-        } else if tokens.iter().any(|(_, known)| known == token) {
-            return Err(refuse("has the token of an earlier one"));
-        }
-        tokens.push((caller.into(), token.into()));
-    }
-    Ok(tokens)
-}
 
 fn with_flags(server: Server, arguments: &ServeArguments) -> Server {
     let mut server = server
@@ -77,7 +50,7 @@ fn with_flags(server: Server, arguments: &ServeArguments) -> Server {
 }
 
 pub async fn serve(arguments: ServeArguments, global: &Global) -> Result<Exit, Refusal> {
-    let (file, tokens) = (arguments.setup.read()?, tokens()?);
+    let (file, tokens) = (arguments.setup.read()?, tokens(OF_CALLERS)?);
     if arguments.learn_every.is_some() && global.is_store_off() {
         let message = "--learn-every needs a store to learn from, and that is off";
         return Err(SetupError::new(message, "name one with --store").into());

@@ -46,11 +46,3 @@ pub async fn cancel(run: &str, global: &Global) -> Result<(), Refusal> {
     }
     Ok(())
 }
-
-pub fn login() -> String {
-    ["USER", "LOGNAME", "USERNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok())
-        .or_else(|| whoami::username().ok())
-        .unwrap_or("unknown".into())
-}

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use anstyle::{AnsiColor, Style};
 use handoff::config::Diagnostic;
 use handoff::{Severity, Usage};
+pub use handoff_inspect::grouped;
 use unicode_width::UnicodeWidthStr;
 
 pub const BOLD: Style = Style::new().bold();
@@ -92,17 +93,6 @@ pub fn counted(count: u64, noun: &str) -> String {
         grouped(count),
         if count == 1 { "" } else { "s" }
     )
-}
-
-pub fn grouped(count: u64) -> String {
-    let digits = count.to_string();
-    digits
-        .as_bytes()
-        .rchunks(3)
-        .rev()
-        .map(String::from_utf8_lossy)
-        .collect::<Vec<_>>()
-        .join(",")
 }
 
 /// Names joined by arrows, with the middle left out of a long list.

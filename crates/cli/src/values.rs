@@ -1,9 +1,7 @@
 //! The values of flags, as people type them.
 
 use std::net::SocketAddr;
-use std::time::SystemTime;
 
-use handoff::config::TopologyFile;
 use handoff::store::GroupBy;
 
 pub fn share(text: &str) -> Result<f64, &'static str> {
@@ -75,44 +73,6 @@ pub fn group_by(text: &str) -> Result<GroupBy, &'static str> {
         ("label", name) => Ok(GroupBy::Label(name.into())),
         _ => Err("give owner, model, agent, day or label:NAME"),
     }
-}
-
-/// The start of the local day that this word names.
-fn named_day(word: &str) -> Option<jiff::Timestamp> {
-    let zone = jiff::tz::TimeZone::system();
-    let today = jiff::Timestamp::now()
-        .to_zoned_datetime(zone.clone())
-        .date();
-    let day = match &*word.trim().to_lowercase() {
-        "today" => today,
-        "yesterday" => today.yesterday().ok()?,
-        _ => return None,
-    };
-    Some(day.to_zoned_datetime(zone).ok()?.timestamp())
-}
-
-/// A date or a time with no offset is local.
-pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
-    let local = || {
-        text.parse::<jiff::civil::DateTime>()
-            .ok()?
-            .to_zoned_datetime(jiff::tz::TimeZone::system())
-            .ok()
-    };
-    let exact = text
-        .parse::<jiff::Timestamp>()
-        .ok()
-        .or_else(|| Some(local()?.timestamp()))
-        .or_else(|| named_day(text));
-    let ago = || {
-        TopologyFile::parse_duration(text)
-            .ok()
-            .and_then(|ago| SystemTime::now().checked_sub(ago))
-    };
-    exact
-        .and_then(|time| time.try_into().ok())
-        .or_else(ago)
-        .ok_or("write it like today, yesterday, 2h, 30d, 2026-12-01 or 2026-12-01T09:00")
 }
 
 pub fn json_object(text: &str) -> Result<serde_json::Value, String> {

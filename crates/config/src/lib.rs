@@ -16,6 +16,7 @@ mod limits;
 mod mcp;
 mod mcp_block;
 mod models;
+mod moment;
 mod origin;
 mod prompts;
 mod skills;
@@ -23,7 +24,9 @@ mod tools;
 mod tree;
 
 pub use diagnostic::{Diagnostic, FileError};
-#[doc(hidden)]
-pub use file::check_draft;
 pub use file::{Loaded, TopologyFile};
+#[doc(hidden)]
+pub use file::{check_draft, watching};
 pub use format::json_schema;
+#[doc(hidden)]
+pub use moment::parse_moment;

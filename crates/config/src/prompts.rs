@@ -19,17 +19,17 @@ pub(crate) const FILE_KEYS: [(&str, &str); 2] = [
 ];
 
 /// By the agent's name.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Prompts(IndexMap<String, Prompt>);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Prompt {
     /// One of [`FILE_KEYS`].
     keys: (&'static str, &'static str),
     text: Result<String, Unread>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Unread {
     fault: String,
     help: &'static str,

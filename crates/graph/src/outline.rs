@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::graph::{EdgeKind, Graph};
 
 /// A graph without what its nodes and edges carry.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outline {
     /// The entry's position.
     pub entry: usize,
@@ -16,7 +16,7 @@ pub struct Outline {
 }
 
 /// An agent or a composite.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OutlineNode {
     /// Its name.
     pub name: String,

@@ -50,3 +50,15 @@ pub fn brief(text: &str, most: usize) -> String {
         start
     }
 }
+
+/// With commas between the thousands.
+pub fn grouped(count: u64) -> String {
+    let digits = count.to_string();
+    digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect::<Vec<_>>()
+        .join(",")
+}

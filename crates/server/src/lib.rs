@@ -33,6 +33,8 @@ use sha2::{Digest, Sha256};
 
 pub use self::http::Listening;
 use self::http::Mounting;
+#[doc(hidden)]
+pub use self::http::{Site, host_of, is_known_host};
 use self::job::Shown;
 pub use self::mcp::serve_setup;
 use self::openai::Strictness;
@@ -226,7 +228,7 @@ impl Server {
                 "callers on other machines can approve their own requests; if they must not, pass --operator-approves"
             );
         }
-        Listening::bind(address, team).await
+        Listening::bind(address, http::site(team))
     }
 
     /// Serves the team as one MCP tool on stdin and stdout, until stdin closes or `shutdown` comes.

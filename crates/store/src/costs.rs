@@ -8,9 +8,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::database::transact;
 use crate::listing::Pages;
-use crate::totals::{self, Traits};
+use crate::totals::{Traits, for_each_total};
 use crate::{Filter, Store};
 
 /// What [`Store::costs_by`] makes its groups of.
@@ -47,17 +46,19 @@ fn as_list<S: Serializer>(groups: &Option<Groups>, serializer: S) -> Result<S::O
 
 /// The sums over some runs. It is also the stored form of those of pruned ones.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Spent {
-    run_count: u64,
-    usage: Usage,
-    usage_by_agent: BTreeMap<String, Usage>,
+#[allow(missing_docs, reason = "`Costs` documents them")]
+pub struct Spent {
+    pub run_count: u64,
+    pub usage: Usage,
+    pub usage_by_agent: BTreeMap<String, Usage>,
     /// A run of version 1 of the store that has been erased is under the empty name.
-    usage_by_model: BTreeMap<String, Usage>,
-    edges: Vec<EdgeUse>,
+    pub usage_by_model: BTreeMap<String, Usage>,
+    pub edges: Vec<EdgeUse>,
 }
 
 impl Spent {
-    pub(crate) fn of(run: &SummaryFields) -> Self {
+    /// Those of one run.
+    pub fn of(run: &SummaryFields) -> Self {
         let mut usage_by_model = run.usage_by_model.clone();
         if usage_by_model.is_empty() && run.usage.calls() > 0 {
             usage_by_model.insert(String::new(), run.usage);
@@ -167,14 +168,10 @@ pub(crate) async fn add_up(
     };
 
     // Totals first: a run that is pruned meanwhile is then missed for once, and never counted twice.
-    let mut cursor = Some((i64::MIN, String::new()));
-    while let Some(after) = &cursor {
-        let (page, next) = transact!(store.0, Read, |sql| totals::page(sql, filter, after))?;
-        for total in page {
-            costs.add(by, &total.traits, &total.spent);
-        }
-        cursor = next;
-    }
+    for_each_total(store, filter, |total| {
+        costs.add(by, &total.traits, &total.spent)
+    })
+    .await?;
 
     let mut pages = Pages::of(store, filter);
     while let Some(page) = pages.next().await? {

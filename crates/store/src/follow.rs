@@ -133,9 +133,7 @@ impl Changes {
             sleep_until(self.next_read).await;
             self.next_read = Instant::now() + LIST_EVERY;
 
-            let (seen, changed) = transact!(self.store.0, Read, |sql| self.read(sql))?;
-            let changed = self.store.with_totals(changed).await?;
-            self.seen = seen;
+            let changed = changed_by_now(self).await?;
             self.is_due = false;
             if !changed.is_empty() {
                 return Ok(changed);
@@ -170,6 +168,14 @@ impl Changes {
         }
         Ok((now, summaries))
     }
+}
+
+/// As [`Changes::next`], but it reads at once, and may find none.
+pub async fn changed_by_now(changes: &mut Changes) -> Result<Vec<RunSummary>, StoreError> {
+    let (seen, changed) = transact!(changes.store.0, Read, |sql| changes.read(sql))?;
+    let changed = changes.store.with_totals(changed).await?;
+    changes.seen = seen;
+    Ok(changed)
 }
 
 impl Sighting {

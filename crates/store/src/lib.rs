@@ -16,6 +16,7 @@ mod health;
 mod lease;
 mod listing;
 mod opening;
+mod operations;
 mod outages;
 mod pools;
 mod recovery;
@@ -75,6 +76,17 @@ pub mod teaching {
         Change, Draft, Published, Succession, copy_routers, erasures, latest_version, off_thread,
         publish,
     };
+}
+
+/// What a console reads and writes beyond the methods of [`Store`].
+#[doc(hidden)]
+pub mod overseeing {
+    pub use crate::costs::Spent;
+    pub use crate::follow::changed_by_now;
+    pub use crate::listing::summaries_of;
+    pub use crate::operations::{Operation, OperationOutcome, operations, record_operation};
+    pub use crate::routers::corrections::{choices_in, latest_corrections};
+    pub use crate::totals::{Total, Traits, for_each_total};
 }
 
 /// How long closing waits for runs that were just dropped to let go, and then for the connections.

@@ -261,7 +261,31 @@ impl Lead<'_> {
 /// The latest runs that match, as their rows have them.
 async fn summaries(sql: &mut Sql, filter: &Filter, limit: u32) -> Result<Vec<RunSummary>, Fault> {
     let columns = format!("{}, r.summary", content::status_expression());
-    let rows: Vec<(String, String)> = filter.select(&columns, limit).all(sql).await?;
+    parsed(filter.select(&columns, limit), sql).await
+}
+
+/// Those of these runs that are stored, in the same order.
+pub async fn summaries_of(store: &Store, ids: &[&str]) -> Result<Vec<RunSummary>, StoreError> {
+    let mut summaries = transact!(store.0, Read, |sql| read_summaries_of(sql, ids))?;
+    summaries.sort_by_cached_key(|run| ids.iter().position(|id| *id == run.run_id()));
+    store.with_totals(summaries).await
+}
+
+async fn read_summaries_of(sql: &mut Sql, ids: &[&str]) -> Result<Vec<RunSummary>, Fault> {
+    let select = format!(
+        "SELECT {}, r.summary FROM handoff_runs r WHERE r.id IN (SELECT run FROM {{given}})",
+        content::status_expression()
+    );
+    parsed(
+        statement(select).given(["run"], ids.iter().map(|id| [*id])),
+        sql,
+    )
+    .await
+}
+
+/// Runs a statement that selects a status and a summary.
+async fn parsed(select: Statement<'_>, sql: &mut Sql) -> Result<Vec<RunSummary>, Fault> {
+    let rows: Vec<(String, String)> = select.all(sql).await?;
     rows.iter()
         .map(|(status, text)| content::parse_summary(status, text))
         .collect()

@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use handoff_runtime::internal::shared::digest;
 use handoff_runtime::internal::store::{SummaryFields, summary_fields};
-use handoff_runtime::{RunStatus, RunSummary};
+use handoff_runtime::{RunStatus, RunSummary, StoreError};
 use serde::{Deserialize, Serialize};
 
 use crate::costs::Spent;
+use crate::database::transact;
 use crate::fault::Fault;
 use crate::sql::{Sql, statement};
-use crate::{Filter, json, parse};
+use crate::{Filter, Store, json, parse};
 
 const QUARTER_HOUR_MS: i64 = 15 * 60 * 1000;
 /// How many rows are read at a time.
@@ -20,7 +21,8 @@ const PAGE: u32 = 2000;
 
 /// What some runs have in common, and by which they are filtered and grouped.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Traits {
+#[allow(missing_docs, reason = "`RunSummary` documents them")]
+pub struct Traits {
     /// In milliseconds since 1970.
     pub started: i64,
     pub status: RunStatus,
@@ -31,7 +33,8 @@ pub(crate) struct Traits {
 }
 
 impl Traits {
-    pub(crate) fn of(run: &SummaryFields) -> Self {
+    /// Those of one run.
+    pub fn of(run: &SummaryFields) -> Self {
         Self {
             started: run.started.as_millisecond(),
             status: run.status,
@@ -43,9 +46,12 @@ impl Traits {
     }
 }
 
+/// One row.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Total {
+pub struct Total {
+    /// What its runs have in common.
     pub traits: Traits,
+    /// What they used together.
     pub spent: Spent,
 }
 
@@ -132,11 +138,26 @@ pub(crate) async fn erase_labels(
     Ok(rows.last().map(|(id, _)| id.clone()))
 }
 
+/// Reads the totals that match, oldest first.
+pub async fn for_each_total(
+    store: &Store,
+    filter: &Filter,
+    mut take: impl FnMut(Total),
+) -> Result<(), StoreError> {
+    let mut cursor = Some((i64::MIN, String::new()));
+    while let Some(after) = &cursor {
+        let (totals, next) = transact!(store.0, Read, |sql| page(sql, filter, after))?;
+        totals.into_iter().for_each(&mut take);
+        cursor = next;
+    }
+    Ok(())
+}
+
 /// Where a reading of the totals has come to: the time and the id of the last row.
-pub(crate) type Cursor = (i64, String);
+type Cursor = (i64, String);
 
 /// The totals that match on the page after `cursor`, and where the next begins if there may be one.
-pub(crate) async fn page(
+async fn page(
     sql: &mut Sql,
     filter: &Filter,
     cursor: &Cursor,

@@ -228,7 +228,7 @@ async fn a_session_goes_on_in_a_new_process_and_runs_are_listed_added_up_erased_
             .await
             .exits(0)
             .stdout,
-        &["stroke-width:6.0", ">2</text>"],
+        &["stroke-width=\"6.0\"", ">2</text>"],
         &[],
     );
 

@@ -3,6 +3,7 @@
 mod load;
 mod relisting;
 mod stored;
+pub mod watching;
 
 use std::fmt;
 use std::io::Read;

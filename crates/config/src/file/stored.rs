@@ -111,6 +111,6 @@ fn has_no_file(run: &StoredRun) -> FileError {
 }
 
 /// Nothing for a run that was built in Rust.
-fn origin_of(run: &StoredRun) -> Option<Origin> {
+pub(super) fn origin_of(run: &StoredRun) -> Option<Origin> {
     Origin::deserialize(timeline_of(run).origin.as_ref()?).ok()
 }

@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::tree::Tree;
 
 /// What replaces a file's own settings.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Overrides {
     pub model: Option<String>,
     pub depth: Option<u32>,

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::base::Name;
+use crate::base::amount::Caps;
 use crate::base::content::Part;
 use crate::budget::limits::Limits;
 use crate::conversation::history::History;
@@ -245,10 +246,20 @@ impl Resume {
 
     /// Replaces each of the request's own limits that these set, and each of its pools by one of the same name.
     ///
-    /// The runtime's limits still hold. To raise one of those, resume on a runtime that has the higher cap, or use
+    /// The runtime's limits still hold. To raise one of those, use [`Resume::raise_caps`] or
     /// [`Pool::set_caps`](crate::Pool::set_caps).
-    pub fn limits(self, limits: Limits) -> Self {
+    pub fn limits(self, mut limits: Limits) -> Self {
+        limits.raised = self.0.submission.limits.raised;
         Self(self.0.limits(limits))
+    }
+
+    /// Raises the run's own caps to these, whether its request or the runtime set them. It lowers none.
+    ///
+    /// They are stored with the run, and hold for its later resumes and its forks, in any process. The caps of agents
+    /// and of pools stay as they are.
+    pub fn raise_caps(mut self, caps: Caps) -> Self {
+        self.0.submission.limits.raised = caps;
+        self
     }
 }
 

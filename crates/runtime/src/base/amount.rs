@@ -230,6 +230,16 @@ impl Caps {
         }
     }
 
+    /// These caps, but none below `least`'s. What has no cap gets none.
+    pub(crate) fn at_least(self, least: Self) -> Self {
+        Self {
+            cost: self.cost.and(self.cost.max(least.cost)),
+            tokens: self.tokens.and(self.tokens.max(least.tokens)),
+            calls: self.calls.and(self.calls.max(least.calls)),
+            time: self.time.and(self.time.max(least.time)),
+        }
+    }
+
     /// These caps, with `newer`'s in place of them where it has any.
     pub(crate) fn replaced(self, newer: Self) -> Self {
         Self {

@@ -63,6 +63,8 @@ pub struct Limits {
     pub(crate) pools: Vec<Pool>,
     pub(crate) warn_at: Option<f64>,
     pub(crate) soft_landing: Option<SoftLanding>,
+    /// Of a stored run's request: what an operator has raised its caps to.
+    pub(crate) raised: Caps,
 }
 
 impl Limits {
@@ -163,6 +165,7 @@ impl Limits {
                 .as_ref()
                 .or(self.soft_landing.as_ref())
                 .cloned(),
+            raised: self.raised.replaced(inner.raised),
         }
     }
 

@@ -60,6 +60,13 @@ pub mod server {
     pub use crate::team::vars::vars_from_caller;
 }
 
+/// Driving runs for an operator.
+pub mod console {
+    pub use crate::api::request::{resumed_by, submitted_by};
+    pub use crate::journal::backend::DrivenBy;
+    pub use crate::team::topology::outline_of;
+}
+
 /// The backend trait, and all that passes through it.
 pub mod store {
     pub use crate::api::request::resumed_by;

@@ -322,11 +322,13 @@ impl Plan {
 
     /// The limits of a run whose request sets these. Depth and calls are always capped.
     pub(crate) fn limits_with(&self, request: &Limits) -> Limits {
-        Limits::new()
+        let mut limits = Limits::new()
             .depth(self.limits.depth.unwrap_or(self.default_depth))
             .calls(self.limits.caps.calls.unwrap_or(self.default_calls))
             .tightened(&self.limits)
-            .tightened(request)
+            .tightened(request);
+        limits.caps = limits.caps.at_least(request.raised);
+        limits
     }
 
     /// The calls that cannot be avoided along a node's fixed edge.

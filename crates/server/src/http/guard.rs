@@ -28,18 +28,27 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
+/// The host that a request names, with its port.
+pub fn host_of<'a>(headers: &'a HeaderMap, uri: &'a Uri) -> Option<&'a str> {
+    text(headers, "host").or(uri.authority().map(Authority::as_str))
+}
+
+/// Whether it is `localhost`, an address or one of these names.
+///
+/// A page elsewhere can reach this machine under a name of its own, and never under an address.
+pub fn is_known_host(host: &str, names: &[String]) -> bool {
+    host.parse::<Authority>().is_ok_and(|host| {
+        let name = host.host().to_lowercase();
+        name == "localhost"
+            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || names.contains(&name)
+    })
+}
+
 impl Server {
-    /// A page elsewhere can reach this server under a name of its own, and never under an address.
     fn takes_host(&self, host: Option<&str>) -> bool {
-        let name = host
-            .and_then(|host| host.parse::<Authority>().ok())
-            .map(|host| host.host().to_lowercase());
-        let is_known = |name: String| {
-            name == "localhost"
-                || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-                || self.hosts.contains(&name)
-        };
-        (self.hosts.is_empty() && !self.tokens.is_empty()) || name.is_some_and(is_known)
+        let takes_any = self.hosts.is_empty() && !self.tokens.is_empty();
+        takes_any || host.is_some_and(|host| is_known_host(host, &self.hosts))
     }
 
     /// The position of the caller's token. Every token is compared, each in constant time.
@@ -108,7 +117,7 @@ pub(super) async fn guard(State(team): State<Arc<Team>>, request: Request, next:
 async fn admit(team: &Team, request: Request, next: Next) -> Result<Response, Failure> {
     let server = &team.server;
     let (mut head, body) = request.into_parts();
-    let host = text(&head.headers, "host").or(head.uri.authority().map(Authority::as_str));
+    let host = host_of(&head.headers, &head.uri);
     if !server.takes_host(host) {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,

@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use futures::future::BoxFuture;
 use handoff_runtime::SetupError;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -16,24 +16,32 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Mounting;
-use crate::team::Team;
-
 const HEADER_TIME: Duration = Duration::from_secs(10);
 /// A connection is closed once its reader has taken nothing for this long.
 const UNREAD_TIME: Duration = Duration::from_secs(30);
 /// The most that one connection buffers, which also bounds its headers.
 const BUFFER_BYTES: usize = 64 * 1024;
 
-/// A server that has its address, and takes connections once it is run.
+/// What is served on an address.
+#[doc(hidden)]
+pub struct Site {
+    pub routes: Router,
+    /// Once it is cancelled, each connection ends with the request that it is at.
+    pub draining: CancellationToken,
+    /// Cancels `draining`, and ends the work under way.
+    pub wind_down: Box<dyn FnOnce() -> BoxFuture<'static, ()> + Send + Sync>,
+}
+
+/// A server or a console that has its address, and takes connections once it is run.
 pub struct Listening {
     listener: TcpListener,
     address: SocketAddr,
-    team: Arc<Team>,
+    site: Site,
 }
 
 impl Listening {
-    pub(crate) async fn bind(address: SocketAddr, team: Arc<Team>) -> Result<Self, SetupError> {
+    #[doc(hidden)]
+    pub fn bind(address: SocketAddr, site: Site) -> Result<Self, SetupError> {
         let bind = || {
             let socket = if address.is_ipv4() {
                 TcpSocket::new_v4()
@@ -46,7 +54,7 @@ impl Listening {
             std::io::Result::Ok(Self {
                 address: listener.local_addr()?,
                 listener,
-                team,
+                site,
             })
         };
         bind().map_err(|error| {
@@ -64,8 +72,7 @@ impl Listening {
 
     /// Serves until `shutdown` comes. Then it takes no more, drains, and leaves unfinished runs to be resumed.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let team = self.team;
-        let routes = super::routes(&team, Mounting::Alone);
+        let site = self.site;
         let connections = TaskTracker::new();
         let accepting = async {
             loop {
@@ -74,7 +81,7 @@ impl Listening {
                     sleep(Duration::from_millis(50)).await;
                     continue;
                 };
-                connections.spawn(serve(stream, routes.clone(), team.draining.clone()));
+                connections.spawn(serve(stream, site.routes.clone(), site.draining.clone()));
             }
         };
         tokio::select! {
@@ -82,7 +89,7 @@ impl Listening {
             () = shutdown => {}
         }
         drop(self.listener);
-        team.wind_down(team.server.drain).await;
+        (site.wind_down)().await;
         connections.close();
         let _ = timeout(Duration::from_secs(2), connections.wait()).await;
     }

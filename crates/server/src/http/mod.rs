@@ -18,7 +18,8 @@ use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
 pub(crate) use self::body::{MAX_BODY_BYTES, admitted_bytes};
 pub(crate) use self::events::{data_event, event_stream};
-pub use self::listen::Listening;
+pub use self::guard::{host_of, is_known_host};
+pub use self::listen::{Listening, Site};
 use crate::failure::Failure;
 use crate::team::Team;
 use crate::{a2a_front, ag_ui, mcp, openai};
@@ -33,6 +34,14 @@ pub(crate) enum Mounting {
     Alone,
     /// What no route here takes is the application's.
     InApplication,
+}
+
+pub(crate) fn site(team: Arc<Team>) -> Site {
+    Site {
+        routes: routes(&team, Mounting::Alone),
+        draining: team.draining.clone(),
+        wind_down: Box::new(|| Box::pin(async move { team.wind_down(team.server.drain).await })),
+    }
 }
 
 pub(crate) fn routes(team: &Arc<Team>, mounting: Mounting) -> Router {

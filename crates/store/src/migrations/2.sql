@@ -87,3 +87,7 @@ CREATE TABLE handoff_corrections (
     body TEXT NOT NULL,
     PRIMARY KEY (run, agent)
 );
+
+-- What operators have done in a console. Ids are in the order of time. A row has no user's words, and outlasts its run.
+CREATE TABLE handoff_operations (id TEXT PRIMARY KEY, run TEXT NOT NULL, body TEXT NOT NULL);
+CREATE INDEX handoff_operations_by_run ON handoff_operations (run, id);

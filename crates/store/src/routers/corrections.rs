@@ -4,10 +4,11 @@ use handoff_graph::{EdgeKind, suggest};
 use handoff_runtime::internal::store::{RouterId, store_error};
 use handoff_runtime::timeline::Timeline;
 use handoff_runtime::{Correction, StoreError, StoreErrorKind};
+use indexmap::IndexMap;
 
 use crate::database::transact;
 use crate::fault::{Fault, refuse};
-use crate::sql::{Sql, statement};
+use crate::sql::{Sql, Statement, statement};
 use crate::{Store, json, parse};
 
 /// The most of one router's that teach it, newest first.
@@ -40,8 +41,7 @@ fn check<'a>(run: &'a Timeline, correction: &Correction) -> Result<&'a str, Stri
         ));
     }
 
-    let mut choosers: Vec<&str> = run.visits.iter().map(|visit| &*visit.agent).collect();
-    choosers.retain(|agent| !targets_of(run, agent).is_empty());
+    let mut choosers: Vec<&str> = choices_in(run).into_keys().collect();
     if choosers.is_empty() {
         return Err(format!(
             "no agent of run `{run_id}` had a handoff to choose; name another run"
@@ -65,6 +65,18 @@ fn check<'a>(run: &'a Timeline, correction: &Correction) -> Result<&'a str, Stri
         let help = suggest(to, targets);
         format!("run `{run_id}` could not have gone to `{to}` (an agent that is new is taught with a file of cases); {help}")
     })
+}
+
+/// Each agent of the run that had a handoff to choose, in the order of their visits, with its targets.
+pub fn choices_in(run: &Timeline) -> IndexMap<&str, Vec<&str>> {
+    let mut choices = IndexMap::new();
+    for agent in run.visits.iter().map(|visit| &*visit.agent) {
+        choices
+            .entry(agent)
+            .or_insert_with(|| targets_of(run, agent));
+    }
+    choices.retain(|_, targets| !targets.is_empty());
+    choices
 }
 
 fn targets_of<'a>(run: &'a Timeline, agent: &str) -> Vec<&'a str> {
@@ -124,7 +136,25 @@ async fn of_router(sql: &mut Sql, router: &RouterId) -> Result<Vec<(String, Corr
         "SELECT run, body FROM handoff_corrections WHERE topology = $1 AND agent = $2 \
          ORDER BY made DESC, run DESC LIMIT {MAX_TEACHING}"
     ));
-    let select = select.text(&router.topology).text(&router.agent);
+    with_runs(select.text(&router.topology).text(&router.agent), sql).await
+}
+
+/// The corrections of all agents, newest first, each with its run. `skipped` of them are left out.
+pub async fn latest_corrections(
+    store: &Store,
+    skipped: usize,
+    limit: usize,
+) -> Result<Vec<(String, Correction)>, StoreError> {
+    let select = format!(
+        "SELECT run, body FROM handoff_corrections ORDER BY made DESC, run DESC, agent LIMIT {limit} OFFSET {skipped}"
+    );
+    transact!(store.0, Read, |sql| with_runs(statement(&select), sql))
+}
+
+async fn with_runs(
+    select: Statement<'_>,
+    sql: &mut Sql,
+) -> Result<Vec<(String, Correction)>, Fault> {
     let rows: Vec<(String, String)> = select.all(sql).await?;
     rows.into_iter()
         .map(|(run, text)| Ok((run, parse(&text)?)))

@@ -18,6 +18,8 @@ pub(crate) struct StoredLimits {
     pools: Vec<StoredPool>,
     warn_at: Option<f64>,
     soft_landing: Option<(f64, Option<String>)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    raised: Option<Caps>,
 }
 
 impl StoredLimits {
@@ -31,6 +33,7 @@ impl StoredLimits {
             pools: limits.pools.iter().map(StoredPool::of).collect(),
             warn_at: limits.warn_at,
             soft_landing: landing.map(|landing| (landing.at, landing.model)),
+            raised: Some(limits.raised).filter(|raised| *raised != Caps::new()),
         }
     }
 
@@ -61,6 +64,7 @@ impl StoredLimits {
             pools,
             warn_at: newer.warn_at.or(self.warn_at),
             soft_landing: newer.soft_landing.clone().or(landing),
+            raised: self.raised.unwrap_or_default().replaced(newer.raised),
         })
     }
 }

@@ -2,7 +2,6 @@
 
 use handoff_graph::Outline;
 
-const RANK_GAP: f64 = 56.0;
 const NODE_GAP: f64 = 18.0;
 const SWEEPS: usize = 4;
 /// Past this many, edges go straight, so that a huge graph is still drawn in a moment.
@@ -105,7 +104,7 @@ fn align(slots: &mut [Slot], rank: &mut [usize], side: usize) {
 
 impl Layout {
     /// `sizes` are the nodes' own, along and across.
-    pub(crate) fn of(outline: &Outline, sizes: &[Point]) -> Self {
+    pub(crate) fn of(outline: &Outline, sizes: &[Point], rank_gap: f64) -> Self {
         let slot = |(rank, &size)| Slot {
             rank,
             size,
@@ -149,6 +148,11 @@ impl Layout {
                 .for_each(|rank| align(&mut slots, rank, 1));
         }
         ranks.iter_mut().for_each(|rank| align(&mut slots, rank, 0));
+        // The fullest rank has least room to move, so those before it go to where their targets are.
+        let fullest = (0..ranks.len()).rev().max_by_key(|&at| ranks[at].len());
+        for rank in ranks[..fullest.unwrap_or(0)].iter_mut().rev() {
+            align(&mut slots, rank, 1);
+        }
 
         let near = slots
             .iter()
@@ -163,7 +167,7 @@ impl Layout {
                 .fold(0.0, f64::max);
             let crowd = ranks[at..].iter().take(2).map(Vec::len).max().unwrap_or(0);
             bands.push((along, along + depth));
-            along += depth + RANK_GAP + (crowd as f64 * 4.0).min(120.0);
+            along += depth + rank_gap + (crowd as f64 * 4.0).min(120.0);
         }
         let centre = |slot: &Slot| {
             (

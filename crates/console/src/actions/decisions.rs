@@ -1,0 +1,187 @@
+//! Approving, rejecting and answering what a run awaits, after which it goes on.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use handoff_inspect::brief;
+use handoff_runtime::internal::console::{DrivenBy, resumed_by};
+use handoff_runtime::{Decision, Resume, RunStatus};
+use handoff_store::StoredRun;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Deed, Done, carry_out, page_of};
+use crate::http::{Answer, Fields, Rejection, RunId, Shared, Visitor, query_of};
+use crate::service::Service;
+
+const MAX_REASON_BYTES: usize = 4000;
+
+/// One form has both buttons, so a rejection comes with the other's fields too.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Reply {
+    item: String,
+    arguments: Option<String>,
+    text: Option<String>,
+    reason: Option<String>,
+    #[serde(default)]
+    back: Back,
+}
+
+/// The page that the form was on.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Back {
+    #[default]
+    Run,
+    Inbox,
+    Session,
+    Try,
+}
+
+/// What became of the run.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Sequel {
+    GoesOn,
+    AwaitsMore,
+    /// This console cannot drive it.
+    AwaitsResume,
+}
+
+pub(crate) async fn approve(
+    State(service): Shared,
+    visitor: Visitor,
+    RunId(id): RunId,
+    Fields(reply): Fields<Reply>,
+) -> Answer {
+    let run = service.store.run(&id, None).await?;
+    let mut approval = Decision::approve(visitor.name());
+    if let Some(text) = &reply.arguments {
+        let arguments: Value = serde_json::from_str(text).map_err(|error| {
+            Rejection::bad_input(format!(
+                "the arguments are not JSON ({error}); mend them, and approve again"
+            ))
+        })?;
+        let is_as_asked = run
+            .pending()
+            .any(|item| item.id() == reply.item && *item.arguments() == arguments);
+        if !is_as_asked {
+            approval = approval.with_arguments(arguments);
+        }
+    }
+    decide(service, visitor, run, "approve", approval, reply).await
+}
+
+pub(crate) async fn reject(
+    State(service): Shared,
+    visitor: Visitor,
+    RunId(id): RunId,
+    Fields(reply): Fields<Reply>,
+) -> Answer {
+    let run = service.store.run(&id, None).await?;
+    let rejection = Decision::reject(visitor.name());
+    decide(service, visitor, run, "reject", rejection, reply).await
+}
+
+pub(crate) async fn answer(
+    State(service): Shared,
+    visitor: Visitor,
+    RunId(id): RunId,
+    Fields(reply): Fields<Reply>,
+) -> Answer {
+    let run = service.store.run(&id, None).await?;
+    let Some(text) = &reply.text else {
+        return Err(Rejection::bad_input(
+            "the answer, `text`, is empty; give some, or reject the question",
+        ));
+    };
+    let answer = Decision::answer(visitor.name(), text);
+    decide(service, visitor, run, "answer", answer, reply).await
+}
+
+async fn decide(
+    service: Arc<Service>,
+    visitor: Visitor,
+    run: StoredRun,
+    action: &str,
+    mut decision: Decision,
+    reply: Reply,
+) -> Answer {
+    if let Some(reason) = reply.reason {
+        if reason.len() > MAX_REASON_BYTES {
+            let message = format!("the reason is too long; give at most {MAX_REASON_BYTES} bytes");
+            return Err(Rejection::bad_input(message));
+        }
+        decision = decision.because(reason);
+    }
+
+    let id = run.summary().run_id().to_owned();
+    let item = run.pending().find(|item| item.id() == reply.item);
+    let name = item.map_or(String::new(), |item| format!("{}, ", item.name()));
+    let edit = if decision.arguments().is_some() {
+        ", with other arguments"
+    } else {
+        ""
+    };
+    let deed = Deed {
+        action,
+        run: Some(&id.clone()),
+        detail: format!("{name}item {}{edit}", brief(&reply.item, 100)),
+    };
+
+    carry_out(service, &visitor, deed, async move |service| {
+        service
+            .store
+            .decide(&id, Some(&reply.item), decision.clone())
+            .await?;
+        let sequel = go_on(&service, &id).await.unwrap_or_else(|rejection| {
+            service.drives.note_refusal(&id, &rejection.message);
+            Sequel::AwaitsResume
+        });
+        Ok(Done {
+            page: reply.back.page(&run, sequel),
+            data: json!({
+                "run_id": id,
+                "decision": decision,
+                "run": sequel,
+                "refusal": service.drives.refusal_of(&id),
+            }),
+        })
+    })
+    .await
+}
+
+/// The run is read again after the decision. So of two people who decide its last two items, at least one resumes it.
+async fn go_on(service: &Service, id: &str) -> Result<Sequel, Rejection> {
+    let run = service.store.run(id, None).await?;
+    if run.pending().next().is_some() {
+        return Ok(Sequel::AwaitsMore);
+    }
+    if run.summary().status() == RunStatus::Completed {
+        return Ok(Sequel::GoesOn);
+    }
+
+    let lent = service.team.for_run(&run).await?;
+    // As a service, so that it does not undo a cancel which comes in between.
+    let resumed = lent
+        .runtime
+        .resume(resumed_by(Resume::new(id), DrivenBy::Service));
+    service.drives.start(resumed, lent).await?;
+    Ok(Sequel::GoesOn)
+}
+
+impl Back {
+    fn page(self, run: &StoredRun, sequel: Sequel) -> String {
+        let run = run.summary();
+        let notice = json!(sequel);
+        let notice = ("done", notice.as_str());
+        let of_session = query_of([("session", run.session()), ("owner", run.owner()), notice]);
+        match self {
+            Self::Run => page_of(run.run_id()) + &query_of([notice]),
+            Self::Inbox => format!("/inbox{}", query_of([notice])),
+            Self::Session => format!("/session{of_session}"),
+            Self::Try => format!("/try{of_session}"),
+        }
+    }
+}

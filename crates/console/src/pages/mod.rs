@@ -1,0 +1,71 @@
+//! All that an operator can see. A page's handler gathers JSON, which is the API's answer and its template's input.
+
+mod budgets;
+mod chart;
+mod conversation;
+mod inbox;
+mod logs;
+mod overview;
+mod run;
+mod runs;
+
+use std::sync::Arc;
+
+use handoff_runtime::{StoreError, StoreErrorKind};
+use handoff_store::{StoredRun, timeline_of};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub(crate) use self::budgets::{budgets, spend_as_csv};
+pub(crate) use self::conversation::{session, try_it};
+pub(crate) use self::inbox::inbox;
+pub(crate) use self::logs::{activity, routing};
+pub(crate) use self::overview::overview;
+pub(crate) use self::run::{beside, run};
+pub(crate) use self::runs::runs;
+use crate::service::Service;
+
+/// The query of a page that has nothing to choose but which page of its list.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PageNumber {
+    page: Option<String>,
+}
+
+/// Those of these runs that have not been pruned since they were listed.
+async fn whole_runs(service: &Service, ids: &[Arc<str>]) -> Result<Vec<StoredRun>, StoreError> {
+    let mut runs = Vec::new();
+    for id in ids {
+        match service.store.run(id, None).await {
+            Ok(run) => runs.push(run),
+            Err(error) if error.kind() == StoreErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(runs)
+}
+
+/// What a run awaits, and what has been decided since it paused. `pending.html` shows it.
+fn awaited_by(service: &Service, run: &StoredRun) -> Value {
+    let id = run.summary().run_id();
+    let paused_for = run.report().map_or(&[][..], |report| report.pending());
+    let decided = run
+        .decisions()
+        .filter(|(item, _)| paused_for.iter().any(|open| open.id() == item.id()));
+    let decided = decided
+        .map(|(item, decision)| json!({"name": item.name(), "decision": decision.to_string()}));
+
+    let team = service.team.state();
+    let lack = team.runtime_for(Some(run.summary().topology())).err();
+    json!({
+        "items": Vec::from_iter(run.pending()),
+        "decided": Vec::from_iter(decided),
+        "can_go_on_here": lack.is_none() && !timeline_of(run).summary.is_erased(),
+        "refusal": lack.or_else(|| service.drives.refusal_of(id)),
+    })
+}
+
+fn time_of(millisecond: i64) -> Option<Timestamp> {
+    Timestamp::from_millisecond(millisecond).ok()
+}

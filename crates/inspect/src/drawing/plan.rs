@@ -1,0 +1,230 @@
+//! Where a drawing's boxes and lines lie: a layout, turned the way in which it is narrower.
+
+use handoff_graph::{Outline, OutlineNode};
+use unicode_width::UnicodeWidthStr;
+
+use super::layout::{Layout, Point};
+use crate::words::brief;
+
+pub(super) const NODE_HEIGHT: f64 = 36.0;
+/// What the line with a composite's kind adds.
+const KIND_HEIGHT: f64 = 12.0;
+const MARGIN: f64 = 34.0;
+const RANK_GAP: f64 = 56.0;
+/// Between a label and a box, for the head of an arrow.
+const LABEL_MARGIN: f64 = 16.0;
+const CHARACTER_WIDTH: f64 = 7.9;
+const MAX_CHARACTERS: usize = 30;
+/// A drawing wider than this runs from top to bottom instead, if that is narrower.
+const COMFORTABLE_WIDTH: f64 = 640.0;
+
+#[derive(Clone, Copy)]
+pub(super) struct Rectangle {
+    pub centre: Point,
+    pub size: Point,
+}
+
+impl Rectangle {
+    pub(super) fn top_left(&self) -> Point {
+        (
+            self.centre.0 - self.size.0 / 2.0,
+            self.centre.1 - self.size.1 / 2.0,
+        )
+    }
+
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        2.0 * (self.centre.0 - other.centre.0).abs() < self.size.0 + other.size.0
+            && 2.0 * (self.centre.1 - other.centre.1).abs() < self.size.1 + other.size.1
+    }
+}
+
+/// A cubic Bézier curve: its start, its two handles and its end.
+pub(super) type Curve = [Point; 4];
+
+pub(super) struct Plan {
+    pub size: Point,
+    pub nodes: Vec<Rectangle>,
+    /// For each edge, its curves. Straight lines join them to each other and to its ends.
+    pub edges: Vec<Line>,
+}
+
+pub(super) struct Line {
+    pub start: Point,
+    pub curves: Vec<Curve>,
+    pub end: Point,
+    /// The middle of the straight stretch that is kept for its label.
+    pub label_place: Option<Point>,
+}
+
+#[derive(Clone, Copy)]
+enum End {
+    Source,
+    Target,
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Across,
+    Down,
+}
+
+impl Direction {
+    /// From along and across the ranks to x and y, or back.
+    fn turn(self, (first, second): Point) -> Point {
+        match self {
+            Self::Across => (first, second),
+            Self::Down => (second, first),
+        }
+    }
+}
+
+pub(super) fn name_of(node: &OutlineNode) -> String {
+    brief(&node.name, MAX_CHARACTERS)
+}
+
+fn size_of(node: &OutlineNode) -> Point {
+    let kind = node.kind.as_deref().unwrap_or_default();
+    let characters = name_of(node).width().max(kind.len()).max(4);
+    let height = match node.kind {
+        Some(_) => NODE_HEIGHT + KIND_HEIGHT,
+        None => NODE_HEIGHT,
+    };
+    (characters as f64 * CHARACTER_WIDTH + 28.0, height)
+}
+
+impl Plan {
+    /// It leaves room between the ranks for labels of this size.
+    pub(super) fn of(outline: &Outline, label: Point) -> Self {
+        let across = Self::running(Direction::Across, outline, label);
+        if across.size.0 - 2.0 * MARGIN <= COMFORTABLE_WIDTH + 3.0 * label.0 {
+            return across;
+        }
+        let down = Self::running(Direction::Down, outline, label);
+        if down.size.0 < across.size.0 {
+            down
+        } else {
+            across
+        }
+    }
+
+    fn running(direction: Direction, outline: &Outline, label: Point) -> Self {
+        let sizes: Vec<Point> = outline.nodes.iter().map(size_of).collect();
+        let turned: Vec<Point> = sizes.iter().map(|&size| direction.turn(size)).collect();
+        let room = match direction.turn(label).0 {
+            0.0 => 0.0,
+            length => length + 2.0 * LABEL_MARGIN,
+        };
+        let layout = Layout::of(outline, &turned, RANK_GAP + room);
+
+        // In a column, a label may be wider than the boxes.
+        let side = match direction {
+            Direction::Across => MARGIN,
+            Direction::Down => MARGIN.max(label.0 / 2.0),
+        };
+        let place = |(along, across): Point| direction.turn((along + MARGIN, across + side));
+
+        let boxes = layout.centres.iter().zip(sizes);
+        let nodes: Vec<Rectangle> = boxes
+            .map(|(&centre, size)| Rectangle {
+                centre: place(centre),
+                size,
+            })
+            .collect();
+        let mut edges_from = vec![0_usize; nodes.len()];
+        let mut edges_to = edges_from.clone();
+        for &(from, to, _) in &outline.edges {
+            edges_from[from] += 1;
+            edges_to[to] += 1;
+        }
+        let routes = outline.edges.iter().zip(&layout.routes);
+        let edges = routes.map(|(&(from, to, _), route)| {
+            // Where edges fan out or in, they lie furthest apart at the other end.
+            let end = if edges_to[to] <= edges_from[from] {
+                End::Target
+            } else {
+                End::Source
+            };
+            let mut route = route.clone();
+            let label_place = straighten(&mut route, end, room).map(place);
+            let line = Line::along(&route, place).unwrap_or_else(|| Line::back_to(&nodes[from]));
+            Line {
+                label_place,
+                ..line
+            }
+        });
+        Self {
+            size: place((layout.size.0 + MARGIN, layout.size.1 + side)),
+            edges: edges.collect(),
+            nodes,
+        }
+    }
+}
+
+/// Keeps a route straight for so long at one end, and gives the middle of that stretch.
+fn straighten(route: &mut [Point], end: End, length: f64) -> Option<Point> {
+    let (bend, before) = match (end, route) {
+        _ if length == 0.0 => return None,
+        (End::Source, [_, bend, before, _, ..]) | (End::Target, [.., _, before, bend, _]) => {
+            (bend, before)
+        }
+        _ => return None,
+    };
+    let step = length.copysign(before.0 - bend.0);
+    bend.0 += step;
+    Some((bend.0 - step / 2.0, bend.1))
+}
+
+impl Line {
+    /// Nothing for the empty route of a loop.
+    fn along(route: &[Point], place: impl Fn(Point) -> Point) -> Option<Self> {
+        let [start, bends @ .., end] = route else {
+            return None;
+        };
+        let curves = bends.as_chunks().0.iter().map(|&[from, to]: &[Point; 2]| {
+            let half = f64::midpoint(from.0, to.0);
+            [from, (half, from.1), (half, to.1), to].map(&place)
+        });
+        Some(Self {
+            start: place(*start),
+            curves: curves.collect(),
+            end: place(*end),
+            label_place: None,
+        })
+    }
+
+    /// A loop over a node's upper right corner.
+    fn back_to(node: &Rectangle) -> Self {
+        let (left, top) = node.top_left();
+        let x = left + node.size.0 - 16.0;
+        let curve = [
+            (x, top),
+            (x, top - 26.0),
+            (x + 40.0, top + 4.0),
+            (x + 16.0, top + 12.0),
+        ];
+        Self {
+            start: curve[0],
+            curves: vec![curve],
+            end: curve[3],
+            label_place: None,
+        }
+    }
+
+    /// As the `d` of a path.
+    pub(super) fn path(&self) -> String {
+        let at = |(x, y): Point| format!("{x:.1} {y:.1}");
+        let mut path = format!("M{}", at(self.start));
+        let mut pen = self.start;
+        for &[start, first, second, end] in &self.curves {
+            if start != pen {
+                path += &format!("L{}", at(start));
+            }
+            path += &format!("C{} {} {}", at(first), at(second), at(end));
+            pen = end;
+        }
+        if self.end != pen {
+            path += &format!("L{}", at(self.end));
+        }
+        path
+    }
+}
