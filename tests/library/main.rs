@@ -15,6 +15,7 @@ mod clouds;
 mod comparing;
 mod components;
 mod composites;
+mod console;
 mod delegates;
 mod docs;
 mod editing;

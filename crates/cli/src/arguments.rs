@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use handoff::Usd;
 use handoff::config::{FileError, TopologyFile};
 use handoff::store::GroupBy;
+use handoff::{Caps, Usd};
 
 use crate::console::ConsoleArguments;
 use crate::filter::FilterFlags;
@@ -605,6 +605,13 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    pub fn caps(&self) -> Caps {
+        let caps = self.max_cost.into_iter().fold(Caps::new(), Caps::cost);
+        let caps = self.max_tokens.into_iter().fold(caps, Caps::tokens);
+        let caps = self.max_calls.into_iter().fold(caps, Caps::calls);
+        self.timeout.into_iter().fold(caps, Caps::time)
+    }
+
     pub fn apply(&self, mut file: TopologyFile) -> TopologyFile {
         file = self.model.iter().fold(file, TopologyFile::model);
         file = self
@@ -630,21 +637,19 @@ impl Setup {
     }
 
     /// The file with its own caps on money, tokens and calls, and the flags' caps for many runs together.
-    pub fn read_for_many(&self) -> Result<(TopologyFile, handoff::Caps), FileError> {
-        use handoff::Caps;
+    pub fn read_for_many(&self) -> Result<(TopologyFile, Caps), FileError> {
         let flags = &self.overrides;
-        let caps = flags.max_cost.into_iter().fold(Caps::new(), Caps::cost);
-        let caps = flags.max_calls.into_iter().fold(
-            flags.max_tokens.into_iter().fold(caps, Caps::tokens),
-            Caps::calls,
-        );
+        let together = Overrides {
+            timeout: None,
+            ..flags.clone()
+        };
         let each = Overrides {
             max_cost: None,
             max_tokens: None,
             max_calls: None,
             ..flags.clone()
         };
-        Ok((each.apply(TopologyFile::read(&self.file)?), caps))
+        Ok((each.apply(TopologyFile::read(&self.file)?), together.caps()))
     }
 }
 

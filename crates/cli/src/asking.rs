@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use handoff::store::StoreErrorKind;
 use handoff::{Decision, Pending, PendingKind, Report};
-use handoff_console::login;
+use handoff_inspect::login;
 
 use crate::arguments::Global;
 use crate::runner::Runner;

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use handoff::config::TopologyFile;
 use handoff::store::{Filter, PoolBalance, PoolChange, Store};
 use handoff::{Canceller, Caps, Limits, Pool, Report, Request, Scope, SetupError, StopKind};
-use handoff_console::login;
+use handoff_inspect::login;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};

@@ -2,8 +2,7 @@
 
 use handoff::store::{Filter, RunSummary};
 use handoff::{Decision, Pending, SetupError};
-use handoff_console::login;
-use handoff_inspect::shell_word;
+use handoff_inspect::{login, shell_word};
 use serde_json::{Value, json};
 
 use crate::arguments::{

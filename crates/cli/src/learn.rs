@@ -3,7 +3,7 @@
 use handoff::inspect::{Cases, Learn, LearnError};
 use handoff::store::{Correction, LearnedRouter};
 use handoff::{Caps, SetupError};
-use handoff_console::login;
+use handoff_inspect::login;
 use serde_json::json;
 
 use crate::arguments::{CorrectArguments, Global, LearnArguments, OutputFlags};

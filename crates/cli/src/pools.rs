@@ -2,7 +2,7 @@
 
 use handoff::store::{PoolBalance, PoolChange, RecordedChange, Store};
 use handoff::{Balance, Caps};
-use handoff_console::login;
+use handoff_inspect::login;
 use serde_json::{Value, json};
 
 use crate::Refusal;

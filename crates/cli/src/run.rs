@@ -6,8 +6,11 @@ use handoff::config::TopologyFile;
 use handoff::store::{Store, StoreError, StoreErrorKind};
 use handoff::{Event, Fork, OnChange, Request, Resume, SetupError};
 use handoff_inspect::shell_word;
+use handoff_runtime::internal::cli::{resumed_with_flag_caps, with_flag_caps};
 
-use crate::arguments::{Global, GoOnArguments, How, OutputFlags, RunArguments, StoredFile};
+use crate::arguments::{
+    Global, GoOnArguments, How, OutputFlags, Overrides, RunArguments, StoredFile, VarFlags,
+};
 use crate::live::Live;
 use crate::runner::Runner;
 use crate::terminal::note;
@@ -45,6 +48,7 @@ pub async fn run(arguments: RunArguments, global: &Global) -> Result<Exit, Refus
         .as_deref()
         .into_iter()
         .fold(flags.request(&text, &attachments), Request::session);
+    let request = with_flag_caps(request, setup.overrides.caps());
     let store = if session.is_some() {
         global.lasting_store().await?
     } else {
@@ -69,6 +73,11 @@ pub async fn with_earlier_caps(
         Err(error) if error.kind() == StoreErrorKind::NotFound => Ok(file),
         Err(error) => Err(error),
     }
+}
+
+fn resume_of(stored: &StoredFile, overrides: &Overrides, vars: &VarFlags) -> Resume {
+    let resume = vars.set_on(Resume::new(&stored.run), Resume::var);
+    resumed_with_flag_caps(resume, overrides.caps())
 }
 
 pub async fn resume(
@@ -103,7 +112,7 @@ pub async fn resume(
     };
     let mut runner = Runner::start(overrides.apply(file), store, output, global).await?;
 
-    let mut resume = vars.set_on(Resume::new(&stored.run), Resume::var);
+    let mut resume = resume_of(&stored, &overrides, &vars);
     if let Some(how) = on_change {
         resume = resume.on_change(match how {
             How::Refuse => OnChange::Refuse,
@@ -132,10 +141,7 @@ pub async fn fork(
     let file = TopologyFile::of_run(&original, stored.file.as_deref())?;
     let mut runner = Runner::start(overrides.apply(file), store, output, global).await?;
 
-    let mut fork = Fork::new(
-        vars.set_on(Resume::new(&stored.run), Resume::var),
-        at as usize,
-    );
+    let mut fork = Fork::new(resume_of(&stored, &overrides, &vars), at as usize);
     if let Some(id) = &run_id {
         fork = fork.run_id(id);
     }

@@ -121,15 +121,6 @@ pub(crate) fn check(accounts: &[Account]) -> Result<(), SetupError> {
     Ok(())
 }
 
-/// The name of the user who started this process.
-pub fn login() -> String {
-    ["USER", "LOGNAME", "USERNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok())
-        .or_else(|| whoami::username().ok())
-        .unwrap_or("unknown".into())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_runtime::{DraftOutcome, Event, Events, Run, RunError, StopKind};
+use handoff_runtime::{DraftOutcome, Event, Events, Run, StopKind};
+use handoff_store::is_anothers;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::http::Rejection;
-use crate::team::Lent;
+use crate::team::DriveRuntime;
 
 const MAX_DRIVES: usize = 64;
 const MAX_REFUSALS: usize = 1000;
@@ -41,12 +42,20 @@ pub(crate) struct DraftReply {
     visit: u32,
 }
 
+#[derive(PartialEq)]
+pub(crate) enum Driven {
+    Here,
+    /// Another drive has the run, or has ended it.
+    Elsewhere,
+}
+
 #[derive(Clone, PartialEq)]
 enum Progress {
     Opening,
     /// It may yet turn out not to match its record.
     Opened,
     UnderWay,
+    Elsewhere,
     Refused(String),
 }
 
@@ -81,7 +90,11 @@ impl Drives {
     }
 
     /// Drives a run on a task of its own, and waits until it is under way or has been refused.
-    pub(crate) async fn start(self: &Arc<Self>, run: Run, lent: Lent) -> Result<(), Rejection> {
+    pub(crate) async fn start(
+        self: &Arc<Self>,
+        run: Run,
+        team: DriveRuntime,
+    ) -> Result<Driven, Rejection> {
         let Ok(slot) = self.slots.clone().try_acquire_owned() else {
             let message =
                 format!("the console drives {MAX_DRIVES} runs already; wait until one has ended");
@@ -96,8 +109,8 @@ impl Drives {
             let following = drives.follow(&id, run.stream(), progress);
             drives.halted.run_until_cancelled(following).await;
             drives.drafts.lock().remove(&id);
-            if lent.is_single_use {
-                lent.runtime.shut_down().await;
+            if team.is_single_use {
+                team.runtime.shut_down().await;
             }
             drop(slot);
         });
@@ -106,16 +119,20 @@ impl Drives {
         let _ = timeout(REFUSAL_TIME, news.wait_for(|now| *now != Progress::Opened)).await;
         match &*news.borrow() {
             Progress::Refused(message) => Err(Rejection::conflict(message)),
-            _ => Ok(()),
+            Progress::Elsewhere => Ok(Driven::Elsewhere),
+            _ => Ok(Driven::Here),
         }
     }
 
     async fn follow(&self, id: &str, mut events: Events, progress: watch::Sender<Progress>) {
         while let Some(event) = events.next().await {
-            let has_begun = *progress.borrow() == Progress::UnderWay;
-            let now = match &event {
-                Event::Started { .. } => Progress::Opened,
-                Event::Finished(Err(error)) if !has_begun && is_refusal(error) => {
+            let before = progress.borrow().clone();
+            let now = match (&event, before) {
+                (_, Progress::UnderWay) => Progress::UnderWay,
+                (Event::Started { .. }, _) => Progress::Opened,
+                (Event::Finished(Ok(_)), Progress::Opening) => Progress::Elsewhere,
+                (Event::Finished(Err(error)), _) if is_anothers(error) => Progress::Elsewhere,
+                (Event::Finished(Err(error)), _) if error.kind() != StopKind::Approval => {
                     self.note_refusal(id, error.stop().message());
                     Progress::Refused(error.stop().message().into())
                 }
@@ -160,9 +177,4 @@ impl Drives {
         self.halted.cancel();
         let _ = timeout(REFUSAL_TIME, self.tasks.wait()).await;
     }
-}
-
-/// A run that waits for a person has not failed, and nor has one that another process drives.
-fn is_refusal(error: &RunError) -> bool {
-    error.kind() != StopKind::Approval && !handoff_store::is_anothers(error)
 }

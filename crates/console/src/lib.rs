@@ -25,8 +25,6 @@ use handoff_server::{Listening, Site};
 use handoff_store::Store;
 use serde_json::{Map, Value};
 
-#[doc(hidden)]
-pub use self::access::login;
 use self::access::{Account, Role};
 use self::http::Mounting;
 use self::service::Service;

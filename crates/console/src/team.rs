@@ -44,7 +44,7 @@ pub(crate) struct TeamState {
 }
 
 /// A runtime for one drive.
-pub(crate) struct Lent {
+pub(crate) struct DriveRuntime {
     pub runtime: Runtime,
     /// It was built for this drive alone, and is shut down after it.
     pub is_single_use: bool,
@@ -133,9 +133,9 @@ impl Team {
         self.state()
     }
 
-    pub(crate) async fn for_new_run(&self) -> Result<Lent, Rejection> {
+    pub(crate) async fn for_new_run(&self) -> Result<DriveRuntime, Rejection> {
         let state = self.latest().await;
-        Ok(Lent {
+        Ok(DriveRuntime {
             runtime: state
                 .runtime_for(None)
                 .map_err(Rejection::conflict)?
@@ -145,7 +145,7 @@ impl Team {
     }
 
     /// A run keeps the model and the caps that flags gave it.
-    pub(crate) async fn for_run(&self, run: &StoredRun) -> Result<Lent, Rejection> {
+    pub(crate) async fn for_run(&self, run: &StoredRun) -> Result<DriveRuntime, Rejection> {
         let state = self.latest().await;
         let topology = run.summary().topology();
         let runtime = state
@@ -157,13 +157,13 @@ impl Team {
             .as_ref()
             .and_then(|file| with_flags_of(file, run))
         else {
-            return Ok(Lent {
+            return Ok(DriveRuntime {
                 runtime: runtime.clone(),
                 is_single_use: false,
             });
         };
         match file.build().await {
-            Ok(built) => Ok(Lent {
+            Ok(built) => Ok(DriveRuntime {
                 runtime: built.into_inner(),
                 is_single_use: true,
             }),

@@ -38,21 +38,30 @@ pub(crate) fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde::de::valu
     T::deserialize(text.to_lowercase().into_deserializer())
 }
 
-pub(crate) fn caps([cost, tokens, calls, time]: [Option<&str>; 4]) -> Result<Caps, Rejection> {
-    let mut caps = Caps::new();
-    if let Some(cost) = read("cost", cost, str::parse)? {
-        caps = caps.cost(cost);
+pub(crate) struct TypedCaps {
+    pub cost: Option<String>,
+    pub tokens: Option<String>,
+    pub calls: Option<String>,
+    pub time: Option<String>,
+}
+
+impl TypedCaps {
+    pub(crate) fn read(&self) -> Result<Caps, Rejection> {
+        let mut caps = Caps::new();
+        if let Some(cost) = read("cost", self.cost.as_deref(), str::parse)? {
+            caps = caps.cost(cost);
+        }
+        if let Some(tokens) = read("tokens", self.tokens.as_deref(), whole_number)? {
+            caps = caps.tokens(tokens);
+        }
+        if let Some(calls) = read("calls", self.calls.as_deref(), whole_number)? {
+            caps = caps.calls(calls);
+        }
+        if let Some(time) = read("time", self.time.as_deref(), TopologyFile::parse_duration)? {
+            caps = caps.time(time);
+        }
+        Ok(caps)
     }
-    if let Some(tokens) = read("tokens", tokens, whole_number)? {
-        caps = caps.tokens(tokens);
-    }
-    if let Some(calls) = read("calls", calls, whole_number)? {
-        caps = caps.calls(calls);
-    }
-    if let Some(time) = read("time", time, TopologyFile::parse_duration)? {
-        caps = caps.time(time);
-    }
-    Ok(caps)
 }
 
 /// The milliseconds between two moments. `since` may be `all`.

@@ -34,7 +34,7 @@ pub use {
     learn::has_learned_router,
     lines::{MAX_FAULTS, json_lines, refuse_lines},
     spend::{Spend, spend_csv},
-    words::{brief, grouped},
+    words::{brief, grouped, login},
 };
 
 /// What the console's pages are made with.

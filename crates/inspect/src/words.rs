@@ -62,3 +62,12 @@ pub fn grouped(count: u64) -> String {
         .collect::<Vec<_>>()
         .join(",")
 }
+
+/// The name of the user who started this process.
+pub fn login() -> String {
+    ["USER", "LOGNAME", "USERNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok())
+        .or_else(|| whoami::username().ok())
+        .unwrap_or("unknown".into())
+}

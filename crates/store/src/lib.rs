@@ -80,7 +80,7 @@ pub mod teaching {
 
 /// What a console reads and writes beyond the methods of [`Store`].
 #[doc(hidden)]
-pub mod overseeing {
+pub mod console {
     pub use crate::costs::Spent;
     pub use crate::follow::changed_by_now;
     pub use crate::listing::summaries_of;

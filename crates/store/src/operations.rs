@@ -1,6 +1,7 @@
 //! The record of what operators have done in a console.
 
 use handoff_runtime::StoreError;
+use handoff_runtime::internal::shared::cut;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +9,8 @@ use crate::database::transact;
 use crate::fault::Fault;
 use crate::sql::{Sql, statement};
 use crate::{Store, content, json, parse};
+
+const MAX_DETAIL_BYTES: usize = 1500;
 
 /// One thing that an operator asked for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -38,14 +41,14 @@ pub enum OperationOutcome {
 
 impl Operation {
     /// One that begins now.
-    pub fn new(by: &str, action: &str, run_id: Option<&str>, detail: String) -> Self {
+    pub fn new(by: &str, action: &str, run_id: Option<&str>, detail: &str) -> Self {
         Self {
             id: uuid::Uuid::now_v7().to_string(),
             at: Timestamp::now(),
             by: by.into(),
             action: action.into(),
             run_id: run_id.map(content::findable),
-            detail,
+            detail: cut(detail, MAX_DETAIL_BYTES).into(),
             outcome: OperationOutcome::Begun,
         }
     }

@@ -73,6 +73,28 @@ mod components {
 
     #[tokio::test(flavor = "multi_thread")]
     #[ignore = "components: needs Temporal and PostgreSQL"]
+    async fn a_console_hands_its_runs_to_workers_with_their_own_and_their_raised_caps() {
+        use crate::console::{act, once, paused};
+
+        let team = format!("limits: {{calls: 9}}{REFUNDS}");
+        let scene = clustered(&team).await.0.on_postgres().await;
+        let _worker = worker(&scene, "team.yaml", "5").await;
+        let item = paused(&scene, &["--cluster", "--max-calls", "2"]).await;
+        // Without the key, it could not call the model itself.
+        let scene = scene.with("MODEL_KEY", "");
+        let (_console, url) = scene.console(&["team.yaml", "--cluster"]).await;
+
+        assert_eq!(act(&url, "/runs/r/approve", item).await["run"], "goes_on");
+        once(&url, "r", "stopped").await;
+        act(&url, "/runs/r/resume", json!({"calls": 3})).await;
+        assert_eq!(
+            once(&url, "r", "completed").await["report"]["output"],
+            "Old words."
+        );
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "components: needs Temporal and PostgreSQL"]
     async fn a_deploy_needs_no_old_worker() {
         for (how, answer) in [("continue", "New words."), ("pinned", "Old words.")] {
             let scene = clustered(&format!("on_change: {how}{REFUNDS}"))

@@ -15,7 +15,7 @@ agents:
   tech: {description: Errors., instructions: say Mended.}";
 
 /// With a service whose vectors count two words.
-async fn scene() -> (Scene, Mock) {
+pub async fn scene() -> (Scene, Mock) {
     let service = Mock::start(|request, _| {
         let vector = |(index, text): (usize, &Value)| {
             let count = |word| text.as_str().unwrap().matches(word).count();
@@ -36,7 +36,7 @@ async fn scene() -> (Scene, Mock) {
     (Scene::new(TEAM).await.with("WORDS_URL", &url), service)
 }
 
-fn requests() -> impl Iterator<Item = (String, &'static str)> {
+pub fn requests() -> impl Iterator<Item = (String, &'static str)> {
     let agents = ["billing", "tech"].into_iter().cycle();
     (10..40)
         .zip(agents)

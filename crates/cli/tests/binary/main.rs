@@ -13,6 +13,7 @@ mod collector;
 mod commands;
 mod components;
 mod conformance;
+mod console;
 mod deploys;
 mod first_files;
 mod learned;

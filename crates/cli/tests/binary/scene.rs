@@ -220,12 +220,17 @@ impl Scene {
 
     /// `handoff serve team.yaml` on a free port, and its address.
     pub async fn serve(&self, flags: &[&str]) -> (Child, String) {
-        let (child, said) = self
-            .start(
-                &[&["serve", "team.yaml", "--listen", "0"], flags].concat(),
-                "serving",
-            )
-            .await;
+        self.listening(&["serve", "team.yaml"], flags).await
+    }
+
+    /// The same for `handoff console`.
+    pub async fn console(&self, flags: &[&str]) -> (Child, String) {
+        self.listening(&["console"], flags).await
+    }
+
+    async fn listening(&self, command: &[&str], flags: &[&str]) -> (Child, String) {
+        let arguments = [command, &["--listen", "0"], flags].concat();
+        let (child, said) = self.start(&arguments, " http://127.0.0.1:").await;
         (child, said.rsplit(' ').next().unwrap().into())
     }
 

@@ -3,10 +3,11 @@
 use axum::extract::State;
 use handoff_runtime::Request;
 use handoff_runtime::internal::console::{DrivenBy, submitted_by};
+use handoff_store::console::Operation;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Deed, Done, carry_out};
+use super::{Done, carry_out};
 use crate::http::{Answer, Fields, Rejection, Shared, Visitor, query_of};
 
 /// Whose runs they are, unless the operator names an owner.
@@ -45,15 +46,12 @@ pub(crate) async fn chat(
         request = request.var(name, value.clone());
     }
 
-    let deed = Deed {
-        action: "chat",
-        run: Some(&id.clone()),
-        detail: format!("as {owner}"),
-    };
-    carry_out(service, &visitor, deed, async move |service| {
-        let lent = service.team.for_new_run().await?;
-        let run = lent.runtime.run(submitted_by(request, DrivenBy::Service));
-        service.drives.start(run, lent).await?;
+    let detail = format!("as {owner}");
+    let operation = Operation::new(visitor.name(), "chat", Some(&id), &detail);
+    carry_out(service, &visitor, operation, async move |service| {
+        let team = service.team.for_new_run().await?;
+        let run = team.runtime.run(submitted_by(request, DrivenBy::Service));
+        service.drives.start(run, team).await?;
         Ok(Done {
             page: format!(
                 "/try{}",

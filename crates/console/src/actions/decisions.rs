@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use handoff_inspect::brief;
-use handoff_runtime::internal::console::{DrivenBy, resumed_by};
-use handoff_runtime::{Decision, Resume, RunStatus};
+use handoff_runtime::internal::console::DrivenBy;
+use handoff_runtime::{Decision, RunStatus};
 use handoff_store::StoredRun;
+use handoff_store::console::Operation;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Deed, Done, carry_out, page_of};
+use super::{Done, carry_out, page_of, resume_of};
 use crate::http::{Answer, Fields, Rejection, RunId, Shared, Visitor, query_of};
 use crate::service::Service;
 
@@ -42,7 +43,7 @@ enum Back {
 /// What became of the run.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Sequel {
+enum AfterDecision {
     GoesOn,
     AwaitsMore,
     /// This console cannot drive it.
@@ -124,27 +125,24 @@ async fn decide(
     } else {
         ""
     };
-    let deed = Deed {
-        action,
-        run: Some(&id.clone()),
-        detail: format!("{name}item {}{edit}", brief(&reply.item, 100)),
-    };
+    let detail = format!("{name}item {}{edit}", brief(&reply.item, 100));
+    let operation = Operation::new(visitor.name(), action, Some(&id), &detail);
 
-    carry_out(service, &visitor, deed, async move |service| {
+    carry_out(service, &visitor, operation, async move |service| {
         service
             .store
             .decide(&id, Some(&reply.item), decision.clone())
             .await?;
-        let sequel = go_on(&service, &id).await.unwrap_or_else(|rejection| {
+        let after = go_on(&service, &id).await.unwrap_or_else(|rejection| {
             service.drives.note_refusal(&id, &rejection.message);
-            Sequel::AwaitsResume
+            AfterDecision::AwaitsResume
         });
         Ok(Done {
-            page: reply.back.page(&run, sequel),
+            page: reply.back.page(&run, after),
             data: json!({
                 "run_id": id,
                 "decision": decision,
-                "run": sequel,
+                "run": after,
                 "refusal": service.drives.refusal_of(&id),
             }),
         })
@@ -153,28 +151,26 @@ async fn decide(
 }
 
 /// The run is read again after the decision. So of two people who decide its last two items, at least one resumes it.
-async fn go_on(service: &Service, id: &str) -> Result<Sequel, Rejection> {
+async fn go_on(service: &Service, id: &str) -> Result<AfterDecision, Rejection> {
     let run = service.store.run(id, None).await?;
     if run.pending().next().is_some() {
-        return Ok(Sequel::AwaitsMore);
+        return Ok(AfterDecision::AwaitsMore);
     }
     if run.summary().status() == RunStatus::Completed {
-        return Ok(Sequel::GoesOn);
+        return Ok(AfterDecision::GoesOn);
     }
 
-    let lent = service.team.for_run(&run).await?;
+    let team = service.team.for_run(&run).await?;
     // As a service, so that it does not undo a cancel which comes in between.
-    let resumed = lent
-        .runtime
-        .resume(resumed_by(Resume::new(id), DrivenBy::Service));
-    service.drives.start(resumed, lent).await?;
-    Ok(Sequel::GoesOn)
+    let resumed = team.runtime.resume(resume_of(id, DrivenBy::Service));
+    service.drives.start(resumed, team).await?;
+    Ok(AfterDecision::GoesOn)
 }
 
 impl Back {
-    fn page(self, run: &StoredRun, sequel: Sequel) -> String {
+    fn page(self, run: &StoredRun, after: AfterDecision) -> String {
         let run = run.summary();
-        let notice = json!(sequel);
+        let notice = json!(after);
         let notice = ("done", notice.as_str());
         let of_session = query_of([("session", run.session()), ("owner", run.owner()), notice]);
         match self {

@@ -3,31 +3,25 @@
 mod chat;
 mod decisions;
 mod pools;
+mod resume;
 mod runs;
 
 use std::sync::Arc;
 
-use handoff_inspect::brief;
 use handoff_inspect::pages::segment;
+use handoff_runtime::Resume;
+use handoff_runtime::internal::console::{DrivenBy, keeping_caps, resumed_by};
 use handoff_runtime::internal::shared::TARGET;
-use handoff_store::overseeing::{Operation, OperationOutcome, record_operation};
+use handoff_store::console::{Operation, OperationOutcome, record_operation};
 use serde_json::Value;
 
 pub(crate) use self::chat::{CHAT_OWNER, chat};
 pub(crate) use self::decisions::{answer, approve, reject};
 pub(crate) use self::pools::{credit, credit_estimates, set_caps, unset_caps};
-pub(crate) use self::runs::{cancel, correct, fork, resume};
+pub(crate) use self::resume::resume;
+pub(crate) use self::runs::{cancel, correct, fork};
 use crate::http::{Answer, Rejection, Visitor};
 use crate::service::Service;
-
-const MAX_DETAIL_CHARACTERS: usize = 600;
-
-/// What is about to be done, for the record.
-struct Deed<'a> {
-    action: &'a str,
-    run: Option<&'a str>,
-    detail: String,
-}
 
 /// What an action came to.
 struct Done {
@@ -40,11 +34,15 @@ fn page_of(run: &str) -> String {
     format!("/runs/{}", segment(run))
 }
 
+fn resume_of(run: &str, driven_by: DrivenBy) -> Resume {
+    keeping_caps(resumed_by(Resume::new(run), driven_by))
+}
+
 /// The work has a task of its own, so that a browser which leaves cannot cut it in half.
 async fn carry_out<Work>(
     service: Arc<Service>,
     visitor: &Visitor,
-    deed: Deed<'_>,
+    mut operation: Operation,
     work: impl FnOnce(Arc<Service>) -> Work,
 ) -> Answer
 where
@@ -55,8 +53,6 @@ where
             "the console is shutting down; try again when it is back",
         ));
     }
-    let detail = brief(&deed.detail, MAX_DETAIL_CHARACTERS);
-    let mut operation = Operation::new(visitor.name(), deed.action, deed.run, detail);
     let store = service.store.clone();
     let work = work(service.clone());
 

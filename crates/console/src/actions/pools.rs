@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use handoff_runtime::Usd;
+use handoff_runtime::{Caps, Usd};
 use handoff_store::PoolChange;
+use handoff_store::console::Operation;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Deed, Done, carry_out};
+use super::{Done, carry_out};
 use crate::http::{Answer, Fields, Rejection, Shared, Visitor, query_of};
 use crate::service::Service;
-use crate::typed;
+use crate::typed::{self, TypedCaps};
 
 /// Which balance is changed, and why.
 #[derive(Deserialize)]
@@ -48,9 +49,14 @@ pub(crate) async fn set_caps(
     visitor: Visitor,
     Fields(form): Fields<NewCaps>,
 ) -> Answer {
-    let caps =
-        typed::caps([&form.cost, &form.tokens, &form.calls, &form.time].map(Option::as_deref))?;
-    if caps == handoff_runtime::Caps::new() {
+    let typed = TypedCaps {
+        cost: form.cost,
+        tokens: form.tokens,
+        calls: form.calls,
+        time: form.time,
+    };
+    let caps = typed.read()?;
+    if caps == Caps::new() {
         return Err(Rejection::bad_input(
             "there is no cap to store; give one on cost, tokens, calls or time",
         ));
@@ -121,12 +127,9 @@ impl Subject {
             change = change.because(reason);
         }
 
-        let deed = Deed {
-            action,
-            run: None,
-            detail: name + amount,
-        };
-        carry_out(service, &visitor, deed, async move |service| {
+        let detail = name + amount;
+        let operation = Operation::new(visitor.name(), action, None, &detail);
+        carry_out(service, &visitor, operation, async move |service| {
             let recorded = service.store.change_pool(&self.pool, change).await?;
             let shown = [
                 ("pool", Some(&*self.pool)),

@@ -1,24 +1,20 @@
-//! Cancelling, resuming, forking and correcting a run.
+//! Cancelling, forking and correcting a run.
 
 use axum::extract::State;
-use handoff_runtime::internal::console::{DrivenBy, resumed_by};
-use handoff_runtime::{Caps, Correction, Fork, Resume, RunStatus, Scope, StopKind};
-use handoff_store::StoredRun;
+use handoff_runtime::internal::console::DrivenBy;
+use handoff_runtime::{Correction, Fork};
+use handoff_store::console::Operation;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Deed, Done, carry_out, page_of};
+use super::{Done, carry_out, page_of, resume_of};
 use crate::http::{Answer, Fields, Rejection, RunId, Shared, Visitor, query_of};
 use crate::typed;
 
 pub(crate) async fn cancel(State(service): Shared, visitor: Visitor, RunId(id): RunId) -> Answer {
     service.store.run(&id, None).await?;
-    let deed = Deed {
-        action: "cancel",
-        run: Some(&id.clone()),
-        detail: String::new(),
-    };
-    carry_out(service, &visitor, deed, async move |service| {
+    let operation = Operation::new(visitor.name(), "cancel", Some(&id), "");
+    carry_out(service, &visitor, operation, async move |service| {
         let report = service.store.cancel(&id).await?;
         if report.stop().is_none() {
             return Err(Rejection::conflict(
@@ -31,79 +27,6 @@ pub(crate) async fn cancel(State(service): Shared, visitor: Visitor, RunId(id): 
         })
     })
     .await
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct HigherCaps {
-    cost: Option<String>,
-    tokens: Option<String>,
-    calls: Option<String>,
-    time: Option<String>,
-}
-
-pub(crate) async fn resume(
-    State(service): Shared,
-    visitor: Visitor,
-    RunId(id): RunId,
-    Fields(form): Fields<HigherCaps>,
-) -> Answer {
-    let caps =
-        typed::caps([&form.cost, &form.tokens, &form.calls, &form.time].map(Option::as_deref))?;
-    let run = service.store.run(&id, None).await?;
-    check_can_resume(&run, caps)?;
-
-    let deed = Deed {
-        action: "resume",
-        run: Some(&id.clone()),
-        detail: if caps == Caps::new() {
-            String::new()
-        } else {
-            format!("with its cap raised to {caps}")
-        },
-    };
-    carry_out(service, &visitor, deed, async move |service| {
-        let lent = service.team.for_run(&run).await?;
-        let resumed = lent.runtime.resume(Resume::new(&id).raise_caps(caps));
-        service.drives.start(resumed, lent).await?;
-        Ok(Done {
-            page: page_of(&id) + "?done=resumed",
-            data: json!({"run_id": id}),
-        })
-    })
-    .await
-}
-
-fn check_can_resume(run: &StoredRun, caps: Caps) -> Result<(), Rejection> {
-    let status = run.summary().status();
-    if matches!(
-        status,
-        RunStatus::Completed | RunStatus::Running | RunStatus::Queued
-    ) {
-        return Err(Rejection::conflict(format!(
-            "the run is {status}, so there is nothing to resume"
-        )));
-    }
-
-    let stop = run.report().and_then(|report| report.stop());
-    let Some(stop) = stop.filter(|stop| *stop.scope() == Scope::Run) else {
-        return Ok(());
-    };
-    let Some(old) = stop.shortfall().map(|shortfall| shortfall.cap()) else {
-        return Ok(());
-    };
-    let is_no_higher = match stop.kind() {
-        StopKind::Cost => caps.cost_cap().is_some_and(|new| new <= old.cost()),
-        StopKind::Tokens => caps.token_cap().is_some_and(|new| new <= old.tokens()),
-        StopKind::Calls => caps.call_cap().is_some_and(|new| new <= old.calls()),
-        _ => caps.time_cap().is_some_and(|new| new <= old.time()),
-    };
-    if is_no_higher {
-        return Err(Rejection::bad_input(
-            "that is no more than the cap which stopped the run; give a higher one",
-        ));
-    }
-    Ok(())
 }
 
 #[derive(Deserialize)]
@@ -122,17 +45,14 @@ pub(crate) async fn fork(
     let original = service.store.run(&id, None).await?;
     let fork_id = uuid::Uuid::now_v7().to_string();
 
-    let deed = Deed {
-        action: "fork",
-        run: Some(&id.clone()),
-        detail: format!("at visit {at}, as {fork_id}"),
-    };
-    carry_out(service, &visitor, deed, async move |service| {
-        let lent = service.team.for_run(&original).await?;
-        let fork = Fork::new(resumed_by(Resume::new(&id), DrivenBy::Service), at);
+    let detail = format!("at visit {at}, as {fork_id}");
+    let operation = Operation::new(visitor.name(), "fork", Some(&id), &detail);
+    carry_out(service, &visitor, operation, async move |service| {
+        let team = service.team.for_run(&original).await?;
+        let fork = Fork::new(resume_of(&id, DrivenBy::Service), at);
         service
             .drives
-            .start(lent.runtime.fork(fork.run_id(&fork_id)), lent)
+            .start(team.runtime.fork(fork.run_id(&fork_id)), team)
             .await?;
         Ok(Done {
             page: format!(
@@ -169,12 +89,9 @@ pub(crate) async fn correct(
         correction = correction.because(reason);
     }
 
-    let deed = Deed {
-        action: "correct",
-        run: Some(&id.clone()),
-        detail: format!("to {}", form.to),
-    };
-    carry_out(service, &visitor, deed, async move |service| {
+    let detail = format!("to {}", form.to);
+    let operation = Operation::new(visitor.name(), "correct", Some(&id), &detail);
+    carry_out(service, &visitor, operation, async move |service| {
         let stored = service.store.correct(&id, correction).await?;
         Ok(Done {
             page: page_of(&id) + "?done=corrected",

@@ -3,7 +3,7 @@
 const content = document.getElementById("content");
 const [notice, fault, offline] = ["notice", "fault", "offline"].map((id) => document.getElementById(id));
 
-// A click so soon after a form has moved may have been meant for the one that was there before.
+// A click so soon after a decision has appeared or moved may have been meant for the one that was there before.
 const SETTLE_MS = 700;
 const NOTICE_MS = 6000;
 // A page that is slow to make is asked for less often.
@@ -14,6 +14,9 @@ const LEAST_SCALE = 0.75;
 const movedAt = new WeakMap();
 const sending = new WeakSet();
 const centredOn = new WeakMap();
+let noticeTimer;
+let shownHtml;
+let refreshes = 0;
 
 const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 // A form's fields hide its own properties of the same names.
@@ -90,57 +93,93 @@ function frameDrawings() {
   }
 }
 
-function show(page) {
-  const topsOfDecisions = () =>
-    new Map([...document.querySelectorAll("form.decision")].map((form) => [form, form.getBoundingClientRect().top]));
-  const before = topsOfDecisions();
+function topsOfDecisions() {
+  const forms = [...document.querySelectorAll("form.decision")];
+  return new Map(forms.map((form) => [form, form.getBoundingClientRect().top]));
+}
 
+function noteMoves(before) {
+  for (const [form, top] of topsOfDecisions()) {
+    if (!before.has(form) || Math.abs(before.get(form) - top) > 4) movedAt.set(form, performance.now());
+  }
+}
+
+function show(page) {
+  const before = topsOfDecisions();
   document.title = page.title;
   for (const id of ["menu", "content"]) patch(document.getElementById(id), page.getElementById(id));
   frameDrawings();
+  noteMoves(before);
+}
 
-  for (const [form, top] of topsOfDecisions()) {
-    if (Math.abs((before.get(form) ?? top) - top) > 4) movedAt.set(form, performance.now());
-  }
+function announce(text) {
+  notice.textContent = text;
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => (notice.textContent = ""), NOTICE_MS);
 }
 
 function reasonIn(html) {
   return parse(html).getElementById("why")?.textContent ?? "The console gave an answer that was not expected.";
 }
 
+async function refresh() {
+  const turn = ++refreshes;
+  try {
+    const response = await fetch(location.href);
+    const html = await response.text();
+    // An answer that a later one has overtaken would turn the page back.
+    if (turn !== refreshes) return;
+    offline.textContent = response.ok ? "" : `This page is no longer up to date. ${reasonIn(html)}`;
+    if (!response.ok || html === shownHtml) return;
+    shownHtml = html;
+    show(parse(html));
+  } catch {
+    offline.textContent = "The console does not answer, so this page is no longer up to date.";
+  }
+}
+
 async function keepFresh() {
-  let shown = null;
   let took = 0;
   while (content.dataset.refreshMs) {
     const rest = Math.max(Number(content.dataset.refreshMs), REST_FACTOR * took);
     await new Promise((wake) => setTimeout(wake, rest));
-    if (document.hidden) continue;
-
     const started = performance.now();
-    try {
-      const response = await fetch(location.href);
-      const html = await response.text();
-      took = Math.min(performance.now() - started, 5000);
-      offline.textContent = response.ok ? "" : `This page is no longer up to date. ${reasonIn(html)}`;
-      if (response.ok && html !== shown) show(parse((shown = html)));
-    } catch {
-      offline.textContent = "The console does not answer, so this page is no longer up to date.";
-    }
+    if (!document.hidden) await refresh();
+    took = Math.min(performance.now() - started, 5000);
   }
 }
 
+// Where an action leads back to this page, it stays, with all that is typed in its other forms.
 async function send(form, button) {
   const address = button?.getAttribute("formaction") ?? form.getAttribute("action");
   try {
     const response = await fetch(address, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-    if (response.redirected) return location.assign(response.url);
-    fault.textContent = reasonIn(await response.text());
+    const html = await response.text();
+    const next = new URL(response.url);
+    if (!response.redirected) {
+      fault.textContent = reasonIn(html);
+    } else if (next.pathname === location.pathname && next.searchParams.has("done")) {
+      await refresh();
+      form.reset();
+      announce(parse(html).getElementById("notice").textContent);
+    } else {
+      location.assign(next);
+    }
   } catch {
     fault.textContent = "The console did not answer. Look whether it took effect before you try again.";
   }
   sending.delete(form);
   document.body.classList.remove("busy");
 }
+
+// The keyboard's clicks have no count. Its focus moves with the form, so they need no such care.
+document.addEventListener("click", (event) => {
+  const moved = movedAt.get(event.target.closest("button")?.form);
+  if (event.detail > 0 && performance.now() - moved < SETTLE_MS) {
+    event.preventDefault();
+    fault.textContent = "The page has just changed, so nothing was sent. Check that this is the right one, and press again.";
+  }
+});
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
@@ -149,10 +188,6 @@ document.addEventListener("submit", (event) => {
   if (sending.has(form)) return;
 
   notice.textContent = "";
-  if (performance.now() - (movedAt.get(form) ?? -Infinity) < SETTLE_MS) {
-    fault.textContent = "The page has just moved, so nothing was sent. Check that this is the right one, and press again.";
-    return;
-  }
   fault.textContent = "";
   sending.add(form);
   document.body.classList.add("busy");
@@ -180,8 +215,9 @@ const address = new URL(location.href);
 if (address.searchParams.has("done")) {
   address.searchParams.delete("done");
   history.replaceState(null, "", address);
-  setTimeout(() => (notice.textContent = ""), NOTICE_MS);
+  announce(notice.textContent);
 }
 
 frameDrawings();
+noteMoves(new Map());
 keepFresh();

@@ -5,13 +5,14 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use handoff_inspect::login;
 use handoff_server::{host_of, is_known_host};
 use jiff::Timestamp;
 
 use super::sign_in::passes_in;
 use super::{Rejection, Shared, Visitor};
 use crate::Console;
-use crate::access::{Account, Person, Role, by_pass, by_token, login};
+use crate::access::{Account, Person, Role, by_pass, by_token};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";

@@ -15,7 +15,7 @@ use axum::routing::{MethodRouter, get, post};
 
 pub(crate) use self::fields::{Fields, Query, RunId, query_of};
 pub(crate) use self::rejection::Rejection;
-pub(crate) use self::visitor::{Face, Visitor};
+pub(crate) use self::visitor::{Format, Visitor};
 use crate::service::Service;
 use crate::{actions, pages, render};
 

@@ -1,7 +1,7 @@
 //! A browser gives a token once, and gets a cookie with a pass.
 
 use axum::extract::State;
-use axum::http::uri::PathAndQuery;
+use axum::http::uri::{Authority, PathAndQuery};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use jiff::Timestamp;
@@ -11,8 +11,6 @@ use serde_json::Value;
 use super::{Answer, Fields, Rejection, Shared, Visitor};
 use crate::access::{PASS_SECONDS, by_token};
 
-const COOKIE: &str = "handoff_console=";
-
 #[derive(Deserialize)]
 pub(super) struct SignIn {
     token: String,
@@ -20,10 +18,20 @@ pub(super) struct SignIn {
     next: Option<String>,
 }
 
+/// With its `=`. A browser keeps one set of cookies for all of a host's ports, and each may have a console.
+fn cookie_name(headers: &HeaderMap) -> String {
+    let host = headers
+        .get(header::HOST)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let port = host.and_then(|host| host.port_u16());
+    format!("handoff_console_{}=", port.unwrap_or_default())
+}
+
 pub(super) fn passes_in(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let name = cookie_name(headers);
     let lines = headers.get_all(header::COOKIE).into_iter();
     let cookies = lines.flat_map(|line| line.to_str().unwrap_or_default().split(';'));
-    cookies.filter_map(|cookie| cookie.trim().strip_prefix(COOKIE))
+    cookies.filter_map(move |cookie| cookie.trim().strip_prefix(&name))
 }
 
 /// Two slashes, or a backslash, would lead to another host.
@@ -44,7 +52,8 @@ fn with_cookie(
     let origin = headers.get(header::ORIGIN);
     let is_secure = origin.is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let cookie = format!(
-        "{COOKIE}{pass}; Path={}; Max-Age={seconds}; HttpOnly; SameSite=Lax{}",
+        "{}{pass}; Path={}; Max-Age={seconds}; HttpOnly; SameSite=Lax{}",
+        cookie_name(headers),
         visitor.link_to("/"),
         if is_secure { "; Secure" } else { "" }
     );

@@ -18,7 +18,7 @@ use crate::render::render;
 use crate::service::Service;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Face {
+pub(crate) enum Format {
     Page,
     Api,
 }
@@ -26,7 +26,7 @@ pub(crate) enum Face {
 #[derive(Clone)]
 pub(crate) struct Visitor {
     pub person: Option<Person>,
-    pub face: Face,
+    pub format: Format,
     /// The path under which the console is nested, which every link begins with.
     pub base: String,
     /// What was asked for, within the console.
@@ -47,7 +47,7 @@ impl Visitor {
         let is_api = path == "/api" || path.starts_with("/api/");
         Self {
             person: None,
-            face: if is_api { Face::Api } else { Face::Page },
+            format: if is_api { Format::Api } else { Format::Page },
             base: whole.strip_suffix(path).unwrap_or(whole).into(),
             path: path.into(),
             query: head.uri.query().unwrap_or_default().into(),
@@ -100,7 +100,7 @@ impl Visitor {
         data: Value,
         extras: PageValue,
     ) -> Answer {
-        if self.face == Face::Api {
+        if self.format == Format::Api {
             return Ok(Json(data).into_response());
         }
         let waiting = count_of(&service.store, &Filter::new().status(RunStatus::Paused)).await?;
@@ -114,9 +114,9 @@ impl Visitor {
 
     /// What an action has to say as JSON, or the way to the page that shows it.
     pub(crate) fn send_on(&self, page: &str, data: Value) -> Response {
-        match self.face {
-            Face::Api => Json(data).into_response(),
-            Face::Page => (
+        match self.format {
+            Format::Api => Json(data).into_response(),
+            Format::Page => (
                 StatusCode::SEE_OTHER,
                 [(header::LOCATION, self.link_to(page))],
             )
@@ -126,7 +126,7 @@ impl Visitor {
 
     pub(super) fn turn_away(&self, service: &Service, rejection: &Rejection) -> Response {
         let Rejection { status, message } = rejection;
-        if self.face == Face::Api {
+        if self.format == Format::Api {
             return (*status, Json(json!({"error": {"message": message}}))).into_response();
         }
         let template = match *status {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use handoff_inspect::Spend;
 use handoff_runtime::internal::store::{SummaryFields, summary_fields};
 use handoff_runtime::{RunStatus, RunSummary, StopKind, Usage};
-use handoff_store::overseeing::{Spent, Total, Traits};
+use handoff_store::console::{Spent, Total, Traits};
 
 use super::{NameId, Names};
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use handoff_runtime::StoreError;
-use handoff_store::overseeing::{changed_by_now, for_each_total};
+use handoff_store::console::{changed_by_now, for_each_total};
 use handoff_store::{Changes, Filter, Pages, Store, count_of};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};

@@ -1,7 +1,7 @@
 //! The learned routers with people's corrections, and the record of what operators have done.
 
 use axum::extract::State;
-use handoff_store::overseeing::{latest_corrections, operations, summaries_of};
+use handoff_store::console::{latest_corrections, operations, summaries_of};
 use minijinja::context;
 use serde_json::json;
 

@@ -12,7 +12,7 @@ mod runs;
 use std::sync::Arc;
 
 use handoff_runtime::{StoreError, StoreErrorKind};
-use handoff_store::{StoredRun, timeline_of};
+use handoff_store::StoredRun;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -57,12 +57,12 @@ fn awaited_by(service: &Service, run: &StoredRun) -> Value {
         .map(|(item, decision)| json!({"name": item.name(), "decision": decision.to_string()}));
 
     let team = service.team.state();
-    let lack = team.runtime_for(Some(run.summary().topology())).err();
+    let why_not_here = team.runtime_for(Some(run.summary().topology())).err();
     json!({
         "items": Vec::from_iter(run.pending()),
         "decided": Vec::from_iter(decided),
-        "can_go_on_here": lack.is_none() && !timeline_of(run).summary.is_erased(),
-        "refusal": lack.or_else(|| service.drives.refusal_of(id)),
+        "why_not_here": why_not_here,
+        "refusal": service.drives.refusal_of(id),
     })
 }
 

@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use handoff_inspect::pages::{path_svg, segment, shown};
 use handoff_runtime::{Scope, Stop};
-use handoff_store::overseeing::{choices_in, operations};
+use handoff_store::console::{choices_in, operations};
 use handoff_store::{StoredRun, timeline_of};
 use minijinja::value::Serde;
 use minijinja::{Value as PageValue, context};
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::awaited_by;
-use crate::http::{Answer, Face, Query, RunId, Shared, Visitor};
+use crate::http::{Answer, Format, Query, RunId, Shared, Visitor};
 
 const MAX_OPERATIONS: usize = 50;
 
@@ -23,7 +23,7 @@ pub(super) fn drawing_of(run: &StoredRun, visit_link: &str) -> PageValue {
 
 pub(crate) async fn run(State(service): Shared, visitor: Visitor, RunId(id): RunId) -> Answer {
     let run = service.store.run(&id, None).await?;
-    if visitor.face == Face::Api {
+    if visitor.format == Format::Api {
         return Ok(Json(run).into_response());
     }
 
@@ -72,7 +72,7 @@ pub(crate) async fn beside(
 ) -> Answer {
     let left = service.store.run(&id, None).await?;
     let right = service.store.run(&query.other, None).await?;
-    if visitor.face == Face::Api {
+    if visitor.format == Format::Api {
         return Ok(Json(json!({"runs": [left, right]})).into_response());
     }
 

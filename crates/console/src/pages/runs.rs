@@ -1,7 +1,7 @@
 //! The list of runs.
 
 use axum::extract::State;
-use handoff_store::overseeing::summaries_of;
+use handoff_store::console::summaries_of;
 use minijinja::context;
 use serde::Deserialize;
 use serde_json::json;

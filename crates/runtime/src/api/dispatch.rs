@@ -112,7 +112,7 @@ async fn submit(
     }
     launch.check_id_of_fork()?;
     // A submitter's own caps may be tighter than its workers', as with flags, so they travel with the request.
-    if launch.plan.origin.is_some() {
+    if launch.plan.origin.is_some() && !launch.request.keeps_caps {
         let own = Limits {
             depth: launch.plan.limits.depth,
             caps: launch.plan.limits.caps,

@@ -28,6 +28,7 @@ pub struct Request {
     pub(super) models: IndexMap<String, ModelConfig>,
     pub(super) trace: TraceHeaders,
     pub(super) is_probe: bool,
+    pub(super) keeps_caps: bool,
 }
 
 impl Request {
@@ -95,6 +96,7 @@ impl Request {
 
     /// Adds limits and pools. They tighten the runtime's and never loosen them.
     pub fn limits(mut self, limits: Limits) -> Self {
+        self.submission.named_caps = limits.caps;
         self.submission.limits = self.submission.limits.tightened(&limits);
         self
     }
@@ -198,6 +200,23 @@ pub fn resumed_by(resume: Resume, driven_by: DrivenBy) -> Resume {
     Resume(submitted_by(resume.0, driven_by))
 }
 
+/// If the run is stored, flags have now set these of its caps, in place of any raise.
+pub fn with_flag_caps(mut request: Request, caps: Caps) -> Request {
+    request.submission.named_caps = caps;
+    request
+}
+
+/// The same for a resume.
+pub fn resumed_with_flag_caps(resume: Resume, caps: Caps) -> Resume {
+    Resume(with_flag_caps(resume.0, caps))
+}
+
+/// On a cluster, the run keeps the caps that it was submitted with, in place of this submitter's.
+pub fn keeping_caps(mut resume: Resume) -> Resume {
+    resume.0.keeps_caps = true;
+    resume
+}
+
 /// A stored run to go on with. Its id converts into the simplest one.
 #[derive(Debug, Clone)]
 pub struct Resume(pub(super) Request);
@@ -248,17 +267,16 @@ impl Resume {
     ///
     /// The runtime's limits still hold. To raise one of those, use [`Resume::raise_caps`] or
     /// [`Pool::set_caps`](crate::Pool::set_caps).
-    pub fn limits(self, mut limits: Limits) -> Self {
-        limits.raised = self.0.submission.limits.raised;
+    pub fn limits(self, limits: Limits) -> Self {
         Self(self.0.limits(limits))
     }
 
     /// Raises the run's own caps to these, whether its request or the runtime set them. It lowers none.
     ///
-    /// They are stored with the run, and hold for its later resumes and its forks, in any process. The caps of agents
-    /// and of pools stay as they are.
+    /// They are stored with the run, and hold for its later resumes and its forks, in any process, until
+    /// [`Resume::limits`] names the same cap. The caps of agents and of pools stay as they are.
     pub fn raise_caps(mut self, caps: Caps) -> Self {
-        self.0.submission.limits.raised = caps;
+        self.0.submission.raise = caps;
         self
     }
 }

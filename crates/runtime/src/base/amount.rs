@@ -230,14 +230,20 @@ impl Caps {
         }
     }
 
+    /// For each resource the higher cap, or the only one.
+    pub(crate) fn higher(self, other: Self) -> Self {
+        Self {
+            cost: self.cost.max(other.cost),
+            tokens: self.tokens.max(other.tokens),
+            calls: self.calls.max(other.calls),
+            time: self.time.max(other.time),
+        }
+    }
+
     /// These caps, but none below `least`'s. What has no cap gets none.
     pub(crate) fn at_least(self, least: Self) -> Self {
-        Self {
-            cost: self.cost.and(self.cost.max(least.cost)),
-            tokens: self.tokens.and(self.tokens.max(least.tokens)),
-            calls: self.calls.and(self.calls.max(least.calls)),
-            time: self.time.and(self.time.max(least.time)),
-        }
+        let of_uncapped = least.without(self);
+        self.higher(least.without(of_uncapped))
     }
 
     /// These caps, with `newer`'s in place of them where it has any.

@@ -165,7 +165,7 @@ impl Limits {
                 .as_ref()
                 .or(self.soft_landing.as_ref())
                 .cloned(),
-            raised: self.raised.replaced(inner.raised),
+            raised: self.raised.higher(inner.raised),
         }
     }
 

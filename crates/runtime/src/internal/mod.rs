@@ -60,9 +60,14 @@ pub mod server {
     pub use crate::team::vars::vars_from_caller;
 }
 
+/// Flags that replace a stored run's caps.
+pub mod cli {
+    pub use crate::api::request::{resumed_with_flag_caps, with_flag_caps};
+}
+
 /// Driving runs for an operator.
 pub mod console {
-    pub use crate::api::request::{resumed_by, submitted_by};
+    pub use crate::api::request::{keeping_caps, resumed_by, submitted_by};
     pub use crate::journal::backend::DrivenBy;
     pub use crate::team::topology::outline_of;
 }

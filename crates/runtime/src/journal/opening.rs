@@ -20,6 +20,7 @@ use super::{
     StoredSource, SummaryFields, add_by_model,
 };
 use crate::base::Name;
+use crate::base::amount::Caps;
 use crate::base::canceller::Canceller;
 use crate::base::content::{Part, joined};
 use crate::base::digest::digest;
@@ -97,6 +98,10 @@ pub(crate) struct Submission {
     pub session: Option<Name>,
     pub labels: BTreeMap<String, String>,
     pub limits: Limits,
+    /// What the caps of a stored run are raised to this time.
+    pub raise: Caps,
+    /// The caps that are named outright this time, which ends any earlier raise of them.
+    pub named_caps: Caps,
     pub depth: u32,
     pub answer: AnswerTerms,
     /// What its caller knows it by.
@@ -205,6 +210,8 @@ impl Submission {
         self.session = summary.session().map(Into::into);
         self.labels.clone_from(&summary.0.labels);
         self.limits = stored.limits.restored(&self.limits, &storage.pools)?;
+        let still_raised = self.limits.raised.without(self.named_caps);
+        self.limits.raised = still_raised.higher(self.raise);
         self.own_models.extend(stored.own_models.iter().cloned());
         self.depth = stored.depth;
         self.is_trial = stored.is_trial;

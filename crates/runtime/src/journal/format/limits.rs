@@ -64,7 +64,7 @@ impl StoredLimits {
             pools,
             warn_at: newer.warn_at.or(self.warn_at),
             soft_landing: newer.soft_landing.clone().or(landing),
-            raised: self.raised.unwrap_or_default().replaced(newer.raised),
+            raised: self.raised.unwrap_or_default(),
         })
     }
 }
