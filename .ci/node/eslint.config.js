@@ -3,7 +3,7 @@ import js from "@eslint/js";
 const globals = { Buffer: "readonly", console: "readonly", process: "readonly" };
 
 const ofBrowsers = [
-  ...["document", "history", "location", "performance", "fetch", "setTimeout", "clearTimeout"],
+  ...["document", "history", "location", "performance", "fetch", "matchMedia", "setTimeout", "clearTimeout"],
   ...["DOMParser", "Element", "FormData", "URL", "URLSearchParams"],
 ];
 

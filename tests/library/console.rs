@@ -533,6 +533,12 @@ async fn bad_input_is_named_and_changes_nothing() {
         ),
         ("/pools/set", json!({"pool": "p"}), 400, "no cap to store"),
         (
+            "/pools/set",
+            json!({"pool": "p", "cost": 1}),
+            409,
+            "check the name",
+        ),
+        (
             "/try",
             json!({"message": "Hi.", "session": "s", "owner": "ana"}),
             400,
@@ -595,11 +601,13 @@ async fn every_page_that_a_link_leads_to_is_there_and_keeps_text_as_text() {
         ("/runs/%01../fork", json!({"at": 2})),
         (
             "/pools/set",
-            json!({"pool": HOSTILE, "owner": HOSTILE, "cost": 1, "reason": HOSTILE}),
+            json!({"pool": HOSTILE, "cost": 1, "reason": HOSTILE}),
         ),
     ] {
         assert_eq!(site.act(path, fields).await.0, 200, "{path}");
     }
+    let for_one_owner = json!({"pool": HOSTILE, "owner": "ana", "cost": 1});
+    assert_eq!(site.act("/pools/set", for_one_owner).await.0, 409);
 
     let links = regex::Regex::new(r##"(?:href|src)="([^"#][^"]*)"##).unwrap();
     let values = regex::Regex::new("=[^&]*").unwrap();

@@ -100,3 +100,23 @@ async fn a_busy_session_is_told_from_bad_input() {
         (StopKind::Invalid, None)
     );
 }
+
+#[tokio::test]
+async fn a_new_run_that_a_pool_refuses_is_stored_as_failed_and_not_as_interrupted() {
+    use crate::support::{go, naming, stored, team};
+
+    let pool = handoff::Pool::builder("each", handoff::Caps::new().calls(9)).by_owner();
+    let limits = handoff::Limits::new().pool(&pool.build().unwrap());
+    let (builder, store) = stored(team([crate::support::agent("a")]), naming()).await;
+    let refusal = builder
+        .limits(limits)
+        .build()
+        .unwrap()
+        .run(go())
+        .await
+        .unwrap_err();
+
+    let run = store.run("r", None).await.unwrap();
+    assert_eq!(run.summary().status(), handoff::store::RunStatus::Failed);
+    assert_eq!(run.summary().stop_kind(), Some(refusal.kind()));
+}

@@ -31,7 +31,7 @@ pub(crate) struct Drives {
     slots: Arc<Semaphore>,
     drafts: Mutex<HashMap<String, DraftReply>>,
     /// Why each of these runs last failed to go on. The store has no word of that, since nothing was changed.
-    refusals: Mutex<IndexMap<String, String>>,
+    refusals: Mutex<IndexMap<String, RefusedDrive>>,
 }
 
 #[derive(Clone, Serialize)]
@@ -40,6 +40,13 @@ pub(crate) struct DraftReply {
     text: String,
     #[serde(skip)]
     visit: u32,
+}
+
+#[derive(Clone)]
+pub(crate) struct RefusedDrive {
+    pub message: String,
+    /// The team no longer matches what the run has done.
+    pub is_of_change: bool,
 }
 
 #[derive(PartialEq)]
@@ -77,13 +84,26 @@ impl Drives {
         self.drafts.lock().get(run).cloned()
     }
 
-    pub(crate) fn refusal_of(&self, run: &str) -> Option<String> {
+    pub(crate) fn refusal_of(&self, run: &str) -> Option<RefusedDrive> {
         self.refusals.lock().get(run).cloned()
     }
 
-    pub(crate) fn note_refusal(&self, run: &str, message: &str) {
+    /// The same message again does not make its kind unknown.
+    pub(crate) fn note_refusal(&self, run: &str, message: String, kind: Option<StopKind>) {
         let mut refusals = self.refusals.lock();
-        refusals.insert(run.into(), message.into());
+        if refusals
+            .get(run)
+            .is_none_or(|known| known.message != message)
+        {
+            let is_of_change = kind == Some(StopKind::Diverged);
+            refusals.insert(
+                run.into(),
+                RefusedDrive {
+                    message,
+                    is_of_change,
+                },
+            );
+        }
         if refusals.len() > MAX_REFUSALS {
             refusals.shift_remove_index(0);
         }
@@ -133,7 +153,7 @@ impl Drives {
                 (Event::Finished(Ok(_)), Progress::Opening) => Progress::Elsewhere,
                 (Event::Finished(Err(error)), _) if is_anothers(error) => Progress::Elsewhere,
                 (Event::Finished(Err(error)), _) if error.kind() != StopKind::Approval => {
-                    self.note_refusal(id, error.stop().message());
+                    self.note_refusal(id, error.stop().message().into(), Some(error.kind()));
                     Progress::Refused(error.stop().message().into())
                 }
                 _ => Progress::UnderWay,

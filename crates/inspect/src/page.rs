@@ -1,5 +1,7 @@
 //! What every page is made with, and a stored run as one page, with no script and nothing fetched.
 
+use std::collections::BTreeMap;
+
 use handoff_runtime::Usage;
 use handoff_store::{StoredRun, timeline_of};
 use minijinja::value::Serde;
@@ -47,8 +49,11 @@ pub fn shown(run: &StoredRun) -> serde_json::Value {
     let visits = timeline_of(run).visits.iter();
     let guesses = visits.map(|visit| visit.learned.as_ref().map(ToString::to_string));
     let corrections = run.corrections().iter().map(ToString::to_string);
+    let nodes = timeline_of(run).outline.nodes.iter();
+    let kinds = nodes.filter_map(|node| Some((&node.name, node.kind.as_ref()?)));
     json!({
         "run": run,
+        "kinds": BTreeMap::from_iter(kinds),
         "guesses": Vec::from_iter(guesses),
         "corrections": Vec::from_iter(corrections),
     })

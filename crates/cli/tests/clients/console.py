@@ -227,8 +227,13 @@ def the_inbox_approves_edits_rejects_and_answers_and_two_people_get_one_decision
     page.wait_for_timeout(800)
     case("plain").get_by_role("button", name="Approve").click()
     expect(page.locator("#notice")).to_contain_text("The run goes on")
+    page.mouse.move(0, 0)
 
     edited = case("edited")
+    edited.get_by_text("Edit the arguments").click()
+    edited.get_by_label("Arguments").fill('{"usd": 4000}')
+    edited.get_by_text("Edit the arguments").click()
+    expect(edited.get_by_label("Arguments")).to_have_value(re.compile('"usd": 80'))
     edited.get_by_text("Edit the arguments").click()
     edited.get_by_label("Arguments").fill('{"usd": "forty"}')
     press(edited, "Approve")
@@ -242,11 +247,16 @@ def the_inbox_approves_edits_rejects_and_answers_and_two_people_get_one_decision
     act(page, rejected, "Reject")
 
     expect(page.locator(".case")).to_have_count(2)
-    late = visit("/inbox", java_script_enabled=False)
+    case("contested").get_by_role("button", name="Reject").hover()
+    page.wait_for_timeout(800)
     other = visit("/inbox")
     act(other, other.locator("#case-contested"), "Approve")
-    leave_by(late, late.locator("#case-contested"), "Reject")
-    expect(late.locator("#why")).to_contain_text("already approved by ana")
+    expect(other.locator(".case")).to_have_count(1)
+    page.wait_for_timeout(1500)
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.get_by_role("alert")).to_contain_text("already approved by ana")
+    page.mouse.move(0, 0)
 
     # A click just as the list moves is held back, and what was typed stays.
     page.wait_for_function("""() => {
@@ -359,6 +369,17 @@ def the_team_is_tried_while_its_file_is_edited():
     expect(page.locator(".said.answer")).to_contain_text("Refunded 80")
     anew("stuck: for ever")
     expect(page.locator(".said.draft")).to_have_text("Half a")
+    expect(page.get_by_role("button", name="Send")).to_be_disabled()
+    act(page, page, "Stop")
+    expect(page.locator(".turn .status")).to_have_text("stopped: cancelled")
+
+    anew("billing: refund")
+    expect(page.locator(".ask")).to_be_visible()
+    edit("description: Errors.", "description: Outages.")
+    act(page, page, "Approve")
+    page.get_by_label("The team has changed").select_option("continue")
+    act(page, page, "Resume")
+    expect(page.locator(".said.answer")).to_contain_text("Refunded 80")
 
 
 def a_viewer_only_reads_and_an_operator_needs_no_mouse_and_no_script():

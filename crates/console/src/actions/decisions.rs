@@ -11,8 +11,9 @@ use handoff_store::console::Operation;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Done, carry_out, page_of, resume_of};
-use crate::http::{Answer, Fields, Rejection, RunId, Shared, Visitor, query_of};
+use super::back::Back;
+use super::{Done, carry_out, resume_of};
+use crate::http::{Answer, Fields, Rejection, RunId, Shared, Visitor};
 use crate::service::Service;
 
 const MAX_REASON_BYTES: usize = 4000;
@@ -27,17 +28,6 @@ pub(crate) struct Reply {
     reason: Option<String>,
     #[serde(default)]
     back: Back,
-}
-
-/// The page that the form was on.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Back {
-    #[default]
-    Run,
-    Inbox,
-    Session,
-    Try,
 }
 
 /// What became of the run.
@@ -134,16 +124,16 @@ async fn decide(
             .decide(&id, Some(&reply.item), decision.clone())
             .await?;
         let after = go_on(&service, &id).await.unwrap_or_else(|rejection| {
-            service.drives.note_refusal(&id, &rejection.message);
+            service.drives.note_refusal(&id, rejection.message, None);
             AfterDecision::AwaitsResume
         });
         Ok(Done {
-            page: reply.back.page(&run, after),
+            page: reply.back.page(run.summary(), json!(after).as_str()),
             data: json!({
                 "run_id": id,
                 "decision": decision,
                 "run": after,
-                "refusal": service.drives.refusal_of(&id),
+                "refusal": service.drives.refusal_of(&id).map(|refusal| refusal.message),
             }),
         })
     })
@@ -165,19 +155,4 @@ async fn go_on(service: &Service, id: &str) -> Result<AfterDecision, Rejection> 
     let resumed = team.runtime.resume(resume_of(id, DrivenBy::Service));
     service.drives.start(resumed, team).await?;
     Ok(AfterDecision::GoesOn)
-}
-
-impl Back {
-    fn page(self, run: &StoredRun, after: AfterDecision) -> String {
-        let run = run.summary();
-        let notice = json!(after);
-        let notice = ("done", notice.as_str());
-        let of_session = query_of([("session", run.session()), ("owner", run.owner()), notice]);
-        match self {
-            Self::Run => page_of(run.run_id()) + &query_of([notice]),
-            Self::Inbox => format!("/inbox{}", query_of([notice])),
-            Self::Session => format!("/session{of_session}"),
-            Self::Try => format!("/try{of_session}"),
-        }
-    }
 }

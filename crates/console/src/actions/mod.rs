@@ -1,5 +1,6 @@
 //! All that an operator can change. Each action is put on record before it is carried out.
 
+mod back;
 mod chat;
 mod decisions;
 mod pools;

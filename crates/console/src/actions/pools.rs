@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use handoff_runtime::{Caps, Usd};
-use handoff_store::PoolChange;
 use handoff_store::console::Operation;
+use handoff_store::{PoolBalance, PoolChange};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -66,6 +66,7 @@ pub(crate) async fn set_caps(
         owner: form.owner,
         reason: form.reason,
     };
+    subject.check_is_drawn_on(&service.store.pools().await?)?;
     let change = PoolChange::set_caps(caps, visitor.name());
     subject
         .change(service, visitor, "set", &format!(", to {caps}"), change)
@@ -94,7 +95,13 @@ pub(crate) async fn credit(
     };
     let change = PoolChange::credit(cost, visitor.name());
     subject
-        .change(service, visitor, "credit", &format!(", {cost}"), change)
+        .change(
+            service,
+            visitor,
+            "credit",
+            &format!(", up to {cost}"),
+            change,
+        )
         .await
 }
 
@@ -110,6 +117,29 @@ pub(crate) async fn credit_estimates(
 }
 
 impl Subject {
+    /// The store takes a cap for any name, so a slip would be stored and hold nothing back.
+    fn check_is_drawn_on(&self, balances: &[PoolBalance]) -> Result<(), Rejection> {
+        let pool = &self.pool;
+        let own: Vec<&PoolBalance> = balances
+            .iter()
+            .filter(|balance| balance.name() == pool)
+            .collect();
+        let message = match &*own {
+            [] => format!(
+                "nothing has drawn on a pool `{pool}`; check the name, or store its first cap with `handoff pools set`"
+            ),
+            [only]
+                if self.owner.is_some()
+                    && only.owner().is_none()
+                    && only.balance().spent().calls() > 0 =>
+            {
+                format!("pool `{pool}` has one balance for everybody; leave the owner out")
+            }
+            _ => return Ok(()),
+        };
+        Err(Rejection::conflict(message))
+    }
+
     async fn change(
         self,
         service: Arc<Service>,

@@ -8,7 +8,8 @@ use handoff_store::console::Operation;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Done, carry_out, page_of, resume_of};
+use super::back::Back;
+use super::{Done, carry_out, resume_of};
 use crate::drives::Driven;
 use crate::http::{Answer, Fields, Rejection, RunId, Shared, Visitor};
 use crate::typed::{self, TypedCaps};
@@ -22,6 +23,9 @@ pub(crate) struct Resumption {
     time: Option<String>,
     /// The operator knows that the run was cancelled.
     undo_cancel: Option<String>,
+    on_change: Option<String>,
+    #[serde(default)]
+    back: Back,
 }
 
 pub(crate) async fn resume(
@@ -42,30 +46,33 @@ pub(crate) async fn resume(
         time: form.time,
     };
     let caps = typed.read()?;
+    let mut resume = resume_of(&id, driven_by).raise_caps(caps);
+    if let Some(how) = typed::read("on_change", form.on_change.as_deref(), typed::word)? {
+        resume = resume.on_change(how);
+    }
     let run = service.store.run(&id, None).await?;
     if let Some(stop) = run.report().and_then(|report| report.stop()) {
         check_is_enough(caps, stop)?;
     }
 
-    let detail = if caps == Caps::new() {
-        String::new()
-    } else {
-        format!("with its cap raised to {caps}")
-    };
+    let mut detail = Vec::new();
+    if caps != Caps::new() {
+        detail.push(format!("with its cap raised to {caps}"));
+    }
+    detail.extend(form.on_change.map(|how| format!("with on_change: {how}")));
+    let detail = detail.join(", ");
     let operation = Operation::new(visitor.name(), "resume", Some(&id), &detail);
     carry_out(service, &visitor, operation, async move |service| {
         check_can_resume(&run, driven_by)?;
         let team = service.team.for_run(&run).await?;
-        let resumed = team
-            .runtime
-            .resume(resume_of(&id, driven_by).raise_caps(caps));
+        let resumed = team.runtime.resume(resume);
         if service.drives.start(resumed, team).await? == Driven::Elsewhere {
             return Err(Rejection::conflict(
                 "someone else has resumed the run first, so nothing was changed",
             ));
         }
         Ok(Done {
-            page: page_of(&id) + "?done=resumed",
+            page: form.back.page(run.summary(), Some("resumed")),
             data: json!({"run_id": id}),
         })
     })

@@ -7,12 +7,25 @@ use handoff_store::console::Operation;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::back::Back;
 use super::{Done, carry_out, page_of, resume_of};
 use crate::http::{Answer, Fields, Rejection, RunId, Shared, Visitor, query_of};
 use crate::typed;
 
-pub(crate) async fn cancel(State(service): Shared, visitor: Visitor, RunId(id): RunId) -> Answer {
-    service.store.run(&id, None).await?;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Cancellation {
+    #[serde(default)]
+    back: Back,
+}
+
+pub(crate) async fn cancel(
+    State(service): Shared,
+    visitor: Visitor,
+    RunId(id): RunId,
+    Fields(form): Fields<Cancellation>,
+) -> Answer {
+    let run = service.store.run(&id, None).await?;
     let operation = Operation::new(visitor.name(), "cancel", Some(&id), "");
     carry_out(service, &visitor, operation, async move |service| {
         let report = service.store.cancel(&id).await?;
@@ -22,7 +35,7 @@ pub(crate) async fn cancel(State(service): Shared, visitor: Visitor, RunId(id): 
             ));
         }
         Ok(Done {
-            page: page_of(&id) + "?done=cancelled",
+            page: form.back.page(run.summary(), Some("cancelled")),
             data: json!(report),
         })
     })

@@ -138,13 +138,18 @@ async function refresh() {
   }
 }
 
+// The page stands still meanwhile. If the item has gone, the console says so, and no other is decided in its place.
+function isAimingAtDecision() {
+  return matchMedia("(hover: hover)").matches && document.querySelector(".decision button:hover");
+}
+
 async function keepFresh() {
   let took = 0;
   while (content.dataset.refreshMs) {
     const rest = Math.max(Number(content.dataset.refreshMs), REST_FACTOR * took);
     await new Promise((wake) => setTimeout(wake, rest));
     const started = performance.now();
-    if (!document.hidden) await refresh();
+    if (!document.hidden && !isAimingAtDecision()) await refresh();
     took = Math.min(performance.now() - started, 5000);
   }
 }
@@ -194,6 +199,17 @@ document.addEventListener("submit", (event) => {
   send(form, event.submitter);
 });
 
+// An edit that is folded away is given up, so that nothing unseen is approved.
+document.addEventListener(
+  "toggle",
+  (event) => {
+    if (!event.target.matches("details.edit:not([open])")) return;
+    const field = event.target.querySelector("textarea");
+    field.value = field.defaultValue;
+  },
+  { capture: true },
+);
+
 // Keeps empty filters out of the address.
 document.addEventListener("formdata", (event) => {
   for (const [name, value] of [...event.formData]) {
@@ -205,7 +221,7 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") fault.textContent = "";
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.matches("#composer textarea")) {
     event.preventDefault();
-    event.target.form.requestSubmit();
+    event.target.form.querySelector("button").click();
   }
 });
 fault.addEventListener("click", () => (fault.textContent = ""));

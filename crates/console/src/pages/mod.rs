@@ -11,8 +11,8 @@ mod runs;
 
 use std::sync::Arc;
 
-use handoff_runtime::{StoreError, StoreErrorKind};
-use handoff_store::StoredRun;
+use handoff_runtime::{Decision, StoreError, StoreErrorKind};
+use handoff_store::{StoredRun, timeline_of};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -56,13 +56,28 @@ fn awaited_by(service: &Service, run: &StoredRun) -> Value {
     let decided = decided
         .map(|(item, decision)| json!({"name": item.name(), "decision": decision.to_string()}));
 
+    let items = run.pending().map(|item| {
+        let edit = Decision::approve("").with_arguments(item.arguments().clone());
+        let mut asked = timeline_of(run)
+            .approvals
+            .iter()
+            .filter(|asked| asked.item.id() == item.id());
+        let mut json = json!(item);
+        json["editable"] = asked
+            .any(|asked| asked.check_arguments(&edit).is_ok())
+            .into();
+        json
+    });
+
+    let refusal = service.drives.refusal_of(id);
     let team = service.team.state();
     let why_not_here = team.runtime_for(Some(run.summary().topology())).err();
     json!({
-        "items": Vec::from_iter(run.pending()),
+        "items": Vec::from_iter(items),
         "decided": Vec::from_iter(decided),
         "why_not_here": why_not_here,
-        "refusal": service.drives.refusal_of(id),
+        "refusal": refusal.as_ref().map(|refusal| &refusal.message),
+        "team_has_changed": refusal.as_ref().is_some_and(|refusal| refusal.is_of_change),
     })
 }
 

@@ -13,6 +13,7 @@ const MARGIN: f64 = 34.0;
 const RANK_GAP: f64 = 56.0;
 /// Between a label and a box, for the head of an arrow.
 const LABEL_MARGIN: f64 = 16.0;
+const ONE_LINE_LABEL_HEIGHT: f64 = 22.0;
 const CHARACTER_WIDTH: f64 = 7.9;
 const MAX_CHARACTERS: usize = 30;
 /// A drawing wider than this runs from top to bottom instead, if that is narrower.
@@ -119,7 +120,7 @@ impl Plan {
         // In a column, a label may be wider than the boxes.
         let side = match direction {
             Direction::Across => MARGIN,
-            Direction::Down => MARGIN.max(label.0 / 2.0),
+            Direction::Down => MARGIN.max(label.0 - MARGIN),
         };
         let place = |(along, across): Point| direction.turn((along + MARGIN, across + side));
 
@@ -130,22 +131,20 @@ impl Plan {
                 size,
             })
             .collect();
-        let mut edges_from = vec![0_usize; nodes.len()];
-        let mut edges_to = edges_from.clone();
-        for &(from, to, _) in &outline.edges {
-            edges_from[from] += 1;
-            edges_to[to] += 1;
-        }
+        let crowds = Crowds::of(outline, &layout);
         let routes = outline.edges.iter().zip(&layout.routes);
         let edges = routes.map(|(&(from, to, _), route)| {
-            // Where edges fan out or in, they lie furthest apart at the other end.
-            let end = if edges_to[to] <= edges_from[from] {
-                End::Target
-            } else {
-                End::Source
-            };
+            let (end, node) = crowds.emptier_end(from, to);
             let mut route = route.clone();
-            let label_place = straighten(&mut route, end, room).map(place);
+            let label_place = straighten(&mut route, end, room).map(|(along, across)| {
+                // Beside another edge at the same box, it keeps to its own side of the box's middle.
+                let middle = layout.centres[node].1;
+                let half = direction.turn((label.0, ONE_LINE_LABEL_HEIGHT)).1 / 2.0 + 0.5;
+                match across - middle {
+                    -1.0..1.0 => place((along, across)),
+                    off => place((along, middle + half.copysign(off))),
+                }
+            });
             let line = Line::along(&route, place).unwrap_or_else(|| Line::back_to(&nodes[from]));
             Line {
                 label_place,
@@ -156,6 +155,46 @@ impl Plan {
             size: place((layout.size.0 + MARGIN, layout.size.1 + side)),
             edges: edges.collect(),
             nodes,
+        }
+    }
+}
+
+/// How many edges meet each node on its earlier side, and on its later.
+struct Crowds<'a> {
+    layout: &'a Layout,
+    counts: Vec<[usize; 2]>,
+}
+
+impl<'a> Crowds<'a> {
+    fn of(outline: &Outline, layout: &'a Layout) -> Self {
+        let mut crowds = Self {
+            layout,
+            counts: vec![[0; 2]; outline.nodes.len()],
+        };
+        for &(from, to, _) in &outline.edges {
+            for (node, other) in [(from, to), (to, from)] {
+                let side = crowds.side(node, other);
+                crowds.counts[node][side] += 1;
+            }
+        }
+        crowds
+    }
+
+    fn side(&self, node: usize, facing: usize) -> usize {
+        usize::from(self.layout.centres[facing].0 > self.layout.centres[node].0)
+    }
+
+    /// Where edges fan out or in, they lie furthest apart at the other end. It gives the node there too.
+    fn emptier_end(&self, from: usize, to: usize) -> (End, usize) {
+        // Of equals it takes the later node, so that an edge and its reverse agree.
+        let crowd = |node: usize, facing: usize| {
+            let side = self.side(node, facing);
+            (self.counts[node][side], side)
+        };
+        if crowd(to, from) <= crowd(from, to) {
+            (End::Target, to)
+        } else {
+            (End::Source, from)
         }
     }
 }

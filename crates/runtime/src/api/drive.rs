@@ -35,6 +35,7 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
 
     // A refused run gets its branch too, since that gives it a span, events and a report.
     let plan = launch.plan.clone();
+    let intent = launch.intent;
     let Start {
         mut branch,
         beginning,
@@ -49,7 +50,7 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
 
     let ending = match (refusal.or(pool_refusal), &stored) {
         // Or else it would be left as if its process had died.
-        (Some(stop), Some(stored)) if stored.is_new_fork() => Ending::Driven(Err(stop)),
+        (Some(stop), Some(stored)) if is_new(stored, intent) => Ending::Driven(Err(stop)),
         (Some(stop), _) => Ending::Refused(stop),
         (None, None) => Ending::Driven(branch.run(beginning).await),
         (None, Some(stored)) if branch.effects.mode() == Mode::Replaying => {
@@ -61,6 +62,14 @@ pub(super) async fn drive(mut launch: Box<Launch>) -> Result<Report, RunError> {
         },
     };
     Box::pin(ending.report(branch, start, stored.as_ref())).await
+}
+
+/// Whether it has been stored by this request, and has neither done anything nor ended.
+fn is_new(stored: &StoredRun, intent: Intent) -> bool {
+    match intent {
+        Intent::Run => !stored.has_record() && stored.last_ending().is_none(),
+        _ => stored.is_new_fork(),
+    }
 }
 
 /// Whether a run may begin, with its record if it has one.
