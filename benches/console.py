@@ -46,7 +46,7 @@ def call_of(tool: str, arguments: Json) -> Json:
 def chat_reply(request: Json) -> tuple[int, str]:
     """A refund pauses, a crash's log spends the run's cap, and a label fails."""
     agent = request["messages"][0]["content"].split()[0]
-    text = [message["content"] for message in request["messages"] if message["role"] == "user"][0]
+    text = next(message["content"] for message in request["messages"] if message["role"] == "user")
     delta: Json = {"content": "That is done. Is there anything else?"}
     tokens = random.randint(150, 300)
     if agent == "triage":

@@ -663,3 +663,43 @@ async fn every_page_that_a_link_leads_to_is_there_and_keeps_text_as_text() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_edge_and_its_reverse_each_have_their_figures() {
+    let desks = ["b", "c", "d"];
+    let hub = desks.into_iter().fold(agent("a"), Agent::handoff);
+    let agents = [hub]
+        .into_iter()
+        .chain(desks.map(|desk| agent(desk).handoff("a")));
+    let model = desks
+        .into_iter()
+        .fold(naming().on("a", desks.map(transfer)), |model, desk| {
+            model.on(desk, [transfer("a")])
+        });
+    let (builder, store) = stored(team(agents), model).await;
+    let runtime = builder.build().unwrap();
+    for _ in desks {
+        runtime
+            .run(Request::new("go").limits(Limits::new().calls(2)))
+            .await
+            .unwrap_err();
+    }
+
+    let site = Site::of(Console::new(store)).await;
+    let page = site
+        .get("")
+        .bearer_auth(ANA)
+        .send()
+        .await
+        .unwrap()
+        .text()
+        .await
+        .unwrap();
+    assert_eq!(
+        (
+            page.matches("class=\"figures\"").count(),
+            page.matches(">1 stop<").count()
+        ),
+        (6, 3)
+    );
+}

@@ -218,7 +218,9 @@ def the_inbox_approves_edits_rejects_and_answers_and_two_people_get_one_decision
     run("asker: help", "asked")
     page = visit("/inbox")
     expect(page.locator("#menu .count")).to_have_text("5")
-    expect(page.locator("#case-plain")).to_contain_text(re.compile(r'triage handed off to billing.*"usd": 80', re.S))
+    expect(page.locator("#case-plain")).to_contain_text(
+        re.compile(r'triage handed off to billing.*"usd": 80', re.DOTALL)
+    )
 
     def case(name):
         return page.locator(f"#case-{name}")
@@ -269,7 +271,12 @@ def the_inbox_approves_edits_rejects_and_answers_and_two_people_get_one_decision
     act(page, page, "Answer")
     expect(page.locator("#nothing-waits")).to_be_visible()
 
-    for name, words in [("plain", "Refunded 80"), ("edited", "Refunded 40"), ("rejected", "Too much."), ("asked", "blue")]:
+    for name, words in [
+        ("plain", "Refunded 80"),
+        ("edited", "Refunded 40"),
+        ("rejected", "Too much."),
+        ("asked", "blue"),
+    ]:
         page.goto(f"{URL}/runs/{name}")
         expect(page.locator("#answer")).to_contain_text(words)
     assert "arguments" not in stored("plain")["approvals"][0]["decision"]
@@ -329,7 +336,9 @@ def a_learned_router_shows_what_it_saves():
     expect(page.locator(".router .tiles b").nth(0)).to_have_text(f"{100 * router['coverage']:.3g}%")
     expect(page.locator(".router .tiles b").nth(1)).to_have_text("100%")
     expect(page.locator(".router")).to_contain_text(f"{router['calls_saved']} calls in {router['requests']} requests")
-    expect(page.locator("#corrections tbody tr")).to_contain_text(re.compile(r"the first.*triage → tech\s*bo", re.S))
+    expect(page.locator("#corrections tbody tr")).to_contain_text(
+        re.compile(r"the first.*triage → tech\s*bo", re.DOTALL)
+    )
     check_looks(["/routing"])
 
 
@@ -350,7 +359,7 @@ def the_team_is_tried_while_its_file_is_edited():
     page.get_by_label("Message").fill("Half typed")
     edit("then: writer}\n  asker", "then: writter}\n  asker")
     line = 1 + TEAM.read_text().split("writter")[0].count("\n")
-    expect(page.locator("#problems")).to_contain_text(re.compile(f"Line {line}.*writter", re.S))
+    expect(page.locator("#problems")).to_contain_text(re.compile(f"Line {line}.*writter", re.DOTALL))
     edit("then: writter}", "then: editor}\n  editor: {instructions: say Edited.}")
     expect(page.locator(".node", has_text="editor")).to_be_visible()
     expect(page.locator("#problems.broken")).to_have_count(0)

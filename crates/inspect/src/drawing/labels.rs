@@ -1,7 +1,7 @@
 //! Finding each edge's label a place on its line where it covers no other.
 
 use super::layout::Point;
-use super::plan::{Curve, Line, Rectangle};
+use super::plan::{Curve, LabelPlace, Line, Rectangle};
 
 pub(super) const LINE_HEIGHT: f64 = 13.0;
 const CHARACTER_WIDTH: f64 = 6.7;
@@ -42,7 +42,13 @@ impl Obstacles {
         let (earlier, later) = line.curves.split_at(line.curves.len() / 2);
         let curves = later.iter().chain(earlier);
         let on_curves = curves.flat_map(|&curve| STATIONS.map(|share| point_on(curve, share)));
-        let centres = line.label_place.into_iter().chain(on_curves);
+        let kept = line.label_place.iter().map(|LabelPlace { anchor, side }| {
+            (
+                anchor.0 + side.0 * (size.0 / 2.0 + 1.0),
+                anchor.1 + side.1 * (size.1 / 2.0 + 1.0),
+            )
+        });
+        let centres = kept.chain(on_curves);
         let mut places = centres.map(|centre| Rectangle { centre, size });
         if self.0.len() > MAX_OBSTACLES {
             return places.next();

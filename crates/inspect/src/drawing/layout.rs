@@ -2,7 +2,6 @@
 
 use handoff_graph::Outline;
 
-const NODE_GAP: f64 = 18.0;
 const SWEEPS: usize = 4;
 /// Past this many, edges go straight, so that a huge graph is still drawn in a moment.
 const MAX_WAYPOINTS: usize = 20_000;
@@ -76,7 +75,7 @@ fn ranks(outline: &Outline) -> Vec<usize> {
 }
 
 /// Sorts a rank by where its neighbours on one side stand, and sets it as near to them as its width allows.
-fn align(slots: &mut [Slot], rank: &mut [usize], side: usize) {
+fn align(slots: &mut [Slot], rank: &mut [usize], side: usize, gap: f64) {
     let wanted = |slot: &Slot| match &slot.sides[side][..] {
         [] => slot.across,
         others => {
@@ -90,7 +89,7 @@ fn align(slots: &mut [Slot], rank: &mut [usize], side: usize) {
     wishes.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (mut edge, mut pushed) = (f64::NEG_INFINITY, 0.0);
     for (position, &(wish, slot)) in wishes.iter().enumerate() {
-        let half = (slots[slot].size.1 + NODE_GAP) / 2.0;
+        let half = (slots[slot].size.1 + gap) / 2.0;
         slots[slot].across = wish.max(edge + half);
         (edge, pushed, rank[position]) = (
             slots[slot].across + half,
@@ -103,8 +102,8 @@ fn align(slots: &mut [Slot], rank: &mut [usize], side: usize) {
 }
 
 impl Layout {
-    /// `sizes` are the nodes' own, along and across.
-    pub(crate) fn of(outline: &Outline, sizes: &[Point], rank_gap: f64) -> Self {
+    /// `sizes` are the nodes' own, along and across, and so are the gaps between them.
+    pub(crate) fn of(outline: &Outline, sizes: &[Point], (rank_gap, node_gap): Point) -> Self {
         let slot = |(rank, &size)| Slot {
             rank,
             size,
@@ -141,17 +140,21 @@ impl Layout {
             .enumerate()
             .for_each(|(at, slot)| ranks[slot.rank].push(at));
         for _ in 0..SWEEPS {
-            ranks.iter_mut().for_each(|rank| align(&mut slots, rank, 0));
+            ranks
+                .iter_mut()
+                .for_each(|rank| align(&mut slots, rank, 0, node_gap));
             ranks
                 .iter_mut()
                 .rev()
-                .for_each(|rank| align(&mut slots, rank, 1));
+                .for_each(|rank| align(&mut slots, rank, 1, node_gap));
         }
-        ranks.iter_mut().for_each(|rank| align(&mut slots, rank, 0));
+        ranks
+            .iter_mut()
+            .for_each(|rank| align(&mut slots, rank, 0, node_gap));
         // The fullest rank has least room to move, so those before it go to where their targets are.
         let fullest = (0..ranks.len()).rev().max_by_key(|&at| ranks[at].len());
         for rank in ranks[..fullest.unwrap_or(0)].iter_mut().rev() {
-            align(&mut slots, rank, 1);
+            align(&mut slots, rank, 1, node_gap);
         }
 
         let near = slots

@@ -1,5 +1,7 @@
 //! Where a drawing's boxes and lines lie: a layout, turned the way in which it is narrower.
 
+use std::collections::HashSet;
+
 use handoff_graph::{Outline, OutlineNode};
 use unicode_width::UnicodeWidthStr;
 
@@ -11,9 +13,9 @@ pub(super) const NODE_HEIGHT: f64 = 36.0;
 const KIND_HEIGHT: f64 = 12.0;
 const MARGIN: f64 = 34.0;
 const RANK_GAP: f64 = 56.0;
+const NODE_GAP: f64 = 18.0;
 /// Between a label and a box, for the head of an arrow.
 const LABEL_MARGIN: f64 = 16.0;
-const ONE_LINE_LABEL_HEIGHT: f64 = 22.0;
 const CHARACTER_WIDTH: f64 = 7.9;
 const MAX_CHARACTERS: usize = 30;
 /// A drawing wider than this runs from top to bottom instead, if that is narrower.
@@ -53,8 +55,14 @@ pub(super) struct Line {
     pub start: Point,
     pub curves: Vec<Curve>,
     pub end: Point,
-    /// The middle of the straight stretch that is kept for its label.
-    pub label_place: Option<Point>,
+    pub label_place: Option<LabelPlace>,
+}
+
+/// On the straight stretch that is kept for an edge's label.
+pub(super) struct LabelPlace {
+    pub anchor: Point,
+    /// The direction in which the label lies wholly beside the anchor. With none, it lies on it.
+    pub side: Point,
 }
 
 #[derive(Clone, Copy)]
@@ -110,18 +118,32 @@ impl Plan {
 
     fn running(direction: Direction, outline: &Outline, label: Point) -> Self {
         let sizes: Vec<Point> = outline.nodes.iter().map(size_of).collect();
+        // An edge and its reverse have their labels side by side.
+        let ends: HashSet<_> = outline
+            .edges
+            .iter()
+            .map(|&(from, to, _)| (from, to))
+            .collect();
+        let labels_abreast = if ends.iter().any(|&(from, to)| ends.contains(&(to, from))) {
+            2.0
+        } else {
+            1.0
+        };
+        let least_breadth = labels_abreast * direction.turn(label).1;
         let turned: Vec<Point> = sizes.iter().map(|&size| direction.turn(size)).collect();
+        let narrowest = turned
+            .iter()
+            .map(|size| size.1)
+            .fold(least_breadth, f64::min);
+        let overhang = least_breadth - narrowest;
+        let side = MARGIN + overhang / 2.0;
+
         let room = match direction.turn(label).0 {
             0.0 => 0.0,
             length => length + 2.0 * LABEL_MARGIN,
         };
-        let layout = Layout::of(outline, &turned, RANK_GAP + room);
+        let layout = Layout::of(outline, &turned, (RANK_GAP + room, NODE_GAP + overhang));
 
-        // In a column, a label may be wider than the boxes.
-        let side = match direction {
-            Direction::Across => MARGIN,
-            Direction::Down => MARGIN.max(label.0 - MARGIN),
-        };
         let place = |(along, across): Point| direction.turn((along + MARGIN, across + side));
 
         let boxes = layout.centres.iter().zip(sizes);
@@ -139,10 +161,13 @@ impl Plan {
             let label_place = straighten(&mut route, end, room).map(|(along, across)| {
                 // Beside another edge at the same box, it keeps to its own side of the box's middle.
                 let middle = layout.centres[node].1;
-                let half = direction.turn((label.0, ONE_LINE_LABEL_HEIGHT)).1 / 2.0 + 0.5;
-                match across - middle {
-                    -1.0..1.0 => place((along, across)),
-                    off => place((along, middle + half.copysign(off))),
+                let side = match across - middle {
+                    -1.0..1.0 => 0.0,
+                    off => off.signum(),
+                };
+                LabelPlace {
+                    anchor: place((along, middle)),
+                    side: direction.turn((0.0, side)),
                 }
             });
             let line = Line::along(&route, place).unwrap_or_else(|| Line::back_to(&nodes[from]));
