@@ -3,63 +3,18 @@
 It builds the Rust sides and installs the Python ones under benches/peers/target, and prints Markdown.
 """
 
-import json
-import os
-import resource
 import statistics
-import subprocess
 import sys
-import time
-import urllib.request
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
-Json = dict[str, Any]
+from harness import PYTHON, SIDES, chain, provider, row, spread, work
+
 T = TypeVar("T")
-HERE = Path(__file__).resolve().parent
-TARGET = HERE / "target"
-PYTHON = str(TARGET / "venv/bin/python")
-SIDES = {
-    "floor": [str(TARGET / "release/floor")],
-    "Handoff": [str(TARGET / "release/ours")],
-    "rig": [str(TARGET / "release/rig")],
-    "Agents SDK": [PYTHON, str(HERE / "side_agents_sdk.py")],
-    "LangGraph": [PYTHON, str(HERE / "side_langgraph.py")],
-}
 CHOSEN = sys.argv[1:] or list(SIDES)
 
 
-def chain(agents: int) -> list[list[int]]:
-    return [[at + 1] for at in range(agents - 1)] + [[]]
-
-
 SHAPES = {"chain of 4": chain(4), "chain of 40": chain(40), "star of 10": [list(range(1, 11))] + [[]] * 10}
-
-
-def spread(values: list[float], digits: int = 0) -> str:
-    middle = f"{statistics.median(values):,.{digits}f}"
-    return middle if len(values) == 1 else f"{middle} ({min(values):,.{digits}f}–{max(values):,.{digits}f})"
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def work(url: str, side: str, edges: list[list[int]], **settings: Any) -> Json:
-    """One process's figures, with the provider's bill and the process's peak memory in KiB."""
-    job = {"url": f"{url}/v1", "edges": edges, "model": "work", "runs": 1, "at_once": 1, "warm_up": 0} | settings
-    if side == "floor":
-        job["requests"] = str(TARGET / "requests.json")
-        Path(job["requests"]).write_text(json.dumps(work(url, "Handoff", edges, model="record")["recorded"]))
-    started = time.perf_counter()
-    timer = ["/usr/bin/time", "-f", "%M"]
-    ended = subprocess.run([*timer, *SIDES[side], json.dumps(job)], capture_output=True, text=True, check=True)
-    result = json.loads(ended.stdout) | json.load(urllib.request.urlopen(f"{url}/bill"))
-    if job["model"].split()[0] in ("work", "hold") and result["ok"] != job["runs"]:
-        sys.exit(f"{side} failed: {ended.stderr[:2000]}")
-    timed_calls = result["calls"] * job["runs"] / (job["runs"] + job["warm_up"])
-    return result | {"peak": int(ended.stderr.split()[-1]), "whole": time.perf_counter() - started, "timed_calls": timed_calls}
 
 
 def is_python(side: str) -> bool:
@@ -147,21 +102,7 @@ def behaviour(url: str) -> None:
         row(side, f"{capped['tokens']:,} spent, {capped['ok']} finished", laps, "passes for an answer" if cut["ok"] else "an error")
 
 
-def main() -> None:
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    os.environ.update(NO_PROXY="127.0.0.1", no_proxy="127.0.0.1", CARGO_TARGET_DIR=str(TARGET))
-    subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=HERE, check=True)
-    if not Path(PYTHON).exists():
-        subprocess.run([sys.executable, "-m", "venv", TARGET / "venv"], check=True)
-    subprocess.run([PYTHON, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-r", HERE / "requirements.txt"], check=True)
-    with subprocess.Popen(TARGET / "release/mock", stdout=subprocess.PIPE, text=True) as mock:
-        try:
-            url = mock.stdout.readline().strip()
-            for table in (speed, memory, growth, behaviour):
-                table(url)
-                print()
-        finally:
-            mock.kill()
-
-
-main()
+with provider() as address:
+    for table in (speed, memory, growth, behaviour):
+        table(address)
+        print()

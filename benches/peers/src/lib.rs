@@ -7,6 +7,10 @@ use std::time::Instant;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
+/// The `handoff` command's allocator, for every Rust side alike.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 pub struct Job(pub Value);
 
 impl Job {
@@ -20,6 +24,19 @@ impl Job {
 
     pub fn number(&self, key: &str) -> usize {
         self.0[key].as_u64().unwrap_or(0) as usize
+    }
+
+    pub fn is(&self, key: &str) -> bool {
+        self.0[key] == true
+    }
+
+    /// A deployed side has a thread for each core, as `#[tokio::main]` gives it. Any other has one.
+    pub fn block_on(&self, work: impl Future<Output = ()>) {
+        let mut tokio = match self.is("threads") {
+            true => tokio::runtime::Builder::new_multi_thread(),
+            false => tokio::runtime::Builder::new_current_thread(),
+        };
+        tokio.enable_all().build().unwrap().block_on(work);
     }
 
     /// The agents that the one at this position may hand off to.

@@ -2,9 +2,12 @@
 
 use serde_json::Value;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
+fn main() {
     let job = peers::Job::given();
+    job.block_on(work(&job));
+}
+
+async fn work(job: &peers::Job) {
     let mut requests: Vec<Value> =
         serde_json::from_slice(&std::fs::read(job.text("requests")).unwrap()).unwrap();
     requests
@@ -18,25 +21,43 @@ async fn main() {
         .tls_certs_only([])
         .build()
         .unwrap();
+    let is_streamed = job.is("streamed");
     job.time(true, || {
         let (client, url) = (client.clone(), url.clone());
         async move {
             let mut tokens = 0;
             for request in requests {
-                let reply: Value = client
+                let sent = client
                     .post(url.clone())
                     .bearer_auth("key")
                     .json(request)
-                    .send()
-                    .await
-                    .ok()?
-                    .json()
-                    .await
-                    .ok()?;
+                    .send();
+                let response = sent.await.ok()?;
+                let reply = if is_streamed {
+                    last_event(response).await?
+                } else {
+                    response.json().await.ok()?
+                };
                 tokens += reply["usage"]["total_tokens"].as_u64()?;
             }
             Some(tokens)
         }
     })
     .await;
+}
+
+/// It parses each event as it comes.
+async fn last_event(mut response: reqwest::Response) -> Option<Value> {
+    let mut unread = String::new();
+    let mut last = None;
+    while let Some(bytes) = response.chunk().await.ok()? {
+        unread += str::from_utf8(&bytes).ok()?;
+        while let Some(end) = unread.find("\n\n") {
+            last = serde_json::from_str(&unread["data: ".len()..end])
+                .ok()
+                .or(last);
+            unread.drain(..end + 2);
+        }
+    }
+    last
 }

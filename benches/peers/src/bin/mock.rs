@@ -3,13 +3,18 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
+use futures::StreamExt;
 use serde_json::{Value, json};
+
+const PIECES: usize = 20;
+/// So that each piece is read by itself, as a real provider's are.
+const BETWEEN_PIECES: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 struct Bill {
@@ -17,6 +22,8 @@ struct Bill {
     tokens: usize,
     bytes: usize,
     held: usize,
+    /// The bytes of traces that it was sent.
+    traced: usize,
     recorded: Vec<Value>,
 }
 
@@ -95,8 +102,70 @@ async fn complete(State(bill): Shared, body: Bytes) -> Response {
         )
     };
     let usage = json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output});
+    if asked["stream"] == true {
+        return in_pieces(&format!("c{number}"), &message, finish, usage);
+    }
     let choice = json!({"index": 0, "message": message, "finish_reason": finish});
     Json(json!({"id": format!("c{number}"), "object": "chat.completion", "created": 1, "model": mode, "choices": [choice], "usage": usage})).into_response()
+}
+
+/// Streams a message's text, or its call's arguments, made up with spaces to a whole number of characters a piece.
+fn in_pieces(id: &str, message: &Value, finish: &str, usage: Value) -> Response {
+    let call = &message["tool_calls"][0];
+    let text = call["function"]["arguments"]
+        .as_str()
+        .or(message["content"].as_str())
+        .unwrap();
+    let text = format!("{text:0$}", text.len().next_multiple_of(PIECES));
+    let chunk = |delta: Value, finish: Option<&str>| {
+        let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});
+        json!({"id": id, "object": "chat.completion.chunk", "created": 1, "model": "work", "choices": [choice]})
+    };
+
+    let mut events = Vec::new();
+    for piece in text.as_bytes().chunks(text.len() / PIECES) {
+        let piece = str::from_utf8(piece).unwrap();
+        let mut delta = match (call.is_object(), events.is_empty()) {
+            (false, _) => json!({"content": piece}),
+            (true, false) => {
+                json!({"tool_calls": [{"index": 0, "function": {"arguments": piece}}]})
+            }
+            (true, true) => {
+                let function = json!({"name": call["function"]["name"], "arguments": piece});
+                json!({"tool_calls": [{"index": 0, "id": call["id"], "type": "function", "function": function}]})
+            }
+        };
+        if events.is_empty() {
+            delta["role"] = "assistant".into();
+        }
+        events.push(format!("data: {}\n\n", chunk(delta, None)));
+    }
+    let mut bill = chunk(Value::Null, None);
+    bill["choices"] = json!([]);
+    bill["usage"] = usage;
+    let end = chunk(json!({}), Some(finish));
+    events[PIECES - 1] += &format!("data: {end}\n\ndata: {bill}\n\ndata: [DONE]\n\n");
+
+    let paced = futures::stream::iter(events).then(async |event| {
+        tokio::time::sleep(BETWEEN_PIECES).await;
+        std::io::Result::Ok(event)
+    });
+    (
+        [("content-type", "text/event-stream")],
+        Body::from_stream(paced),
+    )
+        .into_response()
+}
+
+/// Takes any side's traces, in any format.
+async fn collect(State(bill): Shared, uri: axum::http::Uri, body: Bytes) -> &'static str {
+    bill.lock().unwrap().traced += body.len();
+    // An empty body is a valid answer in OTLP, and the others want JSON.
+    if uri.path().starts_with("/v1/") {
+        ""
+    } else {
+        "{}"
+    }
 }
 
 /// What has been billed since it was last asked.
@@ -106,9 +175,12 @@ async fn settle(State(bill): Shared) -> Json<Value> {
         tokens,
         bytes,
         recorded,
+        traced,
         ..
     } = std::mem::take(&mut *bill.lock().unwrap());
-    Json(json!({"calls": calls, "tokens": tokens, "bytes": bytes, "recorded": recorded}))
+    Json(
+        json!({"calls": calls, "tokens": tokens, "bytes": bytes, "recorded": recorded, "traced": traced}),
+    )
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -118,7 +190,8 @@ async fn main() -> std::io::Result<()> {
     println!("http://{}", socket.local_addr()?);
     let routes = Router::new()
         .route("/v1/chat/completions", post(complete))
-        .route("/bill", get(settle));
+        .route("/bill", get(settle))
+        .fallback(collect);
     let listener = socket
         .listen(4096)?
         .tap_io(|stream| drop(stream.set_nodelay(true)));

@@ -1,14 +1,21 @@
-//! Handoff, with a cost cap on each run and a pool over all of them.
+//! Handoff, with a cost cap on each run and a pool over all of them. As deployed, it streams, journals and exports too.
 
 use handoff::providers::{HttpModel, Provider};
+use handoff::store::Store;
 use handoff::{
-    Agent, Caps, ContextPolicy, Edge, Entry, History, Limits, ModelConfig, Pool, Price, Request,
-    Runtime, Topology, Usd,
+    Agent, Caps, ContextPolicy, Edge, Entry, Event, History, Limits, ModelConfig, Pool, Price,
+    Report, Request, Run, Runtime, Topology, Usd,
 };
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
+fn main() {
     let job = peers::Job::given();
+    let _telemetry = job
+        .is("traced")
+        .then(|| handoff::telemetry::init("peers").unwrap());
+    job.block_on(work(&job));
+}
+
+async fn work(job: &peers::Job) {
     let agents = (0..job.agents()).map(|at| {
         let agent = Agent::new(format!("a{at}"), "Does its part.").instructions("Do your part.");
         job.targets(at)
@@ -23,22 +30,33 @@ async fn main() {
     let model = HttpModel::builder(Provider::OpenAiChat, job.text("model"))
         .base_url(job.text("url"))
         .api_key("key");
-    let model = ModelConfig::new(model.stream(job.text("model") == "cut").build().unwrap());
+    let model = ModelConfig::new(
+        model
+            .stream(job.is("streamed") || job.text("model") == "cut")
+            .build()
+            .unwrap(),
+    );
     let pool = Pool::new(
         "all",
         Caps::new()
             .cost(Usd::dollars(1_000_000))
             .tokens(job.0["cap"].as_u64().unwrap_or(u64::MAX)),
     );
-    let runtime = Runtime::builder(Topology::builder().agents(agents).build().unwrap())
+    let mut builder = Runtime::builder(Topology::builder().agents(agents).build().unwrap())
         .model(
             model
                 .price(Price::new(Usd::dollars(1), Usd::dollars(2)))
                 .max_output_tokens(256),
         )
-        .limits(Limits::new().cost(Usd::dollars(100)).pool(&pool))
-        .build()
-        .unwrap();
+        .limits(Limits::new().cost(Usd::dollars(100)).pool(&pool));
+    let store = match job.text("store") {
+        "" => None,
+        path => Some(Store::open(path).await.unwrap()),
+    };
+    if let Some(store) = &store {
+        builder = builder.store(store.clone());
+    }
+    let runtime = builder.build().unwrap();
     let turn = |at| {
         [
             Entry::user(format!("Question {at}.")),
@@ -48,11 +66,27 @@ async fn main() {
     let history: History = (0..job.number("history")).flat_map(turn).collect();
     job.time(false, || {
         let run = runtime.run(Request::new("Hello.").history(history.clone()));
-        async {
-            run.await
-                .ok()
-                .map(|report| report.usage().input_tokens() + report.usage().output_tokens())
+        let is_streamed = job.is("streamed");
+        async move {
+            let report = if is_streamed {
+                read_to_end(run).await?
+            } else {
+                run.await.ok()?
+            };
+            Some(report.usage().input_tokens() + report.usage().output_tokens())
         }
     })
     .await;
+    if let Some(store) = store {
+        store.close().await;
+    }
+}
+
+async fn read_to_end(run: Run) -> Option<Report> {
+    let mut events = run.stream();
+    loop {
+        if let Event::Finished(ending) = events.next().await? {
+            return ending.ok();
+        }
+    }
 }

@@ -26,15 +26,18 @@ fn agent(job: &peers::Job, client: &OpenAI, at: usize) -> Agent {
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
+fn main() {
     let job = peers::Job::given();
+    job.block_on(work(&job));
+}
+
+async fn work(job: &peers::Job) {
     let client = rig::providers::openai::OpenAIConfig::new("key")
         .with_base_url(job.text("url"))
         .client();
     let (entry, streams) = (
-        Arc::new(agent(&job, &client, 0)),
-        job.text("model") == "cut",
+        Arc::new(agent(job, &client, 0)),
+        job.is("streamed") || job.text("model") == "cut",
     );
     job.time(true, || {
         let entry = entry.clone();
