@@ -139,8 +139,8 @@ pub mod store {
         Correction, EdgeUse, RunStatus, RunSummary, StoreError, StoreErrorKind,
     };
     pub use handoff_store::{
-        Changes, Costs, Filter, GroupBy, LearnedRouter, PoolBalance, PoolChange, RecordedChange,
-        Store, StoredRun,
+        Costs, Filter, GroupBy, LearnedRouter, PoolBalance, PoolChange, RecordedPoolChange,
+        RunUpdates, Store, StoredRun,
     };
 }
 
@@ -211,8 +211,8 @@ pub mod cluster {
 #[cfg(feature = "inspect")]
 pub mod inspect {
     pub use handoff_inspect::{
-        Cases, Compare, Comparison, Doubt, Eval, Evaluation, Learn, LearnError, Learning, doubts,
-        doubts_by_meaning, run_html, run_tree, topology_svg,
+        Cases, ChangedRun, Compare, Comparison, Doubt, Eval, Evaluation, Learn, LearnError,
+        Learning, doubts, doubts_by_meaning, run_html, run_tree, topology_svg,
     };
 }
 
@@ -262,5 +262,5 @@ pub fn model(spec: &str) -> Result<ModelConfig, SetupError> {
 #[doc = concat!(include_str!("../docs/clouds.md"), include_str!("../docs/applications.md"), include_str!("../docs/workflows.md"))]
 #[cfg_attr(feature = "sqlite", doc = include_str!("../docs/pools.md"))]
 #[cfg_attr(feature = "inspect", doc = concat!(include_str!("../docs/changes.md"), include_str!("../docs/learning.md")))]
-#[cfg_attr(feature = "console", doc = include_str!("../docs/console.md"))]
+#[cfg_attr(feature = "console", doc = concat!(include_str!("../docs/console.md"), include_str!("../docs/guide.md")))]
 struct Manual;

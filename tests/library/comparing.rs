@@ -90,7 +90,10 @@ fn billing(description: &str) -> Agent {
 }
 
 fn moved(found: &Comparison) -> Value {
-    json!(Vec::from_iter(found.changed()))
+    let changed = found.changed().iter();
+    changed
+        .map(|run| json!([run.run_id(), run.before(), run.after()]))
+        .collect()
 }
 
 #[tokio::test]

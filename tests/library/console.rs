@@ -106,7 +106,7 @@ async fn traffic() -> (Runtime, Store) {
             "d"
         };
         Ok(match request.agent() {
-            "a" => handoff::model::Reply::from(transfer(to)),
+            "a" => transfer(to),
             name => handoff::model::Reply::new(name),
         })
     });

@@ -19,7 +19,7 @@ use crate::values::{Tolerance, address, group_by, json_object, pair, share, tole
 #[command(name = "handoff", version)]
 #[command(
     after_help = "Exit status: 0 completed, 1 failed, 2 bad arguments or file, 3 stopped by a limit, \
-    4 paused for approval, 130 cancelled."
+    4 paused for a person, 130 cancelled."
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -274,7 +274,7 @@ pub struct ServeArguments {
     /// Train the learned routers at the start, and then this often, as in 1h
     #[arg(long, value_name = "TIME", value_parser = TopologyFile::parse_duration)]
     pub learn_every: Option<Duration>,
-    /// Only `handoff approve` approves, and never a caller's reply
+    /// Only `handoff approve` and the console approve, and never a caller's reply
     #[arg(long)]
     pub operator_approves: bool,
     /// Go on with a paused run as soon as it has a decision or an answer, from any process
@@ -392,7 +392,7 @@ pub struct CompareArguments {
     pub filter: FilterFlags,
     /// Only the latest so many runs
     #[arg(long, value_name = "N")]
-    pub limit: Option<u64>,
+    pub limit: Option<u32>,
     /// Exit with status 1 if more runs would move: a number, or a share such as 2%
     #[arg(long, value_name = "N", value_parser = tolerance)]
     pub max_changed: Option<Tolerance>,

@@ -25,7 +25,7 @@ pub async fn compare(arguments: CompareArguments, global: &Global) -> Result<Exi
     let topology = flags.topology.get_or_insert(name).clone();
     let mut compare = Compare::new(&runner.runtime)
         .filter(flags.filter())
-        .limit(arguments.limit.unwrap_or(u64::MAX))
+        .limit(arguments.limit.unwrap_or(u32::MAX))
         .concurrency(arguments.concurrency.into());
     if caps != Caps::new() {
         compare = compare.caps(caps);

@@ -1,7 +1,7 @@
 //! `handoff eval`.
 
 use handoff::inspect::{Cases, Eval};
-use handoff::store::Store;
+use handoff::store::{Store, StoreError, StoreErrorKind};
 use handoff::{Limits, Pool, Request, SetupError};
 use handoff_inspect::has_learned_router;
 use handoff_store::teaching::copy_routers;
@@ -42,7 +42,7 @@ pub async fn eval(arguments: EvalArguments, global: &Global) -> Result<Exit, Ref
     )
     .await?;
     if has_learned_router(&runner.runtime)
-        && let Some(store) = global.existing_store().await?
+        && let Some(store) = store_of_routers(global).await?
     {
         copy_routers(&store, &runner.store, runner.runtime.topology().name()).await?;
         store.close().await;
@@ -91,4 +91,12 @@ pub async fn eval(arguments: EvalArguments, global: &Global) -> Result<Exit, Ref
             None => Exit::Completed,
         },
     )
+}
+
+/// A store that is refused for its earlier format has no routers.
+async fn store_of_routers(global: &Global) -> Result<Option<Store>, StoreError> {
+    match global.existing_store().await {
+        Err(error) if error.kind() == StoreErrorKind::Refused => Ok(None),
+        opened => opened,
+    }
 }

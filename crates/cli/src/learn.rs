@@ -91,7 +91,7 @@ fn stopped(error: &LearnError, global: &Global) -> Exit {
 pub async fn correct(arguments: CorrectArguments, global: &Global) -> Result<(), Refusal> {
     let mut correction = Correction::new(arguments.to, arguments.by.unwrap_or_else(login));
     if let Some(agent) = arguments.from {
-        correction = correction.of_choice_by(agent);
+        correction = correction.with_from(agent);
     }
     if let Some(reason) = arguments.reason {
         correction = correction.because(reason);
@@ -158,12 +158,14 @@ fn row(router: &LearnedRouter) -> Vec<String> {
         router.topology().into(),
         router.agent().into(),
         router.version().to_string(),
-        local_time(router.learned()),
+        local_time(router.learned_at()),
         percent(router.coverage()),
         router.agreement().map_or("-".into(), percent),
         grouped(router.requests()),
         grouped(router.calls_saved()),
-        router.saved().map_or("-".into(), |saved| saved.to_string()),
+        router
+            .cost_saved()
+            .map_or("-".into(), |saved| saved.to_string()),
         audits,
     ]
 }

@@ -1,6 +1,6 @@
 //! `handoff pools`: balances, stored caps and credits.
 
-use handoff::store::{PoolBalance, PoolChange, RecordedChange, Store};
+use handoff::store::{PoolBalance, PoolChange, RecordedPoolChange, Store};
 use handoff::{Balance, Caps};
 use handoff_inspect::login;
 use serde_json::{Value, json};
@@ -89,7 +89,7 @@ async fn list(store: &Store) -> Result<Printed, Refusal> {
 
 async fn log(store: &Store) -> Result<Printed, Refusal> {
     let changes = store.pool_changes().await?;
-    let line = |change: &RecordedChange| vec![local_time(change.at()), change.to_string()];
+    let line = |change: &RecordedPoolChange| vec![local_time(change.at()), change.to_string()];
     let words = if changes.is_empty() {
         "no pool has been changed".into()
     } else {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use handoff::SetupError;
 use handoff::store::{Store, StoreError};
 use handoff::telemetry::Telemetry;
+use handoff_store::open_unmigrated;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::Refusal;
@@ -75,14 +76,14 @@ impl Global {
         Ok(Store::open(self.store_place().ok_or_else(no_folder)?).await?)
     }
 
-    /// The lasting store, unless opening it would create it.
+    /// The lasting store, unless opening it would create it. It is not migrated.
     pub async fn existing_store(&self) -> Result<Option<Store>, StoreError> {
         match self.store_place() {
             Some(place)
                 if !self.is_store_off()
                     && (place.exists() || place.to_string_lossy().contains("://")) =>
             {
-                Store::open(place).await.map(Some)
+                open_unmigrated(place.as_os_str()).await.map(Some)
             }
             _ => Ok(None),
         }

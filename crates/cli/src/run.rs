@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 use handoff::config::TopologyFile;
 use handoff::store::{Store, StoreError, StoreErrorKind};
 use handoff::{Event, Fork, OnChange, Request, Resume, SetupError};
+use handoff_config::commands::{copy_in, with_caps_of};
 use handoff_inspect::shell_word;
 use handoff_runtime::internal::cli::{resumed_with_flag_caps, with_flag_caps};
 
@@ -69,7 +70,7 @@ pub async fn with_earlier_caps(
     run_id: &str,
 ) -> Result<TopologyFile, StoreError> {
     match store.run(run_id, None).await {
-        Ok(run) => Ok(file.caps_of(&run)),
+        Ok(run) => Ok(with_caps_of(file, &run)),
         Err(error) if error.kind() == StoreErrorKind::NotFound => Ok(file),
         Err(error) => Err(error),
     }
@@ -107,7 +108,7 @@ pub async fn resume(
 
     // The file as it is now may not even be sound. A cluster needs it all the same, to find its workers.
     let file = match on_change {
-        Some(How::Pinned) if !global.cluster => TopologyFile::stored_with(&run)?,
+        Some(How::Pinned) if !global.cluster => copy_in(&run)?,
         _ => TopologyFile::of_run(&run, stored.file.as_deref())?,
     };
     let mut runner = Runner::start(overrides.apply(file), store, output, global).await?;

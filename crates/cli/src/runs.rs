@@ -54,7 +54,7 @@ pub async fn runs(arguments: RunsArguments, global: &Global) -> Result<(), Refus
         Action::List => {
             let (runs, which) = match arguments.sort.unwrap_or(Order::Started) {
                 Order::Started => (store.runs(&filter, limit).await?, "latest"),
-                Order::Cost => (store.dearest_runs(&filter, limit).await?, "dearest"),
+                Order::Cost => (store.runs_by_cost(&filter, limit).await?, "dearest"),
             };
             if runs.len() == limit as usize {
                 note(&format!("the {which} {limit}; --limit shows more"));
@@ -133,12 +133,7 @@ async fn cases(
     limit: Option<u32>,
     path: Option<&Path>,
 ) -> Result<(), Refusal> {
-    let cases = Cases::of_runs(
-        store,
-        filter,
-        limit.map_or(usize::MAX, |limit| limit as usize),
-    )
-    .await;
+    let cases = Cases::of_runs(store, filter, limit.unwrap_or(u32::MAX)).await;
     store.close().await;
 
     let cases = cases?;
@@ -170,7 +165,7 @@ async fn follow(
 ) -> Result<(), Refusal> {
     let mut signals = process::signals()?;
     // Before the list is read, so that no change falls between the two.
-    let mut changes = store.changes(filter).await?;
+    let mut changes = store.updates(filter).await?;
     let mut runs = store.runs(filter, limit).await?;
     runs.reverse();
 

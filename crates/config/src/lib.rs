@@ -26,7 +26,7 @@ mod tree;
 pub use diagnostic::{Diagnostic, FileError};
 pub use file::{Loaded, TopologyFile};
 #[doc(hidden)]
-pub use file::{check_draft, watching};
+pub use file::{check_draft, commands};
 pub use format::json_schema;
 #[doc(hidden)]
 pub use moment::parse_moment;

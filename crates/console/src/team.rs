@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handoff_config::watching::{path_of, read_again, reads_the_same, with_flags_of};
+use handoff_config::commands::{path_of, read_again, reads_the_same, with_flags_of};
 use handoff_config::{Diagnostic, TopologyFile};
 use handoff_runtime::Runtime;
 use handoff_store::StoredRun;

@@ -41,9 +41,9 @@ impl Compare {
     }
 
     /// Only the latest so many that can be compared.
-    pub fn limit(self, runs: u64) -> Self {
+    pub fn limit(self, runs: u32) -> Self {
         Self {
-            limit: runs,
+            limit: runs.into(),
             ..self
         }
     }

@@ -32,8 +32,9 @@ pub struct Comparison {
     is_stopped: bool,
 }
 
+/// A stored run that would go another way.
 #[derive(Debug, Clone, Serialize)]
-struct ChangedRun {
+pub struct ChangedRun {
     run_id: String,
     input_preview: String,
     before: Vec<Arc<str>>,
@@ -46,6 +47,23 @@ struct ChangedRun {
     #[serde(skip)]
     parting: (String, String),
     input: InputChange,
+}
+
+impl ChangedRun {
+    /// Its id.
+    pub fn run_id(&self) -> &str {
+        &self.run_id
+    }
+
+    /// The agents that it came to.
+    pub fn before(&self) -> &[Arc<str>] {
+        &self.before
+    }
+
+    /// Those that it would come to now, as far as it could be followed.
+    pub fn after(&self) -> &[Arc<str>] {
+        &self.after
+    }
 }
 
 /// Runs with no verdict.
@@ -175,10 +193,9 @@ impl Comparison {
         self.run_count
     }
 
-    /// The id of each run that would go another way, with its path before and as far as it could be followed now.
-    pub fn changed(&self) -> impl ExactSizeIterator<Item = (&str, &[Arc<str>], &[Arc<str>])> {
-        let runs = self.changed.iter();
-        runs.map(|run| (&*run.run_id, &*run.before, &*run.after))
+    /// The runs that would go another way.
+    pub fn changed(&self) -> &[ChangedRun] {
+        &self.changed
     }
 
     /// How many left their record before their route could be told, as for a tool that would have had to run.

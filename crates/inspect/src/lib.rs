@@ -20,7 +20,7 @@ mod words;
 
 pub use cases::Cases;
 pub use compare::Compare;
-pub use comparison::Comparison;
+pub use comparison::{ChangedRun, Comparison};
 pub use drawing::topology_svg;
 pub use eval::Eval;
 pub use learn::{Learn, LearnError, Learning};

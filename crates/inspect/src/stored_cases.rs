@@ -11,7 +11,8 @@ impl Cases {
     /// should have chosen by a correction.
     ///
     /// It leaves out forks, later turns of a conversation, and runs that ended before their entry had chosen.
-    pub async fn of_runs(store: &Store, filter: &Filter, limit: usize) -> Result<Self, StoreError> {
+    pub async fn of_runs(store: &Store, filter: &Filter, limit: u32) -> Result<Self, StoreError> {
+        let limit = limit as usize;
         let mut list = Vec::new();
         let mut pages = Pages::of(store, filter);
         while list.len() < limit

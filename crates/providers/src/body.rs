@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
 use encoding_rs::UTF_8;
-use handoff_runtime::internal::providers::{Half, half_characters, without_half_characters};
+use handoff_runtime::internal::providers::{Half, half_characters};
+use handoff_runtime::internal::shared::without_half_characters;
 use handoff_runtime::{ModelError, ModelErrorKind, Reply};
 use sse_core::{SseDecoder, SseEvent};
 

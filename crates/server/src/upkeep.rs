@@ -117,7 +117,7 @@ async fn has_learned_within(team: &Team, time: Duration) -> bool {
     let mut own = routers
         .iter()
         .filter(|router| router.topology() == team.name());
-    own.any(|router| router.learned().elapsed().unwrap_or_default() < time)
+    own.any(|router| router.learned_at().elapsed().unwrap_or_default() < time)
 }
 
 fn log_router(router: &LearnedRouter) {

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use handoff_runtime::internal::store::{
-    Draw, Errand, Hold, Ledger, NewHold, Settlement, Written, store_error,
+    Draw, Errand, Hold, Ledger, NewHold, Settlement, Written, store_error, stored_summary,
 };
 use handoff_runtime::{StoreError, StoreErrorKind};
 use indexmap::IndexMap;
@@ -16,7 +16,7 @@ use crate::database::Database;
 use crate::fault::Fault;
 use crate::routers::routings;
 use crate::sql::{Sql, statement};
-use crate::{content, json, outages, pools};
+use crate::{content, outages, pools};
 
 /// A write whose lease stands, and what has come of it so far.
 pub(crate) struct Entry<'a> {
@@ -187,7 +187,7 @@ async fn end(sql: &mut Sql, entries: &[Entry<'_>]) -> Result<(), Fault> {
     let mut histories = Vec::new();
     for entry in entries {
         if let Some(ending) = &entry.change.write.ending {
-            endings.push((entry.run(), ending, json(&ending.summary)));
+            endings.push((entry.run(), ending, stored_summary(&ending.summary)));
             if let Some(history) = &ending.history {
                 let filing = &entry.change.filing;
                 let era = if history.new_era.is_some() {

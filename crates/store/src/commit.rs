@@ -15,9 +15,11 @@ use tokio::time::Instant;
 
 use crate::batch;
 use crate::content::Filing;
-use crate::database::{Database, Patience, transact};
+use crate::database::{Database, OwnedWrite, Patience, transact_owned};
+use crate::fault::Fault;
 use crate::lease::Tenure;
 use crate::signals::announce_change;
+use crate::sql::Sql;
 use crate::takeover::reap;
 
 /// The most writes in one transaction, and the size past which it takes no more.
@@ -52,7 +54,7 @@ impl Change {
 }
 
 struct Waiting {
-    change: Change,
+    change: Arc<Change>,
     answer: oneshot::Sender<Result<Written, StoreError>>,
 }
 
@@ -94,7 +96,10 @@ pub(crate) async fn commit(
     let (answer, answered) = oneshot::channel();
     let was_served = {
         let mut line = database.queue.line.lock();
-        line.waiting.push_back(Waiting { change, answer });
+        line.waiting.push_back(Waiting {
+            change: Arc::new(change),
+            answer,
+        });
         std::mem::replace(&mut line.is_served, true)
     };
     if !was_served {
@@ -148,15 +153,24 @@ fn persist(database: &Arc<Database>, batch: Vec<Waiting>) -> BoxFuture<'_, ()> {
     .boxed()
 }
 
+struct Batch(Vec<Arc<Change>>);
+
+impl OwnedWrite for Batch {
+    type Outcome = Vec<Result<Written, StoreError>>;
+
+    async fn write(&self, sql: &mut Sql, database: &Database) -> Result<Self::Outcome, Fault> {
+        let changes: Vec<&Change> = self.0.iter().map(|change| &**change).collect();
+        batch::apply(sql, database, &changes).await
+    }
+}
+
 async fn attempt(
-    database: &Database,
+    database: &Arc<Database>,
     batch: &[Waiting],
     patience: Patience,
 ) -> Result<Vec<Result<Written, StoreError>>, StoreError> {
-    let changes: Vec<&Change> = batch.iter().map(|waiting| &waiting.change).collect();
-    transact!(database, Write, patience, |sql| batch::apply(
-        sql, database, &changes
-    ))
+    let changes = batch.iter().map(|waiting| waiting.change.clone());
+    transact_owned(database, patience, Batch(changes.collect())).await
 }
 
 fn answer(

@@ -294,7 +294,7 @@ pub(crate) async fn content_of(sql: &mut Sql, filed_under: &str) -> Result<Conte
 pub(crate) async fn forks_of(sql: &mut Sql, run: &str) -> Result<Vec<String>, Fault> {
     let tag = fork_tag(run);
     let select = statement("SELECT run FROM handoff_tags WHERE tag = $1 ORDER BY started, run");
-    Ok(select.text(&tag).texts(sql).await?)
+    select.text(&tag).texts(sql).await
 }
 
 /// A whole run, but with only the id of its source.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use handoff_runtime::StoreError;
 use handoff_runtime::internal::shared::TARGET;
 use parking_lot::Mutex;
@@ -15,7 +16,8 @@ use crate::driver::Driver;
 use crate::fault::{Fault, Outage};
 use crate::health::Health;
 use crate::signals::Signals;
-use crate::sql::Connections;
+use crate::sql::sqlite::{Session, blocking};
+use crate::sql::{Access, Connections, Sql};
 
 /// The longest that a caller waits for a database that is busy or away.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -101,16 +103,8 @@ macro_rules! transact {
                     .begin($crate::sql::Access::$access)
                     .await?;
                 let $sql = &mut transaction;
-                match $work.await {
-                    Ok(outcome) => {
-                        transaction.commit().await?;
-                        Ok(outcome)
-                    }
-                    Err(fault) => {
-                        transaction.roll_back().await;
-                        Err($crate::fault::Fault::from(fault))
-                    }
-                }
+                let outcome = $work.await;
+                transaction.end_with(outcome).await
             };
             if let Some(outcome) = attempts.make(attempt).await {
                 break outcome;
@@ -119,6 +113,48 @@ macro_rules! transact {
     }};
 }
 pub(crate) use transact;
+
+/// The work of a transaction that every run needs. It borrows nothing, so on SQLite it all goes to one blocking thread.
+pub(crate) trait OwnedWrite: Send + Sync + 'static {
+    type Outcome: Send + 'static;
+
+    /// It may wait for nothing but `sql`.
+    fn write(
+        &self,
+        sql: &mut Sql,
+        database: &Database,
+    ) -> impl Future<Output = Result<Self::Outcome, Fault>> + Send;
+}
+
+/// As [`transact!`].
+pub(crate) async fn transact_owned<W: OwnedWrite>(
+    database: &Arc<Database>,
+    patience: Patience,
+    work: W,
+) -> Result<W::Outcome, StoreError> {
+    let Some(writer) = database.connections.sqlite_writer() else {
+        return transact!(database, Write, patience, |sql| work.write(sql, database));
+    };
+
+    let work = Arc::new(work);
+    let mut attempts = Attempts::new(database, patience);
+    loop {
+        let attempt = async {
+            let session = Session::OnBlockingThread(writer.take().await?);
+            let work = work.clone();
+            let database = database.clone();
+            let whole = async move {
+                let mut sql = Sql::begin_on(session, Access::Write).await?;
+                let outcome = work.write(&mut sql, &database).await;
+                sql.end_with(outcome).await
+            };
+            blocking(|| whole.now_or_never().expect("its statements end at once")).await
+        };
+        if let Some(outcome) = attempts.make(attempt).await {
+            return outcome;
+        }
+    }
+}
 
 pub(crate) struct Attempts<'a> {
     database: &'a Database,

@@ -1,5 +1,6 @@
 //! What paused runs await, and the decisions and answers that people give.
 
+use handoff_runtime::internal::store::is_reply_to;
 use handoff_runtime::{Decision, Pending, RunStatus, RunSummary, StoreError, StoreErrorKind};
 
 use crate::database::transact;
@@ -18,7 +19,7 @@ pub(crate) fn items_for(
     let (fitting, others): (Vec<&Pending>, Vec<&Pending>) = run
         .pending()
         .filter(|pending| is_meant(pending))
-        .partition(|pending| decision.fits(pending.kind()));
+        .partition(|pending| is_reply_to(decision, pending.kind()));
     let is_for_one = decision.text().is_some() || decision.arguments().is_some();
 
     match (&*fitting, others.first()) {

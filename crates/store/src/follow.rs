@@ -81,8 +81,8 @@ impl Follower for RunFollower {
     }
 }
 
-/// The runs that match a filter, each time that one starts or its status changes. See [`Store::changes`].
-pub struct Changes {
+/// The runs that match a filter, each time that one starts or its status changes. See [`Store::updates`].
+pub struct RunUpdates {
     store: Store,
     filter: Filter,
     alarm: Alarm,
@@ -107,7 +107,7 @@ struct Sighting {
     ended: Option<i64>,
 }
 
-impl Changes {
+impl RunUpdates {
     pub(crate) async fn start(store: Store, filter: Filter) -> Result<Self, StoreError> {
         let alarm = Alarm::new(&store.0, None);
         let seen = transact!(store.0, Read, |sql| snapshot(sql, &filter, None))?;
@@ -170,8 +170,8 @@ impl Changes {
     }
 }
 
-/// As [`Changes::next`], but it reads at once, and may find none.
-pub async fn changed_by_now(changes: &mut Changes) -> Result<Vec<RunSummary>, StoreError> {
+/// As [`RunUpdates::next`], but it reads at once, and may find none.
+pub async fn changed_by_now(changes: &mut RunUpdates) -> Result<Vec<RunSummary>, StoreError> {
     let (seen, changed) = transact!(changes.store.0, Read, |sql| changes.read(sql))?;
     let changed = changes.store.with_totals(changed).await?;
     changes.seen = seen;
@@ -197,8 +197,9 @@ async fn snapshot(
     let since = last_time.unwrap_or(time) - OVERLAP_MS;
 
     let columns = format!("r.id, {}, r.changed", content::status_expression());
+    // For a plain `UNION`, SQLite would read every run in the order of its id.
     let among = format!(
-        "SELECT id FROM handoff_runs WHERE changed > {since} UNION SELECT id FROM handoff_runs WHERE status = 'running'"
+        "SELECT id FROM handoff_runs WHERE changed > {since} UNION ALL SELECT id FROM handoff_runs WHERE status = 'running'"
     );
     let rows: Vec<(String, String, i64)> = filter.select_among(&columns, &among).all(sql).await?;
 
@@ -209,9 +210,9 @@ async fn snapshot(
     Ok(Snapshot { time, runs })
 }
 
-impl fmt::Debug for Changes {
+impl fmt::Debug for RunUpdates {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Changes")
+        f.debug_struct("RunUpdates")
             .field("filter", &self.filter)
             .finish_non_exhaustive()
     }

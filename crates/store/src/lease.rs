@@ -18,9 +18,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::commit::{Change, commit};
 use crate::content::{self, Filing};
-use crate::database::{Database, MAX_WAIT, Patience, transact};
+use crate::database::{Database, MAX_WAIT, Patience, transact, transact_owned};
 use crate::driver;
-use crate::opening::{Opened, Opener, driven_elsewhere};
+use crate::opening::{LeaseRequest, Opened, driven_elsewhere};
 use crate::signals::announce_change;
 use crate::takeover::give_up;
 
@@ -170,6 +170,7 @@ impl Keeper {
         opened: oneshot::Sender<Result<RunData, StoreError>>,
         commands: mpsc::UnboundedReceiver<(Command, Answer)>,
     ) {
+        let opening = Arc::new(opening);
         let acquired = self.acquire(&opening, || opened.is_closed()).await;
         drop(opening);
 
@@ -199,7 +200,7 @@ impl Keeper {
 
     async fn acquire(
         &mut self,
-        opening: &Opening,
+        opening: &Arc<Opening>,
         is_unwanted: impl Fn() -> bool,
     ) -> Result<(Filing, RunData), StoreError> {
         let database = &self.database;
@@ -249,15 +250,13 @@ impl Keeper {
         Ok((filing, data))
     }
 
-    async fn open(&self, opening: &Opening) -> Result<Option<Opened>, StoreError> {
-        let opener = Opener {
-            database: &self.database,
-            opening,
-            run: &self.tenure.run,
-            token: &self.tenure.token,
+    async fn open(&self, opening: &Arc<Opening>) -> Result<Option<Opened>, StoreError> {
+        let request = LeaseRequest {
+            opening: opening.clone(),
+            tenure: self.tenure.clone(),
         };
         driver::announce(&self.database).await?;
-        transact!(self.database, Write, |sql| opener.open(sql))
+        transact_owned(&self.database, Patience::Bounded, request).await
     }
 
     async fn serve(

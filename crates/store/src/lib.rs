@@ -52,16 +52,17 @@ use self::database::{Database, transact};
 #[doc(hidden)]
 pub use self::decisions::decided;
 use self::fault::Fault;
-pub use self::follow::Changes;
 use self::follow::RunFollower;
+pub use self::follow::RunUpdates;
 pub use self::listing::Filter;
 #[doc(hidden)]
 pub use self::listing::{Pages, count_of};
-pub use self::pools::{PoolBalance, PoolChange, RecordedChange};
+pub use self::pools::{PoolBalance, PoolChange, RecordedPoolChange};
 #[doc(hidden)]
 pub use self::recovery::{interrupted, is_anothers};
 pub use self::routers::LearnedRouter;
 use self::routers::{corrections, versions};
+use self::schema::IfOlder;
 #[doc(hidden)]
 pub use self::served::{by_last_change, is_cancelled, last_change, latest_turn, paused_ending_in};
 use self::takeover::Cancel;
@@ -97,7 +98,7 @@ fn json(value: &impl Serialize) -> String {
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
-    serde_json::from_str(text).map_err(|error| sqlx::Error::Decode(error.into()).into())
+    serde_json::from_str(text).map_err(|error| Fault::Damage(error.into()))
 }
 
 /// Keeps runs, sessions and pools. Give it to `RuntimeBuilder::store`. Clones share its connections.
@@ -164,7 +165,9 @@ impl Store {
     ///
     /// It fails on a store that is out of reach, damaged, or from a later release.
     pub async fn open(path_or_url: impl AsRef<std::ffi::OsStr>) -> Result<Self, StoreError> {
-        connect::open(path_or_url.as_ref()).await.map(Self)
+        connect::open(path_or_url.as_ref(), IfOlder::Migrate)
+            .await
+            .map(Self)
     }
 
     /// A store that lasts as long as this value and its clones, for tests and for approvals within one process.
@@ -190,8 +193,8 @@ impl Store {
     }
 
     /// Follows the runs that match, in any process, from now on.
-    pub async fn changes(&self, filter: &Filter) -> Result<Changes, StoreError> {
-        Changes::start(self.clone(), filter.clone()).await
+    pub async fn updates(&self, filter: &Filter) -> Result<RunUpdates, StoreError> {
+        RunUpdates::start(self.clone(), filter.clone()).await
     }
 
     /// Resumes the runs of this runtime's topology that match and whose process has died, and gives their endings.
@@ -327,6 +330,12 @@ impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Store({})", self.0.name)
     }
+}
+
+/// As [`Store::open`], but it fails on a store that would need a migration.
+#[doc(hidden)]
+pub async fn open_unmigrated(place: &std::ffi::OsStr) -> Result<Store, StoreError> {
+    connect::open(place, IfOlder::Refuse).await.map(Store)
 }
 
 /// The store that a runtime was built with.

@@ -349,7 +349,7 @@ impl Store {
     }
 
     /// The runs that match and have cost most, dearest first, and at most `limit` of them. One with no price comes last.
-    pub async fn dearest_runs(
+    pub async fn runs_by_cost(
         &self,
         filter: &Filter,
         limit: u32,

@@ -2,26 +2,47 @@
 //!
 //! It reads no content, so that it is as short for a long session as for a new one, unless the turn before was cut short.
 
+use std::sync::Arc;
+
 use handoff_runtime::StoreError;
 use handoff_runtime::StoreErrorKind::{Busy, Refused};
 use handoff_runtime::internal::store::{
     Content, DrivenBy, Kept, NewRun, Opening, RunData, history_after_cut_turn, session_busy,
-    store_error, summary_fields,
+    store_error, stored_summary, summary_fields,
 };
 
 use crate::content::{self, Filing};
-use crate::database::Database;
+use crate::database::{Database, OwnedWrite};
 use crate::fault::{Fault, refuse};
 use crate::json;
+use crate::lease::Tenure;
 use crate::sql::{Sql, statement};
 use crate::takeover::{Holder, give_up, is_locked_by_another, lock_run};
 
-/// One request for a lease.
-pub(crate) struct Opener<'a> {
-    pub database: &'a Database,
-    pub opening: &'a Opening,
-    pub run: &'a str,
-    pub token: &'a str,
+pub(crate) struct LeaseRequest {
+    pub opening: Arc<Opening>,
+    pub tenure: Arc<Tenure>,
+}
+
+impl OwnedWrite for LeaseRequest {
+    type Outcome = Option<Opened>;
+
+    async fn write(&self, sql: &mut Sql, database: &Database) -> Result<Self::Outcome, Fault> {
+        let opener = Opener {
+            database,
+            opening: &self.opening,
+            run: &self.tenure.run,
+            token: &self.tenure.token,
+        };
+        opener.open(sql).await
+    }
+}
+
+struct Opener<'a> {
+    database: &'a Database,
+    opening: &'a Opening,
+    run: &'a str,
+    token: &'a str,
 }
 
 pub(crate) struct Opened {
@@ -33,7 +54,7 @@ pub(crate) struct Opened {
 
 impl Opener<'_> {
     /// It fails as `Busy` where it is worth asking again. Nothing if the run was to be recovered, and needs no recovery.
-    pub(crate) async fn open(&self, sql: &mut Sql) -> Result<Option<Opened>, Fault> {
+    async fn open(&self, sql: &mut Sql) -> Result<Option<Opened>, Fault> {
         let Some(new) = &self.opening.new else {
             return self.take_over(sql, self.opening.owner.as_deref()).await;
         };
@@ -57,7 +78,7 @@ impl Opener<'_> {
             started: summary_fields(summary).started.as_millisecond(),
         };
 
-        let summary_text = json(summary);
+        let summary_text = stored_summary(summary);
         let inserted = statement(
             "INSERT INTO handoff_runs (id, owner, session, scope, topology, started, driver, lease, source, summary, \
              request, history, status, ending, changed) \

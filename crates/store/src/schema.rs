@@ -1,5 +1,6 @@
 //! The tables, and the way from each version of the format to the next.
 
+use handoff_runtime::internal::store::store_error;
 use handoff_runtime::{StoreError, StoreErrorKind};
 
 use crate::database::{Database, Patience, transact};
@@ -14,10 +15,27 @@ const MIGRATIONS: [&str; 2] = [
 ];
 const VERSION: i64 = MIGRATIONS.len() as i64;
 
-pub(crate) async fn bring_up_to_date(database: &Database) -> Result<(), StoreError> {
+/// What becomes of a store of an earlier format, which a migration closes to its own release.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum IfOlder {
+    Migrate,
+    Refuse,
+}
+
+pub(crate) async fn bring_up_to_date(
+    database: &Database,
+    if_older: IfOlder,
+) -> Result<(), StoreError> {
     // A read first, so that a store which is being written can still be opened.
     match transact!(database, Read, |sql| version(sql)) {
         Ok(VERSION) => Ok(()),
+        Ok(found @ 1..VERSION) if if_older == IfOlder::Refuse => {
+            let message = format!(
+                "the store {} has format version {found}, and is left so; `handoff runs` migrates it",
+                database.name
+            );
+            Err(store_error(StoreErrorKind::Refused, message))
+        }
         Err(error) if error.kind() == StoreErrorKind::Unavailable => Err(error),
         _ => transact!(database, Write, Patience::Migration, |sql| migrate(
             sql, database

@@ -119,3 +119,20 @@ async fn completions_name_the_commands_and_their_flags() {
         );
     }
 }
+
+#[tokio::test]
+async fn check_leaves_a_store_of_the_last_release_to_that_release() {
+    let scene = Scene::new(DESK).await;
+    let released = include_bytes!("../../../store/tests/fixtures/version-1.db");
+    scene.write("old.db", released);
+    let checked = scene
+        .run(&["check", "team.yaml", "--store", "old.db"])
+        .await
+        .exits(0);
+    assert_has(
+        checked.stderr,
+        &["has format version 1, and is left so"],
+        &[],
+    );
+    assert!(std::fs::read(scene.path("old.db")).unwrap() == released);
+}

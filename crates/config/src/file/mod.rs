@@ -1,9 +1,9 @@
 //! Reading a topology file, and building from it.
 
+pub mod commands;
 mod load;
 mod relisting;
 mod stored;
-pub mod watching;
 
 use std::fmt;
 use std::io::Read;

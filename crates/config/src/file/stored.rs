@@ -36,27 +36,12 @@ impl TopologyFile {
         })
     }
 
-    /// The run's own copy of its file, with whatever replaced its settings then.
-    ///
-    /// A secret that was typed into the file is not in the copy, and an error names the variable that must supply it.
-    pub fn stored_with(run: &StoredRun) -> Result<Self, FileError> {
-        Self::of_copy(origin_of(run).ok_or_else(|| has_no_file(run))?)
-    }
-
-    fn of_copy(origin: Origin) -> Result<Self, FileError> {
+    pub(super) fn of_copy(origin: Origin) -> Result<Self, FileError> {
         Ok(Self {
             overrides: origin.overrides,
             listings: origin.listings,
             ..Self::parse(origin.path, &format!("{:#}", origin.copy))?
         })
-    }
-
-    /// Keeps the caps that replaced the file's when this run was last driven, where it has been given none itself.
-    pub fn caps_of(mut self, run: &StoredRun) -> Self {
-        if let Some(origin) = origin_of(run) {
-            self.overrides.take_caps_of(&origin.overrides);
-        }
-        self
     }
 
     /// Lets the runtime build the file of a run that is pinned to another version.
@@ -98,7 +83,7 @@ fn in_brief(error: FileError) -> String {
     Vec::from_iter(sentences).join(". ")
 }
 
-fn has_no_file(run: &StoredRun) -> FileError {
+pub(super) fn has_no_file(run: &StoredRun) -> FileError {
     let message = format!(
         "run `{}` was built in Rust, and has no file",
         run.summary().run_id()

@@ -96,7 +96,7 @@ pub(crate) async fn correct(
     service.store.run(&id, None).await?;
     let mut correction = Correction::new(&form.to, visitor.name());
     if let Some(from) = form.from {
-        correction = correction.of_choice_by(from);
+        correction = correction.with_from(from);
     }
     if let Some(reason) = form.reason {
         correction = correction.because(reason);

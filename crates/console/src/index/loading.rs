@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use handoff_runtime::StoreError;
 use handoff_store::console::{changed_by_now, for_each_total};
-use handoff_store::{Changes, Filter, Pages, Store, count_of};
+use handoff_store::{Filter, Pages, RunUpdates, Store, count_of};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
@@ -28,7 +28,7 @@ pub(crate) struct LiveIndex {
 
 struct Followed {
     index: Index,
-    changes: Changes,
+    changes: RunUpdates,
 }
 
 impl LiveIndex {
@@ -105,7 +105,7 @@ fn from(millisecond: Option<i64>) -> Filter {
 impl Followed {
     async fn read(store: &Store, most: usize) -> Result<Self, StoreError> {
         // First, so that nothing which changes meanwhile is missed.
-        let changes = store.changes(&Filter::new()).await?;
+        let changes = store.updates(&Filter::new()).await?;
         let mut index = Index::default();
 
         // Totals before runs: one that is pruned meanwhile is then never counted twice.

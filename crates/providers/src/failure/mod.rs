@@ -4,7 +4,7 @@ mod size;
 
 use std::time::Duration;
 
-use handoff_runtime::internal::providers::without_half_characters;
+use handoff_runtime::internal::shared::without_half_characters;
 use handoff_runtime::{ModelError, ModelErrorKind as Kind};
 use reqwest::header::HeaderMap;
 use serde_json::Value;

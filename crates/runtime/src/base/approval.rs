@@ -215,11 +215,6 @@ impl Decision {
         self.arguments.as_ref()
     }
 
-    /// Whether it is the kind of reply that such an item waits for. Any can be rejected.
-    pub fn fits(&self, kind: PendingKind) -> bool {
-        !self.approved || self.answer.is_some() == kind.wants_answer()
-    }
-
     /// Whether it has a reason that later agents are told too.
     pub(crate) fn has_reason_for_all(&self) -> bool {
         self.reason_travels
@@ -251,6 +246,11 @@ impl Decision {
             None => String::new(),
         }
     }
+}
+
+/// Whether the decision is the kind of reply that such an item waits for. Any can be rejected.
+pub fn is_reply_to(decision: &Decision, kind: PendingKind) -> bool {
+    !decision.approved || decision.answer.is_some() == kind.wants_answer()
 }
 
 impl fmt::Display for Decision {

@@ -6,6 +6,7 @@ use crate::base::money::Usd;
 
 /// The tokens and provider-run tools that one call used.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tokens {
     input: u64,
     output: u64,

@@ -12,6 +12,7 @@ use crate::base::tokens::Tokens;
 
 /// The calls, tokens and money of a run, an agent or a handoff. Sums saturate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Usage {
     calls: u64,
     input_tokens: u64,

@@ -2,6 +2,7 @@
 
 pub(crate) mod cut_short;
 pub(crate) mod history;
+mod landmarks;
 pub(crate) mod meter;
 pub(crate) mod outputs;
 pub(crate) mod policy;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use self::landmarks::Landmarks;
 use self::outputs::{Output, Outputs};
 use self::state::{Changes, State};
 use self::transcript::{Body, Entry};
@@ -43,6 +45,8 @@ pub(crate) struct Conversation {
     /// What this turn has made of those.
     pub shortening: Option<Box<Shortening>>,
     narrowing: Option<Narrowing>,
+    /// Nothing until a handoff needs them.
+    landmarks: Option<Box<Landmarks>>,
     /// Nothing in a run with no store.
     unmarked: Option<Box<Unmarked>>,
 }
@@ -98,6 +102,7 @@ impl Conversation {
             earlier_entries,
             shortening: None,
             narrowing: None,
+            landmarks: None,
             unmarked: None,
         }
     }
@@ -126,6 +131,7 @@ impl Conversation {
             earlier_entries: self.earlier_entries,
             shortening: None,
             narrowing: None,
+            landmarks: None,
             unmarked: None,
         }
     }
@@ -143,6 +149,26 @@ impl Conversation {
             Some(Narrowing { shown, replaces }) => [shown, &self.entries[*replaces..]].concat(),
             None => self.entries.clone(),
         }
+    }
+
+    fn landmarks(&mut self) -> &Landmarks {
+        let landmarks = self.landmarks.get_or_insert_default();
+        landmarks.catch_up(&self.entries);
+        landmarks
+    }
+
+    /// Whether this node has handed off since the user last spoke.
+    pub(crate) fn has_handed_off(&mut self, agent: &str) -> bool {
+        self.landmarks().has_handed_off(agent)
+    }
+
+    /// The few entries of which `context: last` and `context: input` keep the same as of all.
+    pub(crate) fn essentials_for(&mut self, sender: &str) -> Vec<Entry> {
+        let positions = self.landmarks().kept_by_policies(sender);
+        positions
+            .into_iter()
+            .map(|at| self.entries[at].clone())
+            .collect()
     }
 
     /// Those of these entries that are within the agent's own `history`.

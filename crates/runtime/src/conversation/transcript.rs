@@ -110,6 +110,11 @@ impl Entry {
         Self::new(Body::Note { text: text.into() })
     }
 
+    /// Whether it is this very entry, or a clone of it.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(crate) fn body(&self) -> &Body {
         &self.0.body
     }
@@ -120,9 +125,9 @@ impl Entry {
 
     /// Its id in a journal.
     pub(crate) fn digest(&self) -> &str {
-        self.0
-            .digest
-            .get_or_init(|| crate::base::digest::digest(&[&serde_json::json!(self).to_string()]))
+        let of_json =
+            || crate::base::digest::digest(&[&serde_json::to_string(self).unwrap_or_default()]);
+        self.0.digest.get_or_init(of_json)
     }
 
     /// All that it holds, for a person.
@@ -229,7 +234,7 @@ impl fmt::Debug for Entry {
 
 impl PartialEq for Entry {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.body() == other.body()
+        self.is(other) || self.body() == other.body()
     }
 }
 

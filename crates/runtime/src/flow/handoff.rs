@@ -56,13 +56,9 @@ impl Branch<'_> {
     }
 
     /// Whether the edge gives control back to a node that has handed off since the user last spoke.
-    fn leads_back(&self, edge: &GraphEdge) -> bool {
+    fn leads_back(&mut self, edge: &GraphEdge) -> bool {
         let target = &self.plan.graph().node(edge.to).name;
-        let is_from_target =
-            |entry: &Entry| matches!(entry.body(), Body::Handoff { from, .. } if from == target);
-        let latest_first = self.conversation.entries.iter().rev();
-        let mut since_user = latest_first.take_while(|entry| !entry.is_user());
-        edge.kind != EdgeKind::Delegate && since_user.any(is_from_target)
+        edge.kind != EdgeKind::Delegate && self.conversation.has_handed_off(target)
     }
 
     fn record_of(&self, choice: Choice) -> Handoff {
@@ -147,7 +143,12 @@ impl Branch<'_> {
     ) -> Result<Vec<Entry>, Stop> {
         let rules = &edge.data.rules;
         if rules.context != ContextPolicy::Summary {
-            let entries = self.conversation.entries.clone();
+            let entries = match (&rules.filter, rules.context) {
+                (None, ContextPolicy::Last | ContextPolicy::Input) => {
+                    self.conversation.essentials_for(&record.from)
+                }
+                _ => self.conversation.entries.clone(),
+            };
             let allowed = self.effects.filter(rules, entries).await?;
             return Ok(narrowed(rules.context, allowed, &record.from, None));
         }

@@ -36,7 +36,7 @@ pub mod inspect {
 /// What a provider knows of its models beyond the `Model` trait.
 pub mod providers {
     pub use crate::base::price::{dearer_price, price_changing, price_in_percent};
-    pub use crate::model::mend::{Half, half_characters, without_half_characters};
+    pub use crate::model::mend::{Half, half_characters};
     pub use crate::model::{
         Adviser, CacheWrites, HostedBilling, IntendedUse, ModelDetails, ModelWarning, Reuse,
         after_work, reuse_of, reworded, with_details, with_output_room, with_own_price,
@@ -77,18 +77,19 @@ pub mod store {
     pub use crate::api::request::resumed_by;
     pub use crate::api::runtime::store_of;
     pub use crate::base::amount::Amount;
+    pub use crate::base::approval::is_reply_to;
     pub use crate::base::spend::Charge;
     pub use crate::base::stop::{cancelled, dropped};
     pub use crate::budget::{Draw, balance_id, draw_of};
     pub use crate::effects::{close_out, closing_write};
     pub use crate::journal::backend::{
         Backend, Content, Detail, DrivenBy, Errand, Finding, Follower, Hold, Kept, Lease, Ledger,
-        NewHold, NewRun, News, Opening, RouterId, Routing, RoutingOutcome, RunData, Settlement,
-        Source, StoreFuture, StoredRouter, Write, Written, session_busy, store_error, with_cause,
+        NewHold, NewRun, News, Opening, RouterId, RoutingOutcome, RunData, Settlement, Source,
+        StoreFuture, StoredRouter, Write, Written, session_busy, store_error, with_cause,
     };
     pub use crate::journal::{
         StoredBalance, StoredCaps, SummaryFields, add_edge_use, history_after_cut_turn,
-        summary_fields, summary_of,
+        stored_summary, summary_fields, summary_of,
     };
     pub use crate::model::breaker::probe_pause;
 }
@@ -113,9 +114,7 @@ pub mod temporal {
 pub mod tools {
     pub use crate::flow::remote_context_name;
     pub use crate::team::answer::{check_against, schema_fault};
-    pub use crate::team::tool::{
-        Answered, ToolQuestion, answered_in, asking, may_ask, with_guidance,
-    };
+    pub use crate::team::tool::{ToolQuestion, answered_in, asking, may_ask, with_guidance};
     pub use crate::team::topology::remote;
     pub use crate::team::topology::{MAX_ACTION_BYTES, is_action};
 }

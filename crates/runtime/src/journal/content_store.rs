@@ -26,9 +26,13 @@ pub(super) fn parse(text: &str) -> Result<Value, StoreError> {
     serde::Deserialize::deserialize(&mut parser).map_err(damaged)
 }
 
+fn json_text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
 /// The id under which a value is kept.
 pub(super) fn id_of(value: &impl Serialize) -> String {
-    digest(&[&json!(value).to_string()])
+    digest(&[&json_text(value)])
 }
 
 /// What of `content` these stored texts name, and what that names in turn.
@@ -109,6 +113,10 @@ impl ContentStore {
 
     /// `value` as JSON, with its media put aside.
     pub(super) fn pack(&mut self, value: &impl Serialize) -> String {
+        let text = json_text(value);
+        if !text.contains("\"base64\"") {
+            return text;
+        }
         let mut value = json!(value);
         each_media(&mut value, &mut |bytes| {
             let id = digest(&[&self.owner, bytes]);

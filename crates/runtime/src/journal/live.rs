@@ -45,9 +45,12 @@ impl LiveVisits {
 
         // No row says that a visit is over. But a whole reply that calls nothing is, as a rule, its answer.
         let reply = &row["event"]["call"]["reply"];
-        let calls_nothing = reply["calls"].as_array().is_some_and(Vec::is_empty);
+        let calls_nothing = reply["calls"].as_array().is_none_or(Vec::is_empty);
         let has_text = !matches!(reply["text"].as_str(), None | Some(""));
-        if calls_nothing && has_text && reply["finish"] == "complete" {
+        let is_whole = reply
+            .get("finish")
+            .is_none_or(|finish| finish == "complete");
+        if calls_nothing && has_text && is_whole {
             return Ok(self.finish_under(branch));
         }
         Ok(Vec::new())

@@ -41,6 +41,8 @@ pub(crate) use self::format::row::{
 };
 pub use self::format::run::OnChange;
 pub(crate) use self::format::source::StoredSource;
+use self::format::sparse;
+pub use self::format::sparse::stored_summary;
 pub use self::format::summary::{
     EdgeUse, ForkPoint, RunStatus, RunSummary, SummaryFields, add_edge_use, summary_fields,
     summary_of,
@@ -356,7 +358,7 @@ impl Journal {
             generation: self.generation(),
             event,
         };
-        (key, state.contents.pack(&row))
+        (key, state.contents.pack(&sparse::row(&row)))
     }
 
     /// Adds a row to the next write.

@@ -86,6 +86,7 @@ impl Citation {
 
 /// One whole reply.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Reply {
     pub(crate) text: Arc<str>,
     pub(crate) calls: Vec<ToolCall>,

@@ -85,6 +85,12 @@ impl<T> ByName<T> {
     }
 }
 
+impl<T> Default for ByName<T> {
+    fn default() -> Self {
+        Self(Box::default())
+    }
+}
+
 impl<T> From<IndexMap<Name, T>> for ByName<T> {
     fn from(map: IndexMap<Name, T>) -> Self {
         Self(map.into_iter().collect())
@@ -112,11 +118,15 @@ pub struct Handoff {
     pub(crate) reason: Option<Arc<str>>,
     pub(crate) candidates: Box<[Name]>,
     pub(crate) chosen_by: ChosenBy,
+    #[serde(default)]
     pub(crate) returns: bool,
+    #[serde(default)]
     pub(crate) withheld: ByName<Withheld>,
+    #[serde(default)]
     pub(crate) scores: ByName<f32>,
     pub(crate) payload: Option<Arc<Value>>,
     pub(crate) history_tokens: Option<u64>,
+    #[serde(default)]
     pub(crate) usage: Usage,
 }
 

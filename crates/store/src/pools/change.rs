@@ -96,7 +96,7 @@ impl PoolChange {
 
 /// A change that has been made. It prints as a sentence, and serialises to an item of `handoff pools log --json`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct RecordedChange {
+pub struct RecordedPoolChange {
     name: String,
     #[serde(flatten)]
     change: PoolChange,
@@ -104,7 +104,7 @@ pub struct RecordedChange {
     at: Timestamp,
 }
 
-impl RecordedChange {
+impl RecordedPoolChange {
     /// The pool's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -136,7 +136,7 @@ impl RecordedChange {
     }
 }
 
-impl fmt::Display for RecordedChange {
+impl fmt::Display for RecordedPoolChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let subject = self.change.subject(&self.name);
         let credited = self.credited_usd;
@@ -157,7 +157,7 @@ impl fmt::Display for RecordedChange {
     }
 }
 
-pub(super) async fn read_changes(sql: &mut Sql) -> Result<Vec<RecordedChange>, Fault> {
+pub(super) async fn read_changes(sql: &mut Sql) -> Result<Vec<RecordedPoolChange>, Fault> {
     let bodies = statement("SELECT body FROM handoff_pool_changes ORDER BY id")
         .texts(sql)
         .await?;
@@ -169,7 +169,7 @@ pub(super) async fn make(
     change_id: &str,
     name: &str,
     change: &PoolChange,
-) -> Result<RecordedChange, Fault> {
+) -> Result<RecordedPoolChange, Fault> {
     check(name, change)?;
 
     // An earlier attempt at this transaction may have gone through unseen.
@@ -189,7 +189,7 @@ pub(super) async fn make(
         Action::CreditEstimates => credited_usd = credit(sql, name, change, None).await?,
     }
 
-    let recorded = RecordedChange {
+    let recorded = RecordedPoolChange {
         name: name.into(),
         change: change.clone(),
         credited_usd,

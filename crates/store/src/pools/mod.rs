@@ -10,7 +10,7 @@ mod version_1;
 use handoff_runtime::internal::store::draw_of;
 use handoff_runtime::{Balance, Pool, StoreError};
 
-pub use self::change::{PoolChange, RecordedChange};
+pub use self::change::{PoolChange, RecordedPoolChange};
 use self::change::{make, read_changes};
 pub(crate) use self::ledger::{apply, charge_holds};
 pub use self::listing::PoolBalance;
@@ -51,7 +51,7 @@ impl Store {
         &self,
         name: &str,
         change: PoolChange,
-    ) -> Result<RecordedChange, StoreError> {
+    ) -> Result<RecordedPoolChange, StoreError> {
         // The holds of a process that has died become estimates, which a credit should find.
         reap(&self.0).await?;
         let id = uuid::Uuid::now_v7().to_string();
@@ -59,7 +59,7 @@ impl Store {
     }
 
     /// Every change to a pool, oldest first.
-    pub async fn pool_changes(&self) -> Result<Vec<RecordedChange>, StoreError> {
+    pub async fn pool_changes(&self) -> Result<Vec<RecordedPoolChange>, StoreError> {
         transact!(self.0, Read, |sql| read_changes(sql))
     }
 }

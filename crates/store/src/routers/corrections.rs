@@ -23,7 +23,7 @@ pub(crate) async fn correct(
     let run = store.run(run_id, None).await?;
     let from = check(&run.0, &correction)
         .map_err(|message| store_error(StoreErrorKind::Refused, message))?;
-    let correction = correction.of_choice_by(from);
+    let correction = correction.with_from(from);
     transact!(store.0, Write, |sql| record(sql, run_id, from, &correction))?;
     Ok(correction)
 }

@@ -50,7 +50,7 @@ impl LearnedRouter {
     }
 
     /// When it last learned.
-    pub fn learned(&self) -> SystemTime {
+    pub fn learned_at(&self) -> SystemTime {
         self.learned.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
@@ -80,7 +80,7 @@ impl LearnedRouter {
     }
 
     /// Those calls, at the mean cost of the choices that its model did make. Nothing until one has had a price.
-    pub fn saved(&self) -> Option<Usd> {
+    pub fn cost_saved(&self) -> Option<Usd> {
         self.saved_usd
     }
 

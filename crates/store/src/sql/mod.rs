@@ -2,13 +2,15 @@
 
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+pub(crate) mod sqlite;
 mod statement;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, Executor, Sqlite, SqlitePool, Transaction};
-
+use self::sqlite::{Pool, Session};
 pub(crate) use self::statement::{Statement, statement};
+use crate::fault::Fault;
 
 /// The longest wait for a connection, after which the whole attempt is made again.
 pub(crate) const ACQUIRE_TIME: Duration = Duration::from_secs(5);
@@ -29,9 +31,9 @@ pub(crate) enum Connections {
     Sqlite {
         /// One connection, so that writers queue here in order and not on the file's lock. Heartbeats need that same
         /// lock, and would starve on a connection of their own.
-        writer: SqlitePool,
+        writer: Arc<Pool>,
         /// Nothing for a store in memory, which is its one connection.
-        readers: Option<SqlitePool>,
+        readers: Option<Arc<Pool>>,
     },
     #[cfg(feature = "postgres")]
     Postgres(postgres::Pools),
@@ -39,27 +41,35 @@ pub(crate) enum Connections {
 
 /// An open transaction. Dropping it rolls it back.
 pub(crate) enum Sql {
-    Sqlite(Transaction<'static, Sqlite>),
+    Sqlite(Session),
     #[cfg(feature = "postgres")]
     Postgres(postgres::Transaction),
 }
 
 impl Connections {
     pub(crate) fn is_postgres(&self) -> bool {
-        !matches!(self, Self::Sqlite { .. })
+        self.sqlite_writer().is_none()
     }
 
-    pub(crate) async fn begin(&self, access: Access) -> sqlx::Result<Sql> {
+    pub(crate) fn sqlite_writer(&self) -> Option<&Arc<Pool>> {
+        match self {
+            Self::Sqlite { writer, .. } => Some(writer),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => None,
+        }
+    }
+
+    pub(crate) async fn begin(&self, access: Access) -> Result<Sql, Fault> {
         match self {
             Self::Sqlite { writer, readers } => {
-                let transaction = match access {
-                    Access::Read => readers.as_ref().unwrap_or(writer).begin().await,
-                    Access::Write | Access::Beat => writer.begin_with("BEGIN IMMEDIATE").await,
+                let pool = match access {
+                    Access::Read => readers.as_ref().unwrap_or(writer),
+                    Access::Write | Access::Beat => writer,
                 };
-                transaction.map(Sql::Sqlite)
+                Sql::begin_on(Session::OfTask(Some(pool.take().await?)), access).await
             }
             #[cfg(feature = "postgres")]
-            Self::Postgres(pools) => pools.begin(access).await.map(Sql::Postgres),
+            Self::Postgres(pools) => Ok(Sql::Postgres(pools.begin(access).await?)),
         }
     }
 
@@ -72,7 +82,7 @@ impl Connections {
     }
 
     /// The connections that can move a SQLite file's log into it, if there is such a log.
-    pub(crate) fn of_file(&self) -> Option<&SqlitePool> {
+    pub(crate) fn of_file(&self) -> Option<&Arc<Pool>> {
         match self {
             Self::Sqlite { readers, .. } => readers.as_ref(),
             #[cfg(feature = "postgres")]
@@ -95,34 +105,51 @@ impl Connections {
 }
 
 impl Sql {
+    pub(crate) async fn begin_on(mut session: Session, access: Access) -> Result<Self, Fault> {
+        match access {
+            Access::Read => session.command("BEGIN").await?,
+            Access::Write | Access::Beat => session.command("BEGIN IMMEDIATE").await?,
+        }
+        Ok(Self::Sqlite(session))
+    }
+
     pub(crate) fn is_postgres(&self) -> bool {
         !matches!(self, Self::Sqlite(_))
     }
 
     /// Runs any number of statements that take no values.
-    pub(crate) async fn run_script(&mut self, script: &'static str) -> sqlx::Result<()> {
-        let script = sqlx::raw_sql(AssertSqlSafe(script));
+    pub(crate) async fn run_script(&mut self, script: &'static str) -> Result<(), Fault> {
         match self {
-            Self::Sqlite(transaction) => transaction.execute(script).await.map(drop),
+            Self::Sqlite(session) => {
+                session
+                    .run(|connection| connection.execute_batch(script))
+                    .await
+            }
             #[cfg(feature = "postgres")]
-            Self::Postgres(transaction) => transaction.connection().execute(script).await.map(drop),
+            Self::Postgres(transaction) => Ok(transaction.run_script(script).await?),
         }
     }
 
-    pub(crate) async fn commit(self) -> sqlx::Result<()> {
-        match self {
-            Self::Sqlite(transaction) => transaction.commit().await,
-            #[cfg(feature = "postgres")]
-            Self::Postgres(transaction) => transaction.end("COMMIT").await,
+    /// Commits if the work has gone well, and otherwise rolls back.
+    pub(crate) async fn end_with<T>(
+        self,
+        outcome: Result<T, impl Into<Fault>>,
+    ) -> Result<T, Fault> {
+        match outcome.map_err(Into::into) {
+            Ok(outcome) => self.end("COMMIT").await.map(|()| outcome),
+            Err(fault) => {
+                // As dropping it, but this keeps a connection that still works.
+                let _ = self.end("ROLLBACK").await;
+                Err(fault)
+            }
         }
     }
 
-    /// As dropping it, but keeps a connection that still works.
-    pub(crate) async fn roll_back(self) {
-        let _ = match self {
-            Self::Sqlite(transaction) => transaction.rollback().await,
+    async fn end(self, command: &'static str) -> Result<(), Fault> {
+        match self {
+            Self::Sqlite(mut session) => session.command(command).await,
             #[cfg(feature = "postgres")]
-            Self::Postgres(transaction) => transaction.end("ROLLBACK").await,
-        };
+            Self::Postgres(transaction) => Ok(transaction.end(command).await?),
+        }
     }
 }

@@ -91,6 +91,13 @@ impl Transaction {
         self.0.as_mut().expect("only its end takes the connection")
     }
 
+    pub(super) async fn run_script(&mut self, script: &'static str) -> sqlx::Result<()> {
+        self.connection()
+            .execute(sqlx::raw_sql(script))
+            .await
+            .map(drop)
+    }
+
     pub(super) async fn end(mut self, command: &'static str) -> sqlx::Result<()> {
         self.connection().execute(command).await?;
         self.0 = None;

@@ -6,21 +6,36 @@
 //! - `{for update}` locks the rows that are read. SQLite has locked the whole file by then.
 //! - `{given}` is a table named `given`, which holds the rows of [`Statement::given`].
 
-use sqlx::sqlite::{SqliteArguments, SqliteRow};
-use sqlx::{Arguments, AssertSqlSafe, FromRow};
+use rusqlite::Connection;
+use rusqlite::types::Value as SqliteValue;
+#[cfg(feature = "postgres")]
+use sqlx::{Arguments, AssertSqlSafe};
 
 use super::Sql;
+use crate::fault::Fault;
+
+/// On SQLite, so many given rows are bound as they are, which is quicker. Each count is another statement to prepare.
+const MAX_BOUND_ROWS: usize = 8;
 
 /// A tuple that a row of either database can be read into.
 #[cfg(feature = "postgres")]
-pub(crate) trait Row: SqliteTuple + for<'r> FromRow<'r, sqlx::postgres::PgRow> {}
+pub(crate) trait Row:
+    SqliteTuple + Unpin + for<'r> sqlx::FromRow<'r, sqlx::postgres::PgRow>
+{
+}
 #[cfg(feature = "postgres")]
-impl<T: SqliteTuple + for<'r> FromRow<'r, sqlx::postgres::PgRow>> Row for T {}
+impl<T: SqliteTuple + Unpin + for<'r> sqlx::FromRow<'r, sqlx::postgres::PgRow>> Row for T {}
 #[cfg(not(feature = "postgres"))]
 use SqliteTuple as Row;
 
-pub(crate) trait SqliteTuple: for<'r> FromRow<'r, SqliteRow> + Send + Unpin {}
-impl<T: for<'r> FromRow<'r, SqliteRow> + Send + Unpin> SqliteTuple for T {}
+pub(crate) trait SqliteTuple:
+    for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error> + Send + 'static
+{
+}
+impl<T: for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error> + Send + 'static>
+    SqliteTuple for T
+{
+}
 
 pub(crate) struct Statement<'a> {
     text: String,
@@ -80,15 +95,18 @@ impl<'a> Statement<'a> {
     }
 
     /// Gives the number of rows that it changed.
-    pub(crate) async fn execute(self, sql: &mut Sql) -> sqlx::Result<u64> {
+    pub(crate) async fn execute(self, sql: &mut Sql) -> Result<u64, Fault> {
         if self.is_given_nothing() {
             return Ok(0);
         }
         match sql {
-            Sql::Sqlite(transaction) => {
-                let (text, values) = self.for_sqlite()?;
-                let query = sqlx::query_with(text, values);
-                Ok(query.execute(&mut **transaction).await?.rows_affected())
+            Sql::Sqlite(session) => {
+                let statement = self.for_sqlite();
+                let changing = move |connection: &Connection| {
+                    statement.run(connection, |_| Ok(()))?;
+                    Ok(connection.changes())
+                };
+                session.run(changing).await
             }
             #[cfg(feature = "postgres")]
             Sql::Postgres(transaction) => {
@@ -102,35 +120,37 @@ impl<'a> Statement<'a> {
         }
     }
 
-    pub(crate) async fn all<T: Row>(self, sql: &mut Sql) -> sqlx::Result<Vec<T>> {
+    pub(crate) async fn all<T: Row>(self, sql: &mut Sql) -> Result<Vec<T>, Fault> {
         if self.is_given_nothing() {
             return Ok(Vec::new());
         }
         match sql {
-            Sql::Sqlite(transaction) => {
-                let (text, values) = self.for_sqlite()?;
-                let query = sqlx::query_as_with(text, values);
-                query.fetch_all(&mut **transaction).await
+            Sql::Sqlite(session) => {
+                let statement = self.for_sqlite();
+                session
+                    .run(move |connection| statement.run(connection, |row| T::try_from(row)))
+                    .await
             }
             #[cfg(feature = "postgres")]
             Sql::Postgres(transaction) => {
                 let (text, values) = self.for_postgres()?;
                 let query = sqlx::query_as_with(text, values).persistent(false);
-                query.fetch_all(transaction.connection()).await
+                Ok(query.fetch_all(transaction.connection()).await?)
             }
         }
     }
 
-    pub(crate) async fn optional<T: Row>(self, sql: &mut Sql) -> sqlx::Result<Option<T>> {
+    pub(crate) async fn optional<T: Row>(self, sql: &mut Sql) -> Result<Option<T>, Fault> {
         Ok(self.all(sql).await?.pop())
     }
 
-    pub(crate) async fn one<T: Row>(self, sql: &mut Sql) -> sqlx::Result<T> {
-        self.optional(sql).await?.ok_or(sqlx::Error::RowNotFound)
+    pub(crate) async fn one<T: Row>(self, sql: &mut Sql) -> Result<T, Fault> {
+        let row = self.optional(sql).await?;
+        row.ok_or_else(|| Fault::Damage("a row is missing".into()))
     }
 
     /// The one column of text that it gives.
-    pub(crate) async fn texts(self, sql: &mut Sql) -> sqlx::Result<Vec<String>> {
+    pub(crate) async fn texts(self, sql: &mut Sql) -> Result<Vec<String>, Fault> {
         let rows: Vec<(String,)> = self.all(sql).await?;
         Ok(rows.into_iter().map(|(text,)| text).collect())
     }
@@ -141,41 +161,31 @@ impl<'a> Statement<'a> {
             .is_some_and(|column| column.cells.is_empty())
     }
 
-    /// The given rows go as one JSON list of lists.
-    fn for_sqlite(self) -> sqlx::Result<(AssertSqlSafe<String>, SqliteArguments)> {
+    fn for_sqlite(self) -> SqliteStatement {
         let mut text = self
             .text
             .replace("{now}", "CAST(unixepoch('subsec') * 1000 AS BIGINT)")
-            .replace("{for update}", "");
-        let mut values = SqliteArguments::default();
-        for value in self.values {
-            let added = match value {
-                Value::Text(text) => values.add(text),
-                Value::Integer(integer) => values.add(integer),
-            };
-            added.map_err(sqlx::Error::Encode)?;
-        }
+            .replace("{for update}", "")
+            .replace('$', "?");
+        let owned = |value: Value<'_>| match value {
+            Value::Text(text) => SqliteValue::Text(text.into()),
+            Value::Integer(integer) => SqliteValue::Integer(integer),
+        };
+        let mut values: Vec<SqliteValue> = self.values.into_iter().map(owned).collect();
 
         if let Some(first) = self.columns.first() {
             let row =
                 |at: usize| Vec::from_iter(self.columns.iter().map(|column| column.cells[at]));
             let rows: Vec<_> = (0..first.cells.len()).map(row).collect();
-            values
-                .add(crate::json(&rows))
-                .map_err(sqlx::Error::Encode)?;
-
-            let columns = self.columns.iter().enumerate();
-            let columns: Vec<_> = columns
-                .map(|(at, column)| format!("value ->> {at} AS {}", column.name))
-                .collect();
-            let table = format!(
-                "(SELECT {} FROM json_each(${})) AS given",
-                columns.join(", "),
-                values.len()
-            );
-            text = text.replace("{given}", &table);
+            let names = self.columns.iter().map(|column| column.name);
+            let table = if rows.len() <= MAX_BOUND_ROWS {
+                bound_table(names, &rows, &mut values)
+            } else {
+                json_table(names, &rows, &mut values)
+            };
+            text = text.replace("{given}", &format!("({table}) AS given"));
         }
-        Ok((AssertSqlSafe(text), values))
+        SqliteStatement { text, values }
     }
 
     /// The given rows go as one array for each column.
@@ -212,5 +222,68 @@ impl<'a> Statement<'a> {
             .replace("{for update}", "FOR UPDATE")
             .replace("{given}", &table);
         Ok((AssertSqlSafe(text), values))
+    }
+}
+
+/// Each cell is a value of its own.
+fn bound_table<'a>(
+    names: impl Iterator<Item = &'a str>,
+    rows: &[Vec<&str>],
+    values: &mut Vec<SqliteValue>,
+) -> String {
+    let mut tuples = Vec::new();
+    for row in rows {
+        let first = values.len() + 1;
+        values.extend(row.iter().map(|&cell| SqliteValue::Text(cell.into())));
+        let places: Vec<_> = (first..=values.len())
+            .map(|number| format!("?{number}"))
+            .collect();
+        tuples.push(format!("({})", places.join(", ")));
+    }
+    let columns: Vec<_> = (1..)
+        .zip(names)
+        .map(|(at, name)| format!("column{at} AS {name}"))
+        .collect();
+    format!(
+        "SELECT {} FROM (VALUES {})",
+        columns.join(", "),
+        tuples.join(", ")
+    )
+}
+
+/// All the cells are one value, a JSON list of lists.
+fn json_table<'a>(
+    names: impl Iterator<Item = &'a str>,
+    rows: &[Vec<&str>],
+    values: &mut Vec<SqliteValue>,
+) -> String {
+    values.push(SqliteValue::Text(crate::json(&rows)));
+    let columns: Vec<_> = (0..)
+        .zip(names)
+        .map(|(at, name)| format!("value ->> {at} AS {name}"))
+        .collect();
+    format!(
+        "SELECT {} FROM json_each(?{})",
+        columns.join(", "),
+        values.len()
+    )
+}
+
+/// It borrows nothing, so it can go to another thread.
+struct SqliteStatement {
+    text: String,
+    values: Vec<SqliteValue>,
+}
+
+impl SqliteStatement {
+    fn run<T>(
+        &self,
+        connection: &Connection,
+        read: impl FnMut(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
+    ) -> rusqlite::Result<Vec<T>> {
+        let mut statement = connection.prepare_cached(&self.text)?;
+        statement
+            .query_map(rusqlite::params_from_iter(&self.values), read)?
+            .collect()
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use handoff_runtime::internal::store::{SummaryFields, store_error, summary_fields};
+use handoff_runtime::internal::store::{
+    SummaryFields, store_error, stored_summary, summary_fields,
+};
 use handoff_runtime::{RunStatus, RunSummary, StopKind, StoreError, StoreErrorKind};
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +16,7 @@ use crate::fault::Fault;
 use crate::routers::versions;
 use crate::sql::{Sql, statement};
 use crate::takeover::{Cancel, request_cancel};
-use crate::{Filter, Store, content, json, pools, totals};
+use crate::{Filter, Store, content, pools, totals};
 
 /// How long a reader of SQLite's log is waited for.
 const READER_PATIENCE: Duration = Duration::from_secs(5);
@@ -147,7 +149,7 @@ async fn blank(sql: &mut Sql, summaries: &[RunSummary]) -> Result<Vec<String>, F
         .await?;
 
     let blanks: Vec<_> = summaries.iter().map(without_content).collect();
-    let texts: Vec<String> = blanks.iter().map(json).collect();
+    let texts: Vec<String> = blanks.iter().map(stored_summary).collect();
     let rows = blanks
         .iter()
         .zip(&texts)

@@ -1,18 +1,26 @@
 //! SQLite's write-ahead log, which keeps the old text of every page until it is emptied.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use handoff_runtime::StoreError;
-use sqlx::Executor;
-use tokio::time::{Instant, sleep};
+use rusqlite::Connection;
 
 use crate::database::Database;
-use crate::fault::Fault;
+use crate::sql::sqlite::blocking;
+
+/// Says whether a reader or a writer kept it from its end.
+fn checkpoint(connection: &Connection, mode: &str) -> rusqlite::Result<bool> {
+    connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| {
+        row.get(0)
+    })
+}
 
 /// Does the copying that a live run's commit would otherwise be made to do. It holds no writer up.
 pub(super) async fn move_into_file(database: &Database) {
-    if let Some(pool) = database.connections.of_file() {
-        let _ = pool.execute("PRAGMA wal_checkpoint(PASSIVE)").await;
+    if let Some(pool) = database.connections.of_file()
+        && let Ok(mut slot) = pool.take().await
+    {
+        let _ = blocking(move || Ok(checkpoint(slot.connection()?, "PASSIVE")?)).await;
     }
 }
 
@@ -21,23 +29,22 @@ pub(super) async fn empty(database: &Database, patience: Duration) -> Result<boo
     let Some(pool) = database.connections.of_file() else {
         return Ok(true);
     };
-    let emptying = async {
+    let file = pool.location.clone();
+    let emptying = blocking(move || {
         // Writers wait while a checkpoint does, so this connection gives up at once and tries again later.
-        let mut connection = pool.acquire().await?.detach();
-        connection.execute("PRAGMA busy_timeout = 10").await?;
+        let connection = file.connect()?;
+        connection.busy_timeout(Duration::from_millis(10))?;
 
         let started = Instant::now();
-        loop {
-            let checkpoint = sqlx::query_scalar("PRAGMA wal_checkpoint(TRUNCATE)");
-            let is_blocked: bool = checkpoint.fetch_one(&mut connection).await?;
-            if !is_blocked || started.elapsed() >= patience {
-                sqlx::Connection::close(connection).await?;
-                return Ok(!is_blocked);
+        while checkpoint(&connection, "TRUNCATE")? {
+            if started.elapsed() >= patience {
+                return Ok(false);
             }
-            sleep(Duration::from_millis(100)).await;
+            std::thread::sleep(Duration::from_millis(100));
         }
-    };
+        Ok(true)
+    });
     emptying
         .await
-        .map_err(|error| Fault::Sql(error).explain(&database.name))
+        .map_err(|fault| fault.explain(&database.name))
 }

@@ -53,7 +53,7 @@ impl Store {
 /// Runs a statement over a table `given` of one column, `name`.
 async fn for_each_of(sql: &mut Sql, text: &str, names: &[&str]) -> Result<Vec<String>, Fault> {
     let names = names.iter().map(|name| [*name]);
-    Ok(statement(text).given(["name"], names).texts(sql).await?)
+    statement(text).given(["name"], names).texts(sql).await
 }
 
 /// Deletes the records of runs that have just been deleted or blanked, and whatever content only they used.

@@ -133,10 +133,10 @@ async fn erasing_an_owner_takes_the_labels_off_their_pruned_totals(place: Place)
 
 async fn the_dearest_runs_come_first(place: Place) {
     let store = spend(&place).await;
-    let runs = store.dearest_runs(&Filter::new(), 9).await.unwrap();
+    let runs = store.runs_by_cost(&Filter::new(), 9).await.unwrap();
     assert_eq!([runs[2].run_id(), runs[3].run_id()], ["cheap", "cheapest"]);
     assert_eq!(
-        store.dearest_runs(&Filter::new(), 1).await.unwrap()[0].owner(),
+        store.runs_by_cost(&Filter::new(), 1).await.unwrap()[0].owner(),
         Some("bo")
     );
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use handoff_runtime::internal::store::{Backend, Detail};
 use handoff_runtime::{Edge, Request, RunStatus};
-use handoff_store::{Changes, Filter};
+use handoff_store::{Filter, RunUpdates};
 use serde_json::json;
 use sqlx::Executor;
 
@@ -17,7 +17,7 @@ on_both!(
 );
 through_pooler!(a_list_tells_of_each_change_once);
 
-async fn next(changes: &mut Changes) -> Vec<String> {
+async fn next(changes: &mut RunUpdates) -> Vec<String> {
     // As a console would, which has other things to attend to.
     let runs = loop {
         if let Ok(runs) = tokio::time::timeout(Duration::from_millis(300), changes.next()).await {
@@ -39,7 +39,7 @@ async fn a_list_tells_of_each_change_once(place: Place) {
     quick.run(request("earlier", "ana")).await.unwrap_err();
 
     let store = place.open().await;
-    let mut changes = store.changes(&Filter::new().owner("ana")).await.unwrap();
+    let mut changes = store.updates(&Filter::new().owner("ana")).await.unwrap();
     quick.run(request("other", "bo")).await.unwrap_err();
     let _run = slow.run(request("later", "ana")).detach();
     assert_eq!(next(&mut changes).await, ["later running"]);
@@ -102,7 +102,7 @@ async fn what_is_in_flight_is_running_only_while_its_process_lives(place: Place)
 async fn components_followers_listen_and_writers_notify_without_naming_the_run() {
     let place = Place::postgres().await;
     let store = place.open().await;
-    let _changes = store.changes(&Filter::new()).await.unwrap();
+    let _changes = store.updates(&Filter::new()).await.unwrap();
     let listeners = "pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'";
     until(async || place.count(listeners).await == 1).await;
 

@@ -95,7 +95,7 @@ async fn it_steps_back_when_the_model_changes_its_ways_and_then_learns_the_new_o
     );
     let (_, of_hub) = audited[0].usage_by_agent().next().unwrap();
     let saved = of_hub.cost().unwrap().to_f64() * router.calls_saved() as f64;
-    assert!(saved > 0.0 && (router.saved().unwrap().to_f64() / saved - 1.0).abs() < 0.1);
+    assert!(saved > 0.0 && (router.cost_saved().unwrap().to_f64() / saved - 1.0).abs() < 0.1);
 
     teacher.sends("refund", "tech");
     let mut number = 64;
@@ -218,7 +218,7 @@ async fn a_correction_must_fit_its_run_and_goes_with_it(place: Place) {
     for (correction, words) in [
         (to("teck"), "file of cases); did you mean `tech`?"),
         (
-            to("tech").of_choice_by("billing"),
+            to("tech").with_from("billing"),
             "`billing` made no choice in run `r`",
         ),
         (to("tech").because("x".repeat(5000)), "over 4000 bytes"),

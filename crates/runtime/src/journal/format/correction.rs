@@ -29,7 +29,7 @@ impl Correction {
     }
 
     /// The agent whose choice is corrected. By default it is the run's first that has a handoff to `to`.
-    pub fn of_choice_by(self, agent: impl Into<String>) -> Self {
+    pub fn with_from(self, agent: impl Into<String>) -> Self {
         Self {
             from: Some(agent.into()),
             ..self

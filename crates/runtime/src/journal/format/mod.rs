@@ -11,4 +11,5 @@ pub(super) mod mark;
 pub(super) mod row;
 pub(super) mod run;
 pub(super) mod source;
+pub(super) mod sparse;
 pub(super) mod summary;

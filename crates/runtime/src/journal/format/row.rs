@@ -37,7 +37,9 @@ pub(crate) enum Record {
     /// A node got control. The run's first visit keeps the trace that later drives continue.
     Visit {
         handoff: Option<Box<Handoff>>,
+        #[serde(default, skip_serializing_if = "is_zero")]
         iteration: u32,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
         traceparent: Option<String>,
         /// In seconds since 1970, if any template reads it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -115,7 +117,9 @@ pub(crate) struct CallRow {
     pub bytes: u64,
     pub usage: Usage,
     pub reply: Option<Reply>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub overflowed: bool,
     /// It only asked whether the endpoint was back, so its reply answers nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -145,6 +149,7 @@ pub(crate) struct RequestDigest {
 
 /// What shaped a call's tools besides the topology. A resume may find the budget or the model otherwise.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Layout {
     pub has_no_tools: bool,
     /// The cap for which tools were withheld.

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::limits::StoredLimits;
 use super::row::is_zero;
+use super::sparse;
 use crate::base::Name;
 use crate::base::content::Media;
 use crate::base::money::Usd;
@@ -181,7 +182,7 @@ pub(crate) struct StoredEnding {
 impl StoredEnding {
     pub(crate) fn pack(report: &Report, contents: &mut ContentStore) -> String {
         let ending = Self {
-            report: json!(report),
+            report: sparse::report(report),
             turn: StoredHistory::of(report.turn(), contents),
             artefacts: report.artefacts().to_vec(),
             priced: report.cost(),

@@ -1,11 +1,11 @@
-//! What a process needs that keeps a file loaded while someone edits it.
+//! What the command line and the console need of a file: reading it again, and the flags that a stored run had.
 
 use std::path::Path;
 
 use handoff_store::StoredRun;
 
 use super::TopologyFile;
-use super::stored::origin_of;
+use super::stored::{has_no_file, origin_of};
 use crate::diagnostic::FileError;
 
 /// Where the file was read from.
@@ -39,4 +39,19 @@ pub fn with_flags_of(file: &TopologyFile, run: &StoredRun) -> Option<TopologyFil
         overrides,
         ..file.clone()
     })
+}
+
+/// The file with the caps that flags gave this run, where it has been given none itself.
+pub fn with_caps_of(mut file: TopologyFile, run: &StoredRun) -> TopologyFile {
+    if let Some(origin) = origin_of(run) {
+        file.overrides.take_caps_of(&origin.overrides);
+    }
+    file
+}
+
+/// The run's own copy of its file, with its flags.
+///
+/// A secret that was typed into the file is not in the copy, and an error names the variable that must supply it.
+pub fn copy_in(run: &StoredRun) -> Result<TopologyFile, FileError> {
+    TopologyFile::of_copy(origin_of(run).ok_or_else(|| has_no_file(run))?)
 }
