@@ -7,10 +7,6 @@ use std::time::Instant;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
-/// The `handoff` command's allocator, for every Rust side alike.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 pub struct Job(pub Value);
 
 impl Job {

@@ -42,10 +42,6 @@ use crate::arguments::{Arguments, Command, Global};
 use crate::process::block_on;
 use crate::terminal::{out, show_diagnostics};
 
-/// Much of what a run allocates is freed on another thread, which the system's allocator does slowly.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// The exit statuses.
 #[derive(Clone, Copy, PartialEq)]
 enum Exit {
