@@ -136,3 +136,16 @@ async fn check_leaves_a_store_of_the_last_release_to_that_release() {
     );
     assert!(std::fs::read(scene.path("old.db")).unwrap() == released);
 }
+
+#[tokio::test]
+async fn a_warning_about_a_model_from_a_flag_stays_a_warning() {
+    let scene = Scene::new(DESK)
+        .await
+        .with("MISTRAL_BASE_URL", "https://gateway.example.com/v1");
+    let model = "mistral:mistral-large-latest";
+    let checked = scene
+        .run(&["check", "team.yaml", "--model", model])
+        .await
+        .exits(0);
+    assert_has(checked.stderr, &["warning:", "list price"], &["error:"]);
+}

@@ -239,7 +239,7 @@ impl TopologyFile {
         };
         problems.extend(found.into_iter().map(|problem| {
             if is_outside(&problem) {
-                Place::default().error(problem.message(), problem.help())
+                Place::default().problem(problem.severity(), problem.message(), problem.help())
             } else {
                 problem
             }
