@@ -34,7 +34,7 @@ pub(crate) struct TeamState {
     pub runtime: Option<Runtime>,
     /// What the runtime was built from.
     #[serde(skip)]
-    built: Option<TopologyFile>,
+    built: Option<Arc<TopologyFile>>,
     file: Option<String>,
     loading: bool,
     loaded: Option<Timestamp>,
@@ -111,7 +111,7 @@ impl Team {
             Ok((runtime, warnings)) => {
                 *state = TeamState {
                     runtime: Some(runtime),
-                    built: Some(file),
+                    built: Some(Arc::new(file)),
                     file: state.file.take(),
                     loading: false,
                     loaded: Some(Timestamp::now()),

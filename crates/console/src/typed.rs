@@ -15,8 +15,15 @@ use crate::http::Rejection;
 /// No list has more pages.
 const MAX_PAGE: usize = 1_000_000;
 
-fn unfit(field: &str, text: &str, why: impl Display) -> Rejection {
-    Rejection::bad_input(format!("`{field}` cannot be `{}`: {why}", brief(text, 60)))
+/// Reads a field that is there.
+pub(crate) fn given<T, E: Display>(
+    field: &str,
+    text: &str,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<T, Rejection> {
+    parse(text.trim()).map_err(|why| {
+        Rejection::bad_input(format!("`{field}` cannot be `{}`: {why}", brief(text, 60)))
+    })
 }
 
 /// Reads a field that may have been left out.
@@ -25,8 +32,7 @@ pub(crate) fn read<T, E: Display>(
     text: Option<&str>,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<Option<T>, Rejection> {
-    text.map(|text| parse(text.trim()).map_err(|why| unfit(field, text, why)))
-        .transpose()
+    text.map(|text| given(field, text, parse)).transpose()
 }
 
 pub(crate) fn whole_number<T: FromStr>(text: &str) -> Result<T, &'static str> {

@@ -87,7 +87,7 @@ pub(crate) async fn credit(
     visitor: Visitor,
     Fields(form): Fields<Credit>,
 ) -> Answer {
-    let cost: Usd = typed::read("cost", Some(&form.cost), str::parse)?.unwrap_or_default();
+    let cost: Usd = typed::given("cost", &form.cost, str::parse)?;
     let subject = Subject {
         pool: form.pool,
         owner: form.owner,

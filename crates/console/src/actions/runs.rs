@@ -54,7 +54,7 @@ pub(crate) async fn fork(
     RunId(id): RunId,
     Fields(form): Fields<ForkAt>,
 ) -> Answer {
-    let at: usize = typed::read("at", Some(&form.at), typed::whole_number)?.unwrap_or_default();
+    let at: usize = typed::given("at", &form.at, typed::whole_number)?;
     let original = service.store.run(&id, None).await?;
     let fork_id = uuid::Uuid::now_v7().to_string();
 

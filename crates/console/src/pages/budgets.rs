@@ -180,7 +180,7 @@ pub(crate) struct Export {
 
 /// The same file as `handoff runs cost --by WORD --csv` prints.
 pub(crate) async fn spend_as_csv(State(service): Shared, Query(export): Query<Export>) -> Answer {
-    let grouping = typed::read("by", Some(&export.by), typed::word)?.unwrap_or(Grouping::Owner);
+    let grouping = typed::given("by", &export.by, typed::word)?;
     let selection = period(export.since.as_deref(), export.before.as_deref())?;
 
     let index = service.index.current().await?;
